@@ -1,0 +1,1 @@
+"""Quality and speed benchmarks. Run each as `python -m benchmarks.<name>`."""

@@ -1,0 +1,99 @@
+"""How a table becomes a task: rows to fit on, rows to score, and their labels."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.datasets import load_dataset
+
+load = cache(load_dataset)
+
+ODDS = (
+    "arrhythmia cardio glass ionosphere letter lympho mnist musk optdigits pendigits pima "
+    "satellite satimage-2 shuttle vertebral vowels wbc"
+).split()
+ADBENCH = "annthyroid cover donors magic.gamma mammography PageBlocks Waveform".split()
+SPOTIFY_TEXT = ["track_id", "artists", "album_name", "track_name"]
+
+
+@dataclass(frozen=True)
+class Task:
+    """`test` is None where the training rows themselves are ranked."""
+
+    train: pd.DataFrame
+    test: pd.DataFrame | None
+    labels: np.ndarray
+    context: str | list[str] = "auto"
+    validation: pd.DataFrame | None = None
+
+
+def split(name: str, seed: int, max_train: int | None = None, max_test: int = 20_000) -> Task:
+    """Normal rows go 60/20/20 to training, validation and test, and anomalies all to test.
+
+    A larger test set is cut to a random `max_test` rows, which leaves AUROC unbiased.
+    """
+    data = load(name)
+    rng = np.random.default_rng(seed)
+    normal = rng.permutation(np.flatnonzero(data.y == 0))
+    train, validation, test = np.split(normal, [int(0.6 * len(normal)), int(0.8 * len(normal))])
+    test = rng.permutation(np.concatenate([test, np.flatnonzero(data.y == 1)]))[:max_test]
+    rows = data.X.iloc
+    return Task(rows[train[:max_train]], rows[test], data.y[test], validation=rows[validation])
+
+
+def swaps(name: str, context: str, seed: int, max_train: int) -> Task:
+    """A quarter of the normal test rows get a random training row's context."""
+    task = split(name, seed, max_train)
+    rng = np.random.default_rng([seed, 1])
+    train = task.train.drop(columns=SPOTIFY_TEXT, errors="ignore")
+    test = task.test.loc[task.labels == 0, train.columns].copy()
+    true = test[context].to_numpy(object)
+    drawn = rng.choice(train[context].to_numpy(object), len(test))
+    test[context] = np.where(rng.random(len(test)) < 0.25, drawn, true)
+    return Task(train, test, (test[context] != true).to_numpy(int), context)
+
+
+def whole_table(name: str) -> Task:
+    data = load(name)
+    return Task(data.X, None, data.y, list(data.context))
+
+
+def uninspected(name: str, seed: int, max_train: int | None = None) -> Task:
+    """Fit on the rows without a label, and rank the rows that have one."""
+    data = load(name)
+    train = np.random.default_rng(seed).permutation(np.flatnonzero(data.y < 0))[:max_train]
+    return Task(data.X.iloc[train], data.X[data.y >= 0], data.y[data.y >= 0], list(data.context))
+
+
+def suite_task(key: str, seed: int) -> Task:
+    """The task of a key in `SUITES`, such as "swaps/bank"."""
+    suite, name = key.split("/")
+    if suite == "swaps":
+        return swaps(name, _SWAPPED[name], seed, 20_000)
+    if suite == "qcad":
+        return whole_table(f"qcad-{name}")
+    if name == "sales":
+        return uninspected(name, seed, 20_000)
+    task = split(name, seed, 5_000 if suite == "numeric" else 20_000)
+    return replace(task, context=list(load(name).context) or "auto")
+
+
+_SWAPPED = {
+    "bank": "job",
+    "census": "att4",
+    "cmc": "Husbands_education",
+    "u2r": "service",
+    "nsl-kdd": "service",
+    "spotify": "track_genre",
+}
+SUITES = {
+    "swaps": list(_SWAPPED),
+    "qcad": (
+        "Concrete QSRanking abalone airfoil bodyfat fish gasEmission heartFailure parkinson toxicity"
+    ).split(),
+    "mixed": ["sales", "nsl-kdd", "sick", "seismic"],
+    "paper": ["bank", "census", "cmc", "sf", "u2r"],
+    "numeric": ODDS + ADBENCH,
+}

@@ -1,0 +1,64 @@
+"""The five suites: swaps, qcad, mixed, paper and numeric."""
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+import pyod_context
+from benchmarks import runner
+from benchmarks.peers import group_statistics, peer_scores, pyod_detector
+from benchmarks.protocol import SUITES, Task, suite_task
+
+OURS = ["CWAE", "ContextWrapper"]
+PEERS = ["IForest", "KNN", "ECOD", "AutoEncoder", "LUNAR", "groupby"]
+MAX_TRAIN = {"LUNAR": 2_000}  # It needs minutes for 20,000 rows.
+QUICK = ["swaps/cmc", "qcad/fish", "mixed/seismic", "paper/sf", "numeric/glass"]
+
+
+def scores(name: str, task: Task, seed: int) -> np.ndarray:
+    if name == "groupby":
+        return group_statistics(task)
+    if name in PEERS:
+        return peer_scores(pyod_detector(name, seed), task, MAX_TRAIN.get(name))
+    bases = [pyod_detector("IForest", seed)] if name == "ContextWrapper" else []
+    detector = getattr(pyod_context, name)(*bases, context=task.context, random_state=seed)
+    detector.fit(task.train)
+    return detector.decision_scores_ if task.test is None else detector.decision_function(task.test)
+
+
+def measure(table: str, detector: str, seed: int) -> dict:
+    task = suite_task(table, seed)
+    metric = average_precision_score if table.startswith("qcad") else roc_auc_score
+    return {"figure": metric(task.labels, scores(detector, task, seed))}
+
+
+def plot(runs: pd.DataFrame) -> None:
+    """Each detector's mean by suite, with a dot for each seed."""
+    from matplotlib.figure import Figure
+
+    by_seed = runs.groupby(["suite", "detector", "seed"], sort=False)["figure"].mean()
+    figure = Figure(figsize=(11, 2.8), layout="constrained")
+    panels = figure.subplots(1, runs["suite"].nunique(), sharey=True)
+    for axes, suite in zip(panels, runs["suite"].unique(), strict=True):
+        seeds = by_seed[suite]
+        means = seeds.groupby("detector", sort=False).mean()[::-1]
+        axes.barh(means.index, means, color=["#c2410c" if n in OURS else "#a8b3c2" for n in means.index])
+        axes.plot(seeds, seeds.index.get_level_values("detector"), "k.", markersize=3)
+        low, label = (0, "average precision") if suite == "qcad" else (0.5, "AUROC")
+        axes.set(title=suite, xlabel=label, xlim=(low, 1))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(runner.CACHE / "suites.png", dpi=110)
+
+
+def main() -> None:
+    chosen = runner.options(__doc__)
+    tables = [f"{suite}/{name}" for suite, names in SUITES.items() for name in names]
+    runs = runner.run("suites", measure, QUICK if chosen.quick else tables, OURS + PEERS, chosen)
+    runs["suite"] = runs["table"].str.split("/").str[0]
+    by = {f"By {key}": runner.mean_and_spread(runs, key, "figure") for key in ("suite", "table")}
+    runner.write("suites", by)
+    plot(runs)
+
+
+if __name__ == "__main__":
+    main()

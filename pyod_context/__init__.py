@@ -1,0 +1,56 @@
+"""Contextual anomaly detection for PyOD, deployed as one ONNX file."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyod_context.adengine import register_detectors
+    from pyod_context.detectors.cadi import CADI
+    from pyod_context.detectors.cmdn import CMDN
+    from pyod_context.detectors.cvae import CVAE
+    from pyod_context.detectors.cwae import CWAE
+    from pyod_context.detectors.npsae import NPSAE
+    from pyod_context.detectors.wrapper import ContextWrapper
+    from pyod_context.export import register_converter, to_onnx
+    from pyod_context.runtime.detector import OnnxDetector
+    from pyod_context.runtime.spark import score_spark
+
+__version__ = "0.1.0"
+__all__ = [
+    "CADI",
+    "CMDN",
+    "CVAE",
+    "CWAE",
+    "NPSAE",
+    "ContextWrapper",
+    "OnnxDetector",
+    "register_converter",
+    "register_detectors",
+    "score_spark",
+    "to_onnx",
+]
+
+# Names load on first use, so that serving imports neither torch nor pyod.
+_MODULES = {
+    "CADI": "detectors.cadi",
+    "CMDN": "detectors.cmdn",
+    "CVAE": "detectors.cvae",
+    "CWAE": "detectors.cwae",
+    "NPSAE": "detectors.npsae",
+    "ContextWrapper": "detectors.wrapper",
+    "OnnxDetector": "runtime.detector",
+    "register_converter": "export",
+    "register_detectors": "adengine",
+    "score_spark": "runtime.spark",
+    "to_onnx": "export",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

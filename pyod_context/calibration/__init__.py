@@ -1,0 +1,1 @@
+"""From raw scores to one scale across contexts, and from that scale to a threshold."""

@@ -1,0 +1,74 @@
+"""The rules that turn calibrated training scores into one threshold."""
+
+from copy import deepcopy
+from numbers import Real
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+Contamination: TypeAlias = float | Literal["auto", "max"] | Any
+"""A share in (0, 0.5], "auto", "max" or a PyThresh object."""
+
+Candidate: TypeAlias = Literal["lowest", "highest"]
+
+_MOST_BINS = 10_000
+_HEAD_SHARE = 0.4
+
+
+def check_contamination(rule: Contamination) -> None:
+    if isinstance(rule, str):
+        valid = rule in ("auto", "max")
+    elif isinstance(rule, Real):
+        valid = 0 < float(rule) <= 0.5
+    else:
+        valid = hasattr(rule, "eval") and hasattr(rule, "fit") and not isinstance(rule, type)
+    if not valid:
+        raise ValueError(
+            f"contamination must be a share in (0, 0.5], 'auto', 'max' or a PyThresh object, "
+            f"got {rule!r}."
+        )
+
+
+def threshold(scores: np.ndarray, rule: Contamination) -> float:
+    """The cut that `rule` asks for. Rows are anomalies if they score above it."""
+    if isinstance(rule, Real):
+        return _above(scores, float(rule) * len(scores))
+    if isinstance(rule, str):
+        return float(scores.max()) if rule == "max" else histogram_threshold(scores)
+    # A PyThresh object cuts on a scale of its own, so only its labels carry over.
+    return _above(scores, np.count_nonzero(deepcopy(rule).fit(scores).labels_))
+
+
+def histogram_threshold(scores: np.ndarray, candidate: Candidate = "highest") -> float:
+    """Alampay and Abu's threshold: head/tail breaks on the counts of a histogram.
+
+    Bins have the Freedman-Diaconis width, 2 IQR / n^(1/3). Each break proposes the midpoint of the
+    bin whose count is nearest to it, the rightmost on a tie. The paper takes the "lowest"
+    proposal. The "highest" looks only right of the mode, so it never cuts into the bulk.
+    """
+    width = 2 * np.subtract(*np.quantile(scores, [0.75, 0.25])) / np.cbrt(len(scores))
+    if not np.ptp(scores):
+        return float(scores[0])
+    n_bins = min(np.ceil(np.ptp(scores) / width), _MOST_BINS) if width else np.sqrt(len(scores))
+    counts, edges = np.histogram(scores, int(n_bins))
+    first = 0 if candidate == "lowest" else min(int(counts.argmax()) + 1, len(counts) - 1)
+    midpoints = ((edges[:-1] + edges[1:]) / 2)[first:][::-1]
+    proposals = [midpoints[np.abs(counts[first:][::-1] - b).argmin()] for b in _breaks(counts)]
+    return float(min(proposals) if candidate == "lowest" else max(proposals))
+
+
+def _breaks(counts: np.ndarray) -> list[float]:
+    """The mean, then the breaks of the values above it for as long as those are a minority."""
+    mean = float(counts.mean())
+    head = counts[counts > mean]
+    return [mean, *_breaks(head)] if 1 < len(head) < _HEAD_SHARE * len(counts) else [mean]
+
+
+def _above(scores: np.ndarray, wanted: float) -> float:
+    """A cut with the nearest possible to `wanted` scores above it.
+
+    It lies halfway between two scores, so that rounding cannot move a run of equal rows across.
+    """
+    values, counts = np.unique(scores, return_counts=True)
+    place = int(np.abs(len(scores) - counts.cumsum() - wanted).argmin())
+    return float(values[place : place + 2].mean())

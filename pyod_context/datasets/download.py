@@ -1,0 +1,30 @@
+"""Where the public files come from, and where they are kept."""
+
+import os
+from pathlib import Path
+
+import pooch
+
+REGISTRY = Path(__file__).with_name("registry.txt")
+
+
+def files_in(folder: str) -> list[str]:
+    """The registered files of a folder, such as "odds"."""
+    return sorted(name for name in _store().registry if name.startswith(f"{folder}/"))
+
+
+def fetch(name: str) -> Path:
+    """The path of a file whose checksum is right, downloaded if need be."""
+    store = _store()
+    path = Path(store.abspath) / name
+    # Pooch would replace a changed file, and this one may be the user's own.
+    if path.exists() and pooch.file_hash(path) != store.registry[name]:
+        raise ValueError(f"{path} is not the published file. Delete it to download it again.")
+    return path if path.exists() else Path(store.fetch(name))
+
+
+def _store() -> pooch.Pooch:
+    folder = os.environ.get("PYOD_CONTEXT_DATA") or pooch.os_cache("pyod_context")
+    store = pooch.Pooch(Path(folder).expanduser(), base_url="")
+    store.load_registry(REGISTRY)
+    return store

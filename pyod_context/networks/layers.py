@@ -1,0 +1,64 @@
+"""Layers that draw their first weights from a given generator, and not from torch's global one."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+
+class Dense(nn.Module):
+    """x @ weight + bias. With `copies`, that many separate layers side by side.
+
+    Shapes: (n, inputs) to (n, outputs), or with copies to (copies, n, outputs).
+    """
+
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool, generator: torch.Generator, copies: int | None = None
+    ) -> None:
+        super().__init__()
+        stack = () if copies is None else (copies,)
+        bound = max(inputs, 1) ** -0.5  # As torch.nn.Linear has it.
+        weight = torch.empty(*stack, inputs, outputs).uniform_(-bound, bound, generator=generator)
+        self.weight = nn.Parameter(weight)
+        self.bias = nn.Parameter(torch.zeros(*stack, 1, outputs)) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x @ self.weight if self.bias is None else x @ self.weight + self.bias
+
+
+class Stack(nn.Module):
+    """Dense layers through the given widths, each followed by a ReLU."""
+
+    def __init__(
+        self, widths: Sequence[int], bias: bool, generator: torch.Generator, copies: int | None = None
+    ) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(Dense(a, b, bias, generator, copies) for a, b in pairwise(widths))
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self.layers:
+            x = layer(x).relu()
+        return x
+
+
+class Embeddings(nn.Module):
+    """A table for each column, stored end to end. Shapes: (n, columns) to (n, columns, width).
+
+    Row 0 of each table is for unseen values. It starts at the table's maximum in each dimension,
+    as King et al. have it.
+    """
+
+    offsets: Tensor
+
+    def __init__(self, sizes: Sequence[int], width: int, generator: torch.Generator) -> None:
+        super().__init__()
+        weight = torch.randn(sum(sizes), width, generator=generator)
+        for table in weight.split(list(sizes)) if sizes else ():
+            table[0] = table.max(dim=0).values
+        self.weight = nn.Parameter(weight)
+        self.register_buffer("offsets", torch.tensor([0, *sizes]).cumsum(0)[:-1])
+
+    def forward(self, codes: Tensor) -> Tensor:
+        found = self.weight.index_select(0, (codes + self.offsets).flatten())
+        return found.view(*codes.shape, self.weight.shape[1])

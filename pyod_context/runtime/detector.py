@@ -1,0 +1,173 @@
+"""Score with an exported file."""
+
+import os
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.runtime import format
+from pyod_context.runtime.sessions import NoCudaError, Session
+from pyod_context.table.frames import Name, Table
+from pyod_context.table.reasons import top_reasons
+from pyod_context.table.schema import Encoded
+
+_CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**28}
+_LEAST_CHUNK_ROWS = 16
+
+
+class OnnxDetector:
+    """A detector exported by `to_onnx`, served by ONNX Runtime without torch or pyod.
+
+    An instance may be shared between threads, and pickled: the pickle holds the file's content.
+
+    Parameters
+    ----------
+    path : str or path
+        The exported file, in either input form.
+    device : {"auto", "cpu", "cuda"}
+        "cuda" runs on the GPU or raises. "auto" uses the GPU if it can.
+    n_jobs : int, optional
+        Threads that score a large table on the CPU. By default, one for each core.
+
+    Attributes
+    ----------
+    threshold_ : float
+        Rows that score above it are anomalies.
+    device_ : {"cpu", "cuda"}
+        Where the graph runs.
+    context_, context_thresholds_, columns_
+        As on the detector that was exported.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], device: str = "auto", *, n_jobs: int | None = None
+    ) -> None:
+        self._open(Path(path).read_bytes(), str(path), device, n_jobs)
+
+    @property
+    def threshold_(self) -> float:
+        return self._metadata.threshold
+
+    @property
+    def context_(self) -> tuple[Name, ...]:
+        return self._metadata.context
+
+    @property
+    def context_thresholds_(self) -> pd.DataFrame:
+        return self._metadata.context_thresholds.copy()
+
+    @property
+    def columns_(self) -> pd.Series:
+        return self._metadata.schema.describe()
+
+    def decision_function(self, X: Table) -> np.ndarray:
+        """Each row's score. Higher is more anomalous."""
+        frame = self._metadata.schema.select(X)
+        scores = self._run(self._scorer, frame, np.empty(len(frame)))
+        if len(scores) and np.isnan(scores.max()):
+            raise _not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")
+        return scores
+
+    def predict(self, X: Table) -> np.ndarray:
+        """1 for each row that scores above `threshold_`, else 0."""
+        return (self.decision_function(X) > self.threshold_).astype(int)
+
+    def explain(self, X: Table) -> pd.DataFrame:
+        """How surprising each cell is: a row for each row, a column for each scored column."""
+        frame = self._metadata.schema.select(X)
+        names = [entry.name for entry in self._metadata.usual]
+        return pd.DataFrame(self._contributions(frame), frame.index, names)
+
+    def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
+        """Each row's `top` most surprising cells, with what was expected in its context."""
+        schema, usual = self._metadata.schema, self._metadata.usual
+        frame = schema.select(X)
+        return top_reasons(schema, usual, frame, self._contributions(frame), top)
+
+    def score_record(self, record: Mapping[Any, object]) -> "ScoredRecord":
+        """Score one row, given as a mapping from column to value, with the least latency."""
+        score = self._scorer(self._metadata.schema.encode_record(record)).item()
+        if score != score:
+            raise _not_finite("The record")
+        return ScoredRecord(score, int(score > self._metadata.threshold), dict(record), self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._open(**state)
+
+    def __repr__(self) -> str:
+        return f"<OnnxDetector: {self._metadata.entries['detector']} on {self.device_}>"
+
+    def _open(self, content: bytes, source: str, device: str, n_jobs: int | None) -> None:
+        if device not in ("auto", "cpu", "cuda"):
+            raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}.")
+        if n_jobs is not None and n_jobs < 1 and n_jobs != -1:
+            raise ValueError(f"n_jobs must be 1 or more, or -1 for all cores, got {n_jobs!r}.")
+        self._arguments = {"content": content, "source": Path(source).name, "device": device, "n_jobs": n_jobs}
+        model, self._metadata = format.parse(content, source)
+        self.device_ = "cpu" if device == "cpu" else "cuda"
+        try:
+            self._scorer = Session(model, "score", self.device_)
+        except NoCudaError:
+            if device == "cuda":
+                raise
+            self.device_ = "cpu"
+            self._scorer = Session(model, "score", "cpu")
+        cores = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
+        self._threads = cores if self.device_ == "cpu" else 1
+        row_bytes = int(self._metadata.entries["row_bytes"])
+        self._chunk_rows = max(_LEAST_CHUNK_ROWS, _CHUNK_BYTES[self.device_] // row_bytes)
+
+    @cached_property
+    def _explainer(self) -> Session:
+        if not self._metadata.usual:
+            raise ValueError(
+                f"A plain {self._metadata.entries['detector']} has no scores for cells. "
+                "Fit it inside ContextWrapper to get reasons."
+            )
+        model = format.parse(self._arguments["content"], self._arguments["source"])[0]
+        return Session(model, "contributions", self.device_)
+
+    def _contributions(self, frame: pd.DataFrame) -> np.ndarray:
+        return self._run(self._explainer, frame, np.empty((len(frame), len(self._metadata.usual))))
+
+    def _run(self, session: Session, frame: pd.DataFrame, result: np.ndarray) -> np.ndarray:
+        def fill(target: np.ndarray, rows: Encoded, start: int) -> None:
+            chunk = slice(start, start + self._chunk_rows)
+            target[chunk] = session(rows.take(chunk))
+
+        with ThreadPoolExecutor(self._threads) as pool:
+            for block, rows in self._metadata.schema.blocks(frame):
+                starts = range(0, len(rows.codes), self._chunk_rows)
+                for job in [pool.submit(fill, result[block], rows, start) for start in starts]:
+                    job.result()
+        return result
+
+
+@dataclass(frozen=True)
+class ScoredRecord:
+    """The `score` and `label` of one record."""
+
+    score: float
+    label: int
+    _record: dict[Any, object] = field(repr=False, compare=False)
+    _detector: OnnxDetector = field(repr=False, compare=False)
+
+    def reasons(self, top: int = 3) -> pd.DataFrame:
+        """The record's most surprising cells, worked out only now."""
+        return self._detector.reasons([self._record], top)
+
+
+def _not_finite(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} has a missing or infinite value, which this plain PyOD model cannot score. "
+        "Impute it, or fit the model inside ContextWrapper."
+    )

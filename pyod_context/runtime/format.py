@@ -1,0 +1,117 @@
+"""The metadata of an exported file, and how a file is checked. export/FORMAT.md specifies it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import onnx
+import pandas as pd
+from google.protobuf.message import DecodeError
+
+from pyod_context.table.frames import Name
+from pyod_context.table.schema import Schema
+from pyod_context.table.usual import Usual
+
+FORMAT_VERSION = 1
+PRODUCER = "pyod_context"
+
+CODES, MEASURES = "codes", "measures"
+"""The tensors that hold `Encoded` rows in either form of graph."""
+
+_SIGNED_KEYS = (
+    "format_version detector threshold context context_thresholds schema usual row_bytes versions"
+).split()
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """The text entries of a file, each parsed when first needed."""
+
+    entries: Mapping[str, str]
+
+    @classmethod
+    def describe(
+        cls,
+        *,
+        detector: str,
+        threshold: float,
+        context: tuple[Name, ...],
+        context_thresholds: pd.DataFrame,
+        schema: Schema,
+        inputs: Mapping[str, list[Name]],
+        usual: tuple[Usual, ...],
+        row_bytes: int,
+        versions: Mapping[str, str],
+    ) -> Self:
+        groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
+        values = {
+            "format_version": FORMAT_VERSION,
+            "threshold": threshold,
+            "context": context,
+            "context_thresholds": groups.to_dict("split", index=False),
+            "schema": schema.to_json() | {"inputs": inputs},
+            "usual": [entry.to_json() for entry in usual],
+            "row_bytes": row_bytes,
+            "versions": versions,
+        }
+        as_json = {k: json.dumps(v, separators=(",", ":"), allow_nan=False) for k, v in values.items()}
+        return cls({"detector": detector, **as_json})
+
+    @cached_property
+    def threshold(self) -> float:
+        return float(self.entries["threshold"])
+
+    @cached_property
+    def context(self) -> tuple[Name, ...]:
+        return tuple(json.loads(self.entries["context"]))
+
+    @cached_property
+    def context_thresholds(self) -> pd.DataFrame:
+        return pd.DataFrame(**json.loads(self.entries["context_thresholds"]))
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema.from_json(json.loads(self.entries["schema"]))
+
+    @cached_property
+    def usual(self) -> tuple[Usual, ...]:
+        return tuple(map(Usual.from_json, json.loads(self.entries["usual"])))
+
+    def attach(self, model: onnx.ModelProto) -> None:
+        model.producer_name = PRODUCER
+        onnx.helper.set_model_props(model, {**self.entries, "checksum": _checksum(model, self.entries)})
+
+
+def parse(content: bytes, source: str) -> tuple[onnx.ModelProto, Metadata]:
+    """Parse an exported file. `source` names it if it is foreign, damaged or too new."""
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        raise ValueError(f"{source} is not an ONNX file, or is truncated or damaged.") from None
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    version = str(entries.get("format_version", ""))
+    if model.producer_name != PRODUCER:
+        raise ValueError(f"{source} was not written by pyod_context.to_onnx.")
+    if version.isdecimal() and int(version) > FORMAT_VERSION:
+        raise ValueError(
+            f"{source} has format version {version}, newer than this release reads "
+            f"({FORMAT_VERSION}). Upgrade pyod_context."
+        )
+    if entries.get("checksum") != _checksum(model, entries):
+        raise ValueError(
+            f"{source} is damaged, or its graph or metadata was changed after export: "
+            "the checksum does not match. Export it again."
+        )
+    return model, Metadata(entries)
+
+
+def _checksum(model: onnx.ModelProto, entries: Mapping[str, str]) -> str:
+    """SHA-256 of the graph and of our entries. Others may add entries of their own."""
+    digest = hashlib.sha256(model.graph.SerializeToString(deterministic=True))
+    digest.update(json.dumps([[o.domain, o.version] for o in model.opset_import], default=repr).encode())
+    for key in _SIGNED_KEYS:
+        digest.update(f"\n{key}={entries.get(key)}".encode())
+    return digest.hexdigest()

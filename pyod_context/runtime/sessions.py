@@ -1,0 +1,110 @@
+"""ONNX Runtime sessions for the CPU and for CUDA."""
+
+import ctypes
+import os
+from collections.abc import Mapping
+from importlib.metadata import packages_distributions
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+
+from pyod_context.runtime.format import CODES, MEASURES
+from pyod_context.table.schema import Encoded
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_ONLY_FATAL = 4
+
+
+class NoCudaError(RuntimeError):
+    """CUDA was asked for and cannot be used."""
+
+
+class Session:
+    """The part of a graph that leads from encoded rows to one output."""
+
+    def __init__(self, model: onnx.ModelProto, output: str, device: str) -> None:
+        part = _between(model, output)
+        self._outputs = [output]
+        self._device = device
+        self._inputs = [(v.name, 0 if v.name == CODES else 1) for v in part.graph.input]
+        self._session = open_session(part.SerializeToString(), device)
+
+    def __call__(self, rows: Encoded) -> np.ndarray:
+        feeds = {name: rows[place] for name, place in self._inputs}
+        if self._device == "cpu":
+            return self._session.run(self._outputs, feeds)[0]
+        return self._run_bound(feeds)
+
+    def _run_bound(self, feeds: Mapping[str, np.ndarray]) -> np.ndarray:
+        """One copy to the GPU for each input, and one back. A binding serves one call only."""
+        binding = self._session.io_binding()
+        for name, array in feeds.items():
+            binding.bind_cpu_input(name, array)
+        binding.bind_output(self._outputs[0], "cuda")
+        self._session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()[0]
+
+
+def open_session(content: bytes, device: str) -> ort.InferenceSession:
+    options = ort.SessionOptions()
+    options.log_severity_level = _ONLY_FATAL
+    # Callers run cache-sized chunks side by side, which beats splitting each small operator.
+    options.intra_op_num_threads = 1
+    if device == "cpu":
+        return ort.InferenceSession(content, options, [CPU])
+    _load_cuda()
+    # TF32 keeps ten bits of each product, which is enough to flip labels.
+    session = ort.InferenceSession(content, options, [(CUDA, {"use_tf32": "0"}), CPU])
+    if CUDA not in session.get_providers():
+        raise NoCudaError(
+            f"ONNX Runtime {ort.__version__} could not load CUDA's libraries. Install them with "
+            "pip install 'onnxruntime-gpu[cuda,cudnn]'; from 1.27 it needs a CUDA 13 driver."
+        )
+    session.disable_fallback()
+    return session
+
+
+def _load_cuda() -> None:
+    """Raise the reason why CUDA cannot start, where it is known without trying."""
+    if not _has_gpu():
+        raise NoCudaError(
+            "No NVIDIA GPU with a driver was found. Check nvidia-smi, or use device='cpu'."
+        )
+    if CUDA not in ort.get_available_providers():
+        installed = sorted(set(packages_distributions().get("onnxruntime", [])))
+        raise NoCudaError(
+            f"This ONNX Runtime has no CUDA support (installed: {', '.join(installed)}). The "
+            "packages onnxruntime and onnxruntime-gpu overwrite each other: uninstall both, then "
+            "install onnxruntime-gpu."
+        )
+    if hasattr(ort, "preload_dlls"):  # From 1.21.
+        ort.preload_dlls()
+
+
+def _has_gpu() -> bool:
+    try:
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+def _between(model: onnx.ModelProto, output: str) -> onnx.ModelProto:
+    """Cut out the nodes that `output` needs, back to the encoded rows.
+
+    The Runtime runs every node whatever is asked of it, and encodes text far slower than we do.
+    """
+    graph, starts = model.graph, (CODES, MEASURES)
+    needed, nodes = {output}, []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output).difference(starts):
+            needed.update(node.input)
+            nodes.append(node)
+    part = onnx.helper.make_graph(
+        nodes[::-1],
+        graph.name,
+        [v for v in (*graph.input, *graph.value_info) if v.name in needed and v.name in starts],
+        [v for v in graph.output if v.name == output],
+        [tensor for tensor in graph.initializer if tensor.name in needed],
+    )
+    return onnx.helper.make_model(part, opset_imports=model.opset_import, ir_version=model.ir_version)

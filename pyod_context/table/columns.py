@@ -1,0 +1,116 @@
+"""The three kinds of column. Each encodes a whole Series, or one value for low latency."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.table.frames import Name
+from pyod_context.table.values import as_number, as_text, as_time, respell
+
+UNSEEN = 0
+"""The code of a category that is not in the vocabulary."""
+
+
+@dataclass(frozen=True)
+class Category:
+    """Text, IDs and booleans. A value's code is one more than its place in the vocabulary."""
+
+    kind: ClassVar[str] = "category"
+    name: Name
+    vocabulary: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.vocabulary) + 1
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        return _map_distinct(cells, self.encode_one, np.int32)
+
+    def encode_one(self, value: object) -> int:
+        text = value if type(value) is str else as_text(value)
+        return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {text: code for code, text in enumerate(self.vocabulary, 1)}
+
+    @cached_property
+    def _respelled(self) -> dict[str, int]:
+        return {respell(text): code for text, code in reversed(self._codes.items())}
+
+
+@dataclass(frozen=True)
+class Number:
+    """Measurements, as float64 with NaN for missing."""
+
+    kind: ClassVar[str] = "number"
+    name: Name
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        if cells.dtype.kind in "biuf":
+            return cells.to_numpy(np.float64, na_value=np.nan)
+        return _map_distinct(cells, self.encode_one, np.float64)
+
+    def encode_one(self, value: object) -> float:
+        try:
+            return as_number(value)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"Column {self.name!r} holds numbers, but {value!r} is not one. Correct it, or, "
+                f"if the values are codes, fit with categorical=[{self.name!r}]."
+            ) from None
+
+
+@dataclass(frozen=True)
+class Datetime:
+    """Instants, as seconds since 1970 on the wall clock of the training data's zone."""
+
+    kind: ClassVar[str] = "datetime"
+    name: Name
+    zone: str | None
+
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        if cells.dtype.kind != "M":
+            return _map_distinct(cells, self.encode_one, np.float64)
+        clock = self._wall_clock(pd.DatetimeIndex(cells)).to_numpy()
+        return (clock - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+    def encode_one(self, value: object) -> float:
+        try:
+            time = as_time(value)
+        except ValueError:
+            raise ValueError(
+                f"Column {self.name!r} holds datetimes, but {value!r} is not one. "
+                "Text must be ISO 8601, as in 2026-03-31 14:05."
+            ) from None
+        return math.nan if time is pd.NaT else self._wall_clock(time).timestamp()
+
+    def _wall_clock(self, time: Any) -> Any:
+        if time.tz is None:
+            return time
+        return (time.tz_convert(self.zone) if self.zone else time).tz_localize(None)
+
+
+Column: TypeAlias = Category | Number | Datetime
+
+
+def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Each cell's place among the distinct values, and those values. Missing cells get -1."""
+    try:
+        places, values = pd.factorize(cells)
+    except (TypeError, NotImplementedError):
+        raise ValueError(
+            f"Column {cells.name!r} holds lists or other nested values. "
+            f"Flatten it, or leave it out with ignore=[{cells.name!r}]."
+        ) from None
+    return places, values.tolist()
+
+
+def _map_distinct(cells: pd.Series, read: Callable[[object], float], dtype: type) -> np.ndarray:
+    places, values = distinct(cells)
+    return np.array([*map(read, values), read(None)], dtype)[places]

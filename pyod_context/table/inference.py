@@ -1,0 +1,197 @@
+"""Decide what each column of a training table is. Values decide, not dtypes."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pyod_context.table.columns import Category, Column, Datetime, Number, distinct
+from pyod_context.table.frames import Name, Names, has_names, names_of, resolve
+from pyod_context.table.schema import Schema
+from pyod_context.table.values import ISO_TIME, as_number, as_text, as_time, is_blank
+
+MAX_COLUMNS = 2_000
+MAX_CATEGORIES = 5_000_000
+
+_FEW_VALUES = 20
+_ROWS_TO_TELL_AN_ID = 50
+_PADDED = re.compile(r"0\d+")
+_DRESSED_NUMBER = re.compile(
+    r"""[-+(]?[$€£¥]?\ ?[-+]?
+    (\d{1,3}(?P<group>[.,'\s])\d{3}((?P=group)\d{3})*((?!(?P=group))[.,]\d+)? | \d+([.,]\d+)?)
+    (\s?[%$€£¥)-] | \s[^\W\d]{1,3} | [^\W\d]{1,2})?""",
+    re.VERBOSE,
+)
+_LOCAL_DATE = re.compile(
+    r"(\d\d?([./-])(\d\d?|[A-Za-z]{3})\2\d{4} | \d\d?([/-])(\d\d?|[A-Za-z]{3})\4\d\d"
+    r"| \d{4}[./]\d\d?[./]\d\d? | [A-Z][a-z]{2,8}\ \d\d?,\ \d{4} | \d\d?\ [A-Z][a-z]{2,8}\ \d{4})"
+    r"(,?\ \d\d?:\d\d.*)?",
+    re.VERBOSE,
+)
+
+
+def infer_schema(
+    frame: pd.DataFrame,
+    *,
+    context: tuple[Name, ...] = (),
+    categorical: Names = None,
+    numeric: Names = None,
+    ignore: Names = None,
+) -> Schema:
+    """Return the schema of a training table, given its named context and the user's overrides."""
+    names = names_of(frame)
+    categories = resolve(categorical, names, "categorical")
+    numbers = resolve(numeric, names, "numeric")
+    ignored = resolve(ignore, names, "ignore")
+    _refuse_overlap(categories, numbers, "categorical and numeric")
+    _refuse_overlap(context, ignored, "context and ignore")
+    if len(names) - len(ignored) > MAX_COLUMNS:
+        raise ValueError(f"The table has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
+
+    columns: dict[Name, Column | None] = {}
+    for name, (_, cells) in zip(names, frame.items(), strict=True):
+        if name in numbers:
+            columns[name] = Number(name)
+        elif name in categories:
+            columns[name] = _category(name, cells, name in context)
+        elif name not in ignored:
+            columns[name] = _infer_column(name, cells, name in context)
+    _warn_of_identifiers([name for name, column in columns.items() if column is None])
+    is_array = not has_names(frame) and all(dtype.kind in "iuf" for dtype in frame.dtypes)
+    return Schema(tuple(filter(None, columns.values())), names, is_array)
+
+
+def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | None:
+    """The column's kind, or None for a row ID or free text."""
+    if cells.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: see column {name!r}.")
+    if cells.dtype.kind == "M":
+        return Datetime(name, getattr(pa.array(cells.iloc[:1]).type, "tz", None))
+    sample = _sample(cells)
+    if cells.dtype.kind in "iufm" and sample:
+        return _infer_numbers(name, cells, is_context)
+    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    if not declared and _mostly(sample, _is_time):
+        return Datetime(name, _zone(sample))
+    if not declared and _holds_numbers(cells, sample, is_context):
+        return _infer_numbers(name, cells, is_context)
+    if not declared and _mostly(sample, lambda value: _matches(_LOCAL_DATE, value)):
+        raise ValueError(
+            f"Column {name!r} holds dates such as {sample[0]!r}, which can be read in more than "
+            f"one way. Convert them to datetimes or ISO 8601, or fit with categorical=[{name!r}]."
+        )
+    return _category(name, cells, is_context) if is_context or _values_recur(cells) else None
+
+
+def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> bool:
+    """Whether text or objects are meant as numbers. If so, encoding will refuse any stray text."""
+    if not _mostly(sample, _is_number):
+        dressed = _mostly(sample, lambda v: _is_number(v) or _matches(_DRESSED_NUMBER, v))
+        return dressed and len(set(sample)) > _FEW_VALUES and not is_context
+    values = distinct(cells)[1]
+    if any(_matches(_PADDED, value) for value in values):
+        return False
+    is_mixed = not all(is_blank(value) or _is_number(value) for value in values)
+    whole = all(as_number(value) % 1 == 0 for value in sample if _is_number(value))
+    return not (is_context and whole and is_mixed)
+
+
+def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | None:
+    numbers = Number(name).encode(cells)
+    numbers = numbers[np.isfinite(numbers)]
+    if not len(numbers) or np.any(numbers % 1):
+        return Number(name)
+    if is_context:
+        repeats = cells.nunique() <= 0.9 * len(numbers)
+        return _category(name, cells, is_context) if repeats else Number(name)
+    return None if _is_counter(numbers) else Number(name)
+
+
+def _is_counter(whole: np.ndarray) -> bool:
+    """Whether whole numbers never repeat, though they only rise or chance would repeat ten."""
+    n = len(whole)
+    if n < _ROWS_TO_TELL_AN_ID or len(pd.unique(whole)) < n:
+        return False
+    return bool(np.all(whole[1:] > whole[:-1]) or whole.max() - n * n / 20 < whole.min())
+
+
+def _values_recur(cells: pd.Series) -> bool:
+    """Whether a new row would more likely than not hold a known value, by Good and Turing."""
+    places = distinct(cells)[0]
+    counts = np.bincount(places[places >= 0])
+    return len(cells) < _ROWS_TO_TELL_AN_ID or np.sum(counts == 1) <= len(cells) / 2
+
+
+def _category(name: Name, cells: pd.Series, is_context: bool) -> Category:
+    """A vocabulary from the commonest value down. A missing context is an unknown one."""
+    places, values = distinct(cells)
+    if len(values) > MAX_CATEGORIES:
+        raise ValueError(
+            f"Column {name!r} has {len(values):,} values; the limit is {MAX_CATEGORIES:,}."
+        )
+    counts: Counter[str] = Counter()
+    tally = np.bincount(places + 1, minlength=len(values) + 1).tolist()
+    for value, count in zip([None, *values], tally, strict=True):
+        counts[as_text(value)] += count
+    kept = (text for text, count in counts.items() if count and (text or not is_context))
+    return Category(name, tuple(sorted(kept, key=lambda text: (-counts[text], text))))
+
+
+def _sample(cells: pd.Series) -> list[Any]:
+    """Up to about 2,000 cells that hold a value, spread over the column."""
+    if cells.dtype.kind in "iuf":
+        filled = cells.dropna()
+    else:
+        places, values = distinct(cells)
+        filled = cells[np.array([*(not is_blank(value) for value in values), False])[places]]
+    return filled.iloc[:: max(1, len(filled) // 1000)].tolist()
+
+
+def _mostly(sample: list[Any], test: Callable[[Any], bool]) -> bool:
+    return sum(map(test, sample)) > len(sample) / 2
+
+
+def _matches(pattern: re.Pattern[str], value: object) -> bool:
+    return isinstance(value, str) and bool(pattern.fullmatch(value.strip()))
+
+
+def _is_time(value: object) -> bool:
+    return isinstance(value, date | np.datetime64) or _matches(ISO_TIME, value)
+
+
+def _is_number(value: object) -> bool:
+    try:
+        as_number(value)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(value, bool | np.bool_)
+
+
+def _zone(sample: list[Any]) -> str | None:
+    """Text gives offsets but no zone, so its wall clock is UTC."""
+    first = next(filter(_is_time, sample))
+    if isinstance(first, str):
+        match = ISO_TIME.fullmatch(first.strip())
+        return "UTC" if match and match["zone"] else None
+    return pa.scalar(as_time(first)).type.tz
+
+
+def _refuse_overlap(first: tuple[Name, ...], second: tuple[Name, ...], parameters: str) -> None:
+    for name in first:
+        if name in second:
+            raise ValueError(f"Column {name!r} is in both {parameters}.")
+
+
+def _warn_of_identifiers(names: list[Name]) -> None:
+    if names:
+        warnings.warn(
+            f"Left out as row IDs or free text: {', '.join(map(repr, names))}. To keep a column, "
+            "name it in categorical= or numeric=; to silence this, in ignore=.",
+            stacklevel=4,
+        )

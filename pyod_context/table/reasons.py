@@ -1,0 +1,39 @@
+"""Scores for cells, laid out for people."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.table.schema import Schema
+from pyod_context.table.usual import Usual
+
+
+def top_reasons(
+    schema: Schema, usual: Sequence[Usual], frame: pd.DataFrame, contributions: np.ndarray, top: int
+) -> pd.DataFrame:
+    """The `top` cells of each row of a selected frame, the most surprising first.
+
+    `contributions` has a column for each of `usual`. In the result, `expected` describes the
+    row's own group of the column in `given`, or all rows where `given` is None.
+    """
+    if top < 1:
+        raise ValueError(f"top must be 1 or more, got {top!r}.")
+    ranked = np.argsort(-contributions, axis=1, kind="stable")[:, :top]
+    rows, places = np.repeat(np.arange(len(frame)), ranked.shape[1]), ranked.ravel()
+    column, value, expected, given = np.empty((4, len(rows)), object)
+    encoded = schema.encode(frame)
+    for place in np.unique(places):
+        here, entry = places == place, usual[place]
+        column[here] = entry.name
+        value[here] = frame[entry.name].iloc[rows[here]].to_numpy(object)
+        expected[here], is_own = entry.expected(schema, encoded.take(rows[here]))
+        given[here] = np.array([None, entry.by], object)[is_own.astype(int)]
+    words = {"column": column, "value": value, "expected": expected, "given": given}
+    return pd.DataFrame(
+        {
+            "row": frame.index.to_flat_index()[rows],
+            **{name: pd.Series(cells, dtype=object) for name, cells in words.items()},
+            "contribution": contributions[rows, places],
+        }
+    )

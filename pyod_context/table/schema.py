@@ -1,0 +1,168 @@
+"""The columns that a detector was fitted on, and the encoder that they define."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.table.columns import UNSEEN, Category, Column, Datetime, Number
+from pyod_context.table.frames import Name, Table, as_frame, has_names, nearest
+from pyod_context.table.values import as_text
+
+BLOCK_ROWS = 2**17
+"""Rows encoded at a time, which bounds the memory that scoring needs."""
+
+_ROWS_TO_WARN = 20
+
+
+class Encoded(NamedTuple):
+    """Rows as arrays: int32 `codes` for categories, float64 `numbers` for the other columns."""
+
+    codes: np.ndarray
+    numbers: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Encoded":
+        return Encoded(self.codes[rows], self.numbers[rows])
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How each column is read, decided once at fit.
+
+    Attributes
+    ----------
+    columns
+        The columns in use.
+    names
+        Every column of the training table, left-out ones too: the order that an array must have.
+    is_array
+        Whether the training table was numbers without column names.
+    """
+
+    columns: tuple[Column, ...]
+    names: tuple[Name, ...]
+    is_array: bool
+
+    @cached_property
+    def categories(self) -> tuple[Category, ...]:
+        """The columns of `Encoded.codes`."""
+        return tuple(column for column in self.columns if isinstance(column, Category))
+
+    @cached_property
+    def measures(self) -> tuple[Number | Datetime, ...]:
+        """The columns of `Encoded.numbers`."""
+        return tuple(column for column in self.columns if not isinstance(column, Category))
+
+    def __getitem__(self, name: Name) -> Column:
+        return self.columns[self._places[name][0]]
+
+    def cells(self, rows: Encoded, name: Name) -> np.ndarray:
+        """One column of encoded rows."""
+        array = rows.codes if isinstance(self[name], Category) else rows.numbers
+        return array[:, self._places[name][1]]
+
+    def select(self, table: Table) -> pd.DataFrame:
+        """The columns in use, under their fitted names: matched by name, or else by position."""
+        if isinstance(table, list | tuple) and not table:
+            table = np.empty((0, len(self.names)))
+        frame = as_frame(table)
+        if self._has_names and has_names(frame):
+            labels = [str(label) for label in frame.columns]
+        elif frame.shape[1] == len(self.names):
+            places = range(frame.shape[1]) if has_names(frame) else frame.columns
+            labels = [str(self.names[place]) for place in places]
+        else:
+            raise ValueError(
+                f"X has {frame.shape[1]} features, but the detector is expecting "
+                f"{len(self.names)} features as input: {_abridge(self.names)}."
+            )
+        place_of = {label: place for place, label in enumerate(labels)}
+        names = [column.name for column in self.columns]
+        for name in names:
+            if str(name) not in place_of:
+                raise _missing(name, labels)
+        return frame.iloc[:, [place_of[str(name)] for name in names]].set_axis(names, axis=1)
+
+    def encode(self, frame: pd.DataFrame) -> Encoded:
+        """Encode a frame that `select` returned."""
+        codes = np.empty((len(frame), len(self.categories)), np.int32)
+        numbers = np.empty((len(frame), len(self.measures)), np.float64)
+        for array, columns in ((codes, self.categories), (numbers, self.measures)):
+            for place, column in enumerate(columns):
+                array[:, place] = column.encode(frame[column.name])
+        return Encoded(codes, numbers)
+
+    def blocks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, Encoded]]:
+        """Encode a selected frame a block at a time, and warn of columns that are mostly new."""
+        unseen = np.zeros(len(self.categories))
+        for start in range(0, len(frame), BLOCK_ROWS):
+            rows = slice(start, start + BLOCK_ROWS)
+            encoded = self.encode(frame.iloc[rows])
+            unseen += np.count_nonzero(encoded.codes == UNSEEN, axis=0)
+            yield rows, encoded
+        for column, count in zip(self.categories, unseen, strict=True):
+            if len(frame) >= _ROWS_TO_WARN and count > len(frame) / 2:
+                _warn_of_unseen(column, frame[column.name])
+
+    def encode_record(self, record: Mapping[Any, object]) -> Encoded:
+        """Encode one row given as a mapping, without the cost of a DataFrame."""
+        try:
+            codes = [column.encode_one(record[column.name]) for column in self.categories]
+            numbers = [column.encode_one(record[column.name]) for column in self.measures]
+        except KeyError as error:
+            raise _missing(error.args[0], list(record.keys())) from None
+        return Encoded(np.array([codes], np.int32), np.array([numbers], np.float64))
+
+    def describe(self) -> pd.Series:
+        """Each training column's kind: category, number, datetime, or left out."""
+        kinds = {column.name: column.kind for column in self.columns}
+        return pd.Series({name: kinds.get(name, "left out") for name in self.names}, name="kind")
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
+        return {"columns": columns, "names": self.names, "is_array": self.is_array}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        columns = tuple(_column_from_json(**column) for column in data["columns"])
+        return cls(columns, tuple(data["names"]), data["is_array"])
+
+    @cached_property
+    def _has_names(self) -> bool:
+        return self.names != tuple(range(len(self.names)))
+
+    @cached_property
+    def _places(self) -> dict[Name, tuple[int, int]]:
+        """Each column's place in `columns`, and in its own encoded array."""
+        inner = {c.name: i for group in (self.categories, self.measures) for i, c in enumerate(group)}
+        return {column.name: (i, inner[column.name]) for i, column in enumerate(self.columns)}
+
+
+def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
+    if kind == Category.kind:
+        return Category(name, tuple(details["vocabulary"]))
+    return Datetime(name, details["zone"]) if kind == Datetime.kind else Number(name)
+
+
+def _missing(name: Name, present: list[Any]) -> ValueError:
+    return ValueError(f"Column {name!r} is missing. {nearest(name, present)}")
+
+
+def _abridge(names: tuple[Name, ...]) -> str:
+    return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
+
+
+def _warn_of_unseen(column: Category, cells: pd.Series) -> None:
+    sample = cells.iloc[:: max(1, len(cells) // 1000)]
+    new = [text for text in map(as_text, sample[column.encode(sample) == UNSEEN]) if text]
+    if len(new) > len(sample) / 2:
+        known = next(filter(None, column.vocabulary), "")
+        warnings.warn(
+            f"Most values of column {column.name!r} were not seen in training, such as "
+            f"{new[0]!r}. Training had values like {known!r}.",
+            stacklevel=5,
+        )
