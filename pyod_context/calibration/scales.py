@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from pyod_context.features.effects import Effects, Spread
 from pyod_context.features.layout import Layout, Rows
@@ -14,6 +15,7 @@ from pyod_context.table.columns import UNSEEN
 _SIZE_BANDS = np.array([1, 2, 3, 5, 10, 20, 50, 100])
 _LEAST_STRENGTH = 16.0
 _ROWS_TO_BLANK = 2_000
+_LEAST_SCALE = 0.15
 _LEAST_MAXIMUM = 1e-6
 
 
@@ -44,6 +46,14 @@ class Grouping:
     def keys(self, groups: np.ndarray) -> np.ndarray:
         return groups[:, self.parts[: len(self.strides)]] @ self.strides
 
+    def tally(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One row of `groups` for each calibration group in it, and that group's size."""
+        if not self.parts:
+            return groups[:1], np.array([len(groups)])
+        members = pd.DataFrame(groups[:, self.parts]).groupby(self.parts).ngroup()
+        _, first, counts = np.unique(members, return_index=True, return_counts=True)
+        return groups[first], counts
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -55,6 +65,8 @@ class Scales:
     tables : (codes, 2) for each part
     keys, combined : (combinations,) and (combinations, 2)
         The combinations that have an entry of their own, sorted. The first key matches no row.
+    least_log_scale
+        A floor, so that a group of identical rows does not magnify trifles.
     """
 
     grouping: Grouping
@@ -62,6 +74,7 @@ class Scales:
     tables: tuple[np.ndarray, ...]
     keys: np.ndarray
     combined: np.ndarray
+    least_log_scale: float = -math.inf
 
     def __call__(self, raw: np.ndarray, groups: np.ndarray) -> np.ndarray:
         return self.spread(groups).standardise(raw)
@@ -72,7 +85,7 @@ class Scales:
         total = self.overall + self.combined[np.where(self.keys[places] == keys, places, 0)]
         for part, table in zip(self.grouping.parts, self.tables, strict=True):
             total += table[groups[:, part]]
-        return Spread(*total.T)
+        return Spread(total[:, 0], np.maximum(total[:, 1], self.least_log_scale))
 
     @classmethod
     def identity(cls) -> Self:
@@ -121,8 +134,9 @@ class Scales:
             entries[i][_band(counts)] + entries[len(parts) + i] for i, counts in enumerate(learned)
         )
         overall = np.append(effects.overall.location * unit, effects.overall.log_scale + np.log(unit))
-        scales = cls(grouping, overall, tables, np.append(-1, keys), combined)
-        return scales, own.standardise(raw[:, None] / unit)[:, 0]
+        scales = cls(grouping, overall, tables, np.append(-1, keys), combined, math.log(_LEAST_SCALE * unit))
+        own = Spread(own.location[:, 0], np.maximum(own.log_scale[:, 0], math.log(_LEAST_SCALE)))
+        return scales, own.standardise(raw / unit)
 
     def with_unknown(self, rows: Rows, raw_score: Callable[[Rows], np.ndarray]) -> Self:
         """Make rows of unknown context score as they do in their own, by blanking it in `rows`."""

@@ -1,6 +1,7 @@
 """The ways in which a column becomes a model's input: as a code, or as a scaled value."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -20,8 +21,12 @@ class Lookup:
     """A category's own code. `ordinals` holds each code's number, if all values are numbers."""
 
     name: Name
-    size: int
+    labels: tuple[str, ...]
     ordinals: tuple[float, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.labels) + 1
 
     def __call__(self, codes: np.ndarray) -> np.ndarray:
         return codes
@@ -32,17 +37,22 @@ class Clock:
     """The step of a cycle that a time falls in. Missing times get the last code."""
 
     name: Name
+    unit: str
     step_seconds: int
-    steps: int
+    steps: tuple[str, ...]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (*self.steps, "missing")
 
     @property
     def size(self) -> int:
-        return self.steps + 2
+        return len(self.steps) + 2
 
     def __call__(self, seconds: np.ndarray) -> np.ndarray:
         step = np.floor(seconds.clip(-1e15, 1e15) / self.step_seconds)
-        place = step - np.floor(step / self.steps) * self.steps
-        return np.where(np.isnan(seconds), self.steps, place).astype(np.int64) + 1
+        place = step - np.floor(step / len(self.steps)) * len(self.steps)
+        return np.where(np.isnan(seconds), len(self.steps), place).astype(np.int64) + 1
 
 
 @dataclass(frozen=True)
@@ -77,6 +87,12 @@ class Binned:
     @property
     def size(self) -> int:
         return max(*self.codes, self.missing) + 1
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        bounds = pairwise((-np.inf, *self.edges, np.inf))
+        spans = (f"({low:.12g}, {high:.12g}]" for (low, high), code in zip(bounds, self.codes, strict=True) if code)
+        return (*spans, "missing")
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:
         codes = np.array(self.codes)[np.searchsorted(self.edges, numbers)]

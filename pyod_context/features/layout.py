@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from pyod_context.features.fields import Binned, Clock, Discrete, Lookup, Scaled
-from pyod_context.table.columns import UNSEEN, Category, Column, Datetime
+from pyod_context.table.columns import UNSEEN, WEEKDAYS, Category, Column, Datetime
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
@@ -16,6 +17,7 @@ NumberField: TypeAlias = Callable[[Name, np.ndarray], Scaled | Binned]
 """How a detector wants its numbers: from a column's name and training values to a field."""
 
 _ROWS_IN_A_BIN = 100
+_HOURS = tuple(f"{hour:02}:00" for hour in range(24))
 _MOST_BINS = 16
 _MOST_ORDINALS = 256
 
@@ -57,10 +59,14 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """The field behind each column of `Rows`."""
+    """The field behind each column of `Rows`.
+
+    A context that `is_given` was named by the user, and is never itself a reason for alarm.
+    """
 
     schema: Schema
     context: tuple[Name, ...]
+    is_given: bool
     groups: tuple[Discrete, ...]
     covariates: tuple[Scaled, ...]
     codes: tuple[Discrete, ...]
@@ -68,10 +74,10 @@ class Layout:
 
     @classmethod
     def fit(
-        cls, schema: Schema, rows: Encoded, context: tuple[Name, ...], number_field: NumberField
+        cls, schema: Schema, rows: Encoded, number_field: NumberField, context: tuple[Name, ...] = (), is_given: bool = False,
     ) -> Self:
         def fields(names: Sequence[Name]) -> tuple[tuple[Discrete, ...], tuple[Scaled, ...]]:
-            found = [f for n in names for f in _fields(schema[n], schema.cells(rows, n), number_field)]
+            found = [f for n in names for f in _fields(schema[n], schema.cells(rows, n), number_field, n not in context)]
             discrete = tuple(field for field in found if not isinstance(field, Scaled))
             return discrete, tuple(field for field in found if isinstance(field, Scaled))
 
@@ -79,7 +85,7 @@ class Layout:
         n_bins = int(np.clip(len(rows.codes) // _ROWS_IN_A_BIN, 2, _MOST_BINS))
         bins = [Binned.fit(f.name, schema.cells(rows, f.name), n_bins, closed=False) for f in covariates]
         content = [column.name for column in schema.columns if column.name not in context]
-        return cls(schema, context, (*groups, *bins), covariates, *fields(content))
+        return cls(schema, context, is_given, (*groups, *bins), covariates, *fields(content))
 
     @property
     def n_categorical(self) -> int:
@@ -94,15 +100,28 @@ class Layout:
     def code_sizes(self) -> list[int]:
         return [field.size for field in self.codes]
 
-    @cached_property
-    def content(self) -> tuple[Name, ...]:
-        return tuple(c.name for c in self.schema.columns if c.name not in self.context)
+    @property
+    def content(self) -> tuple[Discrete | Scaled, ...]:
+        return self.codes + self.values
 
     @cached_property
-    def owners(self) -> np.ndarray:
-        """(content fields, content columns): 1 where a field, codes first, is of a column."""
-        places = [self.content.index(field.name) for field in self.codes + self.values]
-        return np.eye(len(self.content))[places]
+    def scored(self) -> tuple[Name, ...]:
+        """The columns that count towards the score."""
+        names = (column.name for column in self.schema.columns)
+        return tuple(name for name in names if not (self.is_given and name in self.context))
+
+    def owners(self, fields: Sequence[Discrete | Scaled]) -> np.ndarray:
+        """(fields, scored columns): 1 where a field comes from a column."""
+        places = {name: place for place, name in enumerate(self.scored)}
+        matrix = np.zeros((len(fields), len(places)))
+        matrix[np.arange(len(fields)), [places[field.name] for field in fields]] = 1
+        return matrix
+
+    def describe_group(self, part: int, codes: np.ndarray) -> pd.Series:
+        """The values behind some codes of one column of `Rows.groups`. None is unknown."""
+        field = self.groups[part]
+        name = f"{field.name} ({field.unit})" if isinstance(field, Clock) else field.name
+        return pd.Series(np.array([None, *field.labels], object)[codes], dtype=object, name=name)
 
     def __call__(self, rows: Encoded) -> Rows:
         def stack(fields: Sequence[Discrete | Scaled], dtype: type) -> np.ndarray:
@@ -119,12 +138,16 @@ class Layout:
         )
 
 
-def _fields(column: Column, cells: np.ndarray, number_field: NumberField) -> list[Discrete | Scaled]:
+def _fields(column: Column, cells: np.ndarray, number_field: NumberField, is_content: bool) -> list[Discrete | Scaled]:
+    """A datetime is its hour and weekday. A number with gaps also gets a field for "is missing"."""
     if isinstance(column, Category):
-        return [Lookup(column.name, column.size, _ordinals(column))]
+        return [Lookup(column.name, column.vocabulary, _ordinals(column))]
     if isinstance(column, Datetime):
-        return [Clock(column.name, 3_600, 24), Clock(column.name, 86_400, 7)]
-    return [number_field(column.name, cells)]
+        return [Clock(column.name, "hour", 3_600, _HOURS), Clock(column.name, "weekday", 86_400, WEEKDAYS)]
+    field = number_field(column.name, cells)
+    if is_content and isinstance(field, Scaled) and np.isnan(cells).any():
+        return [field, Binned(column.name, edges=(), codes=(1,), missing=2)]
+    return [field]
 
 
 def _ordinals(column: Category) -> tuple[float, ...]:

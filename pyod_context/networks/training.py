@@ -57,7 +57,8 @@ def train(
     """
     network.to(schedule.device).train()
     steps, epoch = schedule.steps(n_rows), math.ceil(n_rows / schedule.batch_size)
-    decay = 0.5 if schedule.optimizer == "adamw" else 0.0
+    # Decay is a prior, so it matters less as the rows grow.
+    decay = min(1.0, 1_000 / n_rows) if schedule.optimizer == "adamw" else 0.0
     optimizer = torch.optim.AdamW(network.parameters(), schedule.lr, weight_decay=decay, fused=True)
     batches = islice(_batches(n_rows, schedule, generator), steps)
     best, best_weights = math.inf, None

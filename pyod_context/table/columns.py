@@ -15,6 +15,9 @@ from pyod_context.table.values import as_number, as_text, as_time, respell
 UNSEEN = 0
 """The code of a category that is not in the vocabulary."""
 
+WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
+"""By days since 1970, modulo 7."""
+
 
 @dataclass(frozen=True)
 class Category:

@@ -63,6 +63,11 @@ def infer_schema(
         elif name not in ignored:
             columns[name] = _infer_column(name, cells, name in context)
     _warn_of_identifiers([name for name, column in columns.items() if column is None])
+    if not any(column and name not in context for name, column in columns.items()):
+        raise ValueError(
+            f"No column is left to score: of {len(names)} feature(s) (shape={frame.shape}), "
+            "every one is a context, ignored or left out."
+        )
     is_array = not has_names(frame) and all(dtype.kind in "iuf" for dtype in frame.dtypes)
     return Schema(tuple(filter(None, columns.values())), names, is_array)
 

@@ -7,13 +7,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pyod_context.table.columns import UNSEEN, Category, Column, Datetime
+from pyod_context.table.columns import UNSEEN, WEEKDAYS, Category, Column, Datetime
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
 _LEAST_ROWS = 5
 _ROWS_TO_COMPARE = 20_000
-_WEEKDAYS = np.array(["Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed"])
 
 
 @dataclass(frozen=True)
@@ -113,7 +112,7 @@ def _describe(column: Column, cells: np.ndarray, groups: np.ndarray) -> pd.Serie
     if not isinstance(column, Datetime):
         return pd.Series(list(map(_span, low, high)), low.index, object)
     hours = [f"{int(start):02}:00 to {int(end) + 1:02}:00" for start, end in zip(low, high, strict=True)]
-    days = _commonest((cells // 86_400 % 7).astype(int), groups, _WEEKDAYS, most=7, cover=0.95)
+    days = _commonest((cells // 86_400 % 7).astype(int), groups, np.array(WEEKDAYS, object), most=7, cover=0.95)
     return pd.Series(
         [h if d.count(",") > 4 else f"{h} on {d}" for h, d in zip(hours, days, strict=True)],
         low.index,

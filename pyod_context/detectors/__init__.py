@@ -1,0 +1,1 @@
+"""The base class that runs the pipeline, then one file a detector."""

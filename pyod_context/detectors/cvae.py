@@ -1,0 +1,40 @@
+"""The conditional variational autoencoder."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from pyod_context.detectors.neural import PUBLISHED_AUTOENCODER, ConditionalAutoencoder
+from pyod_context.detectors.parameters import check_range
+from pyod_context.networks.fitting import Recipe
+from pyod_context.networks.objective import Objective
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class CVAE(ConditionalAutoencoder):
+    """`CWAE` with a Gaussian latent and a KL term, as in King et al.'s section 7.3.
+
+    Rows are scored at the posterior mean, so scoring is deterministic.
+
+    Parameters
+    ----------
+    kl_weight : float, default 1
+        β in Σ cross-entropy + β · KL.
+
+    The others are those of `CWAE`.
+    """
+
+    kl_weight: float = 1.0
+
+    @classmethod
+    def from_paper(cls, **parameters: Any) -> Self:
+        """A CVAE with the published parameters, but for those given."""
+        return cls(**PUBLISHED_AUTOENCODER | parameters)
+
+    def _recipe(self) -> Recipe:
+        shown = "some" if self.hide_cells else "all"
+        objective = Objective(shown, self.context_statistics, kl_weight=self.kl_weight)
+        return Recipe(self._architecture(variational=True), objective, self._schedule(), self.context_statistics, self.max_categories)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_range("kl_weight", self.kl_weight, 0)
