@@ -13,6 +13,8 @@ from pyod_context.features.model import Fitted, Model, Scored
 
 Method: TypeAlias = Literal["held_out", "max"] | None
 
+RAW_LIMIT = 1e30
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -120,4 +122,4 @@ class Pipeline:
 
 def _rounded(raw: np.ndarray) -> np.ndarray:
     """Float32's digits. The last few of float64 vary with the batch, and would flip tied labels."""
-    return raw.clip(-1e30, 1e30).astype(np.float32).astype(np.float64)
+    return raw.clip(-RAW_LIMIT, RAW_LIMIT).astype(np.float32).astype(np.float64)

@@ -93,14 +93,18 @@ class Scales:
 
     @classmethod
     def of_maxima(cls, grouping: Grouping, raw: np.ndarray, groups: np.ndarray) -> Self:
-        """King et al.'s rule: divide by the group's highest score, or an unseen group by all rows'."""
+        """King et al.'s rule: divide by the group's highest score, or an unseen group by all rows'.
+
+        Scores that can be negative, such as log densities, are first measured from the lowest.
+        """
+        lowest = min(float(raw.min()), 0.0)
         lone = len(grouping.parts) == 1
         keys, places = np.unique(groups[:, 0] if lone else grouping.keys(groups), return_inverse=True)
         highest = np.full(len(keys), _LEAST_MAXIMUM)
-        np.maximum.at(highest, places, raw)
+        np.maximum.at(highest, places, raw - lowest)
         entries = np.column_stack([np.zeros(len(keys)), np.log(highest / highest.max())])
         entries[keys == UNSEEN] = 0
-        overall = np.array([0, np.log(highest.max())])
+        overall = np.array([lowest, np.log(highest.max())])
         tables = tuple(np.zeros((size, 2)) for size in grouping.sizes)
         if not lone:
             return cls(grouping, overall, tables, np.append(-1, keys), np.vstack([[0, 0], entries]))

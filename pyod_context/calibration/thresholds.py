@@ -32,11 +32,11 @@ def check_contamination(rule: Contamination) -> None:
 def threshold(scores: np.ndarray, rule: Contamination) -> float:
     """The cut that `rule` asks for. Rows are anomalies if they score above it."""
     if isinstance(rule, Real):
-        return _above(scores, float(rule) * len(scores))
+        return cut_below(scores, float(rule) * len(scores))
     if isinstance(rule, str):
         return float(scores.max()) if rule == "max" else histogram_threshold(scores)
     # A PyThresh object cuts on a scale of its own, so only its labels carry over.
-    return _above(scores, np.count_nonzero(deepcopy(rule).fit(scores).labels_))
+    return cut_below(scores, np.count_nonzero(deepcopy(rule).fit(scores).labels_))
 
 
 def histogram_threshold(scores: np.ndarray, candidate: Candidate = "highest") -> float:
@@ -64,7 +64,7 @@ def _breaks(counts: np.ndarray) -> list[float]:
     return [mean, *_breaks(head)] if 1 < len(head) < _HEAD_SHARE * len(counts) else [mean]
 
 
-def _above(scores: np.ndarray, wanted: float) -> float:
+def cut_below(scores: np.ndarray, wanted: float) -> float:
     """A cut with the nearest possible to `wanted` scores above it.
 
     It lies halfway between two scores, so that rounding cannot move a run of equal rows across.

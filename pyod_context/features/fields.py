@@ -12,8 +12,8 @@ from pyod_context.table.frames import Name
 FARTHEST = 1e4
 """The largest scaled value, which infinity gets."""
 
-HUGE = 1e150
-"""Numbers are clipped here first, so that no product of two overflows."""
+HUGE, LATEST = 1e150, 1e15
+"""Numbers and seconds are clipped here first, so that nothing overflows."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Clock:
         return len(self.steps) + 2
 
     def __call__(self, seconds: np.ndarray) -> np.ndarray:
-        step = np.floor(seconds.clip(-1e15, 1e15) / self.step_seconds)
+        step = np.floor(seconds.clip(-LATEST, LATEST) / self.step_seconds)
         place = step - np.floor(step / len(self.steps)) * len(self.steps)
         return np.where(np.isnan(seconds), len(self.steps), place).astype(np.int64) + 1
 

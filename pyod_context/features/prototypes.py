@@ -7,6 +7,9 @@ import numpy as np
 
 from pyod_context.features.layout import Rows
 
+SOFTENING = 1e-4
+"""Added to a squared distance, so that a row on a centre is not divided by zero."""
+
 _MOST_PROTOTYPES = 256
 _MOST_ROWS = 8_000
 _ROUNDS = 6
@@ -34,7 +37,7 @@ class Prototypes:
         """Each number's part of the distance, (n, covariates + values). A row's parts sum to it."""
         points = _points(rows)
         squares = (points - self.centres[self._nearest(points)]) ** 2
-        return squares / np.sqrt(squares.sum(axis=1, keepdims=True) + 1e-4)
+        return squares / np.sqrt(squares.sum(axis=1, keepdims=True) + SOFTENING)
 
     def _nearest(self, points: np.ndarray) -> np.ndarray:
         return np.argmax(points @ self.centres.T - (self.centres**2).sum(axis=1) / 2, axis=1)

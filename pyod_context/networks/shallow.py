@@ -17,6 +17,13 @@ class ShallowAutoencoder(nn.Module):
         self.decoder = Dense(latent, width, True, generator)
         self.decoder.weight.data.copy_(self.encoder.weight.T)
 
+    def start_at(self, means: Tensor) -> None:
+        """Set the biases so that every unit is alive at the mean row, which is reconstructed."""
+        assert self.encoder.bias is not None
+        assert self.decoder.bias is not None
+        self.encoder.bias.data[0] = 0.5 - means @ self.encoder.weight.data
+        self.decoder.bias.data[0] = means.logit(eps=0.01) - 0.5 * self.decoder.weight.data.sum(0)
+
     def encode(self, x: Tensor) -> Tensor:
         return self.encoder(x).relu()
 

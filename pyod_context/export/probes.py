@@ -1,0 +1,37 @@
+"""Made-up rows on which to compare a graph with Python. No training row is kept for this."""
+
+import numpy as np
+
+from pyod_context.features.fields import Binned, Clock, Scaled
+from pyod_context.features.layout import Layout
+from pyod_context.table.schema import Encoded
+
+_ROWS = 256
+
+
+def probe_layout(layout: Layout) -> Encoded:
+    """Common, rare and unseen categories; ordinary, far and missing numbers."""
+    rng, schema = np.random.default_rng(0), layout.schema
+    codes = np.empty((_ROWS, len(schema.categories)), np.int32)
+    for place, category in enumerate(schema.categories):
+        codes[:, place] = np.floor((category.size + 1) ** rng.random(_ROWS)) % category.size
+    numbers = np.empty((_ROWS, len(schema.measures)))
+    fields = {field.name: field for field in layout.groups + layout.codes + layout.covariates + layout.values}
+    for place, column in enumerate(schema.measures):
+        field = fields[column.name]
+        if isinstance(field, Scaled):
+            squashed = (field.centre + field.spread * rng.standard_t(3, _ROWS)).clip(-50, 50)
+            numbers[:, place] = field.origin + field.unit * np.sign(squashed) * np.expm1(np.abs(squashed))
+        elif isinstance(field, Binned):
+            numbers[:, place] = np.interp(rng.uniform(-1, len(field.edges), _ROWS), range(len(field.edges)), field.edges)
+        elif isinstance(field, Clock):
+            numbers[:, place] = rng.uniform(0, 2e9, _ROWS)
+    numbers[rng.random(numbers.shape) < 0.03] = np.nan
+    return Encoded(codes, numbers)
+
+
+def probe_numbers(width: int) -> Encoded:
+    """Rows at many scales, since a plain model does not say where its data lay."""
+    rng = np.random.default_rng(0)
+    numbers = rng.standard_normal((_ROWS, width)) * 10 ** rng.uniform(-1, 3, (_ROWS, 1))
+    return Encoded(np.empty((_ROWS, 0), np.int32), numbers)

@@ -1,0 +1,60 @@
+"""Content made relative to its context, so that one ordinary detector can serve every context."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pyod_context.features.effects import Effects, Spread
+from pyod_context.features.frequencies import Frequencies
+from pyod_context.features.layout import Layout, Rows
+
+CONTRAST = 0.4
+"""Under a named context, this much of a category's rarity overall is forgiven."""
+
+USUAL_DISTANCE = 0.4
+"""About the mean surprise of a number, in nats."""
+
+
+@dataclass(frozen=True)
+class Relative:
+    """One feature for each content field, near 0 where the cell is usual for its context.
+
+    A category becomes its surprise, -log P(y | c) + contrast · log P(y) - its mean. A number
+    becomes its distance from the context's location in the context's scale, 0 if it is missing.
+    """
+
+    frequencies: Frequencies
+    effects: Effects
+    contrast: float
+    usual: np.ndarray
+
+    @classmethod
+    def fit(cls, layout: Layout, rows: Rows) -> tuple[Self, np.ndarray]:
+        """Return also the training rows' features, with each row left out of its own statistics."""
+        frequencies = Frequencies.of_columns(rows.codes, layout.code_sizes)
+        frequencies = frequencies.by_groups(rows.groups, layout.group_sizes, rows.codes)
+        effects, own = Effects.fit(rows.groups, layout.group_sizes, rows.values)
+        contrast = CONTRAST if layout.is_given else 0.0
+        surprise = cls(frequencies, effects, contrast, np.zeros(1))._surprise(rows, own=True)
+        relative = cls(frequencies, effects, contrast, surprise.mean(axis=0))
+        return relative, _features(surprise - relative.usual, own, rows)
+
+    def __call__(self, rows: Rows) -> np.ndarray:
+        return _features(self._surprise(rows, own=False), self.effects(rows.groups), rows)
+
+    def cells(self, features: np.ndarray) -> np.ndarray:
+        """Features as surprises in nats, which compare across kinds of column."""
+        surprise, distance = np.split(features, [len(self.usual)], axis=1)
+        return np.hstack([surprise, 2 * np.log1p(distance**2 / 6) - USUAL_DISTANCE])
+
+    def _surprise(self, rows: Rows, *, own: bool) -> np.ndarray:
+        overall = self.frequencies.overall(rows.codes, own=own)
+        within = self.frequencies.evidence(rows.groups, rows.codes, own=own).probability(overall)
+        return self.contrast * np.log(overall) - np.log(within) - self.usual
+
+
+def _features(surprise: np.ndarray, spread: Spread, rows: Rows) -> np.ndarray:
+    """Rounded to float32, so that the exported graph lands on the same side of any split."""
+    features = np.hstack([surprise, np.nan_to_num(spread.standardise(rows.values))])
+    return features.astype(np.float32).astype(np.float64)
