@@ -12,10 +12,33 @@ from benchmarks.protocol import load
 from pyod_context import NPSAE
 from pyod_context.evaluation import sample_subset, semantic_variation, verdict
 
-NINE = "annthyroid cover donors magic.gamma mammography musk PageBlocks shuttle Waveform".split()
+NINE = [
+    "annthyroid",
+    "cover",
+    "donors",
+    "magic.gamma",
+    "mammography",
+    "musk",
+    "PageBlocks",
+    "shuttle",
+    "Waveform",
+]
 TABLES = [*NINE, "banknote", "seismic"]
 OURS = {"NPSAE": NPSAE, "NPSAE.from_paper": NPSAE.from_paper}
-BASELINES = "IForest LODA LSCP MCD RobustCovariance OCSVM ABOD SOS COPOD LOF CBLOF HBOS".split()
+BASELINES = [
+    "IForest",
+    "LODA",
+    "LSCP",
+    "MCD",
+    "RobustCovariance",
+    "OCSVM",
+    "ABOD",
+    "SOS",
+    "COPOD",
+    "LOF",
+    "CBLOF",
+    "HBOS",
+]
 PERCENTS = range(1, 6)
 MAX_TRAIN, MAX_TEST = 2_000, 3_000
 MAX_SLOW_TRAIN = {"LSCP": 500, "MCD": 500, "RobustCovariance": 500}
@@ -34,7 +57,9 @@ def fit(name: str, train: np.ndarray, seed: int):
     detector = pyod_detector(name, seed, **({"detector_list": members} if name == "LSCP" else {}))
     detector.fit(train)
     if name == "SOS":
-        return lambda rows: np.concatenate([detector.predict(part) for part in np.array_split(rows, -(-len(rows) // SOS_BATCH))])
+        return lambda rows: np.concatenate(
+            [detector.predict(part) for part in np.array_split(rows, -(-len(rows) // SOS_BATCH))]
+        )
     return detector.predict
 
 
@@ -43,7 +68,9 @@ def measure(table: str, detector: str, seed: int) -> dict:
     data, rng = load(table), np.random.default_rng(seed)
     normal = rng.permutation(np.flatnonzero(data.y == 0))
     train, rest = np.split(normal, [int(0.7 * len(normal))])
-    pool = rng.permutation(np.append(rest[:MAX_TEST], rng.permutation(np.flatnonzero(data.y))[:200]))
+    pool = rng.permutation(
+        np.append(rest[:MAX_TEST], rng.permutation(np.flatnonzero(data.y))[:200])
+    )
     numbers = data.X.select_dtypes("number")
     train_rows, rows = as_matrices(numbers.iloc[train[:MAX_TRAIN]], numbers.iloc[pool])
     scaler = MinMaxScaler().fit(train_rows)
@@ -56,7 +83,9 @@ def measure(table: str, detector: str, seed: int) -> dict:
         try:
             subset = sample_subset(rows, truth, percent / 100, random_state=seed)
         except ValueError:  # The anomalies are too clustered for the paper's rule.
-            subset = sample_subset(rows, truth, percent / 100, max_variation=np.inf, random_state=seed)
+            subset = sample_subset(
+                rows, truth, percent / 100, max_variation=np.inf, random_state=seed
+            )
         found = (predict(rows[subset]) if labels is None else labels[subset]).astype(int)
         figures[f"mcc {percent}"] = matthews_corrcoef(truth[subset], found)
         figures[f"flagged {percent}"] = found[truth[subset] == 0].mean()
@@ -78,23 +107,40 @@ def verdicts(runs: pd.DataFrame, name: str) -> pd.DataFrame:
 def plot(cells: pd.DataFrame) -> None:
     from matplotlib.figure import Figure
 
-    colours = {"significantly better": "#15803d", "better": "#2563eb", "poorer": "#eab308", "significantly poorer": "#dc2626"}
+    colours = {
+        "significantly better": "#15803d",
+        "better": "#2563eb",
+        "poorer": "#eab308",
+        "significantly poorer": "#dc2626",
+    }
     figure = Figure(figsize=(7, 3), layout="constrained")
     axes = figure.subplots()
     for name, colour in colours.items():
         some = cells[cells["verdict"] == name]
         axes.scatter(some["variation"], some["percent"], color=colour, label=name)
-    axes.set(xlabel="semantic variation", ylabel="anomalies, %", title="NPSAE against all twelve baselines")
+    axes.set(
+        xlabel="semantic variation",
+        ylabel="anomalies, %",
+        title="NPSAE against all twelve baselines",
+    )
     figure.legend(loc="outside right center", frameon=False)
     figure.savefig(runner.CACHE / "npsae_paper.png", dpi=110)
 
 
 def main() -> None:
     chosen = runner.options(__doc__)
-    runs = runner.run("npsae_paper", measure, ["banknote"] if chosen.quick else TABLES, [*OURS, *BASELINES], chosen)
+    runs = runner.run(
+        "npsae_paper",
+        measure,
+        ["banknote"] if chosen.quick else TABLES,
+        [*OURS, *BASELINES],
+        chosen,
+    )
     keys = ["seed", "table", "detector"]
     runs = pd.concat(
-        runs[keys].assign(percent=p, **{name: runs[f"{name} {p}"] for name in ("mcc", "flagged", "variation")})
+        runs[keys].assign(
+            percent=p, **{name: runs[f"{name} {p}"] for name in ("mcc", "flagged", "variation")}
+        )
         for p in PERCENTS
     )
     at_three = runs[runs["percent"] == 3]
@@ -102,11 +148,15 @@ def main() -> None:
         "MCC by share of anomalies": runner.mean_and_spread(runs, "percent", "mcc").T,
         "MCC at 3%": runner.mean_and_spread(at_three, "table", "mcc"),
         "Normal rows flagged": runner.mean_and_spread(at_three, "table", "flagged"),
-        "MCC at 3%, nine tables": runner.mean_and_spread(at_three[at_three["table"].isin(NINE)], "percent", "mcc").T,
+        "MCC at 3%, nine tables": runner.mean_and_spread(
+            at_three[at_three["table"].isin(NINE)], "percent", "mcc"
+        ).T,
     }
     if chosen.seeds > 1 and not chosen.only:
         cells = {name: verdicts(runs, name) for name in OURS}
-        tables["Verdicts"] = pd.DataFrame({n: c["verdict"].value_counts() for n, c in cells.items()})
+        tables["Verdicts"] = pd.DataFrame(
+            {n: c["verdict"].value_counts() for n, c in cells.items()}
+        )
         plot(cells["NPSAE"])
     runner.write("npsae_paper", tables)
 

@@ -1,4 +1,4 @@
-"""The rivals: PyOD detectors fed as their users feed them, and plain per-group statistics."""
+"""The contestants: ours, PyOD's fed as their users feed them, and plain per-group statistics."""
 
 from importlib import import_module
 from inspect import signature
@@ -11,16 +11,25 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+import pyod_context
 from benchmarks.protocol import Task
 
 
 def pyod_detector(name: str, seed: int, **parameters: object) -> BaseDetector:
     """A PyOD detector at its defaults, but seeded and quiet."""
-    module = "auto_encoder" if name == "AutoEncoder" else name.lower()
+    module = {"AutoEncoder": "auto_encoder", "FeatureBagging": "feature_bagging"}.get(
+        name, name.lower()
+    )
     kind = getattr(import_module(f"pyod.models.{module}"), name)
     settings = {"random_state": seed, "verbose": 0}
     accepted = signature(kind).parameters
     return kind(**{key: value for key, value in settings.items() if key in accepted}, **parameters)
+
+
+def our_detector(name: str, seed: int, **parameters: object) -> BaseDetector:
+    """One of ours by name. ContextWrapper wraps IForest."""
+    bases = [pyod_detector("IForest", seed)] if name == "ContextWrapper" else []
+    return getattr(pyod_context, name)(*bases, random_state=seed, **parameters)
 
 
 def as_matrices(train: pd.DataFrame, *others: pd.DataFrame) -> list[np.ndarray]:

@@ -10,11 +10,26 @@ from pyod_context.datasets import load_dataset
 
 load = cache(load_dataset)
 
-ODDS = (
-    "arrhythmia cardio glass ionosphere letter lympho mnist musk optdigits pendigits pima "
-    "satellite satimage-2 shuttle vertebral vowels wbc"
-).split()
-ADBENCH = "annthyroid cover donors magic.gamma mammography PageBlocks Waveform".split()
+ODDS = [
+    "arrhythmia",
+    "cardio",
+    "glass",
+    "ionosphere",
+    "letter",
+    "lympho",
+    "mnist",
+    "musk",
+    "optdigits",
+    "pendigits",
+    "pima",
+    "satellite",
+    "satimage-2",
+    "shuttle",
+    "vertebral",
+    "vowels",
+    "wbc",
+]
+ADBENCH = ["annthyroid", "cover", "donors", "magic.gamma", "mammography", "PageBlocks", "Waveform"]
 SPOTIFY_TEXT = ["track_id", "artists", "album_name", "track_name"]
 
 
@@ -90,9 +105,18 @@ _SWAPPED = {
 }
 SUITES = {
     "swaps": list(_SWAPPED),
-    "qcad": (
-        "Concrete QSRanking abalone airfoil bodyfat fish gasEmission heartFailure parkinson toxicity"
-    ).split(),
+    "qcad": [
+        "Concrete",
+        "QSRanking",
+        "abalone",
+        "airfoil",
+        "bodyfat",
+        "fish",
+        "gasEmission",
+        "heartFailure",
+        "parkinson",
+        "toxicity",
+    ],
     "mixed": ["sales", "nsl-kdd", "sick", "seismic"],
     "paper": ["bank", "census", "cmc", "sf", "u2r"],
     "numeric": ODDS + ADBENCH,

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-import pyod_context
 from benchmarks import runner
-from benchmarks.peers import group_statistics, peer_scores, pyod_detector
+from benchmarks.peers import group_statistics, our_detector, peer_scores, pyod_detector
 from benchmarks.protocol import SUITES, Task, suite_task
 
 OURS = ["CWAE", "ContextWrapper"]
@@ -20,9 +19,7 @@ def scores(name: str, task: Task, seed: int) -> np.ndarray:
         return group_statistics(task)
     if name in PEERS:
         return peer_scores(pyod_detector(name, seed), task, MAX_TRAIN.get(name))
-    bases = [pyod_detector("IForest", seed)] if name == "ContextWrapper" else []
-    detector = getattr(pyod_context, name)(*bases, context=task.context, random_state=seed)
-    detector.fit(task.train)
+    detector = our_detector(name, seed, context=task.context).fit(task.train)
     return detector.decision_scores_ if task.test is None else detector.decision_function(task.test)
 
 
@@ -42,7 +39,9 @@ def plot(runs: pd.DataFrame) -> None:
     for axes, suite in zip(panels, runs["suite"].unique(), strict=True):
         seeds = by_seed[suite]
         means = seeds.groupby("detector", sort=False).mean()[::-1]
-        axes.barh(means.index, means, color=["#c2410c" if n in OURS else "#a8b3c2" for n in means.index])
+        axes.barh(
+            means.index, means, color=["#c2410c" if n in OURS else "#a8b3c2" for n in means.index]
+        )
         axes.plot(seeds, seeds.index.get_level_values("detector"), "k.", markersize=3)
         low, label = (0, "average precision") if suite == "qcad" else (0.5, "AUROC")
         axes.set(title=suite, xlabel=label, xlim=(low, 1))

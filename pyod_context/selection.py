@@ -61,7 +61,9 @@ def by_counts(
 
     alone = Frequencies.of_columns(codes, layout.code_sizes).overall(tested, own=own)
     loss = float(-np.log(alone).sum(axis=1).mean())
-    gains = {name: (g.mean(), g.std() / np.sqrt(len(g))) for name in candidates for g in [gain(name)]}
+    gains = {
+        name: (g.mean(), g.std() / np.sqrt(len(g))) for name in candidates for g in [gain(name)]
+    }
     selection = _least(loss, {name: loss - mean for name, (mean, _) in gains.items()})
     if any(gains[name][0] <= _STANDARD_ERRORS * gains[name][1] for name in selection.context):
         return selection._replace(context=())
@@ -90,7 +92,9 @@ def by_training(
     def loss(context: tuple[Name, ...]) -> float:
         layout = Layout.fit(schema, train, number_field, context, is_given=True)
         rows, new = layout(train), layout(tested)
-        return float(np.mean(fit_one_epoch(layout, rows)(new).raw + context_loss(rows.groups, new.groups)))
+        return float(
+            np.mean(fit_one_epoch(layout, rows)(new).raw + context_loss(rows.groups, new.groups))
+        )
 
     progress = tqdm(candidates, "Choosing the context", disable=not verbose)
     return _least(loss(()), {name: loss((name,)) for name in progress})
@@ -107,7 +111,10 @@ def context_loss(train: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 def _least(without: float, losses: dict[Name, float]) -> Selection:
     scores = pd.DataFrame(
-        {"candidate": pd.Series([NO_CONTEXT, *losses], dtype=object), "validation_loss": [without, *losses.values()]}
+        {
+            "candidate": pd.Series([NO_CONTEXT, *losses], dtype=object),
+            "validation_loss": [without, *losses.values()],
+        }
     ).sort_values("validation_loss", kind="stable")
     context = () if scores.index[0] == 0 else (scores["candidate"].iloc[0],)
     return Selection(context, scores.reset_index(drop=True))

@@ -52,11 +52,22 @@ class Pipeline:
     ) -> tuple[Self, np.ndarray]:
         """Calibrate a model. Return also the training rows' scores, as new rows would get them."""
         rarity = Rarity.fit(layout, rows) if layout.context and not layout.is_given else None
-        learned = [np.bincount(codes, minlength=size) for codes, size in zip(rows.groups.T, layout.group_sizes, strict=True)]
+        learned = [
+            np.bincount(codes, minlength=size)
+            for codes, size in zip(rows.groups.T, layout.group_sizes, strict=True)
+        ]
         for counts in learned:
             counts[0] = 0
         pipeline = cls(
-            layout, fitted.model, method, rarity, learned, fitted.synthetic, Scales.identity(), rows.groups[:0], np.zeros(0)
+            layout,
+            fitted.model,
+            method,
+            rarity,
+            learned,
+            fitted.synthetic,
+            Scales.identity(),
+            rows.groups[:0],
+            np.zeros(0),
         )
         raw, is_own = _rounded(fitted.raw), np.ones(rows.size, bool)
         if method != "held_out":
@@ -65,7 +76,10 @@ class Pipeline:
         if validation is None:
             return pipeline._calibrate(rows, raw, is_own, rows.take(held_out))
         fresh = pipeline.raw_score(validation)
-        raw, is_own = np.append(match(raw, fresh), fresh), np.append(is_own, np.zeros(len(fresh), bool))
+        raw, is_own = (
+            np.append(match(raw, fresh), fresh),
+            np.append(is_own, np.zeros(len(fresh), bool)),
+        )
         pipeline, scores = pipeline._calibrate(rows.join(validation), raw, is_own, validation)
         return pipeline, scores[is_own]
 
@@ -98,7 +112,10 @@ class Pipeline:
             cuts -= self.rarity(Rows(self.groups, typical, typical, typical))
         location, log_scale = self.scales.spread(self.groups)
         columns = [self.layout.describe_group(part, self.groups[:, part]) for part in parts]
-        columns += [pd.Series(self.group_rows, name="n_rows"), pd.Series(location + cuts * np.exp(log_scale), name="threshold")]
+        columns += [
+            pd.Series(self.group_rows, name="n_rows"),
+            pd.Series(location + cuts * np.exp(log_scale), name="threshold"),
+        ]
         return pd.concat(columns, axis=1)
 
     def _calibrate(
@@ -110,9 +127,13 @@ class Pipeline:
         if self.method == "held_out":
             learned = [self.learned[part] for part in grouping.parts]
             scales, scores = Scales.of_spreads(grouping, raw, rows.groups, learned, is_own)
-            scales = scales.with_unknown(fresh, self.raw_score) if grouping.parts else scales
+            scales = (
+                scales.with_unknown(fresh, self.raw_score, scores) if grouping.parts else scales
+            )
         else:
-            scales = Scales.of_maxima(grouping, raw, rows.groups) if self.method else Scales.identity()
+            scales = (
+                Scales.of_maxima(grouping, raw, rows.groups) if self.method else Scales.identity()
+            )
             scores = scales(raw, rows.groups)
         if self.rarity:
             scores = scores + np.where(is_own, self.rarity(rows, own=True), self.rarity(rows))

@@ -8,6 +8,9 @@ import numpy as np
 from pyod_context.features.frequencies import Frequencies
 from pyod_context.features.layout import Layout, Rows
 
+COVARIATE_SHARE = 0.3
+"""A far number in the context counts for less, since it also shifts what the model expects."""
+
 
 @dataclass(frozen=True)
 class Rarity:
@@ -36,9 +39,11 @@ class Rarity:
         return cls(frequencies, layout.n_categorical, 1.5 / max(deviation, 0.5), float(nats.mean()))
 
     def __call__(self, rows: Rows, *, own: bool = False) -> np.ndarray:
-        counted = np.hstack([np.ones((rows.size, self.n_categorical), bool), np.isnan(rows.covariates)])
+        counted = np.hstack(
+            [np.ones((rows.size, self.n_categorical), bool), np.isnan(rows.covariates)]
+        )
         surprise = -np.log(self.frequencies.overall(rows.groups, own=own)) * counted
-        nats = surprise.sum(axis=1) + _student(rows.covariates).sum(axis=1)
+        nats = surprise.sum(axis=1) + COVARIATE_SHARE * _student(rows.covariates).sum(axis=1)
         return self.weight * (nats - self.usual)
 
 

@@ -99,7 +99,9 @@ class Scales:
         """
         lowest = min(float(raw.min()), 0.0)
         lone = len(grouping.parts) == 1
-        keys, places = np.unique(groups[:, 0] if lone else grouping.keys(groups), return_inverse=True)
+        keys, places = np.unique(
+            groups[:, 0] if lone else grouping.keys(groups), return_inverse=True
+        )
         highest = np.full(len(keys), _LEAST_MAXIMUM)
         np.maximum.at(highest, places, raw - lowest)
         entries = np.column_stack([np.zeros(len(keys)), np.log(highest / highest.max())])
@@ -126,26 +128,36 @@ class Scales:
         rows of each part's groups, and `is_own` marks those rows, which see one row fewer.
         """
         parts = [groups[:, part] for part in grouping.parts]
-        bands = [_band(counts[codes] - is_own) for counts, codes in zip(learned, parts, strict=True)]
+        bands = [
+            _band(counts[codes] - is_own) for counts, codes in zip(learned, parts, strict=True)
+        ]
         keys, combination = np.unique(grouping.keys(groups), return_inverse=True)
         levels = [*bands, *parts, (combination + 1) * bool(len(grouping.strides))]
         sizes = [len(_SIZE_BANDS) + 2] * len(parts) + grouping.sizes + [len(keys) + 1]
         unit = raw.std() or 1.0
-        effects, own = Effects.fit(np.column_stack(levels), sizes, raw[:, None] / unit, _LEAST_STRENGTH)
+        effects, own = Effects.fit(
+            np.column_stack(levels), sizes, raw[:, None] / unit, _LEAST_STRENGTH
+        )
 
         *entries, combined = (np.hstack([p.location * unit, p.log_scale]) for p in effects.parts)
         tables = tuple(
             entries[i][_band(counts)] + entries[len(parts) + i] for i, counts in enumerate(learned)
         )
-        overall = np.append(effects.overall.location * unit, effects.overall.log_scale + np.log(unit))
-        scales = cls(grouping, overall, tables, np.append(-1, keys), combined, math.log(_LEAST_SCALE * unit))
+        overall = np.append(
+            effects.overall.location * unit, effects.overall.log_scale + np.log(unit)
+        )
+        scales = cls(
+            grouping, overall, tables, np.append(-1, keys), combined, math.log(_LEAST_SCALE * unit)
+        )
         own = Spread(own.location[:, 0], np.maximum(own.log_scale[:, 0], math.log(_LEAST_SCALE)))
         return scales, own.standardise(raw / unit)
 
-    def with_unknown(self, rows: Rows, raw_score: Callable[[Rows], np.ndarray]) -> Self:
-        """Make rows of unknown context score as they do in their own, by blanking it in `rows`."""
+    def with_unknown(
+        self, rows: Rows, raw_score: Callable[[Rows], np.ndarray], known: np.ndarray
+    ) -> Self:
+        """Make rows of unknown context score like the `known` ones, by blanking it in `rows`."""
         rows = rows.take(slice(_ROWS_TO_BLANK))
-        centre, width = _centre_and_width(self(raw_score(rows), rows.groups))
+        centre, width = _centre_and_width(known)
 
         def correction(scales: Scales, parts: list[int]) -> np.ndarray:
             blanked = rows.without(parts)

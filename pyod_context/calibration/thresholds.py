@@ -13,6 +13,7 @@ Candidate: TypeAlias = Literal["lowest", "highest"]
 
 _MOST_BINS = 10_000
 _HEAD_SHARE = 0.4
+_MOST_FLAGGED = 0.05
 
 
 def check_contamination(rule: Contamination) -> None:
@@ -39,22 +40,31 @@ def threshold(scores: np.ndarray, rule: Contamination) -> float:
     return cut_below(scores, np.count_nonzero(deepcopy(rule).fit(scores).labels_))
 
 
-def histogram_threshold(scores: np.ndarray, candidate: Candidate = "highest") -> float:
-    """Alampay and Abu's threshold: head/tail breaks on the counts of a histogram.
+def histogram_threshold(
+    scores: np.ndarray, candidate: Candidate = "highest", synthetic: np.ndarray | None = None
+) -> float:
+    """Alampay and Abu's threshold: head/tail breaks on a histogram, `synthetic` scores included.
 
-    Bins have the Freedman-Diaconis width, 2 IQR / n^(1/3). Each break proposes the midpoint of the
-    bin whose count is nearest to it, the rightmost on a tie. The paper takes the "lowest"
-    proposal. The "highest" looks only right of the mode, so it never cuts into the bulk.
+    Each break proposes the midpoint of the bin whose count is nearest to it, the rightmost on a
+    tie. The paper takes the "lowest" proposal. The "highest" looks only right of the mode, and
+    flags at most the 5% that the paper allows anomalies to be.
     """
-    width = 2 * np.subtract(*np.quantile(scores, [0.75, 0.25])) / np.cbrt(len(scores))
     if not np.ptp(scores):
         return float(scores[0])
-    n_bins = min(np.ceil(np.ptp(scores) / width), _MOST_BINS) if width else np.sqrt(len(scores))
-    counts, edges = np.histogram(scores, int(n_bins))
+    counts, edges = histogram(scores if synthetic is None else np.append(scores, synthetic))
     first = 0 if candidate == "lowest" else min(int(counts.argmax()) + 1, len(counts) - 1)
     midpoints = ((edges[:-1] + edges[1:]) / 2)[first:][::-1]
     proposals = [midpoints[np.abs(counts[first:][::-1] - b).argmin()] for b in _breaks(counts)]
-    return float(min(proposals) if candidate == "lowest" else max(proposals))
+    if candidate == "lowest":
+        return float(min(proposals))
+    return float(max(*proposals, np.quantile(scores, 1 - _MOST_FLAGGED, method="higher")))
+
+
+def histogram(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Counts and edges, at the Freedman-Diaconis width of 2 IQR / n^(1/3). The IQR may be zero."""
+    width = 2 * np.subtract(*np.quantile(scores, [0.75, 0.25])) / np.cbrt(len(scores))
+    n_bins = min(np.ceil(np.ptp(scores) / width), _MOST_BINS) if width else np.sqrt(len(scores))
+    return np.histogram(scores, int(n_bins))
 
 
 def _breaks(counts: np.ndarray) -> list[float]:

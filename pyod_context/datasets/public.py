@@ -104,7 +104,9 @@ def _loaders() -> dict[str, Callable[[], Dataset]]:
 def _sales() -> Dataset:
     sales = load_sales()
     verdict = sales.pop("Insp")
-    return Dataset(sales, np.select([verdict == "fraud", verdict == "ok"], [1, 0], -1), ("ID", "Prod"))
+    return Dataset(
+        sales, np.select([verdict == "fraud", verdict == "ok"], [1, 0], -1), ("ID", "Prod")
+    )
 
 
 def _census() -> Dataset:
@@ -160,7 +162,9 @@ def _parse_arff(text: str) -> Dataset:
     table = pd.read_csv(
         StringIO(text[start + len("\n@data") :]),
         names=names,
-        dtype={n: "category" if "{" in line else float for n, line in zip(names, lines, strict=True)},
+        dtype={
+            n: "category" if "{" in line else float for n, line in zip(names, lines, strict=True)
+        },
         comment="%",
         na_values="?",
         keep_default_na=False,

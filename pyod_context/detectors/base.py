@@ -67,7 +67,11 @@ class Detector(PyodConventions):
         frame = as_frame(X)
         _require_rows(frame, "X")
         named = self._named_context(names_of(frame))
-        overrides = {"categorical": self.categorical, "numeric": self.numeric, "ignore": self.ignore}
+        overrides = {
+            "categorical": self.categorical,
+            "numeric": self.numeric,
+            "ignore": self.ignore,
+        }
         schema = infer_schema(frame, context=named, **overrides)
         train = schema.encode(schema.select(frame))
         fresh = None if validation is None else _encode(schema, validation, "validation")
@@ -80,7 +84,12 @@ class Detector(PyodConventions):
         rows, held_out = layout(train), self._hold_out(len(frame), rng)
         fitted = self._fit_model(layout, rows, held_out, rng)
         pipeline, scores = Pipeline.fit(
-            layout, fitted, self.calibration, rows, held_out, None if fresh is None else layout(fresh)
+            layout,
+            fitted,
+            self.calibration,
+            rows,
+            held_out,
+            None if fresh is None else layout(fresh),
         )
 
         state = self._thresholded(pipeline, scores, self.contamination) | {
@@ -96,7 +105,9 @@ class Detector(PyodConventions):
         self.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")} | state
         return self
 
-    def recalibrate(self, X: Table | None = None, contamination: Contamination | None = None) -> Self:
+    def recalibrate(
+        self, X: Table | None = None, contamination: Contamination | None = None
+    ) -> Self:
         """Set new thresholds without training again.
 
         With `X`, each context's scale comes from those rows, and `decision_scores_` and `labels_`
@@ -127,7 +138,9 @@ class Detector(PyodConventions):
     def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
         """Each row's `top` most surprising cells, with what was expected in its context."""
         frame = self._columns_of(X)
-        return top_reasons(self._pipeline.layout.schema, self._usual, frame, self._cells(frame), top)
+        return top_reasons(
+            self._pipeline.layout.schema, self._usual, frame, self._cells(frame), top
+        )
 
     def to_onnx(
         self,
@@ -174,7 +187,9 @@ class Detector(PyodConventions):
         count = np.clip(round(_HELD_OUT_SHARE * n_rows), *_HELD_OUT_ROWS)
         return rng.permutation(n_rows) < (count if self.calibration == "held_out" else 0)
 
-    def _thresholded(self, pipeline: Pipeline, scores: np.ndarray, rule: Contamination) -> dict[str, Any]:
+    def _thresholded(
+        self, pipeline: Pipeline, scores: np.ndarray, rule: Contamination
+    ) -> dict[str, Any]:
         cut = self._threshold(scores, pipeline.synthetic_scores(), rule)
         labels = (scores > cut).astype(int)
         share = float(rule) if isinstance(rule, Real) else float(labels.mean())
@@ -245,7 +260,11 @@ class ContextualDetector(Detector):
         if not self._chooses:
             return None
         usable = [column.name for column in schema.columns]
-        wanted = usable if self.candidates is None else resolve(self.candidates, schema.names, "candidates")
+        wanted = (
+            usable
+            if self.candidates is None
+            else resolve(self.candidates, schema.names, "candidates")
+        )
         candidates = [name for name in wanted if name in usable and len(usable) > 1]
         return self._choose(schema, train, validation, candidates, rng)
 
@@ -264,15 +283,21 @@ class ContextualDetector(Detector):
         return isinstance(self.context, str) and self.context == "auto"
 
 
-def _generator(seed: int | np.random.RandomState | np.random.Generator | None) -> np.random.Generator:
+def _generator(
+    seed: int | np.random.RandomState | np.random.Generator | None,
+) -> np.random.Generator:
     """A generator of our own: the caller's is neither used up nor shared."""
     seed = deepcopy(seed)
-    return np.random.default_rng(seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed)
+    return np.random.default_rng(
+        seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
+    )
 
 
 def _require_rows(frame: pd.DataFrame, name: str) -> None:
     if len(frame) < MIN_ROWS:
-        raise ValueError(f"{name} has too few rows: {len(frame)} sample(s), and {MIN_ROWS} are needed.")
+        raise ValueError(
+            f"{name} has too few rows: {len(frame)} sample(s), and {MIN_ROWS} are needed."
+        )
 
 
 def _encode(schema: Schema, table: Table, name: str) -> Encoded:

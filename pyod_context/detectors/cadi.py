@@ -61,9 +61,14 @@ class CADI(ContextualDetector):
         relative, features = Relative.fit(layout, rows)
         learned = features[~held_out]
         size = min(self.max_samples, len(learned))
-        trees = [self._grow(rng.choice(learned, size, replace=False), rng) for _ in range(self.n_estimators)]
+        trees = [
+            self._grow(rng.choice(learned, size, replace=False), rng)
+            for _ in range(self.n_estimators)
+        ]
         forest = MassForest(Forest.of(trees, self.max_depth))
-        return Fitted(RelativeModel.shared(layout, relative, forest), forest.decision_function(features))
+        return Fitted(
+            RelativeModel.shared(layout, relative, forest), forest.decision_function(features)
+        )
 
     def _grow(self, sample: np.ndarray, rng: np.random.Generator) -> Nodes:
         pending, nodes = [(sample, 0)], []
@@ -91,5 +96,7 @@ class CADI(ContextualDetector):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        check_counts(n_estimators=self.n_estimators, max_samples=self.max_samples, max_depth=self.max_depth)
+        check_counts(
+            n_estimators=self.n_estimators, max_samples=self.max_samples, max_depth=self.max_depth
+        )
         check_range("margin", self.margin, 0, 1)

@@ -37,9 +37,18 @@ class CMDN(ConditionalDetector):
 
     def _recipe(self) -> Recipe:
         encoder = tuple(self.hidden_neuron_list)
-        shape = Architecture(self.embedding_dim, encoder, self.latent_dim, (), self.bias, n_components=self.n_components)
+        shape = Architecture(
+            self.embedding_dim,
+            encoder,
+            self.latent_dim,
+            (),
+            self.bias,
+            n_components=self.n_components,
+        )
         objective = Objective("none", self.context_statistics)
-        return Recipe(shape, objective, self._schedule(), self.context_statistics, self.max_categories)
+        return Recipe(
+            shape, objective, self._schedule(), self.context_statistics, self.max_categories
+        )
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -25,7 +25,9 @@ class PyodConventions(BaseDetector):
         labels = (scores > self.threshold_).astype(int)
         return (labels, self._confidence(scores)) if return_confidence else labels
 
-    def predict_proba(self, X: Table, method: str = "linear", return_confidence: bool = False) -> Any:
+    def predict_proba(
+        self, X: Table, method: str = "linear", return_confidence: bool = False
+    ) -> Any:
         """PyOD's probabilities of normal and anomalous, by its "linear" or "unify" `method`."""
         if method not in ("linear", "unify"):
             raise ValueError(f"method must be 'linear' or 'unify', got {method!r}.")

@@ -33,7 +33,13 @@ class CVAE(ConditionalAutoencoder):
     def _recipe(self) -> Recipe:
         shown = "some" if self.hide_cells else "all"
         objective = Objective(shown, self.context_statistics, kl_weight=self.kl_weight)
-        return Recipe(self._architecture(variational=True), objective, self._schedule(), self.context_statistics, self.max_categories)
+        return Recipe(
+            self._architecture(variational=True),
+            objective,
+            self._schedule(),
+            self.context_statistics,
+            self.max_categories,
+        )
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -50,9 +50,15 @@ class CWAE(ConditionalAutoencoder):
         return cls(**PUBLISHED_AUTOENCODER | {"mmd_weight": 1.0} | parameters)
 
     def _recipe(self) -> Recipe:
-        objective = Objective("some" if self.hide_cells else "all", self.context_statistics, mmd_weight=self.mmd_weight)
+        objective = Objective(
+            "some" if self.hide_cells else "all",
+            self.context_statistics,
+            mmd_weight=self.mmd_weight,
+        )
         architecture = self._architecture(variational=False)
-        return Recipe(architecture, objective, self._schedule(), self.context_statistics, self.max_categories)
+        return Recipe(
+            architecture, objective, self._schedule(), self.context_statistics, self.max_categories
+        )
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

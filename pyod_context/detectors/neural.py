@@ -55,7 +55,13 @@ class TrainedDetector(Detector):
 
     def _schedule(self) -> Schedule:
         return Schedule(
-            self.epoch_num, self.batch_size, self.lr, self.optimizer_name, self.stop_loss, self._device(), bool(self.verbose)
+            self.epoch_num,
+            self.batch_size,
+            self.lr,
+            self.optimizer_name,
+            self.stop_loss,
+            self._device(),
+            bool(self.verbose),
         )
 
     def _device(self) -> torch.device:
@@ -108,13 +114,19 @@ class ConditionalDetector(ContextualDetector, TrainedDetector):
     ) -> Selection:
         if self.selection == "counts":
             return super()._choose(schema, train, validation, candidates, rng)
-        recipe = replace(self._recipe(), schedule=replace(self._schedule(), epochs=1, verbose=False))
+        recipe = replace(
+            self._recipe(), schedule=replace(self._schedule(), epochs=1, verbose=False)
+        )
 
         def fit_one_epoch(layout: Layout, rows: Rows) -> Model:
             return recipe.likelihood(layout, rows, rng)
 
         return by_training(
-            schema, train, validation, candidates, rng,
+            schema,
+            train,
+            validation,
+            candidates,
+            rng,
             number_field=self._number_field,
             fit_one_epoch=fit_one_epoch,
             most_rows=_VALIDATION_BATCHES * self.batch_size,
@@ -127,7 +139,9 @@ class ConditionalDetector(ContextualDetector, TrainedDetector):
         check_counts(embedding_dim=self.embedding_dim, latent_dim=self.latent_dim)
         check_counts(max_categories=self.max_categories, optional=True)
         if not isinstance(self.hidden_neuron_list, Sequence) or not self.hidden_neuron_list:
-            raise ValueError(f"hidden_neuron_list must list layer widths, got {self.hidden_neuron_list!r}.")
+            raise ValueError(
+                f"hidden_neuron_list must list layer widths, got {self.hidden_neuron_list!r}."
+            )
         for width in self.hidden_neuron_list:
             check_counts(hidden_neuron_list=width)
 
@@ -143,7 +157,13 @@ class ConditionalAutoencoder(ConditionalDetector):
     def _architecture(self, *, variational: bool) -> Architecture:
         widths = tuple(self.hidden_neuron_list)
         return Architecture(
-            self.embedding_dim, widths, self.latent_dim, widths[::-1], self.bias, self.shared_decoder, variational
+            self.embedding_dim,
+            widths,
+            self.latent_dim,
+            widths[::-1],
+            self.bias,
+            self.shared_decoder,
+            variational,
         )
 
     def _number_field(self, name: Name, numbers: np.ndarray) -> Scaled | Binned:

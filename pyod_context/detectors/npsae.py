@@ -40,8 +40,13 @@ class ErrorModel:
         return self.layout.owners(self.layout.content).repeat(widths, axis=0)
 
     def inputs(self, rows: Rows) -> torch.Tensor:
-        hot = [np.eye(size)[codes] for size, codes in zip(self.classes.sizes, self.classes(rows.codes).T, strict=True)]
-        return torch.from_numpy(np.hstack([*hot, np.where(np.isnan(rows.values), self.fill, rows.values)]))
+        hot = [
+            np.eye(size)[codes]
+            for size, codes in zip(self.classes.sizes, self.classes(rows.codes).T, strict=True)
+        ]
+        return torch.from_numpy(
+            np.hstack([*hot, np.where(np.isnan(rows.values), self.fill, rows.values)])
+        )
 
     def errors(self, x: torch.Tensor) -> np.ndarray:
         return (self.network(x) - x).square().numpy() / x.shape[1]
@@ -70,6 +75,8 @@ class NPSAE(TrainedDetector):
         Anything but "auto" overrides the histogram rule.
     candidate : {"highest", "lowest"}
         Which proposal to take. The paper takes the lowest, which often flags most rows.
+    mean_weight : float, default 0.1
+        The weight of the mean loss's second term. The paper's is 1.
     latent_share : float, default 0.75
         The latent layer's width, as a share of the input's.
     noise_draws, noise_units, noise_share : default 1000, 2 and 0.1
@@ -80,6 +87,7 @@ class NPSAE(TrainedDetector):
 
     contamination: Contamination = "auto"
     candidate: Candidate = "highest"
+    mean_weight: float = 0.1
     latent_share: float = 0.75
     noise_draws: int = 1_000
     noise_units: int = 2
@@ -88,7 +96,15 @@ class NPSAE(TrainedDetector):
     @classmethod
     def from_paper(cls, **parameters: Any) -> Self:
         """The published model: the score is the plain error, and the lowest proposal its cut."""
-        return cls(**{"candidate": "lowest", "calibration": None, "optimizer_name": "adam"} | parameters)
+        return cls(
+            **{
+                "candidate": "lowest",
+                "mean_weight": 1.0,
+                "calibration": None,
+                "optimizer_name": "adam",
+            }
+            | parameters
+        )
 
     def _number_field(self, name: Name, numbers: np.ndarray) -> Scaled:
         return Scaled.unit_range(name, numbers)
@@ -98,32 +114,43 @@ class NPSAE(TrainedDetector):
     ) -> Fitted:
         generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
         classes = Classes.fit(rows.codes, layout.code_sizes, _MOST_CATEGORIES)
-        network = ShallowAutoencoder(sum(classes.sizes) + len(layout.values), self.latent_share, generator)
-        fill = np.nansum(rows.values.clip(0, 1), axis=0) / np.maximum((~np.isnan(rows.values)).sum(axis=0), 1)
-        model, schedule, learned = ErrorModel(layout, classes, fill, network), self._schedule(), rows.take(~held_out)
+        network = ShallowAutoencoder(
+            sum(classes.sizes) + len(layout.values), self.latent_share, generator
+        )
+        fill = np.nansum(rows.values.clip(0, 1), axis=0) / np.maximum(
+            (~np.isnan(rows.values)).sum(axis=0), 1
+        )
+        model, schedule, learned = (
+            ErrorModel(layout, classes, fill, network),
+            self._schedule(),
+            rows.take(~held_out),
+        )
         sample = model.inputs(learned.take(rng.permutation(learned.size)[:_ROWS_FOR_NOISE]))
         means = sample.clamp(0, 1).mean(dim=0).to(schedule.device, torch.float32)
         network.start_at(means.cpu())
 
         def loss(chosen: torch.Tensor) -> torch.Tensor:
             x = model.inputs(learned.take(chosen.cpu().numpy())).clamp(0, 1).to(means)
-            return mean_loss(network(x), x, means)
+            return mean_loss(network(x), x, means, self.mean_weight)
 
         train(network, loss, learned.size, schedule, generator)
         latent = network.double().encode(sample).numpy()
         # A large table's latent rows are a sample, which stands for the whole by repeats.
         noisy = add_latent_noise(latent, self.noise_draws, self.noise_units, self.noise_share, rng)
         synthetic = model.errors(network.decode(torch.from_numpy(noisy))).sum(axis=1)
-        return Fitted(model, model(rows).raw, np.resize(synthetic, round(self.noise_share * rows.size)))
+        return Fitted(
+            model, model(rows).raw, np.resize(synthetic, round(self.noise_share * rows.size))
+        )
 
     def _threshold(self, scores: np.ndarray, synthetic: np.ndarray, rule: Contamination) -> float:
         if isinstance(rule, str) and rule == "auto":
-            return histogram_threshold(np.append(scores, synthetic), self.candidate)
+            return histogram_threshold(scores, self.candidate, synthetic)
         return super()._threshold(scores, synthetic, rule)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice("candidate", self.candidate, ("highest", "lowest"))
         check_counts(noise_draws=self.noise_draws, noise_units=self.noise_units)
+        check_range("mean_weight", self.mean_weight, 0)
         check_range("latent_share", self.latent_share, 0)
         check_range("noise_share", self.noise_share, 0, 1)

@@ -12,7 +12,9 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
 
 def check_counts(*, optional: bool = False, **values: object) -> None:
     for name, value in values.items():
-        if not (optional and value is None) and not (isinstance(value, Integral) and int(value) > 0):
+        if not (optional and value is None) and not (
+            isinstance(value, Integral) and int(value) > 0
+        ):
             raise ValueError(f"{name} must be a whole number above 0, got {value!r}.")
 
 

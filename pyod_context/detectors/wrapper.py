@@ -17,7 +17,19 @@ from pyod_context.features.model import Fitted, Scored
 from pyod_context.features.relative import Relative
 from pyod_context.features.tails import Tails, is_tail_detector
 
-_BATCH_DEPENDENT = {"CD", "COF", "COPOD", "DIF", "ECOD", "LMDD", "LOCI", "RGraph", "ROD", "SOD", "SOS"}
+_BATCH_DEPENDENT = {
+    "CD",
+    "COF",
+    "COPOD",
+    "DIF",
+    "ECOD",
+    "LMDD",
+    "LOCI",
+    "RGraph",
+    "ROD",
+    "SOD",
+    "SOS",
+}
 _CALL_DEPENDENT = {"ALAD", "LSCP", "VAE"}
 _MOST_OWN_MODELS = 32
 
@@ -53,10 +65,14 @@ class RelativeModel:
         return Scored(self.score(features, rows.groups), cells)
 
     def score(self, features: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        routes = self.routes[groups[:, 0]] if len(self.members) > 1 else np.zeros(len(features), int)
+        routes = (
+            self.routes[groups[:, 0]] if len(self.members) > 1 else np.zeros(len(features), int)
+        )
         raw = np.empty(len(features))
         for member in np.unique(routes):
-            raw[routes == member] = self.members[member].decision_function(features[routes == member])
+            raw[routes == member] = self.members[member].decision_function(
+                features[routes == member]
+            )
         return raw * self.stretches[routes] + self.shifts[routes]
 
 
@@ -95,8 +111,13 @@ class ContextWrapper(ContextualDetector):
             (routes,) = Classes.fit(*first, _MOST_OWN_MODELS, self.min_context_rows).tables
             member_of = routes[rows.groups[:, 0]]
         # The shared model learns from every context, since it must serve unseen ones.
-        lessons = [~held_out, *(~held_out & (member_of == m) for m in range(1, member_of.max() + 1))]
-        jobs = (delayed(_fit_member)(self._seeded_base(rng), features[chosen]) for chosen in lessons)
+        lessons = [
+            ~held_out,
+            *(~held_out & (member_of == m) for m in range(1, member_of.max() + 1)),
+        ]
+        jobs = (
+            delayed(_fit_member)(self._seeded_base(rng), features[chosen]) for chosen in lessons
+        )
         members, scores = zip(*Parallel(self.n_jobs)(jobs), strict=True)
 
         stretches = np.array([(scores[0].std() or 1) / (own.std() or 1) for own in scores])
@@ -107,7 +128,9 @@ class ContextWrapper(ContextualDetector):
             raw[chosen] = own * stretch + shift
         raw[held_out] = model.score(features[held_out], rows.groups[held_out])
         if not np.isfinite(raw).all():
-            raise ValueError(f"{type(self.base_estimator).__name__} gave scores that are not finite.")
+            raise ValueError(
+                f"{type(self.base_estimator).__name__} gave scores that are not finite."
+            )
         return Fitted(model, raw)
 
     def _seeded_base(self, rng: np.random.Generator) -> BaseDetector:

@@ -52,7 +52,9 @@ def sample_subset(
         subset = np.sort(np.concatenate(drawn))
         if semantic_variation(rows[subset], anomalous[subset]) <= max_variation:
             return subset
-    raise ValueError(f"None of {_TRIES} subsets had a semantic variation of at most {max_variation}.")
+    raise ValueError(
+        f"None of {_TRIES} subsets had a semantic variation of at most {max_variation}."
+    )
 
 
 def point_difficulty(X: ArrayLike, y: ArrayLike, *, random_state: int | None = 0) -> np.ndarray:

@@ -55,7 +55,11 @@ def search(x: Tensor, tables: Sequence[np.ndarray], side: Literal["left", "right
 
 
 def look_up_sparse(
-    keys: Tensor, known: np.ndarray, values: np.ndarray, dtype: DTypeLike, bucket: tuple[Tensor, int] | None = None
+    keys: Tensor,
+    known: np.ndarray,
+    values: np.ndarray,
+    dtype: DTypeLike,
+    bucket: tuple[Tensor, int] | None = None,
 ) -> Tensor:
     """The value under each key, or 0. `known` is sorted, and starts with a -1 that matches nothing.
 
@@ -76,7 +80,9 @@ def look_up_sparse(
     return found.select(place, 0).look_up(np.concatenate([values[:1] * 0, values[1:]]), dtype)
 
 
-def _bisect(x: Tensor, values: np.ndarray, start: Tensor, end: Tensor, longest: int, side: str) -> Tensor:
+def _bisect(
+    x: Tensor, values: np.ndarray, start: Tensor, end: Tensor, longest: int, side: str
+) -> Tensor:
     """Where x belongs in values[start:end], by a binary search with a fixed number of steps."""
     before = x.like(np.append(-1, values))
     place = start

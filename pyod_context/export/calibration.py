@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyod_context.calibration.pipeline import RAW_LIMIT, Pipeline
-from pyod_context.calibration.rarity import Rarity
+from pyod_context.calibration.rarity import COVARIATE_SHARE, Rarity
 from pyod_context.calibration.scales import Scales
 from pyod_context.export.arrays import concat, dense, look_up_sparse, total
 from pyod_context.export.graph import Tensor
@@ -26,7 +26,9 @@ def _scale(scales: Scales, raw: Tensor, groups: Tensor | None) -> Tensor:
     if groups is None or not grouping.parts:
         return (raw - scales.overall[0]) / np.exp(max(scales.overall[1], scales.least_log_scale))
     codes = [groups.column(part) for part in grouping.parts]
-    entries = [code.look_up(table, np.float64) for code, table in zip(codes, scales.tables, strict=True)]
+    entries = [
+        code.look_up(table, np.float64) for code, table in zip(codes, scales.tables, strict=True)
+    ]
     if len(grouping.strides):
         keys = total(code * stride for code, stride in zip(codes, grouping.strides, strict=True))
         bucket = (codes[-1], grouping.strides[-1])
@@ -39,11 +41,13 @@ def _rarity(rarity: Rarity, rows: RowTensors) -> Tensor:
     """In nats, less their usual number."""
     assert rows.groups is not None
     frequencies = rarity.frequencies
-    surprise = (rows.groups + frequencies.offsets).look_up(-np.log(frequencies.share(frequencies.counts)), np.float64)
+    surprise = (rows.groups + frequencies.offsets).look_up(
+        -np.log(frequencies.share(frequencies.counts)), np.float64
+    )
     if rows.covariates:
         values, missing = rows.covariates
         n = rarity.n_categorical
         bins = surprise.columns(range(n, len(frequencies.offsets)))
-        continuous = missing.select(bins, 2 * (values * values / 3 + 1).op("Log"))
+        continuous = missing.select(bins, 2 * COVARIATE_SHARE * (values * values / 3 + 1).op("Log"))
         surprise = concat([surprise.columns(range(n)) if n else None, continuous])
     return surprise.reduce("Sum") - rarity.usual

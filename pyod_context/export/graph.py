@@ -53,17 +53,27 @@ class Graph:
             return value
         self._bytes += np.size(value) * np.dtype(dtype).itemsize
         if self._bytes > MAX_BYTES:
-            raise ValueError("The model needs over 2 GiB, which is more than an ONNX file can hold.")
+            raise ValueError(
+                "The model needs over 2 GiB, which is more than an ONNX file can hold."
+            )
         array = np.asarray(value, dtype)
         key = (array.dtype.str, array.shape, array.tobytes())
         if key in self._constants:
             self._bytes -= array.nbytes
         else:
             self._constants[key] = Tensor(self, f"c{next(self._numbers)}", dtype)
-            self._proto.initializer.append(numpy_helper.from_array(array, self._constants[key].name))
+            self._proto.initializer.append(
+                numpy_helper.from_array(array, self._constants[key].name)
+            )
         return self._constants[key]
 
-    def node(self, operator: str, inputs: Sequence["Tensor"], dtypes: Sequence[DTypeLike], **attributes: Any) -> list["Tensor"]:
+    def node(
+        self,
+        operator: str,
+        inputs: Sequence["Tensor"],
+        dtypes: Sequence[DTypeLike],
+        **attributes: Any,
+    ) -> list["Tensor"]:
         """Add any operator, with one output for each of `dtypes`."""
         outputs = [Tensor(self, f"{operator}{next(self._numbers)}", dtype) for dtype in dtypes]
         domain = "ai.onnx.ml" if operator in _ML_OPERATORS else None
@@ -99,10 +109,14 @@ class Tensor:
     def __init__(self, graph: Graph, name: str, dtype: DTypeLike) -> None:
         self.graph, self.name, self.dtype = graph, name, np.dtype(dtype)
 
-    def op(self, operator: str, *others: Operand, dtype: DTypeLike | None = None, **attributes: Any) -> "Tensor":
+    def op(
+        self, operator: str, *others: Operand, dtype: DTypeLike | None = None, **attributes: Any
+    ) -> "Tensor":
         """Apply an ONNX operator with this as its first input, as in `x.op("Exp")`."""
         inputs = [self, *(self.like(other) for other in others)]
-        return self.graph.node(operator, inputs, [self.dtype if dtype is None else dtype], **attributes)[0]
+        return self.graph.node(
+            operator, inputs, [self.dtype if dtype is None else dtype], **attributes
+        )[0]
 
     def like(self, value: Operand) -> "Tensor":
         return self.graph.constant(value, self.dtype)
@@ -188,8 +202,14 @@ class Tensor:
 
 def _is_all(operand: Operand, neutral: int) -> bool:
     """Whether a number or a row of numbers would change nothing."""
-    return not isinstance(operand, Tensor) and np.ndim(operand) < 2 and bool(np.all(np.equal(operand, neutral)))
+    return (
+        not isinstance(operand, Tensor)
+        and np.ndim(operand) < 2
+        and bool(np.all(np.equal(operand, neutral)))
+    )
 
 
 def _describe(name: str, dtype: DTypeLike, *width: int) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *width])
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *width]
+    )

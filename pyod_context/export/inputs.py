@@ -35,13 +35,18 @@ def input_columns(schema: Schema, form: Form) -> dict[str, list[Name]]:
 
 def read_inputs(graph: Graph, schema: Schema, form: Form) -> EncodedTensors:
     dtypes = {"numbers": np.float64, "text": object, CODES: np.int32}
-    given = {name: graph.input(name, dtypes[name], len(columns)) for name, columns in input_columns(schema, form).items()}
+    given = {
+        name: graph.input(name, dtypes[name], len(columns))
+        for name, columns in input_columns(schema, form).items()
+    }
     codes, numbers = given.get(CODES), given.get("numbers")
     if form == "raw":
         if numbers and schema.is_array:
             codes, numbers = encode_array(schema, numbers)
         elif schema.categories:
-            codes = concat(_encode_text(column, given["text"], i) for i, column in enumerate(schema.categories))
+            codes = concat(
+                _encode_text(column, given["text"], i) for i, column in enumerate(schema.categories)
+            )
         codes = codes and graph.landmark(CODES, codes.cast(np.int32), len(schema.categories))
     numbers = numbers and graph.landmark(MEASURES, numbers, len(schema.measures))
     return EncodedTensors(codes and _within_vocabulary(schema, codes.cast(np.int64)), numbers)
@@ -54,7 +59,9 @@ def encode_array(schema: Schema, array: Tensor) -> EncodedTensors:
         return array.columns([schema.names.index(c.name) for c in group]) if group else None
 
     categories = columns(schema.categories)
-    return EncodedTensors(categories and _encode_numbers(schema, categories), columns(schema.measures))
+    return EncodedTensors(
+        categories and _encode_numbers(schema, categories), columns(schema.measures)
+    )
 
 
 def feeds(schema: Schema, form: Form, rows: Encoded) -> dict[str, np.ndarray]:
@@ -78,9 +85,15 @@ def feeds(schema: Schema, form: Form, rows: Encoded) -> dict[str, np.ndarray]:
 
 def _encode_text(column: Category, text: Tensor, place: int) -> Tensor:
     # The Runtime wants at least one key.
-    words, codes = (column.vocabulary, range(1, column.size)) if column.vocabulary else ([""], [UNSEEN])
+    words, codes = (
+        (column.vocabulary, range(1, column.size)) if column.vocabulary else ([""], [UNSEEN])
+    )
     return text.columns([place]).op(
-        "LabelEncoder", dtype=np.int64, keys_strings=words, values_int64s=list(codes), default_int64=UNSEEN
+        "LabelEncoder",
+        dtype=np.int64,
+        keys_strings=words,
+        values_int64s=list(codes),
+        default_int64=UNSEEN,
     )
 
 

@@ -8,7 +8,16 @@ import numpy as np
 from pyod_context.export.arrays import concat, fill_nan, look_up_each, search
 from pyod_context.export.graph import Tensor
 from pyod_context.export.inputs import EncodedTensors
-from pyod_context.features.fields import FARTHEST, HUGE, LATEST, Binned, Clock, Discrete, Lookup, Scaled
+from pyod_context.features.fields import (
+    FARTHEST,
+    HUGE,
+    LATEST,
+    Binned,
+    Clock,
+    Discrete,
+    Lookup,
+    Scaled,
+)
 from pyod_context.features.layout import Layout
 from pyod_context.table.schema import Schema
 
@@ -48,7 +57,9 @@ def convert_layout(layout: Layout, rows: EncodedTensors) -> RowTensors:
 def _source(fields: Sequence[Discrete | Scaled], schema: Schema, rows: EncodedTensors) -> Tensor:
     """The encoded columns behind some fields of one kind."""
     is_code = isinstance(fields[0], Lookup)
-    tensor, columns = (rows.codes, schema.categories) if is_code else (rows.numbers, schema.measures)
+    tensor, columns = (
+        (rows.codes, schema.categories) if is_code else (rows.numbers, schema.measures)
+    )
     assert tensor is not None
     place_of = {column.name: place for place, column in enumerate(columns)}
     places = [place_of[field.name] for field in fields]
@@ -75,7 +86,9 @@ def _lookups(fields: list[Lookup], codes: Tensor) -> Tensor:
 
 def _clocks(fields: list[Clock], seconds: Tensor) -> Tensor:
     steps = [len(field.steps) for field in fields]
-    step = (fill_nan(seconds).clip(-LATEST, LATEST) / [field.step_seconds for field in fields]).op("Floor")
+    step = (fill_nan(seconds).clip(-LATEST, LATEST) / [field.step_seconds for field in fields]).op(
+        "Floor"
+    )
     place = step - (step / steps).op("Floor") * steps
     return seconds.is_nan().select(steps, place).cast(np.int64) + 1
 
@@ -90,8 +103,12 @@ def _scaled(fields: Sequence[Scaled], schema: Schema, rows: EncodedTensors) -> N
     if not fields:
         return None
     numbers = _source(fields, schema, rows)
-    origin, unit, centre, spread = np.array([(f.origin, f.unit, f.centre, f.spread) for f in fields]).T
+    origin, unit, centre, spread = np.array(
+        [(f.origin, f.unit, f.centre, f.spread) for f in fields]
+    ).T
     missing = numbers.is_nan()
     units = (missing.select(0, numbers).clip(-HUGE, HUGE) - origin) / unit
     squashed = units.op("Sign") * (units.op("Abs") + 1).op("Log")
-    return Numbers(missing.select(0, ((squashed - centre) / spread).clip(-FARTHEST, FARTHEST)), missing)
+    return Numbers(
+        missing.select(0, ((squashed - centre) / spread).clip(-FARTHEST, FARTHEST)), missing
+    )

@@ -53,9 +53,14 @@ class NetworkGraph:
         self.location = self.log_scale = None
         if rows.groups and self.values and inputs.group_facts:
             self.location, self.log_scale = effect_of(inputs.effects, rows.groups, F32)
-        self.residual = self.values - self.location if self.values and self.location else self.values
+        self.residual = (
+            self.values - self.location if self.values and self.location else self.values
+        )
         starts = network.softmaxes.offsets.numpy()
-        tables = [table + start for table, start in zip(inputs.content_classes.tables, starts, strict=True)]
+        tables = [
+            table + start
+            for table, start in zip(inputs.content_classes.tables, starts, strict=True)
+        ]
         self.classes = rows.codes and look_up_each(rows.codes, tables, np.int64)
 
         context = self._context(inputs, rows)
@@ -75,7 +80,9 @@ class NetworkGraph:
                 for field, judge in enumerate(judged.argmax(axis=0))
             ]
             split = len(pieces) - self.n_numbers
-            return Outputs(*(concat(part) if part else None for part in (pieces[:split], pieces[split:])))
+            return Outputs(
+                *(concat(part) if part else None for part in (pieces[:split], pieces[split:]))
+            )
 
         def chain(part: slice) -> Tensor | None:
             """Passes add up in one chain of Gemm nodes, with zero weights for fields of others."""
@@ -93,7 +100,9 @@ class NetworkGraph:
         """exp(logit) of each cell's class, and its sum over the field's classes."""
         assert self.classes is not None
         powers = logits.clip(-LOGIT_LIMIT, LOGIT_LIMIT).op("Exp")
-        return powers.op("GatherElements", self.classes, axis=1), powers @ self.network.softmaxes.members.numpy()
+        return powers.op(
+            "GatherElements", self.classes, axis=1
+        ), powers @ self.network.softmaxes.members.numpy()
 
     def density(self, parameters: Tensor, *, in_context: bool = True) -> Tensor:
         """-log of each number's density."""
@@ -107,10 +116,13 @@ class NetworkGraph:
             tail = z * z / 3 + 1
             return (scale * tail * tail).op("Log")
         location, own_scale, logits = (
-            parameters.columns(part.ravel()).reshape(self.n_numbers, k) for part in np.split(places, 3, axis=1)
+            parameters.columns(part.ravel()).reshape(self.n_numbers, k)
+            for part in np.split(places, 3, axis=1)
         )
         each = (self.n_numbers, 1)
-        z, scale = _standardise(location, own_scale, residual.reshape(*each), log_scale and log_scale.reshape(*each))
+        z, scale = _standardise(
+            location, own_scale, residual.reshape(*each), log_scale and log_scale.reshape(*each)
+        )
         terms = logits.op("LogSoftmax", axis=2) - scale.op("Log") - z * z / 2
         return math.log(2 * math.pi) / 2 - log_sum_exp(terms)
 
@@ -119,14 +131,19 @@ class NetworkGraph:
         embeddings, parts = self.network.group_embeddings, []
         if rows.groups:
             for part, table in enumerate(inputs.group_classes.tables):
-                slot = rows.groups.column(part).look_up(table + int(embeddings.offsets[part]), np.int64)
+                slot = rows.groups.column(part).look_up(
+                    table + int(embeddings.offsets[part]), np.int64
+                )
                 parts.append(slot.look_up(embeddings.weight.numpy(), F32))
         if rows.covariates:
             values, missing = rows.covariates
             parts += [values.cast(F32).clip(-INPUT_LIMIT, INPUT_LIMIT), 1 - missing.cast(F32)]
         parts += filter(None, (self.location, self.log_scale))
         if rows.groups:
-            parts += [rows.groups.column(i).look_up(facts, F32) for i, facts in enumerate(inputs.group_facts)]
+            parts += [
+                rows.groups.column(i).look_up(facts, F32)
+                for i, facts in enumerate(inputs.group_facts)
+            ]
         return parts
 
     def _content(self, rows: RowTensors) -> list[Tensor]:
@@ -138,7 +155,9 @@ class NetworkGraph:
             parts.append(self.classes.look_up(embeddings.weight.numpy(), F32).reshape(width))
         if rows.values and self.values and self.residual:
             present = 1 - rows.values.missing.cast(F32)
-            parts += [x.clip(-INPUT_LIMIT, INPUT_LIMIT) * present for x in (self.values, self.residual)]
+            parts += [
+                x.clip(-INPUT_LIMIT, INPUT_LIMIT) * present for x in (self.values, self.residual)
+            ]
             parts.append(present)
         return parts
 
@@ -148,7 +167,11 @@ class NetworkGraph:
         first, *others = map(Layer.of, network.encoder.layers)
         if visible.any():
             discrete, numbers = np.split(visible, [len(visible) - self.n_numbers])
-            shown = [np.ones(network.context_width), discrete.repeat(network.shape.embedding_dim), np.tile(numbers, 3)]
+            shown = [
+                np.ones(network.context_width),
+                discrete.repeat(network.shape.embedding_dim),
+                np.tile(numbers, 3),
+            ]
             x = dense(self.everything, first.weight * np.concatenate(shown)[:, None], first.bias)
         else:
             x = dense(self.context, first.weight[: max(network.context_width, 1)], first.bias)
@@ -170,7 +193,9 @@ class NetworkGraph:
         return results
 
 
-def _standardise(location: Tensor, own_scale: Tensor, residual: Tensor, log_scale: Tensor | None) -> tuple[Tensor, Tensor]:
+def _standardise(
+    location: Tensor, own_scale: Tensor, residual: Tensor, log_scale: Tensor | None
+) -> tuple[Tensor, Tensor]:
     log_total = total(filter(None, (own_scale, log_scale)))
     scale = log_total.clip(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT).op("Exp") + LEAST_SCALE
     return (residual - location) / scale, scale

@@ -16,14 +16,21 @@ def probe_layout(layout: Layout) -> Encoded:
     for place, category in enumerate(schema.categories):
         codes[:, place] = np.floor((category.size + 1) ** rng.random(_ROWS)) % category.size
     numbers = np.empty((_ROWS, len(schema.measures)))
-    fields = {field.name: field for field in layout.groups + layout.codes + layout.covariates + layout.values}
+    fields = {
+        field.name: field
+        for field in layout.groups + layout.codes + layout.covariates + layout.values
+    }
     for place, column in enumerate(schema.measures):
         field = fields[column.name]
         if isinstance(field, Scaled):
             squashed = (field.centre + field.spread * rng.standard_t(3, _ROWS)).clip(-50, 50)
-            numbers[:, place] = field.origin + field.unit * np.sign(squashed) * np.expm1(np.abs(squashed))
+            numbers[:, place] = field.origin + field.unit * np.sign(squashed) * np.expm1(
+                np.abs(squashed)
+            )
         elif isinstance(field, Binned):
-            numbers[:, place] = np.interp(rng.uniform(-1, len(field.edges), _ROWS), range(len(field.edges)), field.edges)
+            numbers[:, place] = np.interp(
+                rng.uniform(-1, len(field.edges), _ROWS), range(len(field.edges)), field.edges
+            )
         elif isinstance(field, Clock):
             numbers[:, place] = rng.uniform(0, 2e9, _ROWS)
     numbers[rng.random(numbers.shape) < 0.03] = np.nan

@@ -41,14 +41,17 @@ def _surprise(relative: Relative, groups: Tensor | None, codes: Tensor) -> Tenso
     frequencies = relative.frequencies
     flat = codes + frequencies.offsets
     overall = flat.look_up(frequencies.share(frequencies.counts), np.float64)
-    within = surprise_in_context(frequencies, groups, flat, overall)
-    return relative.contrast * overall.op("Log") + within - relative.usual
+    return surprise_in_context(frequencies, groups, flat, overall) - relative.usual
 
 
 def _distance(relative: Relative, groups: Tensor | None, numbers: Numbers) -> Tensor:
     overall = relative.effects.overall
     if groups is None:
-        return numbers.missing.select(0, (numbers.values - overall.location) / np.exp(overall.log_scale))
+        return numbers.missing.select(
+            0, (numbers.values - overall.location) / np.exp(overall.log_scale)
+        )
     location, log_scale = effect_of(relative.effects, groups, np.float64)
-    distance = (numbers.values - (location + overall.location)) / (log_scale + overall.log_scale).op("Exp")
+    distance = (numbers.values - (location + overall.location)) / (
+        log_scale + overall.log_scale
+    ).op("Exp")
     return numbers.missing.select(0, distance)

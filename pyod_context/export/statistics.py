@@ -13,13 +13,18 @@ def effect_of(effects: Effects, groups: Tensor, dtype: DTypeLike) -> tuple[Tenso
     """The location and log scale that each row's groups add to `effects.overall`."""
     codes = [groups.column(part) for part in range(len(effects.parts))]
     location, log_scale = (
-        total(code.look_up(part[which], dtype) for code, part in zip(codes, effects.parts, strict=True))
+        total(
+            code.look_up(part[which], dtype)
+            for code, part in zip(codes, effects.parts, strict=True)
+        )
         for which in (0, 1)
     )
     return location, log_scale
 
 
-def surprise_in_context(frequencies: Frequencies, groups: Tensor | None, flat: Tensor, prior: Tensor) -> Tensor:
+def surprise_in_context(
+    frequencies: Frequencies, groups: Tensor | None, flat: Tensor, prior: Tensor
+) -> Tensor:
     """-log `Evidence.probability(prior)`, where `flat` is codes + `frequencies.offsets`."""
     if groups is None or not frequencies.parts:
         return -prior.op("Log")
@@ -28,6 +33,8 @@ def surprise_in_context(frequencies: Frequencies, groups: Tensor | None, flat: T
         group = groups.columns([place])
         column = np.searchsorted(frequencies.offsets, pairs.keys % width, side="right") - 1
         weighed = pairs.counts / pairs.strength[column]
-        matches.append(look_up_sparse(group * width + flat, pairs.keys, weighed, prior.dtype, (group, width)))
+        matches.append(
+            look_up_sparse(group * width + flat, pairs.keys, weighed, prior.dtype, (group, width))
+        )
         sizes.append(group.look_up(pairs.group_counts, prior.dtype) @ (1 / pairs.strength[None]))
     return ((total(sizes) + 1) / total([prior, *matches])).op("Log")

@@ -93,14 +93,27 @@ def of_plain_model(model: Any, sample: Table | None) -> Subject:
 
     groups = pd.DataFrame({"n_rows": [len(model.decision_scores_)], "threshold": [threshold]})
     probes = probe_numbers(len(schema.columns))
-    return Subject(schema, threshold, build, lambda rows: scorer.decision_function(rows.numbers), probes, groups)
+    return Subject(
+        schema,
+        threshold,
+        build,
+        lambda rows: scorer.decision_function(rows.numbers),
+        probes,
+        groups,
+    )
 
 
 def _plain_schema(model: object, sample: pd.DataFrame | None) -> Schema:
     widths = [read(getattr(model, name)) for name, read in _WIDTHS.items() if hasattr(model, name)]
     if sample is None and not widths:
-        raise ValueError(f"Pass sample=: {type(model).__name__} does not say how many features it takes.")
+        raise ValueError(
+            f"Pass sample=: {type(model).__name__} does not say how many features it takes."
+        )
     if sample is not None and widths and sample.shape[1] != widths[0]:
-        raise ValueError(f"sample has {sample.shape[1]} columns, but the model was fitted on {widths[0]}.")
+        raise ValueError(
+            f"sample has {sample.shape[1]} columns, but the model was fitted on {widths[0]}."
+        )
     names = tuple(range(widths[0])) if sample is None else names_of(sample)
-    return Schema(tuple(map(Number, names)), names, is_array=sample is None or not has_names(sample))
+    return Schema(
+        tuple(map(Number, names)), names, is_array=sample is None or not has_names(sample)
+    )

@@ -7,7 +7,8 @@ from pyod_context.export.graph import Tensor
 from pyod_context.export.layout import Numbers, RowTensors, ScoredTensors
 from pyod_context.export.network import F32, NetworkGraph, Outputs
 from pyod_context.export.statistics import surprise_in_context
-from pyod_context.features.prototypes import SOFTENING, Prototypes
+from pyod_context.features.fields import FARTHEST
+from pyod_context.features.prototypes import LARGEST_LOG, SOFTENING, Prototypes
 from pyod_context.networks.views import ViewModel
 
 
@@ -17,25 +18,37 @@ def convert_views(model: ViewModel, rows: RowTensors) -> ScoredTensors:
     row = network.outputs(model.visible, model.judged) if len(model.visible) else unused
     context = network.outputs(0 * every, every) if model.weights.context.any() else unused
     fields = [
-        rows.codes and _categories(model, network, rows.groups, rows.codes, row.logits, context.logits),
+        rows.codes
+        and _categories(model, network, rows.groups, rows.codes, row.logits, context.logits),
         rows.values and _numbers(model, network, rows.values, row.parameters, context.parameters),
     ]
     cells = project(concat(fields), layout.owners(layout.content))
     if model.prototypes:
-        points = concat(numbers and numbers.values.cast(F32) for numbers in (rows.covariates, rows.values))
+        points = _points(model.prototypes, [*filter(None, (rows.covariates, rows.values))])
         owners = layout.owners(layout.covariates + layout.values)
         cells = dense(_distances(model.prototypes, points), model.prototype_weight * owners, cells)
     return ScoredTensors(cells.reduce("Sum"), cells)
 
 
 def _categories(
-    model: ViewModel, network: NetworkGraph, groups: Tensor | None, codes: Tensor, row: Tensor | None, context: Tensor | None
+    model: ViewModel,
+    network: NetworkGraph,
+    groups: Tensor | None,
+    codes: Tensor,
+    row: Tensor | None,
+    context: Tensor | None,
 ) -> Tensor:
     frequencies, n = model.frequencies, len(model.layout.codes)
     weights, flat = [weight[:n] for weight in model.weights], codes + frequencies.offsets
     # Whatever depends on the code alone is one table.
-    row_weight, _, overall_weight, usual = (np.repeat(x, model.layout.code_sizes) for x in (*weights, model.usual[:n]))
-    fixed = row_weight * model.remainders - overall_weight * np.log(frequencies.share(frequencies.counts)) - usual
+    row_weight, _, overall_weight, usual = (
+        np.repeat(x, model.layout.code_sizes) for x in (*weights, model.usual[:n])
+    )
+    fixed = (
+        row_weight * model.remainders
+        - overall_weight * np.log(frequencies.share(frequencies.counts))
+        - usual
+    )
     terms = [flat.look_up(fixed, F32)]
     if row:
         # A network that sees the cell has losses near 1e-6, too fine for float32 to divide by.
@@ -51,18 +64,36 @@ def _categories(
     return total(terms)
 
 
-def _numbers(model: ViewModel, network: NetworkGraph, values: Numbers, row: Tensor | None, context: Tensor | None) -> Tensor:
+def _numbers(
+    model: ViewModel,
+    network: NetworkGraph,
+    values: Numbers,
+    row: Tensor | None,
+    context: Tensor | None,
+) -> Tensor:
     n = len(model.layout.codes)
     weights = [weight[n:] for weight in model.weights]
-    terms = [network.density(outputs) * weight for outputs, weight in zip((row, context), weights, strict=False) if outputs]
+    terms = [
+        network.density(outputs) * weight
+        for outputs, weight in zip((row, context), weights, strict=False)
+        if outputs
+    ]
     if weights[2].any():
         parameters = model.overall_outputs[:, model.network.softmaxes.width :]
         terms.append(network.density(terms[0].like(parameters), in_context=False) * weights[2])
     return values.missing.select(model.if_missing, total(terms) - model.usual[n:])
 
 
+def _points(prototypes: Prototypes, numbers: list[Numbers]) -> Tensor:
+    values, missing = (concat(tensors) for tensors in zip(*numbers, strict=True))
+    squashed = values * prototypes.spread + prototypes.centre
+    units = squashed.op("Sign") * (squashed.op("Abs").op("Min", LARGEST_LOG).op("Exp") - 1)
+    points = ((units - prototypes.mean) / prototypes.deviation).clip(-FARTHEST, FARTHEST)
+    return missing.select(0, points).cast(F32)
+
+
 def _distances(prototypes: Prototypes, points: Tensor) -> Tensor:
-    centres = prototypes.centres
+    centres = prototypes.rows
     closeness = dense(points, centres.T, -(centres**2).sum(axis=1) / 2)
     gaps = points - closeness.op("ArgMax", dtype=np.int64, axis=1, keepdims=0).look_up(centres, F32)
     squares = gaps * gaps

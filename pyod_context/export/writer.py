@@ -25,7 +25,11 @@ _BYTES_TO_CHECK_AT_ONCE = 2**26
 
 
 def to_onnx(
-    model: object, path: str | os.PathLike[str], *, inputs: Form = "raw", sample: Table | None = None
+    model: object,
+    path: str | os.PathLike[str],
+    *,
+    inputs: Form = "raw",
+    sample: Table | None = None,
 ) -> None:
     """Write a fitted detector as one ONNX file, with its thresholds inside.
 
@@ -59,7 +63,11 @@ def to_onnx(
         inputs=input_columns(schema, inputs),
         usual=subject.usual,
         row_bytes=row_bytes,
-        versions={"pyod_context": pyod_context.__version__, "pyod": version("pyod"), "onnx": onnx.__version__},
+        versions={
+            "pyod_context": pyod_context.__version__,
+            "pyod": version("pyod"),
+            "onnx": onnx.__version__,
+        },
     ).attach(proto)
     if proto.ByteSize() > MAX_BYTES:
         raise ValueError("The model needs over 2 GiB, which is more than an ONNX file can hold.")
@@ -81,11 +89,16 @@ def _build(subject: Subject, form: Form) -> onnx.ModelProto:
     return graph.model()
 
 
-def _check_parity(content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int, name: str) -> None:
+def _check_parity(
+    content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int, name: str
+) -> None:
     session, size = open_session(content, "cpu"), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
     for start in range(0, len(rows.codes), size):
         chunk = rows.take(slice(start, start + size))
-        (found,), wanted = session.run(["score"], feeds(subject.schema, form, chunk)), subject.score(chunk)
+        (found,), wanted = (
+            session.run(["score"], feeds(subject.schema, form, chunk)),
+            subject.score(chunk),
+        )
         wrong = np.flatnonzero(~np.isclose(found, wanted, rtol=TOLERANCE, atol=TOLERANCE))
         if len(wrong):
             hint = " LOF's score is ambiguous where distances tie." if "LOF" in name else ""

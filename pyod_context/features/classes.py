@@ -13,7 +13,9 @@ class Classes:
     tables: tuple[np.ndarray, ...]
 
     @classmethod
-    def fit(cls, codes: np.ndarray, sizes: list[int], most: int | None, least_rows: int = 0) -> Self:
+    def fit(
+        cls, codes: np.ndarray, sizes: list[int], most: int | None, least_rows: int = 0
+    ) -> Self:
         """Give a class to the `most` commonest codes, if they have `least_rows` rows."""
         tables = []
         for column, size in zip(codes.T, sizes, strict=True):

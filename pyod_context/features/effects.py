@@ -42,7 +42,9 @@ class Effects:
     ) -> tuple[Self, Spread]:
         """Return the model, and each row's spread as the other rows alone would give it."""
         present = ~np.isnan(values)
-        members = [_Members(codes, size, present) for codes, size in zip(groups.T, sizes, strict=True)]
+        members = [
+            _Members(codes, size, present) for codes, size in zip(groups.T, sizes, strict=True)
+        ]
         centre = _mean(values, present)
         residual = np.where(present, values - centre, 0.0)
         tables = [np.zeros((size, values.shape[1])) for size in sizes]
@@ -81,7 +83,9 @@ class _Members:
     def __init__(self, codes: np.ndarray, size: int, present: np.ndarray) -> None:
         self.codes = codes
         self.counted = present & (codes != UNSEEN)[:, None]
-        self.adder = csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), (size, len(codes)))
+        self.adder = csr_array(
+            (np.ones(len(codes)), (codes, np.arange(len(codes)))), (size, len(codes))
+        )
         self.counts = self.adder @ self.counted.astype(float)
 
     def shrunk_means(self, target: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray]:

@@ -91,7 +91,11 @@ class Binned:
     @property
     def labels(self) -> tuple[str, ...]:
         bounds = pairwise((-np.inf, *self.edges, np.inf))
-        spans = (f"({low:.12g}, {high:.12g}]" for (low, high), code in zip(bounds, self.codes, strict=True) if code)
+        spans = (
+            f"({low:.12g}, {high:.12g}]"
+            for (low, high), code in zip(bounds, self.codes, strict=True)
+            if code
+        )
         return (*spans, "missing")
 
     def __call__(self, numbers: np.ndarray) -> np.ndarray:

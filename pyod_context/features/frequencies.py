@@ -32,7 +32,9 @@ class Pairs:
     group_counts: np.ndarray
     strength: np.ndarray
 
-    def count(self, keys: np.ndarray, group: np.ndarray, own: bool) -> tuple[np.ndarray, np.ndarray]:
+    def count(
+        self, keys: np.ndarray, group: np.ndarray, own: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
         places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
         together = np.where(self.keys[places] == keys, self.counts[places], 0)
         return np.maximum(together - own, 0), np.maximum(self.group_counts[group, None] - own, 0)
@@ -60,7 +62,9 @@ class Frequencies:
 
     def by_groups(self, groups: np.ndarray, sizes: list[int], codes: np.ndarray) -> Self:
         """Count the same rows within each part of the context."""
-        parts = (self._pairs(group, size, codes) for group, size in zip(groups.T, sizes, strict=True))
+        parts = (
+            self._pairs(group, size, codes) for group, size in zip(groups.T, sizes, strict=True)
+        )
         return replace(self, parts=tuple(parts))
 
     def overall(self, codes: np.ndarray, *, own: bool = False) -> np.ndarray:

@@ -54,7 +54,9 @@ class Rows(NamedTuple):
         groups = self.groups.copy()
         groups[:, parts] = UNSEEN
         bins = groups[:, groups.shape[1] - self.covariates.shape[1] :]
-        return self._replace(groups=groups, covariates=np.where(bins == UNSEEN, np.nan, self.covariates))
+        return self._replace(
+            groups=groups, covariates=np.where(bins == UNSEEN, np.nan, self.covariates)
+        )
 
 
 @dataclass(frozen=True)
@@ -74,16 +76,27 @@ class Layout:
 
     @classmethod
     def fit(
-        cls, schema: Schema, rows: Encoded, number_field: NumberField, context: tuple[Name, ...] = (), is_given: bool = False,
+        cls,
+        schema: Schema,
+        rows: Encoded,
+        number_field: NumberField,
+        context: tuple[Name, ...] = (),
+        is_given: bool = False,
     ) -> Self:
         def fields(names: Sequence[Name]) -> tuple[tuple[Discrete, ...], tuple[Scaled, ...]]:
-            found = [f for n in names for f in _fields(schema[n], schema.cells(rows, n), number_field, n not in context)]
+            found = [
+                f
+                for n in names
+                for f in _fields(schema[n], schema.cells(rows, n), number_field, n not in context)
+            ]
             discrete = tuple(field for field in found if not isinstance(field, Scaled))
             return discrete, tuple(field for field in found if isinstance(field, Scaled))
 
         groups, covariates = fields(context)
         n_bins = int(np.clip(len(rows.codes) // _ROWS_IN_A_BIN, 2, _MOST_BINS))
-        bins = [Binned.fit(f.name, schema.cells(rows, f.name), n_bins, closed=False) for f in covariates]
+        bins = [
+            Binned.fit(f.name, schema.cells(rows, f.name), n_bins, closed=False) for f in covariates
+        ]
         content = [column.name for column in schema.columns if column.name not in context]
         return cls(schema, context, is_given, (*groups, *bins), covariates, *fields(content))
 
@@ -138,12 +151,17 @@ class Layout:
         )
 
 
-def _fields(column: Column, cells: np.ndarray, number_field: NumberField, is_content: bool) -> list[Discrete | Scaled]:
+def _fields(
+    column: Column, cells: np.ndarray, number_field: NumberField, is_content: bool
+) -> list[Discrete | Scaled]:
     """A datetime is its hour and weekday. A number with gaps also gets a field for "is missing"."""
     if isinstance(column, Category):
         return [Lookup(column.name, column.vocabulary, _ordinals(column))]
     if isinstance(column, Datetime):
-        return [Clock(column.name, "hour", 3_600, _HOURS), Clock(column.name, "weekday", 86_400, WEEKDAYS)]
+        return [
+            Clock(column.name, "hour", 3_600, _HOURS),
+            Clock(column.name, "weekday", 86_400, WEEKDAYS),
+        ]
     field = number_field(column.name, cells)
     if is_content and isinstance(field, Scaled) and np.isnan(cells).any():
         return [field, Binned(column.name, edges=(), codes=(1,), missing=2)]
@@ -153,7 +171,9 @@ def _fields(column: Column, cells: np.ndarray, number_field: NumberField, is_con
 def _ordinals(column: Category) -> tuple[float, ...]:
     """Whole-number contexts are categories, but ages and the like should keep their order."""
     words = column.vocabulary
-    if not 0 < len(words) <= _MOST_ORDINALS or not all(w.removeprefix("-").isdecimal() for w in words):
+    if not 0 < len(words) <= _MOST_ORDINALS or not all(
+        w.removeprefix("-").isdecimal() for w in words
+    ):
         return ()
     numbers = np.array(words, float)
     return (0.0, *Scaled.standard(column.name, numbers)(numbers).tolist())

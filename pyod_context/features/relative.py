@@ -9,9 +9,6 @@ from pyod_context.features.effects import Effects, Spread
 from pyod_context.features.frequencies import Frequencies
 from pyod_context.features.layout import Layout, Rows
 
-CONTRAST = 0.4
-"""Under a named context, this much of a category's rarity overall is forgiven."""
-
 USUAL_DISTANCE = 0.4
 """About the mean surprise of a number, in nats."""
 
@@ -20,13 +17,12 @@ USUAL_DISTANCE = 0.4
 class Relative:
     """One feature for each content field, near 0 where the cell is usual for its context.
 
-    A category becomes its surprise, -log P(y | c) + contrast · log P(y) - its mean. A number
+    A category becomes its surprise, -log P(y | c), less the column's mean surprise. A number
     becomes its distance from the context's location in the context's scale, 0 if it is missing.
     """
 
     frequencies: Frequencies
     effects: Effects
-    contrast: float
     usual: np.ndarray
 
     @classmethod
@@ -35,9 +31,8 @@ class Relative:
         frequencies = Frequencies.of_columns(rows.codes, layout.code_sizes)
         frequencies = frequencies.by_groups(rows.groups, layout.group_sizes, rows.codes)
         effects, own = Effects.fit(rows.groups, layout.group_sizes, rows.values)
-        contrast = CONTRAST if layout.is_given else 0.0
-        surprise = cls(frequencies, effects, contrast, np.zeros(1))._surprise(rows, own=True)
-        relative = cls(frequencies, effects, contrast, surprise.mean(axis=0))
+        surprise = cls(frequencies, effects, np.zeros(1))._surprise(rows, own=True)
+        relative = cls(frequencies, effects, surprise.mean(axis=0))
         return relative, _features(surprise - relative.usual, own, rows)
 
     def __call__(self, rows: Rows) -> np.ndarray:
@@ -51,7 +46,7 @@ class Relative:
     def _surprise(self, rows: Rows, *, own: bool) -> np.ndarray:
         overall = self.frequencies.overall(rows.codes, own=own)
         within = self.frequencies.evidence(rows.groups, rows.codes, own=own).probability(overall)
-        return self.contrast * np.log(overall) - np.log(within) - self.usual
+        return -np.log(within) - self.usual
 
 
 def _features(surprise: np.ndarray, spread: Spread, rows: Rows) -> np.ndarray:

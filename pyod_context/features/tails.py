@@ -34,9 +34,16 @@ class Tails:
     def like(cls, detector: object, x: np.ndarray) -> Self:
         """The stand-in for an ECOD or COPOD fitted on `x`."""
         x = np.asarray(x, np.float64)
-        values, counts = zip(*(np.unique(column, return_counts=True) for column in x.T), strict=True)
+        values, counts = zip(
+            *(np.unique(column, return_counts=True) for column in x.T), strict=True
+        )
         skew = np.sign(((x - x.mean(axis=0)) ** 3).mean(axis=0)) * (np.ptp(x, axis=0) > 0)
-        return cls(values, tuple(np.append(0, count.cumsum()) for count in counts), skew, type(detector).__name__ == "ECOD")
+        return cls(
+            values,
+            tuple(np.append(0, count.cumsum()) for count in counts),
+            skew,
+            type(detector).__name__ == "ECOD",
+        )
 
     def surprises(self, column: int) -> tuple[np.ndarray, np.ndarray]:
         """-log of the left tail by values at or below x, and of the right tail by values below."""

@@ -37,7 +37,11 @@ class Forest:
         # Rounded down, a threshold sends every float32 the same way as before.
         nearest = nodes.threshold.astype(np.float32)
         threshold = np.where(nearest > nodes.threshold, np.nextafter(nearest, -np.inf), nearest)
-        return cls(nodes._replace(threshold=threshold, left=nodes.left + shift, right=nodes.right + shift), roots, depth)
+        return cls(
+            nodes._replace(threshold=threshold, left=nodes.left + shift, right=nodes.right + shift),
+            roots,
+            depth,
+        )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         nodes, x = self.nodes, x.astype(np.float32)

@@ -56,11 +56,16 @@ class ConditionalNetwork(nn.Module):
         self.content_embeddings = Embeddings(class_sizes, shape.embedding_dim, generator)
         self.softmaxes = Softmaxes(class_sizes)
 
-        encoder = (self.context_width + shape.embedding_dim * len(class_sizes) + 3 * n_values, *shape.encoder)
+        encoder = (
+            self.context_width + shape.embedding_dim * len(class_sizes) + 3 * n_values,
+            *shape.encoder,
+        )
         decoder = (shape.latent_dim + self.context_width, *shape.decoder)
         copies = None if shape.shared_decoder else len(self.widths)
         self.encoder = Stack(encoder, shape.bias, generator)
-        self.latent = Dense(encoder[-1], shape.latent_dim * (1 + shape.variational), shape.bias, generator)
+        self.latent = Dense(
+            encoder[-1], shape.latent_dim * (1 + shape.variational), shape.bias, generator
+        )
         self.decoder = Stack(decoder, shape.bias, generator, copies)
         self.head = Dense(decoder[-1], sum(self.widths), shape.bias, generator)
 
@@ -82,7 +87,9 @@ class ConditionalNetwork(nn.Module):
             number.clamp(-INPUT_LIMIT, INPUT_LIMIT) * shown
             for number in (batch.values, batch.values - batch.location)
         )
-        return self.latent(self.encoder(torch.cat([context, embedded.flatten(1), *numbers, shown], dim=1)))
+        return self.latent(
+            self.encoder(torch.cat([context, embedded.flatten(1), *numbers, shown], dim=1))
+        )
 
     def decode(self, latent: Tensor, context: Tensor) -> Tensor:
         hidden = self.decoder(torch.cat([latent, context], dim=1))
@@ -99,5 +106,7 @@ class ConditionalNetwork(nn.Module):
         if parameters.shape[1]:
             density = gaussian_mixture if self.shape.n_components else student
             parameters = parameters.unflatten(1, (batch.values.shape[1], -1))
-            cells.append(density(parameters, batch.values - batch.location, batch.log_scale) * batch.present)
+            cells.append(
+                density(parameters, batch.values - batch.location, batch.log_scale) * batch.present
+            )
         return torch.cat(cells, dim=1)

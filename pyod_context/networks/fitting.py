@@ -21,6 +21,7 @@ _ROWS_TO_WEIGH = 2_000
 _LEAST_WEIGHT = 0.05
 _OVERALL_WEIGHT = 0.1
 _CONTRAST = 0.4
+_DISTANCE_WEIGHT = 3.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ class Recipe:
     statistics: bool
     max_categories: int | None
 
-    def fit(self, layout: Layout, rows: Rows, held_out: np.ndarray, rng: np.random.Generator) -> Fitted:
+    def fit(
+        self, layout: Layout, rows: Rows, held_out: np.ndarray, rng: np.random.Generator
+    ) -> Fitted:
         inputs, batch = Inputs.fit(layout, rows, self.statistics, self.max_categories)
         network = self._train(layout, inputs, batch, held_out, rng)
         model = self._unweighted(layout, rows, inputs, batch, network)
@@ -51,7 +54,12 @@ class Recipe:
         return self._unweighted(layout, rows, inputs, batch, network)
 
     def _train(
-        self, layout: Layout, inputs: Inputs, batch: Batch, held_out: np.ndarray, rng: np.random.Generator
+        self,
+        layout: Layout,
+        inputs: Inputs,
+        batch: Batch,
+        held_out: np.ndarray,
+        rng: np.random.Generator,
     ) -> ConditionalNetwork:
         generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
         sizes = inputs.group_classes.sizes, batch.facts.shape[1], inputs.content_classes.sizes
@@ -61,18 +69,32 @@ class Recipe:
         columns = torch.from_numpy(_columns(layout))
         learned, checked = (
             batch.take(torch.from_numpy(chosen)).to(self.schedule.device)
-            for chosen in (np.flatnonzero(~held_out), rng.permutation(np.flatnonzero(held_out))[:_ROWS_TO_CHECK])
+            for chosen in (
+                np.flatnonzero(~held_out),
+                rng.permutation(np.flatnonzero(held_out))[:_ROWS_TO_CHECK],
+            )
         )
         # Hidden in several ways, but in the same ways at every check.
-        checked = checked.take(torch.arange(3 * len(checked.facts), device=self.schedule.device) // 3)
+        checked = checked.take(
+            torch.arange(3 * len(checked.facts), device=self.schedule.device) // 3
+        )
 
         def loss(chosen: torch.Tensor) -> torch.Tensor:
             return self.objective(network, learned.take(chosen), columns, generator)
 
         def check() -> float:
-            return self.objective(network, checked, columns, torch.Generator().manual_seed(0)).item()
+            return self.objective(
+                network, checked, columns, torch.Generator().manual_seed(0)
+            ).item()
 
-        train(network, loss, len(learned.facts), self.schedule, generator, check if held_out.any() else None)
+        train(
+            network,
+            loss,
+            len(learned.facts),
+            self.schedule,
+            generator,
+            check if held_out.any() else None,
+        )
         # In float64 a row's score does not depend on how the matrix library splits its batch.
         return network.double()
 
@@ -82,7 +104,9 @@ class Recipe:
         """The model that scores by the plain negative log-likelihood."""
         parts = len(inputs.group_facts)
         frequencies = Frequencies.of_columns(rows.codes, layout.code_sizes)
-        frequencies = frequencies.by_groups(rows.groups[:, :parts], layout.group_sizes[:parts], rows.codes)
+        frequencies = frequencies.by_groups(
+            rows.groups[:, :parts], layout.group_sizes[:parts], rows.codes
+        )
         columns = _columns(layout)
         zeros, ones = np.zeros(len(columns)), np.ones(len(columns))
         if self.objective.shown == "some":
@@ -134,13 +158,20 @@ def _weigh(model: ViewModel, rows: Rows, batch: Batch) -> ViewModel:
 def _with_prototypes(
     model: ViewModel, rows: Rows, held_out: np.ndarray, sample: np.ndarray, rng: np.random.Generator
 ) -> ViewModel:
-    """Add distance as a view that spreads about as widely as the others do together."""
+    """Add distance as a view. It weighs more, the more of the table is numbers."""
     n_numbers = rows.covariates.shape[1] + rows.values.shape[1]
     if model.layout.is_given or n_numbers < 2:
         return model
-    prototypes = Prototypes.fit(rows.take(~held_out), rng)
+    prototypes = Prototypes.fit(model.layout, rows.take(~held_out), rng)
     likelihood, distance = model(rows.take(sample)).raw, prototypes(rows.take(sample)).sum(axis=1)
-    weight = (1 - 1 / n_numbers) * _upper_spread(likelihood) / _upper_spread(distance)
+    share = n_numbers / (n_numbers + rows.codes.shape[1] + model.layout.n_categorical)
+    weight = (
+        _DISTANCE_WEIGHT
+        * (1 - 1 / n_numbers)
+        * share**0.5
+        * _upper_spread(likelihood)
+        / _upper_spread(distance)
+    )
     return replace(model, prototypes=prototypes, prototype_weight=weight)
 
 
@@ -152,14 +183,18 @@ def _start_at_base_rates(network: ConditionalNetwork, batch: Batch) -> None:
     for embeddings in (network.group_embeddings, network.content_embeddings):
         embeddings.weight.data[embeddings.offsets] = 0
     if network.head.bias is not None:
-        counts = torch.bincount((batch.classes + softmaxes.offsets).flatten(), minlength=softmaxes.width)
+        counts = torch.bincount(
+            (batch.classes + softmaxes.offsets).flatten(), minlength=softmaxes.width
+        )
         network.head.bias.data[0, : softmaxes.width] = ((counts + 0.25) / len(batch.classes)).log()
 
 
 def _remainders(frequencies: Frequencies, inputs: Inputs) -> np.ndarray:
     shares = np.split(frequencies.share(frequencies.counts), frequencies.offsets[1:])
     tables = inputs.content_classes.tables
-    parts = [np.log(np.bincount(t, share)[t] / share) for t, share in zip(tables, shares, strict=False)]
+    parts = [
+        np.log(np.bincount(t, share)[t] / share) for t, share in zip(tables, shares, strict=False)
+    ]
     return np.concatenate([np.zeros(0), *parts])
 
 
@@ -175,4 +210,6 @@ def _typical(cells: np.ndarray) -> np.ndarray:
 
 def _upper_spread(scores: np.ndarray) -> float:
     median, high = np.quantile(scores, [0.5, 0.9])
-    return float(max(high - median, 0.3 * np.minimum(scores, np.quantile(scores, 0.99)).std(), 1e-2))
+    return float(
+        max(high - median, 0.3 * np.minimum(scores, np.quantile(scores, 0.99)).std(), 1e-2)
+    )

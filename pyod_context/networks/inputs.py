@@ -48,12 +48,16 @@ class Batch(NamedTuple):
 
     def to(self, device: str | torch.device) -> "Batch":
         """In float32, for training."""
-        return Batch(*(t.to(device, torch.float32 if t.is_floating_point() else None) for t in self))
+        return Batch(
+            *(t.to(device, torch.float32 if t.is_floating_point() else None) for t in self)
+        )
 
     def keep_context(self, kept: Tensor) -> "Batch":
         """Hide the context of the rows where `kept`, (n, 1), is false."""
         groups, facts, classes, values, present, location, log_scale = self
-        return Batch(groups * kept, facts * kept, classes, values, present, location * kept, log_scale * kept)
+        return Batch(
+            groups * kept, facts * kept, classes, values, present, location * kept, log_scale * kept
+        )
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,10 @@ class Inputs:
         cls, layout: Layout, rows: Rows, statistics: bool, max_categories: int | None
     ) -> tuple[Self, Batch]:
         """Return also the training rows' batch, with each row left out of its own statistics."""
-        groups, sizes = rows.groups[:, : layout.n_categorical], layout.group_sizes[: layout.n_categorical]
+        groups, sizes = (
+            rows.groups[:, : layout.n_categorical],
+            layout.group_sizes[: layout.n_categorical],
+        )
         embedded = (_MOST_EMBEDDED, _ROWS_TO_EMBED) if statistics else (None, 0)
         described = len(sizes) if statistics else 0
         effects, own = Effects.fit(groups[:, :described], sizes[:described], rows.values)
@@ -100,7 +107,9 @@ class Inputs:
         return self._batch(rows, spread, self.group_facts)
 
     def _batch(self, rows: Rows, spread: Spread, group_facts: tuple[np.ndarray, ...]) -> Batch:
-        location, log_scale = (own - all for own, all in zip(spread, self.effects.overall, strict=True))
+        location, log_scale = (
+            own - all for own, all in zip(spread, self.effects.overall, strict=True)
+        )
         facts = [
             np.nan_to_num(rows.covariates).clip(-INPUT_LIMIT, INPUT_LIMIT),
             ~np.isnan(rows.covariates),

@@ -14,7 +14,12 @@ class Dense(nn.Module):
     """
 
     def __init__(
-        self, inputs: int, outputs: int, bias: bool, generator: torch.Generator, copies: int | None = None
+        self,
+        inputs: int,
+        outputs: int,
+        bias: bool,
+        generator: torch.Generator,
+        copies: int | None = None,
     ) -> None:
         super().__init__()
         stack = () if copies is None else (copies,)
@@ -31,10 +36,16 @@ class Stack(nn.Module):
     """Dense layers through the given widths, each followed by a ReLU."""
 
     def __init__(
-        self, widths: Sequence[int], bias: bool, generator: torch.Generator, copies: int | None = None
+        self,
+        widths: Sequence[int],
+        bias: bool,
+        generator: torch.Generator,
+        copies: int | None = None,
     ) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(Dense(a, b, bias, generator, copies) for a, b in pairwise(widths))
+        self.layers = nn.ModuleList(
+            Dense(a, b, bias, generator, copies) for a, b in pairwise(widths)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.layers:

@@ -38,10 +38,14 @@ class Objective:
         """`columns` numbers each field's column, since a column's fields are hidden together."""
         n_rows, device = len(batch.facts), batch.facts.device
         if self.hide_context:
-            batch = batch.keep_context(torch.rand(n_rows, 1, generator=generator).to(device) > _CONTEXT_HIDDEN)
+            batch = batch.keep_context(
+                torch.rand(n_rows, 1, generator=generator).to(device) > _CONTEXT_HIDDEN
+            )
         visible = self._visible(n_rows, columns, generator).to(batch.facts)
         context = network.context(batch)
-        latent, penalty = self._regularise(network, network.encode(batch, context, visible), generator)
+        latent, penalty = self._regularise(
+            network, network.encode(batch, context, visible), generator
+        )
         cells = network.surprise(network.decode(latent, context), batch)
         if self.shown == "some":
             # Scaled up to a whole row, so that rows weigh the same however much they hide.

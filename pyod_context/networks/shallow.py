@@ -34,9 +34,9 @@ class ShallowAutoencoder(nn.Module):
         return self.decode(self.encode(x))
 
 
-def mean_loss(output: Tensor, x: Tensor, means: Tensor) -> Tensor:
-    """Equation 20: mean (x̂ - x)² + mean (x̂ - μ)², where μ holds each input's training mean."""
-    return (output - x).square().mean() + (output - means).square().mean()
+def mean_loss(output: Tensor, x: Tensor, means: Tensor, weight: float) -> Tensor:
+    """Equation 20: mean (x̂ - x)² + weight · mean (x̂ - μ)², with μ each input's training mean."""
+    return (output - x).square().mean() + weight * (output - means).square().mean()
 
 
 def add_latent_noise(

@@ -39,7 +39,11 @@ class Schedule:
     def steps(self, n_rows: int) -> int:
         """By default 60 epochs, but from 200 to 600 steps, and one more epoch for large tables."""
         epoch = math.ceil(n_rows / self.batch_size)
-        return self.epochs * epoch if self.epochs else min(max(60 * epoch, 200), 600) + min(epoch, 4_000)
+        return (
+            self.epochs * epoch
+            if self.epochs
+            else min(max(60 * epoch, 200), 600) + min(epoch, 4_000)
+        )
 
 
 def train(
@@ -75,7 +79,10 @@ def train(
         if check and (steps - step) % max(1, steps // _CHECKS) == 0:
             with torch.no_grad():
                 if (checked := check()) < best:
-                    best, best_weights = checked, {k: v.clone() for k, v in network.state_dict().items()}
+                    best, best_weights = (
+                        checked,
+                        {k: v.clone() for k, v in network.state_dict().items()},
+                    )
         if schedule.stop_loss is not None and step % epoch == 0:
             if total.item() / epoch < schedule.stop_loss:
                 break

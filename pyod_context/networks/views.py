@@ -70,11 +70,15 @@ class ViewModel:
     def score(self, rows: Rows, batch: Batch, *, own: bool) -> Scored:
         """With `own`, the rows are training rows, and are left out of the counts."""
         owners = self.layout.owners(self.layout.content)
-        numbers = self.layout.owners(self.layout.covariates + self.layout.values if self.prototypes else ())
+        numbers = self.layout.owners(
+            self.layout.covariates + self.layout.values if self.prototypes else ()
+        )
 
         def score_chunk(chunk: slice) -> Scored:
             some = rows.take(chunk)
-            views = self.views(some, Batch(*(tensor[chunk] for tensor in batch)), self.weights, own=own)
+            views = self.views(
+                some, Batch(*(tensor[chunk] for tensor in batch)), self.weights, own=own
+            )
             cells = self.combine(views, some) @ owners
             if self.prototypes:
                 cells += self.prototype_weight * self.prototypes(some) @ numbers
@@ -83,7 +87,10 @@ class ViewModel:
         return in_chunks(score_chunk, rows.size, max(256, sum(self.network.widths)))
 
     def combine(self, views: Views, rows: Rows) -> np.ndarray:
-        fields = sum(view * weight for view, weight in zip(views, self.weights, strict=True)) - self.usual
+        fields = (
+            sum(view * weight for view, weight in zip(views, self.weights, strict=True))
+            - self.usual
+        )
         numbers = fields[:, rows.codes.shape[1] :]
         numbers[:] = np.where(np.isnan(rows.values), self.if_missing, numbers)
         return fields

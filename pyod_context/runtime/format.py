@@ -21,9 +21,17 @@ PRODUCER = "pyod_context"
 CODES, MEASURES = "codes", "measures"
 """The tensors that hold `Encoded` rows in either form of graph."""
 
-_SIGNED_KEYS = (
-    "format_version detector threshold context context_thresholds schema usual row_bytes versions"
-).split()
+_SIGNED_KEYS = [
+    "format_version",
+    "detector",
+    "threshold",
+    "context",
+    "context_thresholds",
+    "schema",
+    "usual",
+    "row_bytes",
+    "versions",
+]
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,9 @@ class Metadata:
             "row_bytes": row_bytes,
             "versions": versions,
         }
-        as_json = {k: json.dumps(v, separators=(",", ":"), allow_nan=False) for k, v in values.items()}
+        as_json = {
+            k: json.dumps(v, separators=(",", ":"), allow_nan=False) for k, v in values.items()
+        }
         return cls({"detector": detector, **as_json})
 
     @cached_property
@@ -80,9 +90,15 @@ class Metadata:
     def usual(self) -> tuple[Usual, ...]:
         return tuple(map(Usual.from_json, json.loads(self.entries["usual"])))
 
+    @cached_property
+    def versions(self) -> dict[str, str]:
+        return json.loads(self.entries["versions"])
+
     def attach(self, model: onnx.ModelProto) -> None:
         model.producer_name = PRODUCER
-        onnx.helper.set_model_props(model, {**self.entries, "checksum": _checksum(model, self.entries)})
+        onnx.helper.set_model_props(
+            model, {**self.entries, "checksum": _checksum(model, self.entries)}
+        )
 
 
 def parse(content: bytes, source: str) -> tuple[onnx.ModelProto, Metadata]:
@@ -111,7 +127,9 @@ def parse(content: bytes, source: str) -> tuple[onnx.ModelProto, Metadata]:
 def _checksum(model: onnx.ModelProto, entries: Mapping[str, str]) -> str:
     """SHA-256 of the graph and of our entries. Others may add entries of their own."""
     digest = hashlib.sha256(model.graph.SerializeToString(deterministic=True))
-    digest.update(json.dumps([[o.domain, o.version] for o in model.opset_import], default=repr).encode())
+    digest.update(
+        json.dumps([[o.domain, o.version] for o in model.opset_import], default=repr).encode()
+    )
     for key in _SIGNED_KEYS:
         digest.update(f"\n{key}={entries.get(key)}".encode())
     return digest.hexdigest()

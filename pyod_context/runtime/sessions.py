@@ -107,4 +107,6 @@ def _between(model: onnx.ModelProto, output: str) -> onnx.ModelProto:
         [v for v in graph.output if v.name == output],
         [tensor for tensor in graph.initializer if tensor.name in needed],
     )
-    return onnx.helper.make_model(part, opset_imports=model.opset_import, ir_version=model.ir_version)
+    return onnx.helper.make_model(
+        part, opset_imports=model.opset_import, ir_version=model.ir_version
+    )

@@ -17,7 +17,9 @@ _loaded: dict[str, OnnxDetector] = {}
 """The model that this Python worker used last. Spark reuses workers from task to task."""
 
 
-def score_spark(frame: "DataFrame", path: str | os.PathLike[str], device: str = "cpu") -> "DataFrame":
+def score_spark(
+    frame: "DataFrame", path: str | os.PathLike[str], device: str = "cpu"
+) -> "DataFrame":
     """Return `frame` with the columns `score` and `label` added.
 
     The file is read on the driver and broadcast. Each worker loads it once, and needs only the

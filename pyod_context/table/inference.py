@@ -22,12 +22,13 @@ MAX_CATEGORIES = 5_000_000
 _FEW_VALUES = 20
 _ROWS_TO_TELL_AN_ID = 50
 _PADDED = re.compile(r"0\d+")
-_DRESSED_NUMBER = re.compile(
+_PUNCTUATED = re.compile(
     r"""[-+(]?[$€£¥]?\ ?[-+]?
     (\d{1,3}(?P<group>[.,'\s])\d{3}((?P=group)\d{3})*((?!(?P=group))[.,]\d+)? | \d+([.,]\d+)?)
-    (\s?[%$€£¥)-] | \s[^\W\d]{1,3} | [^\W\d]{1,2})?""",
+    (\s?[%$€£¥)-])?""",
     re.VERBOSE,
 )
+_WITH_UNIT = re.compile(_PUNCTUATED.pattern + r"(\s[^\W\d]{1,3} | [^\W\d]{1,2})?", re.VERBOSE)
 _LOCAL_DATE = re.compile(
     r"(\d\d?([./-])(\d\d?|[A-Za-z]{3})\2\d{4} | \d\d?([/-])(\d\d?|[A-Za-z]{3})\4\d\d"
     r"| \d{4}[./]\d\d?[./]\d\d? | [A-Z][a-z]{2,8}\ \d\d?,\ \d{4} | \d\d?\ [A-Z][a-z]{2,8}\ \d{4})"
@@ -97,8 +98,9 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
 def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> bool:
     """Whether text or objects are meant as numbers. If so, encoding will refuse any stray text."""
     if not _mostly(sample, _is_number):
-        dressed = _mostly(sample, lambda v: _is_number(v) or _matches(_DRESSED_NUMBER, v))
-        return dressed and len(set(sample)) > _FEW_VALUES and not is_context
+        # "1,5" is a number in any column, but "4G" or "12 kg" only among many like it.
+        dressed = _WITH_UNIT if len(set(sample)) > _FEW_VALUES and not is_context else _PUNCTUATED
+        return _mostly(sample, lambda value: _is_number(value) or _matches(dressed, value))
     values = distinct(cells)[1]
     if any(_matches(_PADDED, value) for value in values):
         return False

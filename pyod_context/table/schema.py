@@ -138,7 +138,9 @@ class Schema:
     @cached_property
     def _places(self) -> dict[Name, tuple[int, int]]:
         """Each column's place in `columns`, and in its own encoded array."""
-        inner = {c.name: i for group in (self.categories, self.measures) for i, c in enumerate(group)}
+        inner = {
+            c.name: i for group in (self.categories, self.measures) for i, c in enumerate(group)
+        }
         return {column.name: (i, inner[column.name]) for i, column in enumerate(self.columns)}
 
 

@@ -111,8 +111,12 @@ def _describe(column: Column, cells: np.ndarray, groups: np.ndarray) -> pd.Serie
     low, high = by_group.quantile(0.1), by_group.quantile(0.9)
     if not isinstance(column, Datetime):
         return pd.Series(list(map(_span, low, high)), low.index, object)
-    hours = [f"{int(start):02}:00 to {int(end) + 1:02}:00" for start, end in zip(low, high, strict=True)]
-    days = _commonest((cells // 86_400 % 7).astype(int), groups, np.array(WEEKDAYS, object), most=7, cover=0.95)
+    hours = [
+        f"{int(start):02}:00 to {int(end) + 1:02}:00" for start, end in zip(low, high, strict=True)
+    ]
+    days = _commonest(
+        (cells // 86_400 % 7).astype(int), groups, np.array(WEEKDAYS, object), most=7, cover=0.95
+    )
     return pd.Series(
         [h if d.count(",") > 4 else f"{h} on {d}" for h, d in zip(hours, days, strict=True)],
         low.index,
@@ -133,7 +137,9 @@ def _commonest(
     lists: dict[int, list[str]] = {}
     for group, word in zip(kept["group"].tolist(), words[kept["code"]], strict=True):
         lists.setdefault(group, []).append(word)
-    return pd.Series([", ".join(found) for found in lists.values()], np.array([*lists], int), object)
+    return pd.Series(
+        [", ".join(found) for found in lists.values()], np.array([*lists], int), object
+    )
 
 
 def _span(low: float, high: float) -> str:

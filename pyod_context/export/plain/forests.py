@@ -85,5 +85,7 @@ def _in_one_node(forest: Forest, x: Tensor) -> Tensor:
         "target_ids": np.zeros(is_leaf.sum(), int),
         "target_weights": nodes.value[is_leaf] - centre,
     }
-    summed = x.op("TreeEnsembleRegressor", n_targets=1, **{k: v.tolist() for k, v in attributes.items()})
+    summed = x.op(
+        "TreeEnsembleRegressor", n_targets=1, **{k: v.tolist() for k, v in attributes.items()}
+    )
     return summed.reshape().cast(np.float64) / len(forest.roots) + centre

@@ -16,7 +16,9 @@ def convert_pca(model: PCA, x: Tensor) -> Tensor:
     components = np.asarray(model.selected_components_, np.float64)
     if not len(components):
         return x.reduce("Sum") * 0
-    squares = dense(x, -2 * components.T, (components**2).sum(axis=1)) + (x * x).reduce("Sum", keepdims=True)
+    squares = dense(x, -2 * components.T, (components**2).sum(axis=1)) + (x * x).reduce(
+        "Sum", keepdims=True
+    )
     return (squares.op("Max", 0).op("Sqrt") / model.selected_w_components_).reduce("Sum")
 
 
@@ -31,7 +33,11 @@ def convert_gmm(model: GMM, x: Tensor) -> Tensor:
     mixture, terms = model.detector_, []
     width = mixture.means_.shape[1]
     for k, (weight, mean) in enumerate(zip(mixture.weights_, mixture.means_, strict=True)):
-        factor = mixture.precisions_cholesky_ if mixture.covariance_type == "tied" else mixture.precisions_cholesky_[k]
+        factor = (
+            mixture.precisions_cholesky_
+            if mixture.covariance_type == "tied"
+            else mixture.precisions_cholesky_[k]
+        )
         factor = factor if np.ndim(factor) == 2 else np.eye(width) * factor
         whitened = (x - mean) @ factor
         peak = np.log(weight) + np.log(np.diag(factor)).sum() - width * np.log(2 * np.pi) / 2

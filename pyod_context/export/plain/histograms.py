@@ -17,14 +17,18 @@ def convert_hbos(model: HBOS, x: Tensor) -> Tensor:
     surprises = [-np.log2(density + model.alpha) for density in densities]
     inside = look_up_each(search(x, [e[1:-1] for e in edges], "left"), surprises, np.float64)
     low, second, penultimate, high = np.array([e[[0, 1, -2, -1]] for e in edges]).T
-    beyond = (low - x > (second - low) * model.tol).op("Or", x - high > (high - penultimate) * model.tol)
+    beyond = (low - x > (second - low) * model.tol).op(
+        "Or", x - high > (high - penultimate) * model.tol
+    )
     return beyond.select([surprise.max() for surprise in surprises], inside).reduce("Sum")
 
 
 def convert_loda(model: LODA, x: Tensor) -> Tensor:
     """The mean of -weight · log(share of the bin) over random projections."""
     bins = search(x @ model.projections_.T, [limits[1:-1] for limits in model.limits_], "right")
-    surprises = [-w * np.log(shares) for w, shares in zip(model.weights, model.histograms_, strict=True)]
+    surprises = [
+        -w * np.log(shares) for w, shares in zip(model.weights, model.histograms_, strict=True)
+    ]
     return look_up_each(bins, surprises, np.float64).reduce("Sum") / model.n_random_cuts
 
 

@@ -18,7 +18,9 @@ def convert_knn(model: KNN, x: Tensor) -> Tensor:
     k = model.n_neighbors
     distances, _ = _neighbours(model, model.neigh_, k, x)
     weights = np.zeros(k)
-    used = {"largest": [k - 1], "mean": list(range(k)), "median": [(k - 1) // 2, k // 2]}[model.method]
+    used = {"largest": [k - 1], "mean": list(range(k)), "median": [(k - 1) // 2, k // 2]}[
+        model.method
+    ]
     np.add.at(weights, used, 1 / len(used))
     return (distances * weights).reduce("Sum")
 

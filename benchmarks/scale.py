@@ -1,0 +1,82 @@
+"""Time and memory from 250,000 to 2.5 million rows, and memory when scoring 10 million."""
+
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from threading import Event, Thread
+
+import pandas as pd
+import psutil
+from sklearn.metrics import roc_auc_score
+
+from benchmarks import runner
+from pyod_context import CWAE, OnnxDetector
+from pyod_context.datasets import make_payments
+
+MODEL = runner.CACHE / "scale.onnx"
+
+
+def peak_gib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def fit(n_rows: int, seed: int) -> dict:
+    """With 25 payments a user on average. The frauds are payments of swapped users."""
+    payments, is_fraud = make_payments(n_rows + 50_000, n_users=n_rows // 25, random_state=seed)
+    CWAE(context="user", epoch_num=1).fit(payments[:100])  # Imports are not part of the time.
+    start = time.perf_counter()
+    model = CWAE(context="user", random_state=seed).fit(payments[:n_rows])
+    seconds = time.perf_counter() - start
+    model.to_onnx(MODEL)
+    scores = OnnxDetector(MODEL).decision_function(payments[n_rows:])
+    return {
+        "fit, s": seconds,
+        "peak, GiB": peak_gib(),
+        "AUROC": roc_auc_score(is_fraud[n_rows:], scores),
+    }
+
+
+def resident_mib() -> float:
+    return psutil.Process().memory_info().rss / 2**20
+
+
+def score(n_rows: int, seed: int) -> dict:
+    """The most memory held while scoring, beyond what was held before and the scores."""
+    some = make_payments(100_000, n_users=4_000, random_state=seed)[0]
+    CWAE(context="user", random_state=seed).fit(some).to_onnx(MODEL)
+    served, rows = OnnxDetector(MODEL), pd.concat([some] * (n_rows // len(some)), ignore_index=True)
+    served.decision_function(some)
+    readings, done = [resident_mib()], Event()
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            readings.append(resident_mib())
+
+    Thread(target=watch).start()
+    start = time.perf_counter()
+    scores = served.decision_function(rows)
+    done.set()
+    extra = max(readings) - readings[0] - scores.nbytes / 2**20
+    return {"rows a second": n_rows / (time.perf_counter() - start), "extra, MiB": extra}
+
+
+def measure(table: str, detector: str, seed: int) -> dict:
+    """In a process of its own, so that its peak memory is its own."""
+    work, n_rows = table.split()
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit({"fit": fit, "score": score}[work], int(n_rows), seed).result()
+
+
+def main() -> None:
+    chosen = runner.options(__doc__, seeds=1)
+    sizes = ["fit 250000", "fit 2500000", "score 1000000", "score 10000000"]
+    runs = runner.run("scale", measure, sizes[::2] if chosen.quick else sizes, ["CWAE"], chosen)
+    runner.write(
+        "scale",
+        {"Scale": runs.drop(columns=["seed", "detector", "seconds"]).groupby("table").mean()},
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,168 @@
+"""The commands and their flags."""
+
+import argparse
+import math
+from pathlib import Path
+from typing import NoReturn
+
+import pyod_context
+from pyod_context.cli import fit, inspect, report, score
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"pyod-context: error: {message} (see {self.prog} --help)\n")
+
+
+def parser() -> argparse.ArgumentParser:
+    main = _Parser(
+        prog="pyod-context", description="Find rows that are abnormal for their context."
+    )
+    main.add_argument("--version", action="version", version=pyod_context.__version__)
+    commands = main.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module, add_arguments in (
+        (fit, _fit),
+        (score, _score),
+        (inspect, _inspect),
+        (report, _report),
+    ):
+        summary, _, example = (module.__doc__ or "").partition("\n\n")
+        command = commands.add_parser(
+            module.__name__.rpartition(".")[2],
+            help=summary,
+            description=summary,
+            epilog=example,
+            allow_abbrev=False,
+        )
+        command.set_defaults(run=module.run)
+        add_arguments(command)
+    return main
+
+
+def _fit(command: argparse.ArgumentParser) -> None:
+    _data(command, "the ONNX file to write")
+    command.add_argument(
+        "--scores", type=Path, metavar="FILE", help="also write the training rows with their scores"
+    )
+    columns = command.add_argument_group("columns")
+    for flag, text in {
+        "--context": "what rows are compared by, such as the user; or auto (the default) or none",
+        "--candidates": "the columns that auto may choose from (default: all)",
+        "--categorical": "read these as categories, such as postcodes",
+        "--numeric": "read these as numbers",
+        "--ignore": "leave these out, such as a label",
+    }.items():
+        columns.add_argument(flag, nargs="+", action="extend", metavar="COLUMN", help=text)
+    model = command.add_argument_group("model")
+    model.add_argument(
+        "--detector",
+        type=str.lower,
+        choices=fit.DETECTORS,
+        default="cwae",
+        metavar="NAME",
+        help=f"{', '.join(fit.DETECTORS)}; PyOD's run inside ContextWrapper (default: cwae)",
+    )
+    model.add_argument(
+        "--contamination",
+        type=_contamination,
+        metavar="SHARE",
+        help="the share of training rows to flag, or auto or max (default: 0.1; auto for npsae)",
+    )
+    model.add_argument("--from-paper", action="store_true", help="use the published settings")
+    model.add_argument("--epochs", type=_count, metavar="N", help="default: as the data needs")
+    model.add_argument("--seed", type=int, default=0, metavar="N", help="default: 0")
+    model.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), help="where to train (default: auto)"
+    )
+    model.add_argument(
+        "--inputs",
+        choices=("raw", "encoded"),
+        default="raw",
+        help="the file's input form; encoded suits GPUs",
+    )
+
+
+def _score(command: argparse.ArgumentParser) -> None:
+    _serving(command, "the CSV or .parquet file to write")
+    command.add_argument(
+        "--top", type=_count, metavar="N", help="keep only the N worst rows, worst first"
+    )
+
+
+def _report(command: argparse.ArgumentParser) -> None:
+    _serving(command, "the HTML file to write")
+    command.add_argument(
+        "--top", type=_count, default=50, metavar="N", help="rows to list (default: 50)"
+    )
+
+
+def _inspect(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", type=Path, help="a file that fit or to_onnx wrote")
+    command.add_argument("--json", action="store_true", help="print everything, as JSON")
+
+
+def _serving(command: argparse.ArgumentParser, output: str) -> None:
+    command.add_argument("model", type=Path, help="a file that fit or to_onnx wrote")
+    _data(command, output)
+    command.add_argument(
+        "--threshold", type=_finite, metavar="SCORE", help="flag above this, not the model's own"
+    )
+    command.add_argument(
+        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto"
+    )
+
+
+def _data(command: argparse.ArgumentParser, output: str) -> None:
+    command.add_argument("data", type=Path, help="a CSV or .parquet file")
+    command.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help=output)
+    command.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
+    csv = command.add_argument_group("CSV input")
+    csv.add_argument(
+        "--sep",
+        type=_separator,
+        default=",",
+        metavar="CHAR",
+        help="such as ';' or tab (default: ,)",
+    )
+    csv.add_argument(
+        "--decimal",
+        choices=(".", ","),
+        default=".",
+        metavar="CHAR",
+        help="the decimal mark (default: .)",
+    )
+    csv.add_argument(
+        "--encoding",
+        default="utf-8",
+        metavar="NAME",
+        help="such as cp1252 or utf-16 (default: utf-8)",
+    )
+    csv.add_argument(
+        "--skip-rows", type=_count, default=0, metavar="N", help="lines above the header"
+    )
+
+
+def _contamination(text: str) -> float | str:
+    return text if text in ("auto", "max") else _finite(text)
+
+
+def _finite(text: str) -> float:
+    try:
+        if math.isfinite(number := float(text)):
+            return number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
+    return int(text)
+
+
+def _separator(text: str) -> str:
+    text = "\t" if text in ("tab", r"\t") else text
+    if len(text) != 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one character")
+    return text

@@ -1,0 +1,47 @@
+"""Show a model file's columns, thresholds and versions.
+
+Example: pyod-context inspect model.onnx --json
+"""
+
+import json
+from argparse import Namespace
+
+from pyod_context.runtime.format import parse
+from pyod_context.table.columns import Category
+
+_JSON_ENTRIES = (
+    "format_version",
+    "versions",
+    "threshold",
+    "context",
+    "schema",
+    "context_thresholds",
+)
+_GROUPS_SHOWN = 10
+
+
+def run(options: Namespace) -> None:
+    model, metadata = parse(options.model.read_bytes(), str(options.model))
+    facts = {"detector": metadata.entries["detector"]} | {
+        key: json.loads(metadata.entries[key]) for key in _JSON_ENTRIES
+    }
+    if options.json:
+        print(json.dumps(facts, indent=2))
+        return
+    versions = ", ".join(f"{name} {version}" for name, version in metadata.versions.items())
+    print(f"detector:  {metadata.entries['detector']}")
+    print(f"context:   {', '.join(map(str, metadata.context)) or 'none'}")
+    print(f"threshold: {metadata.threshold:.6g}")
+    print(f"inputs:    {', '.join(value.name for value in model.graph.input)}")
+    print(f"versions:  format {facts['format_version']}, {versions}\n")
+
+    kinds = metadata.schema.describe().to_frame()
+    sizes = {
+        c.name: f"{len(c.vocabulary):,}" for c in metadata.schema.columns if isinstance(c, Category)
+    }
+    print(kinds.assign(values=[sizes.get(name, "") for name in kinds.index]).to_string())
+    groups = metadata.context_thresholds
+    print(
+        f"\nThresholds on the raw score, {min(len(groups), _GROUPS_SHOWN)} of {len(groups):,} groups:"
+    )
+    print(groups.head(_GROUPS_SHOWN).to_string(index=False))

@@ -1,0 +1,1 @@
+"""Scored rows for people: reasons in words, and a page to look at."""
