@@ -26,7 +26,7 @@ class Pipeline:
         How many training rows each group had.
     groups, group_rows : (calibration groups, columns of `Rows.groups`) and (calibration groups,)
         The groups of the rows last calibrated on, and their sizes.
-    synthetic
+    resolution, synthetic
         See `Fitted`.
     """
 
@@ -35,6 +35,7 @@ class Pipeline:
     method: Method
     rarity: Rarity | None
     learned: list[np.ndarray]
+    resolution: float
     synthetic: np.ndarray
     scales: Scales
     groups: np.ndarray
@@ -64,6 +65,7 @@ class Pipeline:
             method,
             rarity,
             learned,
+            fitted.resolution,
             fitted.synthetic,
             Scales.identity(),
             rows.groups[:0],
@@ -126,13 +128,17 @@ class Pipeline:
         grouping = Grouping.of(self.layout) if self.layout.is_given else Grouping.none()
         if self.method == "held_out":
             learned = [self.learned[part] for part in grouping.parts]
-            scales, scores = Scales.of_spreads(grouping, raw, rows.groups, learned, is_own)
+            scales, scores = Scales.of_spreads(
+                grouping, raw, rows.groups, self.resolution, learned, is_own
+            )
             scales = (
                 scales.with_unknown(fresh, self.raw_score, scores) if grouping.parts else scales
             )
         else:
             scales = (
-                Scales.of_maxima(grouping, raw, rows.groups) if self.method else Scales.identity()
+                Scales.of_maxima(grouping, raw, rows.groups, self.resolution)
+                if self.method
+                else Scales.identity()
             )
             scores = scales(raw, rows.groups)
         if self.rarity:

@@ -16,7 +16,6 @@ _SIZE_BANDS = np.array([1, 2, 3, 5, 10, 20, 50, 100])
 _LEAST_STRENGTH = 16.0
 _ROWS_TO_BLANK = 2_000
 _LEAST_SCALE = 0.15
-_LEAST_MAXIMUM = 1e-6
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,9 @@ class Scales:
         return cls(Grouping.none(), np.zeros(2), (), np.array([-1]), np.zeros((1, 2)))
 
     @classmethod
-    def of_maxima(cls, grouping: Grouping, raw: np.ndarray, groups: np.ndarray) -> Self:
+    def of_maxima(
+        cls, grouping: Grouping, raw: np.ndarray, groups: np.ndarray, resolution: float
+    ) -> Self:
         """King et al.'s rule: divide by the group's highest score, or an unseen group by all rows'.
 
         Scores that can be negative, such as log densities, are first measured from the lowest.
@@ -102,7 +103,7 @@ class Scales:
         keys, places = np.unique(
             groups[:, 0] if lone else grouping.keys(groups), return_inverse=True
         )
-        highest = np.full(len(keys), _LEAST_MAXIMUM)
+        highest = np.full(len(keys), resolution)
         np.maximum.at(highest, places, raw - lowest)
         entries = np.column_stack([np.zeros(len(keys)), np.log(highest / highest.max())])
         entries[keys == UNSEEN] = 0
@@ -119,6 +120,7 @@ class Scales:
         grouping: Grouping,
         raw: np.ndarray,
         groups: np.ndarray,
+        resolution: float,
         learned: list[np.ndarray],
         is_own: np.ndarray,
     ) -> tuple[Self, np.ndarray]:
@@ -134,7 +136,7 @@ class Scales:
         keys, combination = np.unique(grouping.keys(groups), return_inverse=True)
         levels = [*bands, *parts, (combination + 1) * bool(len(grouping.strides))]
         sizes = [len(_SIZE_BANDS) + 2] * len(parts) + grouping.sizes + [len(keys) + 1]
-        unit = raw.std() or 1.0
+        unit = max(_bulk_deviation(raw), resolution / _LEAST_SCALE)
         effects, own = Effects.fit(
             np.column_stack(levels), sizes, raw[:, None] / unit, _LEAST_STRENGTH
         )
@@ -191,7 +193,12 @@ def match(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:
 def _centre_and_width(scores: np.ndarray) -> tuple[float, float]:
     """The median, and how far above it the upper tail lies: at its 80th to 97th percentiles."""
     centre, *tail = np.quantile(scores, [0.5, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97])
-    return centre, max(np.mean(tail) - centre, 0.1 * scores.std(), 1e-9)
+    return centre, max(np.mean(tail) - centre, 0.1 * _bulk_deviation(scores), 1e-9)
+
+
+def _bulk_deviation(scores: np.ndarray) -> float:
+    """The standard deviation, which a few wild rows cannot blow up."""
+    return float(np.minimum(scores, np.quantile(scores, 0.99, method="lower")).std())
 
 
 def _band(counts: np.ndarray) -> np.ndarray:

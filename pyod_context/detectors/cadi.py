@@ -67,7 +67,9 @@ class CADI(ContextualDetector):
         ]
         forest = MassForest(Forest.of(trees, self.max_depth))
         return Fitted(
-            RelativeModel.shared(layout, relative, forest), forest.decision_function(features)
+            RelativeModel.shared(layout, relative, forest),
+            forest.decision_function(features),
+            0.005,
         )
 
     def _grow(self, sample: np.ndarray, rng: np.random.Generator) -> Nodes:

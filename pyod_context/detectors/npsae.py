@@ -139,7 +139,7 @@ class NPSAE(TrainedDetector):
         noisy = add_latent_noise(latent, self.noise_draws, self.noise_units, self.noise_share, rng)
         synthetic = model.errors(network.decode(torch.from_numpy(noisy))).sum(axis=1)
         return Fitted(
-            model, model(rows).raw, np.resize(synthetic, round(self.noise_share * rows.size))
+            model, model(rows).raw, 1e-6, np.resize(synthetic, round(self.noise_share * rows.size))
         )
 
     def _threshold(self, scores: np.ndarray, synthetic: np.ndarray, rule: Contamination) -> float:

@@ -131,7 +131,8 @@ class ContextWrapper(ContextualDetector):
             raise ValueError(
                 f"{type(self.base_estimator).__name__} gave scores that are not finite."
             )
-        return Fitted(model, raw)
+        # Nothing is known of the base's units, but its spread is some share of its size.
+        return Fitted(model, raw, 1e-6 + 0.003 * float(np.median(np.abs(raw))))
 
     def _seeded_base(self, rng: np.random.Generator) -> BaseDetector:
         base = clone(self.base_estimator)

@@ -17,9 +17,12 @@ def convert_relative(
 ) -> ScoredTensors:
     surprise = rows.codes and _surprise(model.relative, rows.groups, rows.codes)
     distance = rows.values and _distance(model.relative, rows.groups, rows.values)
-    features = concat([surprise, distance]).cast(np.float32).cast(np.float64)
-    nats = distance and 2 * (distance * distance / 6 + 1).op("Log") - USUAL_DISTANCE
-    cells = project(concat([surprise, nats]), model.layout.owners(model.layout.content))
+    nats = concat(
+        [surprise, distance and 2 * (distance * distance / 6 + 1).op("Log") - USUAL_DISTANCE]
+    )
+    greatest = nats.reduce("Max", keepdims=True) if model.relative.n_fields > 1 else None
+    features = concat([surprise, distance, greatest]).cast(np.float32).cast(np.float64)
+    cells = project(nats, model.layout.owners(model.layout.content))
     if rows.groups is None or len(model.members) == 1:
         return ScoredTensors(convert_member(model.members[0], features), cells)
 

@@ -1,6 +1,9 @@
 """`ViewModel` in a graph: CWAE, CVAE and CMDN."""
 
+import math
+
 import numpy as np
+import torch
 
 from pyod_context.export.arrays import concat, dense, project, total
 from pyod_context.export.graph import Tensor
@@ -8,15 +11,18 @@ from pyod_context.export.layout import Numbers, RowTensors, ScoredTensors
 from pyod_context.export.network import F32, NetworkGraph, Outputs
 from pyod_context.export.statistics import surprise_in_context
 from pyod_context.features.fields import FARTHEST
+from pyod_context.features.layout import Rows
 from pyod_context.features.prototypes import LARGEST_LOG, SOFTENING, Prototypes
 from pyod_context.networks.views import ViewModel
+
+_MOST_TABULATED = 2**18
 
 
 def convert_views(model: ViewModel, rows: RowTensors) -> ScoredTensors:
     network, layout = NetworkGraph(model.network, model.inputs, rows), model.layout
-    unused, every = Outputs(None, None), np.ones((1, len(model.usual)))
+    unused = Outputs(None, None)
     row = network.outputs(model.visible, model.judged) if len(model.visible) else unused
-    context = network.outputs(0 * every, every) if model.weights.context.any() else unused
+    context = _from_context(model, network, rows) if model.weights.context.any() else unused
     fields = [
         rows.codes
         and _categories(model, network, rows.groups, rows.codes, row.logits, context.logits),
@@ -28,6 +34,29 @@ def convert_views(model: ViewModel, rows: RowTensors) -> ScoredTensors:
         owners = layout.owners(layout.covariates + layout.values)
         cells = dense(_distances(model.prototypes, points), model.prototype_weight * owners, cells)
     return ScoredTensors(cells.reduce("Sum"), cells)
+
+
+def _from_context(model: ViewModel, network: NetworkGraph, rows: RowTensors) -> Outputs:
+    """The outputs with all content hidden: a table, if the context takes few values."""
+    layout, nothing = model.layout, np.zeros((1, len(model.usual)))
+    size = math.prod(layout.group_sizes)
+    if (
+        rows.groups is None
+        or layout.covariates
+        or len(layout.groups) > 1
+        or size * sum(model.network.widths) > _MOST_TABULATED
+    ):
+        return network.outputs(nothing, nothing + 1)
+    empty = (
+        np.zeros((size, len(fields)), int)
+        for fields in (layout.covariates, layout.codes, layout.values)
+    )
+    batch = model.inputs(Rows(np.arange(size)[:, None], *empty))
+    table = model.network.outputs(batch, torch.from_numpy(nothing)).numpy()
+    parts = np.split(table, [model.network.softmaxes.width], axis=1)
+    return Outputs(
+        *(rows.groups.column(0).look_up(part, F32) if part.size else None for part in parts)
+    )
 
 
 def _categories(

@@ -150,8 +150,9 @@ Discrete: TypeAlias = Lookup | Clock | Binned
 
 
 def _finite(numbers: np.ndarray) -> np.ndarray:
+    """The numbers whose squares neither overflow nor vanish."""
     finite = numbers[np.abs(numbers) < 1e100]
-    return finite if len(finite) else np.zeros(1)
+    return finite * (np.abs(finite) > 1e-100) if len(finite) else np.zeros(1)
 
 
 def _tiny(constant: float) -> float:

@@ -23,11 +23,17 @@ class Model(Protocol):
 class Fitted(NamedTuple):
     """A model with its training rows' raw scores, each row left out of any statistic.
 
-    `synthetic` holds the raw scores of made-up anomalies, for the histogram rule.
+    Attributes
+    ----------
+    resolution
+        Raw scores closer than this mean the same, so no calibration scale may be smaller.
+    synthetic
+        The raw scores of made-up anomalies, for the histogram rule.
     """
 
     model: Model
     raw: np.ndarray
+    resolution: float
     synthetic: np.ndarray = np.zeros(0)
 
 

@@ -19,6 +19,8 @@ class Relative:
 
     A category becomes its surprise, -log P(y | c), less the column's mean surprise. A number
     becomes its distance from the context's location in the context's scale, 0 if it is missing.
+    A last feature is the row's greatest surprise. Without it a forest would be blind to a column
+    that was constant in training, and would lose one odd cell among many.
     """
 
     frequencies: Frequencies
@@ -33,14 +35,18 @@ class Relative:
         effects, own = Effects.fit(rows.groups, layout.group_sizes, rows.values)
         surprise = cls(frequencies, effects, np.zeros(1))._surprise(rows, own=True)
         relative = cls(frequencies, effects, surprise.mean(axis=0))
-        return relative, _features(surprise - relative.usual, own, rows)
+        return relative, relative._features(surprise - relative.usual, own, rows)
+
+    @property
+    def n_fields(self) -> int:
+        return len(self.usual) + len(self.effects.overall.location)
 
     def __call__(self, rows: Rows) -> np.ndarray:
-        return _features(self._surprise(rows, own=False), self.effects(rows.groups), rows)
+        return self._features(self._surprise(rows, own=False), self.effects(rows.groups), rows)
 
     def cells(self, features: np.ndarray) -> np.ndarray:
         """Features as surprises in nats, which compare across kinds of column."""
-        surprise, distance = np.split(features, [len(self.usual)], axis=1)
+        surprise, distance = np.split(features[:, : self.n_fields], [len(self.usual)], axis=1)
         return np.hstack([surprise, 2 * np.log1p(distance**2 / 6) - USUAL_DISTANCE])
 
     def _surprise(self, rows: Rows, *, own: bool) -> np.ndarray:
@@ -48,8 +54,9 @@ class Relative:
         within = self.frequencies.evidence(rows.groups, rows.codes, own=own).probability(overall)
         return -np.log(within) - self.usual
 
-
-def _features(surprise: np.ndarray, spread: Spread, rows: Rows) -> np.ndarray:
-    """Rounded to float32, so that the exported graph lands on the same side of any split."""
-    features = np.hstack([surprise, np.nan_to_num(spread.standardise(rows.values))])
-    return features.astype(np.float32).astype(np.float64)
+    def _features(self, surprise: np.ndarray, spread: Spread, rows: Rows) -> np.ndarray:
+        """Rounded to float32, so that the exported graph lands on the same side of any split."""
+        features = np.hstack([surprise, np.nan_to_num(spread.standardise(rows.values))])
+        if self.n_fields > 1:
+            features = np.column_stack([features, self.cells(features).max(axis=1)])
+        return features.astype(np.float32).astype(np.float64)

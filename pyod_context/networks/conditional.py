@@ -70,10 +70,15 @@ class ConditionalNetwork(nn.Module):
         self.head = Dense(decoder[-1], sum(self.widths), shape.bias, generator)
 
     def forward(self, batch: Batch, visible: Tensor) -> Tensor:
-        """Each cell's negative log-likelihood, (n, fields), decoded from the latent's mean."""
+        """Each cell's negative log-likelihood, (n, fields), given the visible ones."""
+        return self.surprise(self.outputs(batch, visible), batch)
+
+    def outputs(self, batch: Batch, visible: Tensor) -> Tensor:
+        """The head's outputs, decoded from the latent's mean."""
         context = self.context(batch)
-        mean = self.encode(batch, context, visible)[:, : self.shape.latent_dim]
-        return self.surprise(self.decode(mean, context), batch)
+        return self.decode(
+            self.encode(batch, context, visible)[:, : self.shape.latent_dim], context
+        )
 
     def context(self, batch: Batch) -> Tensor:
         return torch.cat([self.group_embeddings(batch.groups).flatten(1), batch.facts], dim=1)

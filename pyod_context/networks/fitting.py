@@ -45,7 +45,9 @@ class Recipe:
             sample = rng.permutation(np.flatnonzero(held_out | ~held_out.any()))[:_ROWS_TO_WEIGH]
             model = _weigh(model, rows.take(sample), batch.take(torch.from_numpy(sample)))
             model = _with_prototypes(model, rows, held_out, sample, rng)
-        return Fitted(model, model.score(rows, batch, own=True).raw)
+        # A network that sees what it reconstructs has tiny losses, and they are all there is.
+        resolution = 1e-6 if self.objective.shown == "all" else 0.05
+        return Fitted(model, model.score(rows, batch, own=True).raw, resolution)
 
     def likelihood(self, layout: Layout, rows: Rows, rng: np.random.Generator) -> ViewModel:
         """A model of all `rows` whose raw score is -log P(content | context), unweighted."""
@@ -115,8 +117,6 @@ class Recipe:
         else:
             visible = judged = np.ones((int(self.objective.shown == "all"), len(columns)))
         nothing = batch.take(torch.tensor([0])).keep_context(torch.tensor([[False]]))
-        context = network.context(nothing)
-        latent = network.encode(nothing, context, torch.from_numpy(zeros[None]))
         return ViewModel(
             layout,
             inputs,
@@ -125,7 +125,7 @@ class Recipe:
             visible,
             judged,
             remainders=_remainders(frequencies, inputs),
-            overall_outputs=network.decode(latent[:, : network.shape.latent_dim], context).numpy(),
+            overall_outputs=network.outputs(nothing, torch.from_numpy(zeros[None])).numpy(),
             if_missing=np.log(rows.size) * ~np.isnan(rows.values).any(axis=0),
             weights=Views(ones, zeros, zeros) if len(visible) else Views(zeros, ones, zeros),
             usual=zeros,

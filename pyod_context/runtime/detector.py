@@ -157,7 +157,7 @@ class OnnxDetector:
         return result
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class ScoredRecord:
     """The `score` and `label` of one record."""
 

@@ -1,0 +1,109 @@
+"""Files as people save them."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyod_context import OnnxDetector
+from tests.support import assert_parity, fitted, history, today
+
+CLEAN = today().to_csv(index=False)
+HEADER, BODY = CLEAN.split("\n", 1)
+HARMLESS = {
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "blank lines": "\n" + CLEAN.replace("\n", "\n\n  \n,,,,,,,,,\n"),
+    "header case and spaces": HEADER.upper().replace(",", " , ") + "\n" + BODY,
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "spreadsheet booleans": CLEAN.replace("True", "TRUE").replace("False", "FALSE"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+}
+NEED_A_FLAG = {
+    "semicolons": (CLEAN.replace(",", ";").encode(), "--sep ;"),
+    "tabs": (CLEAN.replace(",", "\t").encode(), "--sep tab"),
+    "decimal commas": (today().to_csv(index=False, decimal=",").encode(), "--decimal ,"),
+    "both": (today().to_csv(index=False, sep=";", decimal=",").encode(), "--sep ; --decimal ,"),
+    "title": (f"Payments\n{CLEAN}".encode(), "--skip-rows 1"),
+    "padded title": (f"Payments,,,,,,,,,\n{CLEAN}".encode(), "--skip-rows 1"),
+    "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
+    "cp1252": (CLEAN.replace("\n", ",é\n").encode("cp1252"), "--encoding cp1252"),
+}
+
+
+def assert_clean_result(cli, exported, flags=""):
+    cli(f"score {exported()} data.csv -o out.parquet {flags}")
+    assert_parity(
+        pd.read_parquet("out.parquet")["score"], fitted("CWAE").decision_function(today())
+    )
+
+
+@pytest.mark.parametrize("form", HARMLESS)
+def test_harmless_forms_change_nothing(cli, exported, form):
+    Path("data.csv").write_bytes(HARMLESS[form].encode())
+    assert_clean_result(cli, exported)
+
+
+@pytest.mark.parametrize("form", NEED_A_FLAG)
+def test_other_forms_name_the_flag_that_reads_them(cli, exported, form):
+    content, flags = NEED_A_FLAG[form]
+    Path("data.csv").write_bytes(content)
+    assert flags.split()[0] in cli(f"score {exported()} data.csv -o out.csv", fails=True)
+    assert flags.split()[0] in cli("fit data.csv -o out.onnx", fails=True)
+    assert_clean_result(cli, exported, flags)
+
+
+def test_fit_reads_decimal_commas_and_thousands(cli):
+    rows = history()[["user", "amount"]].assign(amount=lambda r: r["amount"] * 100, ip="10.0.0.1")
+    rows.to_csv("clean.csv", index=False)
+    german = rows["amount"].map(lambda x: f"{x:,.2f}".translate(str.maketrans(",.", ".,")))
+    rows.assign(amount=german).to_csv("german.csv", index=False, sep=";")
+    cli("fit clean.csv --epochs 1 -o clean.onnx")
+    cli("fit german.csv --epochs 1 -o german.onnx --sep ; --decimal ,")
+    assert_parity(
+        *(OnnxDetector(f"{name}.onnx").decision_function(rows) for name in ("clean", "german"))
+    )
+    assert "but --decimal is a comma" in cli(
+        "score clean.onnx clean.csv -o out.csv --decimal ,", fails=True
+    )
+
+
+def test_fit_and_score_agree_on_every_cell(cli):
+    rows = pd.DataFrame(
+        {
+            "agent": np.resize(["007", "7", "12"], 120),
+            "country": np.resize(["NA", "DE", "FR"], 120),
+            "amount": np.resize(["1.5", "NA", "2.5", "4"], 120),
+            "time": "2026-03-01T10:00:00",
+        }
+    )
+    rows.to_csv("data.csv", index=False)
+    cli("fit data.csv --context agent --epochs 8 -o model.onnx")
+    served = OnnxDetector("model.onnx")
+    assert served.columns_.tolist() == ["category", "category", "number", "datetime"]
+    assert set(served.context_thresholds_["agent"]) == {"007", "7", "12"}
+    # Alone, this row's cells would pass for a whole number and a missing value.
+    rows[:1].to_csv("one.csv", index=False)
+    cli("score model.onnx one.csv -o out.csv")
+    assert Path("out.csv").read_text().splitlines()[1].startswith("007,NA,1.5,")
+    assert_parity(pd.read_csv("out.csv")["score"], served.decision_function(rows[:1]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "data.csv"),
+        (CLEAN + "u1,2026-01-01\n", "Expected 10 columns"),
+        (CLEAN.replace("shop", "user", 1), "more than once"),
+    ],
+)
+def test_broken_files(cli, exported, text, message):
+    Path("data.csv").write_text(text)
+    assert message in cli(f"score {exported()} data.csv -o out.csv", fails=True)
+
+
+def test_a_header_alone_gives_a_header(cli, exported):
+    Path("data.csv").write_text(HEADER + "\n")
+    cli(f"score {exported()} data.csv -o out.csv")
+    assert Path("out.csv").read_text() == HEADER + ",score,label,reason\n"

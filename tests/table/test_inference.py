@@ -1,0 +1,121 @@
+from datetime import date
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pyod_context.table.inference import MAX_COLUMNS, infer_schema
+
+N = 120
+
+
+def read(values, **options):
+    """The kind of a column that repeats `values`, and its first cells encoded."""
+    cells = values if isinstance(values, pd.Series) else pd.Series(values * N, dtype=object)[:N]
+    frame = pd.DataFrame({"x": cells, "other": np.linspace(0, 1, len(cells))})
+    schema = infer_schema(frame, **options)
+    return schema["x"].kind, schema.cells(schema.encode(schema.select(frame)), "x")
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([1.5, 2, None], "number"),
+        (["1.5", " 2 ", "NA", ""], "number"),
+        ([Decimal("1.5"), Decimal(2)], "number"),
+        (pd.Series(pd.to_timedelta([1, 2] * 60, unit="h")), "number"),
+        (["a", "b"], "category"),
+        ([True, False, None], "category"),
+        (["NA", "None", "nan"], "category"),
+        (["007", "12"], "category"),
+        (["3G", "4G", "5G"], "category"),
+        ([f"10.0.{i}.1" for i in range(40)], "category"),
+        (pd.Series([1, 2] * 60, dtype="category"), "category"),
+        ([None], "category"),
+        (["2026-03-01T10:00:00", "2026-03-02 11:30", ""], "datetime"),
+        ([date(2026, 3, 1)], "datetime"),
+    ],
+)
+def test_values_decide_the_kind(values, kind):
+    assert read(values)[0] == kind
+
+
+@pytest.mark.parametrize(
+    ("values", "kind"),
+    [
+        ([7, 8, 9], "category"),
+        ([7.0, 8.0, None], "category"),
+        (["7", "8", "A9"], "category"),
+        ([7.5, 8.25], "number"),
+        (list(range(N)), "number"),
+    ],
+)
+def test_a_named_context_of_whole_numbers_that_repeat_is_a_category(values, kind):
+    assert read(values, context=("x",))[0] == kind
+
+
+@pytest.mark.parametrize(
+    ("values", "shown"),
+    [
+        (["1.5", "2", "3", "12 kg"], "12 kg"),
+        (["1,5", "2,5"], "1,5"),
+        (["1,234.50", "$12"], "1,234.50"),
+        ([f"{i} kg" for i in range(60)], "0 kg"),
+        (["01/02/2026", "03/02/2026"], "01/02/2026"),
+    ],
+)
+def test_stray_text_is_refused_and_can_be_declared(values, shown):
+    with pytest.raises(ValueError, match=rf"'x'.*'{shown}'.*categorical=\['x'\]"):
+        read(values)
+    assert read(values, categorical="x")[0] == "category"
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        [f"t{i}" for i in range(N)],
+        range(5, 1000 * N, 1000),
+        np.random.default_rng(0).permutation(N),
+    ],
+)
+def test_row_ids_are_left_out_with_one_warning(ids):
+    frame = pd.DataFrame({"id": ids, "note": [f"text {i}" for i in range(N)], "x": 1.5})
+    with pytest.warns(UserWarning, match="'id', 'note'.*categorical=") as caught:
+        assert list(infer_schema(frame).describe()) == ["left out", "left out", "number"]
+    assert len(caught) == 1
+    assert infer_schema(frame, categorical="id", ignore="note")["id"].kind == "category"
+
+
+def test_large_whole_amounts_that_happen_not_to_repeat_are_kept():
+    assert read(pd.Series(np.random.default_rng(0).integers(10**9, size=N)))[0] == "number"
+
+
+def test_times_are_read_on_the_training_wall_clock():
+    berlin = pd.Series(pd.to_datetime(["2026-07-01 12:00"] * N)).dt.tz_localize("Europe/Berlin")
+    column = infer_schema(pd.DataFrame({"t": berlin}))["t"]
+    noon = pd.Timestamp("2026-07-01 12:00").timestamp()
+    for cells in (berlin, berlin.dt.tz_convert("Asia/Tokyo"), berlin.dt.tz_localize(None)):
+        assert column.encode(cells)[0] == noon
+    assert column.encode_one("2026-07-01T10:00:00Z") == noon
+    with pytest.raises(ValueError, match="ISO 8601"):
+        column.encode_one("07/01/2026")
+
+
+@pytest.mark.parametrize(
+    ("trained", "spellings"),
+    [(7, [7.0, "7", "7.0", np.int8(7), " 7"]), (True, ["True", "TRUE", np.True_, 1]), ("7.0", [7])],
+)
+def test_one_value_in_other_spellings_has_one_code(trained, spellings):
+    column = infer_schema(pd.DataFrame({"x": [trained] * N}), categorical="x")["x"]
+    assert [column.encode_one(value) for value in spellings] == [1] * len(spellings)
+    assert column.encode_one("007") == 0
+
+
+def test_limits_and_conflicts_are_refused():
+    with pytest.raises(ValueError, match="limit is 2,000"):
+        infer_schema(pd.DataFrame(np.ones((3, MAX_COLUMNS + 1))))
+    with pytest.raises(ValueError, match="both categorical and numeric"):
+        read([1], categorical="x", numeric="x")
+    with pytest.raises(ValueError, match="'x' holds lists"):
+        read([[1, 2]])
