@@ -115,7 +115,7 @@ def test_record_peer(benchmark, name):
 
 @pytest.mark.benchmark(group="graph")
 def test_graph_against_floor(benchmark, served, tmp_path):
-    """On one core. The floor is the graph's multiply-adds at the rate of a large float32 product."""
+    """On one core. The floor is the graph's multiply-adds at a large float32 product's rate."""
     fitted("CWAE").to_onnx(path := tmp_path / "bank.onnx", inputs="encoded")
     graph = onnx.load(path).graph
     sizes = {tensor.name: np.prod(tensor.dims) for tensor in graph.initializer}
@@ -136,9 +136,7 @@ def test_graph_against_floor(benchmark, served, tmp_path):
     benchmark.extra_info["share of the floor"] = share = (
         benchmark.extra_info["rows a second"] / floor
     )
-    print(
-        f"{multiply_adds:,} multiply-adds a row; floor {floor:,.0f} rows a second; share {share:.2f}"
-    )
+    print(f"{multiply_adds:,} multiply-adds; floor {floor:,.0f} rows a second; share {share:.2f}")
 
 
 @pytest.mark.benchmark(group="confidence")

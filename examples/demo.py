@@ -23,9 +23,7 @@ CWAE(context="user", contamination=0.01, random_state=0).fit(history).to_onnx(mo
 served = OnnxDetector(model)
 scores = served.decision_function(today)
 auroc = roc_auc_score(is_fraud[20_000:], scores)
-print(
-    f"Scored {len(today):,} later payments with {model} on the {served.device_}: AUROC {auroc:.3f}\n"
-)
+print(f"Scored {len(today):,} later payments with {model}: AUROC {auroc:.3f}\n")
 
 worst = today.assign(score=scores).nlargest(5, "score")
 reasons = served.reasons(worst, top=2).join(worst[["user", "score"]], on="row")

@@ -149,4 +149,4 @@ class Pipeline:
 
 def _rounded(raw: np.ndarray) -> np.ndarray:
     """Float32's digits. The last few of float64 vary with the batch, and would flip tied labels."""
-    return raw.clip(-RAW_LIMIT, RAW_LIMIT).astype(np.float32).astype(np.float64)
+    return raw.clip(-RAW_LIMIT, RAW_LIMIT).round(12).astype(np.float32).astype(np.float64)

@@ -37,7 +37,8 @@ def threshold(scores: np.ndarray, rule: Contamination) -> float:
     if isinstance(rule, str):
         return float(scores.max()) if rule == "max" else histogram_threshold(scores)
     # A PyThresh object cuts on a scale of its own, so only its labels carry over.
-    return cut_below(scores, np.count_nonzero(deepcopy(rule).fit(scores).labels_))
+    thresholder: Any = deepcopy(rule)
+    return cut_below(scores, int(np.sum(thresholder.fit(scores).labels_)))
 
 
 def histogram_threshold(

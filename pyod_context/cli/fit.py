@@ -104,9 +104,8 @@ def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
     make = kind.from_paper if options.from_paper else kind
     if options.detector == "npsae":
         if shared.get("context") or "candidates" in shared:
-            return pyod_context.ContextWrapper(
-                make(**training), **{"contamination": "auto"} | shared
-            )
+            shared.setdefault("contamination", "auto")
+            return pyod_context.ContextWrapper(make(**training), **shared)
         shared.pop("context", None)
     return make(**shared, **training)
 
@@ -125,6 +124,7 @@ def _describe(detector: Any, frame: pd.DataFrame, options: Namespace) -> None:
         )
     print(f"{'context:':<11}{', '.join(map(str, detector.context_)) or 'none'}{how}")
     print(
-        f"{'threshold:':<11}{detector.threshold_:.4g}, which flags {detector.labels_.sum():,} of {len(frame):,} training rows"
+        f"{'threshold:':<11}{detector.threshold_:.4g}, which flags "
+        f"{detector.labels_.sum():,} of {len(frame):,} training rows"
     )
     print(f"Wrote {options.output}")

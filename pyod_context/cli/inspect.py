@@ -41,7 +41,6 @@ def run(options: Namespace) -> None:
     }
     print(kinds.assign(values=[sizes.get(name, "") for name in kinds.index]).to_string())
     groups = metadata.context_thresholds
-    print(
-        f"\nThresholds on the raw score, {min(len(groups), _GROUPS_SHOWN)} of {len(groups):,} groups:"
-    )
-    print(groups.head(_GROUPS_SHOWN).to_string(index=False))
+    shown = groups.head(_GROUPS_SHOWN)
+    print(f"\nThresholds on the raw score, {len(shown)} of {len(groups):,} groups:")
+    print(shown.to_string(index=False))

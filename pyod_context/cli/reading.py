@@ -134,8 +134,8 @@ def _csv_text(options: Namespace) -> Iterator[pa.RecordBatch]:
     except (pa.ArrowInvalid, UnicodeError, LookupError) as error:
         cause = re.sub(r"[^\x20-\x7e]", "?", str(error))[:160]
         raise ValueError(
-            f"Cannot read {options.data} as {options.encoding} text separated by {options.sep!r}: {cause}. "
-            "Check --sep, --encoding, and --skip-rows if there is a title above the header."
+            f"Cannot read {options.data} as {options.encoding} text separated by {options.sep!r}: "
+            f"{cause}. Check --sep, --encoding, and --skip-rows for a title above the header."
         ) from None
 
 

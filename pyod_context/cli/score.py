@@ -51,7 +51,8 @@ def load(options: Namespace) -> tuple[OnnxDetector, float]:
 
 
 def _worst(stream: Iterable[Scored], top: int) -> Scored:
-    tables, scores = [], np.zeros(0)
+    tables: list[pa.Table] = []
+    scores = np.zeros(0)
     for table, new in stream:
         scores = np.append(scores, new)
         order = np.argsort(-scores, kind="stable")[:top]

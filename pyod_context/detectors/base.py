@@ -119,7 +119,7 @@ class Detector(PyodConventions):
         if X is not None:
             layout = pipeline.layout
             pipeline, scores = pipeline.recalibrate(layout(_encode(layout.schema, X, "X")))
-        vars(self).update(self._thresholded(pipeline, scores, rule))
+        self.__dict__.update(self._thresholded(pipeline, scores, rule))
         return self
 
     def decision_function(self, X: Table) -> np.ndarray:
@@ -236,7 +236,7 @@ class Detector(PyodConventions):
                 f"This detector was saved with state version {version}, newer than this release "
                 f"reads ({STATE_VERSION}). Upgrade pyod_context."
             )
-        vars(self).update(state)
+        self.__dict__.update(state)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -53,7 +53,7 @@ class CADI(ContextualDetector):
     @classmethod
     def from_paper(cls, **parameters: Any) -> Self:
         """As King et al. run it: per-context maxima, and an automatic contamination."""
-        return cls(**{"calibration": "max", "contamination": "auto"} | parameters)
+        return cls(**{"calibration": "max", "contamination": "auto", **parameters})
 
     def _fit_model(
         self, layout: Layout, rows: Rows, held_out: np.ndarray, rng: np.random.Generator

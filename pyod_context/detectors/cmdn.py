@@ -6,7 +6,6 @@ from typing import Any, Self
 from pyod_context.detectors.neural import KING_ET_AL, ConditionalDetector
 from pyod_context.detectors.parameters import check_counts
 from pyod_context.networks.conditional import Architecture
-from pyod_context.networks.fitting import Recipe
 from pyod_context.networks.objective import Objective
 
 
@@ -33,11 +32,11 @@ class CMDN(ConditionalDetector):
 
         It has biases, since without them and without a context it could learn nothing.
         """
-        return cls(**KING_ET_AL | {"bias": True, "stop_loss": -20.0} | parameters)
+        return cls(**{**KING_ET_AL, "bias": True, "stop_loss": -20.0, **parameters})
 
-    def _recipe(self) -> Recipe:
+    def _architecture(self) -> Architecture:
         encoder = tuple(self.hidden_neuron_list)
-        shape = Architecture(
+        return Architecture(
             self.embedding_dim,
             encoder,
             self.latent_dim,
@@ -45,10 +44,9 @@ class CMDN(ConditionalDetector):
             self.bias,
             n_components=self.n_components,
         )
-        objective = Objective("none", self.context_statistics)
-        return Recipe(
-            shape, objective, self._schedule(), self.context_statistics, self.max_categories
-        )
+
+    def _objective(self) -> Objective:
+        return Objective("none", self.context_statistics)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

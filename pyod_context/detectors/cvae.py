@@ -1,11 +1,11 @@
 """The conditional variational autoencoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pyod_context.detectors.neural import PUBLISHED_AUTOENCODER, ConditionalAutoencoder
 from pyod_context.detectors.parameters import check_range
-from pyod_context.networks.fitting import Recipe
+from pyod_context.networks.conditional import Architecture
 from pyod_context.networks.objective import Objective
 
 
@@ -30,16 +30,11 @@ class CVAE(ConditionalAutoencoder):
         """A CVAE with the published parameters, but for those given."""
         return cls(**PUBLISHED_AUTOENCODER | parameters)
 
-    def _recipe(self) -> Recipe:
-        shown = "some" if self.hide_cells else "all"
-        objective = Objective(shown, self.context_statistics, kl_weight=self.kl_weight)
-        return Recipe(
-            self._architecture(variational=True),
-            objective,
-            self._schedule(),
-            self.context_statistics,
-            self.max_categories,
-        )
+    def _architecture(self) -> Architecture:
+        return replace(super()._architecture(), variational=True)
+
+    def _objective(self) -> Objective:
+        return replace(super()._objective(), kl_weight=self.kl_weight)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

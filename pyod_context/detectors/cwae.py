@@ -1,11 +1,10 @@
 """The conditional Wasserstein autoencoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pyod_context.detectors.neural import PUBLISHED_AUTOENCODER, ConditionalAutoencoder
 from pyod_context.detectors.parameters import check_range
-from pyod_context.networks.fitting import Recipe
 from pyod_context.networks.objective import Objective
 
 
@@ -47,18 +46,10 @@ class CWAE(ConditionalAutoencoder):
     @classmethod
     def from_paper(cls, **parameters: Any) -> Self:
         """A CWAE with the published parameters, but for those given. Without a context, the WAE."""
-        return cls(**PUBLISHED_AUTOENCODER | {"mmd_weight": 1.0} | parameters)
+        return cls(**{**PUBLISHED_AUTOENCODER, "mmd_weight": 1.0, **parameters})
 
-    def _recipe(self) -> Recipe:
-        objective = Objective(
-            "some" if self.hide_cells else "all",
-            self.context_statistics,
-            mmd_weight=self.mmd_weight,
-        )
-        architecture = self._architecture(variational=False)
-        return Recipe(
-            architecture, objective, self._schedule(), self.context_statistics, self.max_categories
-        )
+    def _objective(self) -> Objective:
+        return replace(super()._objective(), mmd_weight=self.mmd_weight)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -15,6 +15,7 @@ from pyod_context.features.layout import Layout, Rows
 from pyod_context.features.model import Fitted, Model
 from pyod_context.networks.conditional import Architecture
 from pyod_context.networks.fitting import Recipe
+from pyod_context.networks.objective import Objective
 from pyod_context.networks.training import Schedule
 from pyod_context.selection import Selection, by_training
 from pyod_context.table.frames import Name
@@ -37,6 +38,13 @@ KING_ET_AL: dict[str, Any] = {
     "stop_loss": 1e-4,
 }
 """Appendix A.1 and Table 6 of the first paper."""
+
+PUBLISHED_AUTOENCODER: dict[str, Any] = KING_ET_AL | {
+    "hide_cells": False,
+    "shared_decoder": False,
+    "n_bins": 32,
+}
+"""The paper makes every column categorical without saying how, so `n_bins` is our choice."""
 
 _VALIDATION_BATCHES = 10
 
@@ -97,7 +105,19 @@ class ConditionalDetector(ContextualDetector, TrainedDetector):
     bias: bool = True
 
     @abstractmethod
-    def _recipe(self) -> Recipe: ...
+    def _architecture(self) -> Architecture: ...
+
+    @abstractmethod
+    def _objective(self) -> Objective: ...
+
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            self._architecture(),
+            self._objective(),
+            self._schedule(),
+            self.context_statistics,
+            self.max_categories,
+        )
 
     def _fit_model(
         self, layout: Layout, rows: Rows, held_out: np.ndarray, rng: np.random.Generator
@@ -154,7 +174,10 @@ class ConditionalAutoencoder(ConditionalDetector):
     n_bins: int | None = None
     shared_decoder: bool = True
 
-    def _architecture(self, *, variational: bool) -> Architecture:
+    def _objective(self) -> Objective:
+        return Objective("some" if self.hide_cells else "all", self.context_statistics)
+
+    def _architecture(self) -> Architecture:
         widths = tuple(self.hidden_neuron_list)
         return Architecture(
             self.embedding_dim,
@@ -163,7 +186,6 @@ class ConditionalAutoencoder(ConditionalDetector):
             widths[::-1],
             self.bias,
             self.shared_decoder,
-            variational,
         )
 
     def _number_field(self, name: Name, numbers: np.ndarray) -> Scaled | Binned:
@@ -174,7 +196,3 @@ class ConditionalAutoencoder(ConditionalDetector):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_counts(n_bins=self.n_bins, optional=True)
-
-
-PUBLISHED_AUTOENCODER = KING_ET_AL | {"hide_cells": False, "shared_decoder": False, "n_bins": 32}
-"""The paper makes every column categorical without saying how, so `n_bins` is our choice."""

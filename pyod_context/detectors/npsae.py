@@ -102,8 +102,8 @@ class NPSAE(TrainedDetector):
                 "mean_weight": 1.0,
                 "calibration": None,
                 "optimizer_name": "adam",
+                **parameters,
             }
-            | parameters
         )
 
     def _number_field(self, name: Name, numbers: np.ndarray) -> Scaled:

@@ -145,14 +145,15 @@ class ContextWrapper(ContextualDetector):
         check_counts(min_context_rows=self.min_context_rows, optional=True)
         if not isinstance(self.base_estimator, BaseDetector):
             raise TypeError(
-                f"base_estimator must be a PyOD detector, such as IForest(); got {self.base_estimator!r}."
+                "base_estimator must be a PyOD detector, such as IForest(); "
+                f"got {self.base_estimator!r}."
             )
         lineage = {kind.__name__ for kind in type(self.base_estimator).__mro__}
         for names, cause in ((_BATCH_DEPENDENT, "batch"), (_CALL_DEPENDENT, "call")):
             if lineage & names and not is_tail_detector(self.base_estimator):
                 warnings.warn(
-                    f"{type(self.base_estimator).__name__} scores a row differently from {cause} to "
-                    f"{cause}, so the wrapper will too, and its thresholds are unreliable.",
+                    f"{type(self.base_estimator).__name__} scores a row differently from {cause} "
+                    f"to {cause}, so the wrapper will too, and its thresholds are unreliable.",
                     stacklevel=3,
                 )
 

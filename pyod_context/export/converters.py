@@ -59,7 +59,8 @@ def converter_for(kind: type) -> Converter:
         return _CONVERTERS[kind]
     parent = next((base for base in kind.__mro__ if base in _CONVERTERS), None)
     if parent:
-        advice = f"If it scores as {parent.__name__} does, call register_converter({kind.__name__}, {parent.__name__})."
+        call = f"register_converter({kind.__name__}, {parent.__name__})"
+        advice = f"If it scores as {parent.__name__} does, call {call}."
     else:
         known = ", ".join(sorted(k.__name__ for k in _CONVERTERS if hasattr(k, "predict")))
         advice = f"There are converters for {known}; register_converter adds others."

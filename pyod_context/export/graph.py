@@ -9,6 +9,8 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
+from pyod_context.runtime.pruning import prune
+
 # Newer versions are refused by older Runtimes, and move common operators off the GPU.
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
 MAX_BYTES = 2**31 - 2**20
@@ -77,26 +79,16 @@ class Graph:
         """Add any operator, with one output for each of `dtypes`."""
         outputs = [Tensor(self, f"{operator}{next(self._numbers)}", dtype) for dtype in dtypes]
         domain = "ai.onnx.ml" if operator in _ML_OPERATORS else None
-        names = ([tensor.name for tensor in tensors] for tensors in (inputs, outputs))
-        self._proto.node.append(helper.make_node(operator, *names, domain=domain, **attributes))
+        reads, writes = ([tensor.name for tensor in tensors] for tensors in (inputs, outputs))
+        self._proto.node.append(
+            helper.make_node(operator, reads, writes, domain=domain, **attributes)
+        )
         return outputs
 
     def model(self) -> onnx.ModelProto:
         """The finished model, less whatever no output needs."""
         graph = self._proto
-        needed, nodes = {value.name for value in graph.output}, []
-        for node in reversed(graph.node):
-            if needed.intersection(node.output):
-                needed.update(node.input)
-                nodes.append(node)
-        kept = helper.make_graph(
-            nodes[::-1],
-            graph.name,
-            graph.input,
-            graph.output,
-            [tensor for tensor in graph.initializer if tensor.name in needed],
-            value_info=[value for value in graph.value_info if value.name in needed],
-        )
+        kept = prune(graph, [v.name for v in graph.output], [v.name for v in graph.input])
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
         return helper.make_model(kept, opset_imports=opsets, ir_version=IR_VERSION)
 

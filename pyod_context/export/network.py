@@ -69,7 +69,7 @@ class NetworkGraph:
         self.context = concat(context) if context else self.everything.columns([0]) * 0
 
     def outputs(self, visible: np.ndarray, judged: np.ndarray) -> Outputs:
-        """Each field's outputs, from the pass that judges it. Both arguments are (passes, fields)."""
+        """Each field's outputs, from the pass that judges it. Arguments are (passes, fields)."""
         network, n_logits = self.network, self.network.softmaxes.width
         head = Layer.of(network.head)
         passes = [self._decode(self._encode(seen)) for seen in visible]
@@ -164,7 +164,7 @@ class NetworkGraph:
     def _encode(self, visible: np.ndarray) -> Tensor:
         """Hiding a field is zeroing its rows of the first layer."""
         network = self.network
-        first, *others = map(Layer.of, network.encoder.layers)
+        first, *others = map(Layer.of, network.encoder)
         if visible.any():
             discrete, numbers = np.split(visible, [len(visible) - self.n_numbers])
             shown = [
@@ -187,7 +187,7 @@ class NetworkGraph:
         results = []
         for copy in [None] if network.shape.shared_decoder else range(len(network.widths)):
             x = joined
-            for layer in network.decoder.layers:
+            for layer in network.decoder:
                 x = Layer.of(layer, copy)(x).op("Relu")
             results.append(x)
         return results

@@ -1,7 +1,7 @@
 """The two kinds of thing that can be exported, behind one face."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -55,7 +55,7 @@ class Subject:
     probes: Encoded
     context_thresholds: pd.DataFrame
     context: tuple[Name, ...] = ()
-    usual: tuple[Usual, ...] = field(default=())
+    usual: tuple[Usual, ...] = ()
 
 
 def of_detector(detector: Detector) -> Subject:
@@ -80,7 +80,7 @@ def of_plain_model(model: Any, sample: Table | None) -> Subject:
     scorer = Tails.like(model, model.X_train) if is_tail_detector(model) else model
     threshold = float(model.threshold_)
     if not isinstance(model.contamination, Real):
-        threshold = cut_below(model.decision_scores_, np.count_nonzero(model.labels_))
+        threshold = cut_below(model.decision_scores_, int(np.sum(model.labels_)))
 
     def build(rows: EncodedTensors) -> tuple[Tensor, None]:
         assert rows.numbers is not None

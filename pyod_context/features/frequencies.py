@@ -19,13 +19,13 @@ class Evidence(NamedTuple):
     total: np.ndarray
 
     def probability(self, prior: np.ndarray) -> np.ndarray:
-        """P(y | c) = (prior + Σ n(c, y) / k) / (1 + Σ n(c) / k), summed over the context's parts."""
+        """P(y | c) = (prior + Σ n(c, y) / k) / (1 + Σ n(c) / k), summed over context columns."""
         return (prior + self.matches) / (1 + self.total)
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """For one part of the context: n(c, y) under sorted keys, n(c), and each column's strength k."""
+    """For one context column: n(c, y) under sorted keys, n(c), and each column's strength k."""
 
     keys: np.ndarray
     counts: np.ndarray

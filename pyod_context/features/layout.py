@@ -138,7 +138,7 @@ class Layout:
 
     def __call__(self, rows: Encoded) -> Rows:
         def stack(fields: Sequence[Discrete | Scaled], dtype: type) -> np.ndarray:
-            array = np.empty((len(rows.codes), len(fields)), dtype)
+            array: np.ndarray = np.empty((len(rows.codes), len(fields)), dtype)
             for place, field in enumerate(fields):
                 array[:, place] = field(self.schema.cells(rows, field.name))
             return array

@@ -1,6 +1,6 @@
 """Layers that draw their first weights from a given generator, and not from torch's global one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -47,9 +47,12 @@ class Stack(nn.Module):
             Dense(a, b, bias, generator, copies) for a, b in pairwise(widths)
         )
 
+    def __iter__(self) -> Iterator[Dense]:
+        return (layer for layer in self.layers if isinstance(layer, Dense))
+
     def forward(self, x: Tensor) -> Tensor:
-        for layer in self.layers:
-            x = layer(x).relu()
+        for layer in self:
+            x = layer(x).relu_()
         return x
 
 

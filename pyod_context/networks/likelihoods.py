@@ -8,7 +8,7 @@ from torch import Tensor, nn
 LOGIT_LIMIT = 75.0
 LOG_SCALE_LIMIT = 10.0
 LEAST_SCALE = 0.03
-"""In standard deviations of the column. Without it, a repeated value would have no finite density."""
+"""In the column's standard deviations. Without it, a repeated value's density is infinite."""
 
 
 class Softmaxes(nn.Module):
@@ -25,7 +25,7 @@ class Softmaxes(nn.Module):
         self.register_buffer("members", torch.eye(len(sizes)).repeat_interleave(counts, dim=0))
 
     def forward(self, logits: Tensor, classes: Tensor) -> Tensor:
-        """log Σ exp(logits) - logit of the class. Shapes: (n, width), (n, fields) to (n, fields)."""
+        """log Σ exp(logits) - the class's logit. Shapes: (n, width), (n, fields) to the latter."""
         logits = logits.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
         return (logits.exp() @ self.members).log() - logits.gather(1, classes + self.offsets)
 

@@ -10,7 +10,7 @@ def mmd(latent: Tensor, generator: torch.Generator) -> Tensor:
     """The unbiased MMD² between latent vectors (n, d) and as many draws from N(0, I).
 
     King et al. name no kernel. This is Tolstikhin et al.'s for the WAE, the inverse multiquadric
-    k(a, b) = C / (C + |a - b|²) with C = 2d. The cost is quadratic, so 256 rows stand for the batch.
+    k(a, b) = C / (C + |a - b|²) with C = 2d. The cost is quadratic, so it takes 256 rows.
     """
     latent = latent[:_MMD_ROWS]
     n, width = latent.shape

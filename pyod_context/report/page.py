@@ -82,8 +82,9 @@ def _histogram(scores: np.ndarray, threshold: float) -> str:
     counts, step = np.bincount(bins.astype(int), minlength=_BINS), _WIDTH / _BINS
     heights = (_HEIGHT - 20) * np.log1p(counts) / np.log1p(counts.max())
     shapes = [
-        f"<rect class='{'flagged' if i >= below else 'passed'}' x='{i * step:.1f}' y='{_HEIGHT - height:.1f}' "
-        f"width='{step - 1:.1f}' height='{height:.1f}'><title>{count:,} rows</title></rect>"
+        f"<rect class='{'flagged' if i >= below else 'passed'}' x='{i * step:.1f}' "
+        f"y='{_HEIGHT - height:.1f}' width='{step - 1:.1f}' height='{height:.1f}'>"
+        f"<title>{count:,} rows</title></rect>"
         for i, (count, height) in enumerate(zip(counts, heights, strict=True))
     ]
     x, anchor = below * step, "start" if below < _BINS * 0.7 else "end"
@@ -92,7 +93,9 @@ def _histogram(scores: np.ndarray, threshold: float) -> str:
         f"<text x='{x}' y='12' text-anchor='{anchor}'>&#160;threshold {threshold:.4g}&#160;</text>"
     )
     shapes += [
-        f"<text x='{i * step}' y='{_HEIGHT + 15}' text-anchor='middle'>{threshold + (i - below) * width:.3g}</text>"
+        f"<text x='{i * step}' y='{_HEIGHT + 15}' text-anchor='middle'>"
+        f"{threshold + (i - below) * width:.3g}</text>"
         for i in range(4, _BINS, 8)
     ]
-    return f"<svg viewBox='0 0 {_WIDTH} {_HEIGHT + 20}' role='img' aria-label='Histogram of scores'>{''.join(shapes)}</svg>"
+    frame = f"viewBox='0 0 {_WIDTH} {_HEIGHT + 20}' role='img' aria-label='Histogram of scores'"
+    return f"<svg {frame}>{''.join(shapes)}</svg>"

@@ -111,7 +111,7 @@ class OnnxDetector:
             raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}.")
         if n_jobs is not None and n_jobs < 1 and n_jobs != -1:
             raise ValueError(f"n_jobs must be 1 or more, or -1 for all cores, got {n_jobs!r}.")
-        self._arguments = {
+        self._arguments: dict[str, Any] = {
             "content": content,
             "source": Path(source).name,
             "device": device,

@@ -10,6 +10,7 @@ import onnx
 import onnxruntime as ort
 
 from pyod_context.runtime.format import CODES, MEASURES
+from pyod_context.runtime.pruning import prune
 from pyod_context.table.schema import Encoded
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -24,7 +25,11 @@ class Session:
     """The part of a graph that leads from encoded rows to one output."""
 
     def __init__(self, model: onnx.ModelProto, output: str, device: str) -> None:
-        part = _between(model, output)
+        # The Runtime runs every node whatever is asked of it, and encodes text slower than we do.
+        graph = prune(model.graph, [output], [CODES, MEASURES])
+        part = onnx.helper.make_model(
+            graph, opset_imports=model.opset_import, ir_version=model.ir_version
+        )
         self._outputs = [output]
         self._device = device
         self._inputs = [(v.name, 0 if v.name == CODES else 1) for v in part.graph.input]
@@ -87,26 +92,3 @@ def _has_gpu() -> bool:
         return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1").cuInit(0) == 0
     except OSError:
         return False
-
-
-def _between(model: onnx.ModelProto, output: str) -> onnx.ModelProto:
-    """Cut out the nodes that `output` needs, back to the encoded rows.
-
-    The Runtime runs every node whatever is asked of it, and encodes text far slower than we do.
-    """
-    graph, starts = model.graph, (CODES, MEASURES)
-    needed, nodes = {output}, []
-    for node in reversed(graph.node):
-        if needed.intersection(node.output).difference(starts):
-            needed.update(node.input)
-            nodes.append(node)
-    part = onnx.helper.make_graph(
-        nodes[::-1],
-        graph.name,
-        [v for v in (*graph.input, *graph.value_info) if v.name in needed and v.name in starts],
-        [v for v in graph.output if v.name == output],
-        [tensor for tensor in graph.initializer if tensor.name in needed],
-    )
-    return onnx.helper.make_model(
-        part, opset_imports=model.opset_import, ir_version=model.ir_version
-    )

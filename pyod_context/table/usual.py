@@ -107,21 +107,27 @@ def _describe(column: Column, cells: np.ndarray, groups: np.ndarray) -> pd.Serie
         words = np.array(["unseen", *(word or "missing" for word in column.vocabulary)], object)
         return _commonest(cells, groups, words, most=3)
     cells, groups = cells[np.isfinite(cells)], groups[np.isfinite(cells)]
-    by_group = pd.Series(_comparable(column, cells)).groupby(groups)
+    if isinstance(column, Datetime):
+        return _times(_comparable(column, cells), (cells // 86_400 % 7).astype(int), groups)
+    by_group = pd.Series(cells).groupby(groups)
     low, high = by_group.quantile(0.1), by_group.quantile(0.9)
-    if not isinstance(column, Datetime):
-        return pd.Series(list(map(_span, low, high)), low.index, object)
-    hours = [
-        f"{int(start):02}:00 to {int(end) + 1:02}:00" for start, end in zip(low, high, strict=True)
+    return pd.Series(list(map(_span, low, high)), low.index, object)
+
+
+def _times(hours: np.ndarray, days: np.ndarray, groups: np.ndarray) -> pd.Series:
+    """Hours are measured from each group's own middle of the day, so a night shift stays whole."""
+    angles = hours * np.pi / 12
+    pull = [np.bincount(groups, wave(angles)) for wave in (np.sin, np.cos)]
+    middle = (np.arctan2(*pull) * 12 / np.pi)[groups]
+    by_group = pd.Series(hours - 24 * np.round((hours - middle) / 24)).groupby(groups)
+    starts, ends = (np.floor(by_group.quantile(share)).astype(int) for share in (0.1, 0.9))
+    weekdays = _commonest(days, groups, np.array(WEEKDAYS, object), most=7, cover=0.95)
+    phrases = [
+        f"{start % 24:02}:00 to {end % 24 + 1:02}:00"
+        + (f" on {named}" if named.count(",") < 5 else "")
+        for start, end, named in zip(starts, ends, weekdays, strict=True)
     ]
-    days = _commonest(
-        (cells // 86_400 % 7).astype(int), groups, np.array(WEEKDAYS, object), most=7, cover=0.95
-    )
-    return pd.Series(
-        [h if d.count(",") > 4 else f"{h} on {d}" for h, d in zip(hours, days, strict=True)],
-        low.index,
-        object,
-    )
+    return pd.Series(phrases, starts.index, object)
 
 
 def _commonest(

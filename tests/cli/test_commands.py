@@ -39,9 +39,7 @@ def test_fit_gives_the_librarys_model_and_says_what_it_did(cli):
 @pytest.mark.parametrize("detector", fit.DETECTORS)
 def test_every_detector(cli, detector):
     epochs = "--epochs 1" if detector in ("cwae", "cvae", "cmdn", "npsae") else ""
-    said = cli(
-        f"fit history.csv --detector {detector} {epochs} --contamination 0.05 --ignore fee currency -o new.onnx"
-    )
+    said = cli(f"fit history.csv --detector {detector} {epochs} --ignore fee currency -o new.onnx")
     assert ("user (chosen" in said) == (detector != "npsae")
     assert detector in cli("inspect new.onnx").lower()
 

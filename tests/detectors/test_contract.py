@@ -131,7 +131,8 @@ import os, pickle, sys, joblib, numpy, pandas
 from pyod.utils import persistence
 os.chdir(sys.argv[1])
 loaded = pickle.load(open("0", "rb")), joblib.load("1"), persistence.load("2", trusted=True)
-numpy.save("scores", [[d.decision_function(pandas.read_pickle("rows")) for d in ds] for ds in loaded])
+rows = pandas.read_pickle("rows")
+numpy.save("scores", [[d.decision_function(rows) for d in detectors] for detectors in loaded])
 """,
         tmp_path,
     )

@@ -20,7 +20,7 @@ from tests.support import CONTEXTUAL, MAKERS, make
 EXPECTED_FAILURES = {
     "check_outliers_train": "PyOD labels 0 and 1, not 1 and -1, and scores anomalies higher",
     "check_outliers_fit_predict": "PyOD labels 0 and 1, not 1 and -1",
-    "check_n_features_in_after_fitting": "wants the class's name in a message that OnnxDetector shares",
+    "check_n_features_in_after_fitting": "wants a class name in the schema's shared message",
     "check_estimators_empty_data_messages": "wants scikit-learn's own wording",
 }
 

@@ -75,7 +75,7 @@ def test_wrong_columns_are_named(scorer):
 
 @pytest.mark.parametrize("name", CONTEXTUAL)
 def test_an_unknown_or_all_consuming_context_is_refused(name):
-    with pytest.raises(ValueError, match="no column 'usr'.*'user'"):
+    with pytest.raises(ValueError, match=r"no column 'usr'.*'user'"):
         make(name, "usr").fit(history())
     with pytest.raises(ValueError, match="No column is left to score"):
         make(name, list(history())).fit(history())
@@ -122,7 +122,7 @@ def test_an_unknown_context_is_no_anomaly(name):
 
 
 def test_a_mostly_unseen_column_warns_once(scorer):
-    with pytest.warns(UserWarning, match="'country'.*such as '[a-z]{2}'") as caught:
+    with pytest.warns(UserWarning, match=r"'country'.*such as '[a-z]{2}'") as caught:
         scorer.predict(today().assign(country=today()["country"].str.lower()))
     assert len(caught) == 1
 

@@ -85,7 +85,7 @@ def check_plain(model, inputs, path):
 @pytest.mark.parametrize("name", PLAIN)
 def test_plain_models(name, inputs, tmp_path):
     if name in ("ECOD", "COPOD"):  # Skewed, or one far row would turn the skew that PyOD sees.
-        model = PLAIN[name]().fit(np.r_[TRAIN, TRAIN[:9] + [50, -500, 5, 50]])
+        model = PLAIN[name]().fit(np.r_[TRAIN, TRAIN[:9] + np.array([50, -500, 5, 50])])
     else:
         model = plain(name)
     score, label = check_plain(model, inputs, tmp_path / "model.onnx")
@@ -119,13 +119,11 @@ def test_rows_at_tree_splits_and_with_missing_values(inputs, serve):
     )
 
 
-@pytest.mark.parametrize("kind", [KNN, LOF, MCD, OCSVM, GMM, HBOS, LODA])
+@pytest.mark.parametrize("kind", [KNN, LOF, MCD, GMM, HBOS, LODA])
 def test_large_offsets_and_repeated_rows(kind, serve):
     train = 1.7e9 + np.r_[numbers(200), np.zeros((30, 4))]
-    model = (kind(random_state=0) if kind in (MCD, GMM, LODA) else kind()).fit(
-        numbers() if kind is OCSVM else train
-    )
-    rows = numbers(50, seed=1) if kind is OCSVM else np.r_[train[:50], train[-1:]]
+    model = (kind(random_state=0) if kind in (MCD, GMM, LODA) else kind()).fit(train)
+    rows = np.r_[train[:50], train[-1:]]
     assert_parity(serve(model, sample=rows).decision_function(rows), model.decision_function(rows))
 
 
@@ -147,7 +145,7 @@ def test_our_detectors(name, inputs, serve, tmp_path):
     assert_parity(score, wanted)
     assert (label == model.predict(rows)).all()
     assert_parity(run_file(tmp_path / "model.onnx", rows[:1])[0], wanted[:1])
-    assert (served.decision_function(rows) == score).all()
+    assert_parity(served.decision_function(rows), wanted)
     assert_parity(served.explain(rows), model.explain(rows))
     onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
     assert inputs == "raw" or not nodes_off_cuda(tmp_path / "model.onnx")

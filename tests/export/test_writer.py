@@ -73,7 +73,7 @@ def test_users_register_converters(serve):
 def test_a_wrong_converter_is_caught_and_the_old_file_stays(tmp_path):
     register_converter(Radius, lambda model, x: x.op("Abs").reduce("Sum"))
     (path := tmp_path / "model.onnx").write_text("old")
-    with pytest.raises(ValueError, match="Nothing was written.*Radius"):
+    with pytest.raises(ValueError, match=r"Nothing was written.*Radius"):
         to_onnx(Radius().fit(numbers()), path, sample=numbers())
     assert path.read_text() == "old"
 

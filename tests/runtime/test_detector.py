@@ -35,7 +35,7 @@ def test_one_record(served):
     assert result.label == served.predict(rows)[0]
     assert result.reasons()["column"].tolist() == served.reasons(rows[:1])["column"].tolist()
     record["amuont"] = record.pop("amount")
-    with pytest.raises(ValueError, match="'amount' is missing.*'amuont'"):
+    with pytest.raises(ValueError, match=r"'amount' is missing.*'amuont'"):
         served.score_record(record)
 
 
@@ -122,7 +122,7 @@ def test_without_a_gpu_cuda_raises_and_auto_says_cpu(exported, monkeypatch):
     monkeypatch.setattr(sessions, "_has_gpu", lambda: False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     assert OnnxDetector(exported()).device_ == "cpu"
-    with pytest.raises(RuntimeError, match="No NVIDIA GPU.*device='cpu'"):
+    with pytest.raises(RuntimeError, match=r"No NVIDIA GPU.*device='cpu'"):
         OnnxDetector(exported(), "cuda")
     with pytest.raises(RuntimeError, match="no CUDA device"):
         type(fitted("CWAE"))(device="cuda").fit(today())

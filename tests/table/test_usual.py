@@ -33,3 +33,10 @@ def test_the_context_column_that_narrows_most_describes():
     frame = pd.DataFrame({"day": ["x", "x", "y", "y"] * 10, "shop": ["a", "b"] * 20})
     frame["price"] = frame["shop"].map({"a": 1.5, "b": 9.5})
     assert expected(frame, "price", ("day", "shop"))[:2] == [("1.5", True), ("9.5", True)]
+
+
+def test_a_night_shift_spans_midnight():
+    nights = pd.date_range("2026-01-05 22:30", periods=70, freq="D") + pd.to_timedelta(
+        np.arange(70) % 4, unit="h"
+    )
+    assert expected(pd.DataFrame({"t": nights}), "t", ())[0] == ("22:00 to 02:00", False)

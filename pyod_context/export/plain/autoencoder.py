@@ -28,11 +28,11 @@ def convert_autoencoder(model: AutoEncoder, x: Tensor) -> Tensor:
     if model.preprocessing:
         x = (x - model.X_mean) / (model.X_std + 1e-8)
     hidden = x = x.cast(np.float32)
-    *blocks, last = *model.model.encoder, *model.model.decoder
-    for block in blocks:
+    layers = [*model.model.encoder, *model.model.decoder]
+    for block in layers[:-1]:
         hidden = _linear(hidden, block.linear, block.bn if block.batch_norm else None)
         hidden = _ACTIVATIONS[model.hidden_activation_name](hidden)
-    gaps = (_linear(hidden, last, None) - x).cast(np.float64)
+    gaps = (_linear(hidden, layers[-1], None) - x).cast(np.float64)
     return (gaps * gaps).reduce("Sum").op("Sqrt")
 
 

@@ -1,0 +1,123 @@
+"""The kit in export/, and installs outside the checkout."""
+
+import json
+import shutil
+import sys
+import sysconfig
+
+import numpy as np
+import pytest
+
+from pyod_context import OnnxDetector, to_onnx
+from tests.export.cases import MODELS, PLAIN, feeds, hard_rows, model_named, open_file
+from tests.support import ROOT, assert_parity, fitted, history, numbers, run, today
+
+KIT = ROOT / "export"
+
+
+@pytest.fixture(autouse=True)
+def outside(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
+def check_server(*command, model):
+    rows = today()
+    rows.loc[800, ["amount", "country"]] = None
+    rows.to_json("records.json", orient="records", date_format="iso")
+    printed = json.loads(run(*command, model, "records.json"))
+    assert_parity(printed["score"], fitted("CWAE").decision_function(rows))
+    assert printed["label"] == fitted("CWAE").predict(rows).tolist()
+
+
+def environment(folder):
+    run(sys.executable, "-m", "venv", folder)
+    return folder / "bin" / "python"
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A git repository of the package as it is now, committed or not."""
+    folder = tmp_path_factory.mktemp("source")
+    shutil.copytree(
+        ROOT,
+        folder,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns(".*", "cache", "build", "*.egg-info", "__pycache__"),
+    )
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], ["commit", "-m", "test"]):
+        run(*git, *command)
+    return folder
+
+
+def test_train_script():
+    history().to_parquet("history.parquet")
+    run(sys.executable, KIT / "train.py", "history.parquet", "user", "model.onnx")
+    assert OnnxDetector("model.onnx").predict(today()[:5].assign(amount=1e6, country="XX")).all()
+
+
+def test_plain_onnxruntime(exported):
+    check_server(sys.executable, KIT / "serve.py", model=exported())
+
+
+@pytest.mark.deploy
+def test_node(exported, tmp_path):
+    shutil.copytree(KIT / "node", "node", ignore=shutil.ignore_patterns("node_modules"))
+    run("npm", "install", "--no-audit", "--no-fund", cwd="node")
+    check_server("node", "node/serve.mjs", model=exported())
+
+
+@pytest.mark.deploy
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_install_fits_exports_and_serves(origin, source, tmp_path):
+    python = environment(tmp_path / "env")
+    if origin == "wheel":
+        run(python, "-m", "pip", "wheel", "--no-deps", source)
+    target = next(tmp_path.glob("*.whl")) if origin == "wheel" else f"git+{source.as_uri()}"
+    run(python, "-m", "pip", "install", "--no-deps", target)
+    packages = next((tmp_path / "env").glob("lib/*/site-packages"))
+    assert not {"benchmarks", "examples", "export", "tests"} & {
+        path.name for path in packages.iterdir()
+    }
+    # The dependencies are borrowed, which saves installing torch again.
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    shutil.copy(ROOT / "examples" / "demo.py", ".")
+    run(python, "demo.py")
+    assert "CWAE" in run(python.with_name("pyod-context"), "inspect", "demo/model.onnx")
+    code = "import pyod_context.datasets as d; print(d.__file__, len(d.list_datasets()))"
+    assert run(python, "-c", code).split() == [
+        str(packages / "pyod_context/datasets/__init__.py"),
+        "45",
+    ]
+
+
+@pytest.mark.deploy
+def test_the_serving_install_with_the_oldest_runtime(source, exported, tmp_path):
+    python = environment(tmp_path / "env")
+    # Runtime 1.18 has no wheels past Python 3.12, and predates NumPy 2.
+    oldest = ["onnxruntime==1.18.0", "numpy<2", "pyarrow<20"] if sys.version_info < (3, 13) else []
+    run(python, "-m", "pip", "install", "-r", KIT / "requirements-serving.txt", *oldest)
+    run(python, "-m", "pip", "install", "--no-deps", source)
+    assert not {"torch", "pyod"} & set(run(python, "-m", "pip", "list").split())
+    today().to_csv("today.csv", index=False)
+    for command, output in (("score", "out.parquet"), ("report", "out.html")):
+        run(python.with_name("pyod-context"), command, exported(), "today.csv", "-o", output)
+
+    cases = [(model_named(name), hard_rows()) for name in MODELS]
+    cases += [(make().fit(numbers()), numbers(1, seed=1)) for make in PLAIN.values()]
+    wanted = {}
+    for place, (model, rows) in enumerate(cases):
+        for form in ("raw", "encoded"):
+            to_onnx(model, path := f"{place}{form}.onnx", inputs=form)
+            given = feeds(open_file(path), rows)
+            np.savez(path, **{k: v.astype(str) if k == "text" else v for k, v in given.items()})
+            wanted[path] = model.decision_function(rows)
+    code = """
+import json, sys, numpy, onnxruntime
+sessions = {path: onnxruntime.InferenceSession(path) for path in sys.argv[1:]}
+scores = {p: s.run(["score"], dict(numpy.load(p + ".npz")))[0] for p, s in sessions.items()}
+print(json.dumps(scores, default=list))
+"""
+    for path, scores in json.loads(run(python, "-c", code, *wanted)).items():
+        assert_parity(scores, wanted[path])

@@ -1,0 +1,62 @@
+"""Every example in the documentation runs."""
+
+import doctest
+import re
+import shlex
+import sys
+
+import matplotlib.pyplot as plt
+import pytest
+
+from pyod_context.cli import main
+from pyod_context.detectors import cwae
+from tests.support import ROOT, run
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def run_examples(text, names):
+    for language, code in BLOCK.findall(text):
+        if language == "python":
+            exec(code, names)
+        else:
+            assert not any(main(shlex.split(line)[1:]) for line in code.splitlines())
+    plt.close("all")
+
+
+def parts():
+    """A page's examples up to its "real data" mark, and then all of them."""
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        offline, mark, _ = text.partition("<!-- real data -->")
+        if BLOCK.search(offline):
+            yield pytest.param(offline, False, id=page.name)
+        if mark:
+            yield pytest.param(text, True, id=f"{page.name}-real-data")
+
+
+@pytest.mark.parametrize(("text", "needs_data"), list(parts()))
+def test_examples(text, needs_data, request, tmp_path, monkeypatch):
+    if needs_data:
+        request.getfixturevalue("real_data")
+    monkeypatch.chdir(tmp_path)
+    run_examples(text, {"__name__": "example"})
+
+
+def test_docstrings():
+    assert doctest.testmod(cwae) == (0, 4)
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "export" / "README.md"], ids=lambda page: page.name
+)
+def test_links(page):
+    links = re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text(encoding="utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_demo(tmp_path):
+    printed = run(sys.executable, ROOT / "examples" / "demo.py", tmp_path)
+    assert float(re.search(r"AUROC (\S+)", printed)[1]) > 0.95
+    assert "usual for user" in (tmp_path / "report.html").read_text(encoding="utf-8")

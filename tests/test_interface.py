@@ -1,0 +1,52 @@
+"""The public interface, which may grow and never shrink."""
+
+from inspect import signature
+
+import pytest
+
+import pyod_context
+from pyod_context import datasets, evaluation, plots
+from tests.support import ROOT
+
+EVERY = "calibration categorical contamination ignore numeric random_state "
+CONTEXT = "candidates context "
+TRAINED = "batch_size device epoch_num lr optimizer_name stop_loss verbose "
+NETWORK = (
+    "bias context_statistics embedding_dim hidden_neuron_list latent_dim max_categories selection "
+)
+AUTOENCODER = EVERY + CONTEXT + TRAINED + NETWORK + "hide_cells n_bins shared_decoder "
+SIGNATURES = {
+    "CWAE": AUTOENCODER + "mmd_weight",
+    "CVAE": AUTOENCODER + "kl_weight",
+    "CMDN": EVERY + CONTEXT + TRAINED + NETWORK + "n_components",
+    "CADI": EVERY + CONTEXT + "margin max_depth max_samples n_estimators",
+    "NPSAE": EVERY
+    + TRAINED
+    + "candidate latent_share mean_weight noise_draws noise_share noise_units",
+    "ContextWrapper": EVERY + CONTEXT + "base_estimator min_context_rows n_jobs",
+    "OnnxDetector": "path device n_jobs",
+    "register_converter": "kind converter",
+    "register_detectors": "engine",
+    "score_spark": "frame path device",
+    "to_onnx": "model path inputs sample",
+}
+MODULES = {
+    pyod_context: " ".join(SIGNATURES),
+    datasets: "Dataset list_datasets load_dataset load_sales make_payments",
+    evaluation: "Complexity Metrics complexity contamination_ratio evaluate point_difficulty "
+    "sample_subset semantic_variation verdict",
+    plots: "plot_context_scores plot_contributions plot_histogram plot_thresholds",
+}
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_names(module):
+    assert sorted(module.__all__) == sorted(MODULES[module].split())
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_parameters_are_pinned_and_documented(name):
+    parameters = signature(getattr(pyod_context, name)).parameters
+    assert sorted(parameters) == sorted(SIGNATURES[name].split())
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert [parameter for parameter in parameters if parameter not in reference] == []
