@@ -8,12 +8,14 @@ import pandas as pd
 
 from pyod_context.calibration.rarity import Rarity
 from pyod_context.calibration.scales import Grouping, Scales, match
-from pyod_context.features.layout import Layout, Rows
+from pyod_context.features.layout import Layout, Rows, group_counts
 from pyod_context.features.model import Fitted, Model, Scored
 
 Method: TypeAlias = Literal["held_out", "max"] | None
 
 RAW_LIMIT = 1e30
+
+_CALIBRATED_RESOLUTION = 0.1
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,13 @@ class Pipeline:
     ----------
     learned : (codes,) for each column of `Rows.groups`
         How many training rows each group had.
-    groups, group_rows : (calibration groups, columns of `Rows.groups`) and (calibration groups,)
-        The groups of the rows last calibrated on, and their sizes.
-    resolution, synthetic
+    synthetic
         See `Fitted`.
+    stages
+        The scales from `fit`, then any from the last `recalibrate`. The latter correct the former,
+        so a context that is absent from the new rows keeps its own scale.
+    groups, group_rows : (calibration groups, columns of `Rows.groups`) and (calibration groups,)
+        The groups met so far, and their sizes in the rows last calibrated on.
     """
 
     layout: Layout
@@ -35,9 +40,8 @@ class Pipeline:
     method: Method
     rarity: Rarity | None
     learned: list[np.ndarray]
-    resolution: float
     synthetic: np.ndarray
-    scales: Scales
+    stages: tuple[Scales, ...]
     groups: np.ndarray
     group_rows: np.ndarray
 
@@ -53,52 +57,46 @@ class Pipeline:
     ) -> tuple[Self, np.ndarray]:
         """Calibrate a model. Return also the training rows' scores, as new rows would get them."""
         rarity = Rarity.fit(layout, rows) if layout.context and not layout.is_given else None
-        learned = [
-            np.bincount(codes, minlength=size)
-            for codes, size in zip(rows.groups.T, layout.group_sizes, strict=True)
-        ]
-        for counts in learned:
-            counts[0] = 0
+        learned = list(map(group_counts, rows.groups.T, layout.group_sizes))
         pipeline = cls(
             layout,
             fitted.model,
             method,
             rarity,
             learned,
-            fitted.resolution,
             fitted.synthetic,
-            Scales.identity(),
+            (),
             rows.groups[:0],
             np.zeros(0),
         )
-        raw, is_own = _rounded(fitted.raw), np.ones(rows.size, bool)
-        if method != "held_out":
-            return pipeline._calibrate(rows, raw, is_own, rows)
-        raw[~held_out] = match(raw[~held_out], raw[held_out])
-        if validation is None:
-            return pipeline._calibrate(rows, raw, is_own, rows.take(held_out))
-        fresh = pipeline.raw_score(validation)
-        raw, is_own = (
-            np.append(match(raw, fresh), fresh),
-            np.append(is_own, np.zeros(len(fresh), bool)),
-        )
-        pipeline, scores = pipeline._calibrate(rows.join(validation), raw, is_own, validation)
-        return pipeline, scores[is_own]
+        raw, n_own, fresh = _rounded(fitted.raw), rows.size, rows.take(held_out)
+        if method == "held_out":
+            raw[~held_out] = match(raw[~held_out], raw[held_out])
+        if method == "held_out" and validation is not None:
+            reference = pipeline.raw_score(validation)
+            raw, rows, fresh = (
+                np.append(match(raw, reference), reference),
+                rows.join(validation),
+                validation,
+            )
+        pipeline, scores = pipeline._with_stage(rows, raw, fitted.resolution, n_own, fresh)
+        return pipeline, scores[:n_own]
 
     def recalibrate(self, rows: Rows) -> tuple[Self, np.ndarray]:
         """Calibrate on rows that the model did not learn from. Return also their scores."""
-        return self._calibrate(rows, self.raw_score(rows), np.zeros(rows.size, bool), rows)
+        first = replace(self, stages=self.stages[:1])
+        return first._with_stage(rows, first._scaled(rows), _CALIBRATED_RESOLUTION, 0, rows)
 
     def raw_score(self, rows: Rows) -> np.ndarray:
         return _rounded(self.model(rows).raw)
 
     def synthetic_scores(self) -> np.ndarray:
-        return self.scales(self.synthetic, np.zeros((len(self.synthetic), len(self.learned)), int))
+        return self._scale(self.synthetic, np.zeros((len(self.synthetic), len(self.learned)), int))
 
     def __call__(self, rows: Rows) -> Scored:
         """Calibrated scores, and each cell's contribution."""
         raw, cells = self.model(rows)
-        scores = self.scales(_rounded(raw), rows.groups)
+        scores = self._scale(_rounded(raw), rows.groups)
         if self.rarity is None:
             return Scored(scores, cells)
         rarity = self.rarity(rows)
@@ -107,44 +105,54 @@ class Pipeline:
 
     def thresholds(self, threshold: float) -> pd.DataFrame:
         """Each calibration group, its rows, and the raw score at which it reaches `threshold`."""
-        parts = Grouping.of(self.layout).parts
         cuts = np.full(len(self.groups), threshold)
         if self.rarity:
             typical = np.zeros((len(cuts), len(self.layout.covariates)))
             cuts -= self.rarity(Rows(self.groups, typical, typical, typical))
-        location, log_scale = self.scales.spread(self.groups)
-        columns = [self.layout.describe_group(part, self.groups[:, part]) for part in parts]
-        columns += [
-            pd.Series(self.group_rows, name="n_rows"),
-            pd.Series(location + cuts * np.exp(log_scale), name="threshold"),
+        for scales in reversed(self.stages):
+            location, log_scale = scales.spread(self.groups)
+            cuts = location + cuts * np.exp(log_scale)
+        figures = {"n_rows": self.group_rows, "threshold": cuts}
+        keys = [
+            self.layout.describe_group(p, self.groups[:, p]) for p in Grouping.of(self.layout).parts
         ]
-        return pd.concat(columns, axis=1)
+        named = {f"{key.name} (context)" if key.name in figures else key.name: key for key in keys}
+        return pd.DataFrame(named | figures)
 
-    def _calibrate(
-        self, rows: Rows, raw: np.ndarray, is_own: np.ndarray, fresh: Rows
+    def _scale(self, raw: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        for scales in self.stages:
+            raw = scales(raw, groups)
+        return raw
+
+    def _scaled(self, rows: Rows) -> np.ndarray:
+        return self._scale(self.raw_score(rows), rows.groups)
+
+    def _with_stage(
+        self, rows: Rows, scores: np.ndarray, resolution: float, n_own: int, fresh: Rows
     ) -> tuple[Self, np.ndarray]:
-        """`fresh` are rows that the model did not learn from."""
+        """The first `n_own` of `rows` are the training rows. The model did not learn `fresh`."""
+        is_own = np.arange(rows.size) < n_own
         # Scales by context would cancel the evidence that a chosen context carries.
         grouping = Grouping.of(self.layout) if self.layout.is_given else Grouping.none()
         if self.method == "held_out":
             learned = [self.learned[part] for part in grouping.parts]
             scales, scores = Scales.of_spreads(
-                grouping, raw, rows.groups, self.resolution, learned, is_own
+                grouping, scores, rows.groups, resolution, learned, is_own
             )
-            scales = (
-                scales.with_unknown(fresh, self.raw_score, scores) if grouping.parts else scales
-            )
+            scales = scales.with_unknown(fresh, self._scaled, scores) if grouping.parts else scales
         else:
             scales = (
-                Scales.of_maxima(grouping, raw, rows.groups, self.resolution)
+                Scales.of_maxima(grouping, scores, rows.groups, resolution)
                 if self.method
                 else Scales.identity()
             )
-            scores = scales(raw, rows.groups)
+            scores = scales(scores, rows.groups)
         if self.rarity:
             scores = scores + np.where(is_own, self.rarity(rows, own=True), self.rarity(rows))
-        groups, group_rows = Grouping.of(self.layout).tally(rows.groups)
-        return replace(self, scales=scales, groups=groups, group_rows=group_rows), scores
+        groups, group_rows = Grouping.of(self.layout).tally(rows.groups, self.groups)
+        return replace(
+            self, stages=(*self.stages, scales), groups=groups, group_rows=group_rows
+        ), scores
 
 
 def _rounded(raw: np.ndarray) -> np.ndarray:

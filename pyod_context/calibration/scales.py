@@ -45,13 +45,14 @@ class Grouping:
     def keys(self, groups: np.ndarray) -> np.ndarray:
         return groups[:, self.parts[: len(self.strides)]] @ self.strides
 
-    def tally(self, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One row of `groups` for each calibration group in it, and that group's size."""
+    def tally(self, groups: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each calibration group in `groups` or `known`, and its size in `groups`."""
         if not self.parts:
             return groups[:1], np.array([len(groups)])
-        members = pd.DataFrame(groups[:, self.parts]).groupby(self.parts).ngroup()
-        _, first, counts = np.unique(members, return_index=True, return_counts=True)
-        return groups[first], counts
+        both = np.vstack([groups, known])
+        members = pd.DataFrame(both[:, self.parts]).groupby(self.parts).ngroup().to_numpy()
+        first = np.unique(members, return_index=True)[1]
+        return both[first], np.bincount(members[: len(groups)], minlength=len(first))
 
 
 @dataclass(frozen=True)

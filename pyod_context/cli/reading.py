@@ -13,7 +13,7 @@ import pyarrow.parquet
 from tqdm import tqdm
 
 from pyod_context.runtime.detector import OnnxDetector
-from pyod_context.table.frames import as_frame
+from pyod_context.table.frames import as_frame, without_index
 from pyod_context.table.inference import MAX_COLUMNS
 
 _BATCH_BYTES, _BATCH_ROWS = 2**22, 2**16
@@ -42,8 +42,15 @@ def frame_for(detector: OnnxDetector, table: pa.Table, decimal: str) -> pd.DataF
     frame.columns = [
         match_case(name, map(str, kinds.index), frame.columns) for name in frame.columns
     ]
-    frame = detector._metadata.schema.select(frame)
-    return with_decimal_points(frame, kinds.index[kinds == "number"]) if decimal == "," else frame
+    schema = detector._metadata.schema
+    frame = schema.select(frame)
+    if decimal == ".":
+        return frame
+    # Whole-number contexts were numbers first, and lost their thousands marks in `fit`.
+    whole = [
+        c.name for c in schema.categories if c.vocabulary and all(map(str.isdecimal, c.vocabulary))
+    ]
+    return with_decimal_points(frame, [*kinds.index[kinds == "number"], *whole])
 
 
 def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> str:
@@ -54,7 +61,7 @@ def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> 
 
 def comma_columns(frame: pd.DataFrame) -> list[str]:
     """The text columns that mostly hold numbers with a decimal comma, or that should."""
-    numeric = r"[-+]?[\d.,]+([eE][-+]?\d+)?"
+    numeric = rf"{_COMMA_NUMBER}|[-+]?\d*\.\d+"
     text = (
         (name, cells[cells != ""])
         for name, cells in frame.items()
@@ -85,9 +92,9 @@ def with_decimal_points(frame: pd.DataFrame, names: Iterable[object]) -> pd.Data
 def _parquet(path: Path) -> Iterator[pa.Table]:
     with pyarrow.parquet.ParquetFile(path) as file:
         if not file.metadata.num_rows:
-            yield file.read().replace_schema_metadata()
+            yield without_index(file.read())
         for batch in file.iter_batches(_BATCH_ROWS):
-            yield pa.table(batch).replace_schema_metadata()
+            yield without_index(pa.table(batch))
 
 
 def _csv(options: Namespace) -> Iterator[pa.Table]:

@@ -265,8 +265,10 @@ class ContextualDetector(Detector):
             if self.candidates is None
             else resolve(self.candidates, schema.names, "candidates")
         )
-        candidates = [name for name in wanted if name in usable and len(usable) > 1]
-        return self._choose(schema, train, validation, candidates, rng)
+        for name in wanted:
+            if name not in usable:
+                raise ValueError(f"candidates: column {name!r} is ignored or left out.")
+        return self._choose(schema, train, validation, [*wanted] if len(usable) > 1 else [], rng)
 
     def _choose(
         self,

@@ -11,8 +11,10 @@ from pyod_context.export.layout import RowTensors, ScoredTensors
 
 
 def calibrate(pipeline: Pipeline, rows: RowTensors, scored: ScoredTensors) -> ScoredTensors:
-    raw = scored.raw.clip(-RAW_LIMIT, RAW_LIMIT).cast(np.float32).cast(np.float64)
-    scores, cells = _scale(pipeline.scales, raw, rows.groups), scored.cells.cast(np.float32)
+    scores = scored.raw.clip(-RAW_LIMIT, RAW_LIMIT).cast(np.float32).cast(np.float64)
+    cells = scored.cells.cast(np.float32)
+    for scales in pipeline.stages:
+        scores = _scale(scales, scores, rows.groups)
     if pipeline.rarity is None:
         return ScoredTensors(scores, cells)
     nats = _rarity(pipeline.rarity, rows)

@@ -101,6 +101,11 @@ def _encode_numbers(schema: Schema, cells: Tensor) -> Tensor:
     keys, codes = [], []
     for column in schema.categories:
         numbers = np.array([as_number(word) for word in column.vocabulary])
+        if np.any(np.abs(numbers) > 2**53):
+            raise ValueError(
+                f"Column {column.name!r} has IDs too large for the float64 input of a detector "
+                "fitted on an array. Export with inputs='encoded', or fit on a DataFrame."
+            )
         order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
         keys.append(numbers[order])
         codes.append(np.append(UNSEEN, order + 1))

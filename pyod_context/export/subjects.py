@@ -22,6 +22,8 @@ from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of
 from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.usual import Usual
 
+_TIE = 3e-5
+
 # Where PyOD's detectors keep something as wide as their training data.
 _WIDTHS: dict[str, Callable[[Any], int]] = {
     "n_features_in_": int,
@@ -60,10 +62,20 @@ class Subject:
 
 def of_detector(detector: Detector) -> Subject:
     pipeline = detector._fitted()
+    threshold = detector.threshold_
+
+    def build(rows: EncodedTensors) -> tuple[Tensor, Tensor]:
+        scores, cells = convert_pipeline(pipeline, rows)
+        if threshold in detector.decision_scores_:
+            # Clean rows sit on this threshold, and rounding must not lift them over it.
+            is_tied = (scores - threshold).op("Abs") < _TIE * (1 + abs(threshold))
+            scores = is_tied.select(threshold, scores)
+        return scores, cells
+
     return Subject(
         pipeline.layout.schema,
-        detector.threshold_,
-        lambda rows: convert_pipeline(pipeline, rows),
+        threshold,
+        build,
         lambda rows: pipeline(pipeline.layout(rows)).raw,
         probe_layout(pipeline.layout),
         detector.context_thresholds_,

@@ -151,6 +151,11 @@ class Layout:
         )
 
 
+def group_counts(codes: np.ndarray, size: int) -> np.ndarray:
+    """The rows of each group of one column of `Rows.groups`. Unknown rows are no group."""
+    return np.bincount(codes[codes != UNSEEN], minlength=size)
+
+
 def _fields(
     column: Column, cells: np.ndarray, number_field: NumberField, is_content: bool
 ) -> list[Discrete | Scaled]:

@@ -12,6 +12,8 @@ from pyod_context.features.layout import Layout, Rows
 USUAL_DISTANCE = 0.4
 """About the mean surprise of a number, in nats."""
 
+_NEGLIGIBLE = 0.1
+
 
 @dataclass(frozen=True)
 class Relative:
@@ -35,14 +37,19 @@ class Relative:
         effects, own = Effects.fit(rows.groups, layout.group_sizes, rows.values)
         surprise = cls(frequencies, effects, np.zeros(1))._surprise(rows, own=True)
         relative = cls(frequencies, effects, surprise.mean(axis=0))
-        return relative, relative._features(surprise - relative.usual, own, rows)
+        left_out, served = _join(surprise - relative.usual, own, rows), relative._fields(rows)
+        # Where a row hardly matters to its statistics, it stays in. New rows then tie exactly with
+        # equal training rows, without which LOF would take them all for outliers.
+        return relative, relative._features(
+            np.where(np.abs(served - left_out) < _NEGLIGIBLE, served, left_out)
+        )
 
     @property
     def n_fields(self) -> int:
         return len(self.usual) + len(self.effects.overall.location)
 
     def __call__(self, rows: Rows) -> np.ndarray:
-        return self._features(self._surprise(rows, own=False), self.effects(rows.groups), rows)
+        return self._features(self._fields(rows))
 
     def cells(self, features: np.ndarray) -> np.ndarray:
         """Features as surprises in nats, which compare across kinds of column."""
@@ -54,9 +61,15 @@ class Relative:
         within = self.frequencies.evidence(rows.groups, rows.codes, own=own).probability(overall)
         return -np.log(within) - self.usual
 
-    def _features(self, surprise: np.ndarray, spread: Spread, rows: Rows) -> np.ndarray:
+    def _fields(self, rows: Rows) -> np.ndarray:
+        return _join(self._surprise(rows, own=False), self.effects(rows.groups), rows)
+
+    def _features(self, features: np.ndarray) -> np.ndarray:
         """Rounded to float32, so that the exported graph lands on the same side of any split."""
-        features = np.hstack([surprise, np.nan_to_num(spread.standardise(rows.values))])
         if self.n_fields > 1:
             features = np.column_stack([features, self.cells(features).max(axis=1)])
         return features.astype(np.float32).astype(np.float64)
+
+
+def _join(surprise: np.ndarray, spread: Spread, rows: Rows) -> np.ndarray:
+    return np.hstack([surprise, np.nan_to_num(spread.standardise(rows.values))])

@@ -10,7 +10,7 @@ from torch import Tensor
 from pyod_context.features.classes import Classes
 from pyod_context.features.effects import Effects, Spread
 from pyod_context.features.fields import Lookup
-from pyod_context.features.layout import Layout, Rows
+from pyod_context.features.layout import Layout, Rows, group_counts
 
 INPUT_LIMIT = 5.0
 """Scaled numbers are clipped here on their way in, so that one wild cell spoils no others."""
@@ -90,9 +90,7 @@ class Inputs:
         embedded = (_MOST_EMBEDDED, _ROWS_TO_EMBED) if statistics else (None, 0)
         described = len(sizes) if statistics else 0
         effects, own = Effects.fit(groups[:, :described], sizes[:described], rows.values)
-        counts = [np.bincount(groups[:, i], minlength=sizes[i]) for i in range(described)]
-        for count in counts:
-            count[0] = 0
+        counts = [group_counts(groups[:, i], sizes[i]) for i in range(described)]
         inputs = cls(
             Classes.fit(groups, sizes, *embedded),
             Classes.fit(rows.codes, layout.code_sizes, max_categories),

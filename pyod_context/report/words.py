@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.runtime.detector import OnnxDetector
-from pyod_context.table.values import as_number, as_text, as_time, is_blank
+from pyod_context.table.columns import Category, Column, Datetime
+from pyod_context.table.values import as_text, is_blank
 
 
 def phrases(detector: OnnxDetector, frame: pd.DataFrame, top: int) -> list[list[str]]:
@@ -14,7 +15,7 @@ def phrases(detector: OnnxDetector, frame: pd.DataFrame, top: int) -> list[list[
     """
     if not detector._metadata.usual or frame.empty:
         return [[] for _ in range(len(frame))]
-    frame, kinds = frame.reset_index(drop=True), detector.columns_.to_dict()
+    frame, schema = frame.reset_index(drop=True), detector._metadata.schema
     reasons = detector.reasons(frame, top)
     main = reasons.groupby("row")["contribution"].transform("first")
     reasons = reasons[
@@ -25,21 +26,21 @@ def phrases(detector: OnnxDetector, frame: pd.DataFrame, top: int) -> list[list[
     for row, column, value, expected, given, _ in reasons.itertuples(index=False):
         where = "overall"
         if given is not None:
-            near = "" if kinds[given] == "category" else "near "
-            where = f"for {given} {near}{show(contexts[given][row], kinds[given])}"
-        result[row].append(f"{column} {show(value, kinds[column])}; usual {where}: {expected}")
+            near = "" if isinstance(schema[given], Category) else "near "
+            where = f"for {given} {near}{show(contexts[given][row], schema[given])}"
+        result[row].append(f"{column} {show(value, schema[column])}; usual {where}: {expected}")
     return result
 
 
-def show(value: object, kind: str) -> str:
-    """A cell as people write it."""
-    if kind == "category":
+def show(value: object, column: Column) -> str:
+    """A cell as people write it, and a time on the model's own clock."""
+    if isinstance(column, Category):
         return as_text(value) or "missing"
     if is_blank(value):
         return "missing"
-    if kind == "datetime":
-        return f"{as_time(value):%a %Y-%m-%d %H:%M}"
-    number = as_number(value)
+    if isinstance(column, Datetime):
+        return f"{pd.Timestamp(round(column.encode_one(value)), unit='s'):%a %Y-%m-%d %H:%M}"
+    number = column.encode_one(value)
     return (
         f"{number:,.{max(6, 3 + int(np.log10(abs(number))))}g}"
         if 1 <= abs(number) < 1e15

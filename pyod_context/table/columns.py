@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.frames import Name
-from pyod_context.table.values import as_number, as_text, as_time, respell
+from pyod_context.table.values import TRUTH, as_number, as_text, as_time, respell
 
 UNSEEN = 0
 """The code of a category that is not in the vocabulary."""
@@ -61,7 +61,7 @@ class Number:
 
     def encode_one(self, value: object) -> float:
         try:
-            return as_number(value)
+            return as_number(TRUTH.get(value.lower(), value) if isinstance(value, str) else value)
         except (TypeError, ValueError):
             raise ValueError(
                 f"Column {self.name!r} holds numbers, but {value!r} is not one. Correct it, or, "

@@ -22,7 +22,7 @@ def as_frame(table: Table) -> pd.DataFrame:
         frame = table
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
         # Arrow's own dtypes keep large integer IDs exact next to missing values.
-        frame = pa.table(table).to_pandas(types_mapper=_exact_integers)
+        frame = without_index(pa.table(table)).to_pandas(types_mapper=_exact_integers)
     elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
         frame = pd.DataFrame(list(table), dtype=object)
     elif getattr(getattr(table, "dtype", None), "names", None):
@@ -35,16 +35,19 @@ def as_frame(table: Table) -> pd.DataFrame:
     return frame
 
 
+def without_index(table: pa.Table) -> pa.Table:
+    """Drop the row labels that pandas stores. An index with a name stays, as a column."""
+    kept = [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
+    return table.select(kept).replace_schema_metadata()
+
+
 def has_names(frame: pd.DataFrame) -> bool:
     """Whether the columns have labels of their own, and not just positions."""
-    labels = list(frame.columns)
-    return any(not isinstance(label, int) for label in labels) or (
-        sorted(labels) != list(range(len(labels)))
-    )
+    return names_of(frame) != tuple(range(frame.shape[1]))
 
 
 def names_of(frame: pd.DataFrame) -> tuple[Name, ...]:
-    return tuple(name if isinstance(name, int) else str(name) for name in frame.columns)
+    return tuple(map(_as_name, frame.columns))
 
 
 def resolve(wanted: Names, names: Sequence[Name], parameter: str) -> tuple[Name, ...]:
@@ -52,7 +55,7 @@ def resolve(wanted: Names, names: Sequence[Name], parameter: str) -> tuple[Name,
     if wanted is None:
         return ()
     items = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-    return tuple(dict.fromkeys(_resolve_one(item, names, parameter) for item in items))
+    return tuple(dict.fromkeys(_resolve_one(_as_name(item), names, parameter) for item in items))
 
 
 def nearest(name: object, names: Iterable[object]) -> str:
@@ -62,10 +65,15 @@ def nearest(name: object, names: Iterable[object]) -> str:
     return f"The nearest name is {known[matches[0]]!r}." if matches else "There are no columns."
 
 
+def _as_name(label: object) -> Name:
+    is_integer = isinstance(label, int | np.integer) and not isinstance(label, bool)
+    return int(str(label)) if is_integer else str(label)
+
+
 def _resolve_one(item: Name, names: Sequence[Name], parameter: str) -> Name:
     if item in names:
-        return names[names.index(item)]
-    if isinstance(item, int | np.integer) and -len(names) <= item < len(names):
+        return item
+    if isinstance(item, int) and -len(names) <= item < len(names):
         return names[item]
     raise ValueError(f"{parameter}: there is no column {item!r}. {nearest(item, names)}")
 

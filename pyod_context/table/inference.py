@@ -4,7 +4,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from datetime import date
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyod_context.table.columns import Category, Column, Datetime, Number, distinct
 from pyod_context.table.frames import Name, Names, has_names, names_of, resolve
 from pyod_context.table.schema import Schema
-from pyod_context.table.values import ISO_TIME, as_number, as_text, as_time, is_blank
+from pyod_context.table.values import ISO_TIME, TIME_TYPES, as_number, as_text, as_time, is_blank
 
 MAX_COLUMNS = 2_000
 MAX_CATEGORIES = 5_000_000
@@ -84,6 +84,7 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
         return _infer_numbers(name, cells, is_context)
     declared = isinstance(cells.dtype, pd.CategoricalDtype)
     if not declared and _mostly(sample, _is_time):
+        Datetime(name, None).encode(pd.Series(sample))  # Names any cell that is no real date.
         return Datetime(name, _zone(sample))
     if not declared and _holds_numbers(cells, sample, is_context):
         return _infer_numbers(name, cells, is_context)
@@ -169,7 +170,7 @@ def _matches(pattern: re.Pattern[str], value: object) -> bool:
 
 
 def _is_time(value: object) -> bool:
-    return isinstance(value, date | np.datetime64) or _matches(ISO_TIME, value)
+    return isinstance(value, TIME_TYPES) or _matches(ISO_TIME, value)
 
 
 def _is_number(value: object) -> bool:
@@ -181,12 +182,15 @@ def _is_number(value: object) -> bool:
 
 
 def _zone(sample: list[Any]) -> str | None:
-    """Text gives offsets but no zone, so its wall clock is UTC."""
-    first = next(filter(_is_time, sample))
-    if isinstance(first, str):
-        match = ISO_TIME.fullmatch(first.strip())
-        return "UTC" if match and match["zone"] else None
-    return pa.scalar(as_time(first)).type.tz
+    """Text gives offsets but no zone. Unless they are all UTC's, its own wall clock is kept."""
+    times = list(filter(_is_time, sample))
+    if isinstance(times[0], str):
+        return (
+            "UTC"
+            if all(as_time(time).utcoffset() == timedelta(0) for time in times[::10])
+            else None
+        )
+    return pa.scalar(as_time(times[0])).type.tz
 
 
 def _refuse_overlap(first: tuple[Name, ...], second: tuple[Name, ...], parameters: str) -> None:

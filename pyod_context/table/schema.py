@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import UNSEEN, Category, Column, Datetime, Number
-from pyod_context.table.frames import Name, Table, as_frame, has_names, nearest
+from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of, nearest
 from pyod_context.table.values import as_text
 
 BLOCK_ROWS = 2**17
@@ -70,11 +70,10 @@ class Schema:
         if isinstance(table, list | tuple) and not table:
             table = np.empty((0, len(self.names)))
         frame = as_frame(table)
-        if self._has_names and has_names(frame):
+        if self._goes_by_name(frame, isinstance(table, pd.DataFrame)):
             labels = [str(label) for label in frame.columns]
         elif frame.shape[1] == len(self.names):
-            places = range(frame.shape[1]) if has_names(frame) else frame.columns
-            labels = [str(self.names[place]) for place in places]
+            labels = [str(name) for name in self.names]
         else:
             raise ValueError(
                 f"X has {frame.shape[1]} features, but the detector is expecting "
@@ -131,9 +130,11 @@ class Schema:
         columns = tuple(_column_from_json(**column) for column in data["columns"])
         return cls(columns, tuple(data["names"]), data["is_array"])
 
-    @cached_property
-    def _has_names(self) -> bool:
-        return self.names != tuple(range(len(self.names)))
+    def _goes_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:
+        """The labels 0, 1, 2... are positions, unless the other table has integer labels too."""
+        if self.names == tuple(range(len(self.names))):
+            return has_names(frame) and any(isinstance(name, int) for name in names_of(frame))
+        return has_names(frame) or (is_labelled and all(isinstance(n, int) for n in self.names))
 
     @cached_property
     def _places(self) -> dict[Name, tuple[int, int]]:

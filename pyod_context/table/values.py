@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import date, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -13,10 +13,13 @@ NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<
 """Texts that stand for a missing value among numbers or times. In a category they are values."""
 
 ISO_TIME = re.compile(
-    r"\d{4}-\d\d-\d\d([T ]\d\d?:\d\d(:\d\d([.,]\d+)?)? ?(?P<zone>Z|UTC|[+-]\d\d(:?\d\d)?)?)?"
+    r"\d{4}-\d\d-\d\d([T ]\d\d?:\d\d(:\d\d([.,]\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?"
 )
+TIME_TYPES = (date, time, np.datetime64, pd.Period)
+
+_FRACTION = re.compile(r"-?\d{1,7}\.\d+")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
-_TRUTH = {"true": "1", "false": "0"}
+TRUTH = {"true": "1", "false": "0"}
 
 
 def is_missing(value: object) -> bool:
@@ -40,10 +43,16 @@ def as_text(value: Any) -> str:
 
 
 def respell(text: str) -> str:
-    """One spelling for what other programs write in several: 7 and 7.0; True, TRUE and 1."""
-    text = text.strip()
-    whole = _WHOLE.fullmatch(text)
-    return whole[1] if whole else _TRUTH.get(text.lower(), text)
+    """One spelling for what other programs and dtypes write in several.
+
+    Those are 7 and 7.0; True, TRUE and 1; a date and its midnight; a fraction and its float32.
+    """
+    text = text.strip().removesuffix(" 00:00:00")
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    if _FRACTION.fullmatch(text) and repr(float(text)) == text:
+        return str(np.float32(text))
+    return TRUTH.get(text.lower(), text)
 
 
 def as_number(value: Any) -> float:
@@ -63,6 +72,10 @@ def as_time(value: Any) -> pd.Timestamp:
     """Read a datetime, or ISO 8601 text. Raises ValueError for anything else."""
     if is_blank(value):
         return pd.NaT
+    if isinstance(value, pd.Period):
+        return value.start_time
+    if isinstance(value, time):
+        return pd.Timestamp.combine(date(1970, 1, 1), value)
     if isinstance(value, date | np.datetime64):
         return pd.Timestamp(value)
     if isinstance(value, str) and ISO_TIME.fullmatch(value.strip()):

@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pyod.models.knn import KNN
+from pyod.models.lof import LOF
 
-from pyod_context import CWAE
+from pyod_context import CWAE, ContextWrapper
 from pyod_context.datasets import make_payments
 from tests.support import CONTEXTUAL, make
 
@@ -32,3 +34,35 @@ def test_a_noisy_context_gets_a_higher_threshold():
     assert cuts.loc["noisy", "threshold"] > cuts.loc["calm", "threshold"] + 1
     rates = pd.Series(detector.predict(frame[3000:])).groupby(host[3000:]).mean()
     assert rates.between(0.025, 0.1).all()
+
+
+def users(n_rows, seed):
+    """Eight users with levels of their own. User 0 is far noisier than the others."""
+    rng = np.random.default_rng(seed)
+    user = rng.integers(8, size=n_rows)
+    amount = 10 * user + rng.normal(size=n_rows) * np.where(user == 0, 15, 2)
+    return pd.DataFrame({"user": user, "amount": amount, "shop": rng.choice(list("abc"), n_rows)})
+
+
+@pytest.mark.parametrize("base", [LOF, KNN])
+def test_neighbours_on_whole_numbers_with_many_ties(base):
+    wrapper = ContextWrapper(base(), context="user", contamination=0.05, random_state=0)
+    assert wrapper.fit(users(2000, 0).round()).predict(users(2000, 1).round()).mean() < 0.1
+
+
+def test_a_context_that_is_absent_when_recalibrating_keeps_its_scale(serve):
+    detector = make("CWAE", contamination=0.05).fit(users(2000, 0))
+    away = users(4000, 2).query("user == 0")
+    before = detector.predict(away).mean()
+    detector.recalibrate(users(1000, 1).query("user != 0"))
+    assert detector.predict(away).mean() == pytest.approx(before, abs=0.04)
+    own = detector.context_thresholds_.set_index("user").loc["0"]
+    assert own["n_rows"] == 0
+    assert (serve(detector).predict(away) == (detector.raw_score(away) > own["threshold"])).all()
+
+
+def test_clean_rows_on_the_maximum_pass_in_the_exported_file_too(serve):
+    rows = users(500, 0)[["user", "shop"]]
+    for seed in range(3):
+        published = CWAE.from_paper(context="user", epoch_num=8, random_state=seed).fit(rows)
+        assert not serve(published).predict(rows).any()

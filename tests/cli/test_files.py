@@ -107,3 +107,17 @@ def test_a_header_alone_gives_a_header(cli, exported):
     Path("data.csv").write_text(HEADER + "\n")
     cli(f"score {exported()} data.csv -o out.csv")
     assert Path("out.csv").read_text() == HEADER + ",score,label,reason\n"
+
+
+def test_ids_with_thousands_marks_match_in_fit_and_score(cli):
+    rows = pd.DataFrame(
+        {"user": np.resize(["1.000", "1.001"], 60), "x": np.resize(["1,5", "7"], 60)}
+    )
+    rows.to_csv("data.csv", index=False, sep=";")
+    cli("fit data.csv --context user --detector cadi -o model.onnx --sep ; --decimal ,")
+    assert "warning" not in cli("score model.onnx data.csv -o out.csv --sep ; --decimal ,")
+
+
+def test_a_parquet_files_row_labels_are_not_learned(cli):
+    history().sample(200, random_state=0).to_parquet("data.parquet")
+    assert "index" not in cli("fit data.parquet --detector cadi -o model.onnx")

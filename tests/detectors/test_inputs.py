@@ -167,3 +167,44 @@ def test_a_hundred_thousand_contexts(serve):
     scores = detector.decision_function(rows)
     assert roc_auc_score(np.arange(1000) >= 500, scores) > 0.95
     assert_parity(serve(detector).decision_function(rows), scores)
+
+
+def test_integer_labels_are_names():
+    frame = pd.DataFrame(numbers() * [1, 10, 100, 1000])
+    shuffled, plain = (make("CADI", None).fit(rows) for rows in (frame[[2, 0, 1]], frame))
+    wanted = shuffled.decision_function(frame[[2, 0, 1]].to_numpy())
+    assert (shuffled.decision_function(frame) == wanted).all()
+    assert shuffled.reasons([[0, 50, 0]], top=1)["column"].item() == 0
+    assert (plain.predict(frame.iloc[:, ::-1].assign(label=0)) == plain.predict(frame)).all()
+    with pytest.raises(ValueError, match="Column 2 is missing"):
+        shuffled.predict(frame[[0, 1]])
+
+
+def test_awkward_column_names(serve):
+    frame = history().rename(columns={"user": "threshold", "shop": 400.5})
+    detector = make("CADI", ["threshold", 400.5]).fit(frame)
+    assert list(serve(detector).context_thresholds_) == [
+        "threshold (context)",
+        "400.5",
+        "n_rows",
+        "threshold",
+    ]
+    with pytest.raises(ValueError, match="'user' is ignored"):
+        make("CADI", "auto", candidates="user", ignore="user").fit(history())
+
+
+def test_pandas_row_labels_in_arrow_are_no_column():
+    table = pa.Table.from_pandas(
+        history().sample(400, random_state=0).set_index("user", append=True)
+    )
+    assert set(make("CADI").fit(table).columns_.index) == set(history())
+
+
+def test_ids_beyond_float64_in_an_array_name_the_cure(serve):
+    rows = np.c_[np.arange(200) % 8 + 2**60, np.arange(200) % 7]
+    detector = make("CADI", 0).fit(rows)
+    with pytest.raises(ValueError, match="inputs='encoded'"):
+        serve(detector)
+    assert_parity(
+        serve(detector, inputs="encoded").decision_function(rows), detector.decision_function(rows)
+    )

@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, time
 from decimal import Decimal
 
 import numpy as np
@@ -35,6 +35,8 @@ def read(values, **options):
         ([None], "category"),
         (["2026-03-01T10:00:00", "2026-03-02 11:30", ""], "datetime"),
         ([date(2026, 3, 1)], "datetime"),
+        ([time(9, 30)], "datetime"),
+        (pd.Series(pd.period_range("2026", periods=N, freq="D")), "datetime"),
     ],
 )
 def test_values_decide_the_kind(values, kind):
@@ -104,7 +106,13 @@ def test_times_are_read_on_the_training_wall_clock():
 
 @pytest.mark.parametrize(
     ("trained", "spellings"),
-    [(7, [7.0, "7", "7.0", np.int8(7), " 7"]), (True, ["True", "TRUE", np.True_, 1]), ("7.0", [7])],
+    [
+        (7, [7.0, "7", "7.0", np.int8(7), " 7"]),
+        (True, ["True", "TRUE", np.True_, 1]),
+        ("7.0", [7]),
+        (0.65, [np.float32(0.65)]),
+        (pd.Timestamp("2026-03-01"), [date(2026, 3, 1)]),
+    ],
 )
 def test_one_value_in_other_spellings_has_one_code(trained, spellings):
     column = infer_schema(pd.DataFrame({"x": [trained] * N}), categorical="x")["x"]
@@ -119,3 +127,13 @@ def test_limits_and_conflicts_are_refused():
         read([1], categorical="x", numeric="x")
     with pytest.raises(ValueError, match="'x' holds lists"):
         read([[1, 2]])
+
+
+def test_text_with_local_offsets_keeps_its_clock_through_daylight_saving():
+    _, seconds = read(["2026-01-05T09:00+01:00", "2026-07-06T09:00+02:00"])
+    assert set(seconds % 86_400) == {9 * 3_600}
+
+
+def test_true_and_false_are_one_and_zero_among_numbers():
+    column = infer_schema(pd.DataFrame({"x": [0, 1] * 60}))["x"]
+    assert column.encode(pd.Series(["True", "FALSE"])).tolist() == [1, 0]
