@@ -53,7 +53,8 @@ def fit(name: str, train: np.ndarray, seed: int):
     if name == "RobustCovariance":  # PyOD has only MCD.
         envelope = EllipticEnvelope(random_state=seed).fit(train)
         return lambda rows: envelope.predict(rows) < 0
-    members = [pyod_detector("LOF", seed, n_neighbors=k) for k in (15, 25, 35)]
+    # Unlike members, since LSCP fails where they all agree.
+    members = [pyod_detector(member, seed) for member in ("LOF", "KNN", "PCA")]
     detector = pyod_detector(name, seed, **({"detector_list": members} if name == "LSCP" else {}))
     detector.fit(train)
     if name == "SOS":

@@ -80,9 +80,8 @@ class Graph:
         outputs = [Tensor(self, f"{operator}{next(self._numbers)}", dtype) for dtype in dtypes]
         domain = "ai.onnx.ml" if operator in _ML_OPERATORS else None
         reads, writes = ([tensor.name for tensor in tensors] for tensors in (inputs, outputs))
-        self._proto.node.append(
-            helper.make_node(operator, reads, writes, domain=domain, **attributes)
-        )
+        # Named, since Runtime 1.18 derives the names of fused nodes, and wants them distinct.
+        self._proto.node.append(helper.make_node(operator, reads, writes, writes[0], domain=domain, **attributes))
         return outputs
 
     def model(self) -> onnx.ModelProto:

@@ -59,7 +59,9 @@ def test_deprecated_shortcuts_still_work(name):
 
 @every
 def test_a_seed_fixes_the_scores_and_nothing_global_is_touched(name):
-    warnings.resetwarnings()  # PyOD's own get_params drops one of the filters that pytest sets.
+    # PyOD's own get_params would drop one of the filters that pytest sets.
+    warnings.resetwarnings()
+    warnings.simplefilter("error")
 
     def global_state():
         numpy_state = np.random.get_state()[1:3]  # noqa: NPY002
