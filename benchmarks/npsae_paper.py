@@ -1,5 +1,7 @@
 """The second paper: MCC at 1-5% contamination, against its baselines as PyOD has them."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from sklearn.covariance import EllipticEnvelope
@@ -53,7 +55,6 @@ def fit(name: str, train: np.ndarray, seed: int):
     if name == "RobustCovariance":  # PyOD has only MCD.
         envelope = EllipticEnvelope(random_state=seed).fit(train)
         return lambda rows: envelope.predict(rows) < 0
-    # Unlike members, since LSCP fails where they all agree.
     members = [pyod_detector(member, seed) for member in ("LOF", "KNN", "PCA")]
     detector = pyod_detector(name, seed, **({"detector_list": members} if name == "LSCP" else {}))
     detector.fit(train)
@@ -64,22 +65,29 @@ def fit(name: str, train: np.ndarray, seed: int):
     return detector.predict
 
 
-def measure(table: str, detector: str, seed: int) -> dict:
+def measure(table: str, detector: str, seed: int, *, whole: bool = False) -> dict:
     """Train on 70% of the normal rows. Test on the rest, with anomalies drawn to each share."""
     data, rng = load(table), np.random.default_rng(seed)
     normal = rng.permutation(np.flatnonzero(data.y == 0))
     train, rest = np.split(normal, [int(0.7 * len(normal))])
-    pool = rng.permutation(
-        np.append(rest[:MAX_TEST], rng.permutation(np.flatnonzero(data.y))[:200])
-    )
+    odd = rng.permutation(np.flatnonzero(data.y))
+    if not whole:
+        train, rest, odd = train[:MAX_TRAIN], rest[:MAX_TEST], odd[:MAX_TEST]
+    pool = rng.permutation(np.append(rest, odd[: len(rest) // 15]))
     numbers = data.X.select_dtypes("number")
-    train_rows, rows = as_matrices(numbers.iloc[train[:MAX_TRAIN]], numbers.iloc[pool])
+    train_rows, rows = as_matrices(numbers.iloc[train], numbers.iloc[pool])
     scaler = MinMaxScaler().fit(train_rows)
     train_rows, rows, truth = scaler.transform(train_rows), scaler.transform(rows), data.y[pool]
 
-    predict, figures = fit(detector, train_rows, seed), {}
-    # All but COPOD and SOS score each row alone, so one call serves every subset.
-    labels = None if detector in ("COPOD", "SOS") else predict(rows)
+    figures = {}
+    try:
+        predict = fit(detector, train_rows, seed)
+        # All but COPOD and SOS score each row alone, so one call serves every subset.
+        labels = None if detector in ("COPOD", "SOS") else predict(rows)
+    except ValueError as error:
+        if detector in OURS:
+            raise
+        return {"error": str(error)}  # Such as LSCP's, on a table of repeated rows.
     for percent in PERCENTS:
         try:
             subset = sample_subset(rows, truth, percent / 100, random_state=seed)
@@ -99,7 +107,7 @@ def verdicts(runs: pd.DataFrame, name: str) -> pd.DataFrame:
     rows = []
     for (table, percent), cell in runs.groupby(["table", "percent"], sort=False):
         mcc = {detector: figures["mcc"] for detector, figures in cell.groupby("detector")}
-        rivals = [mcc[rival] for rival in BASELINES if rival in mcc]
+        rivals = [mcc[rival] for rival in BASELINES if len(mcc.get(rival, ())) > 1]
         lead = mcc[name].mean() - max(rival.mean() for rival in rivals)
         rows.append((table, percent, cell["variation"].mean(), lead, verdict(mcc[name], *rivals)))
     return pd.DataFrame(rows, columns=["table", "percent", "variation", "lead", "verdict"])
@@ -129,7 +137,14 @@ def plot(cells: pd.DataFrame) -> None:
 
 
 def main() -> None:
-    chosen = runner.options(__doc__)
+    chosen = runner.options(__doc__, seeds=3)
+    whole = runner.run(
+        "npsae_whole",
+        partial(measure, whole=True),
+        NINE[:1] if chosen.quick else NINE,
+        OURS,
+        chosen,
+    )
     runs = runner.run(
         "npsae_paper",
         measure,
@@ -143,15 +158,16 @@ def main() -> None:
             percent=p, **{name: runs[f"{name} {p}"] for name in ("mcc", "flagged", "variation")}
         )
         for p in PERCENTS
-    )
+    ).dropna()
     at_three = runs[runs["percent"] == 3]
     tables = {
         "MCC by share of anomalies": runner.mean_and_spread(runs, "percent", "mcc").T,
         "MCC at 3%": runner.mean_and_spread(at_three, "table", "mcc"),
         "Normal rows flagged": runner.mean_and_spread(at_three, "table", "flagged"),
-        "MCC at 3%, nine tables": runner.mean_and_spread(
-            at_three[at_three["table"].isin(NINE)], "percent", "mcc"
-        ).T,
+        "Whole tables, MCC at 3%": runner.mean_and_spread(
+            pd.concat([whole, whole.assign(table="mean")]), "table", "mcc 3"
+        ),
+        "Whole tables, normal rows flagged": runner.mean_and_spread(whole, "table", "flagged 3"),
     }
     if chosen.seeds > 1 and not chosen.only:
         cells = {name: verdicts(runs, name) for name in OURS}

@@ -31,7 +31,7 @@ def run(options: Namespace) -> None:
     versions = ", ".join(f"{name} {version}" for name, version in metadata.versions.items())
     print(f"detector:  {metadata.entries['detector']}")
     print(f"context:   {', '.join(map(str, metadata.context)) or 'none'}")
-    print(f"threshold: {metadata.threshold:.6g}")
+    print(f"threshold: {metadata.threshold:.6g}, on the score, in every context")
     print(f"inputs:    {', '.join(value.name for value in model.graph.input)}")
     print(f"versions:  format {facts['format_version']}, {versions}\n")
 
@@ -42,5 +42,6 @@ def run(options: Namespace) -> None:
     print(kinds.assign(values=[sizes.get(name, "") for name in kinds.index]).to_string())
     groups = metadata.context_thresholds
     shown = groups.head(_GROUPS_SHOWN)
-    print(f"\nThresholds on the raw score, {len(shown)} of {len(groups):,} groups:")
-    print(shown.to_string(index=False))
+    print("\nThe same threshold in raw scores, before each context is calibrated.")
+    print(f"{len(shown)} of {len(groups):,} groups; --json has them all.")
+    print(shown.to_string(index=False, na_rep="unknown"))

@@ -5,18 +5,30 @@ Example: pyod-context report model.onnx today.csv -o report.html
 
 from argparse import Namespace
 
-from pyod_context.cli.reading import batches, frame_for
+from pyod_context.cli.reading import batches, frame_for, match_case
 from pyod_context.cli.score import load
 from pyod_context.report.page import render
 from pyod_context.report.summary import Summary
 from pyod_context.runtime.files import replacing
+from pyod_context.table.frames import as_frame
+
+_IDENTIFIERS = 2
 
 
 def run(options: Namespace) -> None:
     detector, threshold = load(options)
     summary = Summary(detector, threshold, options.top)
+    kinds = {str(name): kind for name, kind in detector.columns_.items()}
     for table in batches(options):
-        summary.add(frame_for(detector, table, options.decimal))
+        unused = [
+            name
+            for name in table.column_names
+            if kinds.get(match_case(name, kinds), "left out") == "left out"
+        ]
+        summary.add(
+            frame_for(detector, table, options.decimal),
+            as_frame(table)[unused[:_IDENTIFIERS]],
+        )
     with replacing(options.output) as scratch:
         scratch.write_text(render(summary, options.data.name), encoding="utf-8")
     print(f"Wrote {options.output}")

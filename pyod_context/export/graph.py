@@ -81,7 +81,9 @@ class Graph:
         domain = "ai.onnx.ml" if operator in _ML_OPERATORS else None
         reads, writes = ([tensor.name for tensor in tensors] for tensors in (inputs, outputs))
         # Named, since Runtime 1.18 derives the names of fused nodes, and wants them distinct.
-        self._proto.node.append(helper.make_node(operator, reads, writes, writes[0], domain=domain, **attributes))
+        self._proto.node.append(
+            helper.make_node(operator, reads, writes, writes[0], domain=domain, **attributes)
+        )
         return outputs
 
     def model(self) -> onnx.ModelProto:

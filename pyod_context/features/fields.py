@@ -127,8 +127,13 @@ class Scaled:
             return cls(name, median, float(np.ptp(finite)) / 30 or _tiny(median), spread=0.3)
         field = cls(name, median, 10 * float(bulk.std()))
         if bulk.min() >= 0:
-            logarithmic = cls(name, 0.0, float(np.quantile(bulk[bulk > 0], 0.02)) / 3)
-            if _skew(bulk) > max(2.0, 2 * abs(_skew(logarithmic(bulk)))):
+            low, high = np.quantile(bulk[bulk > 0], [0.02, 0.98])
+            # With no zeros to make room for, the log reaches far down, so tiny amounts stand out.
+            logarithmic = cls(name, 0.0, float(low) / (100 if bulk.min() else 3))
+            spans_magnitudes = bulk.min() > 0 and high > 30 * low
+            if _skew(bulk) > max(
+                0.0 if spans_magnitudes else 2.0, 2 * abs(_skew(logarithmic(bulk)))
+            ):
                 field = logarithmic
         squashed = field(bulk)
         return cls(name, field.origin, field.unit, float(squashed.mean()), float(squashed.std()))

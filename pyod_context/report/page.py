@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyod_context.report.summary import Summary
 from pyod_context.report.words import phrases
+from pyod_context.table.values import as_text
 
 _CONTEXTS_SHOWN = 8
 _BINS = 48
@@ -37,14 +38,17 @@ def render(summary: Summary, title: str) -> str:
 
 
 def _anomalies(summary: Summary, worst: pd.DataFrame) -> str:
-    rows = []
-    for number, reasons in zip(worst.index, phrases(summary.detector, worst, 3), strict=True):
+    rows, identifiers = [], worst.get("identifiers", pd.DataFrame(index=worst.index))
+    for number, reasons in zip(
+        worst.index, phrases(summary.detector, worst["cells"], 3), strict=True
+    ):
         score = summary.scores[number]
         mark = "flagged" if score > summary.threshold else "passed"
         words = "".join(f"<div>{escape(reason)}</div>" for reason in reasons)
         words = words or "<span class='note'>A plain PyOD model gives no reasons.</span>"
-        rows.append([f"{number + 1:,}", f"<span class='{mark}'>{score:.4g}</span>", words])
-    return _table("anomalies", ["Row", "Score", "Why"], rows)
+        names = [escape(as_text(value)[:40]) for value in identifiers.loc[number]]
+        rows.append([f"{number + 1:,}", *names, f"<span class='{mark}'>{score:.4g}</span>", words])
+    return _table("anomalies", ["Row", *map(escape, identifiers), "Score", "Why"], rows)
 
 
 def _contexts(name: object, tally: pd.DataFrame) -> str:

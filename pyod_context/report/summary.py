@@ -16,7 +16,7 @@ class Summary:
     Attributes
     ----------
     worst
-        Rows of selected frames, the worst first, indexed by their number in the file from 0.
+        The worst rows first, by their number from 0, with columns under "cells" and "identifiers".
     tallies
         For each categorical context column: `rows` and `flagged` by value.
     """
@@ -28,16 +28,15 @@ class Summary:
     worst: pd.DataFrame | None = None
     tallies: dict[object, pd.DataFrame] = field(default_factory=dict)
 
-    def add(self, frame: pd.DataFrame) -> None:
+    def add(self, frame: pd.DataFrame, identifiers: pd.DataFrame) -> None:
+        """Take a selected frame, and some other columns of its rows to know them by."""
         scores, start = self.detector.decision_function(frame), len(self.scores)
         self.scores = np.append(self.scores, scores)
         highest = np.argsort(-scores, kind="stable")[: self.top]
-        candidates = pd.concat(
-            [self.worst, frame.iloc[highest].astype(object).set_axis(start + highest)]
-        )
-        self.worst = candidates.iloc[
-            np.argsort(-self.scores[candidates.index], kind="stable")[: self.top]
-        ]
+        both = {"cells": frame, "identifiers": identifiers}
+        new = pd.concat({k: rows.iloc[highest].astype(object) for k, rows in both.items()}, axis=1)
+        known = pd.concat([self.worst, new.set_axis(start + highest)])
+        self.worst = known.iloc[np.argsort(-self.scores[known.index], kind="stable")[: self.top]]
         for name in self.detector.context_:
             if self.detector.columns_[name] == "category":
                 values = [as_text(value) or "missing" for value in frame[name]]

@@ -124,10 +124,14 @@ def _times(hours: np.ndarray, days: np.ndarray, groups: np.ndarray) -> pd.Series
     weekdays = _commonest(days, groups, np.array(WEEKDAYS, object), most=7, cover=0.95)
     phrases = [
         f"{start % 24:02}:00 to {end % 24 + 1:02}:00"
-        + (f" on {named}" if named.count(",") < 5 else "")
+        + (f" on {_in_week_order(named)}" if named.count(",") < 5 else "")
         for start, end, named in zip(starts, ends, weekdays, strict=True)
     ]
     return pd.Series(phrases, starts.index, object)
+
+
+def _in_week_order(days: str) -> str:
+    return ", ".join(day for day in WEEKDAYS[4:] + WEEKDAYS[:4] if day in days)
 
 
 def _commonest(

@@ -101,12 +101,13 @@ def test_users_text_stays_text(cli):
 
 def test_report(cli, monkeypatch):
     monkeypatch.setattr("pyod_context.cli.reading._BATCH_BYTES", 1000)
+    today().assign(ref=[f"R{i}" for i in range(100)]).to_csv("today.csv", index=False)
     cli("report model.onnx today.csv -o out.html --top 5")
     page, detector = Path("out.html").read_text(), fitted("CWAE")
     labels, worst = detector.predict(today()), detector.decision_function(today()).argmax()
     by_user = pd.Series(labels).groupby(today()["user"].to_numpy()).agg(["sum", "size"])
     assert f"{labels.sum()} of 100 rows" in page
-    assert f"<tbody>\n<tr><td>{worst + 1}</td>" in page
+    assert f"<tbody>\n<tr><td>{worst + 1}</td><td>R{worst}</td>" in page
     assert all(
         f"<td>{u}</td><td>{n}</td><td>{size}</td>" in page
         for u, n, size in by_user.nlargest(2, "sum").itertuples()

@@ -79,3 +79,11 @@ def test_cadi_splits_only_where_rows_are_sparse():
     forest = make("CADI", None, max_depth=1).fit(rows)._pipeline.model.members[0].forest
     # In units of the mean deviation, the two clusters lie at -1 and 1, each 0.05 wide.
     assert (np.abs(np.abs(forest.nodes.threshold[forest.roots]) - 1) > 0.04).all()
+
+
+def test_a_tiny_amount_stands_out_as_a_huge_one_does():
+    rng = np.random.default_rng(0)
+    user = rng.integers(4, size=1000)
+    frame = pd.DataFrame({"user": user, "amount": 5 * 6.0**user * rng.lognormal(0, 0.3, 1000)})
+    detector = make("CWAE", contamination=0.01).fit(frame)
+    assert detector.predict([[0, 5], [0, 0.1], [0, 250], [3, 5]]).tolist() == [0, 1, 1, 1]
