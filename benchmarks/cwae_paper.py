@@ -1,6 +1,6 @@
 """The first paper: Tables 2, 3 and 5, and section 7.3's gain from context."""
 
-from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 import pandas as pd
@@ -95,15 +95,6 @@ def sweep(table: str, detector: str, seed: int) -> dict:
     return {"none": none, "best": best, "gain": 100 * (best / none - 1)}
 
 
-@cache
-def has_deepod() -> bool:
-    try:
-        import deepod.models.tabular  # noqa: F401
-    except ImportError:
-        return False
-    return True
-
-
 def beside(ours: pd.DataFrame, published: pd.DataFrame) -> pd.DataFrame:
     """Our figure, with the published one in brackets."""
     theirs = published.map(lambda figure: f" [{figure:.3f}]", na_action="ignore")
@@ -118,7 +109,7 @@ def main() -> None:
     measures = {table: complexity(load(table).X, load(table).y)._asdict() for table in tables}
     runs = runner.run("cwae_paper", measure, tables, ["WAE", "CWAE", "default CWAE"], chosen)
     chosen.seeds = 1
-    if has_deepod():
+    if find_spec("deepod"):
         runs = pd.concat([runs, runner.run("cwae_paper", measure, tables, DEEPOD, chosen)])
     results = {
         "Table 2": beside(pd.DataFrame(measures).T.map("{:.3f}".format), PUBLISHED_COMPLEXITY),

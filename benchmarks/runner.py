@@ -23,6 +23,7 @@ def options(description: str, seeds: int = 5) -> argparse.Namespace:
     parser.add_argument("--seeds", type=int, default=seeds, help="run seeds 0 to N - 1")
     parser.add_argument("--only", nargs="+", metavar="DETECTOR", help="run just these")
     parser.add_argument("--redo", action="store_true", help="measure again what is cached")
+    parser.add_argument("--cached", action="store_true", help="measure nothing; tabulate the cache")
     chosen = parser.parse_args()
     chosen.seeds = 1 if chosen.quick else chosen.seeds
     return chosen
@@ -42,7 +43,8 @@ def run(
     detectors = [detector for detector in detectors if not chosen.only or detector in chosen.only]
     keys = list(product(range(chosen.seeds), tables, detectors))
     done = {} if chosen.redo else _read(path)
-    for seed, table, detector in tqdm([key for key in keys if key not in done], desc=name):
+    pending = [] if chosen.cached else [key for key in keys if key not in done]
+    for seed, table, detector in tqdm(pending, desc=name):
         start = time.perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -51,7 +53,7 @@ def run(
         with path.open("a") as file:
             print(json.dumps(row | {"seconds": time.perf_counter() - start} | figures), file=file)
     done = _read(path)
-    return pd.DataFrame([done[key] for key in keys])
+    return pd.DataFrame([done[key] for key in keys if key in done])
 
 
 def mean_and_spread(runs: pd.DataFrame, by: str, figure: str) -> pd.DataFrame:
@@ -71,7 +73,7 @@ def write(name: str, tables: dict[str, pd.DataFrame]) -> None:
 
 
 def _markdown(table: pd.DataFrame) -> str:
-    table = table.round(3).fillna("").reset_index().astype(str)
+    table = table.round(3).fillna("").rename_axis(table.index.names if table.index.names[0] else "").reset_index().astype(str)
     rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
