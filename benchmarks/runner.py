@@ -73,7 +73,13 @@ def write(name: str, tables: dict[str, pd.DataFrame]) -> None:
 
 
 def _markdown(table: pd.DataFrame) -> str:
-    table = table.round(3).fillna("").rename_axis(table.index.names if table.index.names[0] else "").reset_index().astype(str)
+    table = (
+        table.round(3)
+        .fillna("")
+        .rename_axis(table.index.names if table.index.names[0] else "")
+        .reset_index()
+        .astype(str)
+    )
     rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
     return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 

@@ -49,7 +49,10 @@ def read_inputs(graph: Graph, schema: Schema, form: Form) -> EncodedTensors:
             )
         codes = codes and graph.landmark(CODES, codes.cast(np.int32), len(schema.categories))
     numbers = numbers and graph.landmark(MEASURES, numbers, len(schema.measures))
-    return EncodedTensors(codes and _within_vocabulary(schema, codes.cast(np.int64)), numbers)
+    codes = codes and codes.cast(np.int64)
+    if codes and form == "encoded":
+        codes = _within_vocabulary(schema, codes)
+    return EncodedTensors(codes, numbers)
 
 
 def encode_array(schema: Schema, array: Tensor) -> EncodedTensors:

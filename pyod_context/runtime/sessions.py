@@ -34,11 +34,12 @@ class Session:
         self._device = device
         self._inputs = [(v.name, 0 if v.name == CODES else 1) for v in part.graph.input]
         self._session = open_session(part.SerializeToString(), device)
+        self._options = ort.RunOptions()
 
     def __call__(self, rows: Encoded) -> np.ndarray:
         feeds = {name: rows[place] for name, place in self._inputs}
         if self._device == "cpu":
-            return self._session.run(self._outputs, feeds)[0]
+            return self._session.run(self._outputs, feeds, self._options)[0]
         return self._run_bound(feeds)
 
     def _run_bound(self, feeds: Mapping[str, np.ndarray]) -> np.ndarray:
