@@ -171,8 +171,10 @@ def main() -> None:
     }
     if chosen.seeds > 1 and not chosen.only:
         cells = {name: verdicts(runs, name) for name in OURS}
-        tables["Verdicts"] = pd.DataFrame(
-            {n: c["verdict"].value_counts() for n, c in cells.items()}
+        tables["Verdicts"] = (
+            pd.DataFrame({n: c["verdict"].value_counts() for n, c in cells.items()})
+            .fillna(0)
+            .astype(int)
         )
         plot(cells["NPSAE"])
     runner.write("npsae_paper", tables)
