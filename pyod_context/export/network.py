@@ -11,7 +11,7 @@ from pyod_context.export.graph import Operand, Tensor
 from pyod_context.export.layout import RowTensors
 from pyod_context.export.statistics import effect_of
 from pyod_context.networks.conditional import ConditionalNetwork
-from pyod_context.networks.inputs import INPUT_LIMIT, Inputs
+from pyod_context.networks.inputs import INPUT_LIMIT, LOCATION_LIMIT, Inputs
 from pyod_context.networks.layers import Dense
 from pyod_context.networks.likelihoods import LEAST_SCALE, LOG_SCALE_LIMIT, LOGIT_LIMIT
 
@@ -138,7 +138,8 @@ class NetworkGraph:
         if rows.covariates:
             values, missing = rows.covariates
             parts += [values.cast(F32).clip(-INPUT_LIMIT, INPUT_LIMIT), 1 - missing.cast(F32)]
-        parts += filter(None, (self.location, self.log_scale))
+        if self.location and self.log_scale:
+            parts += [self.location.clip(-LOCATION_LIMIT, LOCATION_LIMIT), self.log_scale]
         if rows.groups:
             parts += [
                 rows.groups.column(i).look_up(facts, F32)

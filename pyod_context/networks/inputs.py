@@ -15,6 +15,9 @@ from pyod_context.features.layout import Layout, Rows, group_counts
 INPUT_LIMIT = 5.0
 """Scaled numbers are clipped here on their way in, so that one wild cell spoils no others."""
 
+LOCATION_LIMIT = 20.0
+"""Likewise for a context's location, which infinities among its training rows would blow up."""
+
 _ROWS_TO_EMBED = 30
 _MOST_EMBEDDED = 2_048
 
@@ -111,7 +114,7 @@ class Inputs:
         facts = [
             np.nan_to_num(rows.covariates).clip(-INPUT_LIMIT, INPUT_LIMIT),
             ~np.isnan(rows.covariates),
-            *([location, log_scale] if group_facts else []),
+            *([location.clip(-LOCATION_LIMIT, LOCATION_LIMIT), log_scale] if group_facts else []),
             *(table[rows.groups[:, part]] for part, table in enumerate(group_facts)),
         ]
         arrays = (

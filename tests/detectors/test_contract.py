@@ -54,7 +54,7 @@ def test_deprecated_shortcuts_still_work(name):
     with pytest.warns(FutureWarning):
         assert (make(name).fit_predict(history()) == fitted(name).labels_).all()
     with pytest.warns(FutureWarning):
-        assert make(name).fit_predict_score(history(), fitted(name).labels_) == 1
+        assert make(name).fit_predict_score(history(), fitted(name).labels_) == pytest.approx(1)
 
 
 @every

@@ -208,3 +208,11 @@ def test_ids_beyond_float64_in_an_array_name_the_cure(serve):
     assert_parity(
         serve(detector, inputs="encoded").decision_function(rows), detector.decision_function(rows)
     )
+
+
+@pytest.mark.parametrize("name", ["CWAE", "CVAE", "CMDN"])
+def test_infinities_among_the_training_rows(name, serve):
+    train = history()
+    train.loc[train["user"] == train["user"].mode()[0], "amount"] = np.inf
+    detector = make(name).fit(train)
+    assert_parity(serve(detector).decision_function(today()), detector.decision_function(today()))
