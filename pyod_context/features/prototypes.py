@@ -41,7 +41,9 @@ class Prototypes:
         prototypes = cls(spread, centre, np.zeros(1), np.ones(1), np.zeros(0))
         units = prototypes._units(np.nan_to_num(_numbers(rows)))
         units = units.clip(*np.quantile(units, [0.001, 0.999], axis=0, method="nearest"))
-        deviation = np.where(np.ptp(units, axis=0), units.std(axis=0), spread)
+        deviation = np.where(
+            np.ptp(units, axis=0), units.std(axis=0), spread + 1e-6 * np.abs(units[0])
+        )
         prototypes = replace(prototypes, mean=units.mean(axis=0), deviation=deviation)
 
         points = prototypes._points(rows)

@@ -13,7 +13,7 @@ from pyod_context import OnnxDetector
 from tests.support import MAKERS, assert_parity, make
 
 VALUES = [
-    st.floats(),
+    st.floats(-1e12, 1e12) | st.none(),
     st.floats(-100, 100, width=32),
     st.integers(-3, 3) | st.none(),
     st.booleans() | st.none(),
@@ -34,6 +34,9 @@ def tables(draw):
             rng.choice(pool[: max(1, len(pool) - 1)], n_rows), rng.choice(pool, 12)
         ]
     frame = pd.DataFrame(columns, dtype=object)
+    for name in frame:  # Any float at all may turn up when scoring.
+        if any(isinstance(value, float) for value in frame[name][:n_rows]):
+            frame.loc[n_rows, name] = draw(st.floats())
     contexts = ["auto", None, frame.columns[0], list(frame.columns[:-1])]
     return frame[:n_rows], frame[n_rows:], draw(st.sampled_from(contexts))
 
