@@ -155,9 +155,9 @@ Discrete: TypeAlias = Lookup | Clock | Binned
 
 
 def _finite(numbers: np.ndarray) -> np.ndarray:
-    """The numbers whose squares neither overflow nor vanish."""
+    """The numbers whose squares do not overflow. Those too small for float32 count as 0."""
     finite = numbers[np.abs(numbers) < 1e100]
-    return finite * (np.abs(finite) > 1e-100) if len(finite) else np.zeros(1)
+    return finite * (np.abs(finite) > 1e-30) if len(finite) else np.zeros(1)
 
 
 def _tiny(constant: float) -> float:
