@@ -216,3 +216,9 @@ def test_infinities_among_the_training_rows(name, serve):
     train.loc[train["user"] == train["user"].mode()[0], "amount"] = np.inf
     detector = make(name).fit(train)
     assert_parity(serve(detector).decision_function(today()), detector.decision_function(today()))
+
+
+def test_numbers_too_small_for_float32(name, serve):
+    frame = pd.DataFrame({"x": [-1e-60, None, -1e-60] * 20, "shop": ["a", "b"] * 30})
+    detector = make(name, None).fit(frame)
+    assert_parity(serve(detector).decision_function(frame), detector.decision_function(frame))
