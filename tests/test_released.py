@@ -7,30 +7,41 @@ import pandas as pd
 import pytest
 
 from pyod_context import CWAE, OnnxDetector
-from tests.support import ROOT, assert_parity, fitted
+from tests.released.write import answers, rows_to_score
+from tests.support import ROOT, fitted
 
 RELEASED = ROOT / "tests" / "released"
 FILES = sorted([*RELEASED.glob("*/*.onnx"), *RELEASED.glob("*/*.pickle.gz")])
 
 
+def load(path):
+    if path.suffix == ".onnx":
+        return OnnxDetector(path, "cpu")
+    return pickle.loads(gzip.decompress(path.read_bytes()))
+
+
+def recorded(path):
+    """A sample's answers: in a CSV of its own, or in columns of rows.csv that bear its name."""
+    name = path.name.partition(".")[0]
+    if (own := path.with_name(f"{name}.csv")).exists():
+        return pd.read_csv(own, dtype={"expected": object})
+    columns = pd.read_csv(path.with_name("rows.csv")).filter(regex=f"^{name} ")
+    return columns.rename(columns=lambda column: column.removeprefix(f"{name} "))
+
+
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_it_opens_whole(path, serve):
-    """rows.csv holds rows to score, and each model's score, label and main reason for them."""
-    rows, name = pd.read_csv(path.with_name("rows.csv")), path.name.partition(".")[0]
-    if path.suffix == ".onnx":
-        scorers = [OnnxDetector(path, "cpu")]
-    else:
-        detector = pickle.loads(gzip.decompress(path.read_bytes()))
-        scorers = [detector, serve(detector.recalibrate())]
+    scorers, wanted = [stored := load(path)], recorded(path)
+    if not isinstance(stored, OnnxDetector):
+        scorers += [pickle.loads(pickle.dumps(stored)), serve(load(path).recalibrate())]
     for scorer in scorers:
-        assert_parity(scorer.decision_function(rows), rows[f"{name} score"])
-        assert (scorer.predict(rows) == rows[f"{name} label"]).all()
-        assert (scorer.reasons(rows, top=1)["expected"] == rows[f"{name} expected"]).all()
+        found = answers(scorer, rows_to_score())[wanted.columns]
+        pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
         assert scorer.context_thresholds_["n_rows"].sum() == 200
 
 
 def test_version_1_is_kept():
-    assert sum(path.parent.name == "1" for path in FILES) == 8
+    assert sum(path.parent.name == "1" for path in FILES) == 45
 
 
 def test_a_newer_pickle_is_refused():

@@ -1,0 +1,91 @@
+"""Write samples of what this release stores: `python -m tests.released.write FOLDER`.
+
+Each sample is a pickle, an ONNX file, and a CSV of the detector's answers for 1/rows.csv. A sample
+that exists is never written again. Only the public interface is used, so any release can run this.
+"""
+
+import gzip
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from pyod.models.ecod import ECOD
+from pyod.models.iforest import IForest
+from pyod.models.knn import KNN
+from pythresh.thresholds.iqr import IQR
+
+from pyod_context import CADI, CMDN, CVAE, CWAE, NPSAE, ContextWrapper, OnnxDetector
+from pyod_context.datasets import make_payments
+
+QUICK = {"epoch_num": 3, "random_state": 0}
+TINY = QUICK | {"embedding_dim": 2, "hidden_neuron_list": (6,), "latent_dim": 3}
+FOREST = {"n_estimators": 4, "max_depth": 4, "random_state": 0}
+
+
+def rows_to_score():
+    rows = pd.read_csv(Path(__file__).with_name("1") / "rows.csv")
+    return rows.loc[:, :"items"]
+
+
+def history(seed=0):
+    payments, _ = make_payments(200, n_users=5, contamination=0, random_state=seed)
+    rng = np.random.default_rng(seed)
+    items = np.where(rng.random(200) < 0.1, np.nan, rng.integers(1, 9, 200))
+    return payments.assign(items=items)
+
+
+def detectors():
+    unfitted = {
+        "cvae": CVAE(context="user", device=torch.device("cpu"), **TINY),
+        "cvae-paper": CVAE.from_paper(context="user", **TINY),
+        "cmdn": CMDN(context="user", n_components=2, **TINY),
+        "cmdn-auto": CMDN(candidates="amount", n_components=2, **TINY),
+        "cmdn-paper": CMDN.from_paper(context="amount", n_components=2, **TINY),
+        "cwae-continuous": CWAE(context="amount", max_categories=3, **TINY),
+        "cwae-none": CWAE(context=None, contamination=IQR(), **TINY),
+        "cwae-paper-auto": CWAE.from_paper(n_bins=4, **TINY),
+        "cwae-raw": CWAE(context="user", calibration=None, **TINY),
+        "cwae-recalibrated": CWAE(context=["user", "channel", "amount"], **TINY),
+        "cadi-auto": CADI(**FOREST | {"random_state": np.random.default_rng(0)}),
+        "cadi-paper": CADI.from_paper(context=["user", "channel"], **FOREST),
+        "npsae-default": NPSAE(**QUICK),
+        "npsae-paper": NPSAE.from_paper(**QUICK),
+        "wrapper-ecod": ContextWrapper(ECOD(), context="amount", random_state=0),
+        "wrapper-iforest": ContextWrapper(IForest(n_estimators=3), random_state=0),
+        "wrapper-npsae": ContextWrapper(NPSAE(**QUICK), context="user", random_state=0),
+        "wrapper-own": ContextWrapper(KNN(), context="user", min_context_rows=40, random_state=0),
+    }
+    fitted = {name: detector.fit(history()) for name, detector in unfitted.items()}
+    fitted["cwae-recalibrated"].recalibrate(history(), contamination=0.2)
+    return fitted
+
+
+def answers(scorer, rows):
+    """What a detector and its file both tell of each row."""
+    main = scorer.reasons(rows, top=1)
+    told = {
+        "score": scorer.decision_function(rows),
+        "label": scorer.predict(rows),
+        "expected": main["expected"],
+        "median threshold": scorer.context_thresholds_["threshold"].median(),
+    }
+    return pd.DataFrame(told).join(scorer.explain(rows).add_prefix("cell "))
+
+
+def write(folder):
+    def save(name, stored):
+        with gzip.GzipFile(folder / f"{name}.pickle.gz", "xb", mtime=0) as file:
+            pickle.dump(stored, file)
+
+    for name, detector in detectors().items():
+        save(name, detector)
+        answers(detector, rows_to_score()).to_csv(folder / f"{name}.csv", index=False)
+        detector.to_onnx(folder / f"{name}.onnx")
+    save("cmdn.served", OnnxDetector(folder / "cmdn.onnx", "cpu"))
+
+
+if __name__ == "__main__":
+    write(Path(sys.argv[1]))
