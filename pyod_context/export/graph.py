@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
-from pyod_context.runtime.pruning import prune
+from pyod_context.arrays.pruning import prune
 
 # Newer versions are refused by older Runtimes, and move common operators off the GPU.
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8

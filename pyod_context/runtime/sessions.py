@@ -10,7 +10,7 @@ import onnx
 import onnxruntime as ort
 
 from pyod_context.runtime.format import CODES, MEASURES
-from pyod_context.runtime.pruning import prune
+from pyod_context.arrays.pruning import prune
 from pyod_context.table.schema import Encoded
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

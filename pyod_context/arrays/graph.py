@@ -1,0 +1,120 @@
+"""A thin builder of ONNX graphs."""
+
+from collections.abc import Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import DTypeLike
+from onnx import helper, numpy_helper
+
+import pyod_context.arrays.onnx  # noqa: F401  (It teaches tensors the array interface.)
+from pyod_context.arrays.pruning import needed_nodes
+from pyod_context.arrays.tensor import Operand, Tensor
+
+# Newer versions are refused by older Runtimes, and move common operators off the GPU.
+OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
+
+_ML_OPERATORS = {"LabelEncoder", "TreeEnsembleRegressor"}
+
+
+class Graph:
+    """Collects nodes and constants. Whatever no output needs is left out of the model.
+
+    Attributes
+    ----------
+    portable
+        Whether every node must be one that CUDA runs.
+    looked_up
+        The table and codes behind each tensor that came from `Tensor.look_up`. Casting such a
+        tensor casts its table, once, and not every row.
+    """
+
+    def __init__(self, *, portable: bool) -> None:
+        self.portable = portable
+        self.looked_up: dict[str, tuple[np.ndarray, Tensor]] = {}
+        self._inputs: list[onnx.ValueInfoProto] = []
+        self._outputs: list[onnx.ValueInfoProto] = []
+        self._landmarks: list[onnx.ValueInfoProto] = []
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: dict[tuple[np.dtype, tuple[int, ...], bytes], str] = {}
+        self._numbers = count()
+
+    def input(self, name: str, dtype: DTypeLike, width: int) -> Tensor:
+        self._inputs.append(_describe(name, dtype, width))
+        return Tensor(self, name, dtype)
+
+    def output(self, name: str, tensor: Tensor, *width: int) -> None:
+        self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
+        self._outputs.append(_describe(name, tensor.dtype, *width))
+
+    def landmark(self, name: str, tensor: Tensor, width: int) -> Tensor:
+        """Give a tensor a fixed name, at which the graph can be cut."""
+        if not width:
+            return tensor
+        self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
+        self._landmarks.append(_describe(name, tensor.dtype, width))
+        return Tensor(self, name, tensor.dtype)
+
+    def no_columns(self, dtype: DTypeLike) -> Tensor:
+        return Tensor(self, "", dtype)
+
+    def constant(self, value: Operand, dtype: DTypeLike) -> Tensor:
+        if isinstance(value, Tensor):
+            return value
+        array = np.asarray(value, dtype)
+        key = (array.dtype, array.shape, array.tobytes())
+        return Tensor(self, self._constants.setdefault(key, f"c{next(self._numbers)}"), dtype)
+
+    def node(
+        self,
+        operator: str,
+        inputs: Sequence[Tensor],
+        dtypes: Sequence[DTypeLike],
+        **attributes: Any,
+    ) -> list[Tensor]:
+        """Add any operator, with one output for each of `dtypes`."""
+        if not all(tensor.name for tensor in inputs):
+            return [self.no_columns(dtype) for dtype in dtypes]
+        outputs = [Tensor(self, f"{operator}{next(self._numbers)}", dtype) for dtype in dtypes]
+        domain = "ai.onnx.ml" if operator in _ML_OPERATORS else None
+        reads, writes = ([tensor.name for tensor in tensors] for tensors in (inputs, outputs))
+        # Named, since Runtime 1.18 derives the names of fused nodes, and wants them distinct.
+        self._nodes.append(
+            helper.make_node(operator, reads, writes, writes[0], domain=domain, **attributes)
+        )
+        return outputs
+
+    def n_bytes(self) -> int:
+        """The size of the model's nodes and constants, found without building it."""
+        nodes, _, constants = self._needed()
+        return sum(node.ByteSize() for node in nodes) + sum(a.nbytes for a in constants.values())
+
+    def model(self) -> onnx.ModelProto:
+        nodes, names, constants = self._needed()
+        graph = helper.make_graph(
+            nodes,
+            "pyod_context",
+            self._inputs,
+            self._outputs,
+            [numpy_helper.from_array(array, name) for name, array in constants.items()],
+            value_info=[value for value in self._landmarks if value.name in names],
+        )
+        opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+
+    def _needed(self) -> tuple[list[onnx.NodeProto], set[str], dict[str, np.ndarray]]:
+        nodes, names = needed_nodes(self._nodes, [value.name for value in self._outputs])
+        constants = {
+            name: np.frombuffer(content, dtype).reshape(shape)
+            for (dtype, shape, content), name in self._constants.items()
+            if name in names
+        }
+        return nodes, names, constants
+
+
+def _describe(name: str, dtype: DTypeLike, *width: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *width]
+    )
