@@ -38,7 +38,7 @@ def main() -> None:
     np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
     print(f"Parity: the largest difference is {np.abs(found - wanted).max():.1e}")
 
-    schema = served._metadata.schema
+    schema = served.metadata.schema
     rows = schema.encode(schema.select(bank.test))
     rows = rows.take(np.random.default_rng(0).integers(len(bank.test), size=chosen.rows))
     for _ in range(2):  # The first round sizes the Runtime's memory.

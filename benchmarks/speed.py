@@ -120,7 +120,7 @@ def test_graph_against_floor(benchmark, served, tmp_path):
     graph = onnx.load(path).graph
     sizes = {tensor.name: np.prod(tensor.dims) for tensor in graph.initializer}
     multiply_adds = sum(sizes[n.input[1]] for n in graph.node if n.op_type in ("Gemm", "MatMul"))
-    rows = served._metadata.schema.encode(distinct_rows())
+    rows = served.metadata.schema.encode(distinct_rows())
     chunks = [
         rows.take(slice(i, i + served._chunk_rows)) for i in range(0, ROWS, served._chunk_rows)
     ]

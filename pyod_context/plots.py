@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from pyod_context.calibration.thresholds import histogram
+from pyod_context.fitting.thresholds import histogram
 from pyod_context.table.frames import Table
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def plot_thresholds(detector: "Detector | OnnxDetector", ax: Axes | None = None)
 
 def plot_histogram(detector: "Detector", ax: Axes | None = None) -> Axes:
     """The histogram that `contamination="auto"` cuts, with NPSAE's synthetic scores on top."""
-    synthetic = detector._fitted().synthetic_scores()
+    synthetic = detector._fitted_state().synthetic_scores()
     counts, edges = histogram(np.append(detector.decision_scores_, synthetic))
     ax = ax or plt.subplots()[1]
     if len(synthetic):

@@ -22,14 +22,14 @@ _GROUPS_SHOWN = 10
 
 def run(options: Namespace) -> None:
     model, metadata = parse(options.model.read_bytes(), str(options.model))
-    facts = {"detector": metadata.entries["detector"]} | {
+    facts = {"detector": metadata.detector} | {
         key: json.loads(metadata.entries[key]) for key in _JSON_ENTRIES
     }
     if options.json:
         print(json.dumps(facts, indent=2))
         return
     versions = ", ".join(f"{name} {version}" for name, version in metadata.versions.items())
-    print(f"detector:  {metadata.entries['detector']}")
+    print(f"detector:  {metadata.detector}")
     print(f"context:   {', '.join(map(str, metadata.context)) or 'none'}")
     print(f"threshold: {metadata.threshold:.6g}, on the score, in every context")
     print(f"inputs:    {', '.join(value.name for value in model.graph.input)}")

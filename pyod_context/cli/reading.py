@@ -42,7 +42,7 @@ def frame_for(detector: OnnxDetector, table: pa.Table, decimal: str) -> pd.DataF
     frame.columns = [
         match_case(name, map(str, kinds.index), frame.columns) for name in frame.columns
     ]
-    schema = detector._metadata.schema
+    schema = detector.metadata.schema
     frame = schema.select(frame)
     if decimal == ".":
         return frame

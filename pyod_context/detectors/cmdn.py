@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from pyod_context.detectors.neural import KING_ET_AL, ConditionalDetector
+from pyod_context.detectors.conditional import KING_ET_AL, ConditionalDetector
 from pyod_context.detectors.parameters import check_counts
-from pyod_context.networks.conditional import Architecture
-from pyod_context.networks.objective import Objective
+from pyod_context.fitting.settings import Architecture, Objective
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -1,12 +1,12 @@
 """PyOD's inherited methods, made to work with every form of `contamination` and on large tables."""
 
-from copy import copy
 from typing import Any
 
 import numpy as np
 from pyod.models.base import BaseDetector
 from scipy.stats import binom
 from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 
 from pyod_context.table.frames import Table
 
@@ -52,8 +52,29 @@ class PyodConventions(BaseDetector):
         """As in PyOD: the expected rejection rate, its upper bound, and that of the cost."""
         return BaseDetector.compute_rejection_stats(self._with_share(), *args, **kwargs)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    @staticmethod
+    def _pyod_attributes(scores: np.ndarray, cut: float, share: float | None) -> dict[str, Any]:
+        """What PyOD's methods and ensembles read from a fitted detector."""
+        labels = (scores > cut).astype(int)
+        return {
+            "decision_scores_": scores,
+            "threshold_": cut,
+            "labels_": labels,
+            # PyOD's confidence needs int(rows * contamination) to be 1 or more.
+            "contamination_": max(share or float(labels.mean()), 1.5 / len(scores)),
+            "_classes": 2,
+            "_mu": scores.mean(),
+            "_sigma": scores.std(),
+        }
+
     def _with_share(self) -> BaseDetector:
-        twin = copy(self)
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
         # PyOD's formulas hold only for shares that it would accept.
         twin.contamination = min(getattr(self, "contamination_", 0.5), 0.5)
         return twin

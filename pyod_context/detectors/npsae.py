@@ -1,64 +1,15 @@
 """The non-parametric stochastic autoencoder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import numpy as np
-import torch
-
-from pyod_context.calibration.thresholds import Candidate, Contamination, histogram_threshold
-from pyod_context.detectors.neural import TrainedDetector
 from pyod_context.detectors.parameters import check_choice, check_counts, check_range
-from pyod_context.features.classes import Classes
-from pyod_context.features.fields import Scaled
-from pyod_context.features.layout import Layout, Rows
-from pyod_context.features.model import Fitted, Scored, in_chunks
-from pyod_context.networks.shallow import ShallowAutoencoder, add_latent_noise, mean_loss
-from pyod_context.networks.training import train
-from pyod_context.table.frames import Name
-
-_MOST_CATEGORIES = 63
-_ROWS_FOR_NOISE = 100_000
-
-
-@dataclass(frozen=True)
-class ErrorModel:
-    """The raw score is the mean squared error of the reconstruction.
-
-    The inputs are each category one-hot, then each number in [0, 1], or its `fill` if missing.
-    """
-
-    layout: Layout
-    classes: Classes
-    fill: np.ndarray
-    network: ShallowAutoencoder
-
-    @property
-    def owners(self) -> np.ndarray:
-        """(inputs, scored columns)."""
-        widths = self.classes.sizes + [1] * len(self.fill)
-        return self.layout.owners(self.layout.content).repeat(widths, axis=0)
-
-    def inputs(self, rows: Rows) -> torch.Tensor:
-        hot = [
-            np.eye(size)[codes]
-            for size, codes in zip(self.classes.sizes, self.classes(rows.codes).T, strict=True)
-        ]
-        return torch.from_numpy(
-            np.hstack([*hot, np.where(np.isnan(rows.values), self.fill, rows.values)])
-        )
-
-    def errors(self, x: torch.Tensor) -> np.ndarray:
-        return (self.network(x) - x).square().numpy() / x.shape[1]
-
-    def __call__(self, rows: Rows) -> Scored:
-        owners = self.owners
-
-        def score(chunk: slice) -> Scored:
-            cells = self.errors(self.inputs(rows.take(chunk))) @ owners
-            return Scored(cells.sum(axis=1), cells)
-
-        return in_chunks(score, rows.size, len(owners))
+from pyod_context.detectors.trained import TrainedDetector
+from pyod_context.fitting.fields import unit_range
+from pyod_context.fitting.lesson import FittedModel, Lesson
+from pyod_context.fitting.models.reconstruction import Reconstructor
+from pyod_context.fitting.plan import Plan
+from pyod_context.fitting.thresholds import Candidate, Contamination
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -106,46 +57,15 @@ class NPSAE(TrainedDetector):
             }
         )
 
-    def _number_field(self, name: Name, numbers: np.ndarray) -> Scaled:
-        return Scaled.unit_range(name, numbers)
+    def _plan(self) -> Plan:
+        return replace(super()._plan(), number_field=unit_range)
 
-    def _fit_model(
-        self, layout: Layout, rows: Rows, held_out: np.ndarray, rng: np.random.Generator
-    ) -> Fitted:
-        generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
-        classes = Classes.fit(rows.codes, layout.code_sizes, _MOST_CATEGORIES)
-        network = ShallowAutoencoder(
-            sum(classes.sizes) + len(layout.values), self.latent_share, generator
-        )
-        fill = np.nansum(rows.values.clip(0, 1), axis=0) / np.maximum(
-            (~np.isnan(rows.values)).sum(axis=0), 1
-        )
-        model, schedule, learned = (
-            ErrorModel(layout, classes, fill, network),
-            self._schedule(),
-            rows.take(~held_out),
-        )
-        sample = model.inputs(learned.take(rng.permutation(learned.size)[:_ROWS_FOR_NOISE]))
-        means = sample.clamp(0, 1).mean(dim=0).to(schedule.device, torch.float32)
-        network.start_at(means.cpu())
+    def _fit_model(self, lesson: Lesson) -> FittedModel:
+        noise = self.noise_draws, self.noise_units, self.noise_share
+        return Reconstructor(self._schedule(), self.mean_weight, self.latent_share, *noise)(lesson)
 
-        def loss(chosen: torch.Tensor) -> torch.Tensor:
-            x = model.inputs(learned.take(chosen.cpu().numpy())).clamp(0, 1).to(means)
-            return mean_loss(network(x), x, means, self.mean_weight)
-
-        train(network, loss, learned.size, schedule, generator)
-        latent = network.double().encode(sample).numpy()
-        # A large table's latent rows are a sample, which stands for the whole by repeats.
-        noisy = add_latent_noise(latent, self.noise_draws, self.noise_units, self.noise_share, rng)
-        synthetic = model.errors(network.decode(torch.from_numpy(noisy))).sum(axis=1)
-        return Fitted(
-            model, model(rows).raw, 1e-6, np.resize(synthetic, round(self.noise_share * rows.size))
-        )
-
-    def _threshold(self, scores: np.ndarray, synthetic: np.ndarray, rule: Contamination) -> float:
-        if isinstance(rule, str) and rule == "auto":
-            return histogram_threshold(scores, self.candidate, synthetic)
-        return super()._threshold(scores, synthetic, rule)
+    def _candidate(self) -> Candidate:
+        return self.candidate
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -1,13 +1,15 @@
 """The front of a graph: from the inputs of either form to encoded rows."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from pyod_context.export.arrays import concat, fill_nan, look_up_each, search
-from pyod_context.export.graph import Graph, Tensor
+from pyod_context.arrays import Array, look_up_each, search_each
+from pyod_context.arrays.graph import Graph
+from pyod_context.arrays.tensor import Tensor
 from pyod_context.runtime.format import CODES, MEASURES
+from pyod_context.scoring.rows import fill_missing
 from pyod_context.table.columns import UNSEEN, Category, Column
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
@@ -16,13 +18,7 @@ from pyod_context.table.values import as_number
 Form: TypeAlias = Literal["raw", "encoded"]
 
 _NEVER_SEEN = -1.234567890123e-300
-
-
-class EncodedTensors(NamedTuple):
-    """`Encoded` in a graph, with int64 codes. None stands for no columns."""
-
-    codes: Tensor | None
-    numbers: Tensor | None
+"""A number, and as text a word, that no vocabulary holds."""
 
 
 def input_columns(schema: Schema, form: Form) -> dict[str, list[Name]]:
@@ -33,38 +29,37 @@ def input_columns(schema: Schema, form: Form) -> dict[str, list[Name]]:
     return {name: [column.name for column in columns] for name, columns in kinds.items() if columns}
 
 
-def read_inputs(graph: Graph, schema: Schema, form: Form) -> EncodedTensors:
+def read_inputs(graph: Graph, schema: Schema, form: Form) -> Encoded:
+    """Add the inputs to a graph, and return the tensors that stand for encoded rows."""
     dtypes = {"numbers": np.float64, "text": object, CODES: np.int32}
-    given = {
-        name: graph.input(name, dtypes[name], len(columns))
-        for name, columns in input_columns(schema, form).items()
-    }
-    codes, numbers = given.get(CODES), given.get("numbers")
-    if form == "raw":
-        if numbers and schema.is_array:
+    given: dict[str, Any] = {name: graph.no_columns(dtype) for name, dtype in dtypes.items()}
+    for name, columns in input_columns(schema, form).items():
+        given[name] = graph.input(name, dtypes[name], len(columns))
+    codes, numbers = given[CODES], given["numbers"]
+    if form == "encoded":
+        codes = _within_vocabulary(schema, codes.astype(np.int64))
+    else:
+        if schema.is_array:
             codes, numbers = encode_array(schema, numbers)
         elif schema.categories:
-            codes = concat(
-                _encode_text(column, given["text"], i) for i, column in enumerate(schema.categories)
+            text = given["text"]
+            codes = np.hstack(
+                [_encode_text(c, text[:, [i]]) for i, c in enumerate(schema.categories)]
             )
-        codes = codes and graph.landmark(CODES, codes.cast(np.int32), len(schema.categories))
-    numbers = numbers and graph.landmark(MEASURES, numbers, len(schema.measures))
-    codes = codes and codes.cast(np.int64)
-    if codes and form == "encoded":
-        codes = _within_vocabulary(schema, codes)
-    return EncodedTensors(codes, numbers)
+        codes = graph.landmark(CODES, codes.astype(np.int32), len(schema.categories))
+    measures: Any = graph.landmark(MEASURES, numbers, len(schema.measures))
+    return Encoded(codes.astype(np.int64), measures)
 
 
-def encode_array(schema: Schema, array: Tensor) -> EncodedTensors:
+def encode_array(schema: Schema, array: Any) -> Encoded:
     """Encode the float64 array that a detector was fitted on, categories and all."""
 
-    def columns(group: Sequence[Column]) -> Tensor | None:
-        return array.columns([schema.names.index(c.name) for c in group]) if group else None
+    def columns(group: Sequence[Column]) -> Array:
+        return array[:, [schema.names.index(column.name) for column in group]]
 
-    categories = columns(schema.categories)
-    return EncodedTensors(
-        categories and _encode_numbers(schema, categories), columns(schema.measures)
-    )
+    cells = columns(schema.categories)
+    codes = _encode_numbers(schema, cells) if schema.categories else cells.astype(np.int64)
+    return Encoded(codes, columns(schema.measures))
 
 
 def feeds(schema: Schema, form: Form, rows: Encoded) -> dict[str, np.ndarray]:
@@ -86,12 +81,12 @@ def feeds(schema: Schema, form: Form, rows: Encoded) -> dict[str, np.ndarray]:
     return {name: arrays[name] for name in input_columns(schema, form)}
 
 
-def _encode_text(column: Category, text: Tensor, place: int) -> Tensor:
+def _encode_text(column: Category, text: Tensor) -> Any:
     # The Runtime wants at least one key.
     words, codes = (
         (column.vocabulary, range(1, column.size)) if column.vocabulary else ([""], [UNSEEN])
     )
-    return text.columns([place]).op(
+    return text.op(
         "LabelEncoder",
         dtype=np.int64,
         keys_strings=words,
@@ -100,7 +95,7 @@ def _encode_text(column: Category, text: Tensor, place: int) -> Tensor:
     )
 
 
-def _encode_numbers(schema: Schema, cells: Tensor) -> Tensor:
+def _encode_numbers(schema: Schema, cells: Array) -> Array:
     keys, codes = [], []
     for column in schema.categories:
         numbers = np.array([as_number(word) for word in column.vocabulary])
@@ -112,13 +107,12 @@ def _encode_numbers(schema: Schema, cells: Tensor) -> Tensor:
         order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
         keys.append(numbers[order])
         codes.append(np.append(UNSEEN, order + 1))
-    place = search(fill_nan(cells), keys, "right")
-    found = look_up_each(place, [np.append(np.nan, key) for key in keys], np.float64).equals(cells)
-    known = found.select(look_up_each(place, codes, np.int64), UNSEEN)
-    return cells.is_nan().select([column.encode_one(None) for column in schema.categories], known)
+    place = search_each(keys, fill_missing(cells), "right")
+    is_known = look_up_each([np.append(np.nan, key) for key in keys], place) == cells
+    known = np.where(is_known, look_up_each(codes, place), UNSEEN)
+    return np.where(np.isnan(cells), [c.encode_one(None) for c in schema.categories], known)
 
 
-def _within_vocabulary(schema: Schema, codes: Tensor) -> Tensor:
+def _within_vocabulary(schema: Schema, codes: Array) -> Array:
     """A code out of range would raise on the CPU and read zeros on CUDA. It is unseen instead."""
-    valid = (codes < [column.size for column in schema.categories]).cast(np.int64)
-    return codes.op("Max", UNSEEN) * valid
+    return np.maximum(codes, UNSEEN) * (codes < [column.size for column in schema.categories])

@@ -2,31 +2,30 @@
 
 import numpy as np
 
-from pyod_context.features.fields import Binned, Clock, Scaled
-from pyod_context.features.layout import Layout
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.fields import Binned, Clock, Scaled, in_units
 from pyod_context.table.schema import Encoded
 
 _ROWS = 256
+"""Enough to meet every kind of cell in every column, in a few milliseconds."""
 
 
-def probe_layout(layout: Layout) -> Encoded:
+def probe_features(features: Features) -> Encoded:
     """Common, rare and unseen categories; ordinary, far and missing numbers."""
-    rng, schema = np.random.default_rng(0), layout.schema
+    rng, schema = np.random.default_rng(0), features.schema
     codes = np.empty((_ROWS, len(schema.categories)), np.int32)
     for place, category in enumerate(schema.categories):
         codes[:, place] = np.floor((category.size + 1) ** rng.random(_ROWS)) % category.size
     numbers = np.empty((_ROWS, len(schema.measures)))
     fields = {
         field.name: field
-        for field in layout.groups + layout.codes + layout.covariates + layout.values
+        for field in features.groups + features.codes + features.covariates + features.values
     }
     for place, column in enumerate(schema.measures):
         field = fields[column.name]
         if isinstance(field, Scaled):
-            squashed = (field.centre + field.spread * rng.standard_t(3, _ROWS)).clip(-50, 50)
-            numbers[:, place] = field.origin + field.unit * np.sign(squashed) * np.expm1(
-                np.abs(squashed)
-            )
+            units = in_units(rng.standard_t(3, _ROWS), field.centre, field.spread)
+            numbers[:, place] = field.origin + field.unit * units
         elif isinstance(field, Binned):
             numbers[:, place] = np.interp(
                 rng.uniform(-1, len(field.edges), _ROWS), range(len(field.edges)), field.edges

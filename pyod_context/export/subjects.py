@@ -7,22 +7,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyod.models.iforest import IForest
 from sklearn.exceptions import NotFittedError
 
-from pyod_context.calibration.thresholds import cut_below
-from pyod_context.detectors.base import Detector
-from pyod_context.export.converters import convert, convert_pipeline
-from pyod_context.export.graph import Tensor
-from pyod_context.export.inputs import EncodedTensors
-from pyod_context.export.probes import probe_layout, probe_numbers
-from pyod_context.features.tails import Tails, is_tail_detector
+from pyod_context.arrays import Array
+from pyod_context.export.converters import convert, converter_for, has_fitted_state
+from pyod_context.export.probes import probe_features, probe_numbers
+from pyod_context.fitting.thresholds import cut_below
+from pyod_context.scoring.models.tails import Tails, is_tail_detector
 from pyod_context.table.columns import Number
+from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of
 from pyod_context.table.schema import Encoded, Schema
-from pyod_context.table.usual import Usual
 
 _TIE = 3e-5
+"""Above float32's rounding of a score, and within the tolerance of the parity check."""
 
 # Where PyOD's detectors keep something as wide as their training data.
 _WIDTHS: dict[str, Callable[[Any], int]] = {
@@ -42,77 +40,91 @@ class Subject:
 
     Attributes
     ----------
-    build
-        Adds the model to a graph, and returns its scores and any contributions.
-    score
-        Python's scores, which the graph must match.
+    record
+        Adds the model to a graph, and returns its "score" and any "contributions".
+    compute
+        The same in Python, which the graph must match.
     probes
         Made-up rows to compare the two on.
     """
 
+    name: str
     schema: Schema
     threshold: float
-    build: Callable[[EncodedTensors], tuple[Tensor, Tensor | None]]
-    score: Callable[[Encoded], np.ndarray]
+    record: Callable[[Encoded], dict[str, Any]]
+    compute: Callable[[Encoded], dict[str, Array]]
     probes: Encoded
     context_thresholds: pd.DataFrame
     context: tuple[Name, ...] = ()
-    usual: tuple[Usual, ...] = ()
+    expectations: tuple[Expectation, ...] = ()
 
 
-def of_detector(detector: Detector) -> Subject:
-    pipeline = detector._fitted()
-    threshold = detector.threshold_
+def subject_of(model: Any, sample: Table | None) -> Subject:
+    converter_for(type(model))
+    return _of_ours(model) if has_fitted_state(model) else _of_plain_model(model, sample)
 
-    def build(rows: EncodedTensors) -> tuple[Tensor, Tensor]:
-        scores, cells = convert_pipeline(pipeline, rows)
-        if threshold in detector.decision_scores_:
+
+def _of_ours(detector: Any) -> Subject:
+    state, threshold = detector._fitted_state(), detector.threshold_
+
+    def record(rows: Encoded) -> dict[str, Array]:
+        scores, cells = state.scorer(rows)
+        if threshold in np.append(detector.decision_scores_, state.calibration.validation_scores):
             # Clean rows sit on this threshold, and rounding must not lift them over it.
-            is_tied = (scores - threshold).op("Abs") < _TIE * (1 + abs(threshold))
-            scores = is_tied.select(threshold, scores)
-        return scores, cells
+            is_tied = abs(scores - threshold) < _TIE * (1 + abs(threshold))
+            scores = np.where(is_tied, threshold, scores)
+        return {"score": scores, "contributions": cells.astype(np.float32)}
+
+    def compute(rows: Encoded) -> dict[str, Array]:
+        scores, cells = state.scorer.compute(rows)
+        return {"score": scores, "contributions": cells}
 
     return Subject(
-        pipeline.layout.schema,
+        _name(detector),
+        state.schema,
         threshold,
-        build,
-        lambda rows: pipeline(pipeline.layout(rows)).raw,
-        probe_layout(pipeline.layout),
-        detector.context_thresholds_,
-        detector.context_,
-        detector._usual,
+        record,
+        compute,
+        probe_features(state.scorer.features),
+        state.context_thresholds(threshold),
+        state.scorer.features.context,
+        state.expectations,
     )
 
 
-def of_plain_model(model: Any, sample: Table | None) -> Subject:
+def _of_plain_model(model: Any, sample: Table | None) -> Subject:
     """PyOD keeps no column names, so they come from `sample` if it has any."""
     if getattr(model, "decision_scores_", None) is None:
         raise NotFittedError(f"This {type(model).__name__} is not fitted yet.")
     schema = _plain_schema(model, None if sample is None else as_frame(sample))
-    scorer = Tails.like(model, model.X_train) if is_tail_detector(model) else model
+    score = Tails.like(model, model.X_train) if is_tail_detector(model) else model.decision_function
     threshold = float(model.threshold_)
     if not isinstance(model.contamination, Real):
         threshold = cut_below(model.decision_scores_, int(np.sum(model.labels_)))
 
-    def build(rows: EncodedTensors) -> tuple[Tensor, None]:
-        assert rows.numbers is not None
-        if isinstance(model, IForest):
-            return convert(model, rows.numbers), None
+    def record(rows: Encoded) -> dict[str, Any]:
+        x: Any = rows.numbers
+        if any(kind.__module__ == "pyod.models.iforest" for kind in type(model).__mro__):
+            return {"score": convert(model, x)}
         # PyOD refuses such rows. A graph cannot, so it gives NaN and not a plausible score.
-        finite = rows.numbers.op("Abs") < np.inf
-        complete = finite.cast(np.float32).reduce("Sum").equals(len(schema.columns))
-        return complete.select(convert(model, finite.select(rows.numbers, 0)), np.nan), None
+        finite = abs(x) < np.inf
+        complete = finite.astype(np.float32).sum(axis=1) == len(schema.columns)
+        return {"score": complete.select(convert(model, finite.select(x, 0)), np.nan)}
 
-    groups = pd.DataFrame({"n_rows": [len(model.decision_scores_)], "threshold": [threshold]})
-    probes = probe_numbers(len(schema.columns))
     return Subject(
+        _name(model),
         schema,
         threshold,
-        build,
-        lambda rows: scorer.decision_function(rows.numbers),
-        probes,
-        groups,
+        record,
+        lambda rows: {"score": score(rows.numbers)},
+        probe_numbers(len(schema.columns)),
+        pd.DataFrame({"n_rows": [len(model.decision_scores_)], "threshold": [threshold]}),
     )
+
+
+def _name(model: object) -> str:
+    base = getattr(model, "base_estimator", None) if has_fitted_state(model) else None
+    return type(model).__name__ + (f"({_name(base)})" if base else "")
 
 
 def _plain_schema(model: object, sample: pd.DataFrame | None) -> Schema:

@@ -8,20 +8,16 @@ import numpy as np
 import onnx
 
 import pyod_context
-from pyod_context.detectors.base import Detector
-from pyod_context.export.converters import converter_for
-from pyod_context.export.graph import MAX_BYTES, Graph
-from pyod_context.export.inputs import Form, feeds, input_columns, read_inputs
-from pyod_context.export.subjects import Subject, of_detector, of_plain_model
+from pyod_context.arrays.graph import Graph
+from pyod_context.export.inputs import Form, input_columns, read_inputs
+from pyod_context.export.parity import check_parity
+from pyod_context.export.subjects import Subject, subject_of
 from pyod_context.runtime.files import replacing
 from pyod_context.runtime.format import Metadata
-from pyod_context.runtime.sessions import open_session
-from pyod_context.table.frames import Table
-from pyod_context.table.schema import Encoded
+from pyod_context.table.frames import Table, as_frame
 
-TOLERANCE = 1e-4
-
-_BYTES_TO_CHECK_AT_ONCE = 2**26
+MAX_BYTES = 2**31 - 2**20
+"""Protobuf's limit, less room for the names and shapes that a graph's own count leaves out."""
 
 
 def to_onnx(
@@ -33,8 +29,8 @@ def to_onnx(
 ) -> None:
     """Write a fitted detector as one ONNX file, with its thresholds inside.
 
-    The graph's scores are first checked against Python's. If they differ by more than 1e-4,
-    absolute plus relative, or anything else fails, nothing is written.
+    The graph's scores and contributions are first checked against Python's. If they differ by more
+    than 1e-4, absolute plus relative, or anything else fails, nothing is written.
 
     Parameters
     ----------
@@ -50,62 +46,46 @@ def to_onnx(
     """
     if inputs not in ("raw", "encoded"):
         raise ValueError(f"inputs must be 'raw' or 'encoded', got {inputs!r}.")
-    converter_for(type(model))
-    subject = of_detector(model) if isinstance(model, Detector) else of_plain_model(model, sample)
-    schema, proto = subject.schema, _build(subject, inputs)
-    row_bytes = _row_bytes(proto)
-    Metadata.describe(
-        detector=_name(model),
+    if sample is not None and not len(as_frame(sample)):
+        raise ValueError("sample has no rows to check the graph on. Pass some, or leave it out.")
+    subject = subject_of(model, sample)
+    schema = subject.schema
+    rows = subject.probes if sample is None else schema.encode(schema.select(sample))
+    proto, metadata = _build(subject, inputs)
+    content = proto.SerializeToString()
+    check_parity(content, subject, inputs, rows, metadata.row_bytes)
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
+    graph = Graph(portable=form == "encoded")
+    outputs = subject.record(read_inputs(graph, subject.schema, form))
+    graph.output("score", outputs["score"])
+    # Not "greater", so that a row without a score never passes as normal.
+    graph.output("label", (~(outputs["score"] <= subject.threshold)).astype(np.int64))
+    if subject.expectations:
+        graph.output("contributions", outputs["contributions"], len(subject.expectations))
+    metadata = Metadata.describe(
+        detector=subject.name,
         threshold=subject.threshold,
         context=subject.context,
         context_thresholds=subject.context_thresholds,
-        schema=schema,
-        inputs=input_columns(schema, inputs),
-        usual=subject.usual,
-        row_bytes=row_bytes,
+        schema=subject.schema,
+        inputs=input_columns(subject.schema, form),
+        expectations=subject.expectations,
         versions={
             "pyod_context": pyod_context.__version__,
             "pyod": version("pyod"),
             "onnx": onnx.__version__,
         },
-    ).attach(proto)
-    if proto.ByteSize() > MAX_BYTES:
+    )
+    if graph.n_bytes() + sum(map(len, metadata.entries.values())) > MAX_BYTES:
         raise ValueError("The model needs over 2 GiB, which is more than an ONNX file can hold.")
-    content = proto.SerializeToString()
-    rows = subject.probes if sample is None else schema.encode(schema.select(sample))
-    _check_parity(content, subject, inputs, rows, row_bytes, _name(model))
-    with replacing(path) as scratch:
-        scratch.write_bytes(content)
-
-
-def _build(subject: Subject, form: Form) -> onnx.ModelProto:
-    graph = Graph(portable=form == "encoded")
-    score, cells = subject.build(read_inputs(graph, subject.schema, form))
-    graph.output("score", score)
-    # Not "greater", so that a row without a score never passes as normal.
-    graph.output("label", (score <= subject.threshold).op("Not").cast(np.int64))
-    if cells:
-        graph.output("contributions", cells, len(subject.usual))
-    return graph.model()
-
-
-def _check_parity(
-    content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int, name: str
-) -> None:
-    session, size = open_session(content, "cpu"), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
-    for start in range(0, len(rows.codes), size):
-        chunk = rows.take(slice(start, start + size))
-        (found,), wanted = (
-            session.run(["score"], feeds(subject.schema, form, chunk)),
-            subject.score(chunk),
-        )
-        wrong = np.flatnonzero(~np.isclose(found, wanted, rtol=TOLERANCE, atol=TOLERANCE))
-        if len(wrong):
-            hint = " LOF's score is ambiguous where distances tie." if "LOF" in name else ""
-            raise ValueError(
-                f"Nothing was written: the graph of {name} scores row {start + wrong[0]} of the "
-                f"check as {found[wrong[0]]:.7g}, and Python as {wanted[wrong[0]]:.7g}.{hint}"
-            )
+    proto = graph.model()
+    metadata = metadata.with_row_bytes(_row_bytes(proto))
+    metadata.attach(proto)
+    return proto, metadata
 
 
 def _row_bytes(proto: onnx.ModelProto) -> int:
@@ -118,8 +98,3 @@ def _row_bytes(proto: onnx.ModelProto) -> int:
             itemsize = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize
             sizes.append(itemsize * math.prod(dim.dim_value for dim in rest))
     return max(sizes)
-
-
-def _name(model: object) -> str:
-    base = getattr(model, "base_estimator", None) if isinstance(model, Detector) else None
-    return type(model).__name__ + (f"({_name(base)})" if base else "")

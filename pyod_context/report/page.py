@@ -25,7 +25,7 @@ def render(summary: Summary, title: str) -> str:
     contexts = [_contexts(name, tally) for name, tally in summary.tallies.items()]
     return Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8")).substitute(
         title=escape(title),
-        detector=escape(detector._metadata.entries["detector"]),
+        detector=escape(detector.metadata.detector),
         context=escape(", ".join(map(str, detector.context_)) or "none"),
         rows=f"{len(scores):,}",
         flagged=f"{flagged:,}",

@@ -13,9 +13,9 @@ def phrases(detector: OnnxDetector, frame: pd.DataFrame, top: int) -> list[list[
 
     A plain PyOD model gives no reasons.
     """
-    if not detector._metadata.usual or frame.empty:
+    if not detector.metadata.expectations or frame.empty:
         return [[] for _ in range(len(frame))]
-    frame, schema = frame.reset_index(drop=True), detector._metadata.schema
+    frame, schema = frame.reset_index(drop=True), detector.metadata.schema
     reasons = detector.reasons(frame, top)
     main = reasons.groupby("row")["contribution"].transform("first")
     reasons = reasons[

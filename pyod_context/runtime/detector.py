@@ -18,7 +18,10 @@ from pyod_context.table.reasons import top_reasons
 from pyod_context.table.schema import Encoded
 
 _CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**28}
+"""Of the graph's widest tensor: what a core's cache holds, or enough to keep a GPU busy."""
+
 _LEAST_CHUNK_ROWS = 16
+"""With fewer, the time goes to calls and not to arithmetic."""
 
 
 class OnnxDetector:
@@ -43,6 +46,8 @@ class OnnxDetector:
         Where the graph runs.
     context_, context_thresholds_, columns_
         As on the detector that was exported.
+    metadata
+        The file's metadata. Its `entries` are the texts that export/FORMAT.md specifies.
     """
 
     def __init__(
@@ -52,23 +57,23 @@ class OnnxDetector:
 
     @property
     def threshold_(self) -> float:
-        return self._metadata.threshold
+        return self.metadata.threshold
 
     @property
     def context_(self) -> tuple[Name, ...]:
-        return self._metadata.context
+        return self.metadata.context
 
     @property
     def context_thresholds_(self) -> pd.DataFrame:
-        return self._metadata.context_thresholds.copy()
+        return self.metadata.context_thresholds.copy()
 
     @property
     def columns_(self) -> pd.Series:
-        return self._metadata.schema.describe()
+        return self.metadata.schema.describe()
 
     def decision_function(self, X: Table) -> np.ndarray:
         """Each row's score. Higher is more anomalous."""
-        frame = self._metadata.schema.select(X)
+        frame = self.metadata.schema.select(X)
         scores = self._run(self._scorer, frame, np.empty(len(frame)))
         if len(scores) and np.isnan(scores.max()):
             raise _not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")
@@ -80,22 +85,22 @@ class OnnxDetector:
 
     def explain(self, X: Table) -> pd.DataFrame:
         """How surprising each cell is: a row for each row, a column for each scored column."""
-        frame = self._metadata.schema.select(X)
-        names = [entry.name for entry in self._metadata.usual]
+        frame = self.metadata.schema.select(X)
+        names = [entry.name for entry in self.metadata.expectations]
         return pd.DataFrame(self._contributions(frame), frame.index, names)
 
     def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
         """Each row's `top` most surprising cells, with what was expected in its context."""
-        schema, usual = self._metadata.schema, self._metadata.usual
+        schema, expectations = self.metadata.schema, self.metadata.expectations
         frame = schema.select(X)
-        return top_reasons(schema, usual, frame, self._contributions(frame), top)
+        return top_reasons(schema, expectations, frame, self._contributions(frame), top)
 
     def score_record(self, record: Mapping[Any, object]) -> "ScoredRecord":
         """Score one row, given as a mapping from column to value, with the least latency."""
-        score = self._scorer(self._metadata.schema.encode_record(record)).item()
+        score = self._scorer(self.metadata.schema.encode_record(record)).item()
         if score != score:
             raise _not_finite("The record")
-        return ScoredRecord(score, int(score > self._metadata.threshold), dict(record), self)
+        return ScoredRecord(score, int(score > self.metadata.threshold), dict(record), self)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments
@@ -104,7 +109,7 @@ class OnnxDetector:
         self._open(**state)
 
     def __repr__(self) -> str:
-        return f"<OnnxDetector: {self._metadata.entries['detector']} on {self.device_}>"
+        return f"<OnnxDetector: {self.metadata.detector} on {self.device_}>"
 
     def _open(self, content: bytes, source: str, device: str, n_jobs: int | None) -> None:
         if device not in ("auto", "cpu", "cuda"):
@@ -117,7 +122,7 @@ class OnnxDetector:
             "device": device,
             "n_jobs": n_jobs,
         }
-        model, self._metadata = format.parse(content, source)
+        model, self.metadata = format.parse(content, source)
         self.device_ = "cpu" if device == "cpu" else "cuda"
         try:
             self._scorer = Session(model, "score", self.device_)
@@ -128,21 +133,24 @@ class OnnxDetector:
             self._scorer = Session(model, "score", "cpu")
         cores = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
         self._threads = cores if self.device_ == "cpu" else 1
-        row_bytes = int(self._metadata.entries["row_bytes"])
-        self._chunk_rows = max(_LEAST_CHUNK_ROWS, _CHUNK_BYTES[self.device_] // row_bytes)
+        self._chunk_rows = max(
+            _LEAST_CHUNK_ROWS, _CHUNK_BYTES[self.device_] // self.metadata.row_bytes
+        )
 
     @cached_property
     def _explainer(self) -> Session:
-        if not self._metadata.usual:
+        if not self.metadata.expectations:
             raise ValueError(
-                f"A plain {self._metadata.entries['detector']} has no scores for cells. "
+                f"A plain {self.metadata.detector} has no scores for cells. "
                 "Fit it inside ContextWrapper to get reasons."
             )
         model = format.parse(self._arguments["content"], self._arguments["source"])[0]
         return Session(model, "contributions", self.device_)
 
     def _contributions(self, frame: pd.DataFrame) -> np.ndarray:
-        return self._run(self._explainer, frame, np.empty((len(frame), len(self._metadata.usual))))
+        return self._run(
+            self._explainer, frame, np.empty((len(frame), len(self.metadata.expectations)))
+        )
 
     def _run(self, session: Session, frame: pd.DataFrame, result: np.ndarray) -> np.ndarray:
         def fill(target: np.ndarray, rows: Encoded, start: int) -> None:
@@ -150,7 +158,7 @@ class OnnxDetector:
             target[chunk] = session(rows.take(chunk))
 
         with ThreadPoolExecutor(self._threads) as pool:
-            for block, rows in self._metadata.schema.blocks(frame):
+            for block, rows in self.metadata.schema.blocks(frame):
                 starts = range(0, len(rows.codes), self._chunk_rows)
                 for job in [pool.submit(fill, result[block], rows, start) for start in starts]:
                     job.result()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -11,9 +11,9 @@ import onnx
 import pandas as pd
 from google.protobuf.message import DecodeError
 
+from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
-from pyod_context.table.usual import Usual
 
 FORMAT_VERSION = 1
 PRODUCER = "pyod_context"
@@ -50,8 +50,7 @@ class Metadata:
         context_thresholds: pd.DataFrame,
         schema: Schema,
         inputs: Mapping[str, list[Name]],
-        usual: tuple[Usual, ...],
-        row_bytes: int,
+        expectations: tuple[Expectation, ...],
         versions: Mapping[str, str],
     ) -> Self:
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
@@ -61,14 +60,25 @@ class Metadata:
             "context": context,
             "context_thresholds": groups.to_dict("split", index=False),
             "schema": schema.to_json() | {"inputs": inputs},
-            "usual": [entry.to_json() for entry in usual],
-            "row_bytes": row_bytes,
+            "usual": [entry.to_json() for entry in expectations],
             "versions": versions,
         }
         as_json = {
             k: json.dumps(v, separators=(",", ":"), allow_nan=False) for k, v in values.items()
         }
         return cls({"detector": detector, **as_json})
+
+    def with_row_bytes(self, row_bytes: int) -> Self:
+        """They are known only once the graph is built."""
+        return replace(self, entries={**self.entries, "row_bytes": str(row_bytes)})
+
+    @property
+    def detector(self) -> str:
+        return self.entries["detector"]
+
+    @cached_property
+    def row_bytes(self) -> int:
+        return int(self.entries["row_bytes"])
 
     @cached_property
     def threshold(self) -> float:
@@ -87,8 +97,8 @@ class Metadata:
         return Schema.from_json(json.loads(self.entries["schema"]))
 
     @cached_property
-    def usual(self) -> tuple[Usual, ...]:
-        return tuple(map(Usual.from_json, json.loads(self.entries["usual"])))
+    def expectations(self) -> tuple[Expectation, ...]:
+        return tuple(map(Expectation.from_json, json.loads(self.entries["usual"])))
 
     @cached_property
     def versions(self) -> dict[str, str]:

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from pyod_context.runtime.format import CODES, MEASURES
 from pyod_context.arrays.pruning import prune
+from pyod_context.runtime.format import CODES, MEASURES
 from pyod_context.table.schema import Encoded
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"

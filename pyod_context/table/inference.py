@@ -1,7 +1,6 @@
 """Decide what each column of a training table is. Values decide, not dtypes."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
@@ -15,6 +14,7 @@ from pyod_context.table.columns import Category, Column, Datetime, Number, disti
 from pyod_context.table.frames import Name, Names, has_names, names_of, resolve
 from pyod_context.table.schema import Schema
 from pyod_context.table.values import ISO_TIME, TIME_TYPES, as_number, as_text, as_time, is_blank
+from pyod_context.table.warnings import warn
 
 MAX_COLUMNS = 2_000
 MAX_CATEGORIES = 5_000_000
@@ -201,8 +201,7 @@ def _refuse_overlap(first: tuple[Name, ...], second: tuple[Name, ...], parameter
 
 def _warn_of_identifiers(names: list[Name]) -> None:
     if names:
-        warnings.warn(
+        warn(
             f"Left out as row IDs or free text: {', '.join(map(repr, names))}. To keep a column, "
             "name it in categorical= or numeric=; to silence this, in ignore=.",
-            stacklevel=4,
         )

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from pyod_context.table.expectations import Expectation
 from pyod_context.table.schema import Schema
-from pyod_context.table.usual import Usual
 
 
 def top_reasons(
-    schema: Schema, usual: Sequence[Usual], frame: pd.DataFrame, contributions: np.ndarray, top: int
+    schema: Schema,
+    expectations: Sequence[Expectation],
+    frame: pd.DataFrame,
+    contributions: np.ndarray,
+    top: int,
 ) -> pd.DataFrame:
     """The `top` cells of each row of a selected frame, the most surprising first.
 
-    `contributions` has a column for each of `usual`. In the result, `expected` describes the
+    `contributions` has a column for each expectation. In the result, `expected` describes the
     row's own group of the column in `given`, or all rows where `given` is None.
     """
     if top < 1:
@@ -24,11 +28,11 @@ def top_reasons(
     column, value, expected, given = np.empty((4, len(rows)), object)
     encoded = schema.encode(frame)
     for place in np.unique(places):
-        here, entry = places == place, usual[place]
+        here, entry = places == place, expectations[place]
         column[here] = entry.name
         value[here] = frame[entry.name].iloc[rows[here]].to_numpy(object)
-        expected[here], is_own = entry.expected(schema, encoded.take(rows[here]))
-        given[here] = np.array([None, entry.by], object)[is_own.astype(int)]
+        expected[here], is_specific = entry.expected(schema, encoded.take(rows[here]))
+        given[here] = np.array([None, entry.by], object)[is_specific.astype(int)]
     words = {"column": column, "value": value, "expected": expected, "given": given}
     return pd.DataFrame(
         {

@@ -1,7 +1,6 @@
 """The columns that a detector was fitted on, and the encoder that they define."""
 
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -12,11 +11,13 @@ import pandas as pd
 from pyod_context.table.columns import UNSEEN, Category, Column, Datetime, Number
 from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of, nearest
 from pyod_context.table.values import as_text
+from pyod_context.table.warnings import warn
 
 BLOCK_ROWS = 2**17
 """Rows encoded at a time, which bounds the memory that scoring needs."""
 
 _ROWS_TO_WARN = 20
+"""In a smaller batch, most values may be new by chance."""
 
 
 class Encoded(NamedTuple):
@@ -64,6 +65,15 @@ class Schema:
         """One column of encoded rows."""
         array = rows.codes if isinstance(self[name], Category) else rows.numbers
         return array[:, self._places[name][1]]
+
+    def columns_of(self, rows: Encoded, names: Sequence[Name]) -> np.ndarray:
+        """Some columns of encoded rows: all categories, or none."""
+        is_category = isinstance(self[names[0]], Category)
+        array, columns = (
+            (rows.codes, self.categories) if is_category else (rows.numbers, self.measures)
+        )
+        places = [self._places[name][1] for name in names]
+        return array if places == list(range(len(columns))) else array[:, places]
 
     def select(self, table: Table) -> pd.DataFrame:
         """The columns in use, under their fitted names: matched by name, or else by position."""
@@ -164,8 +174,7 @@ def _warn_of_unseen(column: Category, cells: pd.Series) -> None:
     new = [text for text in map(as_text, sample[column.encode(sample) == UNSEEN]) if text]
     if len(new) > len(sample) / 2:
         known = next(filter(None, column.vocabulary), "")
-        warnings.warn(
+        warn(
             f"Most values of column {column.name!r} were not seen in training, such as "
             f"{new[0]!r}. Training had values like {known!r}.",
-            stacklevel=5,
         )

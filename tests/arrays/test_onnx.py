@@ -27,7 +27,7 @@ FORMULAS = {
     "equal": lambda x, c: x == ROW,
     "not equal": lambda x, c: x != ROW,
     "at least": lambda x, c: x >= ROW,
-    "reflected": lambda x, c: np.hstack([ROW >= x, ROW < x, ROW == x, ROW <= x, ROW > x]),
+    "reflected": lambda x, c: np.hstack([x <= ROW, x > ROW, x == ROW, x >= ROW, x < ROW]),
     "logic": lambda x, c: (x > 0) & ~(x > 2) | (x < -1.7),
     "functions": lambda x, c: np.log1p(np.expm1(x)) + np.sqrt(np.square(x)) + np.tanh(x),
     "steps": lambda x, c: np.floor(x) + np.sign(x) + x.clip(-1, 1),

@@ -69,16 +69,16 @@ def test_a_column_of_thousands_of_values_has_a_bounded_softmax_and_still_counts(
     user = rng.integers(100, size=12_000)
     frame = pd.DataFrame({"user": user, "shop": [f"s{u}-{rng.integers(20)}" for u in user]})
     detector = make("CWAE", epoch_num=2).fit(frame)
-    assert detector._pipeline.model.network.widths == [256]
+    assert detector._state.scorer.model.network.widths == [256]
     rows = pd.concat([frame[:200], frame[:200].assign(user=(user[:200] + 1) % 100)])
     assert roc_auc_score(np.arange(400) >= 200, serve(detector).decision_function(rows)) > 0.99
 
 
 def test_cadi_splits_only_where_rows_are_sparse():
     rows = np.r_[numbers(500, 1), numbers(500, 1, seed=1) + 40]
-    forest = make("CADI", None, max_depth=1).fit(rows)._pipeline.model.members[0].forest
+    forest = make("CADI", None, max_depth=1).fit(rows)._state.scorer.model.members[0].forest
     # In units of the mean deviation, the two clusters lie at -1 and 1, each 0.05 wide.
-    assert (np.abs(np.abs(forest.nodes.threshold[forest.roots]) - 1) > 0.04).all()
+    assert (np.abs(np.abs(forest.threshold[forest.roots]) - 1) > 0.04).all()
 
 
 def test_a_tiny_amount_stands_out_as_a_huge_one_does():

@@ -5,12 +5,15 @@ import pandas as pd
 import pytest
 import torch
 from scipy.spatial.distance import cdist
-from scipy.special import log_softmax, softmax
-from scipy.stats import norm, t
+from scipy.special import log_softmax
 
 from pyod_context import CMDN, CVAE, CWAE
-from pyod_context.networks import likelihoods, penalties, training
-from pyod_context.selection import context_loss
+from pyod_context.arrays import narrow
+from pyod_context.fitting.selection import context_loss
+from pyod_context.fitting.settings import Schedule
+from pyod_context.fitting.torch import objective, penalties, training
+from pyod_context.fitting.torch.batch import Batch
+from pyod_context.fitting.torch.network import ConditionalNetwork
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -26,40 +29,49 @@ def detector():
     return CWAE.from_paper(context="c", random_state=43).fit(FRAME)
 
 
-def by_hand(detector):
+def network_of(detector):
+    return detector._state.scorer.model.network
+
+
+def by_hand(network, codes):
     """Each row's latent vector and summed cross-entropy, from appendix A.1 and equation 6."""
-    pipeline = detector._pipeline
-    weights = {name: value.numpy() for name, value in pipeline.model.network.named_parameters()}
-    c, y1, y2 = pipeline.layout.schema.encode(FRAME).codes.T
-    context, content = weights["group_embeddings.weight"][c], weights["content_embeddings.weight"]
+    c, y1, y2 = codes.T
+    context, content = network.groups.weight[c], network.content.weight
     hidden = np.hstack([context, content[y1], content[5 + y2]])
-    for layer in (0, 1):
-        hidden = np.maximum(hidden @ weights[f"encoder.layers.{layer}.weight"], 0)
-    latent, loss = hidden @ weights["latent.weight"], 0
-    for i, (codes, head) in enumerate(
-        zip((y1, y2), np.split(weights["head.weight"], [5], axis=1), strict=True)
-    ):
+    for layer in network.encoder:
+        hidden = np.maximum(hidden @ layer.weight, 0)
+    latent, loss = hidden @ network.latent.weight, 0
+    heads = np.split(network.head.weight, [5], axis=1)
+    for y, decoder, head in zip((y1, y2), network.decoders, heads, strict=True):
         hidden = np.hstack([latent, context])
-        for layer in (0, 1):
-            hidden = np.maximum(hidden @ weights[f"decoder.layers.{layer}.weight"][i], 0)
-        loss -= log_softmax(hidden @ head, axis=1)[np.arange(200), codes]
+        for layer in decoder:
+            hidden = np.maximum(hidden @ layer.weight, 0)
+        loss -= log_softmax(hidden @ head, axis=1)[np.arange(200), y]
     return latent, loss
 
 
+def evidence_of(detector):
+    scorer = detector._state.scorer
+    return scorer.model.tables(scorer.features(scorer.features.schema.encode(FRAME)), narrow)
+
+
+def classes_of(detector):
+    evidence = evidence_of(detector)
+    return np.hstack([evidence.groups, evidence.classes])
+
+
 def test_layers_are_the_appendix_with_no_biases(detector):
-    shapes = {
-        name: tuple(w.shape) for name, w in detector._pipeline.model.network.named_parameters()
-    }
-    assert shapes == {
-        "group_embeddings.weight": (3 + 1, 16),
-        "content_embeddings.weight": (4 + 1 + 5 + 1, 16),
-        "encoder.layers.0.weight": (3 * 16, 128),
-        "encoder.layers.1.weight": (128, 64),
-        "latent.weight": (64, 64),
-        "decoder.layers.0.weight": (2, 64 + 16, 64),
-        "decoder.layers.1.weight": (2, 64, 128),
-        "head.weight": (128, 4 + 1 + 5 + 1),
-    }
+    network = network_of(detector)
+    first, second = network.decoders
+    layers = [*network.encoder, network.latent, *first, *second, network.head]
+    assert network.groups.weight.shape == (3 + 1, 16)
+    assert network.content.weight.shape == (4 + 1 + 5 + 1, 16)
+    assert [layer.weight.shape for layer in layers] == [
+        *[(3 * 16, 128), (128, 64), (64, 64)],
+        *[(64 + 16, 64), (64, 128)] * 2,
+        (128, 4 + 1 + 5 + 1),
+    ]
+    assert all(layer.bias is None for layer in layers)
 
 
 def test_settings_are_table_6():
@@ -73,13 +85,12 @@ def test_settings_are_table_6():
 
 
 def test_unseen_values_start_at_the_maximum_embedding():
-    network = CWAE.from_paper(context="c", lr=1e-12, epoch_num=1).fit(FRAME)._pipeline.model.network
-    table = network.group_embeddings.weight
-    torch.testing.assert_close(table[0], table.max(dim=0).values)
+    table = network_of(CWAE.from_paper(context="c", lr=1e-12, epoch_num=1).fit(FRAME)).groups.weight
+    np.testing.assert_allclose(table[0], table.max(axis=0), rtol=1e-6)
 
 
 def test_the_score_is_cross_entropy_over_the_contexts_maximum(detector):
-    loss = pd.Series(by_hand(detector)[1])
+    loss = pd.Series(by_hand(network_of(detector), classes_of(detector))[1])
     highest = loss.groupby(FRAME["c"]).transform("max")
     np.testing.assert_allclose(detector.raw_score(FRAME), loss, rtol=1e-6)
     np.testing.assert_allclose(detector.decision_function(FRAME), loss / highest, rtol=1e-6)
@@ -92,12 +103,11 @@ def test_the_score_is_cross_entropy_over_the_contexts_maximum(detector):
 
 
 def test_the_loss_is_cross_entropy_plus_mmd(detector):
-    pipeline, (latent, loss) = detector._pipeline, by_hand(detector)
-    batch = pipeline.model.inputs(pipeline.layout(pipeline.layout.schema.encode(FRAME)))
-    objective = detector._recipe().objective
-    found = objective(
-        pipeline.model.network, batch, torch.arange(2), torch.Generator().manual_seed(0)
-    )
+    recipe, batch = detector._recipe(), Batch.of(evidence_of(detector), "cpu")
+    network = ConditionalNetwork(recipe.architecture, [4], 0, [5, 6], 0, torch.Generator())
+    latent, loss = by_hand(network.plain(), classes_of(detector))
+    same = torch.Generator().manual_seed(0)
+    found = objective.mean_loss(recipe.objective, network, batch, torch.arange(2), same)
 
     prior = torch.randn(200, 64, generator=torch.Generator().manual_seed(0)).numpy()
     zz, pp, zp = (
@@ -124,7 +134,7 @@ def test_algorithm_1_adds_the_contexts_own_loss_and_tries_none():
 
 def test_training_stops_at_the_loss_threshold():
     layer, calls = torch.nn.Linear(1, 1), []
-    schedule = training.Schedule(25, 5, 1e-3, "adam", 0.3, "cpu", False)
+    schedule = Schedule(25, 5, 1e-3, "adam", 0.3, "cpu", False)
 
     def loss(rows):
         calls.append(len(rows))
@@ -134,19 +144,8 @@ def test_training_stops_at_the_loss_threshold():
     assert calls == [5] * 4  # The epochs' means are 0.75, then 0.29.
 
 
-def test_kl_and_densities_match_references():
+def test_kl_matches_torchs_own():
     mean, log_variance = torch.tensor(RNG.normal(size=(2, 6, 3)))
     posterior = torch.distributions.Normal(mean, (log_variance / 2).exp())
     wanted = torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1))
     torch.testing.assert_close(penalties.kl_divergence(mean, log_variance), wanted.sum(1).mean())
-
-    parameters, x = RNG.normal(size=(6, 1, 15)), RNG.normal(size=(6, 1))
-    mu, log_sigma, logits = np.split(parameters, 3, axis=2)
-    sigma = np.exp(log_sigma) + likelihoods.LEAST_SCALE
-    mixture = (softmax(logits, axis=2) * norm.pdf(x[..., None], mu, sigma)).sum(axis=2)
-    tensors = torch.tensor(x), torch.zeros(6, 1)
-    np.testing.assert_allclose(
-        likelihoods.gaussian_mixture(torch.tensor(parameters), *tensors), -np.log(mixture)
-    )
-    student = likelihoods.student(torch.tensor(parameters[..., [0, 5]]), *tensors)
-    np.testing.assert_allclose(student, t.logpdf(0, 3) - t.logpdf(x, 3, mu[..., 0], sigma[..., 0]))

@@ -1,3 +1,5 @@
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 import torch
@@ -5,8 +7,9 @@ from scipy.special import expit
 from sklearn.preprocessing import minmax_scale
 
 from pyod_context import NPSAE
-from pyod_context.calibration.thresholds import histogram_threshold
-from pyod_context.networks.shallow import ShallowAutoencoder, add_latent_noise, mean_loss
+from pyod_context.fitting.models.reconstruction import add_latent_noise
+from pyod_context.fitting.thresholds import histogram_threshold
+from pyod_context.fitting.torch.shallow import ShallowAutoencoder, mean_loss
 from tests.support import numbers
 
 ROWS = numbers(500, 8)
@@ -14,12 +17,13 @@ ROWS = numbers(500, 8)
 
 def test_the_published_score_is_the_mean_squared_error_of_three_layers():
     detector = NPSAE.from_paper(epoch_num=5, random_state=0).fit(ROWS)
-    w1, b1, w2, b2 = (weight.numpy() for weight in detector._pipeline.model.network.parameters())
+    model = detector._state.scorer.model
+    (w1, b1), (w2, b2) = astuple(model.encoder), astuple(model.decoder)
     x = minmax_scale(ROWS)
     errors = ((expit(np.maximum(x @ w1 + b1, 0) @ w2 + b2) - x) ** 2).mean(axis=1)
     assert w1.shape == (8, 6)
     np.testing.assert_allclose(detector.decision_function(ROWS), errors, rtol=1e-4)
-    synthetic = detector._pipeline.synthetic
+    synthetic = detector._state.calibration.synthetic
     assert len(synthetic) == 50
     assert detector.threshold_ == pytest.approx(
         histogram_threshold(np.r_[errors, synthetic], "lowest"), rel=1e-3

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from pyod_context import ContextWrapper
-from pyod_context.features.tails import Tails
+from pyod_context.scoring.models.tails import Tails
 from tests.support import assert_parity, history, numbers, today
 
 
@@ -19,7 +19,7 @@ def test_tail_detectors_score_as_pyod_scores_one_row(kind):
     train = np.c_[np.exp(numbers()), -np.exp(numbers(seed=1)).round()]
     rows = np.r_[train[:10], 1.3 * train[10:20]]
     alone = [kind().fit(train).decision_function(row[None])[0] for row in rows]
-    np.testing.assert_allclose(Tails.like(kind(), train).decision_function(rows), alone)
+    np.testing.assert_allclose(Tails.like(kind(), train)(rows), alone)
     wrapper = ContextWrapper(kind(), context="user").fit(history())
     assert wrapper.decision_function(today()[:1]) == wrapper.decision_function(today())[0]
 
@@ -50,7 +50,7 @@ def test_large_contexts_get_models_of_their_own(inputs, serve):
 
     own = fit(min_context_rows=100)
     scores = own.decision_function(rows)
-    assert len(own._pipeline.model.members) == 3
+    assert len(own._state.scorer.model.members) == 3
     assert scores[1] > 20 > scores[[0, 2, 3]].max()
     assert fit().decision_function(rows).max() < 20
     assert (fit(min_context_rows=100, n_jobs=2).decision_function(rows) == scores).all()

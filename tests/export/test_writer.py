@@ -9,7 +9,8 @@ from pyod.models.cblof import CBLOF
 from pyod.models.knn import KNN
 from sklearn.exceptions import NotFittedError
 
-from pyod_context import CWAE, ContextWrapper, register_converter, to_onnx
+from pyod_context import CADI, CWAE, ContextWrapper, register_converter, to_onnx
+from pyod_context.arrays.graph import Graph
 from pyod_context.export import converters
 from tests.export.cases import feeds, open_file
 from tests.support import ROOT, assert_parity, fitted, history, numbers, today
@@ -54,9 +55,8 @@ def test_what_cannot_be_exported_is_named_and_nothing_is_written(make, error, me
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("where", ["graph", "writer"])
-def test_a_file_past_the_size_limit_is_refused(where, tmp_path, monkeypatch):
-    monkeypatch.setattr(f"pyod_context.export.{where}.MAX_BYTES", 5_000)
+def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("pyod_context.export.writer.MAX_BYTES", 5_000)
     with pytest.raises(ValueError, match="over 2 GiB"):
         to_onnx(KNN().fit(numbers()), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
@@ -76,6 +76,42 @@ def test_a_wrong_converter_is_caught_and_the_old_file_stays(tmp_path):
     with pytest.raises(ValueError, match=r"Nothing was written.*Radius"):
         to_onnx(Radius().fit(numbers()), path, sample=numbers())
     assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("make", [lambda: fitted("CWAE"), lambda: KNN().fit(numbers())])
+def test_an_empty_sample_is_refused(make, tmp_path):
+    with pytest.raises(ValueError, match="sample has no rows"):
+        to_onnx(make(), tmp_path / "model.onnx", sample=today()[:0])
+    assert not list(tmp_path.iterdir())
+
+
+def test_wrong_contributions_are_caught_though_the_scores_are_right(tmp_path, monkeypatch):
+    def output(graph, name, tensor, *width):
+        genuine(graph, name, tensor * 1.01 if name == "contributions" else tensor, *width)
+
+    genuine = Graph.output
+    monkeypatch.setattr(Graph, "output", output)
+    with pytest.raises(ValueError, match=r"Nothing was written.*a contribution of row"):
+        fitted("CWAE").to_onnx(tmp_path / "model.onnx")
+
+
+def test_a_subclass_of_ours_is_refused_until_registered(serve):
+    class Mine(CADI):
+        pass
+
+    detector = Mine(n_estimators=5).fit(history())
+    with pytest.raises(TypeError, match=r"register_converter\(Mine, CADI\)"):
+        serve(detector)
+    register_converter(Mine, CADI)
+    assert_parity(serve(detector).decision_function(today()), detector.decision_function(today()))
+
+
+def test_cmdns_file_agrees_on_huge_values(serve):
+    """Its Gaussians square a distance, and so magnify whatever float32 would lose of it."""
+    rows = today().assign(amount=10.0 ** np.linspace(-40, 300, 100), items=-(7.0 ** np.arange(100)))
+    detector, served = fitted("CMDN"), serve(fitted("CMDN"))
+    np.testing.assert_allclose(served.decision_function(rows), detector.decision_function(rows), 3e-7)
+    np.testing.assert_allclose(served.explain(rows), detector.explain(rows), 3e-7, 1e-7)
 
 
 def test_a_sample_names_a_plain_models_columns(serve):

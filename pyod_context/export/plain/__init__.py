@@ -1,4 +1,4 @@
 """Converters for PyOD's own detectors, one file a family.
 
-Each takes the fitted model and a float64 tensor (rows, features), and returns float64 scores.
+Each takes the fitted model and float64 rows, and returns their scores through the array interface.
 """

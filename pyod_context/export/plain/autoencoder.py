@@ -1,14 +1,12 @@
 """PyOD's AutoEncoder."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
-import torch
-from pyod.models.auto_encoder import AutoEncoder
-from torch import nn
 
-from pyod_context.export.arrays import dense
-from pyod_context.export.graph import Tensor
+from pyod_context.arrays import Array, dense, narrow
+from pyod_context.arrays.tensor import Tensor
 from pyod_context.export.plain.support import require
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -22,21 +20,22 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-def convert_autoencoder(model: AutoEncoder, x: Tensor) -> Tensor:
+def convert_autoencoder(model: Any, x: Array) -> Array:
     """The Euclidean distance between a row and its reconstruction."""
     require(model, "hidden_activation_name", model.hidden_activation_name, _ACTIVATIONS)
     if model.preprocessing:
         x = (x - model.X_mean) / (model.X_std + 1e-8)
-    hidden = x = x.cast(np.float32)
+    x = narrow(x)
+    hidden: Any = x
     layers = [*model.model.encoder, *model.model.decoder]
     for block in layers[:-1]:
         hidden = _linear(hidden, block.linear, block.bn if block.batch_norm else None)
         hidden = _ACTIVATIONS[model.hidden_activation_name](hidden)
-    gaps = (_linear(hidden, layers[-1], None) - x).cast(np.float64)
-    return (gaps * gaps).reduce("Sum").op("Sqrt")
+    gaps = (_linear(hidden, layers[-1], None) - x).astype(np.float64)
+    return np.sqrt((gaps**2).sum(axis=1))
 
 
-def _linear(x: Tensor, layer: nn.Linear, norm: nn.BatchNorm1d | None) -> Tensor:
+def _linear(x: Array, layer: Any, norm: Any) -> Array:
     """A linear layer, with the batch normalisation that follows it folded in."""
     weight, bias = _array(layer.weight).T, _array(layer.bias)
     if norm is not None:
@@ -45,6 +44,5 @@ def _linear(x: Tensor, layer: nn.Linear, norm: nn.BatchNorm1d | None) -> Tensor:
     return dense(x, weight, bias)
 
 
-def _array(tensor: torch.Tensor | None) -> np.ndarray:
-    assert tensor is not None
+def _array(tensor: Any) -> np.ndarray:
     return tensor.detach().cpu().double().numpy()

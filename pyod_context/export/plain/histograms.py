@@ -1,45 +1,33 @@
 """Detectors that look each number up in a table: HBOS, LODA, ECOD and COPOD."""
 
+from typing import Any
+
 import numpy as np
-from pyod.models.base import BaseDetector
-from pyod.models.hbos import HBOS
-from pyod.models.loda import LODA
 
-from pyod_context.export.arrays import look_up_each, search
-from pyod_context.export.graph import Tensor
-from pyod_context.features.tails import Tails
+from pyod_context.arrays import Array, look_up_each, search_each
+from pyod_context.scoring.models.tails import Tails
 
 
-def convert_hbos(model: HBOS, x: Tensor) -> Tensor:
+def convert_hbos(model: Any, x: Array) -> Array:
     """-Σ log₂(density + alpha). Past `tol` bins out of range, the column's lowest density."""
     as_lists = isinstance(model.hist_, list)
     edges, densities = (list(t if as_lists else t.T) for t in (model.bin_edges_, model.hist_))
     surprises = [-np.log2(density + model.alpha) for density in densities]
-    inside = look_up_each(search(x, [e[1:-1] for e in edges], "left"), surprises, np.float64)
+    inside = look_up_each(surprises, search_each([e[1:-1] for e in edges], x, "left"))
     low, second, penultimate, high = np.array([e[[0, 1, -2, -1]] for e in edges]).T
-    beyond = (low - x > (second - low) * model.tol).op(
-        "Or", x - high > (high - penultimate) * model.tol
-    )
-    return beyond.select([surprise.max() for surprise in surprises], inside).reduce("Sum")
+    beyond = (low - x > (second - low) * model.tol) | (x - high > (high - penultimate) * model.tol)
+    return np.where(beyond, [surprise.max() for surprise in surprises], inside).sum(axis=1)
 
 
-def convert_loda(model: LODA, x: Tensor) -> Tensor:
+def convert_loda(model: Any, x: Array) -> Array:
     """The mean of -weight · log(share of the bin) over random projections."""
-    bins = search(x @ model.projections_.T, [limits[1:-1] for limits in model.limits_], "right")
+    edges = [limits[1:-1] for limits in model.limits_]
+    bins = search_each(edges, x @ model.projections_.T, "right")
     surprises = [
         -w * np.log(shares) for w, shares in zip(model.weights, model.histograms_, strict=True)
     ]
-    return look_up_each(bins, surprises, np.float64).reduce("Sum") / model.n_random_cuts
+    return look_up_each(surprises, bins).sum(axis=1) / model.n_random_cuts
 
 
-def convert_tail_detector(model: BaseDetector, x: Tensor) -> Tensor:
-    return convert_tails(Tails.like(model, model.X_train), x)
-
-
-def convert_tails(tails: Tails, x: Tensor) -> Tensor:
-    lefts, rights = zip(*map(tails.surprises, range(len(tails.values))), strict=True)
-    left = look_up_each(search(x, tails.values, "right"), lefts, np.float64)
-    right = look_up_each(search(x, tails.values, "left"), rights, np.float64)
-    skewed = left * (tails.skew <= 0) + right * (tails.skew >= 0)
-    either = left.op("Max", right) if tails.is_ecod else (left + right) / 2
-    return skewed.op("Max", either).reduce("Sum")
+def convert_tail_detector(model: Any, x: Array) -> Array:
+    return Tails.like(model, model.X_train)(x)

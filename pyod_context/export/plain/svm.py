@@ -1,14 +1,14 @@
 """The one-class support vector machine."""
 
-import numpy as np
-from pyod.models.ocsvm import OCSVM
+from typing import Any
 
-from pyod_context.export.arrays import dense
-from pyod_context.export.graph import Tensor
+import numpy as np
+
+from pyod_context.arrays import Array, dense, reshape_rows
 from pyod_context.export.plain.support import require
 
 
-def convert_ocsvm(model: OCSVM, x: Tensor) -> Tensor:
+def convert_ocsvm(model: Any, x: Array) -> Array:
     """-(Σ weight · kernel(x, support vector) + intercept)."""
     require(model, "kernel", model.kernel, ("rbf", "linear", "poly", "sigmoid"))
     svm = model.detector_
@@ -16,10 +16,10 @@ def convert_ocsvm(model: OCSVM, x: Tensor) -> Tensor:
     if model.kernel == "rbf":
         x, vectors = x - vectors.mean(axis=0), vectors - vectors.mean(axis=0)
         exponents = dense(x, 2 * gamma * vectors.T, -gamma * (vectors**2).sum(axis=1))
-        kernel = (exponents - gamma * (x * x).reduce("Sum", keepdims=True)).op("Exp")
+        kernel = np.exp(exponents - gamma * (x**2).sum(axis=1, keepdims=True))
     elif model.kernel == "linear":
         kernel = x @ vectors.T
     else:
         products = dense(x, gamma * vectors.T, np.full(len(vectors), svm.coef0))
-        kernel = products.op("Pow", svm.degree) if model.kernel == "poly" else products.op("Tanh")
-    return dense(kernel, -svm.dual_coef_.T, -svm.intercept_).reshape()
+        kernel = products**svm.degree if model.kernel == "poly" else np.tanh(products)
+    return reshape_rows(dense(kernel, -svm.dual_coef_.T, -svm.intercept_))

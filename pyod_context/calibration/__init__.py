@@ -1,1 +1,0 @@
-"""From raw scores to one scale across contexts, and from that scale to a threshold."""

@@ -1,0 +1,132 @@
+"""The parameters that CWAE, CVAE and CMDN share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal
+
+from pyod_context.detectors.contextual import ContextualDetector
+from pyod_context.detectors.parameters import check_choice, check_counts
+from pyod_context.detectors.trained import TrainedDetector
+from pyod_context.fitting.fields import quantile_bins
+from pyod_context.fitting.lesson import FittedModel, Lesson
+from pyod_context.fitting.models.views import fit_likelihood, fit_views
+from pyod_context.fitting.plan import Plan
+from pyod_context.fitting.selection import ByTraining, Contest, Selection
+from pyod_context.fitting.settings import Architecture, Objective, Recipe
+
+KING_ET_AL: dict[str, Any] = {
+    "contamination": "max",
+    "calibration": "max",
+    "selection": "epoch",
+    "context_statistics": False,
+    "max_categories": None,
+    "embedding_dim": 16,
+    "hidden_neuron_list": (128, 64),
+    "latent_dim": 64,
+    "bias": False,
+    "optimizer_name": "adam",
+    "lr": 1e-3,
+    "batch_size": 2048,
+    "epoch_num": 25,
+    "stop_loss": 1e-4,
+}
+"""Appendix A.1 and Table 6 of the first paper."""
+
+PUBLISHED_AUTOENCODER: dict[str, Any] = KING_ET_AL | {
+    "hide_cells": False,
+    "shared_decoder": False,
+    "n_bins": 32,
+}
+"""The paper makes every column categorical without saying how, so `n_bins` is our choice."""
+
+_VALIDATION_BATCHES = 10
+"""The first paper's Algorithm 1 compares candidates on so many batches at most."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ConditionalDetector(ContextualDetector, TrainedDetector):
+    """A detector whose network gives P(content | context)."""
+
+    selection: Literal["counts", "epoch"] = "counts"
+    context_statistics: bool = True
+    max_categories: int | None = 255
+    embedding_dim: int = 8
+    hidden_neuron_list: Sequence[int] = (128,)
+    latent_dim: int = 32
+    bias: bool = True
+
+    @abstractmethod
+    def _architecture(self) -> Architecture: ...
+
+    @abstractmethod
+    def _objective(self) -> Objective: ...
+
+    def _recipe(self) -> Recipe:
+        return Recipe(
+            self._architecture(),
+            self._objective(),
+            self._schedule(),
+            self.context_statistics,
+            self.max_categories,
+        )
+
+    def _fit_model(self, lesson: Lesson) -> FittedModel:
+        return fit_views(self._recipe(), lesson)
+
+    def _chooser(self) -> Callable[[Contest], Selection]:
+        if self.selection == "counts":
+            return super()._chooser()
+        schedule = replace(self._schedule(), epochs=1, verbose=False)
+        recipe = replace(self._recipe(), schedule=schedule)
+        return ByTraining(
+            lambda lesson: fit_likelihood(recipe, lesson)[0],
+            most_rows=_VALIDATION_BATCHES * self.batch_size,
+            verbose=bool(self.verbose),
+        )
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_choice("selection", self.selection, ("counts", "epoch"))
+        check_counts(embedding_dim=self.embedding_dim, latent_dim=self.latent_dim)
+        check_counts(max_categories=self.max_categories, optional=True)
+        if not isinstance(self.hidden_neuron_list, Sequence) or not self.hidden_neuron_list:
+            raise ValueError(
+                f"hidden_neuron_list must list layer widths, got {self.hidden_neuron_list!r}."
+            )
+        for width in self.hidden_neuron_list:
+            check_counts(hidden_neuron_list=width)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ConditionalAutoencoder(ConditionalDetector):
+    """A conditional detector whose encoder sees content, and whose decoder mirrors it."""
+
+    hide_cells: bool = True
+    n_bins: int | None = None
+    shared_decoder: bool = True
+
+    def _objective(self) -> Objective:
+        return Objective("some" if self.hide_cells else "all", self.context_statistics)
+
+    def _architecture(self) -> Architecture:
+        widths = tuple(self.hidden_neuron_list)
+        return Architecture(
+            self.embedding_dim,
+            widths,
+            self.latent_dim,
+            widths[::-1],
+            self.bias,
+            self.shared_decoder,
+        )
+
+    def _plan(self) -> Plan:
+        if self.n_bins is None:
+            return super()._plan()
+        bins = partial(quantile_bins, n_bins=self.n_bins, closed=True)
+        return replace(super()._plan(), number_field=bins)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_counts(n_bins=self.n_bins, optional=True)

@@ -1,0 +1,36 @@
+"""A detector's pickle: its class, and plain data."""
+
+from typing import Any
+
+import pandas as pd
+
+from pyod_context.state import version1
+from pyod_context.state.codec import decode, encode
+
+STATE_VERSION = 2
+"""Raise it when a stored kind or field changes its meaning, and migrate as `version1` does."""
+
+
+class PlainPickle:
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: encode(_plain(value)) for name, value in vars(self).items()}
+        return state | {"state_version": STATE_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop("state_version")
+        if version > STATE_VERSION:
+            raise ValueError(
+                f"This detector was saved with state version {version}, newer than this release "
+                f"reads ({STATE_VERSION}). Upgrade pyod_context."
+            )
+        if version == 1:
+            state = version1.migrate(state)
+        self.__dict__.update({name: decode(value) for name, value in state.items()})
+
+
+def _plain(parameter: Any) -> Any:
+    """Users pass `frame.columns[:2]` and `torch.device("cpu")`, which mean the same as builtins."""
+    if isinstance(parameter, pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
+        return parameter.tolist()
+    return str(parameter) if type(parameter).__module__ == "torch" else parameter

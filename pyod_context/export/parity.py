@@ -1,0 +1,42 @@
+"""Check a finished graph against Python."""
+
+import numpy as np
+
+from pyod_context.export.inputs import Form, feeds
+from pyod_context.export.subjects import Subject
+from pyod_context.runtime.sessions import open_session
+from pyod_context.table.schema import Encoded
+
+TOLERANCE = 1e-4
+"""Absolute plus relative. Float32's rounding, through a few layers, stays ten times below it."""
+
+_MOST_TIED = 0.01
+"""A row that is equally near two prototypes has one score, but two right sets of contributions. So
+this share of the rows may differ in those."""
+
+_BYTES_TO_CHECK_AT_ONCE = 2**26
+"""Of the graph's widest tensor, which bounds the memory that a large sample needs."""
+
+
+def check_parity(
+    content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int
+) -> None:
+    """Raise unless the graph gives `rows` the scores and contributions that Python does."""
+    session, size = open_session(content, "cpu"), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
+    allowed = {"score": 0.0, "contributions": _MOST_TIED * len(rows.codes)}
+    for start in range(0, len(rows.codes), size):
+        chunk = rows.take(slice(start, start + size))
+        wanted = subject.compute(chunk)
+        found = session.run([*wanted], feeds(subject.schema, form, chunk))
+        for (output, ours), graphs in zip(wanted.items(), found, strict=True):
+            wrong = np.argwhere(~np.isclose(graphs, ours, rtol=TOLERANCE, atol=TOLERANCE))
+            allowed[output] -= len(np.unique(wrong[:, 0]))
+            if allowed[output] < 0:
+                place = tuple(wrong[0])
+                what = "" if output == "score" else "a contribution of "
+                hint = " LOF's score is ambiguous where distances tie." * ("LOF" in subject.name)
+                raise ValueError(
+                    f"Nothing was written: the graph of {subject.name} scores {what}row "
+                    f"{start + place[0]} of the check as {graphs[place]:.7g}, and Python as "
+                    f"{ours[place]:.7g}.{hint}"
+                )

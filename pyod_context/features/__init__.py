@@ -1,1 +1,0 @@
-"""From encoded columns to what a model sees, and plain statistics of each context."""

@@ -1,0 +1,1 @@
+"""From training rows to fitted state. Only `torch/` imports torch, and only to train."""

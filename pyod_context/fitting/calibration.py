@@ -1,0 +1,118 @@
+"""Fit the adjustments that put every context's scores on one scale."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pyod_context.fitting.lesson import FittedModel, Lesson
+from pyod_context.fitting.scales import (
+    Grouping,
+    match,
+    scales_of_maxima,
+    scales_of_spreads,
+    with_unknown_contexts,
+)
+from pyod_context.scoring.adjustments.rarity import Rarity
+from pyod_context.scoring.adjustments.scales import Scales
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.fitted import Calibration, FittedState, Method
+from pyod_context.scoring.rows import Rows
+from pyod_context.scoring.scorer import Scorer, settled
+from pyod_context.scoring.statistics.counts import rows_by_group
+from pyod_context.table.schema import Encoded
+
+_CALIBRATED_RESOLUTION = 0.1
+"""Scores are in deviations by then, and a tenth of one is a trifle."""
+
+
+class _Sample(NamedTuple):
+    """Rows to calibrate on. The first `n_training` trained the model, which never saw `fresh`."""
+
+    rows: Rows
+    scores: np.ndarray
+    resolution: float
+    n_training: int
+    fresh: Rows
+
+
+def calibrate(
+    lesson: Lesson, fitted: FittedModel, method: Method, validation: Rows | None
+) -> tuple[Scorer, Calibration, np.ndarray]:
+    """Return also the training rows' scores, as new rows would get them."""
+    features, rows = lesson.features, lesson.rows
+    scorer = Scorer(features, fitted.model)
+    sample = _training_sample(scorer, lesson, fitted, method, validation)
+    training_rows = tuple(map(rows_by_group, rows.groups.T, features.group_sizes))
+    scales, scores = _fit_scales(scorer, method, training_rows, sample)
+    scorer, (scores, validated) = (
+        replace(scorer, adjustments=(scales,)),
+        np.split(scores, [rows.size]),
+    )
+    if method == "held_out":
+        # The training rows' scores now lie like the validation rows', and are more.
+        validated = np.zeros(0)
+    if method == "held_out" and features.context and not features.trusts_context:
+        rarity = Rarity.fit(features, rows)
+        scorer = replace(scorer, adjustments=(scales, rarity))
+        scores = replace(scorer, adjustments=(rarity.less_one(),)).adjust(scores, rows)
+    tally = _grouping(features).tally(sample.rows.groups, rows.groups[:0])
+    return scorer, Calibration(method, training_rows, *tally, fitted.synthetic, validated), scores
+
+
+def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.ndarray]:
+    """Calibrate on rows that the model did not learn from. Return also their scores.
+
+    The new scales correct those from `fit`, so a context that is absent keeps its own.
+    """
+    calibration, (first, *later) = state.calibration, state.scorer.adjustments
+    scorer = replace(state.scorer, adjustments=(first,))
+    rows = scorer.features.compute(encoded)
+    sample = _Sample(rows, scorer.scores(rows), _CALIBRATED_RESOLUTION, 0, rows)
+    correction, scores = _fit_scales(scorer, calibration.method, calibration.training_rows, sample)
+    others = tuple(adjustment for adjustment in later if not isinstance(adjustment, Scales))
+    groups, group_rows = _grouping(scorer.features).tally(rows.groups, calibration.groups)
+    state = replace(
+        state,
+        scorer=replace(scorer, adjustments=(first, correction, *others)),
+        calibration=replace(
+            calibration, groups=groups, group_rows=group_rows, validation_scores=np.zeros(0)
+        ),
+    )
+    return state, replace(scorer, adjustments=others).adjust(scores, rows)
+
+
+def _training_sample(
+    scorer: Scorer, lesson: Lesson, fitted: FittedModel, method: Method, validation: Rows | None
+) -> _Sample:
+    rows, held_out, raw = lesson.rows, lesson.held_out, settled(fitted.raw)
+    if method == "held_out":
+        raw[~held_out] = match(raw[~held_out], raw[held_out])
+    if validation is None:
+        return _Sample(rows, raw, fitted.resolution, rows.size, rows.take(held_out))
+    reference = scorer.scores(validation)
+    both = np.append(match(raw, reference) if method == "held_out" else raw, reference)
+    return _Sample(rows.join(validation), both, fitted.resolution, rows.size, validation)
+
+
+def _fit_scales(
+    scorer: Scorer, method: Method, training_rows: tuple[np.ndarray, ...], sample: _Sample
+) -> tuple[Scales, np.ndarray]:
+    """The scales to put after `scorer`, and the sample's scores under them."""
+    rows, raw, resolution, n_training, fresh = sample
+    # Scales by context would cancel the evidence that an untrusted context carries.
+    grouping = _grouping(scorer.features) if scorer.features.trusts_context else Grouping(())
+    if method is None:
+        return Scales(np.zeros(2)), raw
+    if method == "max":
+        scales = scales_of_maxima(grouping, raw, rows.groups, resolution)
+        return scales, scales.spread(rows.groups).standardise(raw)
+    is_training = np.arange(rows.size) < n_training
+    scales, scores = scales_of_spreads(
+        grouping, raw, rows.groups, resolution, training_rows, is_training
+    )
+    return with_unknown_contexts(scales, fresh, scorer.scores, scores), scores
+
+
+def _grouping(features: Features) -> Grouping:
+    return Grouping(features.group_sizes[: features.n_calibrated])

@@ -1,0 +1,109 @@
+"""Fit the field through which a model sees a column of numbers."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from pyod_context.scoring.fields import Binned, Scaled
+from pyod_context.table.columns import UNSEEN
+from pyod_context.table.frames import Name
+
+NumberField: TypeAlias = Callable[[Name, np.ndarray], Scaled | Binned]
+"""How a detector wants its numbers: from a column's name and training values to a field."""
+
+_ROWS_TO_SCALE = 100_000
+"""Enough to place the ends of the bulk, which leave out one row in a thousand."""
+
+_BULK = (0.001, 0.999)
+"""Values beyond these quantiles are clipped, so that a few wild ones set no scale."""
+
+_LINEAR_DEVIATIONS = 10
+"""A column stays nearly linear this far out, which keeps the shape of ordinary values."""
+
+_SKEWED, _WIDE_RATIO = 2.0, 30
+"""A log suits a column more skewed than an exponential, or whose values span this ratio."""
+
+_ROOM_BELOW, _ROOM_FOR_ZEROS = 100, 3
+"""How many times smaller than its small values a logarithmic column turns linear. Far down, tiny
+amounts stand out. If the column holds zeros, they must stay near the rest."""
+
+_FLAT_UNITS, _FLAT_SPREAD = 30, 0.3
+"""Where nearly all values are equal, these put the farthest of the others at about 11."""
+
+_ROUNDING = 1e-6
+"""Relative differences this small come from float32, and not from the data."""
+
+
+def standard(name: Name, numbers: np.ndarray) -> Scaled:
+    """Zero mean and unit variance, on a log scale if that makes the column far less skewed."""
+    finite = _finite(numbers)
+    finite = finite[:: max(1, len(finite) // _ROWS_TO_SCALE)]
+    bulk, median = clip_to_bulk(finite), float(np.median(finite))
+    if not np.ptp(bulk):
+        unit = float(np.ptp(finite)) / _FLAT_UNITS or _tiny(median)
+        return Scaled(name, median, unit, spread=_FLAT_SPREAD)
+    field = _logarithmic(name, bulk) or Scaled(name, median, _LINEAR_DEVIATIONS * float(bulk.std()))
+    squashed = scale(field, bulk)
+    return replace(field, centre=float(squashed.mean()), spread=float(squashed.std()))
+
+
+def unit_range(name: Name, numbers: np.ndarray) -> Scaled:
+    """The training range mapped onto [0, 1], linearly to one part in a million."""
+    finite = _finite(numbers)
+    low, width = float(finite.min()), float(np.ptp(finite))
+    return Scaled(name, low, (width or _tiny(low)) / _ROUNDING, spread=float(np.log1p(_ROUNDING)))
+
+
+def quantile_bins(name: Name, numbers: np.ndarray, n_bins: int, *, closed: bool) -> Binned:
+    """With `closed`, numbers beyond the training range are unseen and missing is a value."""
+    finite = np.sort(_finite(numbers))
+    values = np.unique(finite)
+    if len(values) > n_bins:
+        lower = np.unique(finite[np.arange(1, n_bins) * len(finite) // n_bins - 1])
+        lower = lower[lower < values[-1]]
+    else:
+        lower = values[:-1]
+    # Halfway to the next value, so that rounding never moves a common value across an edge.
+    edges = (lower / 2 + values[np.searchsorted(values, lower) + 1] / 2).tolist()
+    codes = range(1, len(edges) + 2)
+    if not closed:
+        return Binned(name, tuple(edges), tuple(codes), UNSEEN)
+    slack = _ROUNDING * (values[-1] - values[0] or abs(values[0]) or 1)
+    bounded = (float(values[0] - slack), *edges, float(values[-1] + slack))
+    missing = len(codes) + 1 if np.isnan(numbers).any() else UNSEEN
+    return Binned(name, bounded, (UNSEEN, *codes, UNSEEN), missing)
+
+
+def scale(field: Scaled, numbers: np.ndarray) -> np.ndarray:
+    return Scaled.read([field], numbers)
+
+
+def clip_to_bulk(numbers: np.ndarray) -> np.ndarray:
+    return numbers.clip(*np.quantile(numbers, _BULK, axis=0, method="nearest"))
+
+
+def _logarithmic(name: Name, bulk: np.ndarray) -> Scaled | None:
+    """A log scale, if the column wants one and it at least halves the skew."""
+    if bulk.min() < 0:
+        return None
+    low, high = np.quantile(bulk[bulk > 0], [0.02, 0.98])
+    field = Scaled(name, 0.0, float(low) / (_ROOM_BELOW if bulk.min() else _ROOM_FOR_ZEROS))
+    least_skew = 0.0 if bulk.min() and high > _WIDE_RATIO * low else _SKEWED
+    return field if _skew(bulk) > max(least_skew, 2 * abs(_skew(scale(field, bulk)))) else None
+
+
+def _finite(numbers: np.ndarray) -> np.ndarray:
+    """The numbers whose squares do not overflow. Those too small for float32 count as 0."""
+    finite = numbers[np.abs(numbers) < 1e100]
+    return finite * (np.abs(finite) > 1e-30) if len(finite) else np.zeros(1)
+
+
+def _tiny(constant: float) -> float:
+    """A unit for a constant column: any real change is many of these, and rounding is not."""
+    return 100 * _ROUNDING * (abs(constant) or 1)
+
+
+def _skew(numbers: np.ndarray) -> float:
+    return float(np.mean(((numbers - numbers.mean()) / (numbers.std() or 1)) ** 3))

@@ -1,0 +1,133 @@
+"""Choose the context: the column c with the least validation loss -log P(Y | c) - log P(c)."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from pyod_context.fitting.features import fit_features
+from pyod_context.fitting.fields import NumberField, quantile_bins
+from pyod_context.fitting.lesson import Lesson
+from pyod_context.scoring.rows import in_chunks
+from pyod_context.scoring.scorer import Model
+from pyod_context.scoring.statistics.counts import Counts
+from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.table.frames import Name
+from pyod_context.table.schema import Encoded, Schema
+
+NO_CONTEXT = "no context"
+
+_BINS = 8
+"""Fine enough to show a shift in a number, and coarse enough to count in a small group."""
+
+_MOST_COMPARED = 64
+"""Columns that a candidate is tried on. All pairs of a wide table would take quadratic time."""
+
+_CELLS_TO_COUNT, _LEAST_ROWS = 10_000_000, 1_000
+"""About a second's counting over all candidates, yet never too few rows to tell them apart."""
+
+_STANDARD_ERRORS = 3
+"""The best of hundreds of useless candidates seldom gains this much by chance."""
+
+_VALIDATION_SHARE = 0.2
+"""The usual split, for when the user gives no validation rows."""
+
+
+class Contest(NamedTuple):
+    """The candidates, and the rows that decide between them."""
+
+    schema: Schema
+    train: Encoded
+    validation: Encoded | None
+    candidates: Sequence[Name]
+    number_field: NumberField
+    rng: np.random.Generator
+
+
+class Selection(NamedTuple):
+    """The winner, and each candidate with its validation loss, the best first."""
+
+    context: tuple[Name, ...]
+    losses: tuple[tuple[Name, float], ...] = ()
+
+
+def by_counts(contest: Contest) -> Selection:
+    """In closed form, from pair counts, with numbers in quantile bins.
+
+    Without validation rows each training row is left out in turn, so an ID cannot win. A context
+    must beat "no context" by more than chance would.
+    """
+    schema, train, validation, candidates, _, rng = contest
+    budget = _CELLS_TO_COUNT // (max(len(candidates), 1) * min(len(schema.columns), _MOST_COMPARED))
+    train = train.take(rng.permutation(len(train.codes))[: max(budget, _LEAST_ROWS)])
+    features = fit_features(schema, train, partial(quantile_bins, n_bins=_BINS, closed=True))
+    codes, sizes = features.compute(train).codes, np.array(features.code_sizes)
+    tested = codes if validation is None else features(validation.take(slice(len(codes)))).codes
+    names = np.array([field.name for field in features.codes], object)
+
+    def gain(candidate: Name) -> tuple[float, float]:
+        """The mean of log P(Y | c) - log P(Y), and its standard error."""
+        parts, others = np.flatnonzero(names == candidate), np.flatnonzero(names != candidate)
+        others = others[:: -(-len(others) // _MOST_COMPARED)]
+        counts = Frequencies.of(
+            codes[:, parts], [*sizes[parts]], codes[:, others], [*sizes[others]]
+        )
+        counts = counts.less_one() if validation is None else counts
+        prior = counts.overall.probability(tested[:, others])
+        within = counts.surprise(tested[:, parts], tested[:, others], prior)
+        gains = -(np.log(prior) + within).sum(axis=1)
+        return gains.mean(), gains.std() / np.sqrt(len(gains))
+
+    alone = Counts.of(codes, features.code_sizes)
+    loss = (alone.less_one() if validation is None else alone).surprise(tested).sum(axis=1).mean()
+    gains = {name: gain(name) for name in candidates}
+    selection = _least(loss, {name: loss - mean for name, (mean, _) in gains.items()})
+    if any(gains[name][0] <= _STANDARD_ERRORS * gains[name][1] for name in selection.context):
+        return selection._replace(context=())
+    return selection
+
+
+@dataclass(frozen=True)
+class ByTraining:
+    """King et al.'s Algorithm 1: train for one epoch with each candidate, and with none."""
+
+    fit_one_epoch: Callable[[Lesson], Model]
+    most_rows: int
+    verbose: bool
+
+    def __call__(self, contest: Contest) -> Selection:
+        schema, train, validation, candidates, number_field, rng = contest
+        if validation is None:
+            order = rng.permutation(len(train.codes))
+            held, kept = np.split(order, [round(_VALIDATION_SHARE * len(order))])
+            train, validation = train.take(kept), train.take(held)
+        tested = validation.take(slice(self.most_rows))
+
+        def loss(*context: Name) -> float:
+            features = fit_features(schema, train, number_field, context, trusts_context=True)
+            rows, new = features.compute(train), features.compute(tested)
+            model = self.fit_one_epoch(Lesson(features, rows, np.zeros(rows.size, bool), rng))
+            content = in_chunks(model, model.chunk_rows, new).scores
+            return float(np.mean(content + context_loss(rows.groups, new.groups)))
+
+        progress = tqdm(candidates, "Choosing the context", disable=not self.verbose)
+        return _least(loss(), {name: loss(name) for name in progress})
+
+
+def context_loss(train: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """-log P(c) from training counts. An unseen value is as likely as the rarest seen."""
+    total = np.zeros(len(new))
+    for seen, codes in zip(train.T, new.T, strict=True):
+        counts = np.bincount(seen, minlength=codes.max() + 1)
+        total -= np.log(np.maximum(counts[codes], counts[counts > 0].min()) / len(seen))
+    return total
+
+
+def _least(without: float, losses: dict[Name, float]) -> Selection:
+    ranked = sorted([(NO_CONTEXT, without), *losses.items()], key=lambda entry: entry[1])
+    best, least = ranked[0]
+    context = (best,) if least < without else ()
+    return Selection(context, tuple((name, float(loss)) for name, loss in ranked))

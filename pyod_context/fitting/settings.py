@@ -1,0 +1,102 @@
+"""How a network is shaped and trained. Plain values, so that reading them imports no torch."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+_EPOCHS, _STEPS = 60, (200, 600)
+"""By default. Small tables need 200 steps to move at all, and few gain anything after 600."""
+
+_MOST_EXTRA_STEPS = 4_000
+"""Large tables get one more epoch, up to about a million rows at the default batch size."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A conditional network's shape.
+
+    Attributes
+    ----------
+    variational
+        The encoder also gives a log variance.
+    n_components
+        Gaussians in each number's mixture. None gives one Student's t.
+    """
+
+    embedding_dim: int
+    encoder: tuple[int, ...]
+    latent_dim: int
+    decoder: tuple[int, ...]
+    bias: bool
+    shared_decoder: bool = True
+    variational: bool = False
+    n_components: int | None = None
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Σ -log P(cell) + mmd_weight · MMD + kl_weight · KL, averaged over rows.
+
+    Attributes
+    ----------
+    shown
+        How much content the encoder sees. "all" reconstructs what it sees, as King et al. do.
+        "some" hides cells at random and predicts those. "none" predicts from the context alone.
+    hide_context
+        Hide the context in some rows, which teaches what to expect of an unknown one.
+    """
+
+    shown: Literal["all", "some", "none"]
+    hide_context: bool
+    mmd_weight: float = 0.0
+    kl_weight: float = 0.0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How to train.
+
+    Attributes
+    ----------
+    epochs
+        None lets the number of steps follow the data.
+    optimizer
+        "adam" has a constant rate and no weight decay. "adamw" decays weights, and its rate rises
+        and falls in one cycle.
+    stop_loss
+        Stop after an epoch whose mean training loss is below this.
+    """
+
+    epochs: int | None
+    batch_size: int
+    lr: float
+    optimizer: Literal["adam", "adamw"]
+    stop_loss: float | None
+    device: str
+    verbose: bool
+
+    def steps_in_an_epoch(self, n_rows: int) -> int:
+        return math.ceil(n_rows / self.batch_size)
+
+    def steps(self, n_rows: int) -> int:
+        epoch, (least, most) = self.steps_in_an_epoch(n_rows), _STEPS
+        if self.epochs:
+            return self.epochs * epoch
+        return min(max(_EPOCHS * epoch, least), most) + min(epoch, _MOST_EXTRA_STEPS)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that tells CWAE, CVAE and CMDN apart.
+
+    Attributes
+    ----------
+    statistics
+        Whether the network is told plain statistics of each context.
+    """
+
+    architecture: Architecture
+    objective: Objective
+    schedule: Schedule
+    statistics: bool
+    max_categories: int | None

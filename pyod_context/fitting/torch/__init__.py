@@ -1,0 +1,1 @@
+"""Torch modules, and the one loop that trains them. What they learn leaves as plain arrays."""

@@ -1,0 +1,91 @@
+"""The training loop."""
+
+import math
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from pyod_context.fitting.settings import Schedule
+
+_CHECKS = 10
+"""Spread over training. The best of ten is near the best of all, since the loss is flat there."""
+
+_ROWS_AT_FULL_DECAY = 1_000
+"""Weight decay is a prior, so beyond this many rows it falls as they grow."""
+
+_WARM_UP = 0.15
+"""The share of steps over which the rate rises, while Adam learns the gradients' sizes."""
+
+
+def find_device(wanted: object) -> str:
+    """The device to train on. None and "auto" take a GPU if there is one."""
+    if wanted in (None, "auto"):
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if torch.device(str(wanted)).type == "cuda" and not torch.cuda.is_available():
+        raise RuntimeError(
+            f"device={wanted!r}, but torch {torch.__version__} finds no CUDA device. "
+            "Install a CUDA build of torch, or use device='cpu'."
+        )
+    return str(wanted)
+
+
+def train(
+    network: nn.Module,
+    loss: Callable[[Tensor], Tensor],
+    n_rows: int,
+    schedule: Schedule,
+    generator: torch.Generator,
+    check: Callable[[], float] | None = None,
+) -> None:
+    """Minimise `loss`, a function of a batch's row numbers, and leave the network on the CPU.
+
+    If given, `check` returns a loss on other rows. It is called a few times, and the weights that
+    did best are kept.
+    """
+    network.to(schedule.device).train()
+    steps, epoch = schedule.steps(n_rows), schedule.steps_in_an_epoch(n_rows)
+    decay = min(1.0, _ROWS_AT_FULL_DECAY / n_rows) if schedule.optimizer == "adamw" else 0.0
+    optimizer = torch.optim.AdamW(network.parameters(), schedule.lr, weight_decay=decay, fused=True)
+    batches = islice(_batches(n_rows, schedule, generator), steps)
+    best, best_weights = math.inf, None
+    total = torch.zeros((), device=schedule.device)
+    progress = tqdm(batches, "Training", steps, disable=not schedule.verbose, unit="step")
+    for step, batch in enumerate(progress, 1):
+        if schedule.optimizer == "adamw":
+            optimizer.param_groups[0]["lr"] = schedule.lr * _one_cycle(step / (steps + 1))
+        optimizer.zero_grad()
+        value = loss(batch)
+        value.backward()
+        optimizer.step()
+        total += value.detach()
+        if check and (steps - step) % max(1, steps // _CHECKS) == 0:
+            with torch.no_grad():
+                if (checked := check()) < best:
+                    best, best_weights = checked, deepcopy(network.state_dict())
+        if schedule.stop_loss is not None and step % epoch == 0:
+            if total.item() / epoch < schedule.stop_loss:
+                break
+            total.zero_()
+    if best_weights:
+        network.load_state_dict(best_weights)
+    network.cpu().eval().requires_grad_(False).zero_grad()
+    if not all(weight.isfinite().all() for weight in network.parameters()):
+        raise ValueError(f"Training diverged. Try a lower lr than {schedule.lr}.")
+
+
+def _batches(n_rows: int, schedule: Schedule, generator: torch.Generator) -> Iterator[Tensor]:
+    """Shuffled epochs without end, in batches of near-equal size."""
+    while True:
+        order = torch.randperm(n_rows, generator=generator).to(schedule.device)
+        yield from order.tensor_split(schedule.steps_in_an_epoch(n_rows))
+
+
+def _one_cycle(progress: float) -> float:
+    """Up along a line, down along a cosine."""
+    if progress < _WARM_UP:
+        return progress / _WARM_UP
+    return (1 + math.cos(math.pi * (progress - _WARM_UP) / (1 - _WARM_UP))) / 2

@@ -1,0 +1,72 @@
+"""How rare a row's context is. That counts where the context was chosen, and so is not trusted."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from pyod_context.arrays import Array, reshape_rows
+from pyod_context.scoring.densities import student
+from pyod_context.scoring.features import ColumnSums, Features
+from pyod_context.scoring.rows import Rows, Scored, fill_missing
+from pyod_context.scoring.statistics.counts import Counts
+from pyod_context.state.codec import stored
+
+_COVARIATE_SHARE = 0.3
+"""A far number in the context counts for less, since it also shifts what the model expects."""
+
+_COLUMNS_WORTH = 1.5
+"""A nat of the context weighs this many of the content's, since no other view can blame it."""
+
+_LEAST_DEVIATION = 0.5
+"""In nats. Where all rows are about equally likely, trifles would otherwise get a vast weight."""
+
+_ROWS_TO_WEIGH = 20_000
+"""Enough to know a mean deviation to 1%."""
+
+
+@stored("rarity")
+@dataclass(frozen=True)
+class Rarity:
+    """Adds -log P(c), less its `typical` value, in calibrated units.
+
+    A continuous context is taken for Student's t, and its bins only say how often it is missing.
+    """
+
+    counts: Counts
+    n_categorical: int
+    weight: float
+    typical: float
+    columns: ColumnSums
+
+    @classmethod
+    def fit(cls, features: Features, rows: Rows) -> Self:
+        """A calibrated unit is taken for the mean deviation of -log P(row), columns independent."""
+        counts = Counts.of(rows.groups, features.group_sizes)
+        rarity = cls(
+            counts, features.n_categorical, 1.0, 0.0, features.column_sums(features.groups[:1])
+        )
+        sample = rows.take(slice(None, None, max(1, rows.size // _ROWS_TO_WEIGH)))
+        nats = rarity.nats(sample)
+        categories = Counts.of(sample.codes, features.code_sizes).surprise(sample.codes)
+        total = nats + categories.sum(axis=1) + student(fill_missing(sample.values)).sum(axis=1)
+        deviation = max(float(np.abs(total - total.mean()).mean()), _LEAST_DEVIATION)
+        return replace(rarity, weight=_COLUMNS_WORTH / deviation, typical=float(nats.mean()))
+
+    def __call__(self, scored: Scored, rows: Rows) -> Scored:
+        nats = self.nats(rows)
+        cells = self.columns(reshape_rows(nats, 1), scored.cells)
+        return Scored(scored.scores + nats * self.weight, cells)
+
+    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
+        return scores - self.nats(rows) * self.weight
+
+    def less_one(self) -> Self:
+        """The rarity as each training row would find it without its own count."""
+        return replace(self, counts=self.counts.less_one())
+
+    def nats(self, rows: Rows) -> Array:
+        counted, n = self.counts.surprise(rows.groups), self.n_categorical
+        bins, far = counted[:, n : len(self.counts.tables)], student(rows.covariates)
+        continuous = np.where(np.isnan(rows.covariates), bins, far * _COVARIATE_SHARE)
+        return np.hstack([counted[:, :n], continuous]).sum(axis=1) - self.typical

@@ -1,0 +1,130 @@
+"""The ways in which a column becomes a model's input: as a code, or as a scaled value.
+
+Each kind's `read` takes several fields and their columns at once, which keeps a graph small.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self, TypeAlias
+
+import numpy as np
+
+from pyod_context.arrays import Array, look_up_each, search_each
+from pyod_context.state.codec import stored
+from pyod_context.table.frames import Name
+
+FARTHEST = 1e4
+"""The largest scaled value, which infinity gets. Its square is still well within float32."""
+
+_HUGE, _LATEST = 1e150, 1e15
+"""Numbers and seconds are clipped here first, so that nothing overflows."""
+
+_LARGEST_LOG = 50.0
+"""e^50 is beyond any real value, and its square is finite."""
+
+
+@stored("lookup")
+@dataclass(frozen=True)
+class Lookup:
+    """A category's own code. `ordinals` holds each code's number, if all values are numbers."""
+
+    name: Name
+    size: int
+    ordinals: tuple[float, ...] = ()
+
+    @classmethod
+    def read(cls, fields: Sequence[Self], codes: Array) -> Array:
+        return codes.astype(np.int64)
+
+
+@stored("clock")
+@dataclass(frozen=True)
+class Clock:
+    """The step of a cycle that a time falls in. Missing times get the last code."""
+
+    name: Name
+    unit: str
+    step_seconds: int
+    steps: tuple[str, ...]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (*self.steps, "missing")
+
+    @property
+    def size(self) -> int:
+        return len(self.steps) + 2
+
+    @classmethod
+    def read(cls, fields: Sequence[Self], seconds: Array) -> Array:
+        step_seconds, n_steps = np.array([(f.step_seconds, len(f.steps)) for f in fields]).T
+        step = np.floor(seconds.clip(-_LATEST, _LATEST) / step_seconds)
+        place = step - np.floor(step / n_steps) * n_steps
+        return np.where(np.isnan(seconds), n_steps, place).astype(np.int64) + 1
+
+
+@stored("binned")
+@dataclass(frozen=True)
+class Binned:
+    """A number's bin: `codes[i]` if it exceeds i of the edges."""
+
+    name: Name
+    edges: tuple[float, ...]
+    codes: tuple[int, ...]
+    missing: int
+
+    @property
+    def size(self) -> int:
+        return max(*self.codes, self.missing) + 1
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        bounds = pairwise((-np.inf, *self.edges, np.inf))
+        spans = (
+            f"({low:.12g}, {high:.12g}]"
+            for (low, high), code in zip(bounds, self.codes, strict=True)
+            if code
+        )
+        return (*spans, "missing")
+
+    @classmethod
+    def read(cls, fields: Sequence[Self], numbers: Array) -> Array:
+        exceeded = search_each([np.array(field.edges) for field in fields], numbers, "left")
+        codes = look_up_each([np.array(field.codes, np.int64) for field in fields], exceeded)
+        return np.where(np.isnan(numbers), [field.missing for field in fields], codes)
+
+
+@stored("scaled")
+@dataclass(frozen=True)
+class Scaled:
+    """A number as (slog((x - origin) / unit) - centre) / spread, with slog(u) = ±log(1 + |u|).
+
+    Within a `unit` of the `origin` that is linear, and beyond it logarithmic.
+    """
+
+    name: Name
+    origin: float
+    unit: float
+    centre: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def read(cls, fields: Sequence[Self], numbers: Array) -> Array:
+        origin, unit, centre, spread = np.array(
+            [(field.origin, field.unit, field.centre, field.spread) for field in fields]
+        ).T
+        units = (numbers.clip(-_HUGE, _HUGE) - origin) / unit
+        values = (np.sign(units) * np.log(np.abs(units) + 1) - centre) / spread
+        # Runtimes differ in what they make of a NaN on the way.
+        return np.where(np.isnan(numbers), np.nan, values.clip(-FARTHEST, FARTHEST))
+
+
+Discrete: TypeAlias = Lookup | Clock | Binned
+Field: TypeAlias = Discrete | Scaled
+
+
+def in_units(values: Array, centre: float | np.ndarray, spread: float | np.ndarray) -> Array:
+    """Scaled values back on a linear scale: (x - origin) / unit."""
+    squashed = values * spread + centre
+    return np.sign(squashed) * np.expm1(np.minimum(np.abs(squashed), _LARGEST_LOG))

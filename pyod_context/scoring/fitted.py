@@ -1,0 +1,100 @@
+"""All that a detector learns, and what can be asked of it."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.scoring.scorer import Scorer
+from pyod_context.state.codec import stored
+from pyod_context.table.expectations import Expectation
+from pyod_context.table.frames import Name, Table
+from pyod_context.table.reasons import top_reasons
+from pyod_context.table.schema import Schema
+
+Method: TypeAlias = Literal["held_out", "max"] | None
+
+
+@stored("calibration")
+@dataclass(frozen=True)
+class Calibration:
+    """What it takes to calibrate again, or to set another threshold.
+
+    Attributes
+    ----------
+    training_rows : (codes,) for each column of `Rows.groups`
+        How many training rows each group had.
+    groups, group_rows : (calibration groups, columns of `Rows.groups`) and (calibration groups,)
+        The groups met so far, and their sizes in the rows last calibrated on.
+    synthetic
+        The raw scores of made-up anomalies, for the histogram rule.
+    validation_scores
+        If there are any, the threshold is set on these and not on the training rows' scores.
+    """
+
+    method: Method
+    training_rows: tuple[np.ndarray, ...]
+    groups: np.ndarray
+    group_rows: np.ndarray
+    synthetic: np.ndarray
+    validation_scores: np.ndarray
+
+
+@stored("fitted_state")
+@dataclass(frozen=True)
+class FittedState:
+    """Plain data, from which a detector scores, explains and exports.
+
+    Attributes
+    ----------
+    expectations
+        What each scored column usually holds, in words.
+    candidate_losses
+        If the context was chosen: each candidate and its validation loss, the best first.
+    """
+
+    scorer: Scorer
+    calibration: Calibration
+    expectations: tuple[Expectation, ...]
+    candidate_losses: tuple[tuple[Name, float], ...]
+
+    @property
+    def schema(self) -> Schema:
+        return self.scorer.features.schema
+
+    def scores(self, table: Table) -> np.ndarray:
+        return self._each_block(self.scorer, self.schema.select(table), 0)
+
+    def raw_scores(self, table: Table) -> np.ndarray:
+        return self._each_block(replace(self.scorer, adjustments=()), self.schema.select(table), 0)
+
+    def explain(self, table: Table) -> pd.DataFrame:
+        frame, names = self.schema.select(table), list(self.scorer.features.scored)
+        return pd.DataFrame(self._each_block(self.scorer, frame, 1), frame.index, names)
+
+    def reasons(self, table: Table, top: int) -> pd.DataFrame:
+        frame = self.schema.select(table)
+        cells = self._each_block(self.scorer, frame, 1)
+        return top_reasons(self.schema, self.expectations, frame, cells, top)
+
+    def synthetic_scores(self) -> np.ndarray:
+        raw, features = self.calibration.synthetic, self.scorer.features
+        unknown = features.typical_rows(np.zeros((len(raw), len(features.groups)), np.int64))
+        return self.scorer.adjust(raw, unknown)
+
+    def context_thresholds(self, threshold: float) -> pd.DataFrame:
+        """Each calibration group, its rows, and the raw score at which it reaches `threshold`."""
+        features, groups = self.scorer.features, self.calibration.groups
+        cuts = self.scorer.undo(np.full(len(groups), threshold), features.typical_rows(groups))
+        figures = {"n_rows": self.calibration.group_rows, "threshold": cuts}
+        keys = [features.describe_group(p, groups[:, p]) for p in range(features.n_calibrated)]
+        named = {f"{key.name} (context)" if key.name in figures else key.name: key for key in keys}
+        return pd.DataFrame(named | figures)
+
+    def _each_block(self, scorer: Scorer, frame: pd.DataFrame, output: int) -> np.ndarray:
+        """One of the arrays of `Scored`, in bounded memory."""
+        result = np.empty((len(frame), len(scorer.features.scored))[: output + 1])
+        for block, encoded in self.schema.blocks(frame):
+            result[block] = scorer.compute(encoded)[output]
+        return result

@@ -1,0 +1,117 @@
+"""Content made relative to its context, so that one ordinary detector can serve every context."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from pyod_context.arrays import Array, by_route, look_up, operation
+from pyod_context.scoring.densities import student
+from pyod_context.scoring.features import ColumnSums
+from pyod_context.scoring.rows import Rows, Scored
+from pyod_context.scoring.statistics.effects import Effects, Spread
+from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.state.codec import stored
+from pyod_context.table.schema import BLOCK_ROWS
+
+_DEVIATIONS_IN_A_SCALE = math.sqrt(2)
+"""Distances are in mean absolute deviations, which are narrower than the scale of Student's t."""
+
+_TYPICAL_SURPRISE = 0.4
+"""About the mean surprise of a number, in nats."""
+
+
+@stored("relative_features")
+@dataclass(frozen=True)
+class RelativeFeatures:
+    """One feature for each content field, near 0 where the cell is usual for its context.
+
+    A category becomes its surprise, -log P(y | c), less the column's mean surprise. A number
+    becomes its distance from the context's location in the context's scale, 0 if it is missing.
+    """
+
+    frequencies: Frequencies
+    effects: Effects
+    mean_surprise: np.ndarray
+
+    def __call__(self, rows: Rows, spread: Spread | None = None) -> Array:
+        """`spread` replaces the groups' own, for rows that are left out of their statistics."""
+        overall = self.frequencies.overall.probability(rows.codes)
+        surprise = self.frequencies.surprise(rows.groups, rows.codes, overall)
+        distance = (spread or self.effects(rows.groups)).standardise(rows.values)
+        return np.hstack(
+            [surprise - self.mean_surprise, np.where(np.isnan(rows.values), 0, distance)]
+        )
+
+    def in_nats(self, features: Array) -> Array:
+        """Features as surprises, which compare across kinds of column."""
+        n = len(self.mean_surprise)
+        z = features[:, n : self.width] / _DEVIATIONS_IN_A_SCALE
+        return np.hstack([features[:, :n], student(z) - _TYPICAL_SURPRISE])
+
+    def for_members(self, features: Array) -> Array:
+        """With the row's greatest surprise as a last feature.
+
+        Without it a forest would be blind to a column that was constant in training, and would
+        lose one odd cell among many. All are rounded to float32, so that the exported graph lands
+        on the same side of any split.
+        """
+        if self.width > 1:
+            features = np.hstack([features, self.in_nats(features).max(axis=1, keepdims=True)])
+        return features.astype(np.float32).astype(np.float64)
+
+    @property
+    def width(self) -> int:
+        return len(self.mean_surprise) + len(self.effects.centre)
+
+
+@stored("estimator")
+@dataclass(frozen=True)
+class Estimator:
+    """A fitted PyOD detector. In a graph, its converter stands in for it."""
+
+    detector: Any
+
+    @operation
+    def __call__(self, x: Array) -> Array:
+        return self.detector.decision_function(x)
+
+
+@stored("relative_model")
+@dataclass(frozen=True)
+class RelativeModel:
+    """Ordinary detectors on features that are relative to the context.
+
+    Attributes
+    ----------
+    members
+        Each scores an array of features. The first is shared by all other contexts.
+    routes : (codes,)
+        The member for each value of the first context column.
+    shifts, stretches : (members,)
+        What puts each member's scores on the first one's scale.
+    """
+
+    # A PyOD detector costs much for each call, and bounds its own memory.
+    chunk_rows: ClassVar[int] = BLOCK_ROWS
+
+    features: RelativeFeatures
+    columns: ColumnSums
+    members: tuple[Callable[[Array], Array], ...]
+    routes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    shifts: np.ndarray = field(default_factory=lambda: np.zeros(1))
+    stretches: np.ndarray = field(default_factory=lambda: np.ones(1))
+
+    def __call__(self, rows: Rows) -> Scored:
+        features = self.features(rows)
+        scores = self.ask_members(self.features.for_members(features), rows.groups)
+        return Scored(scores, self.columns(self.features.in_nats(features)))
+
+    def ask_members(self, x: Array, groups: Array) -> Array:
+        if len(self.members) == 1:
+            return self.members[0](x)
+        route = look_up(self.routes, groups[:, 0])
+        scores = by_route(self.members, route, x)
+        return scores * look_up(self.stretches, route) + look_up(self.shifts, route)

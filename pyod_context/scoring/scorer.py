@@ -1,0 +1,77 @@
+"""Everything between encoded rows and scores: features, a model, then a list of adjustments."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from pyod_context.arrays import Array, round_off
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.rows import Rows, Scored, in_chunks
+from pyod_context.state.codec import stored
+from pyod_context.table.schema import Encoded
+
+_RAW_LIMIT = 1e30
+"""Leaves a raw score room within float32."""
+
+
+class Model(Protocol):
+    def __call__(self, rows: Rows) -> Scored:
+        """Give rows their raw scores, each by itself alone."""
+
+    @property
+    def chunk_rows(self) -> int:
+        """How many rows Python should score at a time."""
+
+
+class Adjustment(Protocol):
+    def __call__(self, scored: Scored, rows: Rows) -> Scored:
+        """Change the scores, and the cells that the change is due to."""
+
+    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
+        """The scores that it would turn into these. That gives each context's raw threshold."""
+
+
+@stored("scorer")
+@dataclass(frozen=True)
+class Scorer:
+    """Called on arrays, it scores them. Called on tensors, it records the exported graph."""
+
+    features: Features
+    model: Model
+    adjustments: tuple[Adjustment, ...] = ()
+
+    def __call__(self, encoded: Encoded) -> Scored:
+        return self._score(self.features(encoded))
+
+    def compute(self, encoded: Encoded) -> Scored:
+        """The same for a table of any length."""
+        return in_chunks(self, self.model.chunk_rows, encoded)
+
+    def scores(self, rows: Rows) -> np.ndarray:
+        return in_chunks(self._score, self.model.chunk_rows, rows).scores
+
+    def adjust(self, raw: np.ndarray, rows: Rows) -> np.ndarray:
+        """The scores of rows with these raw scores."""
+        no_cells = np.broadcast_to(0.0, (len(raw), len(self.features.scored)))
+        return self._adjust(Scored(raw, no_cells), rows).scores
+
+    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
+        """The raw scores that would give rows these scores."""
+        for adjustment in reversed(self.adjustments):
+            scores = adjustment.undo(scores, rows)
+        return scores
+
+    def _score(self, rows: Rows) -> Scored:
+        raw, cells = self.model(rows)
+        return self._adjust(Scored(settled(raw), cells), rows)
+
+    def _adjust(self, scored: Scored, rows: Rows) -> Scored:
+        for adjustment in self.adjustments:
+            scored = adjustment(scored, rows)
+        return scored
+
+
+def settled(raw: Array) -> Array:
+    """Raw scores as every batch and every back end gives them."""
+    return round_off(raw.clip(-_RAW_LIMIT, _RAW_LIMIT))

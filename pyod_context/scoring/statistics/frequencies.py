@@ -1,0 +1,113 @@
+"""How often each category occurs in each group, smoothed towards a base rate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.arrays import Array, look_up, look_up_sparse
+from pyod_context.scoring.statistics.counts import Counts, add_padded, rows_by_group
+from pyod_context.state.codec import stored
+from pyod_context.table.columns import UNSEEN
+
+_STRENGTHS = 0.25 * 3.0 ** np.arange(10)
+"""In rows: from trusting a group's one row, to ignoring a group of a thousand."""
+
+
+@stored("pairs")
+@dataclass(frozen=True)
+class Pairs:
+    """For one context field: n(c, y) under sorted keys, n(c), and each content field's strength k.
+
+    Only pairs that occur are stored. A key is `group * all codes + offsets + codes`.
+    """
+
+    keys: np.ndarray
+    counts: np.ndarray
+    group_rows: np.ndarray
+    strength: np.ndarray
+
+    @classmethod
+    def smoothed(cls, counts: pd.Series, group_rows: np.ndarray, overall: Counts) -> Self:
+        """From counts by key, with the strengths that make left-out rows likeliest."""
+        counts = counts.sort_index()
+        keys, n = counts.index.to_numpy(np.int64), counts.to_numpy(np.int64)
+        group, field, code = _unpack(keys, overall)
+        prior = overall.less_one().shares[overall.offsets[field] + code]
+        others = group_rows[group] - 1
+        fits = [
+            np.bincount(field, n * np.log((n - 1 + k * prior) / (others + k)), len(overall.sizes))
+            for k in _STRENGTHS
+        ]
+        return cls(keys, n, group_rows, _STRENGTHS[np.argmax(fits, axis=0)])
+
+
+@stored("frequencies")
+@dataclass(frozen=True)
+class Frequencies:
+    """Counts of categories: overall, and with each of the first few columns of `Rows.groups`."""
+
+    overall: Counts
+    parts: tuple[Pairs, ...]
+
+    @classmethod
+    def of(
+        cls, groups: np.ndarray, n_groups: Sequence[int], codes: np.ndarray, sizes: Sequence[int]
+    ) -> Self:
+        overall, parts = Counts.of(codes, sizes), []
+        for group, size in zip(groups.T, n_groups, strict=True):
+            known = group != UNSEEN
+            keys = group[known, None] * sum(sizes) + overall.offsets + codes[known]
+            counts = pd.Series(keys.ravel()).value_counts(sort=False)
+            parts.append(Pairs.smoothed(counts, rows_by_group(group, size), overall))
+        return cls(overall, tuple(parts))
+
+    def __add__(self, other: Self) -> Self:
+        overall, parts = self.overall + other.overall, []
+        for ours, theirs in zip(self.parts, other.parts, strict=True):
+            both = pd.concat([self._rekeyed(ours, overall), other._rekeyed(theirs, overall)])
+            group_rows = add_padded(ours.group_rows, theirs.group_rows)
+            parts.append(Pairs.smoothed(both.groupby(level=0).sum(), group_rows, overall))
+        return replace(self, overall=overall, parts=tuple(parts))
+
+    def less_one(self) -> Self:
+        """The counts as each counted row would find them without itself."""
+        parts = (
+            replace(pairs, counts=pairs.counts - 1, group_rows=np.maximum(pairs.group_rows - 1, 0))
+            for pairs in self.parts
+        )
+        return replace(self, overall=self.overall.less_one(), parts=tuple(parts))
+
+    def surprise(self, groups: Array, codes: Array, prior: Array) -> Array:
+        """-log P(y | c), with P(y | c) = (prior + Σ n(c, y) / k) / (1 + Σ n(c) / k).
+
+        The sums are over the context's fields.
+        """
+        places, width = codes + self.overall.offsets, sum(self.overall.sizes)
+        matches, total = prior, np.ones(1)
+        for part, (pairs, weighed) in enumerate(zip(self.parts, self._weighed, strict=True)):
+            group = groups[:, part : part + 1]
+            together = look_up_sparse(pairs.keys, weighed, group, width, places)
+            in_group = look_up(pairs.group_rows, group).astype(prior.dtype)
+            matches = matches + together.astype(prior.dtype)
+            total = total + in_group @ (1 / pairs.strength[None])
+        return np.log(total / matches)
+
+    @cached_property
+    def _weighed(self) -> list[np.ndarray]:
+        """n(c, y) / k."""
+        return [p.counts / p.strength[_unpack(p.keys, self.overall)[1]] for p in self.parts]
+
+    def _rekeyed(self, pairs: Pairs, wider: Counts) -> pd.Series:
+        group, field, code = _unpack(pairs.keys, self.overall)
+        return pd.Series(pairs.counts, group * sum(wider.sizes) + wider.offsets[field] + code)
+
+
+def _unpack(keys: np.ndarray, overall: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The group, content field and code of each key."""
+    group, place = np.divmod(keys, sum(overall.sizes))
+    field = np.searchsorted(overall.offsets, place, side="right") - 1
+    return group, field, place - overall.offsets[field]

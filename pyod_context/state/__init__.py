@@ -1,0 +1,1 @@
+"""Fitted state as plain data, and the readers of what earlier releases stored."""

@@ -1,0 +1,166 @@
+"""What each column usually holds in each context, in words. `reasons` is built on this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.table.columns import UNSEEN, WEEKDAYS, Category, Column, Datetime
+from pyod_context.table.frames import Name
+from pyod_context.table.schema import Encoded, Schema
+
+_LEAST_ROWS = 5
+"""The words for a smaller group would give its rows away."""
+
+_ROWS_TO_COMPARE = 20_000
+"""Enough to tell which context column narrows another most."""
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """One column's usual values in each group of the context column `by`.
+
+    A group is a category's code, or a bin of `edges` counted from 1. Its words are
+    `phrases[choices[group]]`. Phrase 0 describes all rows, and serves groups that are unknown or
+    too small to describe without giving a row away.
+    """
+
+    name: Name
+    by: Name | None
+    edges: Sequence[float]
+    phrases: Sequence[str]
+    choices: Sequence[int]
+
+    @classmethod
+    def fit(cls, schema: Schema, rows: Encoded, name: Name, context: Sequence[Name]) -> Self:
+        """Describe a column by whichever context column narrows it most."""
+        cells = schema.cells(rows, name)
+        options = [_Grouping.fit(schema, rows, by) for by in context if by != name]
+        grouping = min(options, key=lambda g: g.disorder(schema[name], cells), default=None)
+        overall = _describe(schema[name], cells, np.ones(len(cells), int)).get(1, "missing")
+        if grouping is None:
+            return cls(name, None, [], [overall], [0])
+        large = np.bincount(grouping.groups)[grouping.groups] >= _LEAST_ROWS
+        kept = large & (grouping.groups != UNSEEN)
+        words = _describe(schema[name], cells[kept], grouping.groups[kept])
+        places, phrases = pd.factorize(words)
+        choices = np.zeros(grouping.size, int)
+        choices[words.index] = places + 1
+        return cls(name, grouping.by, grouping.edges, [overall, *phrases], choices.tolist())
+
+    def expected(self, schema: Schema, rows: Encoded) -> tuple[np.ndarray, np.ndarray]:
+        """For each row: the words, and whether they describe its own context."""
+        groups = np.zeros(len(rows.codes), int)
+        if self.by is not None:
+            groups = _groups(schema[self.by], schema.cells(rows, self.by), self.edges)
+        choices = np.asarray(self.choices)[groups]
+        return np.array(self.phrases, object)[choices], choices > 0
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**data)
+
+
+@dataclass(frozen=True)
+class _Grouping:
+    by: Name
+    edges: list[float]
+    groups: np.ndarray
+    size: int
+
+    @classmethod
+    def fit(cls, schema: Schema, rows: Encoded, by: Name) -> Self:
+        column, cells = schema[by], schema.cells(rows, by)
+        if isinstance(column, Category):
+            return cls(by, [], cells, column.size)
+        known = _comparable(column, cells)
+        known = known[np.isfinite(known)]
+        shares = np.linspace(0, 1, int(np.clip(len(known) // 50, 2, 10)) + 1)[1:-1]
+        edges = np.unique(np.quantile(known, shares)).tolist() if len(known) else []
+        return cls(by, edges, _groups(column, cells, edges), len(edges) + 2)
+
+    def disorder(self, column: Column, cells: np.ndarray) -> float:
+        """How much rows differ from the next row of their group."""
+        order = np.argsort(self.groups, kind="stable")[:_ROWS_TO_COMPARE]
+        if isinstance(column, Category):
+            return float(np.mean(np.diff(cells[order]) != 0))
+        ranks = pd.Series(_comparable(column, cells[order])).rank(na_option="top")
+        return float(ranks.diff().abs().mean())
+
+
+def _comparable(column: Column, cells: np.ndarray) -> np.ndarray:
+    """Datetimes compare by their hour of day."""
+    return cells % 86_400 / 3_600 if isinstance(column, Datetime) else cells
+
+
+def _groups(column: Column, cells: np.ndarray, edges: Sequence[float]) -> np.ndarray:
+    if isinstance(column, Category):
+        return cells
+    return np.where(np.isnan(cells), UNSEEN, np.searchsorted(edges, _comparable(column, cells)) + 1)
+
+
+def _describe(column: Column, cells: np.ndarray, groups: np.ndarray) -> pd.Series:
+    """Words for each group that has any values."""
+    if isinstance(column, Category):
+        words = np.array(["unseen", *(word or "missing" for word in column.vocabulary)], object)
+        return _commonest(cells, groups, words, most=3)
+    cells, groups = cells[np.isfinite(cells)], groups[np.isfinite(cells)]
+    if isinstance(column, Datetime):
+        return _times(_comparable(column, cells), (cells // 86_400 % 7).astype(int), groups)
+    by_group = pd.Series(cells).groupby(groups)
+    low, high = by_group.quantile(0.1), by_group.quantile(0.9)
+    return pd.Series(list(map(_span, low, high)), low.index, object)
+
+
+def _times(hours: np.ndarray, days: np.ndarray, groups: np.ndarray) -> pd.Series:
+    """Hours are measured from each group's own middle of the day, so a night shift stays whole."""
+    angles = hours * np.pi / 12
+    pull = [np.bincount(groups, wave(angles)) for wave in (np.sin, np.cos)]
+    middle = (np.arctan2(*pull) * 12 / np.pi)[groups]
+    by_group = pd.Series(hours - 24 * np.round((hours - middle) / 24)).groupby(groups)
+    starts, ends = (np.floor(by_group.quantile(share)).astype(int) for share in (0.1, 0.9))
+    weekdays = _commonest(days, groups, np.array(WEEKDAYS, object), most=7, cover=0.95)
+    phrases = [
+        f"{start % 24:02}:00 to {end % 24 + 1:02}:00"
+        + (f" on {_in_week_order(named)}" if named.count(",") < 5 else "")
+        for start, end, named in zip(starts, ends, weekdays, strict=True)
+    ]
+    return pd.Series(phrases, starts.index, object)
+
+
+def _in_week_order(days: str) -> str:
+    return ", ".join(day for day in WEEKDAYS[4:] + WEEKDAYS[:4] if day in days)
+
+
+def _commonest(
+    codes: np.ndarray, groups: np.ndarray, words: np.ndarray, most: int, cover: float = 0.8
+) -> pd.Series:
+    """Each group's commonest values, up to `most`, until they `cover` that share of it."""
+    keys, counts = np.unique(groups.astype(np.int64) * len(words) + codes, return_counts=True)
+    tally = pd.DataFrame({"group": keys // len(words), "code": keys % len(words), "n": counts})
+    tally = tally.sort_values(["group", "n"], ascending=[True, False], kind="stable")
+    by_group = tally.groupby("group")["n"]
+    wanted = by_group.cumsum() - tally["n"] < cover * by_group.transform("sum")
+    kept = tally[wanted & (by_group.cumcount() < most)]
+    lists: dict[int, list[str]] = {}
+    for group, word in zip(kept["group"].tolist(), words[kept["code"]], strict=True):
+        lists.setdefault(group, []).append(word)
+    return pd.Series(
+        [", ".join(found) for found in lists.values()], np.array([*lists], int), object
+    )
+
+
+def _span(low: float, high: float) -> str:
+    """A range, with just the digits that tell its ends apart."""
+    if low == high:
+        return f"{low:,.10g}"
+    if not high - low < 1e15:
+        return f"{low:.3g} to {high:.3g}"
+    decimals = max(0, 1 - int(np.floor(np.log10(min(high - low, abs(low) or np.inf)))))
+    decimals = min(decimals, max(0, 4 - int(np.floor(np.log10(high - low)))))
+    return f"{low:,.{decimals}f} to {high:,.{decimals}f}"

@@ -1,0 +1,14 @@
+"""Warnings that point at the user's own line."""
+
+import inspect
+import traceback
+import warnings
+
+
+def warn(message: str) -> None:
+    """However deep in the package the call is."""
+    modules = (
+        f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    depth = next((i for i, name in enumerate(modules) if not name.startswith("pyod_context.")), 0)
+    warnings.warn(message, stacklevel=depth + 1)
