@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.scorer import Scorer
 from pyod_context.state.codec import stored
 from pyod_context.table.expectations import Expectation
@@ -90,7 +91,14 @@ class FittedState:
         figures = {"n_rows": self.calibration.group_rows, "threshold": cuts}
         keys = [features.describe_group(p, groups[:, p]) for p in range(features.n_calibrated)]
         named = {f"{key.name} (context)" if key.name in figures else key.name: key for key in keys}
-        return pd.DataFrame(named | figures)
+        return pd.DataFrame(named | figures).take(self._group_order()).reset_index(drop=True)
+
+    def _group_order(self) -> np.ndarray:
+        """Categories from the commonest down. Bins and times keep their own order."""
+        fields, calibration = self.scorer.features.groups, self.calibration
+        parts = zip(fields, calibration.training_rows, calibration.groups.T, strict=True)
+        keys = [-rows[codes] if isinstance(f, Lookup) else codes for f, rows, codes in parts]
+        return np.lexsort([np.arange(len(calibration.groups)), *reversed(keys)])
 
     def _each_block(self, scorer: Scorer, frame: pd.DataFrame, output: int) -> np.ndarray:
         """One of the arrays of `Scored`, in bounded memory."""

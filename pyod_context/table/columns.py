@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,13 @@ class Category:
     @property
     def size(self) -> int:
         return len(self.vocabulary) + 1
+
+    def extended(self, cells: pd.Series) -> Self:
+        """With codes for the new values, in the order that they come. No other code changes."""
+        places, values = distinct(cells)
+        texts = [*map(as_text, values), as_text(None)]
+        met = dict.fromkeys(texts[place] for place in pd.unique(places).tolist())
+        return replace(self, vocabulary=tuple(dict.fromkeys(self.vocabulary) | met))
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         return _map_distinct(cells, self.encode_one, np.int32)

@@ -1,7 +1,6 @@
 """Decide what each column of a training table is. Values decide, not dtypes."""
 
 import re
-from collections import Counter
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -13,14 +12,19 @@ import pyarrow as pa
 from pyod_context.table.columns import Category, Column, Datetime, Number, distinct
 from pyod_context.table.frames import Name, Names, has_names, names_of, resolve
 from pyod_context.table.schema import Schema
-from pyod_context.table.values import ISO_TIME, TIME_TYPES, as_number, as_text, as_time, is_blank
+from pyod_context.table.values import ISO_TIME, TIME_TYPES, as_number, as_time, is_blank
 from pyod_context.table.warnings import warn
 
 MAX_COLUMNS = 2_000
 MAX_CATEGORIES = 5_000_000
+"""Beyond these, a fit outgrows a laptop's memory, and a file its 2 GiB."""
 
 _FEW_VALUES = 20
+"""So few values such as "4G" are names. More, such as "12 kg", are measurements."""
+
 _ROWS_TO_TELL_AN_ID = 50
+"""In fewer rows, ordinary values may never repeat by chance."""
+
 _PADDED = re.compile(r"0\d+")
 _PUNCTUATED = re.compile(
     r"""[-+(]?[$€£¥]?\ ?[-+]?
@@ -137,18 +141,13 @@ def _values_recur(cells: pd.Series) -> bool:
 
 
 def _category(name: Name, cells: pd.Series, is_context: bool) -> Category:
-    """A vocabulary from the commonest value down. A missing context is an unknown one."""
-    places, values = distinct(cells)
-    if len(values) > MAX_CATEGORIES:
+    """A missing context is an unknown one."""
+    if (n_values := len(distinct(cells)[1])) > MAX_CATEGORIES:
         raise ValueError(
-            f"Column {name!r} has {len(values):,} values; the limit is {MAX_CATEGORIES:,}."
+            f"Column {name!r} has {n_values:,} values; the limit is {MAX_CATEGORIES:,}."
         )
-    counts: Counter[str] = Counter()
-    tally = np.bincount(places + 1, minlength=len(values) + 1).tolist()
-    for value, count in zip([None, *values], tally, strict=True):
-        counts[as_text(value)] += count
-    kept = (text for text, count in counts.items() if count and (text or not is_context))
-    return Category(name, tuple(sorted(kept, key=lambda text: (-counts[text], text))))
+    vocabulary = Category(name, ()).extended(cells).vocabulary
+    return Category(name, tuple(text for text in vocabulary if text or not is_context))
 
 
 def _sample(cells: pd.Series) -> list[Any]:
