@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from sklearn.cluster import MiniBatchKMeans
 
 from pyod_context.fitting.fields import clip_to_bulk
 from pyod_context.fitting.lesson import Lesson
@@ -57,13 +58,13 @@ def _fit(features: Features, shuffled: Rows) -> Prototypes:
 
 def _centres(points: np.ndarray) -> np.ndarray:
     """Centres with one row are dropped: they would shelter an anomaly, and give a row away."""
-    centres = points[: min(_MOST_PROTOTYPES, len(points) // 3)]
-    for _ in range(_ROUNDS):
-        nearest = np.argmax(points @ centres.T - (centres**2).sum(axis=1) / 2, axis=1)
-        counts, sums = np.bincount(nearest), np.zeros((nearest.max() + 1, points.shape[1]))
-        np.add.at(sums, nearest, points)
-        centres = sums[counts > 1] / counts[counts > 1, None]
-    return centres
+    distinct = np.unique(points, axis=0, return_index=True)[1]
+    first = points[np.sort(distinct)[: min(_MOST_PROTOTYPES, len(points) // 3)]]
+    # Plain KMeans warns of an empty cluster, which here is no fault.
+    means = MiniBatchKMeans(
+        len(first), init=first, max_iter=_ROUNDS, reassignment_ratio=0, random_state=0
+    ).fit(points)
+    return means.cluster_centers_[np.bincount(means.labels_, minlength=len(first)) > 1]
 
 
 def _spread(scores: np.ndarray) -> float:
