@@ -17,6 +17,7 @@ __all__ = ["plot_context_scores", "plot_contributions", "plot_histogram", "plot_
 
 _ALARM, _CALM = "#c2410c", "#a8b3c2"
 _MOST_NAMED_GROUPS = 30
+"""More names do not fit on an axis."""
 
 
 def plot_context_scores(detector: "Detector", ax: Axes | None = None, *, top: int = 20) -> Axes:

@@ -18,6 +18,7 @@ _JSON_ENTRIES = (
     "context_thresholds",
 )
 _GROUPS_SHOWN = 10
+"""Few enough for the summary to fit in a terminal."""
 
 
 def run(options: Namespace) -> None:

@@ -17,6 +17,8 @@ from pyod_context.table.frames import as_frame, without_index
 from pyod_context.table.inference import MAX_COLUMNS
 
 _BATCH_BYTES, _BATCH_ROWS = 2**22, 2**16
+"""Of CSV and of Parquet: little memory, yet enough rows that a call to score costs nothing."""
+
 _COMMA_NUMBER = r"[-+]?(\d*|\d{1,3}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?"
 
 

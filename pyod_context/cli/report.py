@@ -13,6 +13,7 @@ from pyod_context.runtime.files import replacing
 from pyod_context.table.frames import as_frame
 
 _IDENTIFIERS = 2
+"""Columns that the model does not use, shown beside each anomaly: enough to find the row again."""
 
 
 def run(options: Namespace) -> None:

@@ -11,6 +11,7 @@ from pyod_context.table.columns import distinct
 from pyod_context.table.frames import Table, as_frame
 
 _RARE = 0.05
+"""The frequency that reproduces King et al.'s Table 2."""
 
 
 class Complexity(NamedTuple):

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from pyod_context.evaluation.labels import anomalies
 
 _TRIES = 1_000
+"""If so many random subsets all fail the test, the table has hardly any that pass."""
 
 
 def contamination_ratio(y: ArrayLike) -> float:

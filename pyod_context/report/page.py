@@ -13,7 +13,11 @@ from pyod_context.report.words import phrases
 from pyod_context.table.values import as_text
 
 _CONTEXTS_SHOWN = 8
+"""As many as fit on a screen with their chart."""
+
 _BINS = 48
+"""Ten pixels a bar."""
+
 _WIDTH, _HEIGHT = 480, 150
 
 

@@ -15,6 +15,7 @@ from pyod_context.table.schema import Encoded
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ONLY_FATAL = 4
+"""The Runtime's log level. Its lesser messages repeat the errors that it raises."""
 
 
 class NoCudaError(RuntimeError):
