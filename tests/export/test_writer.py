@@ -110,7 +110,9 @@ def test_cmdns_file_agrees_on_huge_values(serve):
     """Its Gaussians square a distance, and so magnify whatever float32 would lose of it."""
     rows = today().assign(amount=10.0 ** np.linspace(-40, 300, 100), items=-(7.0 ** np.arange(100)))
     detector, served = fitted("CMDN"), serve(fitted("CMDN"))
-    np.testing.assert_allclose(served.decision_function(rows), detector.decision_function(rows), 3e-7)
+    np.testing.assert_allclose(
+        served.decision_function(rows), detector.decision_function(rows), 3e-7
+    )
     np.testing.assert_allclose(served.explain(rows), detector.explain(rows), 3e-7, 1e-7)
 
 
