@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+from collections import Counter
 
 import pandas as pd
 import pytest
@@ -40,8 +41,8 @@ def test_it_opens_whole(path, serve):
         assert scorer.context_thresholds_["n_rows"].sum() == 200
 
 
-def test_version_1_is_kept():
-    assert sum(path.parent.name == "1" for path in FILES) == 45
+def test_every_version_is_kept():
+    assert Counter(path.parent.name for path in FILES) == {"1": 45, "2": 37}
 
 
 def test_a_newer_pickle_is_refused():
