@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-deploy test-spark benchmarks
+.PHONY: demo test lint test-deploy test-spark test-lowest benchmarks
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,10 @@ test-deploy: .venv/.test
 test-spark: .venv/.test .venv/.spark
 	$(BIN)/pytest -m spark
 
+# The tests again, with every dependency at its lower bound in pyproject.toml. Needs Python 3.11.
+test-lowest: .venv/lowest/.installed
+	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -n 2 --dist loadscope
+
 # Installs what they need. docs/results.md and docs/speed.md give the commands.
 benchmarks: .venv/.benchmark
 	$(BIN)/python -m benchmarks.suites --quick
@@ -30,6 +34,12 @@ benchmarks: .venv/.benchmark
 .venv/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/lowest/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	sed -nE 's/^    "([a-z-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(@D)/constraints.txt
+	$(@D)/bin/pip install --quiet -c $(@D)/constraints.txt -e '.[test]'
 	touch $@
 
 .venv/.%: .venv/.base
