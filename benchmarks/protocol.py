@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from pyod_context.datasets import load_dataset
+from pyod_context.datasets import list_datasets, load_dataset
 
 load = cache(load_dataset)
 
@@ -82,6 +82,45 @@ def uninspected(name: str, seed: int, max_train: int | None = None) -> Task:
     return Task(data.X.iloc[train], data.X[data.y >= 0], data.y[data.y >= 0], list(data.context))
 
 
+def own_split(name: str, seed: int, most: int = 5_000) -> Task:
+    """The publisher's split, each part cut to a random `most` rows."""
+    data, rng = load(name), np.random.default_rng(seed)
+    is_test = data.notes["is_test"].to_numpy()
+    train, test = (rng.permutation(np.flatnonzero(part))[:most] for part in (~is_test, is_test))
+    return Task(data.X.iloc[train], data.X.iloc[test], data.y[test])
+
+
+def alerts(site: str, days: int = 2) -> Task:
+    """Train on the first calendar days. `dnsteal` runs through them, and is dropped."""
+    data = load(f"alerts-{site}")
+    kept = (data.notes["attack"] != "dnsteal").to_numpy()
+    is_later = (_day(data.X["time"]) >= days).to_numpy()
+    test = kept & is_later
+    return Task(data.X[kept & ~is_later], data.X[test], data.y[test], "host")
+
+
+def cards() -> Task:
+    """The handbook's protocol: train on days 85 to 121, and judge days 129 to 135.
+
+    A card is known to be compromised, and is left out, from eight days after its first fraud on or
+    after day 115. Scenario 2 is left out too, since only labels can reveal it.
+    """
+    data = load("cards")
+    day, customer = _day(data.X["time"]), data.X["customer"]
+    first_fraud = day[(data.y == 1) & (day >= 115)].groupby(customer).min()
+    is_known = day >= customer.map(first_fraud) + 8
+    judged = (day.between(129, 135) & ~is_known & (data.notes["scenario"] != 2)).to_numpy()
+    return Task(data.X[day.between(85, 121)], data.X[judged], data.y[judged], "customer")
+
+
+def _day(times: pd.Series) -> pd.Series:
+    return (times - times.min().normalize()).dt.days
+
+
+def _named(prefix: str) -> list[str]:
+    return [name.removeprefix(prefix) for name in list_datasets() if name.startswith(prefix)]
+
+
 def suite_task(key: str, seed: int) -> Task:
     """The task of a key in `SUITES`, such as "swaps/bank"."""
     suite, name = key.split("/")
@@ -89,6 +128,8 @@ def suite_task(key: str, seed: int) -> Task:
         return swaps(name, _SWAPPED[name], seed, 20_000)
     if suite == "qcad":
         return whole_table(f"qcad-{name}")
+    if suite == "odd":
+        return own_split(f"odd-{name}", seed)
     if name == "sales":
         return uninspected(name, seed, 20_000)
     task = split(name, seed, 5_000 if suite == "numeric" else 20_000)
@@ -120,4 +161,6 @@ SUITES = {
     "mixed": ["sales", "nsl-kdd", "sick", "seismic"],
     "paper": ["bank", "census", "cmc", "sf", "u2r"],
     "numeric": ODDS + ADBENCH,
+    "odd": _named("odd-"),
 }
+SITES = _named("alerts-")

@@ -8,9 +8,9 @@ import pooch
 REGISTRY = Path(__file__).with_name("registry.txt")
 
 
-def files_in(folder: str) -> list[str]:
+def files_in(part: str) -> list[str]:
     """The registered files of a folder, such as "odds"."""
-    return sorted(name for name in _store().registry if name.startswith(f"{folder}/"))
+    return sorted(name for name in _store().registry if name.startswith(f"{part}/"))
 
 
 def fetch(name: str) -> Path:
@@ -23,8 +23,11 @@ def fetch(name: str) -> Path:
     return path if path.exists() else Path(store.fetch(name))
 
 
+def folder() -> Path:
+    return Path(os.environ.get("PYOD_CONTEXT_DATA") or pooch.os_cache("pyod_context")).expanduser()
+
+
 def _store() -> pooch.Pooch:
-    folder = os.environ.get("PYOD_CONTEXT_DATA") or pooch.os_cache("pyod_context")
-    store = pooch.Pooch(Path(folder).expanduser(), base_url="")
+    store = pooch.Pooch(folder(), base_url="")
     store.load_registry(REGISTRY)
     return store

@@ -3,7 +3,6 @@
 import csv
 import tarfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from io import StringIO
 from pathlib import Path
@@ -11,6 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pyod_context.datasets import events
+from pyod_context.datasets.dataset import Dataset
 from pyod_context.datasets.download import fetch, files_in
 from pyod_context.table.frames import nearest
 
@@ -48,15 +49,6 @@ _QCAD_CONTENT = {
     "parkinson": ["motor_UPDRS", "total_UPDRS"],
     "toxicity": ["LC50"],
 }
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """A table `X`, its labels `y` (1 anomalous, 0 normal, -1 unknown) and its natural context."""
-
-    X: pd.DataFrame
-    y: np.ndarray
-    context: tuple[str, ...] = ()
 
 
 def list_datasets() -> list[str]:
@@ -98,6 +90,10 @@ def _loaders() -> dict[str, Callable[[], Dataset]]:
         **{name: partial(_arff, file) for name, file in _ARFF_FILES.items()},
         **{Path(file).stem: partial(_arrays, file) for file in arrays},
         **{f"qcad-{name}": partial(_qcad, name) for name in _QCAD_CONTENT},
+        **{f"odd-{Path(file).stem}": partial(_oddbench, file) for file in files_in("oddbench")},
+        **{f"alerts-{site}": partial(events.alerts, site) for site in events.SITES},
+        "masquerade": events.masquerade,
+        "cards": events.cards,
     }
 
 
@@ -145,6 +141,14 @@ def _arrays(file: str) -> Dataset:
 
     arrays = loadmat(fetch(file)) if file.endswith(".mat") else dict(np.load(fetch(file)))
     return Dataset(pd.DataFrame(arrays["X"].astype(float)), arrays["y"].ravel().astype(int))
+
+
+def _oddbench(file: str) -> Dataset:
+    with np.load(fetch(file)) as arrays:
+        train, test, labels = arrays["train"], arrays["test"], arrays["test_labels"]
+    rows = pd.DataFrame(np.vstack([train, test]).astype(float))
+    notes = pd.DataFrame({"is_test": rows.index >= len(train)})
+    return Dataset(rows, np.append(np.zeros(len(train)), labels).astype(int), notes=notes)
 
 
 def _arff(file: str) -> Dataset:

@@ -23,11 +23,26 @@ pytestmark = pytest.mark.usefixtures("real_data")
         ("cardio", 1_831, 176),
         ("annthyroid", 7_200, 534),
         ("qcad-fish", 159, 20),
+        ("masquerade", 50 * 15_000, 231 * 100),
+        ("cards", 1_754_155, 14_681),
     ],
 )
 def test_published_sizes(name, rows, anomalies):
     data = load_dataset(name)
     assert (len(data.X), (data.y == 1).sum()) == (rows, anomalies)
+
+
+def test_an_alert_log_is_in_time_order_with_its_attacks_named():
+    log = load_dataset("alerts-russellmitchell")
+    assert len(log.X) == 45_544
+    assert log.X["time"].is_monotonic_increasing
+    assert ((log.notes["attack"] != "-") == log.y).all()
+
+
+def test_an_oddbench_table_keeps_its_clean_training_part():
+    table = load_dataset("odd-ThreatType")
+    assert table.notes["is_test"].value_counts().to_dict() == {False: 708, True: 1_078}
+    assert not table.y[~table.notes["is_test"]].any()
 
 
 @pytest.mark.parametrize(
