@@ -25,7 +25,7 @@ test-spark: .venv/.test .venv/.spark
 
 # The tests again, with every dependency at its lower bound in pyproject.toml. Needs Python 3.11.
 test-lowest: .venv/lowest/.installed
-	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -n 2 --dist loadscope
+	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -n 2 --dist loadscope -W ignore::DeprecationWarning
 
 # Installs what they need. docs/results.md and docs/speed.md give the commands.
 benchmarks: .venv/.benchmark
