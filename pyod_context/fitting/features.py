@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pyod_context.fitting.clocks import clocks
 from pyod_context.fitting.fields import NumberField, quantile_bins, scale, standard
 from pyod_context.scoring.features import Features
-from pyod_context.scoring.fields import Binned, Clock, Discrete, Field, Lookup, Scaled
-from pyod_context.table.columns import WEEKDAYS, Category, Column, Datetime
+from pyod_context.scoring.fields import Binned, Discrete, Field, Lookup, Scaled
+from pyod_context.table.columns import Category, Column, Datetime
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
@@ -17,8 +18,6 @@ follow any smooth curve."""
 
 _MOST_ORDINALS = 256
 """Whole numbers with more values than this are IDs, whose order says nothing."""
-
-_HOURS = tuple(f"{hour:02}:00" for hour in range(24))
 
 
 def fit_features(
@@ -50,14 +49,11 @@ def fit_features(
 def _fields(
     column: Column, cells: np.ndarray, number_field: NumberField, context: tuple[Name, ...]
 ) -> list[Field]:
-    """A datetime is its hour and weekday. A number with gaps also gets a field for "is missing"."""
+    """A number with gaps also gets a field for "is missing"."""
     if isinstance(column, Category):
         return [Lookup(column.name, column.size, _ordinals(column))]
     if isinstance(column, Datetime):
-        return [
-            Clock(column.name, "hour", 3_600, _HOURS),
-            Clock(column.name, "weekday", 86_400, WEEKDAYS),
-        ]
+        return [*clocks(column.name, cells)]
     field = number_field(column.name, cells)
     if column.name not in context and isinstance(field, Scaled) and np.isnan(cells).any():
         return [field, Binned(column.name, edges=(), codes=(1,), missing=2)]
