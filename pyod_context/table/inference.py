@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from pyod_context.table.columns import Category, Column, Datetime, Number, distinct
 from pyod_context.table.frames import Name, Names, has_names, names_of, resolve
+from pyod_context.table.identifiers import is_counter, is_identifier, values_recur
 from pyod_context.table.schema import Schema
 from pyod_context.table.values import ISO_TIME, TIME_TYPES, as_number, as_time, is_blank
 from pyod_context.table.warnings import warn
@@ -21,9 +22,6 @@ MAX_CATEGORIES = 5_000_000
 
 _FEW_VALUES = 20
 """So few values such as "4G" are names. More, such as "12 kg", are measurements."""
-
-_ROWS_TO_TELL_AN_ID = 50
-"""In fewer rows, ordinary values may never repeat by chance."""
 
 _PADDED = re.compile(r"0\d+")
 _PUNCTUATED = re.compile(
@@ -60,6 +58,7 @@ def infer_schema(
         raise ValueError(f"The table has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
 
     columns: dict[Name, Column | None] = {}
+    guessed: list[Name] = []
     for name, (_, cells) in zip(names, frame.items(), strict=True):
         if name in numbers:
             columns[name] = Number(name)
@@ -67,7 +66,10 @@ def infer_schema(
             columns[name] = _category(name, cells, name in context)
         elif name not in ignored:
             columns[name] = _infer_column(name, cells, name in context)
-    _warn_of_identifiers([name for name, column in columns.items() if column is None])
+            if name not in context and (ids := _whole_ids(columns[name], cells)) is not None:
+                columns[name] = _as_ids(name, cells, ids)
+                guessed.append(name)
+    _warn_of_identifiers(columns, guessed)
     if not any(column and name not in context for name, column in columns.items()):
         raise ValueError(
             f"No column is left to score: of {len(names)} feature(s) (shape={frame.shape}), "
@@ -97,7 +99,7 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
             f"Column {name!r} holds dates such as {sample[0]!r}, which can be read in more than "
             f"one way. Convert them to datetimes or ISO 8601, or fit with categorical=[{name!r}]."
         )
-    return _category(name, cells, is_context) if is_context or _values_recur(cells) else None
+    return _category(name, cells, is_context) if is_context or values_recur(cells) else None
 
 
 def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> bool:
@@ -115,29 +117,32 @@ def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> boo
 
 
 def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | None:
-    numbers = Number(name).encode(cells)
-    numbers = numbers[np.isfinite(numbers)]
+    numbers = _finite_numbers(name, cells)
     if not len(numbers) or np.any(numbers % 1):
         return Number(name)
     if is_context:
         repeats = cells.nunique() <= 0.9 * len(numbers)
         return _category(name, cells, is_context) if repeats else Number(name)
-    return None if _is_counter(numbers) else Number(name)
+    return None if is_counter(numbers) else Number(name)
 
 
-def _is_counter(whole: np.ndarray) -> bool:
-    """Whether whole numbers never repeat, though they only rise or chance would repeat ten."""
-    n = len(whole)
-    if n < _ROWS_TO_TELL_AN_ID or len(pd.unique(whole)) < n:
-        return False
-    return bool(np.all(whole[1:] > whole[:-1]) or whole.max() - n * n / 20 < whole.min())
+def _whole_ids(column: Column | None, cells: pd.Series) -> np.ndarray | None:
+    """The column's numbers, if they look like identifiers."""
+    if not isinstance(column, Number) or cells.dtype.kind == "m":
+        return None
+    numbers = _finite_numbers(column.name, cells)
+    return numbers if not np.any(numbers % 1) and is_identifier(column.name, numbers) else None
 
 
-def _values_recur(cells: pd.Series) -> bool:
-    """Whether a new row would more likely than not hold a known value, by Good and Turing."""
-    places = distinct(cells)[0]
-    counts = np.bincount(places[places >= 0])
-    return len(cells) < _ROWS_TO_TELL_AN_ID or np.sum(counts == 1) <= len(cells) / 2
+def _as_ids(name: Name, cells: pd.Series, ids: np.ndarray) -> Category | None:
+    """IDs that only rise, such as those of sessions, are all new tomorrow."""
+    recur = values_recur(cells) and np.any(np.diff(ids) < 0)
+    return _category(name, cells, is_context=False) if recur else None
+
+
+def _finite_numbers(name: Name, cells: pd.Series) -> np.ndarray:
+    numbers = Number(name).encode(cells)
+    return numbers[np.isfinite(numbers)]
 
 
 def _category(name: Name, cells: pd.Series, is_context: bool) -> Category:
@@ -198,9 +203,16 @@ def _refuse_overlap(first: tuple[Name, ...], second: tuple[Name, ...], parameter
             raise ValueError(f"Column {name!r} is in both {parameters}.")
 
 
-def _warn_of_identifiers(names: list[Name]) -> None:
-    if names:
+def _warn_of_identifiers(columns: dict[Name, Column | None], guessed: list[Name]) -> None:
+    left_out = ", ".join(repr(name) for name, column in columns.items() if column is None)
+    categories = ", ".join(repr(name) for name in guessed if columns[name])
+    if left_out:
         warn(
-            f"Left out as row IDs or free text: {', '.join(map(repr, names))}. To keep a column, "
-            "name it in categorical= or numeric=; to silence this, in ignore=.",
+            f"Left out as row IDs or free text: {left_out}. To keep a column, "
+            "name it in categorical= or numeric=; to silence this, in ignore=."
+        )
+    if categories:
+        warn(
+            f"Read as identifiers, and not as amounts: {categories}. To silence this, name a "
+            "column in categorical=; if it does hold amounts, in numeric=."
         )

@@ -24,7 +24,7 @@ def test_the_future_is_no_anomaly(name, span):
 @pytest.mark.parametrize("name", ["CWAE", "CADI"])
 def test_after_a_month_of_office_hours_sunday_night_is_odd(name, serve):
     past = log("2026-03-02", "30D", 6000)
-    past = past[past["time"].dt.hour.between(9, 17) & (past["time"].dt.weekday < 5)]
+    past = past[past["time"].dt.hour.between(9, 17) & (past["time"].dt.day_of_week < 5)]
     times = pd.to_datetime(["2026-04-07 11:00", "2026-04-05 03:00"])
     detector = make(name, contamination=0.01).fit(past)
     rows = pd.DataFrame({"time": times, "user": "a", "bytes": 0.0})

@@ -137,3 +137,45 @@ def test_text_with_local_offsets_keeps_its_clock_through_daylight_saving():
 def test_true_and_false_are_one_and_zero_among_numbers():
     column = infer_schema(pd.DataFrame({"x": [0, 1] * 60}))["x"]
     assert column.encode(pd.Series(["True", "FALSE"])).tolist() == [1, 0]
+
+
+RNG = np.random.default_rng(0)
+POPULAR = RNG.permutation(3_000)[RNG.zipf(1.2, 20_000) % 3_000]
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [
+        ("terminal", RNG.integers(10_000, size=20_000)),
+        ("terminal", RNG.integers(70_000, 70_400, 2_000).astype(str)),
+        ("merchant", np.where(RNG.random(20_000) < 0.05, -1, POPULAR)),
+        ("store_id", RNG.geometric(0.1, 2_000)),
+        ("shopID", RNG.geometric(0.1, 2_000)),
+    ],
+)
+def test_whole_numbers_that_look_like_identifiers_are_categories_with_one_warning(name, ids):
+    frame = pd.DataFrame({name: ids, "x": 1.5})
+    with pytest.warns(UserWarning, match=f"identifiers.*'{name}'.*categorical=") as caught:
+        guessed = infer_schema(frame)
+    assert len(caught) == 1
+    assert guessed == infer_schema(frame, categorical=name)
+    assert infer_schema(frame, numeric=name)[name].kind == "number"
+    assert infer_schema(frame.set_axis([0, 1], axis=1))[0].kind == "number"
+
+
+@pytest.mark.parametrize("ids", [RNG.integers(10**12, size=2_000), np.arange(2_000) // 5])
+def test_identifiers_that_will_not_recur_are_left_out(ids):
+    with pytest.warns(UserWarning, match="Left out.*'session'.*categorical="):
+        assert (
+            infer_schema(pd.DataFrame({"session": ids, "x": 1.5})).describe()["session"]
+            == "left out"
+        )
+
+
+@pytest.mark.parametrize("n_rows", [300, 1_000, 5_000, 100_000])
+def test_measurements_in_whole_numbers_stay_numbers(n_rows):
+    rng = np.random.default_rng(0)
+    columns = {f"bell {sd}": rng.normal(0, sd, n_rows) for sd in (30, 100, 300, 3_000)}
+    columns |= {f"cents {sd}": rng.lognormal(7, sd, n_rows) for sd in (0.1, 0.3, 1)}
+    columns |= {"paid": rng.exponential(200, n_rows), "age": rng.uniform(18, 90, n_rows)}
+    assert set(infer_schema(pd.DataFrame(columns).round()).describe()) == {"number"}

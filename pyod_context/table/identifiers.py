@@ -1,0 +1,57 @@
+"""Tell names from measurements, and IDs that recur from those that never do."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.table.columns import distinct
+from pyod_context.table.frames import Name
+
+_ROWS_TO_TELL_AN_ID = 50
+"""In fewer rows, ordinary values may never repeat by chance."""
+
+_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|code|port|zip))$|[a-z](ID|Id)$")
+
+_LEAST_VALUES = 200
+"""Ages and percentages fill their range evenly too, but have fewer."""
+
+_EVEN = 0.06
+"""How far IDs may stray from an even spread, as a share of them. A bell's values stray 0.1."""
+
+_UNRELATED = 0.2
+"""Neighbouring measurements are about equally common, which correlates their counts above this."""
+
+
+def is_counter(whole: np.ndarray) -> bool:
+    """Whether whole numbers never repeat, though they only rise or chance would repeat ten."""
+    n = len(whole)
+    if n < _ROWS_TO_TELL_AN_ID or len(pd.unique(whole)) < n:
+        return False
+    return bool(np.all(whole[1:] > whole[:-1]) or whole.max() - n * n / 20 < whole.min())
+
+
+def is_identifier(name: Name, whole: np.ndarray) -> bool:
+    """Whether whole numbers are called IDs, or fill their range evenly with no likeness to their
+    neighbours. A column without a name is never one: whoever made an array chose its numbers.
+    """
+    if not isinstance(name, str):
+        return False
+    values, counts = np.unique(whole, return_counts=True)
+    if _ID_NAME.search(name.strip()):
+        return len(values) > 2
+    if len(values) < _LEAST_VALUES:
+        return False
+    # The ends are left out, since they hold any codes for "unknown".
+    inner = slice(len(values) // 100, -(len(values) // 100))
+    values, sizes = values[inner], np.log(counts[inner])
+    strays = (values - values[0]) / np.ptp(values) - np.linspace(0, 1, len(values))
+    sizes = (sizes - sizes.mean()) * bool(np.ptp(sizes))
+    return np.abs(strays).max() < _EVEN and sizes[1:] @ sizes[:-1] <= _UNRELATED * (sizes @ sizes)
+
+
+def values_recur(cells: pd.Series) -> bool:
+    """Whether a new row would more likely than not hold a known value, by Good and Turing."""
+    places = distinct(cells)[0]
+    counts = np.bincount(places[places >= 0])
+    return len(cells) < _ROWS_TO_TELL_AN_ID or np.sum(counts == 1) <= len(cells) / 2
