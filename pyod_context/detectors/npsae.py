@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pyod_context.detectors.parameters import check_choice, check_counts, check_range
 from pyod_context.detectors.trained import TrainedDetector
-from pyod_context.fitting.fields import unit_range
+from pyod_context.fitting.fields import tame_range, unit_range
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.reconstruction import Reconstructor
 from pyod_context.fitting.plan import Plan
@@ -58,7 +58,8 @@ class NPSAE(TrainedDetector):
         )
 
     def _plan(self) -> Plan:
-        return replace(super()._plan(), number_field=unit_range)
+        plan = super()._plan()
+        return replace(plan, number_field=tame_range if plan.holds_out else unit_range)
 
     def _fit_model(self, lesson: Lesson) -> FittedModel:
         noise = self.noise_draws, self.noise_units, self.noise_share

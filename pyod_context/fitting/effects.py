@@ -18,7 +18,7 @@ _LEAST_SCALE_STRENGTH = 10.0
 """In rows. A scale from fewer is often far too small, and that raises false alarms."""
 
 _WILD = 10
-"""A residual counts for at most this many mean residuals in the deviation of all rows."""
+"""In deviations. A value counts for no more in the centre and the deviation of all rows."""
 
 _LEAST_DEVIATION = 0.02
 """Values are on a scale near one. A column that its context fixes still needs a width."""
@@ -33,7 +33,7 @@ def fit_effects(
     """Return the model, and each row's spread as the other rows alone would give it."""
     present = ~np.isnan(values)
     parts = [_Members(codes, size, present) for codes, size in zip(groups.T, sizes, strict=True)]
-    centre = _mean(values, present)
+    centre = _mean(values.clip(-_WILD, _WILD), present)
     residuals, shift = _locations(parts, values - centre, present, least_strength)
     distance = np.abs(values - centre - shift)
     log_deviation = np.log(_deviation(distance, present))
@@ -91,5 +91,5 @@ def _mean(values: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 def _deviation(distances: np.ndarray, present: np.ndarray) -> np.ndarray:
     """The mean distance, with the wild ones clipped."""
-    tame = np.minimum(distances, _WILD * _mean(distances, present))
+    tame = np.minimum(distances, _WILD * _mean(np.minimum(distances, _WILD), present))
     return np.maximum(_mean(tame, present), _LEAST_DEVIATION)

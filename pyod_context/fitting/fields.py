@@ -19,6 +19,10 @@ _ROWS_TO_SCALE = 100_000
 _BULK = (0.001, 0.999)
 """Values beyond these quantiles are clipped, so that a few wild ones set no scale."""
 
+_VAST, _MOST_WILD_ONE_IN = 10, 20
+"""A gap this many times as wide as the values below it is too wide even for a log-normal's tail.
+At most one distinct value in twenty can lie beyond it, or they are a mode of their own."""
+
 _LINEAR_DEVIATIONS = 10
 """A column stays nearly linear this far out, which keeps the shape of ordinary values."""
 
@@ -56,6 +60,11 @@ def unit_range(name: Name, numbers: np.ndarray) -> Scaled:
     return Scaled(name, low, (width or _tiny(low)) / _ROUNDING, spread=float(np.log1p(_ROUNDING)))
 
 
+def tame_range(name: Name, numbers: np.ndarray) -> Scaled:
+    """The same, but that a few wild values do not squash the others."""
+    return unit_range(name, tame(_finite(numbers)))
+
+
 def quantile_bins(name: Name, numbers: np.ndarray, n_bins: int, *, closed: bool) -> Binned:
     """With `closed`, numbers beyond the training range are unseen and missing is a value."""
     finite = np.sort(_finite(numbers))
@@ -81,7 +90,21 @@ def scale(field: Scaled, numbers: np.ndarray) -> np.ndarray:
 
 
 def clip_to_bulk(numbers: np.ndarray) -> np.ndarray:
-    return numbers.clip(*np.quantile(numbers, _BULK, axis=0, method="nearest"))
+    return tame(numbers.clip(*np.quantile(numbers, _BULK, method="nearest")))
+
+
+def tame(numbers: np.ndarray) -> np.ndarray:
+    """Clip the few values, such as a 999999 for "unknown", that lie beyond a vast gap."""
+    values = np.unique(numbers)
+    return numbers.clip(-_last_tame(-values[::-1]), _last_tame(values))
+
+
+def _last_tame(values: np.ndarray) -> float:
+    """Of sorted distinct values, the highest that is not beyond a vast gap."""
+    top = values[-max(2, len(values) // _MOST_WILD_ONE_IN + 1) :]
+    spans = top[:-1] - values[(len(values) - 1) // 4]
+    is_last = (np.diff(top) > _VAST * spans) & (spans > 0)
+    return float(top[is_last.argmax() if is_last.any() else -1])
 
 
 def _logarithmic(name: Name, bulk: np.ndarray) -> Scaled | None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from pyod_context.fitting.fields import tame
 from pyod_context.scoring.fitted import FittedState
 
 Contamination: TypeAlias = float | Literal["auto", "max"] | Any
@@ -78,13 +79,14 @@ def histogram_threshold(
     """
     if not np.ptp(scores):
         return float(scores[0])
-    counts, edges = histogram(scores if synthetic is None else np.append(scores, synthetic))
+    both = scores if synthetic is None else np.append(scores, synthetic)
+    counts, edges = histogram(both if candidate == "lowest" else tame(both))
     first = 0 if candidate == "lowest" else min(int(counts.argmax()) + 1, len(counts) - 1)
     midpoints = ((edges[:-1] + edges[1:]) / 2)[first:][::-1]
     proposals = [midpoints[np.abs(counts[first:][::-1] - b).argmin()] for b in _breaks(counts)]
     if candidate == "lowest":
         return float(min(proposals))
-    return float(max(*proposals, np.quantile(scores, 1 - _MOST_FLAGGED, method="higher")))
+    return float(max(*proposals, np.quantile(tame(scores), 1 - _MOST_FLAGGED, method="higher")))
 
 
 def histogram(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +107,9 @@ def cut_below(scores: np.ndarray, wanted: float) -> float:
     """A cut with the nearest possible to `wanted` scores above it.
 
     It lies halfway between two scores, so that rounding cannot move a run of equal rows across.
+    Below a wild score it lies lower, or it would hide all that is less than half as wild.
     """
     values, counts = np.unique(scores, return_counts=True)
     place = int(np.abs(len(scores) - counts.cumsum() - wanted).argmin())
-    return float(values[place : place + 2].mean())
+    gap, range_below = np.ptp(values[place : place + 2]), values[place] - values[0]
+    return float(values[place] + min(gap, range_below or gap) / 2)

@@ -33,8 +33,14 @@ def test_a_second_break_by_hand():
 
 def test_the_highest_proposal_stands_if_it_flags_few():
     # Far rows add empty bins, and so bring the mean count, the first break, down to the tail's.
-    scores = np.append(SCORES[:-1], 60)
-    assert histogram_threshold(scores, "highest") == 59.5
+    scores = np.append(SCORES[:-1], 50)
+    assert histogram_threshold(scores, "highest") == 49.5
+
+
+def test_a_wild_score_does_not_drag_a_threshold_up_to_it():
+    scores = np.append(SCORES[:-1], 1e6)
+    assert histogram_threshold(scores) < 8
+    assert threshold(scores, 1 / 64) == 6.5 + 6.5 / 2
 
 
 @pytest.mark.parametrize(
