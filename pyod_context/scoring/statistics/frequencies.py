@@ -13,8 +13,9 @@ from pyod_context.scoring.statistics.counts import Counts, add_padded, rows_by_g
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import UNSEEN
 
-_STRENGTHS = 0.25 * 3.0 ** np.arange(10)
-"""In rows: from trusting a group's one row, to ignoring a group of a thousand."""
+_STRENGTHS = 0.25 * 3.0 ** np.arange(10)[::-1]
+"""In rows: from ignoring a group of a thousand, to trusting a group's one row. The strongest comes
+first, so that it wins where no group has two rows to give evidence."""
 
 
 @stored("pairs")
@@ -42,7 +43,7 @@ class Pairs:
             np.bincount(field, n * np.log((n - 1 + k * prior) / (others + k)), len(overall.sizes))
             for k in _STRENGTHS
         ]
-        return cls(keys, n, group_rows, _STRENGTHS[np.argmax(fits, axis=0)])
+        return cls(keys, n, group_rows, _STRENGTHS[np.argmax(np.round(fits, 6), axis=0)])
 
 
 @stored("frequencies")
