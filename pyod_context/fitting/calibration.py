@@ -7,12 +7,13 @@ import numpy as np
 
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.scales import (
+    UNKNOWN_ROWS,
     Grouping,
-    match,
     scales_of_maxima,
     scales_of_spreads,
     with_unknown_contexts,
 )
+from pyod_context.fitting.tails import match
 from pyod_context.scoring.adjustments.rarity import Rarity
 from pyod_context.scoring.adjustments.scales import Scales
 from pyod_context.scoring.features import Features
@@ -53,7 +54,7 @@ def calibrate(
         # The training rows' scores now lie like the validation rows', and are more.
         validated = np.zeros(0)
     if method == "held_out" and features.context and not features.trusts_context:
-        rarity = Rarity.fit(features, rows)
+        rarity = Rarity.fit(features, rows, fitted.context_worth)
         scorer = replace(scorer, adjustments=(scales, rarity))
         scores = replace(scorer, adjustments=(rarity.less_one(),)).adjust(scores, rows)
     tally = _grouping(features).tally(sample.rows.groups, rows.groups[:0])
@@ -108,10 +109,13 @@ def _fit_scales(
         scales = scales_of_maxima(grouping, raw, rows.groups, resolution)
         return scales, scales.spread(rows.groups).standardise(raw)
     is_training = np.arange(rows.size) < n_training
-    scales, scores = scales_of_spreads(
+    scales, own = scales_of_spreads(
         grouping, raw, rows.groups, resolution, training_rows, is_training
     )
-    return with_unknown_contexts(scales, fresh, scorer.scores, scores), scores
+    scores = own.standardise(raw)
+    # Blanked, training rows keep little advantage, and that beats the noise of too few fresh ones.
+    pool = fresh if fresh.size >= UNKNOWN_ROWS else rows
+    return with_unknown_contexts(scales, pool, scorer.scores, scores, training_rows), scores
 
 
 def _grouping(features: Features) -> Grouping:

@@ -27,9 +27,13 @@ class FittedModel(NamedTuple):
         Raw scores closer than this mean the same, so no calibration scale may be smaller.
     synthetic
         The raw scores of made-up anomalies, for the histogram rule.
+    context_worth
+        How many of the content's nats one of a chosen context weighs. More than one, since no
+        other view can blame it.
     """
 
     model: Model
     raw: np.ndarray
     resolution: float
     synthetic: np.ndarray = np.zeros(0)
+    context_worth: float = 1.5

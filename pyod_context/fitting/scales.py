@@ -3,11 +3,14 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from pyod_context.fitting.effects import fit_effects
+from pyod_context.fitting.tails import bulk, correction
 from pyod_context.scoring.adjustments.scales import Scales
 from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.statistics.effects import Spread
@@ -16,20 +19,19 @@ from pyod_context.table.columns import UNSEEN
 _SIZE_BANDS = np.array([1, 2, 3, 5, 10, 20, 50, 100])
 """In training rows. Small contexts score higher, each doubling of rows by about as much."""
 
-_LEAST_STRENGTH = 16.0
+_NO_ROWS, _N_BANDS = 1, len(_SIZE_BANDS) + 2
+
+_LEAST_STRENGTH = 32.0
 """In rows. With less, a small context's own anomalies would shift its scale and hide there."""
 
-_LEAST_SCALE = 0.15
-"""Of all rows' deviation, so that a group of identical rows does not magnify trifles."""
+_CONTEXTS_TO_HALF_TRUST = 2
+"""A band of fewer contexts shows their own ways, and not what their size does."""
 
-_ROWS_TO_BLANK = 2_000
-"""Enough to place an upper tail's width to about 3%."""
+_ROWS_TO_HALF_TRUST = 300
+"""A smaller band's tail is a handful of rows, which may be the very anomalies."""
 
-_TAIL = (0.8, 0.85, 0.9, 0.93, 0.95, 0.97)
-"""The quantiles that measure a width: near the thresholds that users set, yet below anomalies."""
-
-_ROWS_TO_HALF_TRUST = 50
-"""So few reference rows measure a width about as well as taking it for unchanged."""
+UNKNOWN_ROWS = 1_000
+"""Enough to place the rate of false alarms in unknown contexts to about a tenth."""
 
 
 @dataclass(frozen=True)
@@ -93,77 +95,79 @@ def scales_of_spreads(
     resolution: float,
     training_rows: Sequence[np.ndarray],
     is_training: np.ndarray,
-) -> tuple[Scales, np.ndarray]:
-    """Centre and scale each group's scores. Return also each row's left-out calibrated score.
+) -> tuple[Scales, Spread]:
+    """A location for each group, and a scale for each size of group. Return also each row's own.
 
-    A group borrows from groups of its size, then from its parts. `training_rows` are the sizes of
-    each part's groups. A row that `is_training` was scored with one row fewer.
+    A scale for each group would magnify trifles in a dull context, and in a varied one would damp
+    even a value never seen anywhere. `training_rows` are the sizes of each part's groups. A row
+    that `is_training` was scored with one row fewer, and has no say in its own location.
     """
     n = len(grouping.sizes)
     parts, counts = list(groups.T[:n]), training_rows[:n]
     bands = [_band(rows[codes] - is_training) for rows, codes in zip(counts, parts, strict=True)]
     keys, combination = np.unique(grouping.keys(groups), return_inverse=True)
     levels = np.column_stack([*bands, *parts, (combination + 1) * bool(grouping.strides)])
-    sizes = [*[len(_SIZE_BANDS) + 2] * n, *grouping.sizes, len(keys) + 1]
-    unit = max(_bulk_deviation(raw), resolution / _LEAST_SCALE)
-    effects, left_out = fit_effects(levels, sizes, raw[:, None] / unit, _LEAST_STRENGTH)
-
-    *entries, combined = (np.hstack([p.location * unit, p.log_scale]) for p in effects.parts)
-    scales = Scales(
-        np.append(effects.centre * unit, effects.log_deviation + np.log(unit)),
-        tuple(entries[i][_band(rows)] + entries[n + i] for i, rows in enumerate(counts)),
-        least_log_scale=math.log(_LEAST_SCALE * unit),
+    sizes = [*[_N_BANDS] * n, *grouping.sizes, len(keys) + 1]
+    centre, unit = np.median(raw), max(bulk(raw).std(), resolution)
+    effects, left_out = fit_effects(levels, sizes, (raw[:, None] - centre) / unit, _LEAST_STRENGTH)
+    *entries, combined = (
+        np.column_stack([p.location * unit, 0 * p.location]) for p in effects.parts
     )
-    log_scale = np.maximum(left_out.log_scale[:, 0], math.log(_LEAST_SCALE))
-    scores = Spread(left_out.location[:, 0], log_scale).standardise(raw / unit)
-    return grouping.combining(scales, keys, combined[1:]), scores
+    scale = max(unit * np.exp(effects.log_deviation.item()), resolution)
+    overall = np.append(centre + effects.centre * unit, np.log(scale))
+    own = np.column_stack([centre + left_out.location * unit, np.full(len(raw), np.log(scale))])
+
+    for part, band in product(range(n), range(_N_BANDS)):
+        if (members := bands[part] == band).any():
+            goal = Spread(*own.T).standardise(raw)
+            change = partial(correction, raw[members], Spread(*own[members].T), goal)
+            trust = _trust(parts[part][members])
+            # The entry for no rows is a whole estimate, which `with_unknown_contexts` then weighs.
+            entries[part][band] += change(1.0 if band == _NO_ROWS else trust)
+            own[members] += change(trust)
+    tables = tuple(entries[i][_band(rows)] + entries[n + i] for i, rows in enumerate(counts))
+    return grouping.combining(Scales(overall, tables), keys, combined[1:]), Spread(*own.T)
 
 
 def with_unknown_contexts(
-    scales: Scales, rows: Rows, raw_scores: Callable[[Rows], np.ndarray], known: np.ndarray
+    scales: Scales,
+    pool: Rows,
+    raw_scores: Callable[[Rows], np.ndarray],
+    goal: np.ndarray,
+    training_rows: Sequence[np.ndarray],
 ) -> Scales:
-    """Make rows of unknown context score like the `known` ones, by blanking it in `rows`."""
-    rows = rows.take(slice(_ROWS_TO_BLANK))
-    centre, width = _centre_and_width(known)
+    """Make rows of unknown context score like `goal`, by blanking it in rows of `pool`.
 
-    def correction(so_far: Scales, parts: list[int]) -> np.ndarray:
+    A context's only training row was scored as unknown, so such rows have set its entry already.
+    Blanked rows make up for too few. They come from the smallest contexts, as the most like new.
+    """
+
+    def change(so_far: Scales, rows: Rows, parts: list[int], trust: float) -> np.ndarray:
         blanked = rows.without(parts)
-        raw, spread = raw_scores(blanked), so_far.spread(blanked.groups)
-        stretch = _centre_and_width(spread.standardise(raw))[1] / width
-        offsets = raw - spread.location - centre * stretch * np.exp(spread.log_scale)
-        return np.array([np.median(offsets), np.log(stretch)])
+        return correction(raw_scores(blanked), so_far.spread(blanked.groups), goal, trust)
 
     tables = tuple(table.copy() for table in scales.tables)
-    for part, table in enumerate(tables):
-        table[UNSEEN] += correction(scales, [part])
+    for part, (table, sizes) in enumerate(zip(tables, training_rows, strict=False)):
+        smallest = np.argsort(
+            np.where(sizes > 1, sizes, np.inf)[pool.groups[:, part]], kind="stable"
+        )
+        trust = 1 - _trust(np.flatnonzero(sizes == 1))
+        table[UNSEEN] += change(scales, pool.take(smallest[:UNKNOWN_ROWS]), [part], trust)
     kept = scales.keys != UNSEEN
     scales = replace(scales, tables=tables, keys=scales.keys[kept], combined=scales.combined[kept])
     if not scales.strides:
         return scales
-    combined = np.vstack([correction(scales, list(range(len(tables)))), scales.combined])
+    entry = change(scales, pool.take(slice(UNKNOWN_ROWS)), list(range(len(tables))), 1.0)
+    combined = np.vstack([entry, scales.combined])
     return replace(scales, keys=np.append(UNSEEN, scales.keys), combined=combined)
 
 
-def match(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Shift and stretch `scores` to lie like `reference`, as far as its size can tell.
-
-    This is how the scores of rows that a model learned from lose their advantage.
-    """
-    (centre, width), (goal, goal_width) = _centre_and_width(scores), _centre_and_width(reference)
-    trust = len(reference) / (len(reference) + _ROWS_TO_HALF_TRUST)
-    return goal + (scores - centre) * (goal_width / width) ** trust
-
-
-def _centre_and_width(scores: np.ndarray) -> tuple[float, float]:
-    """The median, and how far above it the upper tail lies. Ties do not make that zero."""
-    centre, *tail = np.quantile(scores, [0.5, *_TAIL])
-    return centre, max(np.mean(tail) - centre, _bulk_deviation(scores) / 10, 1e-9)
-
-
-def _bulk_deviation(scores: np.ndarray) -> float:
-    """The standard deviation, which the wildest hundredth of the rows cannot blow up."""
-    return float(np.minimum(scores, np.quantile(scores, 0.99, method="lower")).std())
+def _trust(contexts: np.ndarray) -> float:
+    """From 0 to 1, how far the tail of some rows, given by their `contexts`, is their band's."""
+    n_contexts, n_rows = len(np.unique(contexts)), len(contexts)
+    by_rows = n_rows**2 / (n_rows**2 + _ROWS_TO_HALF_TRUST**2)
+    return by_rows * n_contexts / (n_contexts + _CONTEXTS_TO_HALF_TRUST)
 
 
 def _band(counts: np.ndarray) -> np.ndarray:
-    return np.searchsorted(_SIZE_BANDS, counts, side="right") + 1
+    return np.searchsorted(_SIZE_BANDS, counts, side="right") + _NO_ROWS

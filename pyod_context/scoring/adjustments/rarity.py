@@ -12,11 +12,9 @@ from pyod_context.scoring.rows import Rows, Scored, fill_missing
 from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.state.codec import stored
 
-_COVARIATE_SHARE = 0.3
-"""A far number in the context counts for less, since it also shifts what the model expects."""
-
-_COLUMNS_WORTH = 1.5
-"""A nat of the context weighs this many of the content's, since no other view can blame it."""
+_COVARIATE_SHARE = 0.15
+"""A far number in the context counts for little: it also shifts what the model expects, and lies
+far from its neighbours."""
 
 _LEAST_DEVIATION = 0.5
 """In nats. Where all rows are about equally likely, trifles would otherwise get a vast weight."""
@@ -38,20 +36,23 @@ class Rarity:
     weight: float
     typical: float
     columns: ColumnSums
+    covariate_share: float = 0.3
 
     @classmethod
-    def fit(cls, features: Features, rows: Rows) -> Self:
-        """A calibrated unit is taken for the mean deviation of -log P(row), columns independent."""
+    def fit(cls, features: Features, rows: Rows, worth: float) -> Self:
+        """A calibrated unit is taken for the mean deviation of -log P(row), columns independent.
+
+        A nat of the context is `worth` so many of the content's.
+        """
         counts = Counts.of(rows.groups, features.group_sizes)
-        rarity = cls(
-            counts, features.n_categorical, 1.0, 0.0, features.column_sums(features.groups[:1])
-        )
+        columns = features.column_sums(features.groups[:1])
+        rarity = cls(counts, features.n_categorical, 1.0, 0.0, columns, _COVARIATE_SHARE)
         sample = rows.take(slice(None, None, max(1, rows.size // _ROWS_TO_WEIGH)))
         nats = rarity.nats(sample)
         categories = Counts.of(sample.codes, features.code_sizes).surprise(sample.codes)
         total = nats + categories.sum(axis=1) + student(fill_missing(sample.values)).sum(axis=1)
         deviation = max(float(np.abs(total - total.mean()).mean()), _LEAST_DEVIATION)
-        return replace(rarity, weight=_COLUMNS_WORTH / deviation, typical=float(nats.mean()))
+        return replace(rarity, weight=worth / deviation, typical=float(nats.mean()))
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
         nats = self.nats(rows)
@@ -68,5 +69,5 @@ class Rarity:
     def nats(self, rows: Rows) -> Array:
         counted, n = self.counts.surprise(rows.groups), self.n_categorical
         bins, far = counted[:, n : len(self.counts.tables)], student(rows.covariates)
-        continuous = np.where(np.isnan(rows.covariates), bins, far * _COVARIATE_SHARE)
+        continuous = np.where(np.isnan(rows.covariates), bins, far * self.covariate_share)
         return np.hstack([counted[:, :n], continuous]).sum(axis=1) - self.typical
