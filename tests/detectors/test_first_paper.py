@@ -107,7 +107,7 @@ def test_the_loss_is_cross_entropy_plus_mmd(detector):
     network = ConditionalNetwork(recipe.architecture, [4], 0, [5, 6], 0, torch.Generator())
     latent, loss = by_hand(network.plain(), classes_of(detector))
     same = torch.Generator().manual_seed(0)
-    found = objective.mean_loss(recipe.objective, network, batch, torch.arange(2), same)
+    found = objective.row_losses(recipe.objective, network, batch, torch.arange(2), same).mean()
 
     prior = torch.randn(200, 64, generator=torch.Generator().manual_seed(0)).numpy()
     zz, pp, zp = (

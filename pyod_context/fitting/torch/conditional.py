@@ -6,7 +6,7 @@ import torch
 from pyod_context.fitting.settings import Recipe
 from pyod_context.fitting.torch.batch import Batch
 from pyod_context.fitting.torch.network import ConditionalNetwork
-from pyod_context.fitting.torch.objective import mean_loss
+from pyod_context.fitting.torch.objective import context_losses, row_losses
 from pyod_context.fitting.torch.training import train
 from pyod_context.scoring.models.evidence import Evidence, EvidenceTables
 from pyod_context.scoring.models.network import Network
@@ -14,6 +14,13 @@ from pyod_context.scoring.statistics.counts import PSEUDO_COUNT
 
 _ROWS_TO_CHECK, _WAYS_TO_HIDE = 512, 3
 """Enough to tell when training starts to overfit, at the cost of a few steps for each check."""
+
+_MOST_SUSPECTS, _SUSPECT_SHARE = 150, (0.01, 0.12)
+"""The rows least likely in their context are suspects: about as many as a network can learn by
+heart. Their share is at most what history is likely to hold, and below 1% is not worth finding."""
+
+_SUSPECT_WEIGHT = 0.3
+"""Not 0, since most suspects are normal rows that the network has yet to fit."""
 
 _FIRST_HEAD, _FIRST_EMBEDDINGS = 0.1, 0.3
 """Shares of the usual first weights. A short training would not unlearn all their noise."""
@@ -46,13 +53,24 @@ def train_conditional(
     learned, checked = (Batch.of(evidence.take(rows), device) for rows in (~held_out, chosen))
     numbered = torch.from_numpy(columns)
 
+    least, most = _SUSPECT_SHARE if recipe.objective.shown != "all" else (0, 0)
+    share = min(most, _MOST_SUSPECTS / len(held_out))
+    is_trusted = torch.ones(len(learned.facts), device=device)
+
     def loss(rows: torch.Tensor) -> torch.Tensor:
-        return mean_loss(recipe.objective, network, learned.take(rows), numbered, generator)
+        """A suspect shows none of its cells, or one odd cell would learn to excuse the next."""
+        batch, trusted = learned.take(rows), is_trusted[rows]
+        losses = row_losses(recipe.objective, network, batch, numbered, generator, trusted[:, None])
+        return (losses * (_SUSPECT_WEIGHT + (1 - _SUSPECT_WEIGHT) * trusted)).mean()
 
     def check() -> float:
-        """Cells are hidden in the same ways at every check."""
+        """Name the suspects anew. Then hide the held-out rows' cells, alike at every check."""
+        if share > least:
+            losses = context_losses(network, learned)
+            is_trusted[:] = losses <= losses.quantile(1 - share)
         same = torch.Generator().manual_seed(0)
-        return mean_loss(recipe.objective, network, checked, numbered, same).item()
+        losses = row_losses(recipe.objective, network, checked, numbered, same)
+        return losses.clamp(max=losses.quantile(1 - share)).mean().item()
 
     n_rows = len(learned.facts)
     train(network, loss, n_rows, recipe.schedule, generator, check if len(chosen) else None)

@@ -18,19 +18,23 @@ _CONTEXT_HIDDEN = 0.1
 """Enough rows to learn one more context from, and few enough to cost the others little."""
 
 
-def mean_loss(
+def row_losses(
     objective: Objective,
     network: ConditionalNetwork,
     batch: Batch,
     columns: Tensor,
     generator: torch.Generator,
+    may_show: Tensor | bool = True,
 ) -> Tensor:
-    """`columns` numbers each field's column, since a column's fields are hidden together."""
+    """`columns` numbers each field's column, since a column's fields are hidden together.
+
+    A row that is false in `may_show`, (n, 1), has all its content hidden.
+    """
     n_rows, device = len(batch.facts), batch.facts.device
     if objective.hide_context:
         draws = torch.rand(n_rows, 1, generator=generator).to(device)
         batch = batch.keep_context(draws > _CONTEXT_HIDDEN)
-    visible = _visible(objective.shown, n_rows, columns, generator).to(batch.facts)
+    visible = _visible(objective.shown, n_rows, columns, generator).to(batch.facts) * may_show
     context = network.context(batch)
     encoded = network.encode(batch, context, visible)
     latent, penalty = _regularise(objective, network.shape.variational, encoded, generator)
@@ -39,7 +43,14 @@ def mean_loss(
         # Scaled up to a whole row, so that rows weigh the same however much they hide.
         hidden = 1 - visible
         cells = cells * (hidden * len(columns) / hidden.sum(1, keepdim=True).clamp(min=1))
-    return cells.sum() / n_rows + penalty
+    return cells.sum(1) + penalty
+
+
+def context_losses(network: ConditionalNetwork, batch: Batch) -> Tensor:
+    """Each row's surprise, given its context alone."""
+    context, nothing = network.context(batch), batch.facts.new_zeros(1, len(network.widths))
+    latent = network.encode(batch, context, nothing)[:, : network.shape.latent_dim]
+    return network.surprise(network.decode(latent, context), batch).sum(1)
 
 
 def _visible(shown: str, n_rows: int, columns: Tensor, generator: torch.Generator) -> Tensor:
