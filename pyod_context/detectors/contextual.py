@@ -1,6 +1,6 @@
 """The parameters that give a detector a context."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,7 +9,7 @@ import pandas as pd
 from pyod_context.detectors.base import Detector
 from pyod_context.fitting.plan import Plan
 from pyod_context.fitting.selection import Contest, Selection, by_counts
-from pyod_context.table.frames import Names
+from pyod_context.table.frames import Name, Names
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -18,6 +18,8 @@ class ContextualDetector(Detector):
 
     context: Names | Literal["auto"] = "auto"
     candidates: Names = None
+    direction: Mapping[Name, Literal["high", "low"]] | None = None
+    column_weights: Mapping[Name, float] | None = None
 
     @property
     def context_scores_(self) -> pd.DataFrame:
@@ -31,9 +33,12 @@ class ContextualDetector(Detector):
         )
 
     def _plan(self) -> Plan:
+        plan = replace(
+            super()._plan(), direction=self.direction, column_weights=self.column_weights
+        )
         if isinstance(self.context, str) and self.context == "auto":
-            return replace(super()._plan(), candidates=self.candidates, choose=self._chooser())
-        return replace(super()._plan(), context=self.context)
+            return replace(plan, candidates=self.candidates, choose=self._chooser())
+        return replace(plan, context=self.context)
 
     def _chooser(self) -> Callable[[Contest], Selection]:
         return by_counts

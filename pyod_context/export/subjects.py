@@ -1,7 +1,7 @@
 """The two kinds of thing that can be exported, behind one face."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
@@ -57,6 +57,8 @@ class Subject:
     context_thresholds: pd.DataFrame
     context: tuple[Name, ...] = ()
     expectations: tuple[Expectation, ...] = ()
+    direction: dict[Name, str] = field(default_factory=dict)
+    column_weights: dict[Name, float] = field(default_factory=dict)
 
 
 def subject_of(model: Any, sample: Table | None) -> Subject:
@@ -66,6 +68,7 @@ def subject_of(model: Any, sample: Table | None) -> Subject:
 
 def _of_ours(detector: Any) -> Subject:
     state, threshold = detector._fitted_state(), detector.threshold_
+    features = state.scorer.features
 
     def record(rows: Encoded) -> dict[str, Array]:
         scores, cells = state.scorer(rows)
@@ -85,10 +88,12 @@ def _of_ours(detector: Any) -> Subject:
         threshold,
         record,
         compute,
-        probe_features(state.scorer.features),
+        probe_features(features),
         state.context_thresholds(threshold),
-        state.scorer.features.context,
+        features.context,
         state.expectations,
+        features.direction,
+        features.column_weights,
     )
 
 

@@ -74,6 +74,8 @@ def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
         schema=subject.schema,
         inputs=input_columns(subject.schema, form),
         expectations=subject.expectations,
+        direction=subject.direction,
+        column_weights=subject.column_weights,
         versions={
             "pyod_context": pyod_context.__version__,
             "pyod": version("pyod"),

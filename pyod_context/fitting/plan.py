@@ -3,13 +3,14 @@
 table -> encode -> [choose the context] -> features -> model -> adjustments
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from pyod_context.fitting.calibration import calibrate
+from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
 from pyod_context.fitting.lesson import FittedModel, Lesson
@@ -49,6 +50,8 @@ class Plan:
     number_field: NumberField = standard
     context: Names = None
     candidates: Names = None
+    direction: Mapping[Name, str] | None = None
+    column_weights: Mapping[Name, float] | None = None
     choose: Callable[[Contest], Selection] | None = None
 
     def fit(
@@ -75,6 +78,7 @@ class Plan:
 
         trusts = bool(named or (context and not self.holds_out))
         features = fit_features(schema, train, self.number_field, context, trusts_context=trusts)
+        features = with_emphasis(features, self.direction, self.column_weights)
         lesson = Lesson(features, features.compute(train), self._hold_out(len(frame), rng), rng)
         checked = None if fresh is None else features.compute(fresh)
         scorer, calibration, scores = calibrate(
@@ -91,7 +95,12 @@ class Plan:
                 raise ValueError(f"candidates: column {name!r} is ignored or left out.")
         if len(usable) == 1:
             return []
-        return usable if self.candidates is None else [*wanted]
+        # A column with a direction or a weight is meant to be judged, and not to judge by.
+        judged = [
+            named_in(getattr(self, p), schema.names, p) for p in ("direction", "column_weights")
+        ]
+        listed = usable if self.candidates is None else wanted
+        return [name for name in listed if not any(name in names for names in judged)]
 
     def _hold_out(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
         count = np.clip(round(_HELD_OUT_SHARE * n_rows), *_HELD_OUT_ROWS)

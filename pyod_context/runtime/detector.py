@@ -93,7 +93,8 @@ class OnnxDetector:
         """Each row's `top` most surprising cells, with what was expected in its context."""
         schema, expectations = self.metadata.schema, self.metadata.expectations
         frame = schema.select(X)
-        return top_reasons(schema, expectations, frame, self._contributions(frame), top)
+        cells, weights = self._contributions(frame), self.metadata.column_weights
+        return top_reasons(schema, expectations, frame, cells, top, weights)
 
     def score_record(self, record: Mapping[Any, object]) -> "ScoredRecord":
         """Score one row, given as a mapping from column to value, with the least latency."""

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import onnx
 import pandas as pd
@@ -51,15 +51,19 @@ class Metadata:
         schema: Schema,
         inputs: Mapping[str, list[Name]],
         expectations: tuple[Expectation, ...],
+        direction: Mapping[Name, str],
+        column_weights: Mapping[Name, float],
         versions: Mapping[str, str],
     ) -> Self:
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
+        # As pairs, since JSON would turn a position into text.
+        emphasis = {"direction": [*direction.items()], "column_weights": [*column_weights.items()]}
         values = {
             "format_version": FORMAT_VERSION,
             "threshold": threshold,
             "context": context,
             "context_thresholds": groups.to_dict("split", index=False),
-            "schema": schema.to_json() | {"inputs": inputs},
+            "schema": schema.to_json() | {"inputs": inputs} | emphasis,
             "usual": [entry.to_json() for entry in expectations],
             "versions": versions,
         }
@@ -94,7 +98,15 @@ class Metadata:
 
     @cached_property
     def schema(self) -> Schema:
-        return Schema.from_json(json.loads(self.entries["schema"]))
+        return Schema.from_json(self._schema)
+
+    @property
+    def direction(self) -> dict[Name, str]:
+        return dict(self._schema.get("direction", ()))
+
+    @property
+    def column_weights(self) -> dict[Name, float]:
+        return dict(self._schema.get("column_weights", ()))
 
     @cached_property
     def expectations(self) -> tuple[Expectation, ...]:
@@ -103,6 +115,10 @@ class Metadata:
     @cached_property
     def versions(self) -> dict[str, str]:
         return json.loads(self.entries["versions"])
+
+    @cached_property
+    def _schema(self) -> dict[str, Any]:
+        return json.loads(self.entries["schema"])
 
     def attach(self, model: onnx.ModelProto) -> None:
         model.producer_name = PRODUCER

@@ -21,7 +21,17 @@ def student(z: Array) -> Array:
 
     Its heavy tails keep anomalies in the training data from bending a fit.
     """
-    return 2 * np.log1p(z * z / 3)
+    return student_of_squares(z * z, degrees=3, width=1)
+
+
+def student_of_squares(squares: Array, degrees: int, width: int) -> Array:
+    """Student's t in `width` dimensions, less a constant, from the squared whitened distance."""
+    return (degrees + width) / 2 * np.log1p(squares / degrees)
+
+
+def softplus(x: Array) -> Array:
+    """log(1 + eˣ), which does not overflow."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 def scaled_student(parameters: Array, residual: Array, log_scale: Array | float, n: int) -> Array:
@@ -35,14 +45,20 @@ def gaussian_mixture(
     parameters: Array, residual: Array, log_scale: Array | float, n: int, k: int
 ) -> Array:
     """-log Σ πₖ N(x | μₖ, σₖ²). Each of `n` numbers has `k` locations, log scales and logits."""
-    places = np.arange(n * 3 * k).reshape(n, 3, k)
-    location, own_scale, logits = (parameters[:, places[:, i].ravel()] for i in range(3))
+    location, own_scale, logits = _mixture_parts(parameters, n, k)
     each = np.arange(n).repeat(k)
     scale = _scale(own_scale + (log_scale if isinstance(log_scale, float) else log_scale[:, each]))
     z = (residual[:, each] - location) / scale
     terms = logits - np.log(scale) - z * z / 2
     whole, likely = (log_sum_exp(reshape_rows(x, n, k)) for x in (logits, terms))
     return whole - likely + math.log(2 * math.pi) / 2
+
+
+def mixture_means(parameters: Array, n: int, k: int) -> Array:
+    """Σ πₖ μₖ, from the parameters of `gaussian_mixture`."""
+    location, _, logits = (reshape_rows(part, n, k) for part in _mixture_parts(parameters, n, k))
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return (odds * location).sum(axis=-1) / odds.sum(axis=-1)
 
 
 def softmaxes(logits: Array, classes: Array, members: np.ndarray) -> Array:
@@ -58,6 +74,11 @@ def log_sum_exp(x: Array) -> Array:
     """Over the last axis."""
     peak = x.max(axis=-1, keepdims=True)
     return np.log(np.exp(x - peak).sum(axis=-1)) + peak.sum(axis=-1)
+
+
+def _mixture_parts(parameters: Array, n: int, k: int) -> list[Array]:
+    places = np.arange(n * 3 * k).reshape(n, 3, k)
+    return [parameters[:, places[:, part].ravel()] for part in range(3)]
 
 
 def _scale(log_scale: Array) -> Array:

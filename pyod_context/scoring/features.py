@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from dataclasses import field as attribute
 from functools import cached_property
 from typing import Any
 
@@ -15,24 +16,27 @@ from pyod_context.state.codec import stored
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
+_SIGNS = {"high": 1.0, "low": -1.0, None: 0.0}
+
 
 @stored("column_sums")
 @dataclass(frozen=True)
 class ColumnSums:
-    """Adds up what each field contributes into the scored column that it comes from."""
+    """Adds up what each field contributes into the scored column that it comes from, weighed."""
 
     places: np.ndarray
     n_columns: int
+    weights: np.ndarray | float = 1.0
 
     def __call__(self, fields: Array, cells: Array | None = None) -> Array:
         """From (n, fields) to (n, scored columns), on top of any `cells`."""
         if cells is None and np.array_equal(self.places, range(self.n_columns)):
-            return fields
+            return fields * self.weights
         return dense(fields, self._matrix, cells)
 
     @cached_property
     def _matrix(self) -> np.ndarray:
-        return (self.places[:, None] == np.arange(self.n_columns)).astype(float)
+        return (self.places[:, None] == np.arange(self.n_columns)) * self.weights
 
 
 @stored("features")
@@ -45,6 +49,8 @@ class Features:
     trusts_context
         Whether the context is taken as a fact, and is never itself a reason for alarm. A named
         context is. One that "auto" chose is data like the rest.
+    direction, column_weights
+        As the user gave them, by name.
     """
 
     schema: Schema
@@ -54,6 +60,8 @@ class Features:
     covariates: tuple[Scaled, ...]
     codes: tuple[Discrete, ...]
     values: tuple[Scaled, ...]
+    direction: dict[Name, str] = attribute(default_factory=dict)
+    column_weights: dict[Name, float] = attribute(default_factory=dict)
 
     def __call__(self, rows: Encoded) -> Rows:
         return Rows(
@@ -89,15 +97,19 @@ class Features:
 
     @property
     def group_sizes(self) -> list[int]:
-        return [field.size for field in self.groups]
+        return [f.size for f in self.groups]
 
     @property
     def code_sizes(self) -> list[int]:
-        return [field.size for field in self.codes]
+        return [f.size for f in self.codes]
 
     @property
     def content(self) -> tuple[Field, ...]:
         return self.codes + self.values
+
+    @property
+    def numbers(self) -> tuple[Scaled, ...]:
+        return self.covariates + self.values
 
     @cached_property
     def scored(self) -> tuple[Name, ...]:
@@ -107,7 +119,15 @@ class Features:
 
     def column_sums(self, fields: Sequence[Field]) -> ColumnSums:
         places = {name: place for place, name in enumerate(self.scored)}
-        return ColumnSums(np.array([places[field.name] for field in fields], int), len(places))
+        weights = self.weights_of(self.scored) if self.column_weights else 1.0
+        return ColumnSums(np.array([places[f.name] for f in fields], int), len(places), weights)
+
+    def weights_of(self, names: Sequence[Name]) -> np.ndarray:
+        return np.array([self.column_weights.get(name, 1.0) for name in names])
+
+    def signs_of(self, names: Sequence[Name]) -> np.ndarray:
+        """1 where only high values are anomalies, -1 where only low ones are, and else 0."""
+        return np.array([_SIGNS[self.direction.get(name)] for name in names])
 
     def describe_group(self, part: int, codes: np.ndarray) -> pd.Series:
         """The values behind some codes of one column of `Rows.groups`. None is unknown."""

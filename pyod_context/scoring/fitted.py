@@ -77,7 +77,8 @@ class FittedState:
     def reasons(self, table: Table, top: int) -> pd.DataFrame:
         frame = self.schema.select(table)
         cells = self._each_block(self.scorer, frame, 1)
-        return top_reasons(self.schema, self.expectations, frame, cells, top)
+        weights = self.scorer.features.column_weights
+        return top_reasons(self.schema, self.expectations, frame, cells, top, weights)
 
     def synthetic_scores(self) -> np.ndarray:
         raw, features = self.calibration.synthetic, self.scorer.features

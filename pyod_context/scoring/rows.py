@@ -38,6 +38,10 @@ class Rows(NamedTuple):
     def size(self) -> int:
         return len(self.codes)
 
+    @property
+    def numbers(self) -> Array:
+        return np.hstack([self.covariates, self.values])
+
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(*(array[rows] for array in self))
 

@@ -1,11 +1,12 @@
 """Scores for cells, laid out for people."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from pyod_context.table.expectations import Expectation
+from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
 
 
@@ -15,15 +16,18 @@ def top_reasons(
     frame: pd.DataFrame,
     contributions: np.ndarray,
     top: int,
+    weights: Mapping[Name, float],
 ) -> pd.DataFrame:
     """The `top` cells of each row of a selected frame, the most surprising first.
 
     `contributions` has a column for each expectation. In the result, `expected` describes the
-    row's own group of the column in `given`, or all rows where `given` is None.
+    row's own group of the column in `given`, or all rows where `given` is None. A column of
+    weight 0 is never a reason.
     """
     if top < 1:
         raise ValueError(f"top must be 1 or more, got {top!r}.")
-    ranked = np.argsort(-contributions, axis=1, kind="stable")[:, :top]
+    blamed = np.flatnonzero([weights.get(entry.name, 1) for entry in expectations])
+    ranked = blamed[np.argsort(-contributions[:, blamed], axis=1, kind="stable")[:, :top]]
     rows, places = np.repeat(np.arange(len(frame)), ranked.shape[1]), ranked.ravel()
     column, value, expected, given = np.empty((4, len(rows)), object)
     encoded = schema.encode(frame)

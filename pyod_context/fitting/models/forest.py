@@ -1,13 +1,14 @@
 """Grow CADI's isolation forest, whose splits avoid dense regions."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.relative import fit_relative
 from pyod_context.scoring.models.forest import Forest, MassForest, Tree
-from pyod_context.scoring.models.relative import RelativeModel
+from pyod_context.scoring.models.relative import RelativeFeatures, RelativeModel
 
 _DRAWS = 8
 """Splits tried at a node. If none of so many is sparse, the node is dense nearly throughout."""
@@ -26,8 +27,10 @@ class Grower:
     margin: float
 
     def __call__(self, lesson: Lesson) -> FittedModel:
-        features, rows, held_out, rng = lesson
-        relative, x = fit_relative(features, rows)
+        return fit_relative(lesson, partial(self._fit, lesson))
+
+    def _fit(self, lesson: Lesson, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
+        features, _, held_out, rng = lesson
         learned = x[~held_out]
         size = min(self.max_samples, len(learned))
         trees = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from sklearn.base import clone
 
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.relative import fit_relative
-from pyod_context.scoring.models.relative import Estimator, RelativeModel
+from pyod_context.scoring.models.relative import Estimator, RelativeFeatures, RelativeModel
 from pyod_context.scoring.models.tails import Tails, is_tail_detector
 from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.counts import Counts
@@ -31,8 +32,10 @@ class Members:
     n_jobs: int | None
 
     def __call__(self, lesson: Lesson) -> FittedModel:
+        return fit_relative(lesson, partial(self._fit, lesson))
+
+    def _fit(self, lesson: Lesson, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
         features, rows, held_out, rng = lesson
-        relative, x = fit_relative(features, rows)
         routes = self._routes(lesson)
         # The shared model learns from every context, since it must serve unseen ones.
         taught = [~held_out] + [

@@ -1,26 +1,56 @@
-"""Fit the statistics that make content relative to its context."""
+"""Make content relative to its context, and have ordinary detectors fitted on that."""
+
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from pyod_context.fitting.effects import fit_effects
-from pyod_context.scoring.features import Features
-from pyod_context.scoring.models.relative import RelativeFeatures
-from pyod_context.scoring.rows import Rows
+from pyod_context.fitting.lesson import FittedModel, Lesson
+from pyod_context.scoring.models.relative import RelativeFeatures, RelativeModel
 from pyod_context.scoring.statistics.frequencies import Frequencies
 
 _NEGLIGIBLE = 0.1
 """A row that moves its own feature by less than this stays in its statistics. New rows then tie
 exactly with equal training rows, without which LOF would take them all for outliers."""
 
+_REACH = 0.99
+"""The quantile of the training rows beyond which members have too few to tell rows apart by."""
 
-def fit_relative(features: Features, rows: Rows) -> tuple[RelativeFeatures, np.ndarray]:
-    """Return also what members learn from: the rows' features, each left out of its statistics."""
+_NATS_IN_A_RANGE = 4.0
+"""Beyond their reach, so many nats lift a score by the members' whole range up to it. That is about
+what they make of as many nats below it."""
+
+
+def fit_relative(
+    lesson: Lesson, fit_members: Callable[[RelativeFeatures, np.ndarray], FittedModel]
+) -> FittedModel:
+    """`fit_members` gets the training rows' features, each left out of its own statistics."""
+    relative, features = _fit_features(lesson)
+    fitted = fit_members(relative, relative.for_members(features))
+    if not lesson.held_out.any():
+        return fitted
+    reach = np.quantile(relative.greatest(features), _REACH, method="lower")
+    extent = np.ptp(np.quantile(fitted.raw, [1 - _REACH, _REACH], method="lower"))
+    slope = max(extent, _NATS_IN_A_RANGE * fitted.resolution) / _NATS_IN_A_RANGE
+    assert isinstance(fitted.model, RelativeModel)
+    model = replace(fitted.model, reach=float(reach), slope=float(slope))
+    return fitted._replace(model=model, raw=fitted.raw + model.beyond(features))
+
+
+def _fit_features(lesson: Lesson) -> tuple[RelativeFeatures, np.ndarray]:
+    features, rows, n = lesson.features, lesson.rows, len(lesson.features.codes)
     frequencies = Frequencies.of(rows.groups, features.group_sizes, rows.codes, features.code_sizes)
     effects, spread = fit_effects(rows.groups, features.group_sizes, rows.values)
-    n = len(features.codes)
-    left_out = RelativeFeatures(frequencies.less_one(), effects, np.zeros(n))(rows, spread)
-    relative = RelativeFeatures(frequencies, effects, left_out[:, :n].mean(axis=0))
+    relative = RelativeFeatures(frequencies, effects, np.zeros(n))
+    if features.direction:
+        relative = replace(relative, signs=features.signs_of([f.name for f in features.values]))
+    if features.column_weights:
+        relative = replace(
+            relative, weights=features.weights_of([f.name for f in features.content])
+        )
+    left_out = replace(relative, frequencies=frequencies.less_one())(rows, spread)
+    relative = replace(relative, mean_surprise=left_out[:, :n].mean(axis=0))
     left_out[:, :n] -= relative.mean_surprise
     served = relative(rows)
-    learned = np.where(np.abs(served - left_out) < _NEGLIGIBLE, served, left_out)
-    return relative, relative.for_members(learned)
+    return relative, np.where(np.abs(served - left_out) < _NEGLIGIBLE, served, left_out)

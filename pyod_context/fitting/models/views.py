@@ -6,10 +6,13 @@ import numpy as np
 
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.evidence import fit_evidence
-from pyod_context.fitting.models.prototypes import with_prototypes
+from pyod_context.fitting.models.leniency import fit_leniency, noisiness
+from pyod_context.fitting.models.neighbourhood import with_neighbourhood
 from pyod_context.fitting.settings import Recipe
+from pyod_context.scoring.features import Features
 from pyod_context.scoring.models.evidence import Evidence
-from pyod_context.scoring.models.views import CONTEXT, OVERALL, ROW, ViewModel
+from pyod_context.scoring.models.leniency import GAP_SURPRISE
+from pyod_context.scoring.models.views import CONTEXT, OVERALL, ROW, Sides, ViewModel
 from pyod_context.scoring.rows import Rows, in_chunks
 from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.counts import Counts
@@ -24,13 +27,22 @@ _ROWS_TO_WEIGH = 2_000
 _LEAST_WEIGHT = 0.05
 """In squared nats. Views that add next to nothing then share a field equally, and not by chance."""
 
+_ROWS_TO_DOUBT = 50
+"""Gains measured on so few rows are off by about a nat, so there the views weigh nearly alike."""
+
 _OVERALL_WEIGHT = 0.1
 """Twice the least, so that plain rarity decides where neither the context nor the row adds much."""
 
-_CONTRAST = 0.4
+_CONTRAST = 0.5
 """Under a trusted context, this share of a category's overall surprise is taken off. A value that
-is common elsewhere but not here then outranks one that is rare everywhere. With the whole taken
-off, a value never seen anywhere would count for nothing."""
+is common elsewhere but not here then outranks one that is uncommon everywhere."""
+
+_CONTRAST_REACH = 2.0
+"""In nats above the typical. No more is taken off beyond, so a value never seen ranks first."""
+
+_CONTEXT_WORTH = 3.0
+"""Twice the usual. The chosen context is the most telling column, so where the others are forgiven
+for telling little, it counts for more."""
 
 _RESOLUTION = {"all": 1e-6, "some": 0.05, "none": 0.05}
 """In nats. A network that sees what it reconstructs has tiny losses, and they are all there is."""
@@ -42,10 +54,14 @@ def fit_views(recipe: Recipe, lesson: Lesson) -> FittedModel:
     if recipe.objective.shown == "some":
         # Without held-out rows, the training rows have to do.
         sample = rng.permutation(np.flatnonzero(held_out | ~held_out.any()))[:_ROWS_TO_WEIGH]
-        model = _weigh(model, rows.take(sample), evidence.take(sample), features.trusts_context)
-        model = with_prototypes(model, lesson, rows.take(sample))
+        model, gains = _weigh(model, lesson, rows.take(sample), evidence.take(sample))
+        model = with_neighbourhood(
+            model, lesson, rows.take(sample), noisiness(gains[len(features.codes) :])
+        )
+    model = replace(model, sides=_sides(features))
     raw = in_chunks(model.less_one().score, model.chunk_rows, rows, evidence).scores
-    return FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
+    fitted = FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
+    return fitted._replace(context_worth=_CONTEXT_WORTH) if model.leniency else fitted
 
 
 def fit_likelihood(recipe: Recipe, lesson: Lesson) -> tuple[ViewModel, Evidence]:
@@ -71,7 +87,7 @@ def fit_likelihood(recipe: Recipe, lesson: Lesson) -> tuple[ViewModel, Evidence]
         visible,
         judged,
         remainders=_remainders(frequencies.overall, tables.content_classes),
-        if_missing=np.log(rows.size) * ~np.isnan(rows.values).any(axis=0),
+        if_missing=min(np.log(rows.size), GAP_SURPRISE) * ~np.isnan(rows.values).any(axis=0),
         weights=weights,
         typical=np.zeros(len(columns)),
         columns=sums,
@@ -88,20 +104,53 @@ def _passes(shown: str, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return everything, everything
 
 
-def _weigh(model: ViewModel, rows: Rows, evidence: Evidence, trusts_context: bool) -> ViewModel:
-    """Weigh each view of each field by the square of what it adds, in nats, to the view before."""
+def _weigh(
+    model: ViewModel, lesson: Lesson, rows: Rows, evidence: Evidence
+) -> tuple[ViewModel, np.ndarray]:
+    """Return also what the better of the row and context views may add to the overall one."""
+    features, n = lesson.features, rows.codes.shape[1]
     views = replace(model, weights=np.ones_like(model.weights)).less_one().views(rows, evidence)
     known = np.hstack([np.ones(rows.codes.shape), evidence.present])
-    row, context, overall = (_typical(np.hstack(view) * known) for view in views.values())
-    weights = np.empty_like(model.weights)
-    weights[ROW] = np.maximum(context - row, 0) ** 2 + _LEAST_WEIGHT
-    weights[CONTEXT] = np.maximum(overall - context, 0) ** 2 + _LEAST_WEIGHT
-    weights[OVERALL] = 0 if trusts_context else _OVERALL_WEIGHT
-    weights /= weights.sum(axis=0)
-    if trusts_context:
-        weights[OVERALL, : rows.codes.shape[1]] = -_CONTRAST
+    cells = [np.hstack(view) * known for view in views.values()]
+    row, context, overall = map(_typical, cells)
+    weights = _view_weights(context - row, overall - context, rows.size, features.trusts_context)
+    if features.trusts_context:
+        weights[OVERALL, :n], most = -_CONTRAST, overall[:n] + _CONTRAST_REACH
+        capped = np.minimum(views[OVERALL].categories, most)
+        model, views[OVERALL] = (
+            replace(model, most_overall=most),
+            views[OVERALL]._replace(categories=capped),
+        )
     model = replace(model, weights=weights)
-    return replace(model, typical=_typical(model.combine(views, rows)))
+    surprises = model.combine(views, rows)
+    typical = _typical(surprises)
+    # A field is taken for noise only if its gain is small beyond doubt.
+    doubt = (cells[OVERALL] - cells[ROW]).std(axis=0) / np.sqrt(rows.size)
+    gains = overall - np.minimum(row, context) + doubt
+    leniency = fit_leniency(features, lesson.rows, surprises - typical, gains, context - row)
+    return replace(model, typical=typical, leniency=leniency), gains
+
+
+def _view_weights(
+    row_gains: np.ndarray, context_gains: np.ndarray, n_rows: int, trusts_context: bool
+) -> np.ndarray:
+    """Each view of each field weighs the square of what it adds, in nats, to the view before."""
+    weights = np.zeros((3, len(row_gains)))
+    weights[[ROW, CONTEXT]] = np.maximum([row_gains, context_gains], 0) ** 2 + _LEAST_WEIGHT
+    weights[OVERALL] = _OVERALL_WEIGHT
+    weights += _ROWS_TO_DOUBT / n_rows
+    weights[OVERALL] *= not trusts_context
+    return weights / weights.sum(axis=0)
+
+
+def _sides(features: Features) -> Sides | None:
+    if not features.direction:
+        return None
+    places = {field.name: place for place, field in enumerate(features.values)}
+    return Sides(
+        np.array([places.get(name, 0) for name in features.scored]),
+        features.signs_of(features.scored),
+    )
 
 
 def _remainders(counts: Counts, classes: Classes) -> np.ndarray:

@@ -92,6 +92,12 @@ class Network:
             parameters, residual, log_scale, self.n_values, self.n_components
         )
 
+    def locations(self, parameters: Array) -> Array:
+        """Where each number is expected, from its context's own location."""
+        if self.n_components is None:
+            return parameters[:, 0 : 2 * self.n_values : 2]
+        return densities.mixture_means(parameters, self.n_values, self.n_components)
+
     def split(self, outputs: Array) -> Outputs:
         return Outputs(outputs[:, : self.n_logits], outputs[:, self.n_logits : sum(self.widths)])
 

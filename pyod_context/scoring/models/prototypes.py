@@ -31,18 +31,17 @@ class Prototypes:
     weight: float
     columns: ColumnSums
 
-    def add_to(self, cells: Array, rows: Rows) -> Array:
-        return self.columns(self.distances(rows) * self.weight, cells)
+    def __call__(self, rows: Rows) -> Array:
+        return self.columns(self.distances(self.points(rows)) * self.weight)
 
-    def distances(self, rows: Rows) -> Array:
+    def distances(self, points: Array) -> Array:
         """Each number's part of the distance, (n, covariates + values). The parts sum to it."""
-        points = self.points(rows)
         closeness = dense(points, self.centres.T, -(self.centres**2).sum(axis=1) / 2)
         squares = (points - narrow(look_up(self.centres, closeness.argmax(axis=1)))) ** 2
         return squares / np.sqrt(squares.sum(axis=1, keepdims=True) + _SOFTENING)
 
     def points(self, rows: Rows) -> Array:
-        values = np.hstack([rows.covariates, rows.values])
+        values = rows.numbers
         units = in_units(values, self.field_centre, self.field_spread)
         points = ((units - self.mean) / self.deviation).clip(-FARTHEST, FARTHEST)
         return narrow(np.where(np.isnan(values), 0, points))

@@ -29,18 +29,23 @@ class RelativeFeatures:
     """One feature for each content field, near 0 where the cell is usual for its context.
 
     A category becomes its surprise, -log P(y | c), less the column's mean surprise. A number
-    becomes its distance from the context's location in the context's scale, 0 if it is missing.
+    becomes its distance from the context's location in the context's scale, 0 if it is missing
+    or on the harmless side of `signs`. `weights` stretch the features.
     """
 
     frequencies: Frequencies
     effects: Effects
     mean_surprise: np.ndarray
+    signs: np.ndarray | None = None
+    weights: np.ndarray | float = 1.0
 
     def __call__(self, rows: Rows, spread: Spread | None = None) -> Array:
         """`spread` replaces the groups' own, for rows that are left out of their statistics."""
         overall = self.frequencies.overall.probability(rows.codes)
         surprise = self.frequencies.surprise(rows.groups, rows.codes, overall)
         distance = (spread or self.effects(rows.groups)).standardise(rows.values)
+        if self.signs is not None:
+            distance = np.where(distance * self.signs < 0, 0, distance)
         return np.hstack(
             [surprise - self.mean_surprise, np.where(np.isnan(rows.values), 0, distance)]
         )
@@ -58,9 +63,12 @@ class RelativeFeatures:
         lose one odd cell among many. All are rounded to float32, so that the exported graph lands
         on the same side of any split.
         """
-        if self.width > 1:
-            features = np.hstack([features, self.in_nats(features).max(axis=1, keepdims=True)])
-        return features.astype(np.float32).astype(np.float64)
+        parts = [features * self.weights, self.greatest(features)][: self.width]
+        return np.hstack(parts).astype(np.float32).astype(np.float64)
+
+    def greatest(self, features: Array) -> Array:
+        """(n, 1)."""
+        return (self.in_nats(features) * self.weights).max(axis=1, keepdims=True)
 
     @property
     def width(self) -> int:
@@ -92,6 +100,9 @@ class RelativeModel:
         The member for each value of the first context column.
     shifts, stretches : (members,)
         What puts each member's scores on the first one's scale.
+    reach, slope
+        A forest scores all that lies past its training rows alike. So the score rises by `slope`
+        for each nat that the row's greatest surprise exceeds `reach`.
     """
 
     # A PyOD detector costs much for each call, and bounds its own memory.
@@ -103,11 +114,17 @@ class RelativeModel:
     routes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     shifts: np.ndarray = field(default_factory=lambda: np.zeros(1))
     stretches: np.ndarray = field(default_factory=lambda: np.ones(1))
+    reach: float = 0.0
+    slope: float = 0.0
 
     def __call__(self, rows: Rows) -> Scored:
         features = self.features(rows)
         scores = self.ask_members(self.features.for_members(features), rows.groups)
-        return Scored(scores, self.columns(self.features.in_nats(features)))
+        cells = self.columns(self.features.in_nats(features))
+        return Scored(scores + self.beyond(features) if self.slope else scores, cells)
+
+    def beyond(self, features: Array) -> Array:
+        return np.maximum(self.features.greatest(features)[:, 0] - self.reach, 0) * self.slope
 
     def ask_members(self, x: Array, groups: Array) -> Array:
         if len(self.members) == 1:

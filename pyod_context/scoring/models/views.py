@@ -1,5 +1,6 @@
 """A trained conditional network as a model: each cell is scored from a few fixed views."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,6 +10,7 @@ import numpy as np
 from pyod_context.arrays import Array, look_up
 from pyod_context.scoring.features import ColumnSums
 from pyod_context.scoring.models.evidence import Evidence, EvidenceTables
+from pyod_context.scoring.models.leniency import Leniency
 from pyod_context.scoring.models.network import Embedded, Network, Outputs, Passes
 from pyod_context.scoring.models.prototypes import Prototypes
 from pyod_context.scoring.rows import Rows, Scored, chunk_rows
@@ -30,6 +32,19 @@ class Surprises(NamedTuple):
     numbers: Array
 
 
+@stored("sides")
+@dataclass(frozen=True)
+class Sides:
+    """For each scored column: its place among the numbers, and `Features.signs_of` it."""
+
+    places: np.ndarray
+    signs: np.ndarray
+
+    def __call__(self, cells: Array, offsets: Array) -> Array:
+        """A number that is off to the harmless side is at most typical."""
+        return np.where(offsets[:, self.places] * self.signs < 0, np.minimum(cells, 0), cells)
+
+
 @stored("view_model")
 @dataclass(frozen=True)
 class ViewModel:
@@ -44,8 +59,13 @@ class ViewModel:
     if_missing : (continuous fields,)
         The surprise of a missing number: high where training had none.
     weights : (views, fields)
-    prototypes
-        A further view of the numbers, where the context is not trusted.
+    prototypes, further_views
+        Each gives more to add to the cells, where the context is not trusted. Only stored models
+        have the first.
+    most_overall : (discrete fields,)
+        Any cap on the overall view's surprise.
+    sides
+        If any column has a direction.
     """
 
     tables: EvidenceTables
@@ -59,34 +79,34 @@ class ViewModel:
     typical: np.ndarray
     columns: ColumnSums
     prototypes: Prototypes | None = None
+    further_views: tuple[Callable[[Rows], Array], ...] = ()
+    most_overall: np.ndarray | None = None
+    leniency: Leniency | None = None
+    sides: Sides | None = None
 
     def __call__(self, rows: Rows) -> Scored:
         return self.score(rows, self.tables(rows, self.network.precision), self._by_context)
 
     def score(self, rows: Rows, evidence: Evidence, by_context: Outputs | None = None) -> Scored:
-        cells = self.columns(self.combine(self.views(rows, evidence, by_context), rows))
-        if self.prototypes:
-            cells = self.prototypes.add_to(cells, rows)
+        embedded = self.network.embed(evidence)
+        expected = self._expected(rows, embedded, by_context)
+        views = self._views(rows, evidence, embedded, expected)
+        further = [view(rows) for view in (self.prototypes, *self.further_views) if view]
+        if self.leniency and self.leniency.seldom_missing.any():
+            has_gap = self.leniency.has_odd_gap(evidence.present)
+            views[ROW] = self._apart(views, has_gap, self.leniency.row_gains)
+            further = [np.where(has_gap, 0, cells) for cells in further]
+        fields = self.combine(views, rows)
+        cells = sum(further, self.columns(self.leniency(fields, rows) if self.leniency else fields))
+        if self.sides and expected:
+            centres = evidence.location + self.network.locations(expected.parameters)
+            cells = self.sides(cells, rows.values - centres)
         return Scored(cells.sum(axis=1), cells)
 
-    def views(
-        self, rows: Rows, evidence: Evidence, by_context: Outputs | None = None
-    ) -> dict[int, Surprises]:
+    def views(self, rows: Rows, evidence: Evidence) -> dict[int, Surprises]:
         """The views that have any weight."""
-        embedded, views = self.network.embed(evidence), {}
-        if self.weights[ROW].any():
-            logits, parameters = self._row_passes(embedded)
-            # A network that sees the cell has losses near 1e-6, too fine for float32 to divide by.
-            if (self.visible * self.judged).any():
-                logits = logits.astype(np.float64)
-            views[ROW] = self._surprises(Outputs(logits, parameters), rows, evidence)
-        if self.weights[CONTEXT].any():
-            views[CONTEXT] = self._in_context(rows, evidence, embedded, by_context)
-        if self.weights[OVERALL].any():
-            categories = self.network.precision(self.frequencies.overall.surprise(rows.codes))
-            numbers = self.network.number_surprise(self._shown_nothing.parameters, evidence.values)
-            views[OVERALL] = Surprises(categories, numbers)
-        return views
+        embedded = self.network.embed(evidence)
+        return self._views(rows, evidence, embedded, self._expected(rows, embedded, None))
 
     def combine(self, views: dict[int, Surprises], rows: Rows) -> Array:
         """Each field's surprise: (n, fields)."""
@@ -116,18 +136,58 @@ class ViewModel:
             self.network.number_surprise(outputs.parameters, residual, evidence.log_scale),
         )
 
-    def _in_context(
-        self, rows: Rows, evidence: Evidence, embedded: Embedded, by_context: Outputs | None
-    ) -> Surprises:
-        """With all content hidden. For a category, that is only the prior of its counts."""
-        if by_context is None:
-            outputs = self._context_pass(embedded)
-        else:
-            found = (look_up(table, rows.groups[:, 0]) for table in by_context)
-            outputs = Outputs(*map(self.network.precision, found))
-        categories, numbers = self._surprises(outputs, rows, evidence)
-        counted = self.frequencies.surprise(rows.groups, rows.codes, np.exp(-categories))
-        return Surprises(counted, numbers)
+    def _views(
+        self, rows: Rows, evidence: Evidence, embedded: Embedded, expected: Outputs | None
+    ) -> dict[int, Surprises]:
+        views = {}
+        if self.weights[ROW].any():
+            logits, parameters = self._row_passes(embedded)
+            # A network that sees the cell has losses near 1e-6, too fine for float32 to divide by.
+            if (self.visible * self.judged).any():
+                logits = logits.astype(np.float64)
+            views[ROW] = self._surprises(Outputs(logits, parameters), rows, evidence)
+        if expected and self.weights[CONTEXT].any():
+            # For a category, the network gives only the prior of its counts.
+            categories, numbers = self._surprises(expected, rows, evidence)
+            counted = self.frequencies.surprise(rows.groups, rows.codes, np.exp(-categories))
+            views[CONTEXT] = Surprises(counted, numbers)
+        if self.weights[OVERALL].any():
+            rarity = look_up(self._overall_surprises, rows.codes + self.frequencies.overall.offsets)
+            numbers = evidence.values * 0
+            if self.weights[OVERALL, len(self.network.content.sizes) :].any():
+                numbers = self.network.number_surprise(
+                    self._shown_nothing.parameters, evidence.values
+                )
+            views[OVERALL] = Surprises(self.network.precision(rarity), numbers)
+        return views
+
+    def _expected(self, rows: Rows, embedded: Embedded, table: Outputs | None) -> Outputs | None:
+        """The network's outputs with all content hidden, if anything needs them."""
+        if not (self.weights[CONTEXT].any() or self.sides):
+            return None
+        if table is None:
+            return self._context_pass(embedded)
+        return Outputs(
+            *(self.network.precision(look_up(part, self._place(rows))) for part in table)
+        )
+
+    def _place(self, rows: Rows) -> Array:
+        """Each row's place in `_by_context`."""
+        if self.tables.group_classes.tables:
+            return rows.groups[:, 0]
+        return np.hstack([rows.codes, np.isnan(rows.values).astype(np.int64)])[:, 0] * 0
+
+    def _apart(self, views: dict[int, Surprises], chosen: Array, gains: np.ndarray) -> Surprises:
+        """The row view, with the context view standing in for it in the `chosen` rows."""
+        parts = np.split(gains, [len(self.network.content.sizes)])
+        both = zip(views[ROW], views[CONTEXT], parts, strict=True)
+        return Surprises(*(np.where(chosen, alone - gain, row) for row, alone, gain in both))
+
+    @cached_property
+    def _overall_surprises(self) -> np.ndarray:
+        counts = self.frequencies.overall
+        most = np.inf if self.most_overall is None else self.most_overall.repeat(counts.sizes)
+        return np.minimum(-np.log(counts.shares), most)
 
     @cached_property
     def _has_remainders(self) -> bool:
@@ -152,8 +212,10 @@ class ViewModel:
 
     @cached_property
     def _by_context(self) -> Outputs | None:
-        """The context view's outputs for each context, where that is one category of few values."""
+        """The context view's outputs for each context, where there are few of those, or none."""
         tables, network = self.tables.group_classes.tables, self.network
+        if not network.context_width:
+            return self._shown_nothing
         if len(tables) != 1 or len(tables[0]) * sum(network.widths) > _MOST_TABULATED:
             return None
         n = len(tables[0])
@@ -161,10 +223,7 @@ class ViewModel:
             np.zeros((n, len(network.content.sizes)), int),
             np.zeros((n, network.n_values)),
         )
-        embedded = network.embed(
-            self.tables(
-                Rows(np.arange(n)[:, None], values[:, :0], codes, values), network.precision
-            )
-        )
+        contexts = Rows(np.arange(n)[:, None], values[:, :0], codes, values)
+        embedded = network.embed(self.tables(contexts, network.precision))
         has_covariates = embedded.context.shape[1] < network.context_width
         return None if has_covariates else self._context_pass(embedded)

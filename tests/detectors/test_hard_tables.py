@@ -1,0 +1,91 @@
+"""Noise columns, gaps, dirty history and tiny tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyod.models.knn import KNN
+from sklearn.metrics import average_precision_score
+
+from pyod_context import CWAE, NPSAE, ContextWrapper
+from tests.support import CONTEXTUAL, MAKERS, make, numbers
+
+
+def spending(n_rows, n_users=3, seed=0):
+    rng = np.random.default_rng(seed)
+    user = np.arange(n_rows) % n_users
+    columns = {"amount": rng.normal(100, 10, n_rows), "shop": rng.choice(list("abc"), n_rows)}
+    return pd.DataFrame({"user": [f"u{number}" for number in user], **columns})
+
+
+NOISE = {
+    "numbers": lambda rng, n: {f"n{i}": rng.normal(size=n) for i in range(20)},
+    "categories": lambda rng, n: {
+        f"n{i}": rng.geometric(0.3, n).clip(max=9).astype(str) for i in range(20)
+    },
+    "random IDs": lambda rng, n: {"terminal": [f"t{i}" for i in rng.integers(2_000, size=n)]},
+}
+
+
+@pytest.mark.parametrize("kind", NOISE)
+@pytest.mark.parametrize("context", ["user", "auto"])
+def test_columns_that_say_nothing_do_not_drown_the_one_that_does(kind, context):
+    rng, n = np.random.default_rng(0), 9_000
+    user, is_odd = rng.integers(50, size=n), (rng.random(n) < 0.03) & (np.arange(n) >= 6_000)
+    z = rng.normal(size=n) + 6 * is_odd
+    frame = pd.DataFrame({"user": user.astype(str), "amount": user / 4 + z, **NOISE[kind](rng, n)})
+    categorical = frame.columns[frame.dtypes != float]
+    detector = CWAE(context=context, categorical=categorical, random_state=0).fit(frame[:6_000])
+    found = average_precision_score(is_odd[6_000:], detector.decision_function(frame[6_000:]))
+    assert found > (0.95 if context == "user" else 0.85)
+    assert (detector.explain(frame[is_odd]).idxmax(axis=1) == "amount").mean() > 0.95
+
+
+@pytest.mark.parametrize("name", ["CWAE", "CVAE", "CMDN"])
+@pytest.mark.parametrize("context", ["shop", None])
+def test_a_gap_neither_outranks_a_wild_value_nor_blames_another_cell(name, context, serve):
+    x = numbers(3000, 2)
+    frame = pd.DataFrame({"shop": "a", "quantity": x[:, 0], "total": x[:, 0] + 0.05 * x[:, 1]})
+    detector = make(name, context).fit(frame)
+    gaps, wild = frame[:200].assign(total=np.nan), frame[:200].assign(total=20.0)
+    for scorer in (detector, serve(detector)):
+        assert scorer.decision_function(gaps).max() < scorer.decision_function(wild).min()
+        cells = scorer.explain(gaps)
+        assert (cells.idxmax(axis=1) == "total").mean() > 0.98
+        assert cells["quantity"].mean() < scorer.explain(frame[:200])["quantity"].mean() + 0.3
+
+
+@pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.parametrize("n_rows", [30, 100, 1000])
+def test_one_999999_in_training_blinds_no_detector(name, n_rows):
+    dirty = spending(n_rows)
+    dirty.loc[7, "amount"] = 999_999
+    detector = NPSAE(random_state=0) if name == "NPSAE" else make(name, contamination=1 / n_rows)
+    assert detector.fit(dirty).predict(spending(15, seed=1).assign(amount=100_100)).all()
+    assert detector.labels_[7]
+
+
+def test_anomalies_in_training_do_not_learn_to_excuse_each_other():
+    rng = np.random.default_rng(0)
+    context, is_odd = numbers(250, 10), np.arange(250) < 20
+    shift = rng.choice([-1, 1], (250, 2)) * rng.uniform(0.8, 2, (250, 2)) * is_odd[:, None]
+    content = (
+        context[:, :1] + 0.3 * numbers(250, 1, seed=1) + 0.01 * numbers(250, 2, seed=2) + shift
+    )
+    detector = CWAE(context=list(range(10)), random_state=0).fit(np.c_[context, content])
+    assert average_precision_score(is_odd, detector.decision_scores_) > 0.9
+
+
+@pytest.mark.parametrize("name", [*CONTEXTUAL, "KNN"])
+def test_one_training_row_for_each_context(name):
+    detector = (
+        ContextWrapper(KNN(), context="user", random_state=0) if name == "KNN" else make(name)
+    )
+    detector.set_params(contamination=0.05).fit(spending(300, 300))
+    assert detector.predict(spending(300, 300, seed=1)).mean() < 0.12
+
+
+@pytest.mark.parametrize("name", ["CADI", "ContextWrapper"])
+@pytest.mark.parametrize("n_rows", [10, 30, 100])
+def test_a_forest_of_few_rows_sees_a_far_value(name, n_rows):
+    detector = make(name, contamination=0.02).fit(spending(n_rows))
+    assert detector.predict(spending(15, seed=1).assign(amount=1e6)).all()
