@@ -2,6 +2,8 @@
 
 import argparse
 import math
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -53,6 +55,22 @@ def _fit(command: argparse.ArgumentParser) -> None:
         "--ignore": "leave these out, such as a label",
     }.items():
         columns.add_argument(flag, nargs="+", action="extend", metavar="COLUMN", help=text)
+    for flag, (read, value, text) in {
+        "--direction": (
+            str.lower,
+            "SIDE",
+            "only high, or only low, values are anomalies: amount=high",
+        ),
+        "--column-weights": (
+            _finite,
+            "WEIGHT",
+            "how much a column counts: channel=0.5; 0 never blames it",
+        ),
+    }.items():
+        pair = partial(_pair, read)
+        columns.add_argument(
+            flag, nargs="+", action="extend", type=pair, metavar=f"COLUMN={value}", help=text
+        )
     model = command.add_argument_group("model")
     model.add_argument(
         "--detector",
@@ -140,6 +158,13 @@ def _data(command: argparse.ArgumentParser, output: str) -> None:
     csv.add_argument(
         "--skip-rows", type=_count, default=0, metavar="N", help="lines above the header"
     )
+
+
+def _pair(read: Callable[[str], object], text: str) -> tuple[str, object]:
+    name, equals, value = text.rpartition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a column, an = and a value")
+    return name.strip(), read(value.strip())
 
 
 def _contamination(text: str) -> float | str:

@@ -20,7 +20,7 @@ from pyod_context.cli.reading import (
     with_decimal_points,
 )
 from pyod_context.cli.writing import check_outputs, with_scores, write
-from pyod_context.report.words import phrases
+from pyod_context.report.words import main_reasons
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.table.frames import as_frame
 
@@ -57,7 +57,7 @@ def run(options: Namespace) -> None:
     detector.to_onnx(options.output, inputs=options.inputs)
     if options.scores:
         served = OnnxDetector(options.output)
-        reasons = phrases(served, frame_for(served, table, options.decimal), 1)
+        reasons = main_reasons(served, frame_for(served, table, options.decimal), detector.labels_)
         write(
             [with_scores(table, detector.decision_scores_, detector.threshold_, reasons)],
             options.scores,
@@ -74,6 +74,9 @@ def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
         for flag in flags
         if getattr(options, flag)
     }
+    for flag in ("direction", "column_weights"):
+        if pairs := getattr(options, flag):
+            given[flag] = {match_case(name, names): value for name, value in pairs}
     if options.context in (["auto"], ["none"]):
         given["context"] = "auto" if options.context == ["auto"] else None
     return given
@@ -103,7 +106,7 @@ def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
     kind = getattr(pyod_context, options.detector.upper())
     make = kind.from_paper if options.from_paper else kind
     if options.detector == "npsae":
-        if shared.get("context") or "candidates" in shared:
+        if shared.get("context") or {"candidates", "direction", "column_weights"} & {*shared}:
             shared.setdefault("contamination", "auto")
             return pyod_context.ContextWrapper(make(**training), **shared)
         shared.pop("context", None)

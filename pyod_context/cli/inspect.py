@@ -40,7 +40,11 @@ def run(options: Namespace) -> None:
     sizes = {
         c.name: f"{len(c.vocabulary):,}" for c in metadata.schema.columns if isinstance(c, Category)
     }
-    print(kinds.assign(values=[sizes.get(name, "") for name in kinds.index]).to_string())
+    details = {"values": sizes, "direction": metadata.direction, "weight": metadata.column_weights}
+    for title, known in details.items():
+        if known:
+            kinds[title] = [known.get(name, "") for name in kinds.index]
+    print(kinds.to_string())
     groups = metadata.context_thresholds
     shown = groups.head(_GROUPS_SHOWN)
     print("\nThe same threshold in raw scores, before each context is calibrated.")

@@ -1,4 +1,4 @@
-"""Add a score, a label and the main reason to each row of a table, in bounded memory.
+"""Add a score, a label and any main reason to each row of a table, in bounded memory.
 
 Example: pyod-context score model.onnx today.csv --top 100 -o scored.csv
 """
@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from pyod_context.cli.reading import batches, frame_for
 from pyod_context.cli.writing import check_outputs, with_scores, write
-from pyod_context.report.words import phrases
+from pyod_context.report.words import main_reasons
 from pyod_context.runtime.detector import OnnxDetector
 
 Scored = tuple[pa.Table, np.ndarray]
@@ -29,12 +29,9 @@ def run(options: Namespace) -> None:
             yield table, scores
 
     def explained(table: pa.Table, scores: np.ndarray) -> pa.Table:
-        return with_scores(
-            table,
-            scores,
-            threshold,
-            phrases(detector, frame_for(detector, table, options.decimal), 1),
-        )
+        frame = frame_for(detector, table, options.decimal)
+        is_wanted = (scores > threshold) | (options.top is not None)
+        return with_scores(table, scores, threshold, main_reasons(detector, frame, is_wanted))
 
     kept = scored() if options.top is None else [_worst(scored(), options.top)]
     write((explained(*batch) for batch in kept), options.output, options)

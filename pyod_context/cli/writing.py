@@ -32,7 +32,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
 
 
 def with_scores(
-    table: pa.Table, scores: np.ndarray, threshold: float, reasons: list[list[str]]
+    table: pa.Table, scores: np.ndarray, threshold: float, reasons: np.ndarray
 ) -> pa.Table:
     """Add score, label and main reason. A column that has one of these names gets "_input"."""
     names = table.column_names
@@ -41,7 +41,7 @@ def with_scores(
             names[place] != name and names.count(names[place]) > 1
         ):
             names[place] += "_input"
-    main = pa.array([found[0] if found else "" for found in reasons], pa.string())
+    main = pa.array(reasons, pa.string())
     added = [pa.array(scores), pa.array((scores > threshold).astype(np.int64)), main]
     return pa.table([*table.columns, *added], [*names, *_ADDED])
 

@@ -8,6 +8,13 @@ from pyod_context.table.columns import Category, Column, Datetime
 from pyod_context.table.values import as_text, is_blank
 
 
+def main_reasons(detector: OnnxDetector, frame: pd.DataFrame, is_wanted: np.ndarray) -> np.ndarray:
+    """A phrase for each wanted row of a selected frame. An ordinary row has no main reason."""
+    reasons, wanted = np.full(len(frame), "", object), np.flatnonzero(is_wanted)
+    reasons[wanted] = ["".join(found) for found in phrases(detector, frame.iloc[wanted], 1)]
+    return reasons
+
+
 def phrases(detector: OnnxDetector, frame: pd.DataFrame, top: int) -> list[list[str]]:
     """For each row of a selected frame: its main reason, and up to `top` - 1 that come close.
 

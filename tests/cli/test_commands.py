@@ -8,7 +8,7 @@ import pytest
 from pyod_context import OnnxDetector, to_onnx
 from pyod_context.cli import fit
 from tests.export.cases import PLAIN
-from tests.support import assert_parity, fitted, history, numbers, today
+from tests.support import assert_parity, fitted, history, make, numbers, today
 
 
 @pytest.fixture(autouse=True)
@@ -162,3 +162,36 @@ def test_a_bad_row_late_in_the_stream_leaves_the_old_output(cli, monkeypatch):
     Path("out.csv").write_text("old")
     assert "'12 kg'" in cli("score model.onnx bad.csv -o out.csv", fails=True)
     assert [path.read_text() for path in Path().glob("*out.csv")] == ["old"]
+
+
+def test_direction_and_weights_reach_the_file(cli):
+    flags = "--direction AMOUNT=High --column-weights channel=0.5 shop=0"
+    cli(f"fit history.csv --context user --epochs 8 {flags} -o new.onnx")
+    wanted = make("CWAE", direction={"amount": "high"}, column_weights={"channel": 0.5, "shop": 0})
+    assert_parity(
+        OnnxDetector("new.onnx").decision_function(today()),
+        wanted.fit(history()).decision_function(today()),
+    )
+    said = " ".join(cli("inspect new.onnx").split())
+    assert "amount number high" in said
+    assert "channel category 3 0.5" in said
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--direction amount", "an = and a value"),
+        ("--direction amount=up", "'high' or 'low'"),
+        ("--column-weights shop=much", "'much' is not a number"),
+    ],
+)
+def test_mistaken_pairs_are_named(cli, flags, message):
+    assert message in cli(f"fit history.csv --context user {flags} -o new.onnx", fails=True)
+
+
+def test_an_ordinary_row_has_no_main_reason(cli):
+    cli("fit history.csv --context user --epochs 8 -o new.onnx --scores train.csv")
+    cli("score new.onnx today.csv -o out.csv")
+    for scored in (pd.read_csv("train.csv"), pd.read_csv("out.csv")):
+        assert 0 < scored["label"].sum() < len(scored)
+        assert (scored["reason"].notna() == scored["label"]).all()
