@@ -22,6 +22,8 @@ from pyod_context.arrays.numpy import (
     reshape_rows,
     round_off,
     search_each,
+    softplus,
+    sum_of_squares,
 )
 
 __all__ = [
@@ -36,4 +38,6 @@ __all__ = [
     "reshape_rows",
     "round_off",
     "search_each",
+    "softplus",
+    "sum_of_squares",
 ]

@@ -50,6 +50,18 @@ def dense(x: Array, weight: np.ndarray, bias: Array | None) -> Array:
 
 
 @operation
+def softplus(x: Array) -> Array:
+    """log(1 + eˣ), which does not overflow."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+@operation
+def sum_of_squares(x: Array) -> Array:
+    """Over the last axis."""
+    return np.einsum("...i,...i", x, x)
+
+
+@operation
 def look_up(table: np.ndarray, codes: Array) -> Array:
     """table[codes]."""
     return table.take(codes, axis=0)

@@ -83,6 +83,9 @@ RECORDERS.update(
         np.take_along_axis: lambda x, places, axis: x.op("GatherElements", places, axis=axis),
         arrays.narrow: lambda x: x.astype(np.float32),
         arrays.round_off: lambda x: x.astype(np.float32).astype(np.float64),
+        # The Runtime has it in float32 alone.
+        arrays.softplus: lambda x: x.astype(np.float32).op("Softplus").astype(x.dtype),
+        arrays.sum_of_squares: lambda x: x.reduce("SumSquare"),
         arrays.reshape_rows: Tensor.reshape,
         arrays.look_up: lambda table, codes: codes.look_up(table, table.dtype),
     }

@@ -40,7 +40,11 @@ def run(options: Namespace) -> None:
     sizes = {
         c.name: f"{len(c.vocabulary):,}" for c in metadata.schema.columns if isinstance(c, Category)
     }
-    details = {"values": sizes, "direction": metadata.direction, "weight": metadata.column_weights}
+    details: dict[str, dict] = {
+        "values": sizes,
+        "direction": metadata.direction,
+        "weight": metadata.column_weights,
+    }
     for title, known in details.items():
         if known:
             kinds[title] = [known.get(name, "") for name in kinds.index]

@@ -65,6 +65,8 @@ class Schedule:
         and falls in one cycle.
     stop_loss
         Stop after an epoch whose mean training loss is below this.
+    effort
+        The share of the default number of steps to take.
     """
 
     epochs: int | None
@@ -74,6 +76,7 @@ class Schedule:
     stop_loss: float | None
     device: str
     verbose: bool
+    effort: float = 1.0
 
     def steps_in_an_epoch(self, n_rows: int) -> int:
         return math.ceil(n_rows / self.batch_size)
@@ -82,7 +85,8 @@ class Schedule:
         epoch, (least, most) = self.steps_in_an_epoch(n_rows), _STEPS
         if self.epochs:
             return self.epochs * epoch
-        return min(max(_EPOCHS * epoch, least), most) + min(epoch, _MOST_EXTRA_STEPS)
+        steps = min(max(_EPOCHS * epoch, least), most) + min(epoch, _MOST_EXTRA_STEPS)
+        return round(self.effort * steps)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ log's scores come in large runs of ties, and a few quantiles would jump from run
 _LOW, _MIDDLE, _HIGH = np.linspace((0.8, 0.925, 0.97), (0.9, 0.975, 0.99), 20).T
 """The quantiles at which tails are matched: about 5% false alarms, and either side of that."""
 
-_ROWS_TO_HALF_TRUST = 50
+_ROWS_TO_HALF_TRUST = 20
 """So few reference rows measure a width about as well as taking it for unchanged."""
 
 _LEAST_STRETCH = 0.15

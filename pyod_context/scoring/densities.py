@@ -29,11 +29,6 @@ def student_of_squares(squares: Array, degrees: int, width: int) -> Array:
     return (degrees + width) / 2 * np.log1p(squares / degrees)
 
 
-def softplus(x: Array) -> Array:
-    """log(1 + eˣ), which does not overflow."""
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
 def scaled_student(parameters: Array, residual: Array, log_scale: Array | float, n: int) -> Array:
     """log s + student((x - μ) / s). Each of `n` numbers has a location and a log scale."""
     location, own_scale = parameters[:, 0 : 2 * n : 2], parameters[:, 1 : 2 * n : 2]

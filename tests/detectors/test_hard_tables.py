@@ -33,7 +33,7 @@ def test_columns_that_say_nothing_do_not_drown_the_one_that_does(kind, context):
     user, is_odd = rng.integers(50, size=n), (rng.random(n) < 0.03) & (np.arange(n) >= 6_000)
     z = rng.normal(size=n) + 6 * is_odd
     frame = pd.DataFrame({"user": user.astype(str), "amount": user / 4 + z, **NOISE[kind](rng, n)})
-    categorical = frame.columns[frame.dtypes != float]
+    categorical = frame.select_dtypes(exclude=float).columns
     detector = CWAE(context=context, categorical=categorical, random_state=0).fit(frame[:6_000])
     found = average_precision_score(is_odd[6_000:], detector.decision_function(frame[6_000:]))
     assert found > (0.95 if context == "user" else 0.85)

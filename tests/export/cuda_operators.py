@@ -14,7 +14,7 @@ KERNELS = {
         "Cast Compress Concat Equal Gather GatherElements Identity Reshape Slice Transpose": ANY,
         "Abs Add CumSum Div Greater Less LessOrEqual Max Min Mul Neg Sub TopK Where": NUMBERS,
         "ArgMax Clip Elu Exp Floor Gemm IsNaN LeakyRelu Log LogSoftmax MatMul Pow": FLOATS,
-        "ReduceMax ReduceSum Relu Sigmoid Sign Softplus Sqrt Tanh": FLOATS,
+        "ReduceMax ReduceSum ReduceSumSquare Relu Sigmoid Sign Softplus Sqrt Tanh": FLOATS,
         "And Not Or": {"bool"},
     }.items()
     for operator in operators.split()

@@ -54,19 +54,22 @@ _NOISY, _MOST_NOISE = 0.7, 8
 than the second. A few do little harm, and anomalies do show in them."""
 
 
+def share_of_numbers(features: Features) -> float:
+    """Of all fields. 0 under a trusted context, where views that ignore it have no place."""
+    n_fields = len(features.numbers) + len(features.codes) + features.n_categorical
+    return 0.0 if features.trusts_context else len(features.numbers) / n_fields
+
+
 def with_neighbourhood(
     model: ViewModel, lesson: Lesson, sample: Rows, noise: np.ndarray
 ) -> ViewModel:
-    """They ignore the context, so they have no place under a trusted one.
-
-    `noise` is the noisiness of each of the content's numbers.
-    """
+    """`noise` is the noisiness of each of the content's numbers."""
     features, rows, held_out, rng = lesson
     n_numbers = len(features.numbers)
-    if features.trusts_context or not n_numbers:
+    if not share_of_numbers(features):
         return model
     learned = rows.take(rng.permutation(np.flatnonzero(~held_out))[:_MOST_ROWS])
-    share = n_numbers / (n_numbers + len(features.codes) + features.n_categorical)
+    share = share_of_numbers(features)
     width = share**0.5 * _spread(model(sample).scores)
     is_noise = np.append(np.zeros(len(features.covariates)), noise) > _NOISY
     is_noise &= np.ptp(np.quantile(fill_missing(learned.numbers), [0.25, 0.75], axis=0), axis=0) > 0

@@ -7,19 +7,22 @@ import numpy as np
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.evidence import fit_evidence
 from pyod_context.fitting.models.leniency import fit_leniency, noisiness
-from pyod_context.fitting.models.neighbourhood import with_neighbourhood
+from pyod_context.fitting.models.neighbourhood import share_of_numbers, with_neighbourhood
 from pyod_context.fitting.settings import Recipe
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.models.evidence import Evidence
 from pyod_context.scoring.models.leniency import GAP_SURPRISE
-from pyod_context.scoring.models.views import CONTEXT, OVERALL, ROW, Sides, ViewModel
+from pyod_context.scoring.models.views import CONTEXT, OVERALL, ROW, Sides, Surprises, ViewModel
 from pyod_context.scoring.rows import Rows, in_chunks
 from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.scoring.statistics.frequencies import Frequencies
 
-_PASSES = 3
-"""Each hides a third of the columns. A pass for each column would see more, at far more cost."""
+_PASSES, _PASSES_BESIDE_MIXTURES = 3, 2
+"""Each hides its share of the columns. A pass for each column would see more, at far more cost."""
+
+_EFFORT_SAVED = 0.6
+"""On a table of numbers alone, where mixtures do most of the work and need the time."""
 
 _ROWS_TO_WEIGH = 2_000
 """Enough to know a mean surprise to a few hundredths of a nat."""
@@ -40,6 +43,9 @@ is common elsewhere but not here then outranks one that is uncommon everywhere."
 _CONTRAST_REACH = 2.0
 """In nats above the typical. No more is taken off beyond, so a value never seen ranks first."""
 
+_NUMBER_CONTRAST, _NUMBER_REACH = 0.3, 1.0
+"""The same for a number. Its reach is about two deviations, beyond which it is odd anywhere."""
+
 _CONTEXT_WORTH = 3.0
 """Twice the usual. The chosen context is the most telling column, so where the others are forgiven
 for telling little, it counts for more."""
@@ -50,6 +56,9 @@ _RESOLUTION = {"all": 1e-6, "some": 0.05, "none": 0.05}
 
 def fit_views(recipe: Recipe, lesson: Lesson) -> FittedModel:
     features, rows, held_out, rng = lesson
+    if recipe.objective.shown == "some":
+        effort = 1 - _EFFORT_SAVED * share_of_numbers(features) * (len(features.numbers) > 1)
+        recipe = replace(recipe, schedule=replace(recipe.schedule, effort=effort))
     model, evidence = fit_likelihood(recipe, lesson)
     if recipe.objective.shown == "some":
         # Without held-out rows, the training rows have to do.
@@ -77,7 +86,7 @@ def fit_likelihood(recipe: Recipe, lesson: Lesson) -> tuple[ViewModel, Evidence]
     frequencies = Frequencies.of(
         rows.groups[:, described], features.group_sizes[described], rows.codes, features.code_sizes
     )
-    visible, judged = _passes(recipe.objective.shown, columns)
+    visible, judged = _passes(recipe.objective.shown, columns, features)
     weights = np.zeros((3, len(columns)))
     weights[ROW if len(visible) else CONTEXT] = 1
     model = ViewModel(
@@ -95,10 +104,11 @@ def fit_likelihood(recipe: Recipe, lesson: Lesson) -> tuple[ViewModel, Evidence]
     return model, evidence
 
 
-def _passes(shown: str, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _passes(shown: str, columns: np.ndarray, features: Features) -> tuple[np.ndarray, np.ndarray]:
     """The fields that each pass of the row view sees, and those that it judges."""
     if shown == "some":
-        judged = np.array([columns % _PASSES == i for i in np.unique(columns % _PASSES)], float)
+        turns = columns % (_PASSES_BESIDE_MIXTURES if share_of_numbers(features) > 0.5 else _PASSES)
+        judged = np.array([turns == turn for turn in np.unique(turns)], float)
         return 1 - judged, judged
     everything = np.ones((int(shown == "all"), len(columns)))
     return everything, everything
@@ -115,12 +125,13 @@ def _weigh(
     row, context, overall = map(_typical, cells)
     weights = _view_weights(context - row, overall - context, rows.size, features.trusts_context)
     if features.trusts_context:
-        weights[OVERALL, :n], most = -_CONTRAST, overall[:n] + _CONTRAST_REACH
-        capped = np.minimum(views[OVERALL].categories, most)
-        model, views[OVERALL] = (
-            replace(model, most_overall=most),
-            views[OVERALL]._replace(categories=capped),
-        )
+        # Along a continuous context there is no "elsewhere" for a number to have come from.
+        for_numbers = 0.0 if features.covariates else _NUMBER_CONTRAST
+        is_category = np.arange(len(overall)) < n
+        weights[OVERALL] = -np.where(is_category, _CONTRAST, for_numbers)
+        most = overall + np.where(is_category, _CONTRAST_REACH, _NUMBER_REACH)
+        views[OVERALL] = Surprises(*np.split(np.minimum(cells[OVERALL], most), [n], axis=1))
+        model = replace(model, most_overall=most)
     model = replace(model, weights=weights)
     surprises = model.combine(views, rows)
     typical = _typical(surprises)

@@ -59,9 +59,9 @@ def train_conditional(
 
     def loss(rows: torch.Tensor) -> torch.Tensor:
         """A suspect shows none of its cells, or one odd cell would learn to excuse the next."""
-        batch, trusted = learned.take(rows), is_trusted[rows]
+        batch, trusted = learned.take(rows), is_trusted.index_select(0, rows)
         losses = row_losses(recipe.objective, network, batch, numbered, generator, trusted[:, None])
-        return (losses * (_SUSPECT_WEIGHT + (1 - _SUSPECT_WEIGHT) * trusted)).mean()
+        return losses @ (trusted.clamp(min=_SUSPECT_WEIGHT) / len(rows))
 
     def check() -> float:
         """Name the suspects anew. Then hide the held-out rows' cells, alike at every check."""

@@ -33,7 +33,10 @@ class Dense(nn.Module):
         self.bias = nn.Parameter(torch.zeros(*stack, 1, outputs)) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return x @ self.weight if self.bias is None else x @ self.weight + self.bias
+        if self.bias is None:
+            return x @ self.weight
+        is_single = self.weight.ndim == 2  # One fused step, forwards and backwards.
+        return self.bias.addmm(x, self.weight) if is_single else x @ self.weight + self.bias
 
     def plain(self, copy: int | None = None) -> Layer:
         chosen = ... if copy is None else copy

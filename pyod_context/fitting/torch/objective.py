@@ -43,7 +43,7 @@ def row_losses(
         # Scaled up to a whole row, so that rows weigh the same however much they hide.
         hidden = 1 - visible
         cells = cells * (hidden * len(columns) / hidden.sum(1, keepdim=True).clamp(min=1))
-    return cells.sum(1) + penalty
+    return cells.sum(1) if isinstance(penalty, float) else cells.sum(1) + penalty
 
 
 def context_losses(network: ConditionalNetwork, batch: Batch) -> Tensor:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyod_context.arrays import Array
-from pyod_context.scoring.densities import softplus
+from pyod_context.arrays import Array, softplus
 from pyod_context.scoring.rows import Rows
 from pyod_context.state.codec import stored
 
@@ -45,4 +44,4 @@ class Leniency:
 
     def has_odd_gap(self, present: Array) -> Array:
         """(n, 1). Such a row's cells are not held against each other."""
-        return (1 - present) @ self.seldom_missing > 0
+        return present @ self.seldom_missing < self.seldom_missing.sum()

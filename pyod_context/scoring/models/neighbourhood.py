@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyod_context.arrays import Array, dense, look_up_each, narrow, reshape_rows
+from pyod_context.arrays import Array, dense, look_up_each, narrow, reshape_rows, sum_of_squares
 from pyod_context.scoring.densities import student_of_squares
 from pyod_context.scoring.features import ColumnSums
 from pyod_context.scoring.models.prototypes import Prototypes
@@ -44,7 +44,7 @@ class Mixture:
     def __call__(self, points: Array, values: Array) -> Array:
         width = len(self.bias) // len(self.log_peaks)
         z = dense(points if self.is_linear else values, self.weight, self.bias)
-        squares = reshape_rows(z * z, len(self.log_peaks), width).sum(axis=2)
+        squares = sum_of_squares(reshape_rows(z, len(self.log_peaks), width))
         return -(self.log_peaks - student_of_squares(squares, _DEGREES, width)).max(axis=1)
 
 

@@ -62,7 +62,7 @@ class ViewModel:
     prototypes, further_views
         Each gives more to add to the cells, where the context is not trusted. Only stored models
         have the first.
-    most_overall : (discrete fields,)
+    most_overall : (fields,)
         Any cap on the overall view's surprise.
     sides
         If any column has a direction.
@@ -114,7 +114,8 @@ class ViewModel:
         categories, numbers = -self.typical[:n], -self.typical[n:]
         for view, surprises in views.items():
             categories = categories + surprises.categories * self.weights[view, :n]
-            numbers = numbers + surprises.numbers * self.weights[view, n:]
+            if self.weights[view, n:].any() or view != OVERALL:
+                numbers = numbers + surprises.numbers * self.weights[view, n:]
         return np.hstack([categories, np.where(np.isnan(rows.values), self.if_missing, numbers)])
 
     def less_one(self) -> Self:
@@ -152,14 +153,15 @@ class ViewModel:
             counted = self.frequencies.surprise(rows.groups, rows.codes, np.exp(-categories))
             views[CONTEXT] = Surprises(counted, numbers)
         if self.weights[OVERALL].any():
-            rarity = look_up(self._overall_surprises, rows.codes + self.frequencies.overall.offsets)
-            numbers = evidence.values * 0
-            if self.weights[OVERALL, len(self.network.content.sizes) :].any():
-                numbers = self.network.number_surprise(
-                    self._shown_nothing.parameters, evidence.values
-                )
-            views[OVERALL] = Surprises(self.network.precision(rarity), numbers)
+            views[OVERALL] = self._overall(rows, evidence)
         return views
+
+    def _overall(self, rows: Rows, evidence: Evidence) -> Surprises:
+        rarity = look_up(self._overall_surprises, rows.codes + self.frequencies.overall.offsets)
+        numbers = self.network.number_surprise(self._shown_nothing.parameters, evidence.values)
+        if self.most_overall is not None:
+            numbers = np.minimum(numbers, self.most_overall[len(self.network.content.sizes) :])
+        return Surprises(self.network.precision(rarity), numbers)
 
     def _expected(self, rows: Rows, embedded: Embedded, table: Outputs | None) -> Outputs | None:
         """The network's outputs with all content hidden, if anything needs them."""
@@ -186,8 +188,10 @@ class ViewModel:
     @cached_property
     def _overall_surprises(self) -> np.ndarray:
         counts = self.frequencies.overall
-        most = np.inf if self.most_overall is None else self.most_overall.repeat(counts.sizes)
-        return np.minimum(-np.log(counts.shares), most)
+        most = (
+            np.full(len(counts.sizes), np.inf) if self.most_overall is None else self.most_overall
+        )
+        return np.minimum(-np.log(counts.shares), most[: len(counts.sizes)].repeat(counts.sizes))
 
     @cached_property
     def _has_remainders(self) -> bool:
