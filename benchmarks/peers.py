@@ -8,6 +8,7 @@ import pandas as pd
 from pyod.models.base import BaseDetector
 from sklearn.compose import ColumnTransformer, make_column_selector
 from sklearn.impute import SimpleImputer
+from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -52,6 +53,16 @@ def peer_scores(detector: BaseDetector, task: Task, max_train: int | None = None
     elif task.test is None:
         return detector.fit(train).decision_scores_
     return detector.fit(train).decision_function(test)
+
+
+def mixture_scores(task: Task, seed: int, max_train: int) -> np.ndarray:
+    """The mean negative log-likelihood under Gaussian mixtures of 1, 2, 4 ... 32 components."""
+    train, test = as_matrices(task.train, task.train if task.test is None else task.test)
+    train = train[:: -(-len(train) // max_train)]
+    # A component needs more rows than columns, or its covariance is singular.
+    sizes = [k for k in 2 ** np.arange(6) if k == 1 or k * train.shape[1] < len(train)]
+    mixtures = (GaussianMixture(k, reg_covar=1e-4, max_iter=20, random_state=seed) for k in sizes)
+    return -np.mean([mixture.fit(train).score_samples(test) for mixture in mixtures], axis=0)
 
 
 def group_statistics(task: Task) -> np.ndarray:

@@ -1,20 +1,37 @@
 """What the benchmarks share: options, a cache that lets a run resume, and the written table."""
 
 import argparse
+import hashlib
 import json
 import time
 import warnings
 from collections.abc import Callable, Iterable
+from functools import cache
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 
 import pandas as pd
 from tqdm import tqdm
 
+import pyod_context
+
 CACHE = Path(__file__).with_name("cache")
 
 Measure = Callable[[str, str, int], dict]
 """From a table's name, a detector's name and a seed to the figures of one run."""
+
+
+@cache
+def code_version() -> str:
+    """A digest of our source, the benchmarks' and the libraries. Runs of other code are stale."""
+    digest = hashlib.sha256()
+    for folder in (Path(pyod_context.__file__).parent, Path(__file__).parent):
+        for path in sorted(folder.rglob("*.py")):
+            digest.update(path.read_bytes())
+    for library in ("numpy", "pandas", "pyod", "scikit-learn", "torch"):
+        digest.update(version(library).encode())
+    return digest.hexdigest()[:12]
 
 
 def options(description: str, seeds: int = 5) -> argparse.Namespace:
@@ -36,7 +53,7 @@ def run(
     detectors: Iterable[str],
     chosen: argparse.Namespace,
 ) -> pd.DataFrame:
-    """Measure each table, detector and seed that is not cached yet. Return a row a run."""
+    """Measure each table, detector and seed that is not cached for this code. A row a run."""
     CACHE.mkdir(exist_ok=True)
     path = CACHE / f"{name}.jsonl"
     path.touch()
@@ -49,7 +66,7 @@ def run(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             figures = measure(table, detector, seed)
-        row = {"seed": seed, "table": table, "detector": detector}
+        row = {"code": code_version(), "seed": seed, "table": table, "detector": detector}
         with path.open("a") as file:
             print(json.dumps(row | {"seconds": time.perf_counter() - start} | figures), file=file)
     done = _read(path)
@@ -86,4 +103,5 @@ def _markdown(table: pd.DataFrame) -> str:
 
 def _read(path: Path) -> dict[tuple[int, str, str], dict]:
     rows = map(json.loads, path.read_text().splitlines())
-    return {(row["seed"], row["table"], row["detector"]): row for row in rows}
+    current = (row for row in rows if row.pop("code", None) == code_version())
+    return {(row["seed"], row["table"], row["detector"]): row for row in current}

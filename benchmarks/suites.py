@@ -1,22 +1,30 @@
-"""The five suites: swaps, qcad, mixed, paper and numeric."""
+"""The six suites: swaps, qcad, mixed, paper, numeric and odd."""
 
 import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks import runner
-from benchmarks.peers import group_statistics, our_detector, peer_scores, pyod_detector
+from benchmarks.peers import (
+    group_statistics,
+    mixture_scores,
+    our_detector,
+    peer_scores,
+    pyod_detector,
+)
 from benchmarks.protocol import SUITES, Task, suite_task
 
 OURS = ["CWAE", "ContextWrapper"]
-PEERS = ["IForest", "KNN", "ECOD", "AutoEncoder", "LUNAR", "groupby"]
-MAX_TRAIN = {"LUNAR": 2_000}  # It needs minutes for 20,000 rows.
-QUICK = ["swaps/cmc", "qcad/fish", "mixed/seismic", "paper/sf", "numeric/glass"]
+PEERS = ["IForest", "KNN", "ECOD", "AutoEncoder", "LUNAR", "mixtures", "groupby"]
+MAX_TRAIN = {"LUNAR": 2_000, "mixtures": 5_000}  # They need minutes for 20,000 rows.
+QUICK = ["swaps/cmc", "qcad/fish", "mixed/seismic", "paper/sf", "numeric/glass", "odd/ThreatType"]
 
 
 def scores(name: str, task: Task, seed: int) -> np.ndarray:
     if name == "groupby":
         return group_statistics(task)
+    if name == "mixtures":
+        return mixture_scores(task, seed, MAX_TRAIN[name])
     if name in PEERS:
         return peer_scores(pyod_detector(name, seed), task, MAX_TRAIN.get(name))
     detector = our_detector(name, seed, context=task.context).fit(task.train)
@@ -34,7 +42,7 @@ def plot(runs: pd.DataFrame) -> None:
     from matplotlib.figure import Figure
 
     by_seed = runs.groupby(["suite", "detector", "seed"], sort=False)["figure"].mean()
-    figure = Figure(figsize=(11, 2.8), layout="constrained")
+    figure = Figure(figsize=(12, 3), layout="constrained")
     panels = figure.subplots(1, runs["suite"].nunique(), sharey=True)
     for axes, suite in zip(panels, runs["suite"].unique(), strict=True):
         seeds = by_seed[suite]
