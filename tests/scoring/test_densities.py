@@ -63,11 +63,10 @@ def test_the_training_loss_is_what_the_scorer_computes(name, parameters):
     latent = module.encode(batch, context, torch.from_numpy(visible).float())
     loss = module.surprise(module.decode(latent[:, : network.latent_dim], context), batch)
 
-    logits, outputs = Passes(network, visible, np.ones_like(visible))(network.embed(evidence))
+    passes = Passes(network, visible, np.ones_like(visible))
+    logits, outputs = passes(network.embed(evidence))
     densities = network.number_surprise(
         outputs, evidence.values - evidence.location, evidence.log_scale
     )
-    scored = np.c_[
-        network.category_surprise(logits, evidence.classes), densities * evidence.present
-    ]
+    scored = np.c_[passes.category_surprise(logits, evidence.classes), densities * evidence.present]
     np.testing.assert_allclose(scored, loss.detach(), rtol=1e-4, atol=1e-5)

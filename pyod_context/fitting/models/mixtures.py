@@ -6,7 +6,7 @@ from sklearn.mixture import GaussianMixture
 from pyod_context.scoring.models.neighbourhood import Mixture
 
 _MULTIPLY_ADDS = 40_000
-"""For each row scored: about a pass and a half of the network. A wide table gets fewer components."""
+"""For each row scored: about one and a half passes. A wide table gets fewer components."""
 
 _ROWS_IN_A_COMPONENT = 10
 """On average. With fewer, a component learns its rows by heart."""

@@ -11,8 +11,8 @@ from pyod_context.fitting.models.neighbourhood import share_of_numbers, with_nei
 from pyod_context.fitting.settings import Recipe
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.models.evidence import Evidence
-from pyod_context.scoring.models.leniency import GAP_SURPRISE
-from pyod_context.scoring.models.views import CONTEXT, OVERALL, ROW, Sides, Surprises, ViewModel
+from pyod_context.scoring.models.leniency import GAP_SURPRISE, Sides
+from pyod_context.scoring.models.views import CONTEXT, OVERALL, ROW, Surprises, ViewModel
 from pyod_context.scoring.rows import Rows, in_chunks
 from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.counts import Counts

@@ -23,6 +23,6 @@ class Layer:
     def relu(self, x: Array) -> Array:
         return np.maximum(self(x), 0)
 
-    def outputs(self, kept: slice) -> Self:
+    def outputs(self, kept: slice | np.ndarray) -> Self:
         bias = None if self.bias is None else self.bias[kept]
         return replace(self, weight=self.weight[:, kept], bias=bias)

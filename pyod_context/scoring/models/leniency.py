@@ -12,6 +12,19 @@ GAP_SURPRISE = 5.0
 """In nats, the most that a missing cell gets: as much as a value six deviations out."""
 
 
+@stored("sides")
+@dataclass(frozen=True)
+class Sides:
+    """For each scored column: its place among the numbers, and `Features.signs_of` it."""
+
+    places: np.ndarray
+    signs: np.ndarray
+
+    def __call__(self, cells: Array, offsets: Array) -> Array:
+        """A number that is off to the harmless side is at most typical."""
+        return np.where(offsets[:, self.places] * self.signs < 0, np.minimum(cells, 0), cells)
+
+
 @stored("leniency")
 @dataclass(frozen=True)
 class Leniency:

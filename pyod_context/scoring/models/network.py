@@ -80,9 +80,6 @@ class Network:
         content = self.precision(self.content(evidence.classes))
         return Embedded(np.hstack([context, content, *numbers, evidence.present]), context)
 
-    def category_surprise(self, logits: Array, classes: Array) -> Array:
-        return densities.softmaxes(logits, classes + offsets_of(self.content.sizes), self._members)
-
     def number_surprise(
         self, parameters: Array, residual: Array, log_scale: Array | float = 0.0
     ) -> Array:
@@ -97,13 +94,6 @@ class Network:
         if self.n_components is None:
             return parameters[:, 0 : 2 * self.n_values : 2]
         return densities.mixture_means(parameters, self.n_values, self.n_components)
-
-    def split(self, outputs: Array) -> Outputs:
-        return Outputs(outputs[:, : self.n_logits], outputs[:, self.n_logits : sum(self.widths)])
-
-    @cached_property
-    def n_logits(self) -> int:
-        return sum(self.content.sizes)
 
     @cached_property
     def widths(self) -> list[int]:
@@ -121,37 +111,44 @@ class Network:
     def context_width(self) -> int:
         return len(self.encoder[0].weight) - len(self.input_fields)
 
-    @cached_property
-    def _members(self) -> np.ndarray:
-        return np.eye(len(self.content.sizes)).repeat(self.content.sizes, axis=0)
-
 
 class Passes:
     """A network run a few times. Each pass sees some fields, and predicts some.
 
     `visible` and `judged` are (passes, fields), and each field is judged by one pass. Hiding a
-    field is zeroing its rows of the first layer, which is done here, once.
+    field is zeroing its rows of the first layer, which is done here, once. A pass computes only
+    the logits that it judges, so they lie side by side in the order of the passes.
     """
 
     def __init__(self, network: Network, visible: np.ndarray, judged: np.ndarray) -> None:
         self._network, self._judges = network, judged.argmax(axis=0)
         self._first_layers = [self._showing(fields) for fields in visible]
-        kept = judged.repeat(network.widths, axis=1)
-        self._head_weights = [network.head.weight * outputs for outputs in kept]
+        sizes, n = network.content.sizes, len(network.content.sizes)
+        order = np.argsort(self._judges[:n], kind="stable")
+        self._fields = order.repeat(np.array(sizes, int)[order])
+        self._offsets = np.array([np.argmax(self._fields == field) for field in range(n)], int)
+        owners = np.arange(len(network.widths)).repeat(network.widths)
+        is_logit = owners < n
+        self._logit_heads = [network.head.outputs(is_logit & (own[owners] > 0)) for own in judged]
+        self._number_head = network.head.outputs(~is_logit)
+        self._number_weights = [self._number_head.weight * own[owners[~is_logit]] for own in judged]
 
     def __call__(self, embedded: Embedded) -> Outputs:
-        network = self._network
         joined = [self._encode(first, embedded) for first in self._first_layers]
-        if len(network.decoders) == 1:
-            hidden = [_through(network.decoders[0], x) for x in joined]
-            parts = slice(network.n_logits), slice(network.n_logits, None)
-            return Outputs(*(self._shared_head(hidden, part) for part in parts))
-        bounds = pairwise(np.cumsum([0, *network.widths]))
-        pieces = [
-            network.head.outputs(slice(*outputs))(_through(decoder, joined[judge]))
-            for outputs, decoder, judge in zip(bounds, network.decoders, self._judges, strict=True)
+        if len(self._network.decoders) > 1:
+            return self._from_own_decoders(joined)
+        hidden = [_through(self._network.decoders[0], x) for x in joined]
+        logits = [
+            head(x) for head, x in zip(self._logit_heads, hidden, strict=True) if head.weight.size
         ]
-        return network.split(np.hstack(pieces))
+        return Outputs(np.hstack([hidden[0][:, :0], *logits]), self._parameters(hidden))
+
+    def category_surprise(self, logits: Array, classes: Array) -> Array:
+        return densities.softmaxes(logits, classes + self._offsets, self._members)
+
+    @cached_property
+    def _members(self) -> np.ndarray:
+        return (self._fields[:, None] == np.arange(len(self._offsets))).astype(float)
 
     def _showing(self, visible: np.ndarray) -> Layer:
         first, width = self._network.encoder[0], self._network.context_width
@@ -167,15 +164,27 @@ class Passes:
         latent = network.latent.outputs(slice(network.latent_dim))(hidden)
         return np.hstack([latent, embedded.context])
 
-    def _shared_head(self, hidden: list[Array], part: slice) -> Array:
-        """The passes add up, each with zero weights for the fields that others judge."""
-        head = self._network.head.outputs(part)
-        if not head.weight.size:
-            return hidden[0][:, :0]
-        total = dense(hidden[0], self._head_weights[0][:, part], head.bias)
-        for x, weight in zip(hidden[1:], self._head_weights[1:], strict=True):
-            total = dense(x, weight[:, part], total)
-        return total
+    def _from_own_decoders(self, joined: list[Array]) -> Outputs:
+        network, n = self._network, len(self._offsets)
+        pieces = [
+            network.head.outputs(slice(*outputs))(_through(decoder, joined[judge]))
+            for outputs, decoder, judge in zip(
+                pairwise(np.cumsum([0, *network.widths])),
+                network.decoders,
+                self._judges,
+                strict=True,
+            )
+        ]
+        logits, none = [pieces[field] for field in np.argsort(self._offsets)], joined[0][:, :0]
+        return Outputs(np.hstack([none, *logits]), np.hstack([none, *pieces[n:]]))
+
+    def _parameters(self, hidden: list[Array]) -> Array:
+        """The passes add up, each with zero weights for the numbers that others judge."""
+        terms = [(x, w) for x, w in zip(hidden, self._number_weights, strict=True) if w.any()]
+        total = self._number_head.bias
+        for x, weight in terms:
+            total = dense(x, weight, total)
+        return total if terms and total is not None else hidden[0][:, :0]
 
 
 def parameters_of_a_number(n_components: int | None) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from pyod_context.arrays import Array, look_up
 from pyod_context.scoring.features import ColumnSums
 from pyod_context.scoring.models.evidence import Evidence, EvidenceTables
-from pyod_context.scoring.models.leniency import Leniency
+from pyod_context.scoring.models.leniency import Leniency, Sides
 from pyod_context.scoring.models.network import Embedded, Network, Outputs, Passes
 from pyod_context.scoring.models.prototypes import Prototypes
 from pyod_context.scoring.rows import Rows, Scored, chunk_rows
@@ -30,19 +30,6 @@ class Surprises(NamedTuple):
 
     categories: Array
     numbers: Array
-
-
-@stored("sides")
-@dataclass(frozen=True)
-class Sides:
-    """For each scored column: its place among the numbers, and `Features.signs_of` it."""
-
-    places: np.ndarray
-    signs: np.ndarray
-
-    def __call__(self, cells: Array, offsets: Array) -> Array:
-        """A number that is off to the harmless side is at most typical."""
-        return np.where(offsets[:, self.places] * self.signs < 0, np.minimum(cells, 0), cells)
 
 
 @stored("view_model")
@@ -124,10 +111,15 @@ class ViewModel:
 
     @property
     def chunk_rows(self) -> int:
-        return chunk_rows(max(len(self.network.head.weight), sum(self.network.widths)))
+        return chunk_rows(
+            max(len(self.network.head.weight), sum(self.network.widths))
+            * (1 + 2 * len(self.further_views))
+        )
 
-    def _surprises(self, outputs: Outputs, rows: Rows, evidence: Evidence) -> Surprises:
-        categories = self.network.category_surprise(outputs.logits, evidence.classes)
+    def _surprises(
+        self, passes: Passes, outputs: Outputs, rows: Rows, evidence: Evidence
+    ) -> Surprises:
+        categories = passes.category_surprise(outputs.logits, evidence.classes)
         if self._has_remainders:
             remainders = look_up(self.remainders, rows.codes + self.frequencies.overall.offsets)
             categories = categories + remainders.astype(categories.dtype)
@@ -146,10 +138,12 @@ class ViewModel:
             # A network that sees the cell has losses near 1e-6, too fine for float32 to divide by.
             if (self.visible * self.judged).any():
                 logits = logits.astype(np.float64)
-            views[ROW] = self._surprises(Outputs(logits, parameters), rows, evidence)
+            views[ROW] = self._surprises(
+                self._row_passes, Outputs(logits, parameters), rows, evidence
+            )
         if expected and self.weights[CONTEXT].any():
             # For a category, the network gives only the prior of its counts.
-            categories, numbers = self._surprises(expected, rows, evidence)
+            categories, numbers = self._surprises(self._context_pass, expected, rows, evidence)
             counted = self.frequencies.surprise(rows.groups, rows.codes, np.exp(-categories))
             views[CONTEXT] = Surprises(counted, numbers)
         if self.weights[OVERALL].any():
