@@ -6,6 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 from pyod.models.iforest import IForest
 
 from pyod_context import CADI, CMDN, CVAE, CWAE, NPSAE, ContextWrapper
@@ -59,6 +60,14 @@ def numbers(n_rows=300, width=4, seed=0):
 
 def assert_parity(found, wanted):
     np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+def skip_if_its_libraries_are_newer(sample):
+    """State 1 holds pandas 3's own objects, and a wrapped estimator scikit-learn's."""
+    if sample.name.endswith(".pickle.gz") and sample.parent.name == "1":
+        pytest.importorskip("pandas", "3")
+    if sample.name in ("wrapper-iforest.pickle.gz", "wrapper-own.pickle.gz"):
+        pytest.importorskip("sklearn", "1.9")
 
 
 def run(*command, **options):

@@ -9,13 +9,14 @@ import pytest
 
 from pyod_context import CWAE, OnnxDetector
 from tests.released.write import answers, rows_to_score
-from tests.support import ROOT, fitted
+from tests.support import ROOT, fitted, skip_if_its_libraries_are_newer
 
 RELEASED = ROOT / "tests" / "released"
 FILES = sorted([*RELEASED.glob("*/*.onnx"), *RELEASED.glob("*/*.pickle.gz")])
 
 
 def load(path):
+    skip_if_its_libraries_are_newer(path)
     if path.suffix == ".onnx":
         return OnnxDetector(path, "cpu")
     return pickle.loads(gzip.decompress(path.read_bytes()))
@@ -42,7 +43,7 @@ def test_it_opens_whole(path, serve):
 
 
 def test_every_version_is_kept():
-    assert Counter(path.parent.name for path in FILES) == {"1": 45, "2": 37}
+    assert Counter(path.parent.name for path in FILES) == {"1": 45, "2": 43}
 
 
 def test_a_newer_pickle_is_refused():

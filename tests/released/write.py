@@ -23,6 +23,7 @@ from pyod_context.datasets import make_payments
 QUICK = {"epoch_num": 3, "random_state": 0}
 TINY = QUICK | {"embedding_dim": 2, "hidden_neuron_list": (6,), "latent_dim": 3}
 FOREST = {"n_estimators": 4, "max_depth": 4, "random_state": 0}
+EMPHASIS = {"direction": {"amount": "high"}, "column_weights": {"channel": 0.5, "items": 0}}
 
 
 def rows_to_score():
@@ -49,6 +50,9 @@ def detectors():
         "cwae-paper-auto": CWAE.from_paper(n_bins=4, **TINY),
         "cwae-raw": CWAE(context="user", calibration=None, **TINY),
         "cwae-recalibrated": CWAE(context=["user", "channel", "amount"], **TINY),
+        "cwae-emphasis": CWAE(context="user", **EMPHASIS, **TINY),
+        "cwae-neighbourhood": CWAE(context=None, ignore="user", **TINY),
+        "cadi-emphasis": CADI(context=["user", "shop"], **EMPHASIS, **FOREST),
         "cadi-auto": CADI(**FOREST | {"random_state": np.random.default_rng(0)}),
         "cadi-paper": CADI.from_paper(context=["user", "channel"], **FOREST),
         "npsae-default": NPSAE(**QUICK),
@@ -81,10 +85,13 @@ def write(folder):
             pickle.dump(stored, file)
 
     for name, detector in detectors().items():
+        if (folder / f"{name}.csv").exists():
+            continue
         save(name, detector)
         answers(detector, rows_to_score()).to_csv(folder / f"{name}.csv", index=False)
         detector.to_onnx(folder / f"{name}.onnx")
-    save("cmdn.served", OnnxDetector(folder / "cmdn.onnx", "cpu"))
+    if not (folder / "cmdn.served.pickle.gz").exists():
+        save("cmdn.served", OnnxDetector(folder / "cmdn.onnx", "cpu"))
 
 
 if __name__ == "__main__":

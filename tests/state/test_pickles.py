@@ -9,7 +9,16 @@ import torch
 from pyod.models.ecod import ECOD
 
 from pyod_context import CWAE, ContextWrapper
-from tests.support import MAKERS, ROOT, fitted, history, make, run_python, today
+from tests.support import (
+    MAKERS,
+    ROOT,
+    fitted,
+    history,
+    make,
+    run_python,
+    skip_if_its_libraries_are_newer,
+    today,
+)
 
 OLD = sorted((ROOT / "tests" / "released" / "1").glob("c*.pickle.gz"))
 
@@ -53,6 +62,7 @@ def test_parameters_of_other_libraries_become_plain():
 
 @pytest.mark.parametrize("path", OLD, ids=lambda p: p.name)
 def test_an_old_pickle_saved_again_is_plain(path):
+    skip_if_its_libraries_are_newer(path)
     stored = pickle.loads(gzip.decompress(path.read_bytes()))
     assert len([name for name in names_in(stored) if name.startswith("pyod_context")]) == 1
     assert not any(name.startswith(("torch", "pandas")) for name in names_in(stored))
