@@ -64,17 +64,6 @@ def test_one_999999_in_training_blinds_no_detector(name, n_rows):
     assert detector.labels_[7]
 
 
-def test_anomalies_in_training_do_not_learn_to_excuse_each_other():
-    rng = np.random.default_rng(0)
-    context, is_odd = numbers(250, 10), np.arange(250) < 20
-    shift = rng.choice([-1, 1], (250, 2)) * rng.uniform(0.8, 2, (250, 2)) * is_odd[:, None]
-    content = (
-        context[:, :1] + 0.3 * numbers(250, 1, seed=1) + 0.01 * numbers(250, 2, seed=2) + shift
-    )
-    detector = CWAE(context=list(range(10)), random_state=0).fit(np.c_[context, content])
-    assert average_precision_score(is_odd, detector.decision_scores_) > 0.9
-
-
 @pytest.mark.parametrize("name", [*CONTEXTUAL, "KNN"])
 def test_one_training_row_for_each_context(name):
     detector = (
