@@ -4,8 +4,10 @@ import numpy as np
 
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fields import Binned, Clock, Discrete
-from pyod_context.scoring.models.leniency import Leniency
+from pyod_context.scoring.models.leniency import GAP_SURPRISE, Leniency
 from pyod_context.scoring.rows import Rows
+from pyod_context.scoring.statistics.counts import Counts
+from pyod_context.table.columns import UNSEEN
 
 _TELLING = 0.1
 """In nats. A field that its context and row predict by much less than this is taken for noise."""
@@ -20,6 +22,12 @@ _NOISE_MARGIN = 1.0
 _SPREADS_ALLOWED = 2.0
 """A category is also allowed this many times the excess that one normal row in ten has. A new
 terminal is very surprising in nats, but where it is routine it says nothing."""
+
+_LEAST_CEILING = 7.0
+"""In nats: one in a thousand. Where new values are common, a known one can still be out of place."""
+
+_NEVER_SEEN = 4.0
+"""In nats: more than contexts' locations differ, so that in any context such a value ranks first."""
 
 _SELDOM = 0.01
 """A column with a smaller share of gaps gives the network too few to learn from."""
@@ -37,14 +45,32 @@ def fit_leniency(
     noise, n = noisiness(gains), len(features.codes)
     allowances = (1 - noise) * _STRICT + noise * (np.log1p(noise.sum()) + _NOISE_MARGIN)
     allowances[:n] += _SPREADS_ALLOWED * np.quantile(surprises[:, :n], 0.9, axis=0).clip(0)
-    gap_codes = np.array([_gap_code(features, field) for field in features.codes], np.int64)
+    counts = Counts.of(rows.codes, features.code_sizes)
+    ceilings = [
+        _ceilings(features, *both) for both in zip(features.codes, counts.tables, strict=True)
+    ]
     seldom = np.isnan(rows.values).mean(axis=0) < _SELDOM
-    return Leniency(allowances, gap_codes, seldom[:, None].astype(float), row_gains)
+    return Leniency(
+        allowances,
+        np.concatenate([np.zeros(0), *ceilings]),
+        seldom[:, None].astype(float),
+        row_gains,
+    )
+
+
+def _ceilings(features: Features, field: Discrete, counts: np.ndarray) -> np.ndarray:
+    """A network can be surer than its rows warrant. Nothing is rarer than a value never seen."""
+    # By Good and Turing, new values are about as frequent as those seen once.
+    if_new = max(np.log(counts.sum() / (np.count_nonzero(counts == 1) + 1)), _LEAST_CEILING)
+    ceilings = np.full(len(counts), if_new)
+    ceilings[_gap_code(features, field)] = GAP_SURPRISE
+    ceilings[UNSEEN] = if_new + _NEVER_SEEN
+    return ceilings
 
 
 def _gap_code(features: Features, field: Discrete) -> int:
     if isinstance(field, Clock):
         return field.size - 1
     if isinstance(field, Binned):
-        return field.missing or -1
-    return int(features.schema[field.name].encode_one(None)) or -1
+        return field.missing
+    return int(features.schema[field.name].encode_one(None))

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyod_context.arrays import Array, softplus
-from pyod_context.scoring.rows import Rows
+from pyod_context.arrays import Array, look_up, softplus
 from pyod_context.state.codec import stored
 
 GAP_SURPRISE = 5.0
 """In nats, the most that a missing cell gets: as much as a value six deviations out."""
+
+_BEYOND_CEILING = 0.1
+"""The share of its further surprise that a cell keeps, so that such cells do not all tie."""
 
 
 @stored("sides")
@@ -36,8 +38,8 @@ class Leniency:
     Attributes
     ----------
     allowances : (fields,)
-    gap_codes : (discrete fields,)
-        The code of a missing cell, or -1.
+    ceilings : (all codes,)
+        The surprise beyond which a code's counts for only a little.
     seldom_missing : (continuous fields, 1)
         1 where gaps are too rare for the network to have learned what to expect beside one.
     row_gains : (fields,)
@@ -45,15 +47,17 @@ class Leniency:
     """
 
     allowances: np.ndarray
-    gap_codes: np.ndarray
+    ceilings: np.ndarray
     seldom_missing: np.ndarray
     row_gains: np.ndarray
 
-    def __call__(self, fields: Array, rows: Rows) -> Array:
-        if (self.gap_codes >= 0).any():
-            is_gap = np.hstack([rows.codes == self.gap_codes, np.isnan(rows.values)])
-            fields = np.where(is_gap, np.minimum(fields, GAP_SURPRISE), fields)
+    def __call__(self, fields: Array) -> Array:
         return softplus(fields - self.allowances) - softplus(-self.allowances)
+
+    def capped(self, categories: Array, places: Array) -> Array:
+        """`places` are the cells' codes, numbered end to end."""
+        ceilings = look_up(self.ceilings * (1 - _BEYOND_CEILING), places).astype(categories.dtype)
+        return np.minimum(categories, categories * _BEYOND_CEILING + ceilings)
 
     def has_odd_gap(self, present: Array) -> Array:
         """(n, 1). Such a row's cells are not held against each other."""

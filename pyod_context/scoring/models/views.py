@@ -84,7 +84,7 @@ class ViewModel:
             views[ROW] = self._apart(views, has_gap, self.leniency.row_gains)
             further = [np.where(has_gap, 0, cells) for cells in further]
         fields = self.combine(views, rows)
-        cells = sum(further, self.columns(self.leniency(fields, rows) if self.leniency else fields))
+        cells = sum(further, self.columns(self.leniency(fields) if self.leniency else fields))
         if self.sides and expected:
             centres = evidence.location + self.network.locations(expected.parameters)
             cells = self.sides(cells, rows.values - centres)
@@ -103,6 +103,10 @@ class ViewModel:
             categories = categories + surprises.categories * self.weights[view, :n]
             if self.weights[view, n:].any() or view != OVERALL:
                 numbers = numbers + surprises.numbers * self.weights[view, n:]
+        if self.leniency:
+            categories = self.leniency.capped(
+                categories, rows.codes + self.frequencies.overall.offsets
+            )
         return np.hstack([categories, np.where(np.isnan(rows.values), self.if_missing, numbers)])
 
     def less_one(self) -> Self:
