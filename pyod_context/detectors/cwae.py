@@ -25,6 +25,8 @@ class CWAE(ConditionalAutoencoder):
         The share of training rows to flag, or a rule that finds the threshold.
     categorical, numeric, ignore : column or list of columns, optional
         Columns to read as categories or numbers whatever they hold, or to leave out.
+    direction, column_weights : dict, optional
+        Such as {"amount": "high"}, where low amounts are no anomaly, and {"channel": 0.5}.
     mmd_weight : float, default 0
         λ in Σ cross-entropy + λ · MMD. Hiding cells regularises enough without it.
     random_state, device, verbose, epoch_num, batch_size, lr

@@ -24,10 +24,10 @@ _SPREADS_ALLOWED = 2.0
 terminal is very surprising in nats, but where it is routine it says nothing."""
 
 _LEAST_CEILING = 7.0
-"""In nats: one in a thousand. Where new values are common, a known one can still be out of place."""
+"""In nats: one in a thousand. Even where new values are common, a known one can be odd."""
 
 _NEVER_SEEN = 4.0
-"""In nats: more than contexts' locations differ, so that in any context such a value ranks first."""
+"""In nats: more than contexts' locations differ, so such a value ranks first in any context."""
 
 _SELDOM = 0.01
 """A column with a smaller share of gaps gives the network too few to learn from."""
