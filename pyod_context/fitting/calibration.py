@@ -46,10 +46,8 @@ def calibrate(
     sample = _training_sample(scorer, lesson, fitted, method, validation)
     training_rows = tuple(map(rows_by_group, rows.groups.T, features.group_sizes))
     scales, scores = _fit_scales(scorer, method, training_rows, sample)
-    scorer, (scores, validated) = (
-        replace(scorer, adjustments=(scales,)),
-        np.split(scores, [rows.size]),
-    )
+    scorer = replace(scorer, adjustments=(scales,))
+    scores, validated = np.split(scores, [rows.size])
     if method == "held_out":
         # The training rows' scores now lie like the validation rows', and are more.
         validated = np.zeros(0)

@@ -108,15 +108,24 @@ def a_forest_tells_far_from_farther():
 
 
 CASES = {
-    "models.views._CONTRAST": (0, another_users_habit_outranks_what_is_uncommon_everywhere),
-    "models.views._CONTRAST_REACH": (np.inf, a_rare_value_is_not_excused_for_being_rare_everywhere),
-    "models.views._NUMBER_CONTRAST": (0, another_users_amount_outranks_an_equal_step_away_from_all),
+    "models.weighing._CONTRAST": (0, another_users_habit_outranks_what_is_uncommon_everywhere),
+    "models.weighing._CONTRAST_REACH": (
+        np.inf,
+        a_rare_value_is_not_excused_for_being_rare_everywhere,
+    ),
+    "models.weighing._NUMBER_CONTRAST": (
+        0,
+        another_users_amount_outranks_an_equal_step_away_from_all,
+    ),
     "models.views._CONTEXT_WORTH": (0, a_rare_chosen_context_raises_the_score),
     "models.leniency._SPREADS_ALLOWED": (
         0,
         a_routinely_new_terminal_does_not_outrank_a_high_amount,
     ),
-    "models.leniency._NEVER_SEEN": (0, a_value_never_seen_ranks_first_even_in_a_small_varied_context),
+    "models.leniency._NEVER_SEEN": (
+        0,
+        a_value_never_seen_ranks_first_even_in_a_small_varied_context,
+    ),
     "models.leniency._TELLING": (1e-9, noise_adds_next_to_nothing),
     "models.neighbourhood._MIXTURE_WEIGHT": (0, a_row_just_off_its_cluster_stands_out),
     "models.neighbourhood._DISTANCE_WEIGHT": (0, a_clump_of_anomalies_does_not_shelter_its_kind),

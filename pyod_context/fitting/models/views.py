@@ -1,4 +1,4 @@
-"""Train a conditional network, and weigh its views."""
+"""Fit the model behind CWAE, CVAE and CMDN."""
 
 from dataclasses import replace
 
@@ -6,14 +6,15 @@ import numpy as np
 
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.evidence import fit_evidence
-from pyod_context.fitting.models.leniency import fit_leniency, noisiness
+from pyod_context.fitting.models.leniency import noisiness
 from pyod_context.fitting.models.neighbourhood import share_of_numbers, with_neighbourhood
+from pyod_context.fitting.models.weighing import weigh_views
 from pyod_context.fitting.settings import Recipe
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.models.evidence import Evidence
 from pyod_context.scoring.models.leniency import GAP_SURPRISE, Sides
-from pyod_context.scoring.models.views import CONTEXT, OVERALL, ROW, Surprises, ViewModel
-from pyod_context.scoring.rows import Rows, in_chunks
+from pyod_context.scoring.models.views import CONTEXT, ROW, ViewModel
+from pyod_context.scoring.rows import in_chunks
 from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.scoring.statistics.frequencies import Frequencies
@@ -26,25 +27,6 @@ _EFFORT_SAVED = 0.6
 
 _ROWS_TO_WEIGH = 2_000
 """Enough to know a mean surprise to a few hundredths of a nat."""
-
-_LEAST_WEIGHT = 0.05
-"""In squared nats. Views that add next to nothing then share a field equally, and not by chance."""
-
-_ROWS_TO_DOUBT = 50
-"""Gains measured on so few rows are off by about a nat, so there the views weigh nearly alike."""
-
-_OVERALL_WEIGHT = 0.1
-"""Twice the least, so that plain rarity decides where neither the context nor the row adds much."""
-
-_CONTRAST = 0.5
-"""Under a trusted context, this share of a category's overall surprise is taken off. A value that
-is common elsewhere but not here then outranks one that is uncommon everywhere."""
-
-_CONTRAST_REACH = 2.0
-"""In nats above the typical. No more is taken off beyond, so a value never seen ranks first."""
-
-_NUMBER_CONTRAST, _NUMBER_REACH = 0.3, 1.0
-"""The same for a number. Its reach is about two deviations, beyond which it is odd anywhere."""
 
 _CONTEXT_WORTH = 3.0
 """Twice the usual. The chosen context is the most telling column, so where the others are forgiven
@@ -63,10 +45,9 @@ def fit_views(recipe: Recipe, lesson: Lesson) -> FittedModel:
     if recipe.objective.shown == "some":
         # Without held-out rows, the training rows have to do.
         sample = rng.permutation(np.flatnonzero(held_out | ~held_out.any()))[:_ROWS_TO_WEIGH]
-        model, gains = _weigh(model, lesson, rows.take(sample), evidence.take(sample))
-        model = with_neighbourhood(
-            model, lesson, rows.take(sample), noisiness(gains[len(features.codes) :])
-        )
+        model, gains = weigh_views(model, lesson, rows.take(sample), evidence.take(sample))
+        noise = noisiness(gains[len(features.codes) :])
+        model = with_neighbourhood(model, lesson, rows.take(sample), noise)
     model = replace(model, sides=_sides(features))
     raw = in_chunks(model.less_one().score, model.chunk_rows, rows, evidence).scores
     fitted = FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
@@ -114,62 +95,15 @@ def _passes(shown: str, columns: np.ndarray, features: Features) -> tuple[np.nda
     return everything, everything
 
 
-def _weigh(
-    model: ViewModel, lesson: Lesson, rows: Rows, evidence: Evidence
-) -> tuple[ViewModel, np.ndarray]:
-    """Return also what the better of the row and context views may add to the overall one."""
-    features, n = lesson.features, rows.codes.shape[1]
-    views = replace(model, weights=np.ones_like(model.weights)).less_one().views(rows, evidence)
-    known = np.hstack([np.ones(rows.codes.shape), evidence.present])
-    cells = [np.hstack(view) * known for view in views.values()]
-    row, context, overall = map(_typical, cells)
-    weights = _view_weights(context - row, overall - context, rows.size, features.trusts_context)
-    if features.trusts_context:
-        # Along a continuous context there is no "elsewhere" for a number to have come from.
-        for_numbers = 0.0 if features.covariates else _NUMBER_CONTRAST
-        is_category = np.arange(len(overall)) < n
-        weights[OVERALL] = -np.where(is_category, _CONTRAST, for_numbers)
-        most = overall + np.where(is_category, _CONTRAST_REACH, _NUMBER_REACH)
-        views[OVERALL] = Surprises(*np.split(np.minimum(cells[OVERALL], most), [n], axis=1))
-        model = replace(model, most_overall=most)
-    model = replace(model, weights=weights)
-    surprises = model.combine(views, rows)
-    typical = _typical(surprises)
-    # A field is taken for noise only if its gain is small beyond doubt.
-    doubt = (cells[OVERALL] - cells[ROW]).std(axis=0) / np.sqrt(rows.size)
-    gains = overall - np.minimum(row, context) + doubt
-    leniency = fit_leniency(features, lesson.rows, surprises - typical, gains, context - row)
-    return replace(model, typical=typical, leniency=leniency), gains
-
-
-def _view_weights(
-    row_gains: np.ndarray, context_gains: np.ndarray, n_rows: int, trusts_context: bool
-) -> np.ndarray:
-    """Each view of each field weighs the square of what it adds, in nats, to the view before."""
-    weights = np.zeros((3, len(row_gains)))
-    weights[[ROW, CONTEXT]] = np.maximum([row_gains, context_gains], 0) ** 2 + _LEAST_WEIGHT
-    weights[OVERALL] = _OVERALL_WEIGHT
-    weights += _ROWS_TO_DOUBT / n_rows
-    weights[OVERALL] *= not trusts_context
-    return weights / weights.sum(axis=0)
-
-
 def _sides(features: Features) -> Sides | None:
     if not features.direction:
         return None
     places = {field.name: place for place, field in enumerate(features.values)}
-    return Sides(
-        np.array([places.get(name, 0) for name in features.scored]),
-        features.signs_of(features.scored),
-    )
+    numbers = np.array([places.get(name, 0) for name in features.scored])
+    return Sides(numbers, features.signs_of(features.scored))
 
 
 def _remainders(counts: Counts, classes: Classes) -> np.ndarray:
     shares = np.split(counts.shares, counts.offsets[1:])
     parts = [np.log(np.bincount(t, s)[t] / s) for t, s in zip(classes.tables, shares, strict=False)]
     return np.concatenate([np.zeros(0), *parts])
-
-
-def _typical(cells: np.ndarray) -> np.ndarray:
-    """Each column's mean, but for its few most surprising cells."""
-    return np.minimum(cells, np.quantile(cells, 0.995, axis=0)).mean(axis=0)

@@ -51,6 +51,8 @@ class ViewModel:
         have the first.
     most_overall : (fields,)
         Any cap on the overall view's surprise.
+    leniency
+        What then turns surprises into contributions, where cells are hidden.
     sides
         If any column has a direction.
     """
@@ -186,10 +188,10 @@ class ViewModel:
     @cached_property
     def _overall_surprises(self) -> np.ndarray:
         counts = self.frequencies.overall
-        most = (
-            np.full(len(counts.sizes), np.inf) if self.most_overall is None else self.most_overall
-        )
-        return np.minimum(-np.log(counts.shares), most[: len(counts.sizes)].repeat(counts.sizes))
+        if self.most_overall is None:
+            return -np.log(counts.shares)
+        most = self.most_overall[: len(counts.sizes)]
+        return np.minimum(-np.log(counts.shares), most.repeat(counts.sizes))
 
     @cached_property
     def _has_remainders(self) -> bool:
@@ -221,10 +223,8 @@ class ViewModel:
         if len(tables) != 1 or len(tables[0]) * sum(network.widths) > _MOST_TABULATED:
             return None
         n = len(tables[0])
-        codes, values = (
-            np.zeros((n, len(network.content.sizes)), int),
-            np.zeros((n, network.n_values)),
-        )
+        codes = np.zeros((n, len(network.content.sizes)), int)
+        values = np.zeros((n, network.n_values))
         contexts = Rows(np.arange(n)[:, None], values[:, :0], codes, values)
         embedded = network.embed(self.tables(contexts, network.precision))
         has_covariates = embedded.context.shape[1] < network.context_width
