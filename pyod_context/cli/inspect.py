@@ -38,7 +38,9 @@ def run(options: Namespace) -> None:
 
     kinds = metadata.schema.describe().to_frame()
     sizes = {
-        c.name: f"{len(c.vocabulary):,}" for c in metadata.schema.columns if isinstance(c, Category)
+        c.name: f"{sum(map(bool, c.vocabulary)):,}"
+        for c in metadata.schema.columns
+        if isinstance(c, Category)
     }
     details: dict[str, dict] = {
         "values": sizes,

@@ -48,10 +48,8 @@ def frame_for(detector: OnnxDetector, table: pa.Table, decimal: str) -> pd.DataF
     frame = schema.select(frame)
     if decimal == ".":
         return frame
-    # Whole-number contexts were numbers first, and lost their thousands marks in `fit`.
-    whole = [
-        c.name for c in schema.categories if c.vocabulary and all(map(str.isdecimal, c.vocabulary))
-    ]
+    # Whole-number IDs were numbers first, and lost their thousands marks in `fit`.
+    whole = [c.name for c in schema.categories if "".join(c.vocabulary).isdecimal()]
     return with_decimal_points(frame, [*kinds.index[kinds == "number"], *whole])
 
 

@@ -76,6 +76,7 @@ class Plan:
             contest = Contest(schema, train, fresh, self._among(schema), self.number_field, rng)
             context, losses = self.choose(contest)
 
+        schema = schema.with_gaps(but=context)
         trusts = bool(named or (context and not self.holds_out))
         features = fit_features(schema, train, self.number_field, context, trusts_context=trusts)
         features = with_emphasis(features, self.direction, self.column_weights)

@@ -1,7 +1,7 @@
 """The columns that a detector was fitted on, and the encoder that they define."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -125,6 +125,17 @@ class Schema:
         except KeyError as error:
             raise _missing(error.args[0], list(record.keys())) from None
         return Encoded(np.array([codes], np.int32), np.array([numbers], np.float64))
+
+    def with_gaps(self, but: Sequence[Name]) -> Self:
+        """With a code for "missing" in each category, so that a gap is no new value."""
+        gap = pd.Series([None])
+        columns = (
+            column.extended(gap)
+            if isinstance(column, Category) and column.name not in but
+            else column
+            for column in self.columns
+        )
+        return replace(self, columns=tuple(columns))
 
     def describe(self) -> pd.Series:
         """Each training column's kind: category, number, datetime, or left out."""

@@ -54,6 +54,16 @@ def test_a_gap_neither_outranks_a_wild_value_nor_blames_another_cell(name, conte
         assert cells["quantity"].mean() < scorer.explain(frame[:200])["quantity"].mean() + 0.3
 
 
+@pytest.mark.parametrize("name", ["CWAE", "CVAE"])
+def test_a_gap_in_a_category_is_less_than_a_new_value_or_a_wild_one(name, serve):
+    served, rows = serve(make(name).fit(spending(3000))), spending(15, seed=1)
+    gap, new, wild = (
+        served.decision_function(rows.assign(**change))
+        for change in ({"shop": None}, {"shop": "casino"}, {"amount": 300})
+    )
+    assert (gap < np.minimum(new, wild)).all()
+
+
 @pytest.mark.parametrize("name", MAKERS)
 @pytest.mark.parametrize("n_rows", [30, 100, 1000])
 def test_one_999999_in_training_blinds_no_detector(name, n_rows):

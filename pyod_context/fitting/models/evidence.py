@@ -22,7 +22,7 @@ def fit_evidence(recipe: Recipe, lesson: Lesson) -> tuple[EvidenceTables, Eviden
     """Return also the training rows' evidence, with each row left out of its own statistics."""
     features, rows = lesson.features, lesson.rows
     n, sizes = features.n_categorical, features.group_sizes
-    embedded = (_MOST_EMBEDDED, _ROWS_TO_EMBED) if recipe.statistics else (None, 0)
+    embedded = (_MOST_EMBEDDED, _ROWS_TO_EMBED) if recipe.statistics else (None, 1)
     described = slice(n if recipe.statistics else 0)
     effects, left_out = fit_effects(rows.groups[:, described], sizes[described], rows.values)
     tables = EvidenceTables(

@@ -16,8 +16,9 @@ from pyod_context.scoring.models.leniency import GAP_SURPRISE, Sides
 from pyod_context.scoring.models.views import CONTEXT, ROW, ViewModel
 from pyod_context.scoring.rows import in_chunks
 from pyod_context.scoring.statistics.classes import Classes
-from pyod_context.scoring.statistics.counts import Counts
+from pyod_context.scoring.statistics.counts import PSEUDO_COUNT, Counts
 from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.table.columns import UNSEEN
 
 _PASSES, _PASSES_BESIDE_MIXTURES = 3, 2
 """Each hides its share of the columns. A pass for each column would see more, at far more cost."""
@@ -104,6 +105,10 @@ def _sides(features: Features) -> Sides | None:
 
 
 def _remainders(counts: Counts, classes: Classes) -> np.ndarray:
-    shares = np.split(counts.shares, counts.offsets[1:])
-    parts = [np.log(np.bincount(t, s)[t] / s) for t, s in zip(classes.tables, shares, strict=False)]
+    """A code without rows, such as that of a gap, is as likely as an unseen one."""
+    parts = []
+    for rows, table in zip(counts.tables, classes.tables, strict=True):
+        is_counted = (rows > 0) | (np.arange(len(rows)) == UNSEEN)
+        shares = rows + PSEUDO_COUNT
+        parts.append(np.log(np.bincount(table, shares * is_counted)[table] / shares))
     return np.concatenate([np.zeros(0), *parts])

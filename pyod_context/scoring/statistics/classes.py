@@ -19,7 +19,7 @@ class Classes:
     tables: tuple[np.ndarray, ...]
 
     @classmethod
-    def commonest(cls, counts: Counts, most: int | None, least_rows: int = 0) -> Self:
+    def commonest(cls, counts: Counts, most: int | None, least_rows: int = 1) -> Self:
         """Give a class to the `most` commonest codes, if they have `least_rows` rows."""
         tables = []
         for rows in counts.tables:
