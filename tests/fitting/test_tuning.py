@@ -38,8 +38,9 @@ def a_value_never_seen_ranks_first_even_in_a_small_varied_context():
 
 
 def a_rare_value_is_not_excused_for_being_rare_everywhere():
-    home, casino = scores(shops(), [["user 0", "home"], ["user 0", "casino"]], calibration=None)
-    return casino > home + 3.8
+    frame = pd.concat([shops(), pd.DataFrame({"user": ["ann"], "shop": "vault"})])
+    mall, vault = scores(frame, [["ann", "mall"], ["ann", "vault"]])
+    return vault > 0.65 * mall
 
 
 def another_users_amount_outranks_an_equal_step_away_from_all():
