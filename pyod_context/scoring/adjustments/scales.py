@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Scales:
         The combinations of codes that have an entry of their own, by their sorted keys
         `codes @ strides`. Without strides there are none.
     least_log_scale
-        A floor, so that a group of identical rows does not magnify trifles.
+        A floor, for stored models that have a scale for each group.
     """
 
     overall: np.ndarray
@@ -43,10 +44,17 @@ class Scales:
 
     def spread(self, groups: Array) -> Spread:
         codes = [groups[:, part] for part in range(len(self.tables))]
-        entries = list(map(look_up, self.tables, codes))
+        entries = list(map(look_up, self._tables, codes)) or [self.overall[None]]
         if self.strides:
             first, *middle, last = zip(codes, self.strides, strict=True)
             within = sum((code * stride for code, stride in middle), first[0])
             entries.append(look_up_sparse(self.keys, self.combined, *last, within))
-        total = sum(entries, self.overall[None])
+        total = sum(entries[1:], entries[0])
+        if self.least_log_scale == -math.inf:
+            return Spread(total[:, 0], total[:, 1])
         return Spread(total[:, 0], np.maximum(total[:, 1], self.least_log_scale))
+
+    @cached_property
+    def _tables(self) -> list[np.ndarray]:
+        """With `overall` in the first, which saves a step for every row."""
+        return [table + self.overall * (part == 0) for part, table in enumerate(self.tables)]

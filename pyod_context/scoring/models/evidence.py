@@ -84,7 +84,7 @@ class EvidenceTables:
             facts += [location.clip(-_LOCATION_LIMIT, _LOCATION_LIMIT), log_scale]
         facts += [look_up(table, rows.groups[:, part]) for part, table in enumerate(self._facts)]
         return Evidence(
-            self.group_classes(rows.groups),
+            self.group_classes(rows.groups[:, : len(self.group_classes.tables)]),
             np.hstack([precision(fact) for fact in facts]),
             self.content_classes(rows.codes),
             values,

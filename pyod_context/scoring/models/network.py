@@ -1,5 +1,6 @@
 """The trained network behind CWAE, CVAE and CMDN: P(content | context, the visible content)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -37,8 +38,8 @@ class Embeddings:
     sizes: tuple[int, ...]
     weight: np.ndarray
 
-    def __call__(self, classes: Array) -> Array:
-        found = look_up(self.weight, classes + offsets_of(self.sizes))
+    def __call__(self, classes: Array, precision: Callable[[Array], Array]) -> Array:
+        found = precision(look_up(self.weight, classes + offsets_of(self.sizes)))
         return reshape_rows(found, len(self.sizes) * self.weight.shape[1])
 
 
@@ -72,12 +73,12 @@ class Network:
         return x.astype(np.float64) if self.n_components else narrow(x)
 
     def embed(self, evidence: Evidence) -> Embedded:
-        context = np.hstack([self.precision(self.groups(evidence.groups)), evidence.facts])
+        context = np.hstack([self.groups(evidence.groups, self.precision), evidence.facts])
         numbers = (
             x.clip(-INPUT_LIMIT, INPUT_LIMIT) * evidence.present
             for x in (evidence.values, evidence.values - evidence.location)
         )
-        content = self.precision(self.content(evidence.classes))
+        content = self.content(evidence.classes, self.precision)
         return Embedded(np.hstack([context, content, *numbers, evidence.present]), context)
 
     def number_surprise(

@@ -209,7 +209,7 @@ class ViewModel:
     @cached_property
     def _shown_nothing(self) -> Outputs:
         network = self.network
-        unknown = network.groups(np.zeros((1, len(network.groups.sizes)), int))
+        unknown = network.groups(np.zeros((1, len(network.groups.sizes)), int), network.precision)
         blank = np.zeros((1, len(network.encoder[0].weight)))
         blank[:, : unknown.shape[1]] = unknown
         return self._context_pass(Embedded(blank, blank[:, : network.context_width]))

@@ -34,4 +34,4 @@ class Classes:
         return [int(table.max()) + 1 for table in self.tables]
 
     def __call__(self, codes: Array) -> Array:
-        return look_up_each(self.tables, codes[:, : len(self.tables)])
+        return look_up_each(self.tables, codes)
