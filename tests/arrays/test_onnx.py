@@ -35,6 +35,7 @@ FORMULAS = {
     "where": lambda x, c: np.where(x > 0, 1.5, 2) + np.where(ROW > 1, x, 0) + np.where(x < 1, 7, x),
     "integers meet fractions": lambda x, c: c * 0.5 + c / 2 + x[:, :2] * c + (1 - (c > 0)),
     "reductions": lambda x, c: x.sum(axis=1) + x.max(axis=-1) + x.argmax(axis=1),
+    "squares": lambda x, c: arrays.sum_of_squares(x) - (x * x).sum(axis=1) / 2,
     "columns": lambda x, c: np.hstack([x[:, [2, 0]], x[:, 1:3], x[:, [-2, -1]], x[:, 0:3:2]]),
     "no columns": lambda x, c: np.hstack([np.exp(x[:, :0]) * 2, x, c[:, []]]),
     "along rows": lambda x, c: np.take_along_axis(x, c, axis=1),
@@ -105,3 +106,10 @@ def test_each_column_has_a_table_of_its_own(tmp_path):
 def test_what_cannot_be_recorded_raises(formula, message):
     with pytest.raises(TypeError, match=message):
         formula(Graph(portable=True).input("x", np.float64, 3))
+
+
+def test_softplus_overflows_in_neither_back_end(tmp_path):
+    x = np.array([[-1e30, -1000, -2], [0, 0.5, 30], [100, 1000, 1e30]])
+    graphs = recorded(lambda x, c: arrays.softplus(x), tmp_path / "graph.onnx", x)
+    for found in (arrays.softplus(x), graphs):
+        np.testing.assert_allclose(found, np.logaddexp(0, x), rtol=1e-6, atol=1e-30)
