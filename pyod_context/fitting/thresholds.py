@@ -18,7 +18,7 @@ _MOST_BINS = 10_000
 """One wild score would otherwise ask for billions of empty bins."""
 
 _HEAD_SHARE = 0.4
-"""Head/tail breaks go on while the head is a minority, which Jiang (2013) puts at under 40%."""
+"""Head/tail breaks go on while the head is a minority, by the usual rule under 40%."""
 
 _MOST_FLAGGED = 0.05
 """The share of anomalies that Alampay and Abu allow."""

@@ -11,8 +11,7 @@ def mmd(latent: Tensor, generator: torch.Generator) -> Tensor:
     """MMD² between the first 256 latent vectors (n, d) and as many draws from N(0, I).
 
     The estimate is the U-statistic. King et al. name no kernel. This is the inverse multiquadric
-    k(a, b) = C / (C + |a - b|²) at the one scale C = 2d, which Tolstikhin et al.'s paper gives.
-    Their code sums seven scales, and this does not.
+    k(a, b) = C / (C + |a - b|²) at the one scale C = 2d, the mean squared distance of two draws.
     """
     latent = latent[:_MMD_ROWS]
     n, width = latent.shape
