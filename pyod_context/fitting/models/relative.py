@@ -27,15 +27,16 @@ def fit_relative(
 ) -> FittedModel:
     """`fit_members` gets the training rows' features, each left out of its own statistics."""
     relative, features = _fit_features(lesson)
-    fitted = fit_members(relative, relative.for_members(features))
+    greatest = relative.greatest(relative.in_nats(features))
+    fitted = fit_members(relative, relative.for_members(features, greatest))
     if not lesson.held_out.any():
         return fitted
-    reach = np.quantile(relative.greatest(features), _REACH, method="lower")
+    reach = np.quantile(greatest, _REACH, method="lower")
     extent = np.ptp(np.quantile(fitted.raw, [1 - _REACH, _REACH], method="lower"))
     slope = max(extent, _NATS_IN_A_RANGE * fitted.resolution) / _NATS_IN_A_RANGE
     assert isinstance(fitted.model, RelativeModel)
     model = replace(fitted.model, reach=float(reach), slope=float(slope))
-    return fitted._replace(model=model, raw=fitted.raw + model.beyond(features))
+    return fitted._replace(model=model, raw=fitted.raw + model.beyond(greatest))
 
 
 def _fit_features(lesson: Lesson) -> tuple[RelativeFeatures, np.ndarray]:

@@ -56,19 +56,19 @@ class RelativeFeatures:
         z = features[:, n : self.width] / _DEVIATIONS_IN_A_SCALE
         return np.hstack([features[:, :n], student(z) - _TYPICAL_SURPRISE])
 
-    def for_members(self, features: Array) -> Array:
+    def for_members(self, features: Array, greatest: Array) -> Array:
         """With the row's greatest surprise as a last feature.
 
         Without it a forest would be blind to a column that was constant in training, and would
         lose one odd cell among many. All are rounded to float32, so that the exported graph lands
         on the same side of any split.
         """
-        parts = [features * self.weights, self.greatest(features)][: self.width]
+        parts = [features * self.weights, greatest][: self.width]
         return np.hstack(parts).astype(np.float32).astype(np.float64)
 
-    def greatest(self, features: Array) -> Array:
-        """(n, 1)."""
-        return (self.in_nats(features) * self.weights).max(axis=1, keepdims=True)
+    def greatest(self, nats: Array) -> Array:
+        """Each row's greatest surprise, weighed: (n, 1)."""
+        return (nats * self.weights).max(axis=1, keepdims=True)
 
     @property
     def width(self) -> int:
@@ -119,12 +119,13 @@ class RelativeModel:
 
     def __call__(self, rows: Rows) -> Scored:
         features = self.features(rows)
-        scores = self.ask_members(self.features.for_members(features), rows.groups)
-        cells = self.columns(self.features.in_nats(features))
-        return Scored(scores + self.beyond(features) if self.slope else scores, cells)
+        nats = self.features.in_nats(features)
+        greatest = self.features.greatest(nats)
+        scores = self.ask_members(self.features.for_members(features, greatest), rows.groups)
+        return Scored(scores + self.beyond(greatest) if self.slope else scores, self.columns(nats))
 
-    def beyond(self, features: Array) -> Array:
-        return np.maximum(self.features.greatest(features)[:, 0] - self.reach, 0) * self.slope
+    def beyond(self, greatest: Array) -> Array:
+        return np.maximum(greatest[:, 0] - self.reach, 0) * self.slope
 
     def ask_members(self, x: Array, groups: Array) -> Array:
         if len(self.members) == 1:
