@@ -17,10 +17,7 @@ def probe_features(features: Features) -> Encoded:
     for place, category in enumerate(schema.categories):
         codes[:, place] = np.floor((category.size + 1) ** rng.random(_ROWS)) % category.size
     numbers = np.empty((_ROWS, len(schema.measures)))
-    fields = {
-        field.name: field
-        for field in features.groups + features.codes + features.covariates + features.values
-    }
+    fields = {field.name: field for field in features.groups + features.codes + features.numbers}
     for place, column in enumerate(schema.measures):
         field = fields[column.name]
         if isinstance(field, Scaled):

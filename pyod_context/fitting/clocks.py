@@ -18,13 +18,13 @@ def clocks(name: Name, seconds: np.ndarray) -> list[Clock]:
     """The hour and the weekday, if covered. With neither, a time is only present or missing."""
     cycles = [Clock(name, "hour", _HOUR, _HOURS), Clock(name, "weekday", _DAY, WEEKDAYS)]
     times = np.unique(seconds[np.isfinite(seconds)])
-    if is_time_of_day(times):
+    if _is_time_of_day(times):
         return cycles[:1]
     covered = [cycle for cycle in cycles if _turns(times, cycle) > _LEAST_TURNS]
     return covered or [Clock(name, "any", _DAY, ("any time",))]
 
 
-def is_time_of_day(seconds: np.ndarray) -> bool:
+def _is_time_of_day(seconds: np.ndarray) -> bool:
     """Times without a date are read as those of 1 January 1970."""
     return not np.any((seconds < 0) | (seconds >= _DAY))
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pyod_context.arrays import narrow
 from pyod_context.fitting.effects import fit_effects
 from pyod_context.fitting.lesson import Lesson
 from pyod_context.fitting.settings import Recipe
@@ -36,4 +37,4 @@ def fit_evidence(recipe: Recipe, lesson: Lesson) -> tuple[EvidenceTables, Eviden
         ),
     )
     shift = Spread(left_out.location - effects.centre, left_out.log_scale - effects.log_deviation)
-    return tables, tables.less_one()(rows, lambda x: np.asarray(x, np.float64), shift)
+    return tables, tables.less_one()(rows, narrow, shift)

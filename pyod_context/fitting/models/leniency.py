@@ -39,13 +39,17 @@ def noisiness(gains: np.ndarray) -> np.ndarray:
 
 
 def fit_leniency(
-    features: Features, rows: Rows, surprises: np.ndarray, gains: np.ndarray, row_gains: np.ndarray
+    features: Features,
+    rows: Rows,
+    counts: Counts,
+    surprises: np.ndarray,
+    gains: np.ndarray,
+    row_gains: np.ndarray,
 ) -> Leniency:
     """`surprises` are the fields of rows that were not learned, less their typical values."""
     noise, n = noisiness(gains), len(features.codes)
     allowances = (1 - noise) * _STRICT + noise * (np.log1p(noise.sum()) + _NOISE_MARGIN)
     allowances[:n] += _SPREADS_ALLOWED * np.quantile(surprises[:, :n], 0.9, axis=0).clip(0)
-    counts = Counts.of(rows.codes, features.code_sizes)
     ceilings = [
         _ceilings(features, *both) for both in zip(features.codes, counts.tables, strict=True)
     ]

@@ -65,11 +65,10 @@ def with_neighbourhood(
 ) -> ViewModel:
     """`noise` is the noisiness of each of the content's numbers."""
     features, rows, held_out, rng = lesson
-    n_numbers = len(features.numbers)
-    if not share_of_numbers(features):
+    n_numbers, share = len(features.numbers), share_of_numbers(features)
+    if not share:
         return model
     learned = rows.take(rng.permutation(np.flatnonzero(~held_out))[:_MOST_ROWS])
-    share = share_of_numbers(features)
     width = share**0.5 * _spread(model(sample).scores)
     is_noise = np.append(np.zeros(len(features.covariates)), noise) > _NOISY
     is_noise &= np.ptp(np.quantile(fill_missing(learned.numbers), [0.25, 0.75], axis=0), axis=0) > 0

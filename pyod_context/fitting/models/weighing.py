@@ -54,7 +54,10 @@ def weigh_views(
     # A field is taken for noise only if its gain is small beyond doubt.
     doubt = (cells[OVERALL] - cells[ROW]).std(axis=0) / np.sqrt(rows.size)
     gains = overall - np.minimum(row, context) + doubt
-    leniency = fit_leniency(features, lesson.rows, surprises - typical, gains, context - row)
+    counts = model.frequencies.overall
+    leniency = fit_leniency(
+        features, lesson.rows, counts, surprises - typical, gains, context - row
+    )
     return replace(model, typical=typical, leniency=leniency), gains
 
 
