@@ -30,7 +30,8 @@ def to_onnx(
     """Write a fitted detector as one ONNX file, with its thresholds inside.
 
     The graph's scores and contributions are first checked against Python's. If they differ by more
-    than 1e-4, absolute plus relative, or anything else fails, nothing is written.
+    than 1e-4, absolute plus relative, or anything else fails, nothing is written. One row in a
+    hundred may differ in its contributions alone, since a tie has two right answers.
 
     Parameters
     ----------

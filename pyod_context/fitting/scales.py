@@ -22,7 +22,7 @@ _SIZE_BANDS = np.array([1, 2, 3, 5, 10, 20, 50, 100])
 _NO_ROWS, _N_BANDS = 1, len(_SIZE_BANDS) + 2
 
 _LEAST_STRENGTH = 32.0
-"""In rows. With less, a small context's own anomalies would shift its scale and hide there."""
+"""In rows. With less, a small context's own anomalies would shift its location and hide there."""
 
 _CONTEXTS_TO_HALF_TRUST = 2
 """A band of fewer contexts shows their own ways, and not what their size does."""
