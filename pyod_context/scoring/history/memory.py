@@ -1,0 +1,205 @@
+"""Fading sums by key, in bounded memory. export/FORMAT.md gives the same rule for one event."""
+
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Self
+
+import numpy as np
+
+from pyod_context.state.codec import stored
+
+LAST, EVER, ODDNESS, COUNTS = range(4)
+"""The columns of a key's entry: its latest time, all its events, their faded oddness, and from
+there on a faded count for each span."""
+
+GAP = LAST
+"""An event's past is laid out as an entry, with the time since the last event in place of that."""
+
+NO_KEY = 0
+"""The key of an event that lacks a track's actor, its value or a time."""
+
+MOST_KEYS = 2**22
+"""About a quarter of a GiB, which holds a million actors with three pairs each."""
+
+_EVENTS_BETWEEN_TRIMS = 2**18
+"""A trim copies every entry, which then costs an event under a microsecond. It goes by the count
+of events, so that batches of any size forget alike."""
+
+_EVENTS_IN_A_CHUNK = 2**14
+"""Their sums stay in the processor's cache."""
+
+
+@stored("fading")
+@dataclass(frozen=True)
+class Fading:
+    """How time acts on an entry.
+
+    Attributes
+    ----------
+    spans
+        Rising. Each count fades by exp(-time / span), and oddness as the last of them does.
+    end
+        Of training. What happened between then and a key's next event is unknown, so a gap
+        stops there.
+    patience
+        An event that is later in coming than this shows that its key's latest time was a mistake,
+        such as the year 9999. The key starts afresh.
+    """
+
+    spans: tuple[float, ...]
+    end: float
+    patience: float
+
+    @property
+    def width(self) -> int:
+        return COUNTS + len(self.spans)
+
+    def over(self, elapsed: np.ndarray) -> np.ndarray:
+        """What is left of each sum after each elapsed time: (sums, times)."""
+        return np.exp(-1 / np.array([np.inf, self.spans[-1], *self.spans])[:, None] * elapsed)
+
+
+@stored("snapshot")
+@dataclass(frozen=True)
+class Snapshot:
+    """Sorted uint64 keys and their entries, after `n_events` events."""
+
+    keys: np.ndarray
+    entries: np.ndarray
+    n_events: int = 0
+
+    @classmethod
+    def empty(cls, width: int) -> Self:
+        return cls(np.zeros(0, np.uint64), np.zeros((0, width)))
+
+    def recall(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's entry. An unknown key has no latest time, and sums of 0."""
+        places, is_known = self._find(keys)
+        entries = np.zeros((len(keys), self.entries.shape[1]))
+        entries[:, LAST] = np.nan
+        entries[is_known] = self.entries[places[is_known]]
+        return entries
+
+    def updated(self, keys: np.ndarray, entries: np.ndarray, n_events: int) -> Self:
+        order = np.argsort(keys)
+        places, is_known = self._find(keys[order])
+        is_new = ~is_known
+        moved = places + np.cumsum(is_new) - is_new
+        merged = np.insert(self.keys, places[is_new], keys[order][is_new])
+        origins = np.insert(np.arange(len(self.keys)), places[is_new], 0)
+        table = self.entries.take(origins, axis=0) if len(self.keys) else entries.copy()
+        table[moved] = entries[order]
+        return type(self)(merged, table, n_events)
+
+    def trimmed(self) -> Self:
+        """Without the keys that have been silent longest, if there are too many."""
+        excess = len(self.keys) - MOST_KEYS
+        if excess <= 0:
+            return self
+        lasts = self.entries[:, LAST]
+        cut = np.partition(lasts, excess)[excess]
+        is_kept = lasts > cut
+        is_kept[np.flatnonzero(lasts == cut)[: MOST_KEYS - is_kept.sum()]] = True
+        return type(self)(self.keys[is_kept], self.entries[is_kept], self.n_events)
+
+    def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = np.searchsorted(self.keys, keys)
+        if not len(self.keys):
+            return places, np.zeros(len(keys), bool)
+        return places, self.keys.take(places, mode="clip") == keys
+
+
+class Memory:
+    """A snapshot, which it never changes, and the entries that events have changed since."""
+
+    def __init__(self, fading: Fading, snapshot: Snapshot) -> None:
+        self._fading, self._n_events = fading, snapshot.n_events
+        self._start_from(snapshot)
+
+    def observe(self, keys: np.ndarray, times: np.ndarray, oddness: np.ndarray) -> np.ndarray:
+        """Count events that are in order of time, and return the past of each.
+
+        `keys` is (tracks, events), and the result (columns of an entry, tracks, events). The past
+        is NaN where there is no key, and for a late event: its key's sums hold later ones by then.
+        """
+        past = np.full((self._fading.width, *keys.shape), np.nan, np.float32)
+        start = 0
+        while start < len(times):
+            until_trim = _EVENTS_BETWEEN_TRIMS - self._n_events % _EVENTS_BETWEEN_TRIMS
+            stop = min(start + min(until_trim, _EVENTS_IN_A_CHUNK), len(times))
+            tracks, events = np.nonzero(keys[:, start:stop] != NO_KEY)
+            if len(events):
+                order = np.argsort(keys[:, start:stop][tracks, events], kind="stable")
+                tracks, events = tracks[order], events[order] + start
+                past[:, tracks, events] = self._advance(
+                    keys[tracks, events], times[events], oddness[events]
+                )
+            self._n_events += stop - start
+            if stop - start == until_trim:
+                self._start_from(self.snapshot().trimmed())
+            start = stop
+        return past
+
+    def snapshot(self) -> Snapshot:
+        keys = np.fromiter(self._slots, np.uint64, len(self._slots))
+        return self._settled.updated(keys, self._recent[: len(keys)], self._n_events)
+
+    def _start_from(self, snapshot: Snapshot) -> None:
+        self._settled = snapshot
+        self._slots: dict[int, int] = {}
+        self._recent = snapshot.entries[:0].copy()
+
+    def _advance(self, keys: np.ndarray, times: np.ndarray, oddness: np.ndarray) -> np.ndarray:
+        """The rule itself, for events in order of key and then of time."""
+        fading = self._fading
+        bounds = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
+        firsts, lasts = bounds[:-1], bounds[1:] - 1
+        slots = self._slots_of(keys[firsts])
+        known = self._recent[slots].T
+        is_mistaken = known[LAST] - times[firsts] > fading.patience
+        known[LAST, is_mistaken], known[EVER:, is_mistaken] = np.nan, 0
+
+        clock = np.fmax(times, known[LAST].repeat(lasts - firsts + 1))
+        before = np.concatenate([[np.nan], clock[:-1]])
+        before[firsts] = known[LAST]
+        late = np.flatnonzero(times < clock)
+        own = np.ones((fading.width - EVER, len(keys)))
+        own[ODDNESS - EVER] = oddness
+        own[:, late] *= fading.over(clock[late] - times[late])
+
+        kept, added = fading.over(np.fmax(clock - before, 0)), own.copy()
+        added[:, firsts] += kept[:, firsts] * known[EVER:]
+        kept[:, firsts] = 0
+        sums = _running_sums(kept, added)
+        self._recent[slots, LAST], self._recent[slots, EVER:] = clock[lasts], sums[:, lasts].T
+
+        gaps = np.where(before <= fading.end, np.minimum(times, fading.end), times) - before
+        past = np.concatenate([gaps[None], sums - own])
+        past[:, late] = np.nan
+        return past
+
+    def _slots_of(self, keys: np.ndarray) -> np.ndarray:
+        """Where distinct keys lie among the recent entries, which any that were not now join."""
+        slots = np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.int64, len(keys))
+        if len(new := keys[slots < 0]):
+            start, stop = len(self._slots), len(self._slots) + len(new)
+            if stop > len(self._recent):
+                room = np.empty((stop, self._fading.width))
+                self._recent = np.concatenate([self._recent, room])
+            self._recent[start:stop] = self._settled.recall(new)
+            self._slots.update(zip(new.tolist(), range(start, stop), strict=True))
+            slots[slots < 0] = np.arange(start, stop)
+        return slots
+
+
+def _running_sums(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """s[i] = kept[i] * s[i - 1] + added[i] along each row, in place of `added`.
+
+    Two steps make one of the same form. So the odd places are a problem of half the size, and the
+    even ones follow from them.
+    """
+    if kept[:, 1:].any():
+        even, odd = np.s_[:, :-1:2], np.s_[:, 1::2]
+        added[odd] = _running_sums(kept[odd] * kept[even], added[odd] + kept[odd] * added[even])
+        added[:, 2::2] += kept[:, 2::2] * added[:, 1:-1:2]
+    return added

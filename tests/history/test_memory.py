@@ -1,0 +1,97 @@
+import math
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pyod_context.scoring.history import memory as module
+from pyod_context.scoring.history.memory import EVER, GAP, Fading, Memory, Snapshot
+
+FADING = Fading(spans=(2.0, 30.0), end=-1.0, patience=1_000.0)
+
+
+def fresh(fading=FADING):
+    return Memory(fading, Snapshot.empty(fading.width))
+
+
+def observe(memory, *events):
+    """Events are (key, time, oddness), on one track. The result has a row for each."""
+    keys, times, oddness = np.array(events, float).reshape(-1, 3).T
+    return memory.observe(keys.astype(np.uint64)[None], times, oddness)[:, 0].T
+
+
+def by_definition(events):
+    """Each event's past, as plain sums over the events that came before it."""
+    for place, (key, time, _) in enumerate(events):
+        earlier = [(t, odd) for k, t, odd in events[:place] if k == key]
+        last = max((t for t, _ in earlier), default=math.nan)
+        counts = [sum(math.exp((t - time) / span) for t, _ in earlier) for span in (2, 30)]
+        oddness = sum(odd * math.exp((t - time) / 30) for t, odd in earlier)
+        past = [time - last, len(earlier), oddness, *counts]
+        yield [math.nan] * 5 if not key or time < last else past
+
+
+EVENT = st.tuples(st.integers(0, 4), st.integers(0, 60), st.integers(0, 5))
+BATCHES = st.lists(st.lists(EVENT, max_size=25), max_size=5)
+
+
+def test_a_case_worked_by_hand():
+    past = observe(fresh(), (7, 0, 3), (7, 2, 0), (8, 2, 0), (7, 2, 0))
+    slow = math.exp(-2 / 30)
+    wanted = [
+        [np.nan, 0, 0, 0, 0],
+        [2, 1, 3 * slow, 1 / math.e, slow],
+        [np.nan, 0, 0, 0, 0],
+        [0, 2, 3 * slow, 1 + 1 / math.e, 1 + slow],
+    ]
+    np.testing.assert_allclose(past, wanted, rtol=1e-6)
+
+
+@settings(deadline=None, derandomize=True, max_examples=300)
+@given(BATCHES, st.booleans())
+def test_any_batches_give_the_sums_of_the_definition(batches, restarts):
+    """Each batch is in order, but overlaps the others: so there are ties and late events."""
+    batches, memory, found = [sorted(batch, key=lambda e: e[1]) for batch in batches], fresh(), []
+    for batch in batches:
+        found += list(observe(memory, *batch))
+        memory = Memory(FADING, memory.snapshot()) if restarts else memory
+    wanted = list(by_definition([event for batch in batches for event in batch]))
+    np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-9)
+
+
+def test_a_gap_stops_at_the_end_of_training():
+    memory = fresh(Fading((2.0,), end=10.0, patience=1e3))
+    assert observe(memory, (1, 7, 0), (1, 500, 0), (1, 520, 0))[1:, GAP].tolist() == [3, 20]
+
+
+def test_a_time_far_in_the_future_does_not_blind_its_key():
+    memory = fresh()
+    observe(memory, (1, 1e12, 0))
+    assert observe(memory, (1, 5, 0), (1, 6, 0), (1, 7, 0))[:, EVER].tolist() == [0, 1, 2]
+
+
+@pytest.fixture
+def small(monkeypatch):
+    monkeypatch.setattr(module, "MOST_KEYS", 5)
+    monkeypatch.setattr(module, "_EVENTS_BETWEEN_TRIMS", 16)
+    monkeypatch.setattr(module, "_EVENTS_IN_A_CHUNK", 7)
+
+
+def test_the_longest_silent_keys_are_forgotten_first(small):
+    memory = fresh()
+    observe(memory, *[(key, key, 0) for key in range(1, 16)], (1, 16, 0))
+    assert memory.snapshot().keys.tolist() == [1, 12, 13, 14, 15]
+
+
+def test_every_split_forgets_alike(small):
+    rng = np.random.default_rng(0)
+    events = list(zip(rng.integers(1, 12, 200), np.arange(200) // 9, rng.random(200), strict=True))
+    whole = observe(fresh(), *events)
+    assert (whole[100:, EVER] == 0).any()
+    memory, parts = fresh(), []
+    for start, stop in pairwise([0, 1, 2, 16, 45, 46, 131, 200]):
+        parts.append(observe(memory, *events[start:stop]))
+        memory = Memory(FADING, memory.snapshot())
+    np.testing.assert_allclose(np.vstack(parts), whole, rtol=1e-6, atol=1e-9)
