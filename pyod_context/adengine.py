@@ -48,7 +48,7 @@ def register_detectors(engine: Any) -> Any:
             "category": "deep_learning" if is_neural else "ensemble",
             "complexity": {"time": "O(n)", "space": "O(n)"},
             "strengths": ["Reads text, IDs, datetimes and missing values", "Exports to ONNX"],
-            "weaknesses": ["Scores each row alone, so sees no sequences"],
+            "weaknesses": ["Sees bursts in time, but not the order of values in a sequence"],
             "best_for": best_for,
             "avoid_when": "The data is text, images or a time series",
             "benchmark_refs": [],

@@ -9,7 +9,7 @@ from pyod_context import datasets, evaluation, plots
 from tests.support import ROOT
 
 EVERY = "calibration categorical contamination ignore numeric random_state "
-CONTEXT = "candidates column_weights context direction "
+CONTEXT = "candidates column_weights context direction entities time "
 TRAINED = "batch_size device epoch_num lr optimizer_name stop_loss verbose "
 NETWORK = (
     "bias context_statistics embedding_dim hidden_neuron_list latent_dim max_categories selection "

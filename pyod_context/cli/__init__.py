@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pyod_context.cli.arguments import parser
 
-_PARAMETER = re.compile(r"\b(categorical|numeric|ignore)=(?:\[(.*?)\])?")
+_PARAMETER = re.compile(r"\b(categorical|numeric|ignore|time)=(?:\[(.*?)\])?")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

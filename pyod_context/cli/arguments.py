@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import pyod_context
-from pyod_context.cli import fit, inspect, report, score
+from pyod_context.cli import cases, fit, inspect, report, score
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,6 +25,7 @@ def parser() -> argparse.ArgumentParser:
     for module, add_arguments in (
         (fit, _fit),
         (score, _score),
+        (cases, _cases),
         (inspect, _inspect),
         (report, _report),
     ):
@@ -47,8 +48,12 @@ def _fit(command: argparse.ArgumentParser) -> None:
         "--scores", type=Path, metavar="FILE", help="also write the training rows with their scores"
     )
     columns = command.add_argument_group("columns")
+    columns.add_argument(
+        "--time", metavar="COLUMN", help="datetimes or numbers: judge rows by what came before too"
+    )
     for flag, text in {
         "--context": "what rows are compared by, such as the user; or auto (the default) or none",
+        "--entities": "with --time: other actors with a history, such as the terminal",
         "--candidates": "the columns that auto may choose from (default: all)",
         "--categorical": "read these as categories, such as postcodes",
         "--numeric": "read these as numbers",
@@ -102,13 +107,22 @@ def _fit(command: argparse.ArgumentParser) -> None:
 
 def _score(command: argparse.ArgumentParser) -> None:
     _serving(command, "the CSV or .parquet file to write")
+    _threshold(command)
     command.add_argument(
         "--top", type=_count, metavar="N", help="keep only the N worst rows, worst first"
     )
 
 
+def _cases(command: argparse.ArgumentParser) -> None:
+    _serving(command, "the CSV or .parquet file to write")
+    _window(command)
+    command.add_argument("--top", type=_count, metavar="N", help="keep only the N worst cases")
+
+
 def _report(command: argparse.ArgumentParser) -> None:
     _serving(command, "the HTML file to write")
+    _threshold(command)
+    _window(command)
     command.add_argument(
         "--top", type=_count, default=50, metavar="N", help="rows to list (default: 50)"
     )
@@ -123,10 +137,27 @@ def _serving(command: argparse.ArgumentParser, output: str) -> None:
     command.add_argument("model", type=Path, help="a file that fit or to_onnx wrote")
     _data(command, output)
     command.add_argument(
-        "--threshold", type=_finite, metavar="SCORE", help="flag above this, not the model's own"
+        "--state",
+        type=Path,
+        metavar="FILE",
+        help="carry on from the events of earlier runs, and remember these; made if it is missing",
     )
     command.add_argument(
         "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto"
+    )
+
+
+def _threshold(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--threshold", type=_finite, metavar="SCORE", help="flag above this, not the model's own"
+    )
+
+
+def _window(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--window",
+        metavar="LENGTH",
+        help="of a case: such as 10min, or a number if time is one (default: the longest span)",
     )
 
 

@@ -20,7 +20,6 @@ from pyod_context.cli.reading import (
     with_decimal_points,
 )
 from pyod_context.cli.writing import check_outputs, with_scores, write
-from pyod_context.report.words import main_reasons
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.table.frames import as_frame
 
@@ -49,7 +48,9 @@ def run(options: Namespace) -> None:
     table = pa.concat_tables(batches(options))
     frame, columns = as_frame(table), _columns(options, table.column_names)
     if options.decimal == ",":
-        as_typed = [*columns.get("categorical", []), *columns.get("ignore", [])]
+        as_typed = [
+            n for flag in ("categorical", "entities", "ignore") for n in columns.get(flag, [])
+        ]
         frame = with_decimal_points(
             frame, [name for name in comma_columns(frame) if name not in as_typed]
         )
@@ -57,7 +58,8 @@ def run(options: Namespace) -> None:
     detector.to_onnx(options.output, inputs=options.inputs)
     if options.scores:
         served = OnnxDetector(options.output)
-        reasons = main_reasons(served, frame_for(served, table, options.decimal), detector.labels_)
+        review = served.reviewer.review(frame_for(served, table, options.decimal))
+        reasons = review.main_reasons(detector.labels_)
         write(
             [with_scores(table, detector.decision_scores_, detector.threshold_, reasons)],
             options.scores,
@@ -68,12 +70,14 @@ def run(options: Namespace) -> None:
 
 def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
     """The flags that list columns, as parameters."""
-    flags = ("context", "candidates", "categorical", "numeric", "ignore")
+    flags = ("context", "entities", "candidates", "categorical", "numeric", "ignore")
     given: dict[str, Any] = {
         flag: [match_case(name, names) for name in getattr(options, flag)]
         for flag in flags
         if getattr(options, flag)
     }
+    if options.time:
+        given["time"] = match_case(options.time, names)
     for flag in ("direction", "column_weights"):
         if pairs := getattr(options, flag):
             given[flag] = {match_case(name, names): value for name, value in pairs}
@@ -106,7 +110,8 @@ def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
     kind = getattr(pyod_context, options.detector.upper())
     make = kind.from_paper if options.from_paper else kind
     if options.detector == "npsae":
-        if shared.get("context") or {"candidates", "direction", "column_weights"} & {*shared}:
+        contextual = {"candidates", "time", "entities", "direction", "column_weights"}
+        if shared.get("context") or contextual & {*shared}:
             shared.setdefault("contamination", "auto")
             return pyod_context.ContextWrapper(make(**training), **shared)
         shared.pop("context", None)

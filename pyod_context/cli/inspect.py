@@ -5,9 +5,11 @@ Example: pyod-context inspect model.onnx --json
 
 import json
 from argparse import Namespace
+from typing import Any
 
 from pyod_context.runtime.format import parse
 from pyod_context.table.columns import Category
+from pyod_context.table.phrases import show_duration
 
 _JSON_ENTRIES = (
     "format_version",
@@ -23,15 +25,26 @@ _GROUPS_SHOWN = 10
 
 def run(options: Namespace) -> None:
     model, metadata = parse(options.model.read_bytes(), str(options.model))
-    facts = {"detector": metadata.detector} | {
+    facts: dict[str, Any] = {"detector": metadata.detector} | {
         key: json.loads(metadata.entries[key]) for key in _JSON_ENTRIES
     }
+    if history := metadata.history:
+        facts["history"] = {
+            "time": history.timeline.name,
+            "tracks": [track.name for track in history.tracks],
+            "spans": [show_duration(span, history.timeline) for span in history.fading.spans],
+            "keys": len(history.remembered.keys),
+        }
     if options.json:
         print(json.dumps(facts, indent=2))
         return
     versions = ", ".join(f"{name} {version}" for name, version in metadata.versions.items())
     print(f"detector:  {metadata.detector}")
     print(f"context:   {', '.join(map(str, metadata.context)) or 'none'}")
+    if history:
+        time, tracks, spans, keys = facts["history"].values()
+        print(f"time:      {time}, counted over {', '.join(spans)}")
+        print(f"history:   {', '.join(tracks)}; {keys:,} keys remembered")
     print(f"threshold: {metadata.threshold:.6g}, on the score, in every context")
     print(f"inputs:    {', '.join(value.name for value in model.graph.input)}")
     print(f"versions:  format {facts['format_version']}, {versions}\n")

@@ -50,7 +50,7 @@ def frame_for(detector: OnnxDetector, table: pa.Table, decimal: str) -> pd.DataF
         return frame
     # Whole-number IDs were numbers first, and lost their thousands marks in `fit`.
     whole = [c.name for c in schema.categories if "".join(c.vocabulary).isdecimal()]
-    return with_decimal_points(frame, [*kinds.index[kinds == "number"], *whole])
+    return with_decimal_points(frame, [*kinds.index[kinds.isin(["number", "position"])], *whole])
 
 
 def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> str:

@@ -1,12 +1,12 @@
-"""Write one HTML page with the worst rows in words, the scores, and the contexts flagged most.
+"""Write one HTML page with the worst cases and rows in words, and the contexts flagged most.
 
 Example: pyod-context report model.onnx today.csv -o report.html
 """
 
 from argparse import Namespace
 
-from pyod_context.cli.reading import batches, frame_for, match_case
-from pyod_context.cli.score import load
+from pyod_context.cli.job import running
+from pyod_context.cli.reading import match_case
 from pyod_context.report.page import render
 from pyod_context.report.summary import Summary
 from pyod_context.runtime.files import replacing
@@ -17,19 +17,16 @@ _IDENTIFIERS = 2
 
 
 def run(options: Namespace) -> None:
-    detector, threshold = load(options)
-    summary = Summary(detector, threshold, options.top)
-    kinds = {str(name): kind for name, kind in detector.columns_.items()}
-    for table in batches(options):
-        unused = [
-            name
-            for name in table.column_names
-            if kinds.get(match_case(name, kinds), "left out") == "left out"
-        ]
-        summary.add(
-            frame_for(detector, table, options.decimal),
-            as_frame(table)[unused[:_IDENTIFIERS]],
-        )
-    with replacing(options.output) as scratch:
-        scratch.write_text(render(summary, options.data.name), encoding="utf-8")
+    with running(options, needs_time=options.window is not None) as job:
+        summary = Summary(job.detector, job.threshold, options.top, options.window)
+        kinds = {str(name): kind for name, kind in job.detector.columns_.items()}
+        for table, review in job.reviews():
+            unused = [
+                name
+                for name in table.column_names
+                if kinds.get(match_case(name, kinds), "left out") == "left out"
+            ]
+            summary.add(review, as_frame(table)[unused[:_IDENTIFIERS]])
+        with replacing(options.output) as scratch:
+            scratch.write_text(render(summary, options.data.name), encoding="utf-8")
     print(f"Wrote {options.output}")

@@ -71,25 +71,32 @@ class Detector(PlainPickle, PyodConventions):
         rule = self._rule if contamination is None else contamination
         check_contamination(rule)
         if X is not None:
-            state, scores = recalibrate(state, encode_to_calibrate(state.schema, X, "X"))
+            state, alone = recalibrate(state, encode_to_calibrate(state.schema, X, "X"))
+            scores = state.reviewer.with_history(state.schema.select(X), alone)
         self.__dict__.update(self._thresholded(state, scores, rule))
         return self
 
     def decision_function(self, X: Table) -> np.ndarray:
-        """Each row's score, on one scale across contexts. Higher is more anomalous."""
-        return self._fitted_state().scores(X)
+        """Each row's score, on one scale across contexts. Higher is more anomalous.
+
+        With `time=`, a row sees the end of training and the earlier rows of `X`. Nothing changes.
+        """
+        return self._fitted_state().reviewer.scores(X)
 
     def raw_score(self, X: Table) -> np.ndarray:
         """Each row's score before calibration: the units of `context_thresholds_`."""
         return self._fitted_state().raw_scores(X)
 
     def explain(self, X: Table) -> pd.DataFrame:
-        """How surprising each cell is: a row for each row, a column for each scored column."""
-        return self._fitted_state().explain(X)
+        """How surprising each cell is, and any signal of history: a row for each row."""
+        return self._fitted_state().reviewer.review(X).explain()
 
     def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
-        """Each row's `top` most surprising cells, with what was expected in its context."""
-        return self._fitted_state().reasons(X, top)
+        """Each row's `top` most surprising cells or signals, with what was expected.
+
+        Events see only the rows that are passed with them, so pass all and then pick some.
+        """
+        return self._fitted_state().reviewer.review(X).reasons(top)
 
     def to_onnx(
         self,
@@ -105,7 +112,7 @@ class Detector(PlainPickle, PyodConventions):
 
     @property
     def columns_(self) -> pd.Series:
-        """Each training column's kind: category, number, datetime, or left out."""
+        """Each training column's kind: category, number, datetime, position, or left out."""
         return self._fitted_state().schema.describe()
 
     @property

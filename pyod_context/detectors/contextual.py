@@ -1,4 +1,4 @@
-"""The parameters that give a detector a context."""
+"""The parameters that give a detector a context and a history."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +9,9 @@ import pandas as pd
 from pyod_context.detectors.base import Detector
 from pyod_context.fitting.plan import Plan
 from pyod_context.fitting.selection import Contest, Selection, by_counts
-from pyod_context.table.frames import Name, Names
+from pyod_context.scoring.cases import find_cases
+from pyod_context.table.frames import Name, Names, Table
+from pyod_context.table.windows import Window
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -18,8 +20,27 @@ class ContextualDetector(Detector):
 
     context: Names | Literal["auto"] = "auto"
     candidates: Names = None
+    time: Name | None = None
+    entities: Names = None
     direction: Mapping[Name, Literal["high", "low"]] | None = None
     column_weights: Mapping[Name, float] | None = None
+
+    def cases(self, X: Table, window: Window | None = None) -> pd.DataFrame:
+        """The events of each context in each window of time, the most suspicious first.
+
+        Parameters
+        ----------
+        X : table
+        window : duration or number, optional
+            Such as "10min"; a number, where time is a number. By default the longest span that
+            history counts over.
+
+        Returns
+        -------
+        DataFrame
+            The context columns, `start`, `end`, `n_rows`, `score` and `reason`.
+        """
+        return find_cases(self._fitted_state().reviewer.review(X), window).table
 
     @property
     def context_scores_(self) -> pd.DataFrame:
@@ -34,7 +55,11 @@ class ContextualDetector(Detector):
 
     def _plan(self) -> Plan:
         plan = replace(
-            super()._plan(), direction=self.direction, column_weights=self.column_weights
+            super()._plan(),
+            time=self.time,
+            entities=self.entities,
+            direction=self.direction,
+            column_weights=self.column_weights,
         )
         if isinstance(self.context, str) and self.context == "auto":
             return replace(plan, candidates=self.candidates, choose=self._chooser())

@@ -21,6 +21,10 @@ class CWAE(ConditionalAutoencoder):
     ----------
     context : "auto", None, column or list of columns
         What a row is compared by, such as the user. "auto" chooses one of `candidates`.
+    time : column, optional
+        Datetimes or numbers. The rows are then events, each judged by its actors' recent past too.
+    entities : column or list of columns, optional
+        With `time`: other actors than the context, such as the terminal.
     contamination : float, "auto", "max" or PyThresh object, default 0.1
         The share of training rows to flag, or a rule that finds the threshold.
     categorical, numeric, ignore : column or list of columns, optional

@@ -78,6 +78,8 @@ def _find(kind: type) -> Converter | None:
 
 def _convert_ours(detector: Any, x: Tensor) -> Tensor:
     state = detector._fitted_state()
+    if state.history:
+        raise TypeError("Cannot export a base detector with time=. Give it to the wrapper instead.")
     return state.scorer(encode_array(state.schema, x)).scores
 
 

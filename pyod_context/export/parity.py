@@ -1,9 +1,13 @@
 """Check a finished graph against Python."""
 
+from collections import defaultdict
+
 import numpy as np
 
 from pyod_context.export.inputs import Form, feeds
+from pyod_context.export.probes import probe_past
 from pyod_context.export.subjects import Subject
+from pyod_context.runtime.format import HISTORY
 from pyod_context.runtime.sessions import open_session
 from pyod_context.table.schema import Encoded
 
@@ -23,17 +27,22 @@ def check_parity(
 ) -> None:
     """Raise unless the graph gives `rows` the scores and contributions that Python does."""
     session, size = open_session(content, "cpu"), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
-    allowed = {"score": 0.0, "contributions": _MOST_TIED * len(rows.codes)}
+    allowed = defaultdict(float, contributions=_MOST_TIED * len(rows.codes))
     for start in range(0, len(rows.codes), size):
         chunk = rows.take(slice(start, start + size))
         wanted = subject.compute(chunk)
-        found = session.run([*wanted], feeds(subject.schema, form, chunk))
+        given = feeds(subject.schema, form, chunk)
+        if subject.history:
+            given[HISTORY] = probe_past(chunk, subject.history)
+        found = session.run([*wanted], given)
         for (output, ours), graphs in zip(wanted.items(), found, strict=True):
             wrong = np.argwhere(~np.isclose(graphs, ours, rtol=TOLERANCE, atol=TOLERANCE))
             allowed[output] -= len(np.unique(wrong[:, 0]))
             if allowed[output] < 0:
                 place = tuple(wrong[0])
-                what = "" if output == "score" else "a contribution of "
+                what = {"score": "", "contributions": "a contribution of "}.get(
+                    output, f"the {output!r} of "
+                )
                 hint = " LOF's score is ambiguous where distances tie." * ("LOF" in subject.name)
                 raise ValueError(
                     f"Nothing was written: the graph of {subject.name} scores {what}row "

@@ -3,7 +3,8 @@
 import numpy as np
 
 from pyod_context.scoring.features import Features
-from pyod_context.scoring.fields import Binned, Clock, Scaled, in_units
+from pyod_context.scoring.fields import Binned, Scaled, in_units
+from pyod_context.scoring.history.history import History
 from pyod_context.table.schema import Encoded
 
 _ROWS = 256
@@ -19,18 +20,25 @@ def probe_features(features: Features) -> Encoded:
     numbers = np.empty((_ROWS, len(schema.measures)))
     fields = {field.name: field for field in features.groups + features.codes + features.numbers}
     for place, column in enumerate(schema.measures):
-        field = fields[column.name]
+        field = fields.get(column.name)
         if isinstance(field, Scaled):
             units = in_units(rng.standard_t(3, _ROWS), field.centre, field.spread)
             numbers[:, place] = field.origin + field.unit * units
-        elif isinstance(field, Binned):
+        elif isinstance(field, Binned) and field.edges:
             numbers[:, place] = np.interp(
                 rng.uniform(-1, len(field.edges), _ROWS), range(len(field.edges)), field.edges
             )
-        elif isinstance(field, Clock):
+        else:
             numbers[:, place] = rng.uniform(0, 2e9, _ROWS)
     numbers[rng.random(numbers.shape) < 0.03] = np.nan
     return Encoded(codes, numbers)
+
+
+def probe_past(rows: Encoded, history: History) -> np.ndarray:
+    """Gaps and sums of every size, zero and unknown among them. The same for as many rows."""
+    rng, shape = np.random.default_rng(0), (len(rows.codes), history.width)
+    sizes = np.where(rng.random(shape) < 0.1, np.nan, np.floor(rng.lognormal(1, 3, shape)))
+    return sizes.astype(np.float32)
 
 
 def probe_numbers(width: int) -> Encoded:

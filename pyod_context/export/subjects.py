@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -11,9 +12,12 @@ from sklearn.exceptions import NotFittedError
 
 from pyod_context.arrays import Array
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
-from pyod_context.export.probes import probe_features, probe_numbers
+from pyod_context.export.history import history_input, with_history
+from pyod_context.export.probes import probe_features, probe_numbers, probe_past
 from pyod_context.fitting.thresholds import cut_below
+from pyod_context.scoring.history.history import History
 from pyod_context.scoring.models.tails import Tails, is_tail_detector
+from pyod_context.scoring.rows import Scored
 from pyod_context.table.columns import Number
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of
@@ -41,7 +45,7 @@ class Subject:
     Attributes
     ----------
     record
-        Adds the model to a graph, and returns its "score" and any "contributions".
+        Adds the model to a graph, and returns its outputs: "score", and any others.
     compute
         The same in Python, which the graph must match.
     probes
@@ -59,6 +63,7 @@ class Subject:
     expectations: tuple[Expectation, ...] = ()
     direction: dict[Name, str] = field(default_factory=dict)
     column_weights: dict[Name, float] = field(default_factory=dict)
+    history: History | None = None
 
 
 def subject_of(model: Any, sample: Table | None) -> Subject:
@@ -68,19 +73,24 @@ def subject_of(model: Any, sample: Table | None) -> Subject:
 
 def _of_ours(detector: Any) -> Subject:
     state, threshold = detector._fitted_state(), detector.threshold_
-    features = state.scorer.features
+    features, history = state.scorer.features, state.history
+
+    def outputs(rows: Encoded, scored: Scored, past: Callable[[History], Array]) -> dict[str, Any]:
+        own = {"score": scored.scores, "contributions": scored.cells.astype(np.float32)}
+        if not history:
+            return own
+        return own | with_history(history, state.schema, rows, scored.scores, past(history))
 
     def record(rows: Encoded) -> dict[str, Array]:
-        scores, cells = state.scorer(rows)
+        found = outputs(rows, state.scorer(rows), partial(history_input, rows))
         if threshold in np.append(detector.decision_scores_, state.calibration.validation_scores):
             # Clean rows sit on this threshold, and rounding must not lift them over it.
-            is_tied = abs(scores - threshold) < _TIE * (1 + abs(threshold))
-            scores = np.where(is_tied, threshold, scores)
-        return {"score": scores, "contributions": cells.astype(np.float32)}
+            is_tied = abs(found["score"] - threshold) < _TIE * (1 + abs(threshold))
+            found["score"] = np.where(is_tied, threshold, found["score"])
+        return found
 
     def compute(rows: Encoded) -> dict[str, Array]:
-        scores, cells = state.scorer.compute(rows)
-        return {"score": scores, "contributions": cells}
+        return outputs(rows, state.scorer.compute(rows), partial(probe_past, rows))
 
     return Subject(
         _name(detector),
@@ -94,6 +104,7 @@ def _of_ours(detector: Any) -> Subject:
         state.expectations,
         features.direction,
         features.column_weights,
+        history,
     )
 
 

@@ -13,7 +13,7 @@ from pyod_context.export.inputs import Form, input_columns, read_inputs
 from pyod_context.export.parity import check_parity
 from pyod_context.export.subjects import Subject, subject_of
 from pyod_context.runtime.files import replacing
-from pyod_context.runtime.format import Metadata
+from pyod_context.runtime.format import ALONE, Metadata
 from pyod_context.table.frames import Table, as_frame
 
 MAX_BYTES = 2**31 - 2**20
@@ -67,6 +67,10 @@ def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
     graph.output("label", (~(outputs["score"] <= subject.threshold)).astype(np.int64))
     if subject.expectations:
         graph.output("contributions", outputs["contributions"], len(subject.expectations))
+    if subject.history:
+        graph.output(ALONE, outputs[ALONE])
+        graph.output("oddness", outputs["oddness"])
+        graph.output("signals", outputs["signals"], len(subject.history.signals.listed))
     metadata = Metadata.describe(
         detector=subject.name,
         threshold=subject.threshold,
@@ -77,6 +81,7 @@ def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
         expectations=subject.expectations,
         direction=subject.direction,
         column_weights=subject.column_weights,
+        history=subject.history,
         versions={
             "pyod_context": pyod_context.__version__,
             "pyod": version("pyod"),

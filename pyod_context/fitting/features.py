@@ -8,7 +8,7 @@ from pyod_context.fitting.clocks import clocks
 from pyod_context.fitting.fields import NumberField, quantile_bins, scale, standard
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fields import Binned, Discrete, Field, Lookup, Scaled
-from pyod_context.table.columns import Category, Column, Datetime
+from pyod_context.table.columns import Category, Column, Datetime, Position
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
@@ -43,6 +43,8 @@ def fit_features(
         quantile_bins(f.name, schema.cells(rows, f.name), n_bins, closed=False) for f in covariates
     ]
     content = [column.name for column in schema.columns if column.name not in context]
+    # Where nothing else is left to score, a position is only present or missing.
+    content = [name for name in content if not isinstance(schema[name], Position)] or content
     return Features(schema, context, trusts_context, (*groups, *bins), covariates, *fields(content))
 
 
@@ -54,9 +56,12 @@ def _fields(
         return [Lookup(column.name, column.size, _ordinals(column))]
     if isinstance(column, Datetime):
         return [*clocks(column.name, cells)]
+    is_missing = Binned(column.name, edges=(), codes=(1,), missing=2)
+    if isinstance(column, Position):
+        return [is_missing]
     field = number_field(column.name, cells)
     if column.name not in context and isinstance(field, Scaled) and np.isnan(cells).any():
-        return [field, Binned(column.name, edges=(), codes=(1,), missing=2)]
+        return [field, is_missing]
     return [field]
 
 

@@ -1,10 +1,10 @@
 """The one way from a table to fitted state.
 
-table -> encode -> [choose the context] -> features -> model -> adjustments
+table -> encode -> [choose the context] -> features -> model -> adjustments -> [history]
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from pyod_context.fitting.calibration import calibrate
 from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
+from pyod_context.fitting.history import fit_history
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.selection import Contest, Selection
 from pyod_context.scoring.fitted import FittedState, Method
@@ -20,6 +21,7 @@ from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Names, Table, as_frame, names_of, resolve
 from pyod_context.table.inference import infer_schema
 from pyod_context.table.schema import Encoded, Schema
+from pyod_context.table.time import timeline_of
 
 MIN_ROWS = 10
 """With fewer, nothing is left to learn from once some are held out."""
@@ -50,6 +52,8 @@ class Plan:
     number_field: NumberField = standard
     context: Names = None
     candidates: Names = None
+    time: Name | None = None
+    entities: Names = None
     direction: Mapping[Name, str] | None = None
     column_weights: Mapping[Name, float] | None = None
     choose: Callable[[Contest], Selection] | None = None
@@ -60,20 +64,24 @@ class Plan:
         """Return also the training rows' scores."""
         frame = _enough_rows(as_frame(table), "X")
         named = resolve(self.context, names_of(frame), "context")
+        time, entities = self._time_and_entities(names_of(frame))
         schema = infer_schema(
             frame,
             context=named,
             categorical=self.categorical,
             numeric=self.numeric,
             ignore=self.ignore,
+            time=time,
+            entities=entities,
         )
-        train = schema.encode(schema.select(frame))
+        train = schema.encode(frame := schema.select(frame))
         fresh = (
             None if validation is None else encode_to_calibrate(schema, validation, "validation")
         )
         context, losses = Selection(named)
         if self.choose:
-            contest = Contest(schema, train, fresh, self._among(schema), self.number_field, rng)
+            among = [name for name in self._among(schema) if name not in time]
+            contest = Contest(schema, train, fresh, among, self.number_field, rng)
             context, losses = self.choose(contest)
 
         schema = schema.with_gaps(but=context)
@@ -82,11 +90,31 @@ class Plan:
         features = with_emphasis(features, self.direction, self.column_weights)
         lesson = Lesson(features, features.compute(train), self._hold_out(len(frame), rng), rng)
         checked = None if fresh is None else features.compute(fresh)
-        scorer, calibration, scores = calibrate(
-            lesson, self.fit_model(lesson), self.calibration, checked
-        )
+        fitted = self.fit_model(lesson)
+        scorer, calibration, scores = calibrate(lesson, fitted, self.calibration, checked)
         expected = tuple(Expectation.fit(schema, train, name, context) for name in features.scored)
-        return FittedState(scorer, calibration, expected, losses), scores
+        state = FittedState(scorer, calibration, expected, losses)
+        if not time:
+            return state, scores
+        trifle = np.ptp(
+            scorer.adjust(np.array([0, fitted.resolution]), lesson.rows.take(np.zeros(2, int)))
+        )
+        timeline = timeline_of(schema[time[0]], frame[time[0]])
+        history, scores = fit_history(features, frame, timeline, entities, scores, trifle)
+        return _validated(replace(state, history=history), validation), scores
+
+    def _time_and_entities(
+        self, names: tuple[Name, ...]
+    ) -> tuple[tuple[Name, ...], tuple[Name, ...]]:
+        time, entities = (resolve(getattr(self, p), names, p) for p in ("time", "entities"))
+        if len(time) > 1:
+            raise ValueError(f"time must be one column, got {self.time!r}.")
+        if entities and not time:
+            raise ValueError(
+                "Entities have a history only in time: name the column that orders the rows in "
+                "time=. Without one, name identifiers in categorical=."
+            )
+        return time, entities
 
     def _among(self, schema: Schema) -> list[Name]:
         usable = [column.name for column in schema.columns]
@@ -111,6 +139,14 @@ class Plan:
 def encode_to_calibrate(schema: Schema, table: Table, name: str) -> Encoded:
     blocks = [encoded for _, encoded in schema.blocks(_enough_rows(schema.select(table), name))]
     return Encoded(*map(np.concatenate, zip(*blocks, strict=True)))
+
+
+def _validated(state: FittedState, validation: Table | None) -> FittedState:
+    """With history in any validation scores that the threshold will be set on."""
+    if not len(alone := state.calibration.validation_scores):
+        return state
+    scores = state.reviewer.with_history(state.schema.select(validation), alone)
+    return replace(state, calibration=replace(state.calibration, validation_scores=scores))
 
 
 def _enough_rows(frame: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.report.summary import Summary
-from pyod_context.report.words import phrases
 from pyod_context.table.values import as_text
 
 _CONTEXTS_SHOWN = 8
@@ -35,6 +34,7 @@ def render(summary: Summary, title: str) -> str:
         flagged=f"{flagged:,}",
         share=f"{flagged / len(scores):.2%}",
         threshold=f"{summary.threshold:.4g}",
+        cases=summary.cases,
         histogram=_histogram(scores, summary.threshold),
         contexts="".join(contexts) or "<p class='note'>This model has no categorical context.</p>",
         anomalies=_anomalies(summary, summary.worst),
@@ -43,9 +43,7 @@ def render(summary: Summary, title: str) -> str:
 
 def _anomalies(summary: Summary, worst: pd.DataFrame) -> str:
     rows, identifiers = [], worst.get("identifiers", pd.DataFrame(index=worst.index))
-    for number, reasons in zip(
-        worst.index, phrases(summary.detector, worst["cells"], 3), strict=True
-    ):
+    for number, reasons in worst["why", "phrases"].items():
         score = summary.scores[number]
         mark = "flagged" if score > summary.threshold else "passed"
         words = "".join(f"<div>{escape(reason)}</div>" for reason in reasons)

@@ -5,8 +5,14 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from pyod_context.report.cases import render_cases
 from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.scoring.review import Review
 from pyod_context.table.values import as_text
+from pyod_context.table.windows import Window
+
+_REASONS = 3
+"""For a row, at most. More do not help to decide whether to look into it."""
 
 
 @dataclass
@@ -16,25 +22,31 @@ class Summary:
     Attributes
     ----------
     worst
-        The worst rows first, by their number from 0, with columns under "cells" and "identifiers".
+        The worst rows first, by their number from 0, with columns under "why" and "identifiers".
     tallies
         For each categorical context column: `rows` and `flagged` by value.
+    cases
+        As HTML. Events come in one batch.
     """
 
     detector: OnnxDetector
     threshold: float
     top: int
+    window: Window | None = None
+    cases: str = ""
     scores: np.ndarray = field(default_factory=lambda: np.zeros(0))
     worst: pd.DataFrame | None = None
     tallies: dict[object, pd.DataFrame] = field(default_factory=dict)
 
-    def add(self, frame: pd.DataFrame, identifiers: pd.DataFrame) -> None:
-        """Take a selected frame, and some other columns of its rows to know them by."""
-        scores, start = self.detector.decision_function(frame), len(self.scores)
+    def add(self, review: Review, identifiers: pd.DataFrame) -> None:
+        """Take some rows, and some other columns of theirs to know them by."""
+        frame, scores, start = review.frame, review.scores, len(self.scores)
         self.scores = np.append(self.scores, scores)
+        self.cases = render_cases(review, self.window, self.threshold)
         highest = np.argsort(-scores, kind="stable")[: self.top]
-        both = {"cells": frame, "identifiers": identifiers}
-        new = pd.concat({k: rows.iloc[highest].astype(object) for k, rows in both.items()}, axis=1)
+        why = pd.DataFrame({"phrases": review.take(highest).phrases(_REASONS)})
+        known_by = identifiers.iloc[highest].astype(object).reset_index(drop=True)
+        new = pd.concat({"why": why, "identifiers": known_by}, axis=1)
         known = pd.concat([self.worst, new.set_axis(start + highest)])
         self.worst = known.iloc[np.argsort(-self.scores[known.index], kind="stable")[: self.top]]
         for name in self.detector.context_:

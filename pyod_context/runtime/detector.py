@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,14 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.runtime import format
+from pyod_context.runtime.records import ScoredRecord, score_record
 from pyod_context.runtime.sessions import NoCudaError, Session
+from pyod_context.runtime.stream import Stream
+from pyod_context.scoring.cases import find_cases
+from pyod_context.scoring.review import Reviewer
 from pyod_context.table.frames import Name, Table
-from pyod_context.table.reasons import top_reasons
 from pyod_context.table.schema import Encoded
+from pyod_context.table.windows import Window
 
 _CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**28}
 """Of the graph's widest tensor: what a core's cache holds, or enough to keep a GPU busy."""
@@ -72,36 +75,35 @@ class OnnxDetector:
         return self.metadata.schema.describe()
 
     def decision_function(self, X: Table) -> np.ndarray:
-        """Each row's score. Higher is more anomalous."""
-        frame = self.metadata.schema.select(X)
-        scores = self._run(self._scorer, frame, np.empty(len(frame)))
-        if len(scores) and np.isnan(scores.max()):
-            raise _not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")
-        return scores
+        """Each row's score. Higher is more anomalous.
+
+        Events see the end of training and the earlier rows of `X`. Only a `stream` remembers more.
+        """
+        return self.reviewer.scores(X)
 
     def predict(self, X: Table) -> np.ndarray:
         """1 for each row that scores above `threshold_`, else 0."""
         return (self.decision_function(X) > self.threshold_).astype(int)
 
     def explain(self, X: Table) -> pd.DataFrame:
-        """How surprising each cell is: a row for each row, a column for each scored column."""
-        frame = self.metadata.schema.select(X)
-        names = [entry.name for entry in self.metadata.expectations]
-        return pd.DataFrame(self._contributions(frame), frame.index, names)
+        """How surprising each cell is, and any signal of history: a row for each row."""
+        return self.reviewer.review(X).explain()
 
     def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
-        """Each row's `top` most surprising cells, with what was expected in its context."""
-        schema, expectations = self.metadata.schema, self.metadata.expectations
-        frame = schema.select(X)
-        cells, weights = self._contributions(frame), self.metadata.column_weights
-        return top_reasons(schema, expectations, frame, cells, top, weights)
+        """Each row's `top` most surprising cells or signals, with what was expected."""
+        return self.reviewer.review(X).reasons(top)
 
-    def score_record(self, record: Mapping[Any, object]) -> "ScoredRecord":
+    def cases(self, X: Table, window: Window | None = None) -> pd.DataFrame:
+        """The events of each context in each `window` of time, the most suspicious first."""
+        return find_cases(self.reviewer.review(X), window).table
+
+    def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
         """Score one row, given as a mapping from column to value, with the least latency."""
-        score = self._scorer(self.metadata.schema.encode_record(record)).item()
-        if score != score:
-            raise _not_finite("The record")
-        return ScoredRecord(score, int(score > self.metadata.threshold), dict(record), self)
+        return score_record(self.reviewer, self.metadata.threshold, record, None)
+
+    def stream(self, state: str | os.PathLike[str] | None = None) -> Stream:
+        """A scorer that remembers its events: from the end of training, or from a saved `state`."""
+        return Stream(self.reviewer, self.metadata, state)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments
@@ -125,17 +127,32 @@ class OnnxDetector:
         }
         model, self.metadata = format.parse(content, source)
         self.device_ = "cpu" if device == "cpu" else "cuda"
+        # The past of a batch needs its rows' own scores first, so history is added outside.
+        output = format.ALONE if self.metadata.history else "score"
         try:
-            self._scorer = Session(model, "score", self.device_)
+            self._scorer = Session(model, output, self.device_)
         except NoCudaError:
             if device == "cuda":
                 raise
             self.device_ = "cpu"
-            self._scorer = Session(model, "score", "cpu")
+            self._scorer = Session(model, output, "cpu")
         cores = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
         self._threads = cores if self.device_ == "cpu" else 1
         self._chunk_rows = max(
             _LEAST_CHUNK_ROWS, _CHUNK_BYTES[self.device_] // self.metadata.row_bytes
+        )
+
+    @cached_property
+    def reviewer(self) -> Reviewer:
+        metadata = self.metadata
+        return Reviewer(
+            metadata.schema,
+            metadata.context,
+            metadata.expectations,
+            metadata.column_weights,
+            metadata.history,
+            lambda rows: self._run(self._scorer, rows),
+            lambda rows: self._run(self._explainer, rows),
         )
 
     @cached_property
@@ -148,40 +165,10 @@ class OnnxDetector:
         model = format.parse(self._arguments["content"], self._arguments["source"])[0]
         return Session(model, "contributions", self.device_)
 
-    def _contributions(self, frame: pd.DataFrame) -> np.ndarray:
-        return self._run(
-            self._explainer, frame, np.empty((len(frame), len(self.metadata.expectations)))
-        )
-
-    def _run(self, session: Session, frame: pd.DataFrame, result: np.ndarray) -> np.ndarray:
-        def fill(target: np.ndarray, rows: Encoded, start: int) -> None:
-            chunk = slice(start, start + self._chunk_rows)
-            target[chunk] = session(rows.take(chunk))
-
+    def _run(self, session: Session, rows: Encoded) -> np.ndarray:
+        size = self._chunk_rows
+        if len(rows.codes) <= size:
+            return session(rows)
+        chunks = (rows.take(slice(at, at + size)) for at in range(0, len(rows.codes), size))
         with ThreadPoolExecutor(self._threads) as pool:
-            for block, rows in self.metadata.schema.blocks(frame):
-                starts = range(0, len(rows.codes), self._chunk_rows)
-                for job in [pool.submit(fill, result[block], rows, start) for start in starts]:
-                    job.result()
-        return result
-
-
-@dataclass(slots=True)
-class ScoredRecord:
-    """The `score` and `label` of one record."""
-
-    score: float
-    label: int
-    _record: dict[Any, object] = field(repr=False, compare=False)
-    _detector: OnnxDetector = field(repr=False, compare=False)
-
-    def reasons(self, top: int = 3) -> pd.DataFrame:
-        """The record's most surprising cells, worked out only now."""
-        return self._detector.reasons([self._record], top)
-
-
-def _not_finite(subject: str) -> ValueError:
-    return ValueError(
-        f"{subject} has a missing or infinite value, which this plain PyOD model cannot score. "
-        "Impute it, or fit the model inside ContextWrapper."
-    )
+            return np.concatenate([*pool.map(session, chunks)])

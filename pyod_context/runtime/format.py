@@ -11,15 +11,22 @@ import onnx
 import pandas as pd
 from google.protobuf.message import DecodeError
 
+from pyod_context.runtime import history as history_format
+from pyod_context.scoring.history.history import History
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It adds history. A file without any is written as version 1, which every release reads."""
+
 PRODUCER = "pyod_context"
 
 CODES, MEASURES = "codes", "measures"
 """The tensors that hold `Encoded` rows in either form of graph."""
+
+HISTORY, ALONE = "history", "alone"
+"""Where rows are events: the input that tells their past, and their score without it."""
 
 _SIGNED_KEYS = [
     "format_version",
@@ -53,19 +60,21 @@ class Metadata:
         expectations: tuple[Expectation, ...],
         direction: Mapping[Name, str],
         column_weights: Mapping[Name, float],
+        history: History | None,
         versions: Mapping[str, str],
     ) -> Self:
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
         # As pairs, since JSON would turn a position into text.
         emphasis = {"direction": [*direction.items()], "column_weights": [*column_weights.items()]}
         values = {
-            "format_version": FORMAT_VERSION,
+            "format_version": FORMAT_VERSION if history else 1,
             "threshold": threshold,
             "context": context,
             "context_thresholds": groups.to_dict("split", index=False),
             "schema": schema.to_json() | {"inputs": inputs} | emphasis,
             "usual": [entry.to_json() for entry in expectations],
             "versions": versions,
+            **({HISTORY: history_format.to_json(history)} if history else {}),
         }
         as_json = {
             k: json.dumps(v, separators=(",", ":"), allow_nan=False) for k, v in values.items()
@@ -113,8 +122,22 @@ class Metadata:
         return tuple(map(Expectation.from_json, json.loads(self.entries["usual"])))
 
     @cached_property
+    def history(self) -> History | None:
+        text = self._history
+        return history_format.from_json(json.loads(text)) if text else None
+
+    @cached_property
+    def history_digest(self) -> str:
+        """Equal for the files of one fit, whatever their input form and threshold."""
+        return hashlib.sha256(self._history.encode()).hexdigest()
+
+    @cached_property
     def versions(self) -> dict[str, str]:
         return json.loads(self.entries["versions"])
+
+    @property
+    def _history(self) -> str:
+        return self.entries[HISTORY] if HISTORY in _signed_keys(self.entries) else ""
 
     @cached_property
     def _schema(self) -> dict[str, Any]:
@@ -150,12 +173,16 @@ def parse(content: bytes, source: str) -> tuple[onnx.ModelProto, Metadata]:
     return model, Metadata(entries)
 
 
+def _signed_keys(entries: Mapping[str, str]) -> list[str]:
+    return _SIGNED_KEYS if entries.get("format_version") == "1" else [*_SIGNED_KEYS, HISTORY]
+
+
 def _checksum(model: onnx.ModelProto, entries: Mapping[str, str]) -> str:
     """SHA-256 of the graph and of our entries. Others may add entries of their own."""
     digest = hashlib.sha256(model.graph.SerializeToString(deterministic=True))
     digest.update(
         json.dumps([[o.domain, o.version] for o in model.opset_import], default=repr).encode()
     )
-    for key in _SIGNED_KEYS:
+    for key in _signed_keys(entries):
         digest.update(f"\n{key}={entries.get(key)}".encode())
     return digest.hexdigest()

@@ -114,8 +114,8 @@ class Features:
     @cached_property
     def scored(self) -> tuple[Name, ...]:
         """The columns that count towards the score."""
-        names = (column.name for column in self.schema.columns)
-        return tuple(name for name in names if not (self.trusts_context and name in self.context))
+        names = {*(f.name for f in self.content), *(() if self.trusts_context else self.context)}
+        return tuple(column.name for column in self.schema.columns if column.name in names)
 
     def column_sums(self, fields: Sequence[Field]) -> ColumnSums:
         places = {name: place for place, name in enumerate(self.scored)}

@@ -1,17 +1,19 @@
 """All that a detector learns, and what can be asked of it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from pyod_context.scoring.fields import Lookup
+from pyod_context.scoring.history.history import History
+from pyod_context.scoring.review import Reviewer
 from pyod_context.scoring.scorer import Scorer
 from pyod_context.state.codec import stored
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table
-from pyod_context.table.reasons import top_reasons
 from pyod_context.table.schema import Schema
 
 Method: TypeAlias = Literal["held_out", "max"] | None
@@ -53,32 +55,36 @@ class FittedState:
         What each scored column usually holds, in words.
     candidate_losses
         If the context was chosen: each candidate and its validation loss, the best first.
+    history
+        If the rows are events. It adds to what the scorer gives each row by itself.
     """
 
     scorer: Scorer
     calibration: Calibration
     expectations: tuple[Expectation, ...]
     candidate_losses: tuple[tuple[Name, float], ...]
+    history: History | None = None
 
     @property
     def schema(self) -> Schema:
         return self.scorer.features.schema
 
-    def scores(self, table: Table) -> np.ndarray:
-        return self._each_block(self.scorer, self.schema.select(table), 0)
+    @cached_property
+    def reviewer(self) -> Reviewer:
+        scorer, features = self.scorer, self.scorer.features
+        return Reviewer(
+            self.schema,
+            features.context,
+            self.expectations,
+            features.column_weights,
+            self.history,
+            lambda rows: scorer.compute(rows).scores,
+            lambda rows: scorer.compute(rows).cells,
+        )
 
     def raw_scores(self, table: Table) -> np.ndarray:
-        return self._each_block(replace(self.scorer, adjustments=()), self.schema.select(table), 0)
-
-    def explain(self, table: Table) -> pd.DataFrame:
-        frame, names = self.schema.select(table), list(self.scorer.features.scored)
-        return pd.DataFrame(self._each_block(self.scorer, frame, 1), frame.index, names)
-
-    def reasons(self, table: Table, top: int) -> pd.DataFrame:
-        frame = self.schema.select(table)
-        cells = self._each_block(self.scorer, frame, 1)
-        weights = self.scorer.features.column_weights
-        return top_reasons(self.schema, self.expectations, frame, cells, top, weights)
+        bare = replace(self, scorer=replace(self.scorer, adjustments=()), history=None)
+        return bare.reviewer.scores(table)
 
     def synthetic_scores(self) -> np.ndarray:
         raw, features = self.calibration.synthetic, self.scorer.features
@@ -100,10 +106,3 @@ class FittedState:
         parts = zip(fields, calibration.training_rows, calibration.groups.T, strict=True)
         keys = [-rows[codes] if isinstance(f, Lookup) else codes for f, rows, codes in parts]
         return np.lexsort([np.arange(len(calibration.groups)), *reversed(keys)])
-
-    def _each_block(self, scorer: Scorer, frame: pd.DataFrame, output: int) -> np.ndarray:
-        """One of the arrays of `Scored`, in bounded memory."""
-        result = np.empty((len(frame), len(scorer.features.scored))[: output + 1])
-        for block, encoded in self.schema.blocks(frame):
-            result[block] = scorer.compute(encoded)[output]
-        return result

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pyod_context.table.columns import Category, Datetime, Number
+from pyod_context.table.columns import Category, Datetime, Number, Position
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.schema import Schema
+from pyod_context.table.time import Instant
 
 Kind = TypeVar("Kind", bound=type)
 
@@ -105,5 +106,7 @@ _register(
 stored("category")(Category)
 stored("number")(Number)
 stored("datetime")(Datetime)
+stored("position")(Position)
+stored("instant")(Instant)
 stored("schema")(Schema)
 stored("expectation")(Expectation)

@@ -1,4 +1,4 @@
-"""The three kinds of column. Each encodes a whole Series, or one value for low latency."""
+"""The kinds of column. Each encodes a whole Series, or one value for low latency."""
 
 import math
 from collections.abc import Callable
@@ -39,7 +39,7 @@ class Category:
         return replace(self, vocabulary=tuple(dict.fromkeys(self.vocabulary) | met))
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        return _map_distinct(cells, self.encode_one, np.int32)
+        return map_distinct(cells, self.encode_one, np.int32)
 
     def encode_one(self, value: object) -> int:
         text = value if type(value) is str else as_text(value)
@@ -64,7 +64,7 @@ class Number:
     def encode(self, cells: pd.Series) -> np.ndarray:
         if cells.dtype.kind in "biuf":
             return cells.to_numpy(np.float64, na_value=np.nan)
-        return _map_distinct(cells, self.encode_one, np.float64)
+        return map_distinct(cells, self.encode_one, np.float64)
 
     def encode_one(self, value: object) -> float:
         try:
@@ -77,6 +77,13 @@ class Number:
 
 
 @dataclass(frozen=True)
+class Position(Number):
+    """The numbers that order events. They only grow, so a model is never shown them."""
+
+    kind: ClassVar[str] = "position"
+
+
+@dataclass(frozen=True)
 class Datetime:
     """Instants, as seconds since 1970 on the wall clock of the training data's zone."""
 
@@ -86,7 +93,7 @@ class Datetime:
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         if cells.dtype.kind != "M":
-            return _map_distinct(cells, self.encode_one, np.float64)
+            return map_distinct(cells, self.encode_one, np.float64)
         clock = self._wall_clock(pd.DatetimeIndex(cells)).to_numpy()
         return (clock - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
@@ -121,6 +128,7 @@ def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return places, values.tolist()
 
 
-def _map_distinct(cells: pd.Series, read: Callable[[object], float], dtype: type) -> np.ndarray:
+def map_distinct(cells: pd.Series, read: Callable[[object], float], dtype: type) -> np.ndarray:
+    """Read each distinct value once."""
     places, values = distinct(cells)
     return np.array([*map(read, values), read(None)], dtype)[places]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyod_context.table.columns import Category, Column, Datetime, Number, distinct
+from pyod_context.table.columns import Category, Column, Datetime, Number, Position, distinct
 from pyod_context.table.frames import Name, Names, has_names, names_of, resolve
 from pyod_context.table.identifiers import is_counter, is_identifier, values_recur
 from pyod_context.table.schema import Schema
@@ -46,23 +46,30 @@ def infer_schema(
     categorical: Names = None,
     numeric: Names = None,
     ignore: Names = None,
+    time: tuple[Name, ...] = (),
+    entities: tuple[Name, ...] = (),
 ) -> Schema:
-    """Return the schema of a training table, given its named context and the user's overrides."""
+    """Return the schema of a training table, given the columns' roles and the user's overrides."""
     names = names_of(frame)
     categories = resolve(categorical, names, "categorical")
     numbers = resolve(numeric, names, "numeric")
     ignored = resolve(ignore, names, "ignore")
     _refuse_overlap(categories, numbers, "categorical and numeric")
     _refuse_overlap(context, ignored, "context and ignore")
+    _refuse_overlap(time, (*context, *entities), "time and context or entities")
+    _refuse_overlap(time, (*categories, *ignored), "time and categorical or ignore")
+    _refuse_overlap(entities, (*numbers, *ignored), "entities and numeric or ignore")
     if len(names) - len(ignored) > MAX_COLUMNS:
         raise ValueError(f"The table has {len(names):,} columns; the limit is {MAX_COLUMNS:,}.")
 
     columns: dict[Name, Column | None] = {}
     guessed: list[Name] = []
     for name, (_, cells) in zip(names, frame.items(), strict=True):
-        if name in numbers:
+        if name in time:
+            columns[name] = _infer_time(name, cells)
+        elif name in numbers:
             columns[name] = Number(name)
-        elif name in categories:
+        elif name in (*categories, *entities) or (time and name in context and _names(cells)):
             columns[name] = _category(name, cells, name in context)
         elif name not in ignored:
             columns[name] = _infer_column(name, cells, name in context)
@@ -83,15 +90,12 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
     """The column's kind, or None for a row ID or free text."""
     if cells.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: see column {name!r}.")
-    if cells.dtype.kind == "M":
-        return Datetime(name, getattr(pa.array(cells.iloc[:1]).type, "tz", None))
     sample = _sample(cells)
+    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    if not declared and (datetime := _as_datetime(name, cells, sample)):
+        return datetime
     if cells.dtype.kind in "iufm" and sample:
         return _infer_numbers(name, cells, is_context)
-    declared = isinstance(cells.dtype, pd.CategoricalDtype)
-    if not declared and _mostly(sample, _is_time):
-        Datetime(name, None).encode(pd.Series(sample))  # Names any cell that is no real date.
-        return Datetime(name, _zone(sample))
     if not declared and _holds_numbers(cells, sample, is_context):
         return _infer_numbers(name, cells, is_context)
     if not declared and _mostly(sample, lambda value: _matches(_LOCAL_DATE, value)):
@@ -100,6 +104,35 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
             f"one way. Convert them to datetimes or ISO 8601, or fit with categorical=[{name!r}]."
         )
     return _category(name, cells, is_context) if is_context or values_recur(cells) else None
+
+
+def _as_datetime(name: Name, cells: pd.Series, sample: list[Any]) -> Datetime | None:
+    if cells.dtype.kind == "M":
+        return Datetime(name, getattr(pa.array(cells.iloc[:1]).type, "tz", None))
+    if not _mostly(sample, _is_time):
+        return None
+    Datetime(name, None).encode(pd.Series(sample))  # Names any cell that is no real date.
+    return Datetime(name, _zone(sample))
+
+
+def _infer_time(name: Name, cells: pd.Series) -> Datetime | Position:
+    if not (sample := _sample(cells)):
+        raise ValueError(f"time: column {name!r} is empty.")
+    if datetime := _as_datetime(name, cells, sample):
+        return datetime
+    if strays := [value for value in sample if not _is_number(value)]:
+        raise ValueError(
+            f"time: column {name!r} must hold datetimes or numbers, but has {strays[0]!r}. "
+            "Text must be ISO 8601, as in 2026-03-31 14:05."
+        )
+    return Position(name)
+
+
+def _names(cells: pd.Series) -> bool:
+    """Whether a context names actors, however seldom they recur: it is no time and no amount."""
+    sample = _sample(cells)
+    is_amount = all(map(_is_number, sample)) and any(as_number(value) % 1 for value in sample)
+    return not (is_amount or _mostly(sample, _is_time))
 
 
 def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> bool:
@@ -157,7 +190,7 @@ def _category(name: Name, cells: pd.Series, is_context: bool) -> Category:
 
 def _sample(cells: pd.Series) -> list[Any]:
     """Up to about 2,000 cells that hold a value, spread over the column."""
-    if cells.dtype.kind in "iuf":
+    if cells.dtype.kind in "iufM":
         filled = cells.dropna()
     else:
         places, values = distinct(cells)

@@ -1,46 +1,48 @@
 """Scores for cells, laid out for people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name
-from pyod_context.table.schema import Schema
+
+
+class Words(NamedTuple):
+    """For some rows of one column: what they hold, what is usual, and by which context column."""
+
+    value: Sequence[object] | np.ndarray
+    expected: Sequence[object] | np.ndarray
+    given: Sequence[object] | np.ndarray
 
 
 def top_reasons(
-    schema: Schema,
-    expectations: Sequence[Expectation],
-    frame: pd.DataFrame,
+    names: Sequence[Name],
     contributions: np.ndarray,
     top: int,
-    weights: Mapping[Name, float],
+    describe: Callable[[int, np.ndarray], Words],
 ) -> pd.DataFrame:
-    """The `top` cells of each row of a selected frame, the most surprising first.
+    """The `top` cells of each row, the most surprising first. `row` is a position.
 
-    `contributions` has a column for each expectation. In the result, `expected` describes the
-    row's own group of the column in `given`, or all rows where `given` is None. A column of
-    weight 0 is never a reason.
+    `contributions` has a column for each name, and NaN where a cell is never a reason. `describe`
+    takes a column's place and some rows.
     """
     if top < 1:
         raise ValueError(f"top must be 1 or more, got {top!r}.")
-    blamed = np.flatnonzero([weights.get(entry.name, 1) for entry in expectations])
-    ranked = blamed[np.argsort(-contributions[:, blamed], axis=1, kind="stable")[:, :top]]
-    rows, places = np.repeat(np.arange(len(frame)), ranked.shape[1]), ranked.ravel()
+    ranked = np.argsort(-contributions, axis=1, kind="stable")[:, :top]
+    rows, places = np.repeat(np.arange(len(ranked)), ranked.shape[1]), ranked.ravel()
+    is_reason = ~np.isnan(contributions[rows, places])
+    rows, places = rows[is_reason], places[is_reason]
     column, value, expected, given = np.empty((4, len(rows)), object)
-    encoded = schema.encode(frame)
     for place in np.unique(places):
-        here, entry = places == place, expectations[place]
-        column[here] = entry.name
-        value[here] = frame[entry.name].iloc[rows[here]].to_numpy(object)
-        expected[here], is_specific = entry.expected(schema, encoded.take(rows[here]))
-        given[here] = np.array([None, entry.by], object)[is_specific.astype(int)]
+        here = places == place
+        column[here] = names[place]
+        value[here], expected[here], given[here] = describe(place, rows[here])
     words = {"column": column, "value": value, "expected": expected, "given": given}
     return pd.DataFrame(
         {
-            "row": frame.index.to_flat_index()[rows],
+            "row": rows,
             **{name: pd.Series(cells, dtype=object) for name, cells in words.items()},
             "contribution": contributions[rows, places],
         }

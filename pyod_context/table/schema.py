@@ -1,6 +1,6 @@
 """The columns that a detector was fitted on, and the encoder that they define."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from pyod_context.table.columns import UNSEEN, Category, Column, Datetime, Number
+from pyod_context.table.columns import UNSEEN, Category, Column, Datetime, Number, Position
 from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of, nearest
 from pyod_context.table.values import as_text
 from pyod_context.table.warnings import warn
@@ -117,6 +117,15 @@ class Schema:
             if len(frame) >= _ROWS_TO_WARN and count > len(frame) / 2:
                 _warn_of_unseen(column, frame[column.name])
 
+    def each_block(
+        self, compute: Callable[[Encoded], np.ndarray], frame: pd.DataFrame, *width: int
+    ) -> np.ndarray:
+        """A result for each row of a selected frame, in bounded memory."""
+        result = np.empty((len(frame), *width))
+        for block, encoded in self.blocks(frame):
+            result[block] = compute(encoded)
+        return result
+
     def encode_record(self, record: Mapping[Any, object]) -> Encoded:
         """Encode one row given as a mapping, without the cost of a DataFrame."""
         try:
@@ -138,7 +147,7 @@ class Schema:
         return replace(self, columns=tuple(columns))
 
     def describe(self) -> pd.Series:
-        """Each training column's kind: category, number, datetime, or left out."""
+        """Each training column's kind: category, number, datetime, position, or left out."""
         kinds = {column.name: column.kind for column in self.columns}
         return pd.Series({name: kinds.get(name, "left out") for name in self.names}, name="kind")
 
@@ -169,7 +178,9 @@ class Schema:
 def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
     if kind == Category.kind:
         return Category(name, tuple(details["vocabulary"]))
-    return Datetime(name, details["zone"]) if kind == Datetime.kind else Number(name)
+    if kind == Datetime.kind:
+        return Datetime(name, details["zone"])
+    return Position(name) if kind == Position.kind else Number(name)
 
 
 def _missing(name: Name, present: list[Any]) -> ValueError:

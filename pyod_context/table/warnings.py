@@ -10,5 +10,6 @@ def warn(message: str) -> None:
     modules = (
         f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(inspect.currentframe())
     )
-    depth = next((i for i, name in enumerate(modules) if not name.startswith("pyod_context.")), 0)
+    ours = ("pyod_context.", "functools")  # The second runs our cached properties.
+    depth = next((i for i, name in enumerate(modules) if not name.startswith(ours)), 0)
     warnings.warn(message, stacklevel=depth + 1)

@@ -1,0 +1,23 @@
+"""Rank each context's windows of time, with a reason for each. The model needs --time.
+
+Example: pyod-context cases model.onnx today.csv --window 10min --top 20 -o cases.csv
+"""
+
+from argparse import Namespace
+
+import pyarrow as pa
+
+from pyod_context.cli.job import running
+from pyod_context.cli.writing import write
+from pyod_context.scoring.cases import find_cases
+
+
+def run(options: Namespace) -> None:
+    with running(options, needs_time=True) as job:
+        [(_, review)] = job.reviews()
+        cases = find_cases(review, options.window, options.top)
+        write([pa.Table.from_pandas(cases.table, preserve_index=False)], options.output, options)
+    print(
+        f"Ranked {cases.members.max(initial=-1) + 1:,} cases of {len(review.frame):,} events. "
+        f"Wrote {options.output}"
+    )

@@ -1,0 +1,133 @@
+"""Cases: the events of one context in one window, ranked for an analyst.
+
+Rows that differ only in their time are one *kind*, and count once. In nats of `TailScale`:
+
+    score = log(1 + Σ how far each kind's worst row is above the bar) + weight · foreignness
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.scoring.history.foreignness import foreignness
+from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.tracks import Events
+from pyod_context.scoring.review import Review
+from pyod_context.table.values import as_text
+from pyod_context.table.windows import Window, as_given, ends_of, length_of, starts_of
+
+_LEAST_BAR = 2.3
+"""In nats: one normal row in twenty is higher. Among n kinds the highest is about log n by chance,
+so from ten on that is the bar, and a thousand ordinary rows add up to nothing."""
+
+_FOREIGN_WEIGHT = 2.0
+"""A window of values that are all e times commoner for others counts as much as one wild row."""
+
+_ROWS_TO_HALF_TRUST = 20
+"""A few rows may well all be someone else's by chance."""
+
+_FIGURES = ("start", "end", "n_rows", "score", "reason")
+
+
+class Cases(NamedTuple):
+    """The `table` that users get, and windows of this `length`.
+
+    For each row: its case's rank, a number for its context, and the start of its window.
+    """
+
+    table: pd.DataFrame
+    members: np.ndarray
+    contexts: np.ndarray
+    starts: np.ndarray
+    length: float
+
+
+def find_cases(review: Review, window: Window | None, top: int | None = None) -> Cases:
+    """The highest score first. Only the `top` cases are put into words, and into the table."""
+    history, context, frame = review.reviewer.history, review.reviewer.context, review.frame
+    if not (history and review.replay):
+        raise ValueError("Cases are windows of time, and this model has none. Fit it with time=.")
+    events, timeline = review.replay.events, history.timeline
+    length = history.fading.spans[-1] if window is None else length_of(window, timeline)
+    starts = starts_of(events.times, length, timeline)
+    # A followed column goes by its ids, under which 7 and "7" are one actor.
+    columns = {name: frame[name].array for name in frame.columns if name != timeline.name}
+    columns |= dict(zip(history.followed, events.ids.T[1:], strict=True))
+    contexts = _numbered(events.ids[:, 0], *(columns[name] for name in context))
+    cases = _numbered(contexts, starts)
+    tally = _tally(review, history, events, cases, _numbered(cases, *columns.values()))
+
+    tally["start"] = starts[tally["worst"]]
+    tally = tally.sort_values(["score", "start"], ascending=[False, True], kind="stable")
+    members, tally = np.argsort(tally.index.to_numpy())[cases], tally[:top]
+    first = tally["start"].to_numpy()
+    figures = [
+        as_given(first, timeline),
+        as_given(ends_of(first, length, timeline), timeline),
+        tally["n_rows"].to_numpy(),
+        tally["score"].to_numpy(),
+        _reasons(review, history, events, tally),
+    ]
+    named = {
+        f"{name} (context)" if name in _FIGURES else name: frame[name].array[tally["worst"]]
+        for name in context
+    }
+    table = pd.DataFrame(named | dict(zip(_FIGURES, figures, strict=True)))
+    return Cases(table, members, contexts, starts, length)
+
+
+def _tally(
+    review: Review, history: History, events: Events, cases: np.ndarray, kinds: np.ndarray
+) -> pd.DataFrame:
+    """For each case: its score, the two parts of that, and the row that shows each best."""
+    nats = pd.Series(history.scale.nats(review.scores))
+    worst = nats.groupby(kinds).idxmax().to_numpy(int)
+    foreign = foreignness(history, events.take(worst), review.reviewer.context).sum(axis=1)
+    rows = pd.DataFrame(
+        {"case": cases[worst], "nats": nats.array[worst], "foreign": foreign}, worst
+    )
+    n_kinds = np.bincount(rows["case"])
+    rows["excess"] = rows["nats"] - np.maximum(np.log(n_kinds), _LEAST_BAR)[rows["case"]]
+    by_case, n_rows = rows.groupby("case"), np.bincount(cases)
+    odd = np.log1p(np.bincount(rows["case"], rows["excess"].clip(lower=0)))
+    trust = n_rows / (n_rows + _ROWS_TO_HALF_TRUST)
+    foreign = _FOREIGN_WEIGHT * trust * by_case["foreign"].mean().clip(lower=0)
+    return pd.DataFrame(
+        {
+            # With no row above the bar, the nearest to it keeps ordinary cases in order.
+            "score": odd + foreign + by_case["excess"].max().clip(upper=0),
+            "n_rows": n_rows,
+            "n_odd": np.bincount(rows["case"], rows["excess"] > 0).astype(int),
+            "is_foreign": foreign > odd,
+            "worst": by_case["nats"].idxmax().astype(int),
+            "most_foreign": by_case["foreign"].idxmax().astype(int),
+        }
+    )
+
+
+def _reasons(review: Review, history: History, events: Events, tally: pd.DataFrame) -> list[str]:
+    reasons = np.full(len(tally), "nothing unusual", object)
+    is_odd, is_foreign = (tally["n_odd"] > 0).to_numpy(), tally["is_foreign"].to_numpy()
+    odd = tally[is_odd]
+    reasons[is_odd] = [
+        ". Also ".join(phrases) + (f". {n} kinds of odd event in all" if n > 1 else "")
+        for phrases, n in zip(
+            review.take(odd["worst"].to_numpy()).phrases(2), odd["n_odd"], strict=True
+        )
+    ]
+    is_foreign = is_foreign & (tally["score"] > 0).to_numpy()
+    rows = tally["most_foreign"].to_numpy()[is_foreign]
+    places = foreignness(history, events.take(rows), review.reviewer.context).argmax(axis=1)
+    reasons[is_foreign] = [
+        f"the events are more like those of another {track.actor}, "
+        f"such as {track.value} {as_text(review.frame[track.value].iat[row])}"
+        for row, track in zip(rows, (history.tracks[place] for place in places), strict=True)
+    ]
+    return reasons.tolist()
+
+
+def _numbered(*columns: object) -> np.ndarray:
+    """A number from 0 for each distinct row of some columns. Gaps are equal."""
+    table = pd.DataFrame(dict(enumerate(columns)))
+    return table.groupby([*table], sort=False, dropna=False, observed=True).ngroup().to_numpy(int)

@@ -1,0 +1,140 @@
+"""All that a detector with `time=` learns of time, and the one way from events to their scores."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.scoring.history.memory import EVER, NO_KEY, Fading, Memory, Snapshot
+from pyod_context.scoring.history.signals import Signals, TailScale
+from pyod_context.scoring.history.tracks import (
+    EVERYONE,
+    Events,
+    Track,
+    identify,
+    identify_one,
+    keys_of,
+)
+from pyod_context.state.codec import stored
+from pyod_context.table.columns import UNSEEN, Category
+from pyod_context.table.frames import Name
+from pyod_context.table.schema import Schema
+from pyod_context.table.time import Timeline, tidy
+
+_EVENTS_AT_ONCE = 2**14
+"""Their pasts stay in the processor's cache while they are judged."""
+
+
+@stored("history")
+@dataclass(frozen=True)
+class History:
+    """A `Memory` is the only thing that its methods change.
+
+    Attributes
+    ----------
+    followed
+        The categories behind `Events.ids`.
+    duration
+        Of training.
+    remembered
+        The memory at the end of training.
+    """
+
+    timeline: Timeline
+    followed: tuple[Name, ...]
+    tracks: tuple[Track, ...]
+    fading: Fading
+    scale: TailScale
+    duration: float
+    remembered: Snapshot
+
+    def memory(self, snapshot: Snapshot | None = None) -> Memory:
+        return Memory(self.fading, self.remembered if snapshot is None else snapshot)
+
+    def events(self, schema: Schema, frame: pd.DataFrame, alone: np.ndarray) -> Events:
+        """From a selected frame, and the scores of its rows by themselves."""
+        ids = [identify(column, frame[column.name]) for column in self._categories(schema)]
+        times = tidy(self.timeline, self.timeline.encode(frame[self.timeline.name]))
+        return Events(times, np.column_stack([np.full(len(frame), EVERYONE), *ids]), alone)
+
+    def event(self, schema: Schema, record: Mapping[Any, object], alone: np.ndarray) -> Events:
+        """The same for one row, without the cost of a DataFrame."""
+        ids = [identify_one(column, record[column.name]) for column in self._categories(schema)]
+        time = np.array([self.timeline.encode_one(record[self.timeline.name])])
+        return Events(tidy(self.timeline, time), np.array([[EVERYONE, *ids]]), alone)
+
+    def scores(self, events: Events, memory: Memory) -> np.ndarray:
+        """Count the events and score them, holding only a few pasts at a time."""
+        scores = events.alone.copy()
+        for rows, some, past in self._replay(events, memory):
+            scores[rows] = self.signals.scores(some.alone, self.nats(some, past))
+        return scores
+
+    def past(self, events: Events, memory: Memory) -> np.ndarray:
+        """Count the events, and return what went before each: the graph's `history` input."""
+        result = np.full((len(events.times), self.width), np.nan, np.float32, order="F")
+        for rows, _, past in self._replay(events, memory):
+            result[rows] = past
+        return result
+
+    def nats(self, events: Events, past: np.ndarray) -> np.ndarray:
+        return self.signals(self.actor_codes(events), past)
+
+    def in_training(self, events: Events) -> np.ndarray:
+        """The entries of the events' keys at the end of training: (tracks, n, columns)."""
+        keys = self._keys(events, is_replay=False)
+        return self.remembered.recall(keys.ravel()).reshape(*keys.shape, self.fading.width)
+
+    def count_late(self, events: Events, past: np.ndarray) -> int:
+        """How many came after a later event of their first actor."""
+        has_key = (self._keys(events, is_replay=False)[0] != NO_KEY) & ~np.isnan(events.times)
+        return int(np.sum(has_key & np.isnan(past[:, EVER * len(self.tracks)])))
+
+    def actor_codes(self, events: Events) -> np.ndarray:
+        """(n, tracks). An id beyond the vocabulary is unseen."""
+        ids = events.ids[:, self.actor_places]
+        return np.where(ids < [len(track.usual) for track in self.tracks], ids, UNSEEN)
+
+    def of_actor(self, actor: Name | None) -> Self:
+        """With one actor's tracks alone. Their signals need no other actor's events."""
+        return replace(self, tracks=tuple(t for t in self.tracks if t.actor == actor))
+
+    @cached_property
+    def signals(self) -> Signals:
+        return Signals(self.tracks, self.fading.spans, self.scale)
+
+    @property
+    def width(self) -> int:
+        return self.fading.width * len(self.tracks)
+
+    @cached_property
+    def actor_places(self) -> list[int]:
+        """For each track, the column of `Events.ids` that has its actor."""
+        return [[None, *self.followed].index(track.actor) for track in self.tracks]
+
+    @cached_property
+    def value_places(self) -> list[int]:
+        return [[None, *self.followed].index(track.value) for track in self.tracks]
+
+    def _replay(
+        self, events: Events, memory: Memory
+    ) -> Iterator[tuple[np.ndarray, Events, np.ndarray]]:
+        """Some rows, their events and their past, in order of time. A row needs a time for that."""
+        order = np.argsort(events.times, kind="stable")
+        order = order[: len(order) - np.count_nonzero(np.isnan(events.times))]
+        for start in range(0, len(order), _EVENTS_AT_ONCE):
+            some = events.take(rows := order[start : start + _EVENTS_AT_ONCE])
+            keys = self._keys(some, is_replay=some.times <= self.fading.end)
+            past = memory.observe(keys, some.times, self.scale.oddness(some.alone))
+            yield rows, some, past.reshape(self.width, len(rows)).T
+
+    def _keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
+        ids = events.ids.T
+        return keys_of(self.tracks, ids[self.actor_places], ids[self.value_places], is_replay)
+
+    def _categories(self, schema: Schema) -> list[Category]:
+        columns: list[Any] = [schema[name] for name in self.followed]
+        return columns

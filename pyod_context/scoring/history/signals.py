@@ -1,0 +1,154 @@
+"""Judge each event's past against what is usual for its actor. This records a graph too."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from pyod_context.arrays import Array, look_up
+from pyod_context.scoring.history.memory import COUNTS, EVER, GAP, ODDNESS
+from pyod_context.scoring.history.tracks import Track
+from pyod_context.scoring.rows import fill_missing
+from pyod_context.scoring.statistics.counts import offsets_of
+from pyod_context.state.codec import stored
+
+_MOST_ODDNESS = 5.0
+"""In nats. One wild row is not a streak."""
+
+_MARGIN = 0.7
+"""Twice the usual peak of a count or a gap is still ordinary: one busy hour in ten passes it."""
+
+_BURST_WEIGHT = 3.0
+"""Nats for each e-fold of a count. Seven times the usual peak is then flagged at 1%."""
+
+_STREAK_WEIGHT = 1.5
+"""After one wild row, an ordinary one stays below the threshold. After a dozen, it does not."""
+
+_MOST_SILENCE = 2.5
+"""In nats: too few to flag a row at 1% by themselves, since an outage silences every actor."""
+
+_ROUTINE_NOVELTY = 2.0
+"""In nats. A first time is no signal for an actor who has one in every seven events."""
+
+
+@stored("tail_scale")
+@dataclass(frozen=True)
+class TailScale:
+    """Scores as nats: a score `unit` higher is about e times rarer among the training rows'.
+
+    Attributes
+    ----------
+    centre
+        The median score.
+    odd_from, mean_oddness
+        The score from which a row adds to its actors' oddness, and what a normal row adds.
+    """
+
+    centre: float
+    unit: float
+    odd_from: float
+    mean_oddness: float
+
+    def nats(self, scores: np.ndarray) -> np.ndarray:
+        return (scores - self.centre) / self.unit
+
+    def oddness(self, alone: Array) -> Array:
+        return ((alone - self.odd_from) / self.unit).clip(0, _MOST_ODDNESS)
+
+
+class Signal(NamedTuple):
+    kind: Literal["rate", "silence", "streak", "first"]
+    track: int
+
+
+@dataclass(frozen=True)
+class Signals:
+    """The tracks of actors come first, and those of pairs after them.
+
+    A `past` is (n, columns of an entry * tracks): every track's gap, then every track's count of
+    all events, and so on.
+    """
+
+    tracks: tuple[Track, ...]
+    spans: tuple[float, ...]
+    scale: TailScale
+
+    def __call__(self, codes: Array, past: Array) -> Array:
+        """The nats of each of `listed`. `codes` are (n, tracks): those of each track's actor."""
+        excess, n, width = self.excesses(codes, past), self.n_actors, len(self.tracks)
+        bursts = np.maximum(reduce(np.maximum, excess[COUNTS:]) - _MARGIN, 0) * _BURST_WEIGHT
+        parts = [
+            bursts[:, :n],
+            # A pair is blamed only for what its actor's own rate does not show.
+            np.maximum(bursts[:, n:width] - bursts[:, self.owners[n:]], 0),
+            (excess[GAP][:, :n] - _MARGIN).clip(0, _MOST_SILENCE),
+            np.maximum(excess[ODDNESS][:, :n], 0) * _STREAK_WEIGHT,
+            np.maximum(excess[EVER][:, n:width] - _ROUTINE_NOVELTY, 0),
+        ]
+        return np.hstack(parts) * self._weights
+
+    def scores(self, alone: Array, nats: Array) -> Array:
+        return alone + nats.sum(axis=1).astype(np.float64) * self.scale.unit
+
+    def excesses(self, codes: Array, past: Array) -> list[Array]:
+        """How far each level is above its usual peak."""
+        places = codes + self._offsets
+        both = zip(self.levels(past), self._usual, strict=True)
+        return [level - look_up(usual, places) for level, usual in both]
+
+    def levels(self, past: Array) -> list[Array]:
+        """For each column of an entry, a log (n, tracks) that is 0 where nothing is known.
+
+        They are of: the gap, in shortest spans; the actor's events so far, if this is a pair's
+        first; the oddness over what as many normal rows would have; and each count with this event.
+        """
+        gap, ever, oddness, *counts = self._split(fill_missing(past))
+        is_first = self._split(past)[EVER] == 0
+        return [
+            np.log1p(gap / self.spans[0]),
+            np.where(is_first, np.log1p(ever[:, self.owners]), 0),
+            np.log((oddness + 1) / (counts[-1] * self.scale.mean_oddness + 1)),
+            *map(np.log1p, counts),
+        ]
+
+    @cached_property
+    def listed(self) -> list[Signal]:
+        actors, pairs = range(self.n_actors), range(self.n_actors, len(self.tracks))
+        return [
+            *(Signal("rate", track) for track in (*actors, *pairs)),
+            *(Signal("silence", track) for track in actors),
+            *(Signal("streak", track) for track in actors),
+            *(Signal("first", track) for track in pairs),
+        ]
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.tracks[track].name}: {kind}" for kind, track in self.listed]
+
+    @cached_property
+    def n_actors(self) -> int:
+        return sum(track.value is None for track in self.tracks)
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """For each track, that of its actor."""
+        actors = [track.actor for track in self.tracks]
+        return [actors.index(actor) for actor in actors]
+
+    def _split(self, past: Array) -> list[Array]:
+        n = len(self.tracks)
+        return [past[:, n * part : n * (part + 1)] for part in range(COUNTS + len(self.spans))]
+
+    @cached_property
+    def _usual(self) -> np.ndarray:
+        """(columns of an entry, every track's codes end to end)."""
+        return np.vstack([track.usual for track in self.tracks]).T.copy()
+
+    @cached_property
+    def _offsets(self) -> np.ndarray:
+        return offsets_of([len(track.usual) for track in self.tracks])
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return np.array([self.tracks[track].weight for _, track in self.listed], np.float32)

@@ -1,0 +1,103 @@
+"""What is followed through time: each actor, and each actor with a value of another column."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.state.codec import stored
+from pyod_context.table.columns import Category, map_distinct
+from pyod_context.table.frames import Name
+from pyod_context.table.values import as_text, respell
+
+NOBODY, EVERYONE = 0, 1
+"""The id of a missing value; and that of the one actor of a model that has none."""
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+"""2^64 over the golden ratio: the usual odd multiplier, which spreads neighbours far apart."""
+
+
+class Events(NamedTuple):
+    """Rows as history takes them.
+
+    Attributes
+    ----------
+    times : (n,)
+    ids : (n, 1 + followed columns) int64
+        EVERYONE, then the id of each column's value.
+    alone : (n,)
+        Each row's score by its own cells.
+    """
+
+    times: np.ndarray
+    ids: np.ndarray
+    alone: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Events":
+        return Events(*(array[rows] for array in self))
+
+
+@stored("track")
+@dataclass(frozen=True)
+class Track:
+    """An `actor` column, or a pair of one and a `value` column. None is all events as one actor.
+
+    Attributes
+    ----------
+    number
+        Keeps its keys apart from those of other tracks.
+    weight
+        From `column_weights`.
+    usual : (the actor's codes, columns of an entry)
+        How high each of the `levels` usually gets. Code 0 serves actors that training never saw.
+    value_rows : (the value's codes,)
+        How many training events a pair had with each value.
+    """
+
+    number: int
+    actor: Name | None
+    value: Name | None
+    weight: float
+    usual: np.ndarray
+    value_rows: np.ndarray
+
+    @property
+    def name(self) -> str:
+        actor = "all events" if self.actor is None else self.actor
+        return str(actor) if self.value is None else f"{actor} with {self.value}"
+
+
+def identify(column: Category, cells: pd.Series) -> np.ndarray:
+    return map_distinct(cells, partial(identify_one, column), np.int64)
+
+
+def identify_one(column: Category, value: object) -> int:
+    """A known value's code. Any other gets a hash, so that each newcomer has its own history."""
+    text = value if type(value) is str else as_text(value)
+    return (column.encode_one(text) or _hash(respell(text))) if text.strip() else NOBODY
+
+
+def keys_of(
+    tracks: Sequence[Track], actors: np.ndarray, values: np.ndarray, is_replay: np.ndarray | bool
+) -> np.ndarray:
+    """The key of each track and event, from ids that are (tracks, events). NOBODY gives NO_KEY.
+
+    Events from the time of training are a replay, and get keys of their own. So they neither see
+    the training rows that came after them, nor are counted on top of themselves.
+    """
+    keys = np.zeros(actors.shape, np.uint64)
+    seeds = np.array([[2 * track.number + 1] for track in tracks]) + is_replay
+    for ids in (seeds, actors, values):
+        keys = (keys + ids.astype(np.uint64)) * _GOLDEN
+        keys ^= keys >> np.uint64(32)
+    return keys * ((actors != NOBODY) & (values != NOBODY))
+
+
+def _hash(text: str) -> int:
+    """Above any code, and within int64."""
+    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
+    return int.from_bytes(digest) >> 2 | 2**62

@@ -1,0 +1,179 @@
+"""From a table to its scores and reasons. A detector and its exported file share all of this."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.scoring.history import words
+from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.memory import Memory
+from pyod_context.scoring.history.tracks import Events
+from pyod_context.table.columns import Category
+from pyod_context.table.expectations import Expectation
+from pyod_context.table.frames import Name, Table
+from pyod_context.table.phrases import show
+from pyod_context.table.reasons import Words, top_reasons
+from pyod_context.table.schema import Encoded, Schema
+
+_CLOSE_TO_MAIN = 1 / 3
+"""A further reason is worth a phrase if it contributes this share of what the main one does."""
+
+
+class Replay(NamedTuple):
+    """Rows as events, and what went before each."""
+
+    events: Events
+    past: np.ndarray
+
+
+@dataclass(frozen=True)
+class Reviewer:
+    """A model, whatever computes it.
+
+    Where a method takes a `memory`, the rows see it and are counted in it. By default they see the
+    end of training, and nothing is changed.
+
+    Attributes
+    ----------
+    score_block, cells_block
+        The scores of encoded rows by themselves, and a contribution for each of `expectations`.
+    """
+
+    schema: Schema
+    context: tuple[Name, ...]
+    expectations: tuple[Expectation, ...]
+    column_weights: Mapping[Name, float]
+    history: History | None
+    score_block: Callable[[Encoded], np.ndarray]
+    cells_block: Callable[[Encoded], np.ndarray]
+
+    def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
+        frame = self.schema.select(table)
+        return self.with_history(frame, self.alone(frame), memory)
+
+    def review(self, table: Table, memory: Memory | None = None) -> "Review":
+        frame = self.schema.select(table)
+        if not self.history:
+            return Review(self, frame)
+        events = self.history.events(self.schema, frame, self.alone(frame))
+        past = self.history.past(events, memory or self.history.memory())
+        return Review(self, frame, Replay(events, past))
+
+    def with_history(
+        self, frame: pd.DataFrame, alone: np.ndarray, memory: Memory | None = None
+    ) -> np.ndarray:
+        if not self.history:
+            return alone
+        events = self.history.events(self.schema, frame, alone)
+        return self.history.scores(events, memory or self.history.memory())
+
+    def alone(self, frame: pd.DataFrame) -> np.ndarray:
+        scores = self.schema.each_block(self.score_block, frame)
+        if len(scores) and np.isnan(scores.max()):
+            raise not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")
+        return scores
+
+
+@dataclass(frozen=True)
+class Review:
+    """The rows of a selected frame. Any few can be explained, each with the past that it had."""
+
+    reviewer: Reviewer
+    frame: pd.DataFrame
+    replay: Replay | None = None
+
+    def take(self, rows: np.ndarray) -> Self:
+        replay = self.replay and Replay(self.replay.events.take(rows), self.replay.past[rows])
+        return replace(self, frame=self.frame.iloc[rows], replay=replay)
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        if not (self.replay and (history := self.reviewer.history)):
+            return self.reviewer.alone(self.frame)
+        return history.signals.scores(self.replay.events.alone, self._nats)
+
+    def explain(self) -> pd.DataFrame:
+        return pd.DataFrame(np.hstack([self._cells, self._nats]), self.frame.index, self._names)
+
+    def reasons(self, top: int) -> pd.DataFrame:
+        """`expected` describes the row's own group of the column in `given`, or else all rows."""
+        reasons = self._reasons(top)
+        return reasons.assign(row=self.frame.index.to_flat_index()[reasons["row"]])
+
+    def phrases(self, top: int) -> list[list[str]]:
+        """For each row: its main reason, and up to `top` - 1 that come close.
+
+        One is "amount 9,400; usual for user u7: 20 to 85". A plain PyOD model gives none.
+        """
+        result: list[list[str]] = [[] for _ in range(len(self.frame))]
+        if self.frame.empty or not self.reviewer.expectations:
+            return result
+        schema, reasons = self.reviewer.schema, self._reasons(top)
+        own, main = reasons["contribution"], reasons.groupby("row")["contribution"].transform("max")
+        reasons = reasons[(own >= main) | (own > main.abs() * _CLOSE_TO_MAIN)]
+        contexts = {name: self.frame[name].to_numpy(object) for name in self.reviewer.context}
+        for row, column, value, expected, given, _ in reasons.itertuples(index=False):
+            if column not in self.frame:
+                result[row].append(f"{value}; {expected}")
+                continue
+            where = "overall"
+            if given is not None:
+                near = "" if isinstance(schema[given], Category) else "near "
+                where = f"for {given} {near}{show(contexts[given][row], schema[given])}"
+            result[row].append(f"{column} {show(value, schema[column])}; usual {where}: {expected}")
+        return result
+
+    def main_reasons(self, is_wanted: np.ndarray) -> np.ndarray:
+        """A phrase for each wanted row, and "" for the others."""
+        reasons, wanted = np.full(len(self.frame), "", object), np.flatnonzero(is_wanted)
+        reasons[wanted] = ["".join(found) for found in self.take(wanted).phrases(1)]
+        return reasons
+
+    def _reasons(self, top: int) -> pd.DataFrame:
+        """A column of weight 0 is never a reason, nor is a past that adds nothing."""
+        weights = self.reviewer.column_weights
+        is_blamed = [weights.get(entry.name, 1) > 0 for entry in self.reviewer.expectations]
+        both = np.where(is_blamed, self._cells, np.nan), np.where(self._nats, self._nats, np.nan)
+        return top_reasons(self._names, np.hstack(both), top, self._describe)
+
+    def _describe(self, place: int, rows: np.ndarray) -> Words:
+        reviewer, some = self.reviewer, self.take(rows)
+        if reviewer.history and some.replay and place >= len(reviewer.expectations):
+            signal = reviewer.history.signals.listed[place - len(reviewer.expectations)]
+            return words.describe(reviewer.history, signal, some.frame, *some.replay)
+        entry = reviewer.expectations[place]
+        expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
+        given = np.array([None, entry.by], object)[is_specific.astype(int)]
+        return Words(some.frame[entry.name].to_numpy(object), expected, given)
+
+    @cached_property
+    def _encoded(self) -> Encoded:
+        return self.reviewer.schema.encode(self.frame)
+
+    @property
+    def _names(self) -> list[Name]:
+        history = self.reviewer.history
+        names = [entry.name for entry in self.reviewer.expectations]
+        return [*names, *(history.signals.names if history else ())]
+
+    @cached_property
+    def _cells(self) -> np.ndarray:
+        schema, width = self.reviewer.schema, len(self.reviewer.expectations)
+        return schema.each_block(self.reviewer.cells_block, self.frame, width)
+
+    @cached_property
+    def _nats(self) -> np.ndarray:
+        if not (self.replay and self.reviewer.history):
+            return np.zeros((len(self.frame), 0))
+        return self.reviewer.history.nats(*self.replay)
+
+
+def not_finite(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} has a missing or infinite value, which this plain PyOD model cannot score. "
+        "Impute it, or fit the model inside ContextWrapper."
+    )

@@ -1,0 +1,35 @@
+"""Cells and durations as people write them."""
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.table.columns import Category, Column, Datetime
+from pyod_context.table.values import as_text, is_blank
+
+_UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1, "millisecond": 0.001}
+
+
+def show(value: object, column: Column) -> str:
+    """A cell, and a time on the model's own clock."""
+    if isinstance(column, Category):
+        return as_text(value) or "missing"
+    if is_blank(value):
+        return "missing"
+    if isinstance(column, Datetime):
+        return f"{pd.Timestamp(round(column.encode_one(value)), unit='s'):%a %Y-%m-%d %H:%M}"
+    number = column.encode_one(value)
+    return (
+        f"{number:,.{max(6, 3 + int(np.log10(abs(number))))}g}"
+        if 1 <= abs(number) < 1e15
+        else f"{number:.6g}"
+    )
+
+
+def show_duration(length: float, clock: Column) -> str:
+    """Such as "a minute" or "36 hours"; or "16 of position", where time is a plain number."""
+    if not isinstance(clock, Datetime):
+        return f"{float(f'{length:.2g}'):,.15g} of {clock.name}"
+    fitting = (unit for unit, size in _UNITS.items() if length >= 2 * size or length == size)
+    unit = next(fitting, "millisecond")
+    count = max(round(length / _UNITS[unit]), 1)
+    return f"{count:,} {unit}s" if count > 1 else f"{'an' if unit == 'hour' else 'a'} {unit}"

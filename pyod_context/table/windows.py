@@ -1,0 +1,81 @@
+"""Cut time into windows that start at multiples of their length."""
+
+import re
+from datetime import timedelta
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.table.columns import Position
+from pyod_context.table.time import Instant, Timeline
+
+Window: TypeAlias = str | timedelta | np.timedelta64 | float
+"""A duration such as "10min"; or a number, where time is a number."""
+
+
+def length_of(window: Window, timeline: Timeline) -> float:
+    """In the timeline's units."""
+    is_number = isinstance(timeline, Position)
+    given: Any = window
+    try:
+        if isinstance(window, str) and not any(map(str.isalpha, window)) and ":" not in window:
+            given = float(window)
+        if is_number != (isinstance(given, Real) and not isinstance(given, np.timedelta64)):
+            raise ValueError
+        length = float(given) if is_number else pd.Timedelta(_spelled(given)).total_seconds()
+    except (ValueError, OverflowError):
+        length = np.nan
+    if not 0 < length < np.inf:
+        wanted = "a number above 0" if is_number else 'a duration, such as "10min", "1h" or "1D"'
+        holds = "numbers" if is_number else "datetimes"
+        raise ValueError(
+            f"window must be {wanted}, since column {timeline.name!r} holds {holds}; "
+            f"got {window!r}."
+        )
+    return length
+
+
+def starts_of(times: np.ndarray, length: float, timeline: Timeline) -> np.ndarray:
+    """The start of each time's window. In a zone, a day starts at its own midnight."""
+    if not (isinstance(timeline, Instant) and timeline.zone):
+        return _floor(times, length)
+    offsets = _offsets(times, timeline)
+    local = _floor(times + offsets, length)
+    # The clocks may have changed between the start of the window and the time itself.
+    return local - _offsets(local - offsets, timeline)
+
+
+def ends_of(starts: np.ndarray, length: float, timeline: Timeline) -> np.ndarray:
+    """The start of the next window, though a change of clocks made this one longer or shorter."""
+    return starts_of(starts + 1.5 * length, length, timeline)
+
+
+def as_given(times: np.ndarray, timeline: Timeline) -> pd.Index:
+    """Encoded times as the user's column had them."""
+    if isinstance(timeline, Position):
+        is_whole = np.all(times % 1 == 0) and np.all(np.abs(times) < 2**63)
+        return pd.Index(times.astype(np.int64) if is_whole else times)
+    index = pd.DatetimeIndex(np.round(times * 1e6).astype("datetime64[us]"))
+    if not isinstance(timeline, Instant):
+        return index
+    return index.tz_localize("UTC").tz_convert(timeline.zone or "UTC")
+
+
+def _floor(times: np.ndarray, length: float) -> np.ndarray:
+    """0.3 is in the window of 0.1 that starts there, although 0.3 / 0.1 is just under 3."""
+    turns = times / length
+    return np.floor(turns + 2 * np.abs(np.spacing(turns))) * length
+
+
+def _offsets(times: np.ndarray, timeline: Instant) -> np.ndarray:
+    zoned = as_given(times, timeline)
+    return (zoned.tz_localize(None) - zoned.tz_convert(None)).total_seconds().to_numpy()
+
+
+def _spelled(window: Any) -> Any:
+    """pandas wants "1D" and "1h", and warns of "1d" and "1H", which people type as often."""
+    if not isinstance(window, str):
+        return window
+    return re.sub(r"(?<![a-z])[dw]\b", lambda unit: unit[0].upper(), window.lower())
