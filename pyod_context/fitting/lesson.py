@@ -10,12 +10,16 @@ from pyod_context.scoring.scorer import Model
 
 
 class Lesson(NamedTuple):
-    """Training rows. Those marked `held_out` may count in statistics, but not be learned."""
+    """Training rows. Those marked `held_out` may count in statistics, but not be learned.
+
+    Rows that have times also have `periods`, which `leaving_out.py` explains.
+    """
 
     features: Features
     rows: Rows
     held_out: np.ndarray
     rng: np.random.Generator
+    periods: np.ndarray | None = None
 
 
 class FittedModel(NamedTuple):

@@ -14,9 +14,12 @@ from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
 from pyod_context.fitting.history import fit_history
+from pyod_context.fitting.leaving_out import hold_out, periods_of
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.selection import Contest, Selection
+from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
+from pyod_context.table.columns import Datetime
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Names, Table, as_frame, names_of, resolve
 from pyod_context.table.inference import infer_schema
@@ -25,9 +28,6 @@ from pyod_context.table.time import timeline_of
 
 MIN_ROWS = 10
 """With fewer, nothing is left to learn from once some are held out."""
-
-_HELD_OUT_SHARE, _HELD_OUT_ROWS = 0.15, (4, 5_000)
-"""Few enough to cost the model little. A width needs 4 rows, and gains nothing past 5,000."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Plan:
         trusts = bool(named or (context and not self.holds_out))
         features = fit_features(schema, train, self.number_field, context, trusts_context=trusts)
         features = with_emphasis(features, self.direction, self.column_weights)
-        lesson = Lesson(features, features.compute(train), self._hold_out(len(frame), rng), rng)
+        lesson = self._lesson(features, train, time, rng)
         checked = None if fresh is None else features.compute(fresh)
         fitted = self.fit_model(lesson)
         scorer, calibration, scores = calibrate(lesson, fitted, self.calibration, checked)
@@ -131,9 +131,16 @@ class Plan:
         listed = usable if self.candidates is None else wanted
         return [name for name in listed if not any(name in names for names in judged)]
 
-    def _hold_out(self, n_rows: int, rng: np.random.Generator) -> np.ndarray:
-        count = np.clip(round(_HELD_OUT_SHARE * n_rows), *_HELD_OUT_ROWS)
-        return rng.permutation(n_rows) < count * self.holds_out
+    def _lesson(
+        self, features: Features, rows: Encoded, time: tuple[Name, ...], rng: np.random.Generator
+    ) -> Lesson:
+        """Even without `time`, a table with a datetime is taken for a log."""
+        schema, n_rows = features.schema, len(rows.codes)
+        clocks = time or [column.name for column in schema.columns if isinstance(column, Datetime)]
+        times = schema.cells(rows, clocks[0]) if clocks and self.holds_out else None
+        held_out = hold_out(n_rows, times, rng) & self.holds_out
+        periods = None if times is None else periods_of(times)
+        return Lesson(features, features.compute(rows), held_out, rng, periods)
 
 
 def encode_to_calibrate(schema: Schema, table: Table, name: str) -> Encoded:

@@ -67,12 +67,12 @@ def _ceilings(features: Features, field: Discrete, counts: np.ndarray) -> np.nda
     # By Good and Turing, new values are about as frequent as those seen once.
     if_new = max(np.log(counts.sum() / (np.count_nonzero(counts == 1) + 1)), _LEAST_CEILING)
     ceilings = np.full(len(counts), if_new)
-    ceilings[_gap_code(features, field)] = GAP_SURPRISE
+    ceilings[gap_code(features, field)] = GAP_SURPRISE
     ceilings[UNSEEN] = if_new + _NEVER_SEEN
     return ceilings
 
 
-def _gap_code(features: Features, field: Discrete) -> int:
+def gap_code(features: Features, field: Discrete) -> int:
     if isinstance(field, Clock):
         return field.size - 1
     if isinstance(field, Binned):

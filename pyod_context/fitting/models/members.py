@@ -35,7 +35,7 @@ class Members:
         return fit_relative(lesson, partial(self._fit, lesson))
 
     def _fit(self, lesson: Lesson, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
-        features, rows, held_out, rng = lesson
+        features, rows, held_out, rng, _ = lesson
         routes = self._routes(lesson)
         # The shared model learns from every context, since it must serve unseen ones.
         taught = [~held_out] + [
@@ -60,7 +60,7 @@ class Members:
         return FittedModel(model, raw, _LEAST_RESOLUTION + _RELATIVE_RESOLUTION * size)
 
     def _routes(self, lesson: Lesson) -> np.ndarray:
-        features, rows, held_out, _ = lesson
+        features, rows, held_out, *_ = lesson
         if not (self.min_context_rows and features.groups):
             return np.zeros(0, int)
         counts = Counts.of(rows.groups[~held_out, :1], features.group_sizes[:1])

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from pyod_context.fitting.effects import fit_effects
+from pyod_context.fitting.leaving_out import leave_out
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.scoring.models.relative import RelativeFeatures, RelativeModel
+from pyod_context.scoring.statistics.effects import Spread
 from pyod_context.scoring.statistics.frequencies import Frequencies
 
 _NEGLIGIBLE = 0.1
@@ -50,7 +52,10 @@ def _fit_features(lesson: Lesson) -> tuple[RelativeFeatures, np.ndarray]:
         relative = replace(
             relative, weights=features.weights_of([f.name for f in features.content])
         )
-    left_out = replace(relative, frequencies=frequencies.less_one())(rows, spread)
+    left_out = np.empty((rows.size, relative.width))
+    for chosen, others in leave_out(frequencies, rows, lesson.periods):
+        own = Spread(*(np.broadcast_to(part, rows.values.shape)[chosen] for part in spread))
+        left_out[chosen] = replace(relative, frequencies=others)(rows.take(chosen), own)
     relative = replace(relative, mean_surprise=left_out[:, :n].mean(axis=0))
     left_out[:, :n] -= relative.mean_surprise
     served = relative(rows)

@@ -8,6 +8,7 @@ from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.evidence import fit_evidence
 from pyod_context.fitting.models.leniency import noisiness
 from pyod_context.fitting.models.neighbourhood import share_of_numbers, with_neighbourhood
+from pyod_context.fitting.models.strangers import as_strangers
 from pyod_context.fitting.models.weighing import weigh_views
 from pyod_context.fitting.settings import Recipe
 from pyod_context.scoring.features import Features
@@ -38,7 +39,7 @@ _RESOLUTION = {"all": 1e-6, "some": 0.05, "none": 0.05}
 
 
 def fit_views(recipe: Recipe, lesson: Lesson) -> FittedModel:
-    features, rows, held_out, rng = lesson
+    features, rows, held_out, rng, _ = lesson
     if recipe.objective.shown == "some":
         effort = 1 - _EFFORT_SAVED * share_of_numbers(features) * (len(features.numbers) > 1)
         recipe = replace(recipe, schedule=replace(recipe.schedule, effort=effort))
@@ -46,11 +47,13 @@ def fit_views(recipe: Recipe, lesson: Lesson) -> FittedModel:
     if recipe.objective.shown == "some":
         # Without held-out rows, the training rows have to do.
         sample = rng.permutation(np.flatnonzero(held_out | ~held_out.any()))[:_ROWS_TO_WEIGH]
-        model, gains = weigh_views(model, lesson, rows.take(sample), evidence.take(sample))
+        model, gains = weigh_views(model, lesson, evidence, sample)
         noise = noisiness(gains[len(features.codes) :])
         model = with_neighbourhood(model, lesson, rows.take(sample), noise)
     model = replace(model, sides=_sides(features))
-    raw = in_chunks(model.less_one().score, model.chunk_rows, rows, evidence).scores
+    raw = np.empty(rows.size)
+    for places, less, *tables in as_strangers(model, lesson, evidence, np.arange(rows.size)):
+        raw[places] = in_chunks(less.score, model.chunk_rows, *tables).scores
     fitted = FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
     return fitted._replace(context_worth=_CONTEXT_WORTH) if model.leniency else fitted
 

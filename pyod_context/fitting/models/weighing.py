@@ -1,11 +1,13 @@
 """Weigh a trained network's views of each field, on rows that it did not learn."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from pyod_context.fitting.lesson import Lesson
 from pyod_context.fitting.models.leniency import fit_leniency
+from pyod_context.fitting.models.strangers import as_strangers
 from pyod_context.scoring.models.evidence import Evidence
 from pyod_context.scoring.models.views import CONTEXT, OVERALL, ROW, Surprises, ViewModel
 from pyod_context.scoring.rows import Rows
@@ -31,12 +33,12 @@ _NUMBER_CONTRAST, _NUMBER_REACH = 0.3, 1.0
 
 
 def weigh_views(
-    model: ViewModel, lesson: Lesson, rows: Rows, evidence: Evidence
+    model: ViewModel, lesson: Lesson, evidence: Evidence, sample: np.ndarray
 ) -> tuple[ViewModel, np.ndarray]:
     """Return also what the better of the row and context views may add to the overall one."""
-    features, n = lesson.features, rows.codes.shape[1]
-    views = replace(model, weights=np.ones_like(model.weights)).less_one().views(rows, evidence)
-    known = np.hstack([np.ones(rows.codes.shape), evidence.present])
+    features, n = lesson.features, len(lesson.features.codes)
+    rows, views = _every_view(model, lesson, evidence, sample)
+    known = np.hstack([np.ones(rows.codes.shape), ~np.isnan(rows.values)])
     cells = [np.hstack(view) * known for view in views.values()]
     row, context, overall = map(_typical, cells)
     weights = _view_weights(context - row, overall - context, rows.size, features.trusts_context)
@@ -59,6 +61,20 @@ def weigh_views(
         features, lesson.rows, counts, surprises - typical, gains, context - row
     )
     return replace(model, typical=typical, leniency=leniency), gains
+
+
+def _every_view(
+    model: ViewModel, lesson: Lesson, evidence: Evidence, sample: np.ndarray
+) -> tuple[Rows, dict[int, Surprises]]:
+    """Of the training rows at the places in `sample`, in any order."""
+    unweighed = replace(model, weights=np.ones_like(model.weights))
+    parts = list(as_strangers(unweighed, lesson, evidence, sample))
+    found = [part.model.views(part.rows, part.evidence) for part in parts]
+    views = {
+        view: Surprises(*map(np.concatenate, zip(*(part[view] for part in found), strict=True)))
+        for view in (ROW, CONTEXT, OVERALL)
+    }
+    return reduce(Rows.join, (part.rows for part in parts)), views
 
 
 def _view_weights(

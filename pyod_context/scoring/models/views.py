@@ -1,9 +1,9 @@
 """A trained conditional network as a model: each cell is scored from a few fixed views."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -110,10 +110,6 @@ class ViewModel:
                 categories, rows.codes + self.frequencies.overall.offsets
             )
         return np.hstack([categories, np.where(np.isnan(rows.values), self.if_missing, numbers)])
-
-    def less_one(self) -> Self:
-        """The model as each training row would find it without its own counts."""
-        return replace(self, frequencies=self.frequencies.less_one())
 
     @property
     def chunk_rows(self) -> int:

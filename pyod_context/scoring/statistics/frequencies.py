@@ -82,6 +82,20 @@ class Frequencies:
         )
         return replace(self, overall=self.overall.less_one(), parts=tuple(parts))
 
+    def without(self, groups: np.ndarray, codes: np.ndarray) -> Self:
+        """The counts less some of the rows that they hold. The strengths stay."""
+        n_groups = [len(pairs.group_rows) for pairs in self.parts]
+        some, parts = self.of(groups[:, : len(n_groups)], n_groups, codes, self.overall.sizes), []
+        for ours, theirs in zip(self.parts, some.parts, strict=True):
+            counts = ours.counts.copy()
+            counts[np.searchsorted(ours.keys, theirs.keys)] -= theirs.counts
+            parts.append(
+                replace(ours, counts=counts, group_rows=ours.group_rows - theirs.group_rows)
+            )
+        tables = tuple(map(np.subtract, self.overall.tables, some.overall.tables))
+        overall = Counts(tables, self.overall.n_rows - len(codes))
+        return replace(self, overall=overall, parts=tuple(parts))
+
     def surprise(self, groups: Array, codes: Array, prior: Array) -> Array:
         """-log P(y | c), with P(y | c) = (prior + Σ n(c, y) / k) / (1 + Σ n(c) / k).
 
