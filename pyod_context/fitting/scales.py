@@ -21,11 +21,15 @@ _SIZE_BANDS = np.array([1, 2, 3, 5, 10, 20, 50, 100])
 
 _NO_ROWS, _N_BANDS = 1, len(_SIZE_BANDS) + 2
 
-_LEAST_STRENGTH = 32.0
-"""In rows. With less, a small context's own anomalies would shift its location and hide there."""
+_LEAST_STRENGTH = 512.0
+"""In rows. With less, a quiet context's few odd rows would shift its location and excuse more."""
 
 _CONTEXTS_TO_HALF_TRUST = 2
 """A band of fewer contexts shows their own ways, and not what their size does."""
+
+_SHIFT_FOR_A_CONTEXT = 0.1
+"""In scales: how far each of a band's contexts can raise its location. Six quiet hosts with a wild
+tail would otherwise have any attack on them excused."""
 
 _ROWS_TO_HALF_TRUST = 300
 """A smaller band's tail is a handful of rows, which may be the very anomalies."""
@@ -123,8 +127,9 @@ def scales_of_spreads(
             change = partial(correction, raw[members], Spread(*own[members].T), goal)
             trust = _trust(parts[part][members])
             # The entry for no rows is a whole estimate, which `with_unknown_contexts` then weighs.
-            entries[part][band] += change(1.0 if band == _NO_ROWS else trust)
-            own[members] += change(trust)
+            most = [_SHIFT_FOR_A_CONTEXT * scale * len(np.unique(parts[part][members])), np.inf]
+            entries[part][band] += np.minimum(change(1.0 if band == _NO_ROWS else trust), most)
+            own[members] += np.minimum(change(trust), most)
     tables = tuple(entries[i][_band(rows)] + entries[n + i] for i, rows in enumerate(counts))
     return grouping.combining(Scales(overall, tables), keys, combined[1:]), Spread(*own.T)
 

@@ -33,6 +33,8 @@ def correction(raw: np.ndarray, spread: Spread, goal: np.ndarray, trust: float) 
     """What to add to some rows' location and log scale, so that they score like `goal`."""
     (middle, width), (aim, goal_width) = _tail(spread.standardise(raw)), _tail(goal)
     stretch = max(width / goal_width, _LEAST_STRETCH) ** trust if goal_width else 1.0
+    # A tail too narrow to be stretched in full is matched at its foot, or all of it would be high.
+    middle += max(_LEAST_STRETCH * goal_width - width, 0) / 2
     shift = aim + trust * (middle - aim) - aim * stretch
     return np.array([shift * np.exp(np.mean(spread.log_scale)), np.log(stretch)])
 

@@ -10,10 +10,12 @@ from pyod_context import CWAE
 pytestmark = pytest.mark.usefixtures("real_data")
 
 
-def test_two_days_of_alerts_are_enough():
-    task = protocol.alerts("santos")
+@pytest.mark.parametrize(("site", "least"), [("santos", 0.98), ("shaw", 0.97)])
+def test_two_days_of_alerts_are_enough(site, least):
+    """At shaw the attack is on a quiet host, whose own odd alerts must not excuse it."""
+    task = protocol.alerts(site)
     detector = CWAE(context="host", contamination=0.01, random_state=0).fit(task.train)
-    assert roc_auc_score(task.labels, detector.decision_function(task.test)) > 0.98
+    assert roc_auc_score(task.labels, detector.decision_function(task.test)) > least
     assert detector.predict(task.test[task.labels == 0]).mean() < 0.025
 
 

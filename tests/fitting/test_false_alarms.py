@@ -11,11 +11,15 @@ from tests.support import CONTEXTUAL, make
 
 @pytest.mark.parametrize("name", CONTEXTUAL)
 def test_new_normal_rows_are_flagged_alike_in_contexts_of_every_size(name):
-    payments, _ = make_payments(24_000, n_users=1_200, contamination=0, random_state=1)
-    payments = payments.sample(frac=1, random_state=0)
-    train, new = payments[:12_000], payments[12_000:]
-    flagged = make(name, contamination=0.05).fit(train).predict(new)
-    sizes = train["user"].value_counts().reindex(new["user"], fill_value=0).to_numpy()
+    """Over three tables, since a band of one has too few contexts to tell a rate by."""
+    found = []
+    for seed in range(3):
+        payments, _ = make_payments(24_000, n_users=1_200, contamination=0, random_state=seed)
+        payments = payments.sample(frac=1, random_state=0)
+        train, new = payments[:12_000], payments[12_000:]
+        sizes = train["user"].value_counts().reindex(new["user"], fill_value=0)
+        found.append([make(name, contamination=0.05).fit(train).predict(new), sizes])
+    flagged, sizes = np.hstack(found)
     for low, high in [(0, 1), (0, 10), (10, 100), (100, np.inf)]:
         assert 0.025 <= flagged[(low <= sizes) & (sizes < high)].mean() <= 0.1, (low, high)
 
@@ -66,3 +70,24 @@ def test_clean_rows_on_the_maximum_pass_in_the_exported_file_too(serve):
     for seed in range(3):
         published = CWAE.from_paper(context="user", epoch_num=8, random_state=seed).fit(rows)
         assert not serve(published).predict(rows).any()
+
+
+@pytest.mark.parametrize("name", ["CWAE", "CADI"])
+@pytest.mark.parametrize("time", [None, "time"])
+def test_a_rows_own_session_does_not_vouch_for_it(name, time):
+    """Each visit to a page is five rows. Left out one at a time, no page would ever look new."""
+    rng = np.random.default_rng(0)
+    user = rng.integers(200, size=4_000)
+    visits = pd.DataFrame({"user": user, "page": (user + rng.zipf(1.3, 4_000)) % 300})
+    log = "id " + visits.loc[visits.index.repeat(5)].astype(str)
+    log["time"] = pd.Timestamp("2026-01-05") + pd.to_timedelta(np.arange(20_000) * 5, unit="s")
+    detector = make(name, time=time, contamination=0.02).fit(log[:14_000])
+    assert 0.005 < detector.predict(log[14_000:]).mean() < 0.05
+
+
+def test_values_that_are_routinely_new_raise_no_alarm():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"user": rng.integers(40, size=9_000), "page": rng.zipf(1.2, 9_000)})
+    detector = make("CWAE", categorical="page", contamination=0.02).fit(rows[:6_000])
+    assert (~rows["page"][6_000:].isin(rows["page"][:6_000])).mean() > 0.2
+    assert 0.005 < detector.predict(rows[6_000:]).mean() < 0.04

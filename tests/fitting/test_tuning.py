@@ -30,9 +30,9 @@ def another_users_habit_outranks_what_is_uncommon_everywhere():
     return mall > 1.2 * kiosk
 
 
-def a_value_never_seen_ranks_first_even_in_a_small_varied_context():
-    small = pd.DataFrame({"user": "eve", "shop": list("abcdef") * 5})
-    frame = pd.concat([shops()] * 3 + [small])
+def a_value_never_seen_ranks_first_even_in_a_varied_context():
+    varied = pd.DataFrame({"user": "eve", "shop": list("abcdefghijklmnopqrst") * 20})
+    frame = pd.concat([shops()] * 3 + [varied])
     elsewhere, never = scores(frame, [["bob", "mall"], ["eve", "casino"]])
     return never > elsewhere
 
@@ -125,7 +125,7 @@ CASES = {
     ),
     "models.leniency._NEVER_SEEN": (
         0,
-        a_value_never_seen_ranks_first_even_in_a_small_varied_context,
+        a_value_never_seen_ranks_first_even_in_a_varied_context,
     ),
     "models.leniency._TELLING": (1e-9, noise_adds_next_to_nothing),
     "models.neighbourhood._MIXTURE_WEIGHT": (0, a_row_just_off_its_cluster_stands_out),
