@@ -157,7 +157,7 @@ def _window(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--window",
         metavar="LENGTH",
-        help="of a case: such as 10min, or a number if time is one (default: the longest span)",
+        help="of a case: such as 10min, or a number if time is one (default: from the data)",
     )
 
 

@@ -32,8 +32,8 @@ class ContextualDetector(Detector):
         ----------
         X : table
         window : duration or number, optional
-            Such as "10min"; a number, where time is a number. By default the longest span that
-            history counts over.
+            Such as "10min"; a number, where time is a number. By default, about the time in which
+            a typical actor has sixteen events.
 
         Returns
         -------

@@ -42,9 +42,9 @@ def fit_habits(
         rows = np.flatnonzero((actors != NOBODY) & (values != NOBODY) & ~np.isnan(events.times))
         actors, values, times = actors[rows], values[rows], events.times[rows]
         usual = np.zeros((max(_size(schema, track.actor), 2), len(levels)), np.float32)
-        judged = {COUNTS + number: span for number, span in enumerate(spans)}
+        judged = {COUNTS + number: span for number, span in enumerate(spans[:-1])}
         if track.value is None:
-            judged |= {GAP: spans[-1], ODDNESS: spans[-1]}
+            judged |= dict.fromkeys([GAP, ODDNESS], history.fading.streak_span)
         else:
             usual[:, EVER] = _usual_novelty(actors, values, len(usual))
         for column, span in judged.items():

@@ -1,5 +1,6 @@
 """Learn what to follow through time, over which spans, and what is usual for each actor."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -15,6 +16,7 @@ from pyod_context.scoring.history.signals import TailScale
 from pyod_context.scoring.history.tracks import NOBODY, Events, Track
 from pyod_context.table.columns import Category, Position
 from pyod_context.table.frames import Name
+from pyod_context.table.schema import Schema
 from pyod_context.table.time import Timeline
 
 MAX_ACTORS = 6
@@ -27,17 +29,20 @@ a first time says most in the columns with the most values."""
 _QUICK_GAPS = 0.1
 """The shortest span is this quantile of the gaps between one actor's events."""
 
-_EVENTS_IN_THE_LONGEST_SPAN = 16
-"""Of the typical actor: enough for a streak, and soon enough forgotten."""
+_EVENTS_IN_A_STREAK = 16
+"""Of the typical actor: enough to tell a run from chance, and soon enough forgotten."""
 
-_LEAST_TURNS = 8
-"""Training covers the longest span this often, or it could not tell what is usual over it."""
+_TURNS = 8
+"""Training covers the longest span this often, so its sums are full for most of the rows."""
+
+_LEAST_RANGE = 30
+"""Of the longest span over the shortest, however seldom actors return."""
 
 _MOST_STEP, _N_SPANS = 30, (3, 5)
 """A burst between two spans that are further apart than this would be faint in both."""
 
 _ROUND_SECONDS = [
-    *(0.001, 0.01, 0.1, 1, 2, 5, 10, 30),
+    *(1, 2, 5, 10, 30),
     *(60 * minutes for minutes in (1, 2, 5, 10, 30)),
     *(3_600 * hours for hours in (1, 2, 6, 12)),
     *(86_400 * days for days in (1, 2, 4, 7, 14, 30, 90, 365)),
@@ -52,6 +57,10 @@ _ODD_SHARE = 0.03
 
 _TAIL_SHARE = 0.01
 """The unit is measured from the median out to here, where most users set their threshold."""
+
+_TRIFLES = 10
+"""The least unit: half a nat of a network's own. Where no cell tells much, calibration magnifies
+what little they differ by, and a burst must still outrank that."""
 
 
 def fit_history(
@@ -69,7 +78,7 @@ def fit_history(
     tracks = _tracks(features, entities)
     named = (name for track in tracks for name in (track.actor, track.value))
     followed = tuple(name for name in dict.fromkeys(named) if name is not None)
-    scale, unknown = _tail_scale(alone, resolution), Fading((), -np.inf, np.inf)
+    scale, unknown = _tail_scale(alone, resolution), Fading((), 0.0, -np.inf, np.inf)
     history = History(timeline, followed, tracks, unknown, scale, 0.0, Snapshot.empty(0))
     events = history.events(features.schema, frame, alone)
     times = np.unique(events.times[~np.isnan(events.times)])
@@ -77,17 +86,30 @@ def fit_history(
         raise ValueError(f"time: column {timeline.name!r} has fewer than two different times.")
     duration = _duration(times)
     spans = _spans(events, history.actor_places[0], duration, timeline)
-    history = replace(history, fading=replace(unknown, spans=spans), duration=duration)
+    history = replace(
+        history, fading=Fading(*spans, end=-np.inf, patience=np.inf), duration=duration
+    )
 
     memory = history.memory(Snapshot.empty(history.fading.width))
     past = history.past(events, memory)
+    scores = _as_if_new(history, features.schema, events, past)
     history = replace(
         history,
         tracks=fit_habits(history, features.schema, events, past),
-        fading=Fading(spans, float(times[-1]), _PATIENCE * duration),
+        fading=Fading(*spans, end=float(times[-1]), patience=_PATIENCE * duration),
         remembered=replace(memory.snapshot().trimmed(), n_events=0),
     )
-    return history, history.signals.scores(alone, history.nats(events, past))
+    return history, scores
+
+
+def _as_if_new(history: History, schema: Schema, events: Events, past: np.ndarray) -> np.ndarray:
+    """Each half of training, judged by the habits of the other: no burst makes itself usual."""
+    scores, is_early = np.empty(len(past)), events.times < np.nanmedian(events.times)
+    for half in (is_early, ~is_early):
+        tracks = fit_habits(history, schema, events.take(~half), past[~half])
+        nats = replace(history, tracks=tracks).nats(events.take(half), past[half])
+        scores[half] = history.signals.scores(events.alone[half], nats)
+    return scores
 
 
 def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]:
@@ -121,8 +143,10 @@ def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]
 
 
 def _tail_scale(alone: np.ndarray, resolution: float) -> TailScale:
-    centre, odd_from, high = np.quantile(bulk(alone), [0.5, 1 - _ODD_SHARE, 1 - _TAIL_SHARE])
-    unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), resolution)
+    """Where scores have no upper tail to speak of, their spread or the model's own nats serve."""
+    tamed = bulk(alone)
+    centre, odd_from, high = np.quantile(tamed, [0.5, 1 - _ODD_SHARE, 1 - _TAIL_SHARE])
+    unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), tamed.std(), _TRIFLES * resolution)
     scale = TailScale(float(centre), float(unit), float(odd_from), 0.0)
     return replace(scale, mean_oddness=float(scale.oddness(alone).mean()))
 
@@ -133,20 +157,28 @@ def _duration(times: np.ndarray) -> float:
     return float(np.minimum(np.diff(times), high - low).sum())
 
 
-def _spans(events: Events, actor: int, duration: float, timeline: Timeline) -> tuple[float, ...]:
-    """From the quickest repeats of the first actor, to a few events of its typical one."""
+def _spans(
+    events: Events, actor: int, duration: float, timeline: Timeline
+) -> tuple[tuple[float, ...], float]:
+    """From the first actor's quickest repeats to a good part of training; and that of a streak."""
     log = pd.DataFrame({"actor": events.ids[:, actor], "time": events.times})
     log = log[log["actor"] != NOBODY].sort_values("time")
     gaps = log.groupby("actor")["time"].diff().loc[lambda gap: gap > 0]
-    typical = gaps.groupby(log["actor"]).median().median()
-    longest = np.fmin(_EVENTS_IN_THE_LONGEST_SPAN * typical, duration / _LEAST_TURNS)
-    shortest = np.fmin(gaps.quantile(_QUICK_GAPS), longest / _EVENTS_IN_THE_LONGEST_SPAN)
+    longest = duration / _TURNS
+    shortest = np.fmin(gaps.quantile(_QUICK_GAPS), longest / _LEAST_RANGE)
     count = np.clip(np.ceil(np.log(longest / shortest) / np.log(_MOST_STEP)) + 1, *_N_SPANS)
-    spans = np.geomspace(shortest, longest, int(count))
-    return tuple(sorted({_rounded(span, timeline) for span in spans}))
+    spans = sorted(
+        {_rounded(span, timeline) for span in np.geomspace(shortest, longest, int(count))}
+    )
+    streak = _EVENTS_IN_A_STREAK * gaps.groupby(log["actor"]).median().median()
+    return tuple(spans), _nearest(spans, np.fmin(streak, longest))
 
 
 def _rounded(span: float, timeline: Timeline) -> float:
-    if isinstance(timeline, Position):
-        return float(f"{span:.1g}")
-    return float(min(_ROUND_SECONDS, key=lambda option: abs(np.log(option / span))))
+    """To a duration that people say, if one is near, or else to one digit."""
+    is_sayable = not isinstance(timeline, Position) and 1 <= span <= _ROUND_SECONDS[-1]
+    return _nearest(_ROUND_SECONDS, span) if is_sayable else float(f"{span:.1g}")
+
+
+def _nearest(options: Sequence[float], span: float) -> float:
+    return float(min(options, key=lambda option: abs(np.log(option / span))))

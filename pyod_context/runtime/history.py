@@ -45,7 +45,7 @@ def from_json(data: Mapping[str, Any]) -> History:
         _TIMELINES[time.pop("kind")](**time),
         tuple(data["followed"]),
         tuple(tracks),
-        Fading(tuple(data["spans"]), data["end"], data["patience"]),
+        Fading(tuple(data["spans"]), data["streak_span"], data["end"], data["patience"]),
         TailScale(**data["scale"]),
         data["duration"],
         Snapshot(_unpack(**data["keys"]), _unpack(**data["entries"])),

@@ -1,8 +1,11 @@
 """Cases: the events of one context in one window, ranked for an analyst.
 
-Rows that differ only in their time are one *kind*, and count once. In nats of `TailScale`:
+Rows that differ only in their time are one *kind*, and count once. In nats of `TailScale`, each
+kind is some way above a bar by its own cells, and history lifts it further. The lift is much the
+same evidence for all kinds, so n of them count as √n:
 
-    score = log(1 + Σ how far each kind's worst row is above the bar) + weight · foreignness
+    odd = log(1 + Σ own + the greatest lift · √n)
+    score = √(odd² + foreignness²)
 """
 
 from typing import NamedTuple
@@ -49,7 +52,7 @@ def find_cases(review: Review, window: Window | None, top: int | None = None) ->
     if not (history and review.replay):
         raise ValueError("Cases are windows of time, and this model has none. Fit it with time=.")
     events, timeline = review.replay.events, history.timeline
-    length = history.fading.spans[-1] if window is None else length_of(window, timeline)
+    length = history.fading.streak_span if window is None else length_of(window, timeline)
     starts = starts_of(events.times, length, timeline)
     # A followed column goes by its ids, under which 7 and "7" are one actor.
     columns = {name: frame[name].array for name in frame.columns if name != timeline.name}
@@ -81,26 +84,26 @@ def _tally(
     review: Review, history: History, events: Events, cases: np.ndarray, kinds: np.ndarray
 ) -> pd.DataFrame:
     """For each case: its score, the two parts of that, and the row that shows each best."""
-    nats = pd.Series(history.scale.nats(review.scores))
-    worst = nats.groupby(kinds).idxmax().to_numpy(int)
-    foreign = foreignness(history, events.take(worst), review.reviewer.context).sum(axis=1)
-    rows = pd.DataFrame(
-        {"case": cases[worst], "nats": nats.array[worst], "foreign": foreign}, worst
-    )
-    n_kinds = np.bincount(rows["case"])
-    rows["excess"] = rows["nats"] - np.maximum(np.log(n_kinds), _LEAST_BAR)[rows["case"]]
-    by_case, n_rows = rows.groupby("case"), np.bincount(cases)
-    odd = np.log1p(np.bincount(rows["case"], rows["excess"].clip(lower=0)))
+    scale, context = history.scale, review.reviewer.context
+    worst = pd.Series(review.scores).groupby(kinds).idxmax().to_numpy(int)
+    case, some = cases[worst], events.take(worst)
+    bar = np.maximum(np.log(np.bincount(case)), _LEAST_BAR)[case]
+    excess, own = scale.nats(review.scores[worst]) - bar, (scale.nats(some.alone) - bar).clip(0)
+    foreign = foreignness(history, some, context).sum(axis=1)
+    by_kind = {"excess": excess, "lift": excess.clip(0) - own, "foreign": foreign}
+    by_case = pd.DataFrame(by_kind, worst).groupby(case)
+    n_rows, n_odd = np.bincount(cases), np.bincount(case, excess > 0).astype(int)
+    odd = np.log1p(np.bincount(case, own) + by_case["lift"].max() * np.sqrt(n_odd))
     trust = n_rows / (n_rows + _ROWS_TO_HALF_TRUST)
     foreign = _FOREIGN_WEIGHT * trust * by_case["foreign"].mean().clip(lower=0)
     return pd.DataFrame(
         {
             # With no row above the bar, the nearest to it keeps ordinary cases in order.
-            "score": odd + foreign + by_case["excess"].max().clip(upper=0),
+            "score": np.hypot(odd, foreign) + by_case["excess"].max().clip(upper=0),
             "n_rows": n_rows,
-            "n_odd": np.bincount(rows["case"], rows["excess"] > 0).astype(int),
+            "n_odd": n_odd,
             "is_foreign": foreign > odd,
-            "worst": by_case["nats"].idxmax().astype(int),
+            "worst": by_case["excess"].idxmax().astype(int),
             "most_foreign": by_case["foreign"].idxmax().astype(int),
         }
     )

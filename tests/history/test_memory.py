@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pyod_context.scoring.history import memory as module
 from pyod_context.scoring.history.memory import EVER, GAP, Fading, Memory, Snapshot
 
-FADING = Fading(spans=(2.0, 30.0), end=-1.0, patience=1_000.0)
+FADING = Fading(spans=(2.0, 30.0), streak_span=30.0, end=-1.0, patience=1_000.0)
 
 
 def fresh(fading=FADING):
@@ -62,7 +62,7 @@ def test_any_batches_give_the_sums_of_the_definition(batches, restarts):
 
 
 def test_a_gap_stops_at_the_end_of_training():
-    memory = fresh(Fading((2.0,), end=10.0, patience=1e3))
+    memory = fresh(Fading((2.0,), 2.0, end=10.0, patience=1e3))
     assert observe(memory, (1, 7, 0), (1, 500, 0), (1, 520, 0))[1:, GAP].tolist() == [3, 20]
 
 

@@ -104,7 +104,7 @@ class History:
 
     @cached_property
     def signals(self) -> Signals:
-        return Signals(self.tracks, self.fading.spans, self.scale)
+        return Signals(self.tracks, self.fading, self.scale)
 
     @property
     def width(self) -> int:

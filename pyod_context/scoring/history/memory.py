@@ -37,7 +37,9 @@ class Fading:
     Attributes
     ----------
     spans
-        Rising. Each count fades by exp(-time / span), and oddness as the last of them does.
+        Rising. Each count fades by exp(-time / span).
+    streak_span
+        The one of them by which oddness fades.
     end
         Of training. What happened between then and a key's next event is unknown, so a gap
         stops there.
@@ -47,6 +49,7 @@ class Fading:
     """
 
     spans: tuple[float, ...]
+    streak_span: float
     end: float
     patience: float
 
@@ -56,7 +59,7 @@ class Fading:
 
     def over(self, elapsed: np.ndarray) -> np.ndarray:
         """What is left of each sum after each elapsed time: (sums, times)."""
-        return np.exp(-1 / np.array([np.inf, self.spans[-1], *self.spans])[:, None] * elapsed)
+        return np.exp(-1 / np.array([np.inf, self.streak_span, *self.spans])[:, None] * elapsed)
 
 
 @stored("snapshot")

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from pyod_context.arrays import Array, look_up
-from pyod_context.scoring.history.memory import COUNTS, EVER, GAP, ODDNESS
+from pyod_context.scoring.history.memory import COUNTS, EVER, GAP, ODDNESS, Fading
 from pyod_context.scoring.history.tracks import Track
 from pyod_context.scoring.rows import fill_missing
 from pyod_context.scoring.statistics.counts import offsets_of
@@ -16,11 +16,12 @@ from pyod_context.state.codec import stored
 _MOST_ODDNESS = 5.0
 """In nats. One wild row is not a streak."""
 
-_MARGIN = 0.7
-"""Twice the usual peak of a count or a gap is still ordinary: one busy hour in ten passes it."""
+_MARGIN = 0.5
+"""A log. One window in ten passes the usual peak of a count or a gap, but few by 65%."""
 
 _BURST_WEIGHT = 3.0
-"""Nats for each e-fold of a count. Seven times the usual peak is then flagged at 1%."""
+"""A count that is x e-folds beyond the margin gets x (3 + x) nats. Four times the usual peak is
+then about to be flagged at 1%, and forty times outranks any one odd cell."""
 
 _STREAK_WEIGHT = 1.5
 """After one wild row, an ordinary one stays below the threshold. After a dozen, it does not."""
@@ -71,13 +72,15 @@ class Signals:
     """
 
     tracks: tuple[Track, ...]
-    spans: tuple[float, ...]
+    fading: Fading
     scale: TailScale
 
     def __call__(self, codes: Array, past: Array) -> Array:
         """The nats of each of `listed`. `codes` are (n, tracks): those of each track's actor."""
-        excess, n, width = self.excesses(codes, past), self.n_actors, len(self.tracks)
-        bursts = np.maximum(reduce(np.maximum, excess[COUNTS:]) - _MARGIN, 0) * _BURST_WEIGHT
+        excess = list(map(np.subtract, self.levels(past), self.usual(codes, past)))
+        n, width = self.n_actors, len(self.tracks)
+        beyond = np.maximum(reduce(np.maximum, excess[COUNTS:]) - _MARGIN, 0)
+        bursts = beyond * (beyond + _BURST_WEIGHT)
         parts = [
             bursts[:, :n],
             # A pair is blamed only for what its actor's own rate does not show.
@@ -91,25 +94,32 @@ class Signals:
     def scores(self, alone: Array, nats: Array) -> Array:
         return alone + nats.sum(axis=1).astype(np.float64) * self.scale.unit
 
-    def excesses(self, codes: Array, past: Array) -> list[Array]:
-        """How far each level is above its usual peak."""
-        places = codes + self._offsets
-        both = zip(self.levels(past), self._usual, strict=True)
-        return [level - look_up(usual, places) for level, usual in both]
+    def usual(self, codes: Array, past: Array) -> list[Array]:
+        """How high each of the `levels` usually gets for the actor.
+
+        The longest span is not judged. It gives the actor's steady rate of late, which is usual
+        too: an actor who has grown busy since training is not in a burst for ever.
+        """
+        places, (*spans, longest) = codes + self._offsets, self.fading.spans
+        usual = [look_up(table, places) for table in self._usual]
+        steady = fill_missing(self._split(past)[-1])
+        floors = (np.log1p(steady * (span / longest)) for span in spans)
+        return [*usual[:COUNTS], *map(np.maximum, usual[COUNTS:], floors)]
 
     def levels(self, past: Array) -> list[Array]:
-        """For each column of an entry, a log (n, tracks) that is 0 where nothing is known.
+        """For each column of an entry but the last, a log (n, tracks): 0 where nothing is known.
 
         They are of: the gap, in shortest spans; the actor's events so far, if this is a pair's
         first; the oddness over what as many normal rows would have; and each count with this event.
         """
         gap, ever, oddness, *counts = self._split(fill_missing(past))
+        in_streak = counts[self.fading.spans.index(self.fading.streak_span)]
         is_first = self._split(past)[EVER] == 0
         return [
-            np.log1p(gap / self.spans[0]),
+            np.log1p(gap / self.fading.spans[0]),
             np.where(is_first, np.log1p(ever[:, self.owners]), 0),
-            np.log((oddness + 1) / (counts[-1] * self.scale.mean_oddness + 1)),
-            *map(np.log1p, counts),
+            np.log((oddness + 1) / (in_streak * self.scale.mean_oddness + 1)),
+            *map(np.log1p, counts[:-1]),
         ]
 
     @cached_property
@@ -138,11 +148,11 @@ class Signals:
 
     def _split(self, past: Array) -> list[Array]:
         n = len(self.tracks)
-        return [past[:, n * part : n * (part + 1)] for part in range(COUNTS + len(self.spans))]
+        return [past[:, n * part : n * (part + 1)] for part in range(self.fading.width)]
 
     @cached_property
     def _usual(self) -> np.ndarray:
-        """(columns of an entry, every track's codes end to end)."""
+        """(levels, every track's codes end to end)."""
         return np.vstack([track.usual for track in self.tracks]).T.copy()
 
     @cached_property

@@ -52,8 +52,8 @@ class Track:
         Keeps its keys apart from those of other tracks.
     weight
         From `column_weights`.
-    usual : (the actor's codes, columns of an entry)
-        How high each of the `levels` usually gets. Code 0 serves actors that training never saw.
+    usual : (the actor's codes, levels)
+        How high each of `Signals.levels` usually gets. Code 0 serves unseen actors.
     value_rows : (the value's codes,)
         How many training events a pair had with each value.
     """

@@ -18,8 +18,8 @@ def describe(
 ) -> Words:
     """For the rows of a selected frame, with their events and past."""
     track, spans = history.tracks[signal.track], history.fading.spans
-    levels = np.array([level[:, signal.track] for level in history.signals.levels(past)], float)
-    usual = track.usual[history.actor_codes(events)[:, signal.track]].T.astype(float)
+    both = history.signals.levels(past), history.signals.usual(history.actor_codes(events), past)
+    levels, usual = np.array(both, float)[..., signal.track]
 
     def duration(length: float) -> str:
         return show_duration(length, history.timeline)
