@@ -74,8 +74,10 @@ class Tensor(NDArrayOperatorsMixin):
         if not len(places):
             return self.graph.no_columns(self.dtype)
         first, last = places[0], places[-1]
-        if first >= 0 and list(places) == list(range(first, last + 1)):
-            return self.op("Slice", *map(self._integers, ([first], [last + 1], [1])))
+        step = max((last - first) // max(len(places) - 1, 1), 1)
+        # The Runtime slices several times as fast as it gathers along a row.
+        if first >= 0 and list(places) == list(range(first, last + 1, step)):
+            return self.op("Slice", *map(self._integers, ([first], [last + 1], [1], [step])))
         return self.op("Gather", self._integers(places), axis=1)
 
     def column(self, place: int) -> "Tensor":
