@@ -13,7 +13,7 @@ from pyod_context import CADI, CWAE, ContextWrapper, register_converter, to_onnx
 from pyod_context.arrays.graph import Graph
 from pyod_context.export import converters
 from tests.export.cases import feeds, open_file
-from tests.support import ROOT, assert_parity, fitted, history, numbers, today
+from tests.support import ROOT, assert_parity, fitted, history, make, numbers, today
 
 
 class Radius(BaseDetector):
@@ -152,3 +152,10 @@ def test_codes_out_of_range_are_unseen(tmp_path):
         for code in (0, -1, 99_999)
     ]
     assert scores[0] == scores[1] == scores[2]
+
+
+def test_a_network_that_is_very_sure_exports(serve):
+    rows = history()[["user"]].sample(3_500, replace=True, random_state=0).assign(currency="EUR")
+    detector = make("CWAE", lr=0.05).fit(rows)
+    odd = rows[:10].assign(currency="USD")
+    assert_parity(serve(detector).decision_function(odd), detector.decision_function(odd))

@@ -34,6 +34,9 @@ _CONTEXT_WORTH = 3.0
 """Twice the usual. The chosen context is the most telling column, so where the others are forgiven
 for telling little, it counts for more."""
 
+_MOST_PRIOR = 70.0
+"""In nats. A network can be surer still of a constant column, and e^-88 is 0 in float32."""
+
 _RESOLUTION = {"all": 1e-6, "some": 0.05, "none": 0.05}
 """In nats. A network that sees what it reconstructs has tiny losses, and they are all there is."""
 
@@ -85,6 +88,7 @@ def fit_likelihood(recipe: Recipe, lesson: Lesson) -> tuple[ViewModel, Evidence]
         weights=weights,
         typical=np.zeros(len(columns)),
         columns=sums,
+        most_prior=_MOST_PRIOR,
     )
     return model, evidence
 

@@ -55,6 +55,8 @@ class ViewModel:
         What then turns surprises into contributions, where cells are hidden.
     sides
         If any column has a direction.
+    most_prior
+        Any cap on the network's surprise as a prior, whose probability must fit in float32.
     """
 
     tables: EvidenceTables
@@ -72,6 +74,7 @@ class ViewModel:
     most_overall: np.ndarray | None = None
     leniency: Leniency | None = None
     sides: Sides | None = None
+    most_prior: float | None = None
 
     def __call__(self, rows: Rows) -> Scored:
         return self.score(rows, self.tables(rows, self.network.precision), self._by_context)
@@ -146,6 +149,8 @@ class ViewModel:
         if expected and self.weights[CONTEXT].any():
             # For a category, the network gives only the prior of its counts.
             categories, numbers = self._surprises(self._context_pass, expected, rows, evidence)
+            if self.most_prior:
+                categories = np.minimum(categories, self.most_prior)
             counted = self.frequencies.surprise(rows.groups, rows.codes, np.exp(-categories))
             views[CONTEXT] = Surprises(counted, numbers)
         if self.weights[OVERALL].any():
