@@ -3,15 +3,26 @@
 import hashlib
 import os
 import pickle
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.tracks import Events
+from pyod_context.table.frames import Name
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+Batches: TypeAlias = Iterator[pa.RecordBatch]
+Step: TypeAlias = Callable[[OnnxDetector, Batches], Batches]
+
+_TIME, _ALONE, _ID, _ROW = (f"_pyod_context_{name}" for name in ("time", "alone", "id", "row"))
+"""The columns that carry events from step to step. There is an `_ID` for each of `Events.ids`."""
 
 _loaded: dict[str, OnnxDetector] = {}
 """The model that this Python worker used last. Spark reuses workers from task to task."""
@@ -23,9 +34,10 @@ def score_spark(
     """Return `frame` with the columns `score` and `label` added.
 
     The file is read on the driver and broadcast. Each worker loads it once, and needs only the
-    serving install of this package.
+    serving install of this package. Events get the scores of one machine: they are shuffled once
+    for each actor column, and so come back in another order.
     """
-    from pyspark.sql.types import DoubleType, LongType, StructField, StructType
+    from pyspark.sql import functions
 
     for name in frame.columns:
         if name.lower() in ("score", "label"):
@@ -37,16 +49,66 @@ def score_spark(
     key = hashlib.sha256(state).hexdigest()
     shared = frame.sparkSession.sparkContext.broadcast(state)
 
-    def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        served = _load_once(key, shared.value)
-        for batch in batches:
-            scores = served.decision_function(batch)
-            labels = (scores > served.threshold_).astype("int64")
-            arrays = [*batch.columns, pa.array(scores), pa.array(labels)]
-            yield pa.RecordBatch.from_arrays(arrays, [*batch.schema.names, "score", "label"])
+    def through(frame: "DataFrame", step: Step, **added: str) -> "DataFrame":
+        columns = {name: functions.lit(None).cast(kind) for name, kind in added.items()}
+        return frame.mapInArrow(
+            lambda batches: step(_load_once(key, shared.value), batches),
+            frame.withColumns(columns).schema,
+        )
 
-    added = [StructField("score", DoubleType()), StructField("label", LongType())]
-    return frame.mapInArrow(score, StructType([*frame.schema.fields, *added]))
+    if history := detector.metadata.history:
+        ids = _id_columns(history)
+        carried = {_TIME: "double", _ALONE: "double", **dict.fromkeys(ids, "long")}
+        # Equal times keep the order of the input.
+        frame = frame.withColumn(_ROW, functions.monotonically_increasing_id())
+        frame = through(frame, _as_events, **carried, score="double")
+        for track, place in zip(history.tracks, history.actor_places, strict=True):
+            if track.value is None:
+                ordered = frame.repartition(ids[place]).sortWithinPartitions(_TIME, _ROW)
+                frame = through(ordered, partial(_add_history, track.actor))
+        frame = frame.drop(_ROW, *carried)
+    else:
+        frame = through(frame, _score, score="double")
+    return frame.withColumn("label", (frame["score"] > detector.threshold_).cast("long"))
+
+
+def _score(served: OnnxDetector, batches: Batches) -> Batches:
+    for batch in batches:
+        yield _with(batch, score=served.decision_function(batch))
+
+
+def _as_events(served: OnnxDetector, batches: Batches) -> Batches:
+    """Each row's score starts as that of its own cells."""
+    reviewer, history = served.reviewer, _history_of(served)
+    for batch in batches:
+        frame = reviewer.schema.select(batch)
+        times, ids, alone = history.events(reviewer.schema, frame, reviewer.alone(frame))
+        named = dict(zip(_id_columns(history), ids.T, strict=True))
+        yield _with(batch, **{_TIME: times, _ALONE: alone}, **named, score=alone)
+
+
+def _add_history(actor: Name | None, served: OnnxDetector, batches: Batches) -> Batches:
+    """A partition has all the events of some values of `actor`, in order of time."""
+    history = _history_of(served).of_actor(actor)
+    memory = history.memory()
+    for batch in batches:
+        names = [_TIME, _ALONE, "score", *_id_columns(history)]
+        times, alone, scores, *ids = (batch[name].to_numpy() for name in names)
+        added = history.scores(Events(times, np.column_stack(ids), alone), memory) - alone
+        yield _with(batch.select(batch.schema.names[:-1]), score=scores + added)
+
+
+def _id_columns(history: History) -> list[str]:
+    return [f"{_ID}{place}" for place in range(1 + len(history.followed))]
+
+
+def _history_of(served: OnnxDetector) -> Any:
+    return served.metadata.history
+
+
+def _with(batch: pa.RecordBatch, **added: np.ndarray) -> pa.RecordBatch:
+    arrays = [*batch.columns, *map(pa.array, added.values())]
+    return pa.RecordBatch.from_arrays(arrays, [*batch.schema.names, *added])
 
 
 def _load_once(key: str, state: bytes) -> OnnxDetector:

@@ -1,0 +1,129 @@
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from pyod_context import OnnxDetector
+from tests.history.logs import burst, later, past, trained, with_burst
+from tests.support import assert_parity
+
+LOG = with_burst().sort_values("time", ignore_index=True)
+CUTS = [0, 100, LOG["user"].eq("u7").rolling(20).sum().idxmax(), len(LOG)]
+"""Three days. The second ends in the middle of the burst."""
+
+
+@pytest.fixture(autouse=True)
+def files(in_tmp):
+    trained().to_onnx("model.onnx")
+    LOG.to_csv("log.csv", index=False)
+    for day in range(3):
+        LOG[CUTS[day] : CUTS[day + 1]].to_csv(f"day{day}.csv", index=False)
+
+
+def run_day(cli, name, **options):
+    said = cli(f"score model.onnx {name} --state state -o out.csv", **options)
+    return said if options else pd.read_csv("out.csv")["score"].tolist()
+
+
+def test_fit(cli):
+    past().to_csv("past.csv", index=False)
+    flags = "--context user --time TIME --entities terminal --contamination 0.01 --epochs 8"
+    cli(f"fit past.csv {flags} -o new.onnx --scores train.csv")
+    assert_parity(OnnxDetector("new.onnx").decision_function(LOG), trained().decision_function(LOG))
+    assert_parity(pd.read_csv("train.csv")["score"], trained().decision_scores_)
+    said = cli("inspect new.onnx")
+    assert "time, counted over 30 minutes, " in said
+    assert "user, terminal, user with terminal, user with app;" in said
+
+
+def test_a_file_in_any_order_and_any_number_of_batches(cli, monkeypatch):
+    monkeypatch.setattr("pyod_context.cli.reading._BATCH_BYTES", 1000)
+    LOG[::-1].to_csv("reversed.csv", index=False)
+    cli("score model.onnx reversed.csv -o out.csv")
+    assert_parity(pd.read_csv("out.csv")["score"], trained().decision_function(LOG[::-1]))
+    cli("score model.onnx reversed.csv --top 1 -o out.csv")
+    assert pd.read_csv("out.csv")["reason"][0].startswith("about 39 events in 30 minutes for ")
+
+
+def test_each_day_carries_on_and_running_it_twice_counts_it_once(cli):
+    found = []
+    for day in range(3):
+        found += (scores := run_day(cli, f"day{day}.csv"))
+        pd.read_csv(f"day{day}.csv")[::-1].to_parquet("again.parquet")
+        assert_parity(run_day(cli, "again.parquet")[::-1], scores)
+        cli(f"cases model.onnx day{day}.csv --state state -o cases.csv")
+    assert_parity(found, trained().decision_function(LOG))
+
+
+def test_a_log_that_grows_is_counted_once(cli):
+    run_day(cli, "day0.csv")
+    assert_parity(run_day(cli, "log.csv"), trained().decision_function(LOG))
+
+
+def test_an_older_day_is_refused_and_nothing_is_lost(cli):
+    found = run_day(cli, "day0.csv") + run_day(cli, "day1.csv")
+    assert "has counted 100% of the events" in run_day(cli, "day0.csv", fails=True)
+    cli("score model.onnx day2.csv --state state -o absent/out.csv", fails=True)
+    assert_parity(found + run_day(cli, "day2.csv"), trained().decision_function(LOG))
+
+
+def test_late_events_get_a_warning(cli):
+    run_day(cli, "day2.csv")
+    assert re.search(r"warning: \d+ events are older", run_day(cli, "day0.csv", fails=False))
+
+
+def test_a_stream_and_a_daily_job_share_their_state(cli):
+    stream = OnnxDetector("model.onnx").stream()
+    found = list(stream.decision_function(LOG[: CUTS[1]]))
+    stream.save("state")
+    found += run_day(cli, "day1.csv")
+    found += list(OnnxDetector("model.onnx").stream("state").decision_function(LOG[CUTS[2] :]))
+    assert_parity(found, trained().decision_function(LOG))
+
+
+def test_the_state_is_never_another_file(cli):
+    assert "would overwrite" in cli("score model.onnx log.csv --state log.csv -o o.csv", fails=True)
+    before = Path("day0.csv").read_bytes()
+    said = cli("score model.onnx log.csv --state day0.csv -o out.csv", fails=True)
+    assert "not a saved stream" in said
+    assert Path("day0.csv").read_bytes() == before
+
+
+def test_cases(cli):
+    said = cli("cases model.onnx log.csv --window 10min --top 5 -o cases.csv")
+    found, wanted = pd.read_csv("cases.csv", parse_dates=[1, 2]), trained().cases(LOG, "10min")
+    pd.testing.assert_frame_equal(found, wanted[:5], check_dtype=False, rtol=1e-4)
+    assert f"Ranked {len(wanted)} cases of {len(LOG)} events" in said
+    assert "a duration" in cli("cases model.onnx log.csv --window 10 -o cases.csv", fails=True)
+
+
+def test_a_day_without_events(cli):
+    LOG[:0].to_csv("none.csv", index=False)
+    assert run_day(cli, "none.csv") == []
+    assert "Ranked 0 cases" in cli("cases model.onnx none.csv -o cases.csv")
+
+
+def test_the_report_draws_each_case_and_keeps_text_as_text(cli):
+    name = "=<img src=x>"
+    pd.concat([later(), burst(user=name)]).to_csv("log.csv", index=False)
+    cli("report model.onnx log.csv --window 1h -o report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    first = page.partition("<li>")[2].partition("</li>")[0]
+    assert "<img" not in page
+    assert "<h3>user =&lt;img src=x&gt;</h3>" in first
+    assert "Tue 2026-03-24 06:00 to 07:00 &middot; 40 events" in first
+    assert re.search(r"<title>40, 3\d flagged</title>", first)
+    cli("cases model.onnx log.csv -o cases.csv")
+    assert pd.read_csv("cases.csv")["user"][0] == f"'{name}"
+
+
+def test_the_usual_line_is_the_mean_in_training(cli):
+    cli("report model.onnx log.csv --window 1D -o report.html")
+    usual = re.search(r">usually ([\d.]+)<", Path("report.html").read_text(encoding="utf-8"))[1]
+    assert float(usual) == pytest.approx(past()["user"].eq("u7").sum() / 21, abs=0.06)
+
+
+@pytest.mark.parametrize("command", ["cases", "score --state state", "report --window 1h"])
+def test_a_model_without_time_says_so(cli, command, exported):
+    assert "Fit it with --time" in cli(f"{command} -o out", exported(), "log.csv", fails=True)
