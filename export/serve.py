@@ -13,6 +13,8 @@ import numpy as np
 import onnxruntime
 
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+if "history" in session.get_modelmeta().custom_metadata_map:
+    sys.exit("This model's rows are events. Serve it with server.py or node/serve.mjs.")
 records = json.loads(Path(sys.argv[2]).read_text(encoding="utf-8"))
 schema = json.loads(session.get_modelmeta().custom_metadata_map["schema"])
 kinds = {column["name"]: column["kind"] for column in schema["columns"]}

@@ -2,14 +2,19 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import sysconfig
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector, to_onnx
 from tests.export.cases import MODELS, PLAIN, feeds, hard_rows, model_named, open_file
+from tests.history.logs import awkward, burst, past, timed, trained
 from tests.support import ROOT, assert_parity, fitted, history, numbers, run, today
 
 KIT = ROOT / "export"
@@ -61,11 +66,63 @@ def test_plain_onnxruntime(exported):
     check_server(sys.executable, KIT / "serve.py", model=exported())
 
 
+@contextmanager
+def serving():
+    """Start the kit's server, and give a function that posts to it."""
+
+    def post(body):
+        with closing(HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("POST", "/", body)
+            return json.load(connection.getresponse())
+
+    command = [sys.executable, KIT / "server.py", "model.onnx", "state", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = int(server.stdout.readline().split()[-1])
+            yield post
+        finally:
+            server.terminate()
+
+
+def test_the_server_keeps_its_stream_over_a_restart():
+    trained().to_onnx("model.onnx")
+    events, answers = burst().to_json(orient="records", lines=True, date_format="iso").split(), []
+    for part in (events[:20], events[20:]):
+        with serving() as post:
+            answers += map(post, part)
+            assert "is missing" in post("{}")["error"]
+    assert_parity([answer["score"] for answer in answers], trained().decision_function(burst()))
+    assert answers[-1]["reasons"][0]["value"].startswith("about 39 events")
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kit") / "node"
+    shutil.copytree(KIT / "node", folder, ignore=shutil.ignore_patterns("node_modules"))
+    run("npm", "install", "--no-audit", "--no-fund", cwd=folder)
+    return "node", folder / "serve.mjs"
+
+
 @pytest.mark.deploy
-def test_node(exported, tmp_path):
-    shutil.copytree(KIT / "node", "node", ignore=shutil.ignore_patterns("node_modules"))
-    run("npm", "install", "--no-audit", "--no-fund", cwd="node")
-    check_server("node", "node/serve.mjs", model=exported())
+def test_node(node, exported):
+    check_server(*node, model=exported())
+
+
+@pytest.mark.deploy
+@pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
+def test_node_follows_the_update_rule(node, zone):
+    def zoned(log):
+        return log.assign(time=log["time"].dt.tz_localize(zone))
+
+    timed().fit(zoned(past())).to_onnx("model.onnx")
+    far = burst(1, start=pd.Timestamp("2200-01-01"))
+    late = burst(5, seconds=1, bytes=900)
+    log = zoned(pd.concat([awkward(), late, burst(3), far, burst(9)], ignore_index=True))
+    log["time"] = [None if pd.isna(time) else time.isoformat() for time in log["time"]]
+    log.to_json("records.json", orient="records")
+    stream = OnnxDetector("model.onnx").stream()
+    wanted = [stream.score_record(record).score for record in log.to_dict("records")]
+    assert_parity(json.loads(run(*node, "model.onnx", "records.json"))["score"], wanted)
 
 
 @pytest.mark.deploy

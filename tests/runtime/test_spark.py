@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from pyod_context import score_spark
+from tests.history.logs import awkward, past, timed
 from tests.support import ROOT, assert_parity, fitted, run, today
 
 # PySpark leaves sockets for the garbage collector, and warns of pandas releases newer than itself.
@@ -58,6 +59,24 @@ def test_zoned_timestamps_are_read_in_the_sessions_zone(spark, events, exported)
     frame = spark.read.parquet(path)
     scored = score_spark(frame.withColumn("time", frame["time"].cast("timestamp")), exported())
     assert_parity([row.score for row in scored.collect()], fitted("CWAE").decision_function(rows))
+
+
+@pytest.mark.parametrize(("context", "entities"), [("user", "terminal"), (None, None)])
+def test_events_get_the_scores_of_one_machine(spark, context, entities, tmp_path):
+    detector = timed(context=context, entities=entities, categorical="terminal").fit(past())
+    detector.to_onnx(tmp_path / "model.onnx")
+    log = awkward().sample(frac=1, random_state=0, ignore_index=True).reset_index()
+    (tmp_path / "log").mkdir()
+    log.to_parquet(tmp_path / "log" / "part.parquet", coerce_timestamps="us")
+    spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 17)
+    spark.conf.set("spark.sql.adaptive.enabled", False)
+    spark.conf.set("spark.sql.shuffle.partitions", 5)
+    frame = spark.read.parquet(str(tmp_path / "log"))
+    frame = frame.repartitionByRange(4, "index").sortWithinPartitions("index")
+    scored = score_spark(frame, tmp_path / "model.onnx").toPandas().sort_values("index")
+    assert list(scored) == [*log, "score", "label"]
+    assert_parity(scored["score"], detector.decision_function(log))
+    assert scored["label"].tolist() == detector.predict(log).tolist()
 
 
 def test_a_missing_column_is_named_on_the_driver(spark, events, exported):
