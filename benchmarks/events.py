@@ -4,78 +4,96 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from benchmarks import protocol, runner
+from benchmarks import protocol, rivals, runner, synthetic
 from benchmarks.peers import our_detector, peer_scores, pyod_detector
-from benchmarks.protocol import SITES, Task
+from benchmarks.protocol import SITES, Log, Task
 
 CONTAMINATION = 0.01
-OURS = {"CWAE": {}, "CWAE, high amounts": {"direction": {"amount": "high"}}, "ContextWrapper": {}}
-PEERS = ["IForest", "KNN", "pandas"]
+OURS = ["CWAE", "ContextWrapper", "CWAE, no time"]
+PEERS = ["pandas", "pandas, no time", "HalfSpaceTrees", "HalfSpaceTrees, frozen", "IForest", "KNN"]
 MAX_TRAIN = 20_000  # For PyOD's detectors, which take the rows one-hot.
+LOGS = {
+    "masquerade": lambda seed: protocol.masquerade(),
+    "cards": lambda seed: protocol.cards(),
+    "connections": lambda seed: synthetic.connections(1_000_000, seed),
+    "sparse graph": lambda seed: synthetic.sparse_graph(150_000, seed),
+}
+FIGURES = {
+    "auroc": "Rows: AUROC",
+    "precision": "Rows: average precision",
+    "cases": "Cases: average precision",
+    "flagged": "Normal rows flagged",
+}
 
 
-def pandas_scores(task: Task, rows: pd.DataFrame) -> np.ndarray:
-    """The simple rival: the amount's z-score by customer, or the rarity of a host's alert."""
-    if "amount" in rows:
-        usual = (
-            task.train.groupby("customer")["amount"].agg(["mean", "std"]).reindex(rows["customer"])
-        )
-        return np.nan_to_num((rows["amount"].to_numpy() - usual["mean"]) / usual["std"])
-    counts = task.train.groupby(["host", "short"]).size()
-    return -counts.reindex(
-        pd.MultiIndex.from_frame(rows[["host", "short"]]), fill_value=0
-    ).to_numpy()
-
-
-def scores_and_threshold(name: str, task: Task, seed: int) -> tuple[np.ndarray, float]:
-    if name == "pandas":
-        cut = np.quantile(pandas_scores(task, task.train), 1 - CONTAMINATION)
-        return pandas_scores(task, task.test), cut
-    if name in PEERS:
-        # They have no use for a date, or for one-hot IDs by the thousand.
-        kept = task.train.columns.intersection(["host", "short", "amount"])
-        distinct = task.test[kept].drop_duplicates()
-        peer = pyod_detector(name, seed, contamination=CONTAMINATION)
-        scores = peer_scores(peer, Task(task.train[kept], distinct, task.labels), MAX_TRAIN)
-        return task.test[kept].merge(distinct.assign(score=scores), "left")[
-            "score"
-        ], peer.threshold_
+def ours(name: str, log: Log, seed: int, cases: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
+    """The test rows' scores, the threshold, and the cases' scores."""
+    if name.endswith("no time"):
+        roles = {"categorical": log.entities, "ignore": log.time if log.time != "time" else None}
+    else:
+        roles = {"time": log.time, "entities": log.entities}
     detector = our_detector(
-        name.partition(",")[0],
-        seed,
-        context=task.context,
-        contamination=CONTAMINATION,
-        categorical=task.train.columns.intersection(["terminal"]),
-        **OURS[name],
-    ).fit(task.train)
-    return detector.decision_function(task.test), detector.threshold_
+        name.partition(",")[0], seed, context=log.context, contamination=CONTAMINATION, **roles
+    ).fit(log.train)
+    scores = detector.decision_function(log.test)
+    if detector.time is None:
+        by_case = rivals.case_scores(log, np.append(detector.decision_scores_, scores), cases)
+        return scores, detector.threshold_, by_case
+    ranked = detector.cases(log.test, log.window).set_index([log.context, "start"])["score"]
+    return scores, detector.threshold_, ranked.sort_index().to_numpy()
+
+
+def peer(name: str, log: Log, seed: int) -> np.ndarray:
+    """A score for every row, training's too."""
+    if name.startswith("HalfSpaceTrees"):
+        return rivals.half_space_trees(log, seed, frozen=name.endswith("frozen"))
+    if name.startswith("pandas"):
+        return (rivals.with_history if name == "pandas" else rivals.alone)(log).to_numpy()
+    # PyOD's have no use for a date, or for one-hot IDs by the thousand.
+    rows = log.rows[["amount"] if "amount" in log.rows else [log.context, log.value]]
+    distinct = rows.drop_duplicates()
+    task = Task(rows[: len(log.train)], distinct, log.labels)
+    scores = peer_scores(pyod_detector(name, seed), task, MAX_TRAIN)
+    return rows.merge(distinct.assign(score=scores), "left")["score"].to_numpy()
 
 
 def measure(table: str, detector: str, seed: int) -> dict:
-    task = protocol.cards() if table == "cards" else protocol.alerts(table)
-    if "amount" not in task.train and "high" in detector:
-        return {}
-    scores, threshold = scores_and_threshold(detector, task, seed)
-    metric = average_precision_score if table == "cards" else roc_auc_score
-    flagged = np.mean(scores[task.labels == 0] > threshold)
-    return {"figure": metric(task.labels, scores), "flagged": flagged}
+    log = LOGS[table](seed) if table in LOGS else protocol.alerts(table)
+    times = log.test[log.time]
+    starts = times.dt.floor(log.window) if log.time == "time" else times // log.window
+    cases = log.test.groupby([log.context, starts]).ngroup().to_numpy()
+    if detector in OURS:
+        scores, threshold, by_case = ours(detector, log, seed, cases)
+    else:
+        known, scores = np.split(every := peer(detector, log, seed), [len(log.train)])
+        threshold = np.nanquantile(known, 1 - CONTAMINATION)
+        by_case = rivals.case_scores(log, every, cases)
+    is_judged = log.labels >= 0
+    labels, judged = log.labels[is_judged], scores[is_judged]
+    by_label = pd.Series(log.labels).groupby(cases)
+    is_whole = (by_label.min() >= 0).to_numpy()
+    return {
+        "auroc": roc_auc_score(labels, judged),
+        "precision": average_precision_score(labels, judged),
+        "cases": average_precision_score(by_label.max()[is_whole], by_case[is_whole]),
+        "flagged": np.mean(judged[labels == 0] > threshold),
+    }
 
 
 def main() -> None:
-    chosen = runner.options(__doc__, seeds=3)
-    tables = ["russellmitchell"] if chosen.quick else [*SITES, "cards"]
-    runs = runner.run("events", measure, tables, [*OURS, *PEERS], chosen).dropna()
-    runs["suite"] = np.where(runs["table"] == "cards", "cards", "alerts")
+    chosen = runner.options(__doc__)
+    tables = ["russellmitchell"] if chosen.quick else [*SITES, *LOGS]
+    runs = runner.run("events", measure, tables, [*OURS, *PEERS], chosen)
+    runs["suite"] = runs["table"].where(runs["table"].isin(LOGS), "alerts")
+    by_site = runs[runs["suite"] == "alerts"]
     runner.write(
         "events",
-        {
-            "AUROC on alerts, average precision on cards": runner.mean_and_spread(
-                runs, "suite", "figure"
-            ),
+        {title: runner.mean_and_spread(runs, "suite", key) for key, title in FIGURES.items()}
+        | {
             "Normal rows flagged, at worst": runs.pivot_table(
                 "flagged", "suite", "detector", "max"
             ),
-            "By table": runner.mean_and_spread(runs, "table", "figure"),
+            "Cases by site": runner.mean_and_spread(by_site, "table", "cases"),
         },
     )
 

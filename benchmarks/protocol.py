@@ -1,7 +1,7 @@
 """How a table becomes a task: rows to fit on, rows to score, and their labels."""
 
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import pandas as pd
@@ -42,6 +42,29 @@ class Task:
     labels: np.ndarray
     context: str | list[str] = "auto"
     validation: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Log:
+    """Events in order of time. Test rows labelled -1 are scored, for their history, but not judged.
+
+    `value` is the column that says what happened. A case is one `window` of a context, and the
+    simple rival counts an actor's events in a `burst_window`.
+    """
+
+    train: pd.DataFrame
+    test: pd.DataFrame
+    labels: np.ndarray
+    context: str
+    value: str
+    window: str | int
+    burst_window: str = "1min"
+    time: str = "time"
+    entities: str | None = None
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        return pd.concat([self.train, self.test], ignore_index=True)
 
 
 def split(name: str, seed: int, max_train: int | None = None, max_test: int = 20_000) -> Task:
@@ -90,17 +113,26 @@ def own_split(name: str, seed: int, most: int = 5_000) -> Task:
     return Task(data.X.iloc[train], data.X.iloc[test], data.y[test])
 
 
-def alerts(site: str, days: int = 2) -> Task:
+def alerts(site: str, days: int = 2) -> Log:
     """Train on the first calendar days. `dnsteal` runs through them, and is dropped."""
     data = load(f"alerts-{site}")
     kept = (data.notes["attack"] != "dnsteal").to_numpy()
     is_later = (_day(data.X["time"]) >= days).to_numpy()
     test = kept & is_later
-    return Task(data.X[kept & ~is_later], data.X[test], data.y[test], "host")
+    return Log(data.X[kept & ~is_later], data.X[test], data.y[test], "host", "short", "10min")
 
 
-def cards() -> Task:
-    """The handbook's protocol: train on days 85 to 121, and judge days 129 to 135.
+def masquerade() -> Log:
+    """Train on each user's first 5,000 commands, and judge each later block of 100."""
+    data = load("masquerade")
+    later = (data.X["position"] >= 5_000).to_numpy()
+    return Log(
+        data.X[~later], data.X[later], data.y[later], "user", "command", 100, time="position"
+    )
+
+
+def cards() -> Log:
+    """The handbook's protocol: train on days 85 to 121, score on to 135, and judge from 129.
 
     A card is known to be compromised, and is left out, from eight days after its first fraud on or
     after day 115. Scenario 2 is left out too, since only labels can reveal it.
@@ -110,7 +142,9 @@ def cards() -> Task:
     first_fraud = day[(data.y == 1) & (day >= 115)].groupby(customer).min()
     is_known = day >= customer.map(first_fraud) + 8
     judged = (day.between(129, 135) & ~is_known & (data.notes["scenario"] != 2)).to_numpy()
-    return Task(data.X[day.between(85, 121)], data.X[judged], data.y[judged], "customer")
+    train, test = data.X[day.between(85, 121)], day.between(122, 135).to_numpy()
+    labels = np.where(judged, data.y, -1)[test]
+    return Log(train, data.X[test], labels, "customer", "terminal", "1D", "1D", entities="terminal")
 
 
 def _day(times: pd.Series) -> pd.Series:

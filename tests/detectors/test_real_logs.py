@@ -4,7 +4,7 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks import protocol
-from benchmarks.events import pandas_scores
+from benchmarks.events import measure
 from pyod_context import CWAE
 
 pytestmark = pytest.mark.usefixtures("real_data")
@@ -20,11 +20,20 @@ def test_two_days_of_alerts_are_enough(site, least):
 
 
 def test_ten_thousand_terminals_do_not_drown_the_amount():
-    task = protocol.cards()
+    log = protocol.cards()
     with pytest.warns(UserWarning, match="'terminal'.*categorical="):
-        detector = CWAE(context="customer", random_state=0).fit(task.train)
-    ours, rival = detector.decision_function(task.test), pandas_scores(task, task.test)
-    assert (
-        average_precision_score(task.labels, ours)
-        > average_precision_score(task.labels, rival) - 0.02
-    )
+        detector = CWAE(context="customer", random_state=0).fit(log.train)
+    judged = log.labels >= 0
+    ours = average_precision_score(log.labels[judged], detector.decision_function(log.test[judged]))
+    assert ours > measure("cards", "pandas, no time", 0)["precision"] - 0.02
+
+
+def test_history_finds_the_attack_on_a_quiet_host():
+    figures = measure("shaw", "CWAE", 0)
+    assert figures["auroc"] > 0.995
+    assert figures["flagged"] < 0.02
+
+
+def test_masqueraders_are_found_as_well_as_by_naive_bayes():
+    assert measure("masquerade", "pandas", 0)["cases"] == pytest.approx(0.547, abs=0.001)
+    assert measure("masquerade", "CWAE", 0)["cases"] > 0.55
