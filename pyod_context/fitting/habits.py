@@ -18,9 +18,9 @@ _SPANS_IN_A_WINDOW = 4
 _LEAST_WINDOWS = 16
 """In all of training, so that there are peaks to take a quantile of."""
 
-_USUAL = 0.9
-"""The quantile of the peaks of an actor's windows. An incident fills a window or two however many
-rows it has, so it does not become usual."""
+_INCIDENT_SHARES, _INCIDENT_WINDOWS = (0.01, 0.1), 10
+"""An actor's ten highest windows are taken for incidents, if that is within these shares of all.
+An incident fills few windows however many rows it has, and a habit fills many."""
 
 _WINDOWS_TO_HALF_TRUST = 3
 """An actor with fewer is judged mostly by all actors' peaks. One with more is never held to less
@@ -58,12 +58,15 @@ def fit_habits(
 def _usual_peak(
     levels: np.ndarray, actors: np.ndarray, windows: np.ndarray, size: int
 ) -> np.ndarray:
-    """For each code. An actor's highest window is left out, so its own rows are judged as new."""
+    """For each code: the highest peak of the actor's windows, but for any incidents."""
     if not len(levels):
         return np.zeros(size)
     peaks = pd.Series(levels).groupby([actors, windows], sort=False).max()
-    by_actor, overall = peaks.groupby(level=0), peaks.quantile(_USUAL)
-    own, others = by_actor.quantile(_USUAL, interpolation="lower"), by_actor.size() - 1
+    by_actor, overall = peaks.groupby(level=0), peaks.quantile(1 - _INCIDENT_SHARES[1])
+    others = by_actor.transform("size") - 1
+    incidents = np.ceil(np.clip(_INCIDENT_WINDOWS, *np.outer(_INCIDENT_SHARES, others)))
+    is_usual = by_actor.rank(method="first", ascending=False) == incidents + 1
+    own, others = peaks[is_usual].droplevel(1), others[is_usual].droplevel(1)
     shrunk = overall + (own - overall) * others / (others + _WINDOWS_TO_HALF_TRUST)
     shrunk = shrunk.mask((others >= _WINDOWS_TO_HALF_TRUST) & (own > overall), own)
     return shrunk.reindex(range(size), fill_value=overall).clip(lower=0).to_numpy()

@@ -17,7 +17,7 @@ _MOST_ODDNESS = 5.0
 """In nats. One wild row is not a streak."""
 
 _MARGIN = 0.5
-"""A log. One window in ten passes the usual peak of a count or a gap, but few by 65%."""
+"""A log. Some normal windows pass the usual peak of a count or a gap, but few by 65%."""
 
 _BURST_WEIGHT = 3.0
 """A count that is x e-folds beyond the margin gets x (3 + x) nats. Four times the usual peak is
