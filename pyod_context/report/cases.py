@@ -17,7 +17,7 @@ from pyod_context.table.windows import Window
 _CASES_SHOWN = 12
 """A morning's queue. The `cases` command lists all."""
 
-_BEFORE, _AFTER = 27, 12
+_BEFORE, _AFTER = 24, 12
 """Windows either side of a case: more of what led up to it than of what followed."""
 
 _STEP, _HEIGHT, _MARGIN = 9, 48, 15
@@ -45,7 +45,7 @@ def render_cases(review: Review, window: Window | None, threshold: float) -> str
     return (
         f"<h2>Cases</h2>\n<ol class='cases'>\n{''.join(items)}</ol>\n<p class='note'>A bar is the "
         f"events of {escape(show_duration(cases.length, history.timeline))} in this file, on a "
-        "square-root scale, with the flagged share in orange. The case is shaded. The dashed line "
+        "square-root scale, with the flagged share in orange. The case is marked. The dashed line "
         "is the mean in training.</p>"
     )
 
@@ -77,12 +77,11 @@ def _timeline(
     def text(x: float, y: float, anchor: str, words: str) -> str:
         return f"<text x='{x}' y='{y}' text-anchor='{anchor}'>{escape(words)}</text>"
 
-    shapes = [rect("shaded", _BEFORE, _HEIGHT + 2, "This case")]
+    shapes = [text(_BEFORE * _STEP - 1, floor + 13, "start", f"▲ {counts[_BEFORE]:,}")]
     for bar in np.flatnonzero(counts).tolist():
         size, title = max(height(counts[bar]), 1), f"{counts[bar]:,}, {flagged[bar]:,.0f} flagged"
         shapes.append(rect("passed", bar, size, title))
         shapes.append(rect("flagged", bar, size * flagged[bar] / counts[bar], title))
-    shapes.append(text((_BEFORE + 0.5) * _STEP, 10, "middle", f"{counts[_BEFORE]:,}"))
     if not np.isnan(usual):
         level = f"{floor - height(usual):.1f}"
         shapes.append(f"<line x1='0' x2='{_WIDTH}' y1='{level}' y2='{level}'/>")

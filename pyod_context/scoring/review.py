@@ -58,7 +58,7 @@ class Reviewer:
     def review(self, table: Table, memory: Memory | None = None) -> "Review":
         frame = self.schema.select(table)
         if not self.history:
-            return Review(self, frame)
+            return Review(self, frame, is_new=True)
         events = self.history.events(self.schema, frame, self.alone(frame))
         past = self.history.past(events, memory or self.history.memory())
         return Review(self, frame, Replay(events, past))
@@ -80,15 +80,19 @@ class Reviewer:
 
 @dataclass(frozen=True)
 class Review:
-    """The rows of a selected frame. Any few can be explained, each with the past that it had."""
+    """The rows of a selected frame. Any few can be explained, each with the past that it had.
+
+    Only a table that `is_new` warns of unseen values: its oddest few rows are full of them.
+    """
 
     reviewer: Reviewer
     frame: pd.DataFrame
     replay: Replay | None = None
+    is_new: bool = False
 
     def take(self, rows: np.ndarray) -> Self:
         replay = self.replay and Replay(self.replay.events.take(rows), self.replay.past[rows])
-        return replace(self, frame=self.frame.iloc[rows], replay=replay)
+        return replace(self, frame=self.frame.iloc[rows], replay=replay, is_new=False)
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -163,7 +167,7 @@ class Review:
     @cached_property
     def _cells(self) -> np.ndarray:
         schema, width = self.reviewer.schema, len(self.reviewer.expectations)
-        return schema.each_block(self.reviewer.cells_block, self.frame, width)
+        return schema.each_block(self.reviewer.cells_block, self.frame, width, warns=self.is_new)
 
     @cached_property
     def _nats(self) -> np.ndarray:

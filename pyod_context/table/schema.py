@@ -105,7 +105,7 @@ class Schema:
                 array[:, place] = column.encode(frame[column.name])
         return Encoded(codes, numbers)
 
-    def blocks(self, frame: pd.DataFrame) -> Iterator[tuple[slice, Encoded]]:
+    def blocks(self, frame: pd.DataFrame, *, warns: bool = True) -> Iterator[tuple[slice, Encoded]]:
         """Encode a selected frame a block at a time, and warn of columns that are mostly new."""
         unseen = np.zeros(len(self.categories))
         for start in range(0, len(frame), BLOCK_ROWS):
@@ -114,15 +114,19 @@ class Schema:
             unseen += np.count_nonzero(encoded.codes == UNSEEN, axis=0)
             yield rows, encoded
         for column, count in zip(self.categories, unseen, strict=True):
-            if len(frame) >= _ROWS_TO_WARN and count > len(frame) / 2:
+            if warns and len(frame) >= _ROWS_TO_WARN and count > len(frame) / 2:
                 _warn_of_unseen(column, frame[column.name])
 
     def each_block(
-        self, compute: Callable[[Encoded], np.ndarray], frame: pd.DataFrame, *width: int
+        self,
+        compute: Callable[[Encoded], np.ndarray],
+        frame: pd.DataFrame,
+        *width: int,
+        warns: bool = True,
     ) -> np.ndarray:
         """A result for each row of a selected frame, in bounded memory."""
         result = np.empty((len(frame), *width))
-        for block, encoded in self.blocks(frame):
+        for block, encoded in self.blocks(frame, warns=warns):
             result[block] = compute(encoded)
         return result
 

@@ -62,6 +62,11 @@ def test_each_newcomer_has_a_history_of_its_own():
     assert crowd["terminal: rate"] == one["terminal: rate"] > 10
 
 
+def test_explaining_the_oddest_rows_warns_of_nothing():
+    log = pd.concat([later(), *(burst(1, user=f"u{n}", app="new") for n in range(30))])
+    assert trained().cases(log, "1min")["reason"].str.contains("app new").sum() == 30
+
+
 def test_a_first_visit_counts_once():
     visits = burst(2, seconds=7_200, terminal=120)
     first, second = trained().explain(visits)["user with terminal: first"]

@@ -39,7 +39,7 @@ def describe(
         expected = [f"usually at most {x:,.1f} times" for x in np.exp(usual[ODDNESS])]
     else:
         found = ["first time"] * len(frame)
-        expected = [f"usually 1 event in {n:,.0f} is a first" for n in np.exp(levels - usual)[EVER]]
+        expected = [f"expected once in {n:,.0f} events" for n in np.exp(levels - usual)[EVER]]
     parts = found, _naming(frame, "with", track.value), _naming(frame, "for", track.actor)
     return Words([*map("".join, zip(*parts, strict=True))], expected, [track.actor] * len(frame))
 
