@@ -9,6 +9,8 @@ import numpy as np
 
 from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.table.columns import Datetime
+from pyod_context.table.schema import Encoded, Schema
 
 _HELD_OUT_SHARE, _HELD_OUT_ROWS = 0.15, (4, 5_000)
 """Few enough to cost the model little. A width needs 4 rows, and gains nothing past 5,000."""
@@ -18,6 +20,18 @@ _N_RUNS = 50
 
 _N_PERIODS = 8
 """Each far outlasts a session, and leaving one out costs the counts only an eighth."""
+
+_FIXED_SHARE = 0.95
+"""A log's events often share their second with the last one, but not as often as this."""
+
+
+def find_clock(schema: Schema, rows: Encoded) -> np.ndarray | None:
+    """The times of the first datetime that is when a row happened, and not such as a birthday."""
+    for column in schema.columns:
+        times = schema.cells(rows, column.name)
+        if isinstance(column, Datetime) and not any(_fixes(codes, times) for codes in rows.codes.T):
+            return times
+    return None
 
 
 def hold_out(n_rows: int, times: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
@@ -44,6 +58,15 @@ def leave_out(
     for period in np.unique(periods):
         chosen = periods == period
         yield chosen, frequencies.without(rows.groups[chosen], rows.codes[chosen])
+
+
+def _fixes(codes: np.ndarray, times: np.ndarray) -> bool:
+    """Whether most rows have the same time as the last row before them with their code."""
+    order = np.argsort(codes, kind="stable")
+    later, earlier = order[1:], order[:-1]
+    has_both = (codes[later] == codes[earlier]) & ~np.isnan(times[later])
+    is_same = times[later] == times[earlier]
+    return np.sum(has_both & is_same) > _FIXED_SHARE * np.sum(has_both)
 
 
 def _ranks(times: np.ndarray) -> np.ndarray:

@@ -14,12 +14,11 @@ from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
 from pyod_context.fitting.history import fit_history
-from pyod_context.fitting.leaving_out import hold_out, periods_of
+from pyod_context.fitting.leaving_out import find_clock, hold_out, periods_of
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.selection import Contest, Selection
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
-from pyod_context.table.columns import Datetime
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Names, Table, as_frame, names_of, resolve
 from pyod_context.table.inference import infer_schema
@@ -134,10 +133,10 @@ class Plan:
     def _lesson(
         self, features: Features, rows: Encoded, time: tuple[Name, ...], rng: np.random.Generator
     ) -> Lesson:
-        """Even without `time`, a table with a datetime is taken for a log."""
+        """Even without `time`, a table with a clock is taken for a log."""
         schema, n_rows = features.schema, len(rows.codes)
-        clocks = time or [column.name for column in schema.columns if isinstance(column, Datetime)]
-        times = schema.cells(rows, clocks[0]) if clocks and self.holds_out else None
+        times = schema.cells(rows, time[0]) if time else find_clock(schema, rows)
+        times = times if self.holds_out else None
         held_out = hold_out(n_rows, times, rng) & self.holds_out
         periods = None if times is None else periods_of(times)
         return Lesson(features, features.compute(rows), held_out, rng, periods)

@@ -91,3 +91,15 @@ def test_values_that_are_routinely_new_raise_no_alarm():
     detector = make("CWAE", categorical="page", contamination=0.02).fit(rows[:6_000])
     assert (~rows["page"][6_000:].isin(rows["page"][:6_000])).mean() > 0.2
     assert 0.005 < detector.predict(rows[6_000:]).mean() < 0.04
+
+
+@pytest.mark.parametrize("name", ["CWAE", "ContextWrapper"])
+def test_a_users_own_date_is_no_clock(name):
+    """Left out by it, every training row would be a stranger's, and nothing new would stand out."""
+    rng = np.random.default_rng(0)
+    user = rng.integers(30, size=3_000)
+    signed_up = pd.Timestamp("2020-01-01") + pd.to_timedelta(50 * user, unit="D")
+    shop = (user + rng.integers(2, size=3_000)) % 30
+    rows = pd.DataFrame({"user": user, "signed_up": signed_up, "shop": shop})
+    detector = make(name, categorical="shop", contamination=0.01).fit(rows[:2_000])
+    assert detector.predict(rows[2_000:].assign(shop=(shop[2_000:] + 9) % 30)).mean() > 0.9
