@@ -1,7 +1,8 @@
 // The update rule of FORMAT.md, for a model that was fitted with time=.
 import { inflateSync } from "node:zlib";
 
-const [LAST, EVER, ODDNESS] = [0, 1, 2];
+const [LAST, EVER, ODDNESS, COUNTS] = [0, 1, 2, 3];
+const lateLane = (key) => BigInt.asUintN(64, ~key);
 
 function unpack({ data }, Type) {
   return new Type(Uint8Array.from(inflateSync(Buffer.from(data, "base64"))).buffer);
@@ -46,17 +47,21 @@ export class Memory {
   // One row of the `history` input.
   past(time, keys) {
     const { end } = this.history;
-    const tracks = keys.map((key) => {
+    const pastOf = (key) => {
       const [last, ...sums] = this.entry(key, time);
       if (key === null || time < last) return Array(this.width).fill(NaN);
       const gap = (last <= end ? Math.min(time, end) : time) - last;
       return [gap, ...sums.map((sum, i) => sum * this.left(time - last, i))];
-    });
+    };
+    const tracks = keys.map((key) =>
+      this.isLate(key, time) ? pastOf(lateLane(key)).fill(NaN, 0, COUNTS) : pastOf(key),
+    );
     return tracks[0].flatMap((_, column) => tracks.map((past) => past[column]));
   }
 
   count(time, keys, oddness) {
-    for (const key of keys.filter((key) => key !== null)) {
+    const lanes = keys.filter((key) => this.isLate(key, time)).map(lateLane);
+    for (const key of [...keys.filter((key) => key !== null), ...lanes]) {
       const [last, ...sums] = this.entry(key, time);
       const now = last > time ? last : time;
       const own = (i) => (EVER + i === ODDNESS ? oddness : 1) * this.left(now - time, i);
@@ -66,8 +71,12 @@ export class Memory {
 
   entry(key, time) {
     const known = this.entries.get(key);
-    const isKept = known && known[LAST] - time <= this.history.patience;
-    return isKept ? known : [NaN, ...this.spans.map(() => 0)];
+    if (known && known[LAST] - time <= this.history.patience) return known;
+    return [NaN, known?.[EVER] ?? 0, ...this.spans.slice(1).map(() => 0)];
+  }
+
+  isLate(key, time) {
+    return time < this.entry(key, time)[LAST];
   }
 
   left(elapsed, sum) {

@@ -38,12 +38,13 @@ def running(options: Namespace, *, needs_time: bool = False) -> Iterator[Job]:
     """The state moves on only once the output is written."""
     check_outputs([options.output, options.state], [options.data, options.model])
     detector = OnnxDetector(options.model, options.device)
-    if (needs_time or options.state) and not detector.metadata.history:
+    history = detector.metadata.history
+    if (needs_time or options.state) and not history:
         raise ValueError(
             f"{options.model} scores each row alone, so it has no cases, windows or state. "
             "Fit it with --time."
         )
-    ledger = Ledger(detector, options.state) if options.state else None
+    ledger = Ledger(detector, history, options.state) if history and options.state else None
     yield Job(options, detector, ledger)
     if ledger:
         ledger.save()

@@ -1,5 +1,6 @@
-"""The state of a daily job: a stream's memory, and enough of past runs to count none twice."""
+"""The state of a daily job: a stream's memory, and enough of past runs to count no event twice."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,70 +9,97 @@ import pandas as pd
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.runtime.state import as_arrays, as_snapshot, read_state, write_state
 from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.tracks import Events
 from pyod_context.scoring.review import Review
+from pyod_context.table.schema import Encoded
 from pyod_context.table.warnings import warn
 
-_SAMPLE = 256
-"""The fingerprints kept of each run: enough to tell an overlap to a few percent."""
+_BEFORE = "before_"
+"""The prefix under which the state before the last run is kept."""
 
-_MOST_RUNS = 2_000
-"""Five years of days, in 4 MiB."""
+_SAMPLE, _MOST_RUNS = 256, 2_000
+"""Of older runs only a few fingerprints are kept: five years of days take 4 MiB."""
 
-_SAME, _OVERLAP = 0.9, 0.1
-"""Shares of an earlier run's events. A corrected export keeps nearly all of them, and two files
-cut in the middle of a second have a few alike."""
+_LEAST_MATCHES = 3
+"""Of those. Two files that were cut in the middle of a second may have one or two alike."""
 
 
 class Ledger:
-    """A run that holds the events of the last one takes its place: the memory goes back first."""
+    """Events are known by fingerprints: all those of the last run, and a sample of each older one.
 
-    def __init__(self, detector: OnnxDetector, path: Path) -> None:
-        self._detector, self._path = detector, path
-        digest = detector.metadata.history_digest
-        self._arrays = read_state(path, digest) if path.exists() else {}
+    A run that has every event of the last takes its place. One that has some skips them.
+    """
+
+    def __init__(self, detector: OnnxDetector, history: History, path: Path) -> None:
+        self._reviewer, self._history, self._path = detector.reviewer, history, path
+        self._digest, none = detector.metadata.history_digest, np.zeros(0, np.uint64)
+        self._state = as_arrays(history.remembered) | {"last_run": none, "samples": none}
+        if path.exists():
+            self._state |= read_state(path, self._digest)
 
     def review(self, frame: pd.DataFrame) -> Review:
-        reviewer, arrays = self._detector.reviewer, self._arrays
-        history = reviewer.history
-        if not (history and len(frame)):
-            return reviewer.review(frame)
-        prints = self._fingerprints(history, frame)
-        runs = arrays.get("runs", np.zeros((0, _SAMPLE), np.uint64))
-        shares = pd.Series(runs.ravel()).isin(prints).to_numpy().reshape(runs.shape).mean(axis=1)
-        is_redo = len(runs) > 0 and shares[-1] >= _SAME
-        if is_redo:
-            runs, shares = runs[:-1], shares[:-1]
-        if np.any(shares > _OVERLAP):
-            raise ValueError(
-                f"{self._path} has counted {shares.max():.0%} of the events of one earlier run, "
-                "and this file has them again. Only the last run can be redone, whole. Leave "
-                "those events out, or run without --state."
-            )
-        before = as_snapshot(arrays, "before_" if is_redo else "") if arrays else history.remembered
-        review = reviewer.review(frame, memory := history.memory(before))
-        runs = np.vstack([runs, _sample(prints)])[-_MOST_RUNS:]
-        self._arrays = as_arrays(memory.snapshot()) | as_arrays(before, "before_") | {"runs": runs}
-        if review.replay and (n_late := history.count_late(*review.replay)):
+        reviewer, history = self._reviewer, self._history
+        events = history.events(reviewer.schema, frame, reviewer.alone(frame))
+        prints = _fingerprints(events, reviewer.schema.encode(frame))
+        own = prints[~np.isnan(events.times)]
+        before = self._to_start_from(own)
+        is_counted = self._counted(events.times, prints, before)
+        new = events._replace(times=np.where(is_counted, np.nan, events.times))
+        trace = history.trace(new, memory := history.memory(as_snapshot(before)))
+        if n_late := trace.is_late.sum():
             warn(
-                f"{n_late:,} events are older than others that {self._path} has counted. They "
-                "are counted too, but scored by their own cells alone."
+                f"{n_late:,} events are older than others that {self._path} has counted. They are "
+                "counted too, but see little of their past."
             )
-        return review
+        if is_counted.any():
+            warn(
+                f"{is_counted.sum():,} events were in the last run too. They are not counted "
+                "again, and see only the past that is in this file."
+            )
+            past = np.where(is_counted[:, None], history.trace(events).past, trace.past)
+            trace = replace(trace, events=events, past=past)
+        if len(own):
+            samples = np.append(before["samples"], np.sort(own)[:_SAMPLE])[-_SAMPLE * _MOST_RUNS :]
+            self._state = as_arrays(memory.snapshot()) | {"last_run": own, "samples": samples}
+            self._state |= {_BEFORE + name: array for name, array in before.items()}
+        return Review(reviewer, frame, trace)
 
     def save(self) -> None:
-        if self._arrays:
-            write_state(self._path, self._detector.metadata.history_digest, self._arrays)
+        write_state(self._path, self._digest, self._state)
 
-    def _fingerprints(self, history: History, frame: pd.DataFrame) -> np.ndarray:
-        """Of what the model reads in each row, so that a file's format and order do not matter."""
-        schema = self._detector.metadata.schema
-        events = history.events(schema, frame, np.zeros(len(frame)))
-        cells = pd.concat(
-            map(pd.DataFrame, [events.times, events.ids, *schema.encode(frame)]), axis=1
-        )
-        return pd.util.hash_pandas_object(cells, index=False).to_numpy()
+    def _to_start_from(self, prints: np.ndarray) -> dict[str, np.ndarray]:
+        last_run = self._state["last_run"]
+        prefix = _BEFORE if len(last_run) and _among(last_run, prints).all() else ""
+        names = (name for name in self._state if not name.startswith(_BEFORE))
+        return {name: self._state[prefix + name] for name in names}
+
+    def _counted(
+        self, times: np.ndarray, prints: np.ndarray, state: dict[str, np.ndarray]
+    ) -> np.ndarray:
+        """Which events were in the last run. Raises if others were in an older one."""
+        is_counted = _among(prints, state["last_run"])
+        if _among(prints[~is_counted], state["samples"]).sum() >= _LEAST_MATCHES:
+            raise ValueError(
+                f"{self._path} has counted events of this file in a run before the last, and "
+                "cannot go back that far. Leave those events out, or run without --state."
+            )
+        # Alike rows at one time alone, where more follow, are those of a log cut at that time.
+        is_cut = len(np.unique(times[is_counted])) == 1 and not is_counted.all()
+        return is_counted & (not is_cut)
 
 
-def _sample(fingerprints: np.ndarray) -> np.ndarray:
-    """The lowest, which are as good as random. A short run's are repeated to fill the row."""
-    return np.resize(np.unique(fingerprints)[:_SAMPLE], _SAMPLE)
+def _fingerprints(events: Events, rows: Encoded) -> np.ndarray:
+    """Of what the model reads in each row, to the precision that every file format keeps.
+
+    Alike rows are numbered, so that each has its own.
+    """
+    with np.errstate(over="ignore"):
+        parts = [events.times, events.ids, rows.codes, rows.numbers.astype(np.float32)]
+    cells = pd.concat(map(pd.DataFrame, parts), axis=1)
+    prints = pd.util.hash_pandas_object(cells, index=False)
+    numbered = pd.concat([prints, prints.groupby(prints).cumcount()], axis=1)
+    return pd.util.hash_pandas_object(numbered, index=False).to_numpy()
+
+
+def _among(prints: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return pd.Index(prints).isin(others)

@@ -10,10 +10,10 @@ import pandas as pd
 from pyod_context.fitting.habits import fit_habits
 from pyod_context.fitting.tails import bulk
 from pyod_context.scoring.features import Features
-from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Fading, Snapshot
 from pyod_context.scoring.history.signals import TailScale
-from pyod_context.scoring.history.tracks import NOBODY, Events, Track
+from pyod_context.scoring.history.tracks import NOBODY, Events, Track, read_events
 from pyod_context.table.columns import Category, Position
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
@@ -32,8 +32,8 @@ _QUICK_GAPS = 0.1
 _EVENTS_IN_A_STREAK = 16
 """Of the typical actor: enough to tell a run from chance, and soon enough forgotten."""
 
-_TURNS = 8
-"""Training covers the longest span this often, so its sums are full for most of the rows."""
+_LONGEST_SPANS_IN_TRAINING = 8
+"""So that even those sums are full for most of the rows."""
 
 _LEAST_RANGE = 30
 """Of the longest span over the shortest, however seldom actors return."""
@@ -49,6 +49,9 @@ _ROUND_SECONDS = [
 ]
 """Spans are read in reasons, so they are durations that people say."""
 
+_STRAY_SHARE = 0.05
+"""Of the times at either end may be mistakes, such as 1970 or 9999."""
+
 _PATIENCE = 10
 """In lengths of training. No real event is so late."""
 
@@ -58,8 +61,8 @@ _ODD_SHARE = 0.03
 _TAIL_SHARE = 0.01
 """The unit is measured from the median out to here, where most users set their threshold."""
 
-_TRIFLES = 10
-"""The least unit: half a nat of a network's own. Where no cell tells much, calibration magnifies
+_LEAST_UNIT = 10
+"""In resolutions: half a nat of a network's own. Where no cell tells much, calibration magnifies
 what little they differ by, and a burst must still outrank that."""
 
 
@@ -78,28 +81,22 @@ def fit_history(
     tracks = _tracks(features, entities)
     named = (name for track in tracks for name in (track.actor, track.value))
     followed = tuple(name for name in dict.fromkeys(named) if name is not None)
-    scale, unknown = _tail_scale(alone, resolution), Fading((), 0.0, -np.inf, np.inf)
-    history = History(timeline, followed, tracks, unknown, scale, 0.0, Snapshot.empty(0))
-    events = history.events(features.schema, frame, alone)
-    times = np.unique(events.times[~np.isnan(events.times)])
-    if len(times) < 2:
-        raise ValueError(f"time: column {timeline.name!r} has fewer than two different times.")
-    duration = _duration(times)
-    spans = _spans(events, history.actor_places[0], duration, timeline)
+    events = read_events(features.schema, timeline, followed, frame, alone)
+    times = _sane_times(events.times, timeline)
+    events = events._replace(times=np.where(events.times <= times[-1], events.times, np.nan))
+    duration, first_actor = float(np.ptp(times)), [None, *followed].index(tracks[0].actor)
+    # While training lasts, no event is a replay.
+    fading = Fading(*_spans(events, first_actor, times, timeline), end=-np.inf, patience=np.inf)
+    scale, blank = _tail_scale(alone, resolution), Snapshot.empty(fading.width)
+    learner = History(timeline, followed, tracks, fading, scale, duration, blank)
+    past = learner.trace(events, memory := learner.memory()).past
     history = replace(
-        history, fading=Fading(*spans, end=-np.inf, patience=np.inf), duration=duration
-    )
-
-    memory = history.memory(Snapshot.empty(history.fading.width))
-    past = history.past(events, memory)
-    scores = _as_if_new(history, features.schema, events, past)
-    history = replace(
-        history,
-        tracks=fit_habits(history, features.schema, events, past),
-        fading=Fading(*spans, end=float(times[-1]), patience=_PATIENCE * duration),
+        learner,
+        tracks=fit_habits(learner, features.schema, events, past),
+        fading=replace(fading, end=float(times[-1]), patience=_PATIENCE * duration),
         remembered=replace(memory.snapshot().trimmed(), n_events=0),
     )
-    return history, scores
+    return history, _as_if_new(learner, features.schema, events, past)
 
 
 def _as_if_new(history: History, schema: Schema, events: Events, past: np.ndarray) -> np.ndarray:
@@ -107,8 +104,7 @@ def _as_if_new(history: History, schema: Schema, events: Events, past: np.ndarra
     scores, is_early = np.empty(len(past)), events.times < np.nanmedian(events.times)
     for half in (is_early, ~is_early):
         tracks = fit_habits(history, schema, events.take(~half), past[~half])
-        nats = replace(history, tracks=tracks).nats(events.take(half), past[half])
-        scores[half] = history.signals.scores(events.alone[half], nats)
+        scores[half] = Trace(replace(history, tracks=tracks), events, past).take(half).scores
     return scores
 
 
@@ -146,26 +142,33 @@ def _tail_scale(alone: np.ndarray, resolution: float) -> TailScale:
     """Where scores have no upper tail to speak of, their spread or the model's own nats serve."""
     tamed = bulk(alone)
     centre, odd_from, high = np.quantile(tamed, [0.5, 1 - _ODD_SHARE, 1 - _TAIL_SHARE])
-    unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), tamed.std(), _TRIFLES * resolution)
+    unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), tamed.std(), _LEAST_UNIT * resolution)
     scale = TailScale(float(centre), float(unit), float(odd_from), 0.0)
     return replace(scale, mean_oddness=float(scale.oddness(alone).mean()))
 
 
-def _duration(times: np.ndarray) -> float:
-    """From the first to the last, less any stray date: a pause counts for no more than the bulk."""
-    low, high = np.quantile(times, [0.05, 0.95])
-    return float(np.minimum(np.diff(times), high - low).sum())
+def _sane_times(times: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """The distinct times, sorted, less stray ones: those beyond a pause longer than the bulk."""
+    times = np.unique(times[~np.isnan(times)])
+    if len(times) < 2:
+        raise ValueError(f"time: column {timeline.name!r} has fewer than two different times.")
+    low, high = round(_STRAY_SHARE * len(times)), round((1 - _STRAY_SHARE) * len(times)) - 1
+    stretches = np.cumsum(np.diff(times, prepend=times[0]) > times[high] - times[low])
+    return times[stretches == stretches[low]]
 
 
 def _spans(
-    events: Events, actor: int, duration: float, timeline: Timeline
+    events: Events, actor: int, times: np.ndarray, timeline: Timeline
 ) -> tuple[tuple[float, ...], float]:
     """From the first actor's quickest repeats to a good part of training; and that of a streak."""
     log = pd.DataFrame({"actor": events.ids[:, actor], "time": events.times})
     log = log[log["actor"] != NOBODY].sort_values("time")
     gaps = log.groupby("actor")["time"].diff().loc[lambda gap: gap > 0]
-    longest = duration / _TURNS
+    longest = np.ptp(times) / _LONGEST_SPANS_IN_TRAINING
     shortest = np.fmin(gaps.quantile(_QUICK_GAPS), longest / _LEAST_RANGE)
+    # Dates tell nothing of hours.
+    shortest = max(shortest, np.diff(times).min())
+    longest = max(longest, _LONGEST_SPANS_IN_TRAINING * shortest)
     count = np.clip(np.ceil(np.log(longest / shortest) / np.log(_MOST_STEP)) + 1, *_N_SPANS)
     spans = sorted(
         {_rounded(span, timeline) for span in np.geomspace(shortest, longest, int(count))}

@@ -26,16 +26,17 @@ _WIDTH = (_BEFORE + 1 + _AFTER) * _STEP
 
 def render_cases(review: Review, window: Window | None, threshold: float) -> str:
     """Nothing, unless the rows are events."""
-    history, context = review.reviewer.history, review.reviewer.context
-    if not (history and review.replay and len(review.frame)):
+    if not (review.trace and len(review.frame)):
         return ""
+    history, context = review.trace.history, review.reviewer.context
+    is_flagged = review.scores > threshold
     cases, items = find_cases(review, window, _CASES_SHOWN), []
     for place, (*values, start, end, n_rows, score, reason) in enumerate(
         cases.table.itertuples(index=False)
     ):
         row = int(np.argmax(cases.members == place))
-        usual = _usual_events(history, context, review.replay.events.take(slice(row, row + 1)))
-        chart = _timeline(cases, row, review.scores > threshold, usual * cases.length, history)
+        usual = _usual_events(history, context, review.trace.events.take(slice(row, row + 1)))
+        chart = _timeline(cases, row, is_flagged, usual * cases.length, history)
         who = (f"{n} {as_text(v) or 'missing'}" for n, v in zip(context, values, strict=True))
         items.append(
             f"<li><div><h3>{escape(', '.join(who) or 'All events')}</h3>"

@@ -5,7 +5,7 @@ import os
 import pickle
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -95,14 +95,15 @@ def _add_history(actor: Name | None, served: OnnxDetector, batches: Batches) -> 
         names = [_TIME, _ALONE, "score", *_id_columns(history)]
         times, alone, scores, *ids = (batch[name].to_numpy() for name in names)
         added = history.scores(Events(times, np.column_stack(ids), alone), memory) - alone
-        yield _with(batch.select(batch.schema.names[:-1]), score=scores + added)
+        yield _with(batch.drop_columns("score"), score=scores + added)
 
 
 def _id_columns(history: History) -> list[str]:
     return [f"{_ID}{place}" for place in range(1 + len(history.followed))]
 
 
-def _history_of(served: OnnxDetector) -> Any:
+def _history_of(served: OnnxDetector) -> History:
+    assert served.metadata.history
     return served.metadata.history
 
 

@@ -39,10 +39,9 @@ def read_state(path: str | os.PathLike[str], model: str) -> dict[str, np.ndarray
     return arrays
 
 
-def as_arrays(snapshot: Snapshot, prefix: str = "") -> dict[str, np.ndarray]:
-    return {prefix + name: np.asarray(value) for name, value in vars(snapshot).items()}
+def as_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
+    return {name: np.asarray(value) for name, value in vars(snapshot).items()}
 
 
-def as_snapshot(arrays: Mapping[str, np.ndarray], prefix: str = "") -> Snapshot:
-    keys, entries, n_events = (arrays[prefix + name] for name in ("keys", "entries", "n_events"))
-    return Snapshot(keys, entries, int(n_events))
+def as_snapshot(arrays: Mapping[str, np.ndarray]) -> Snapshot:
+    return Snapshot(arrays["keys"], arrays["entries"], int(arrays["n_events"]))

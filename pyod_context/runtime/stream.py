@@ -19,8 +19,8 @@ class Stream:
     makes one.
 
     Events in order of time get the same scores however they are split into calls. One that comes
-    after a later event of its actor is scored by its own cells, and counted. A call that raises
-    counts nothing. A stream may be shared between threads, which take turns.
+    after a later event of its actor is counted, but sees only the rate of such late events. A call
+    that raises counts nothing. A stream may be shared between threads, which take turns.
     """
 
     def __init__(

@@ -18,7 +18,7 @@ from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.tracks import Events
 from pyod_context.scoring.review import Review
 from pyod_context.table.values import as_text
-from pyod_context.table.windows import Window, as_given, ends_of, length_of, starts_of
+from pyod_context.table.windows import Window, as_given, bounds_of, length_of
 
 _LEAST_BAR = 2.3
 """In nats: one normal row in twenty is higher. Among n kinds the highest is about log n by chance,
@@ -48,12 +48,12 @@ class Cases(NamedTuple):
 
 def find_cases(review: Review, window: Window | None, top: int | None = None) -> Cases:
     """The highest score first. Only the `top` cases are put into words, and into the table."""
-    history, context, frame = review.reviewer.history, review.reviewer.context, review.frame
-    if not (history and review.replay):
+    if not review.trace:
         raise ValueError("Cases are windows of time, and this model has none. Fit it with time=.")
-    events, timeline = review.replay.events, history.timeline
+    history, events, frame = review.trace.history, review.trace.events, review.frame
+    context, timeline = review.reviewer.context, history.timeline
     length = history.fading.streak_span if window is None else length_of(window, timeline)
-    starts = starts_of(events.times, length, timeline)
+    starts, ends = bounds_of(events.times, length, timeline)
     # A followed column goes by its ids, under which 7 and "7" are one actor.
     columns = {name: frame[name].array for name in frame.columns if name != timeline.name}
     columns |= dict(zip(history.followed, events.ids.T[1:], strict=True))
@@ -64,10 +64,9 @@ def find_cases(review: Review, window: Window | None, top: int | None = None) ->
     tally["start"] = starts[tally["worst"]]
     tally = tally.sort_values(["score", "start"], ascending=[False, True], kind="stable")
     members, tally = np.argsort(tally.index.to_numpy())[cases], tally[:top]
-    first = tally["start"].to_numpy()
     figures = [
-        as_given(first, timeline),
-        as_given(ends_of(first, length, timeline), timeline),
+        as_given(starts[tally["worst"]], timeline),
+        as_given(ends[tally["worst"]], timeline),
         tally["n_rows"].to_numpy(),
         tally["score"].to_numpy(),
         _reasons(review, history, events, tally),

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from pyod_context.scoring.history import words
-from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Memory
-from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.columns import Category
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table
@@ -21,13 +20,6 @@ from pyod_context.table.schema import Encoded, Schema
 
 _CLOSE_TO_MAIN = 1 / 3
 """A further reason is worth a phrase if it contributes this share of what the main one does."""
-
-
-class Replay(NamedTuple):
-    """Rows as events, and what went before each."""
-
-    events: Events
-    past: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -60,8 +52,7 @@ class Reviewer:
         if not self.history:
             return Review(self, frame, is_new=True)
         events = self.history.events(self.schema, frame, self.alone(frame))
-        past = self.history.past(events, memory or self.history.memory())
-        return Review(self, frame, Replay(events, past))
+        return Review(self, frame, self.history.trace(events, memory))
 
     def with_history(
         self, frame: pd.DataFrame, alone: np.ndarray, memory: Memory | None = None
@@ -69,7 +60,7 @@ class Reviewer:
         if not self.history:
             return alone
         events = self.history.events(self.schema, frame, alone)
-        return self.history.scores(events, memory or self.history.memory())
+        return self.history.scores(events, memory)
 
     def alone(self, frame: pd.DataFrame) -> np.ndarray:
         scores = self.schema.each_block(self.score_block, frame)
@@ -87,18 +78,16 @@ class Review:
 
     reviewer: Reviewer
     frame: pd.DataFrame
-    replay: Replay | None = None
+    trace: Trace | None = None
     is_new: bool = False
 
     def take(self, rows: np.ndarray) -> Self:
-        replay = self.replay and Replay(self.replay.events.take(rows), self.replay.past[rows])
-        return replace(self, frame=self.frame.iloc[rows], replay=replay, is_new=False)
+        trace = self.trace and self.trace.take(rows)
+        return replace(self, frame=self.frame.iloc[rows], trace=trace, is_new=False)
 
     @cached_property
     def scores(self) -> np.ndarray:
-        if not (self.replay and (history := self.reviewer.history)):
-            return self.reviewer.alone(self.frame)
-        return history.signals.scores(self.replay.events.alone, self._nats)
+        return self.trace.scores if self.trace else self.reviewer.alone(self.frame)
 
     def explain(self) -> pd.DataFrame:
         return pd.DataFrame(np.hstack([self._cells, self._nats]), self.frame.index, self._names)
@@ -146,9 +135,8 @@ class Review:
 
     def _describe(self, place: int, rows: np.ndarray) -> Words:
         reviewer, some = self.reviewer, self.take(rows)
-        if reviewer.history and some.replay and place >= len(reviewer.expectations):
-            signal = reviewer.history.signals.listed[place - len(reviewer.expectations)]
-            return words.describe(reviewer.history, signal, some.frame, *some.replay)
+        if some.trace and place >= len(reviewer.expectations):
+            return words.describe(some.trace, place - len(reviewer.expectations), some.frame)
         entry = reviewer.expectations[place]
         expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
         given = np.array([None, entry.by], object)[is_specific.astype(int)]
@@ -169,11 +157,9 @@ class Review:
         schema, width = self.reviewer.schema, len(self.reviewer.expectations)
         return schema.each_block(self.reviewer.cells_block, self.frame, width, warns=self.is_new)
 
-    @cached_property
+    @property
     def _nats(self) -> np.ndarray:
-        if not (self.replay and self.reviewer.history):
-            return np.zeros((len(self.frame), 0))
-        return self.reviewer.history.nats(*self.replay)
+        return self.trace.nats if self.trace else np.zeros((len(self.frame), 0))
 
 
 def not_finite(subject: str) -> ValueError:

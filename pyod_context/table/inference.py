@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import time as time_of_day
 from datetime import timedelta
 from typing import Any
 
@@ -69,7 +70,9 @@ def infer_schema(
             columns[name] = _infer_time(name, cells)
         elif name in numbers:
             columns[name] = Number(name)
-        elif name in (*categories, *entities) or (time and name in context and _names(cells)):
+        elif name in (*categories, *entities) or (
+            time and name in context and _names_actors(cells)
+        ):
             columns[name] = _category(name, cells, name in context)
         elif name not in ignored:
             columns[name] = _infer_column(name, cells, name in context)
@@ -118,6 +121,8 @@ def _as_datetime(name: Name, cells: pd.Series, sample: list[Any]) -> Datetime | 
 def _infer_time(name: Name, cells: pd.Series) -> Datetime | Position:
     if not (sample := _sample(cells)):
         raise ValueError(f"time: column {name!r} is empty.")
+    if isinstance(sample[0], time_of_day):
+        raise ValueError(f"time: column {name!r} has times of day, which need their dates.")
     if datetime := _as_datetime(name, cells, sample):
         return datetime
     if strays := [value for value in sample if not _is_number(value)]:
@@ -128,7 +133,7 @@ def _infer_time(name: Name, cells: pd.Series) -> Datetime | Position:
     return Position(name)
 
 
-def _names(cells: pd.Series) -> bool:
+def _names_actors(cells: pd.Series) -> bool:
     """Whether a context names actors, however seldom they recur: it is no time and no amount."""
     sample = _sample(cells)
     is_amount = all(map(_is_number, sample)) and any(as_number(value) % 1 for value in sample)

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import Category, Column, Datetime
+from pyod_context.table.frames import Name
 from pyod_context.table.values import as_text, is_blank
 
 _UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1, "millisecond": 0.001}
@@ -25,10 +26,14 @@ def show(value: object, column: Column) -> str:
     )
 
 
+def show_name(name: Name) -> str:
+    return name if isinstance(name, str) else f"column {name}"
+
+
 def show_duration(length: float, clock: Column) -> str:
-    """Such as "a minute" or "36 hours"; or "16 of position", where time is a plain number."""
+    """Such as "a minute" or "36 hours"; or "16 units of position", where time is a plain number."""
     if not isinstance(clock, Datetime):
-        return f"{float(f'{length:.2g}'):,.15g} of {clock.name}"
+        return f"{float(f'{length:.2g}'):,.15g} units of {show_name(clock.name)}"
     fitting = (unit for unit, size in _UNITS.items() if length >= 2 * size or length == size)
     unit = next(fitting, "millisecond")
     count = max(round(length / _UNITS[unit]), 1)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import Position
-from pyod_context.table.time import Instant, Timeline
+from pyod_context.table.time import Instant, Timeline, tidy
 
 Window: TypeAlias = str | timedelta | np.timedelta64 | float
 """A duration such as "10min"; or a number, where time is a number."""
@@ -37,19 +37,28 @@ def length_of(window: Window, timeline: Timeline) -> float:
     return length
 
 
-def starts_of(times: np.ndarray, length: float, timeline: Timeline) -> np.ndarray:
-    """The start of each time's window. In a zone, a day starts at its own midnight."""
+def bounds_of(
+    times: np.ndarray, length: float, timeline: Timeline
+) -> tuple[np.ndarray, np.ndarray]:
+    """The start and the end of each time's window.
+
+    In a zone, one starts whenever its clocks show a multiple of the length. So a day runs from
+    midnight to midnight, and the hour that they repeat has windows of its own.
+    """
     if not (isinstance(timeline, Instant) and timeline.zone):
-        return _floor(times, length)
-    offsets = _offsets(times, timeline)
-    local = _floor(times + offsets, length)
-    # The clocks may have changed between the start of the window and the time itself.
-    return local - _offsets(local - offsets, timeline)
-
-
-def ends_of(starts: np.ndarray, length: float, timeline: Timeline) -> np.ndarray:
-    """The start of the next window, though a change of clocks made this one longer or shorter."""
-    return starts_of(starts + 1.5 * length, length, timeline)
+        starts = _floor(times, length)
+        return starts, _floor(starts + 1.5 * length, length)
+    local = as_given(np.append(times, times + length), timeline).tz_localize(None).dropna()
+    marks = local.floor(step := pd.Timedelta(seconds=length)).unique()
+    marks = marks.union(marks + step)
+    passes = (
+        marks.tz_localize(timeline.zone, np.full(len(marks), is_summer), "shift_forward")
+        for is_summer in (True, False)
+    )
+    edges = np.concatenate([timeline.encode(zoned.to_series()) for zoned in passes])
+    edges = np.append(np.unique(tidy(timeline, edges)), np.nan)
+    after = np.searchsorted(edges, times, side="right")
+    return edges[after - 1], edges.take(after, mode="clip")
 
 
 def as_given(times: np.ndarray, timeline: Timeline) -> pd.Index:
@@ -69,13 +78,10 @@ def _floor(times: np.ndarray, length: float) -> np.ndarray:
     return np.floor(turns + 2 * np.abs(np.spacing(turns))) * length
 
 
-def _offsets(times: np.ndarray, timeline: Instant) -> np.ndarray:
-    zoned = as_given(times, timeline)
-    return (zoned.tz_localize(None) - zoned.tz_convert(None)).total_seconds().to_numpy()
-
-
 def _spelled(window: Any) -> Any:
     """pandas wants "1D" and "1h", and warns of "1d" and "1H", which people type as often."""
     if not isinstance(window, str):
         return window
+    if re.search(r"\d\s*M[SE]?\b", window):
+        raise ValueError("To pandas that is months, which have no one length.")
     return re.sub(r"(?<![a-z])[dw]\b", lambda unit: unit[0].upper(), window.lower())

@@ -1,11 +1,12 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector
-from tests.history.logs import burst, later, past, trained, with_burst
+from tests.history.logs import DAWN, burst, later, past, trained, with_burst
 from tests.support import assert_parity
 
 LOG = with_burst().sort_values("time", ignore_index=True)
@@ -24,6 +25,11 @@ def files(in_tmp):
 def run_day(cli, name, **options):
     said = cli(f"score model.onnx {name} --state state -o out.csv", **options)
     return said if options else pd.read_csv("out.csv")["score"].tolist()
+
+
+def n_counted():
+    with np.load("state") as state:
+        return state["n_events"]
 
 
 def test_fit(cli):
@@ -61,9 +67,37 @@ def test_a_log_that_grows_is_counted_once(cli):
     assert_parity(run_day(cli, "log.csv"), trained().decision_function(LOG))
 
 
+def test_a_rolling_export_counts_each_event_once(cli):
+    wanted = trained().decision_function(LOG)
+    for start in range(0, 100, 20):
+        LOG[start : start + 230].to_csv("rolling.csv", index=False)
+        for _ in range(2):
+            assert_parity(run_day(cli, "rolling.csv")[-20:], wanted[start + 210 : start + 230])
+    LOG[300:305].to_csv("few.csv", index=False)
+    assert "5 events were in the last run too" in run_day(cli, "few.csv", fails=False)
+    assert n_counted() == 310
+
+
+def test_another_formats_precision_is_the_same_day(cli):
+    fine = LOG["time"].dt.as_unit("ns") + pd.to_timedelta(LOG.index * 1_237, unit="us")
+    day = LOG.assign(time=fine).astype({"bytes": "float32"})
+    day.to_csv("day.csv", index=False)
+    day.to_parquet("day.parquet")
+    assert_parity(run_day(cli, "day.csv"), run_day(cli, "day.parquet"))
+    assert n_counted() == len(LOG)
+
+
+def test_a_log_cut_among_alike_rows_loses_none(cli):
+    log = pd.concat([burst(3, seconds=9), burst(seconds=0, start=DAWN + pd.Timedelta("1min"))])
+    log[:15].to_csv("first.csv", index=False)
+    log[15:].to_csv("second.csv", index=False)
+    found = run_day(cli, "first.csv") + run_day(cli, "second.csv")
+    assert_parity(found, trained().decision_function(log))
+
+
 def test_an_older_day_is_refused_and_nothing_is_lost(cli):
     found = run_day(cli, "day0.csv") + run_day(cli, "day1.csv")
-    assert "has counted 100% of the events" in run_day(cli, "day0.csv", fails=True)
+    assert "in a run before the last" in run_day(cli, "day0.csv", fails=True)
     cli("score model.onnx day2.csv --state state -o absent/out.csv", fails=True)
     assert_parity(found + run_day(cli, "day2.csv"), trained().decision_function(LOG))
 

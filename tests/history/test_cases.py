@@ -78,6 +78,19 @@ def test_a_day_in_a_zone_runs_from_midnight_to_midnight():
     assert (detector.cases(log, "30min")["n_rows"] == 1).all()
 
 
+@pytest.mark.parametrize("day", ["2026-03-28", "2026-10-24"])
+def test_windows_tile_time_when_clocks_change(day):
+    detector = timed("CADI").fit(in_zone(past(), "Europe/Paris"))
+    log = in_zone(burst(576, start=pd.Timestamp(day), seconds=48 * 3_600), "Europe/Paris")
+    for window in ("10min", "90min", "2h", "150min", "1D"):
+        cases = detector.cases(log, window).sort_values("start")
+        assert cases["end"][:-1].tolist() == cases["start"][1:].tolist()
+        inside = [log["time"].between(c.start, c.end, "left").sum() for c in cases.itertuples()]
+        assert inside == cases["n_rows"].tolist()
+    timeless = detector.cases(log[:3].assign(time=log["time"][:3].where([True, False, False])))
+    assert timeless[timeless["start"].isna() & timeless["end"].isna()]["n_rows"].tolist() == [2]
+
+
 def test_no_rows_are_no_cases():
     assert trained().cases(later()[:0], "1h").shape == (0, 6)
 
@@ -88,7 +101,9 @@ def test_a_context_called_score_keeps_its_column():
     assert detector.cases(with_burst().rename(columns=rename))["score (context)"][0] == "u7"
 
 
-@pytest.mark.parametrize("window", [10, "10", "soon", "0s", "-1h", "1 month", np.nan, [1]])
+@pytest.mark.parametrize(
+    "window", [10, "10", "soon", "0s", "-1h", "1 month", "1M", "1MS", np.nan, [1]]
+)
 def test_a_window_must_be_a_duration(window):
     with pytest.raises(ValueError, match="window must be a duration"):
         trained().cases(later(), window)

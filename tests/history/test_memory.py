@@ -22,15 +22,23 @@ def observe(memory, *events):
     return memory.observe(keys.astype(np.uint64)[None], times, oddness)[:, 0].T
 
 
-def by_definition(events):
+def by_definition(events, is_lane=False):
     """Each event's past, as plain sums over the events that came before it."""
+    pasts, late = [], []
     for place, (key, time, _) in enumerate(events):
         earlier = [(t, odd) for k, t, odd in events[:place] if k == key]
         last = max((t for t, _ in earlier), default=math.nan)
         counts = [sum(math.exp((t - time) / span) for t, _ in earlier) for span in (2, 30)]
         oddness = sum(odd * math.exp((t - time) / 30) for t, odd in earlier)
-        past = [time - last, len(earlier), oddness, *counts]
-        yield [math.nan] * 5 if not key or time < last else past
+        pasts.append([time - last, len(earlier), oddness, *counts])
+        if not key or time < last:
+            pasts[-1] = [math.nan] * 5
+            late.append(place)
+    for place, among_late in zip(
+        late, [] if is_lane else by_definition([events[i] for i in late], True), strict=False
+    ):
+        pasts[place][3:] = among_late[3:]
+    return pasts
 
 
 EVENT = st.tuples(st.integers(0, 4), st.integers(0, 60), st.integers(0, 5))
@@ -69,14 +77,13 @@ def test_a_gap_stops_at_the_end_of_training():
 def test_a_time_far_in_the_future_does_not_blind_its_key():
     memory = fresh()
     observe(memory, (1, 1e12, 0))
-    assert observe(memory, (1, 5, 0), (1, 6, 0), (1, 7, 0))[:, EVER].tolist() == [0, 1, 2]
+    assert observe(memory, (1, 5, 0), (1, 6, 0), (1, 7, 0))[:, EVER].tolist() == [1, 2, 3]
 
 
 @pytest.fixture
 def small(monkeypatch):
     monkeypatch.setattr(module, "MOST_KEYS", 5)
     monkeypatch.setattr(module, "_EVENTS_BETWEEN_TRIMS", 16)
-    monkeypatch.setattr(module, "_EVENTS_IN_A_CHUNK", 7)
 
 
 def test_the_longest_silent_keys_are_forgotten_first(small):

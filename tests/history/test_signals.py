@@ -175,6 +175,18 @@ def test_a_context_that_seldom_recurs_is_still_an_actor():
 def test_an_entity_of_weight_0_is_never_blamed():
     detector = timed(column_weights={"terminal": 0}).fit(past())
     assert not detector.explain(with_burst()).filter(like="terminal").any(axis=None)
+    scores = [
+        detector.cases(burst(30, seconds=86_400, terminal=t), "7D")["score"] for t in (107, 120)
+    ]
+    assert scores[1][0] == pytest.approx(scores[0][0], abs=0.2)
+
+
+def test_dates_alone_tell_nothing_of_hours():
+    def dated(log):
+        return log.assign(time=log["time"].dt.date)
+
+    reason = main_reason(timed().fit(dated(past())), dated(burst(200)))
+    assert " events in a day for " in reason["value"]
 
 
 def test_thresholds_set_on_other_rows_count_history():
@@ -187,9 +199,11 @@ def test_thresholds_set_on_other_rows_count_history():
     assert detector.labels_[-3:].all()
 
 
-def test_a_stray_date_in_training_does_not_stretch_the_spans():
+@pytest.mark.parametrize("stray", ["1970-01-01", "2027-03-02"])
+def test_a_stray_date_in_training_changes_neither_the_spans_nor_the_end(stray):
     log = past()
-    log.loc[5, "time"] = pd.Timestamp(0)
+    log.loc[5, "time"] = pd.Timestamp(stray)
+    assert timed().fit(log).explain(burst(1, terminal=120))["user with terminal: first"][0] > 1
     assert main_reason(timed().fit(log), with_burst())["value"].startswith(
         "about 39 events in 30 m"
     )
@@ -206,6 +220,7 @@ def test_a_stray_date_in_training_does_not_stretch_the_spans():
         ({"ignore": "time"}, {}, "both time and categorical or ignore"),
         ({"numeric": "terminal"}, {}, "both entities and numeric"),
         ({}, {"time": TODAY}, "fewer than two different times"),
+        ({}, {"time": TODAY.time()}, "need their dates"),
         ({}, {"time": None}, "is empty"),
         ({}, {"time": "03/04/2026"}, "ISO 8601"),
         ({"entities": list("abcdef")}, dict.fromkeys("abcdef", "x"), f"may have {MAX_ACTORS}"),

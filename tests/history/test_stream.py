@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from pyod_context import OnnxDetector
-from tests.history.logs import burst, later, past, timed, trained, with_burst
+from tests.history.logs import DAWN, burst, later, past, timed, trained, with_burst
 from tests.support import assert_parity, fitted, today
 
 
@@ -27,6 +27,12 @@ def test_a_stream_remembers_and_its_detector_does_not(served):
         == 0
     )
     assert scored[19].reasons(top=1)["value"][0].startswith("about 20 events")
+
+
+def test_an_event_dated_in_the_future_hides_no_burst(served):
+    stream = served.stream()
+    stream.decision_function(burst(1, start=DAWN + np.timedelta64(180, "D")))
+    assert (stream.decision_function(burst())[-25:] > served.threshold_).all()
 
 
 def test_a_call_that_raises_counts_nothing(served):

@@ -28,5 +28,5 @@ def foreignness(history: History, events: Events, actors: Collection[Name]) -> n
             anywhere = track.value_rows[np.where(values < len(track.value_rows), values, NOBODY)]
             own, n_own = found[place], found[history.signals.owners[place]]
             rate = (anywhere - own) / np.maximum(track.value_rows.sum() - n_own, 1)
-            result[place] = np.log((1 + rate * n_own) / (1 + own))
+            result[place] = track.weight * np.log((1 + rate * n_own) / (1 + own))
     return result.T

@@ -15,23 +15,24 @@ from pyod_context.scoring.history.tracks import (
     Events,
     Track,
     identify,
-    identify_one,
     keys_of,
+    read_events,
 )
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import UNSEEN, Category
+from pyod_context.table.columns import UNSEEN
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
 from pyod_context.table.time import Timeline, tidy
 
 _EVENTS_AT_ONCE = 2**14
-"""Their pasts stay in the processor's cache while they are judged."""
+"""Their pasts stay in the processor's cache while they are counted and judged."""
 
 
 @stored("history")
 @dataclass(frozen=True)
 class History:
-    """A `Memory` is the only thing that its methods change.
+    """A `Memory` is the only thing that its methods change. Without one, events see the end of
+    training.
 
     Attributes
     ----------
@@ -55,43 +56,32 @@ class History:
         return Memory(self.fading, self.remembered if snapshot is None else snapshot)
 
     def events(self, schema: Schema, frame: pd.DataFrame, alone: np.ndarray) -> Events:
-        """From a selected frame, and the scores of its rows by themselves."""
-        ids = [identify(column, frame[column.name]) for column in self._categories(schema)]
-        times = tidy(self.timeline, self.timeline.encode(frame[self.timeline.name]))
-        return Events(times, np.column_stack([np.full(len(frame), EVERYONE), *ids]), alone)
+        return read_events(schema, self.timeline, self.followed, frame, alone)
 
     def event(self, schema: Schema, record: Mapping[Any, object], alone: np.ndarray) -> Events:
         """The same for one row, without the cost of a DataFrame."""
-        ids = [identify_one(column, record[column.name]) for column in self._categories(schema)]
+        ids = [identify(schema[name], record[name]) for name in self.followed]
         time = np.array([self.timeline.encode_one(record[self.timeline.name])])
         return Events(tidy(self.timeline, time), np.array([[EVERYONE, *ids]]), alone)
 
-    def scores(self, events: Events, memory: Memory) -> np.ndarray:
+    def scores(self, events: Events, memory: Memory | None = None) -> np.ndarray:
         """Count the events and score them, holding only a few pasts at a time."""
         scores = events.alone.copy()
-        for rows, some, past in self._replay(events, memory):
-            scores[rows] = self.signals.scores(some.alone, self.nats(some, past))
+        for rows, trace in self._in_order(events, memory):
+            scores[rows] = trace.scores
         return scores
 
-    def past(self, events: Events, memory: Memory) -> np.ndarray:
-        """Count the events, and return what went before each: the graph's `history` input."""
-        result = np.full((len(events.times), self.width), np.nan, np.float32, order="F")
-        for rows, _, past in self._replay(events, memory):
-            result[rows] = past
-        return result
-
-    def nats(self, events: Events, past: np.ndarray) -> np.ndarray:
-        return self.signals(self.actor_codes(events), past)
+    def trace(self, events: Events, memory: Memory | None = None) -> "Trace":
+        """Count the events, and keep what went before each."""
+        past = np.full((len(events.times), self.width), np.nan, np.float32, order="F")
+        for rows, some in self._in_order(events, memory):
+            past[rows] = some.past
+        return Trace(self, events, past)
 
     def in_training(self, events: Events) -> np.ndarray:
         """The entries of the events' keys at the end of training: (tracks, n, columns)."""
-        keys = self._keys(events, is_replay=False)
+        keys = self.keys(events, is_replay=False)
         return self.remembered.recall(keys.ravel()).reshape(*keys.shape, self.fading.width)
-
-    def count_late(self, events: Events, past: np.ndarray) -> int:
-        """How many came after a later event of their first actor."""
-        has_key = (self._keys(events, is_replay=False)[0] != NO_KEY) & ~np.isnan(events.times)
-        return int(np.sum(has_key & np.isnan(past[:, EVER * len(self.tracks)])))
 
     def actor_codes(self, events: Events) -> np.ndarray:
         """(n, tracks). An id beyond the vocabulary is unseen."""
@@ -119,22 +109,45 @@ class History:
     def value_places(self) -> list[int]:
         return [[None, *self.followed].index(track.value) for track in self.tracks]
 
-    def _replay(
-        self, events: Events, memory: Memory
-    ) -> Iterator[tuple[np.ndarray, Events, np.ndarray]]:
-        """Some rows, their events and their past, in order of time. A row needs a time for that."""
-        order = np.argsort(events.times, kind="stable")
+    def _in_order(
+        self, events: Events, memory: Memory | None
+    ) -> Iterator[tuple[np.ndarray, "Trace"]]:
+        """Some rows at a time, in order of time, with their trace. A row needs a time for that."""
+        memory, order = memory or self.memory(), np.argsort(events.times, kind="stable")
         order = order[: len(order) - np.count_nonzero(np.isnan(events.times))]
         for start in range(0, len(order), _EVENTS_AT_ONCE):
             some = events.take(rows := order[start : start + _EVENTS_AT_ONCE])
-            keys = self._keys(some, is_replay=some.times <= self.fading.end)
+            keys = self.keys(some, is_replay=some.times <= self.fading.end)
             past = memory.observe(keys, some.times, self.scale.oddness(some.alone))
-            yield rows, some, past.reshape(self.width, len(rows)).T
+            yield rows, Trace(self, some, past.reshape(self.width, len(rows)).T)
 
-    def _keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
+    def keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
         ids = events.ids.T
         return keys_of(self.tracks, ids[self.actor_places], ids[self.value_places], is_replay)
 
-    def _categories(self, schema: Schema) -> list[Category]:
-        columns: list[Any] = [schema[name] for name in self.followed]
-        return columns
+
+@dataclass(frozen=True)
+class Trace:
+    """Events, and the `past` of each: the graph's `history` input."""
+
+    history: History
+    events: Events
+    past: np.ndarray
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(self, events=self.events.take(rows), past=self.past[rows])
+
+    @cached_property
+    def nats(self) -> np.ndarray:
+        return self.history.signals(self.history.actor_codes(self.events), self.past)
+
+    @property
+    def scores(self) -> np.ndarray:
+        return self.history.signals.scores(self.events.alone, self.nats)
+
+    @property
+    def is_late(self) -> np.ndarray:
+        """Whether each came after a later event of its first actor."""
+        has_actor = self.history.keys(self.events, is_replay=False)[0] != NO_KEY
+        has_no_past = np.isnan(self.past[:, EVER * len(self.history.tracks)])
+        return has_actor & has_no_past & ~np.isnan(self.events.times)

@@ -25,9 +25,6 @@ _EVENTS_BETWEEN_TRIMS = 2**18
 """A trim copies every entry, which then costs an event under a microsecond. It goes by the count
 of events, so that batches of any size forget alike."""
 
-_EVENTS_IN_A_CHUNK = 2**14
-"""Their sums stay in the processor's cache."""
-
 
 @stored("fading")
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Fading:
         stops there.
     patience
         An event that is later in coming than this shows that its key's latest time was a mistake,
-        such as the year 9999. The key starts afresh.
+        such as the year 9999. Its clock and fading sums start afresh.
     """
 
     spans: tuple[float, ...]
@@ -123,18 +120,18 @@ class Memory:
         """Count events that are in order of time, and return the past of each.
 
         `keys` is (tracks, events), and the result (columns of an entry, tracks, events). The past
-        is NaN where there is no key, and for a late event: its key's sums hold later ones by then.
+        is NaN where there is no key.
         """
         past = np.full((self._fading.width, *keys.shape), np.nan, np.float32)
         start = 0
         while start < len(times):
             until_trim = _EVENTS_BETWEEN_TRIMS - self._n_events % _EVENTS_BETWEEN_TRIMS
-            stop = min(start + min(until_trim, _EVENTS_IN_A_CHUNK), len(times))
+            stop = min(start + until_trim, len(times))
             tracks, events = np.nonzero(keys[:, start:stop] != NO_KEY)
             if len(events):
                 order = np.argsort(keys[:, start:stop][tracks, events], kind="stable")
                 tracks, events = tracks[order], events[order] + start
-                past[:, tracks, events] = self._advance(
+                past[:, tracks, events] = self._with_late_lane(
                     keys[tracks, events], times[events], oddness[events]
                 )
             self._n_events += stop - start
@@ -152,15 +149,28 @@ class Memory:
         self._slots: dict[int, int] = {}
         self._recent = snapshot.entries[:0].copy()
 
+    def _with_late_lane(
+        self, keys: np.ndarray, times: np.ndarray, oddness: np.ndarray
+    ) -> np.ndarray:
+        """A late event has no past, since its key's sums hold later events by then.
+
+        But late events are also counted apart, and see those counts. So a delayed burst still
+        shows, and so does one that follows an event dated in the future.
+        """
+        past = self._advance(keys, times, oddness)
+        if len(late := np.flatnonzero(np.isnan(past[EVER]))):
+            past[COUNTS:, late] = self._advance(~keys[late], times[late], oddness[late])[COUNTS:]
+        return past
+
     def _advance(self, keys: np.ndarray, times: np.ndarray, oddness: np.ndarray) -> np.ndarray:
-        """The rule itself, for events in order of key and then of time."""
+        """The rule itself, for events in order of time within each run of equal keys."""
         fading = self._fading
         bounds = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
         firsts, lasts = bounds[:-1], bounds[1:] - 1
         slots = self._slots_of(keys[firsts])
         known = self._recent[slots].T
         is_mistaken = known[LAST] - times[firsts] > fading.patience
-        known[LAST, is_mistaken], known[EVER:, is_mistaken] = np.nan, 0
+        known[LAST, is_mistaken], known[ODDNESS:, is_mistaken] = np.nan, 0
 
         clock = np.fmax(times, known[LAST].repeat(lasts - firsts + 1))
         before = np.concatenate([[np.nan], clock[:-1]])

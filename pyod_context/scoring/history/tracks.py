@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import Category, map_distinct
+from pyod_context.table.columns import Column, map_distinct
 from pyod_context.table.frames import Name
+from pyod_context.table.schema import Schema
+from pyod_context.table.time import Timeline, tidy
 from pyod_context.table.values import as_text, respell
 
 NOBODY, EVERYONE = 0, 1
@@ -71,14 +73,23 @@ class Track:
         return str(actor) if self.value is None else f"{actor} with {self.value}"
 
 
-def identify(column: Category, cells: pd.Series) -> np.ndarray:
-    return map_distinct(cells, partial(identify_one, column), np.int64)
+def read_events(
+    schema: Schema,
+    timeline: Timeline,
+    followed: Sequence[Name],
+    frame: pd.DataFrame,
+    alone: np.ndarray,
+) -> Events:
+    """From a selected frame, and the scores of its rows by themselves."""
+    ids = [map_distinct(frame[n], partial(identify, schema[n]), np.int64) for n in followed]
+    times = tidy(timeline, timeline.encode(frame[timeline.name]))
+    return Events(times, np.column_stack([np.full(len(frame), EVERYONE), *ids]), alone)
 
 
-def identify_one(column: Category, value: object) -> int:
+def identify(column: Column, value: object) -> int:
     """A known value's code. Any other gets a hash, so that each newcomer has its own history."""
     text = value if type(value) is str else as_text(value)
-    return (column.encode_one(text) or _hash(respell(text))) if text.strip() else NOBODY
+    return (int(column.encode_one(text)) or _hash(respell(text))) if text.strip() else NOBODY
 
 
 def keys_of(

@@ -3,20 +3,18 @@
 import numpy as np
 import pandas as pd
 
-from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.history import Trace
 from pyod_context.scoring.history.memory import COUNTS, EVER, GAP, ODDNESS
-from pyod_context.scoring.history.signals import Signal
-from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.frames import Name
-from pyod_context.table.phrases import show_duration
+from pyod_context.table.phrases import show_duration, show_name
 from pyod_context.table.reasons import Words
 from pyod_context.table.values import as_text
 
 
-def describe(
-    history: History, signal: Signal, frame: pd.DataFrame, events: Events, past: np.ndarray
-) -> Words:
-    """For the rows of a selected frame, with their events and past."""
+def describe(trace: Trace, place: int, frame: pd.DataFrame) -> Words:
+    """The signal at a place in `Signals.listed`, for the rows of a selected frame."""
+    history, events, past = trace.history, trace.events, trace.past
+    signal = history.signals.listed[place]
     track, spans = history.tracks[signal.track], history.fading.spans
     both = history.signals.levels(past), history.signals.usual(history.actor_codes(events), past)
     levels, usual = np.array(both, float)[..., signal.track]
@@ -47,4 +45,7 @@ def describe(
 def _naming(frame: pd.DataFrame, preposition: str, name: Name | None) -> list[str]:
     if name is None:
         return [""] * len(frame)
-    return [f" {preposition} {name} {as_text(value)}" for value in frame[name].to_numpy(object)]
+    return [
+        f" {preposition} {show_name(name)} {as_text(value)}"
+        for value in frame[name].to_numpy(object)
+    ]
