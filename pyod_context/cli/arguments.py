@@ -115,14 +115,14 @@ def _score(command: argparse.ArgumentParser) -> None:
 
 def _cases(command: argparse.ArgumentParser) -> None:
     _serving(command, "the CSV or .parquet file to write")
-    _window(command)
+    _grouping(command)
     command.add_argument("--top", type=_count, metavar="N", help="keep only the N worst cases")
 
 
 def _report(command: argparse.ArgumentParser) -> None:
     _serving(command, "the HTML file to write")
     _threshold(command)
-    _window(command)
+    _grouping(command)
     command.add_argument(
         "--top", type=_count, default=50, metavar="N", help="rows to list (default: 50)"
     )
@@ -153,7 +153,10 @@ def _threshold(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _window(command: argparse.ArgumentParser) -> None:
+def _grouping(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--by", nargs="+", action="extend", metavar="COLUMN", help="whose cases (default: context)"
+    )
     command.add_argument(
         "--window",
         metavar="LENGTH",

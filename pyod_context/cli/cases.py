@@ -15,7 +15,7 @@ from pyod_context.scoring.cases import find_cases
 def run(options: Namespace) -> None:
     with running(options, needs_time=True) as job:
         [(_, review)] = job.reviews()
-        cases = find_cases(review, options.window, options.top)
+        cases = find_cases(review, options.window, job.by, options.top)
         write([pa.Table.from_pandas(cases.table, preserve_index=False)], options.output, options)
     print(
         f"Ranked {cases.members.max(initial=-1) + 1:,} cases of {len(review.frame):,} events. "

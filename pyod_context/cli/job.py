@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from pyod_context.cli.ledger import Ledger
-from pyod_context.cli.reading import batches, frame_for
+from pyod_context.cli.reading import batches, frame_for, match_case
 from pyod_context.cli.writing import check_outputs
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.scoring.review import Review
@@ -24,6 +24,11 @@ class Job:
     def threshold(self) -> float:
         given = getattr(self.options, "threshold", None)
         return self.detector.threshold_ if given is None else given
+
+    @property
+    def by(self) -> list[str] | None:
+        names = list(map(str, self.detector.columns_.index))
+        return self.options.by and [match_case(name, names) for name in self.options.by]
 
     def reviews(self) -> Iterator[tuple[pa.Table, Review]]:
         """The file a batch at a time. Events come as one batch, since they may be in any order."""

@@ -17,8 +17,8 @@ _IDENTIFIERS = 2
 
 
 def run(options: Namespace) -> None:
-    with running(options, needs_time=options.window is not None) as job:
-        summary = Summary(job.detector, job.threshold, options.top, options.window)
+    with running(options, needs_time=bool(options.window or options.by)) as job:
+        summary = Summary(job.detector, job.threshold, options.top, options.window, job.by)
         kinds = {str(name): kind for name, kind in job.detector.columns_.items()}
         for table, review in job.reviews():
             unused = [

@@ -25,7 +25,7 @@ class ContextualDetector(Detector):
     direction: Mapping[Name, Literal["high", "low"]] | None = None
     column_weights: Mapping[Name, float] | None = None
 
-    def cases(self, X: Table, window: Window | None = None) -> pd.DataFrame:
+    def cases(self, X: Table, window: Window | None = None, *, by: Names = None) -> pd.DataFrame:
         """The events of each context in each window of time, the most suspicious first.
 
         Parameters
@@ -34,13 +34,15 @@ class ContextualDetector(Detector):
         window : duration or number, optional
             Such as "10min"; a number, where time is a number. By default, about the time in which
             a typical actor has sixteen events.
+        by : column or list of columns, optional
+            In place of the context, such as an entity that attacks many users.
 
         Returns
         -------
         DataFrame
             The context columns, `start`, `end`, `n_rows`, `score` and `reason`.
         """
-        return find_cases(self._fitted_state().reviewer.review(X), window).table
+        return find_cases(self._fitted_state().reviewer.review(X), window, by).table
 
     @property
     def context_scores_(self) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.memory import EVER
 from pyod_context.scoring.history.tracks import Events
 from pyod_context.scoring.review import Review
+from pyod_context.table.frames import Names
 from pyod_context.table.phrases import show_duration
 from pyod_context.table.values import as_text
 from pyod_context.table.windows import Window
@@ -24,30 +25,29 @@ _STEP, _HEIGHT, _MARGIN = 9, 48, 15
 _WIDTH = (_BEFORE + 1 + _AFTER) * _STEP
 
 
-def render_cases(review: Review, window: Window | None, threshold: float) -> str:
+def render_cases(review: Review, window: Window | None, by: Names, threshold: float) -> str:
     """Nothing, unless the rows are events."""
     if not (review.trace and len(review.frame)):
         return ""
-    history, context = review.trace.history, review.reviewer.context
-    is_flagged = review.scores > threshold
-    cases, items = find_cases(review, window, _CASES_SHOWN), []
+    history, is_flagged = review.trace.history, review.scores > threshold
+    cases, items = find_cases(review, window, by, _CASES_SHOWN), []
     for place, (*values, start, end, n_rows, score, reason) in enumerate(
         cases.table.itertuples(index=False)
     ):
         row = int(np.argmax(cases.members == place))
-        usual = _usual_events(history, context, review.trace.events.take(slice(row, row + 1)))
+        usual = _usual_events(history, cases.by, review.trace.events.take(slice(row, row + 1)))
         chart = _timeline(cases, row, is_flagged, usual * cases.length, history)
-        who = (f"{n} {as_text(v) or 'missing'}" for n, v in zip(context, values, strict=True))
+        who = (f"{n} {as_text(v) or 'missing'}" for n, v in zip(cases.by, values, strict=True))
         items.append(
             f"<li><div><h3>{escape(', '.join(who) or 'All events')}</h3>"
             f"<p class='note'>{_period(start, end)} &middot; {n_rows:,} event{'s' * (n_rows > 1)}"
             f" &middot; score {score:.1f}</p><p>{escape(reason)}</p></div>{chart}</li>\n"
         )
+    bar = escape(show_duration(cases.length, history.timeline))
     return (
-        f"<h2>Cases</h2>\n<ol class='cases'>\n{''.join(items)}</ol>\n<p class='note'>A bar is the "
-        f"events of {escape(show_duration(cases.length, history.timeline))} in this file, on a "
-        "square-root scale, with the flagged share in orange. The case is marked. The dashed line "
-        "is the mean in training.</p>"
+        f"<h2>Cases</h2>\n<p class='note'>A bar is the events in {bar}, on a square-root scale, "
+        "with the flagged share in orange. The dashed line is the mean in training.</p>\n"
+        f"<ol class='cases'>\n{''.join(items)}</ol>"
     )
 
 
@@ -86,10 +86,9 @@ def _timeline(
     if not np.isnan(usual):
         level = f"{floor - height(usual):.1f}"
         shapes.append(f"<line x1='0' x2='{_WIDTH}' y1='{level}' y2='{level}'/>")
-        shapes.append(text(0, 10, "start", f"usually {float(f'{usual:.2g}'):,.15g}"))
-    before, after = (show_duration(n * cases.length, history.timeline) for n in (_BEFORE, _AFTER))
+        shapes.append(text(0, 10, "start", f"usually {float(f'{usual:.2g}'):,.15g} a bar"))
+    before = show_duration(_BEFORE * cases.length, history.timeline)
     shapes.append(text(0, floor + 13, "start", f"{before} before"))
-    shapes.append(text(_WIDTH, floor + 13, "end", f"{after} after"))
     frame = f"viewBox='0 0 {_WIDTH} {floor + _MARGIN}' role='img' aria-label='Events over time'"
     return f"<svg {frame}>{''.join(shapes)}</svg>"
 

@@ -8,6 +8,7 @@ import pandas as pd
 from pyod_context.report.cases import render_cases
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.scoring.review import Review
+from pyod_context.table.frames import Names
 from pyod_context.table.values import as_text
 from pyod_context.table.windows import Window
 
@@ -33,6 +34,7 @@ class Summary:
     threshold: float
     top: int
     window: Window | None = None
+    by: Names = None
     cases: str = ""
     scores: np.ndarray = field(default_factory=lambda: np.zeros(0))
     worst: pd.DataFrame | None = None
@@ -42,7 +44,7 @@ class Summary:
         """Take some rows, and some other columns of theirs to know them by."""
         frame, scores, start = review.frame, review.scores, len(self.scores)
         self.scores = np.append(self.scores, scores)
-        self.cases = render_cases(review, self.window, self.threshold)
+        self.cases = render_cases(review, self.window, self.by, self.threshold)
         highest = np.argsort(-scores, kind="stable")[: self.top]
         why = pd.DataFrame({"phrases": review.take(highest).phrases(_REASONS)})
         known_by = identifiers.iloc[highest].astype(object).reset_index(drop=True)

@@ -16,7 +16,7 @@ from pyod_context.runtime.sessions import NoCudaError, Session
 from pyod_context.runtime.stream import Stream
 from pyod_context.scoring.cases import find_cases
 from pyod_context.scoring.review import Reviewer
-from pyod_context.table.frames import Name, Table
+from pyod_context.table.frames import Name, Names, Table
 from pyod_context.table.schema import Encoded
 from pyod_context.table.windows import Window
 
@@ -93,9 +93,9 @@ class OnnxDetector:
         """Each row's `top` most surprising cells or signals, with what was expected."""
         return self.reviewer.review(X).reasons(top)
 
-    def cases(self, X: Table, window: Window | None = None) -> pd.DataFrame:
-        """The events of each context in each `window` of time, the most suspicious first."""
-        return find_cases(self.reviewer.review(X), window).table
+    def cases(self, X: Table, window: Window | None = None, *, by: Names = None) -> pd.DataFrame:
+        """As on the detector: the events of each context and window, the most suspicious first."""
+        return find_cases(self.reviewer.review(X), window, by).table
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
         """Score one row, given as a mapping from column to value, with the least latency."""

@@ -8,15 +8,16 @@ same evidence for all kinds, so n of them count as √n:
     score = √(odd² + foreignness²)
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pyod_context.scoring.history.foreignness import foreignness
-from pyod_context.scoring.history.history import History
-from pyod_context.scoring.history.tracks import Events
+from pyod_context.scoring.history.history import Trace
 from pyod_context.scoring.review import Review
+from pyod_context.table.frames import Name, Names, resolve
 from pyod_context.table.values import as_text
 from pyod_context.table.windows import Window, as_given, bounds_of, length_of
 
@@ -34,24 +35,31 @@ _FIGURES = ("start", "end", "n_rows", "score", "reason")
 
 
 class Cases(NamedTuple):
-    """The `table` that users get, and windows of this `length`.
+    """The `table` that users get, `by` some columns and windows of this `length`.
 
     For each row: its case's rank, a number for its context, and the start of its window.
     """
 
     table: pd.DataFrame
+    by: tuple[Name, ...]
     members: np.ndarray
     contexts: np.ndarray
     starts: np.ndarray
     length: float
 
 
-def find_cases(review: Review, window: Window | None, top: int | None = None) -> Cases:
+def find_cases(
+    review: Review, window: Window | None, by: Names = None, top: int | None = None
+) -> Cases:
     """The highest score first. Only the `top` cases are put into words, and into the table."""
     if not review.trace:
         raise ValueError("Cases are windows of time, and this model has none. Fit it with time=.")
     history, events, frame = review.trace.history, review.trace.events, review.frame
-    context, timeline = review.reviewer.context, history.timeline
+    timeline, names = history.timeline, review.reviewer.schema.names
+    context = review.reviewer.context if by is None else resolve(by, names, "by")
+    for name in context:
+        if name == timeline.name or name not in frame:
+            raise ValueError(f"by: column {name!r} is the time, ignored or left out.")
     length = history.fading.streak_span if window is None else length_of(window, timeline)
     starts, ends = bounds_of(events.times, length, timeline)
     # A followed column goes by its ids, under which 7 and "7" are one actor.
@@ -59,7 +67,7 @@ def find_cases(review: Review, window: Window | None, top: int | None = None) ->
     columns |= dict(zip(history.followed, events.ids.T[1:], strict=True))
     contexts = _numbered(events.ids[:, 0], *(columns[name] for name in context))
     cases = _numbered(contexts, starts)
-    tally = _tally(review, history, events, cases, _numbered(cases, *columns.values()))
+    tally = _tally(review, review.trace, context, cases, _numbered(cases, *columns.values()))
 
     tally["start"] = starts[tally["worst"]]
     tally = tally.sort_values(["score", "start"], ascending=[False, True], kind="stable")
@@ -69,21 +77,21 @@ def find_cases(review: Review, window: Window | None, top: int | None = None) ->
         as_given(ends[tally["worst"]], timeline),
         tally["n_rows"].to_numpy(),
         tally["score"].to_numpy(),
-        _reasons(review, history, events, tally),
+        _reasons(review, review.trace, context, tally),
     ]
     named = {
         f"{name} (context)" if name in _FIGURES else name: frame[name].array[tally["worst"]]
         for name in context
     }
     table = pd.DataFrame(named | dict(zip(_FIGURES, figures, strict=True)))
-    return Cases(table, members, contexts, starts, length)
+    return Cases(table, context, members, contexts, starts, length)
 
 
 def _tally(
-    review: Review, history: History, events: Events, cases: np.ndarray, kinds: np.ndarray
+    review: Review, trace: Trace, context: Sequence[Name], cases: np.ndarray, kinds: np.ndarray
 ) -> pd.DataFrame:
     """For each case: its score, the two parts of that, and the row that shows each best."""
-    scale, context = history.scale, review.reviewer.context
+    history, events, scale = trace.history, trace.events, trace.history.scale
     worst = pd.Series(review.scores).groupby(kinds).idxmax().to_numpy(int)
     case, some = cases[worst], events.take(worst)
     bar = np.maximum(np.log(np.bincount(case)), _LEAST_BAR)[case]
@@ -108,19 +116,22 @@ def _tally(
     )
 
 
-def _reasons(review: Review, history: History, events: Events, tally: pd.DataFrame) -> list[str]:
+def _reasons(
+    review: Review, trace: Trace, context: Sequence[Name], tally: pd.DataFrame
+) -> list[str]:
+    history, events = trace.history, trace.events
     reasons = np.full(len(tally), "nothing unusual", object)
     is_odd, is_foreign = (tally["n_odd"] > 0).to_numpy(), tally["is_foreign"].to_numpy()
     odd = tally[is_odd]
     reasons[is_odd] = [
-        ". Also ".join(phrases) + (f". {n} kinds of odd event in all" if n > 1 else "")
+        ". Also ".join(phrases) + (f" (the worst of {n:,} distinct odd events)" if n > 1 else "")
         for phrases, n in zip(
             review.take(odd["worst"].to_numpy()).phrases(2), odd["n_odd"], strict=True
         )
     ]
     is_foreign = is_foreign & (tally["score"] > 0).to_numpy()
     rows = tally["most_foreign"].to_numpy()[is_foreign]
-    places = foreignness(history, events.take(rows), review.reviewer.context).argmax(axis=1)
+    places = foreignness(history, events.take(rows), context).argmax(axis=1)
     reasons[is_foreign] = [
         f"the events are more like those of another {track.actor}, "
         f"such as {track.value} {as_text(review.frame[track.value].iat[row])}"

@@ -129,6 +129,10 @@ def test_cases(cli):
     found, wanted = pd.read_csv("cases.csv", parse_dates=[1, 2]), trained().cases(LOG, "10min")
     pd.testing.assert_frame_equal(found, wanted[:5], check_dtype=False, rtol=1e-4)
     assert f"Ranked {len(wanted)} cases of {len(LOG)} events" in said
+    for command in ("cases model.onnx log.csv -o cases.csv", "report model.onnx log.csv -o r.html"):
+        cli(f"{command} --by TERMINAL")
+    assert pd.read_csv("cases.csv")["terminal"][0] == 107
+    assert "<h3>terminal 107</h3>" in Path("r.html").read_text(encoding="utf-8")
     assert "a duration" in cli("cases model.onnx log.csv --window 10 -o cases.csv", fails=True)
 
 
@@ -154,7 +158,9 @@ def test_the_report_draws_each_case_and_keeps_text_as_text(cli):
 
 def test_the_usual_line_is_the_mean_in_training(cli):
     cli("report model.onnx log.csv --window 1D -o report.html")
-    usual = re.search(r">usually ([\d.]+)<", Path("report.html").read_text(encoding="utf-8"))[1]
+    usual = re.search(r">usually ([\d.]+) a bar<", Path("report.html").read_text(encoding="utf-8"))[
+        1
+    ]
     assert float(usual) == pytest.approx(past()["user"].eq("u7").sum() / 21, abs=0.06)
 
 

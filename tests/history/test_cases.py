@@ -91,6 +91,14 @@ def test_windows_tile_time_when_clocks_change(day):
     assert timeless[timeless["start"].isna() & timeless["end"].isna()]["n_rows"].tolist() == [2]
 
 
+def test_an_attack_on_many_users_is_one_case_of_its_entity():
+    spray = burst(30, [f"u{number}" for number in range(30)], terminal=999)
+    cases = trained().cases(pd.concat([later(), spray]), "10min", by="terminal")
+    assert cases.loc[0, ["terminal", "n_rows"]].tolist() == [999, 30]
+    with pytest.raises(ValueError, match="by: column 'time' is the time"):
+        trained().cases(later(), by="time")
+
+
 def test_no_rows_are_no_cases():
     assert trained().cases(later()[:0], "1h").shape == (0, 6)
 
