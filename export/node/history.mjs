@@ -19,6 +19,7 @@ function keyOf(...ids) {
 export class Memory {
   constructor(history, schema) {
     this.history = history;
+    this.resumed = Infinity;
     this.spans = [Infinity, history.streak_span, ...history.spans];
     this.width = 1 + this.spans.length;
     const sums = unpack(history.entries, Float64Array);
@@ -47,10 +48,11 @@ export class Memory {
   // One row of the `history` input.
   past(time, keys) {
     const { end } = this.history;
+    if (time > end) this.resumed = Math.min(this.resumed, time);
     const pastOf = (key) => {
       const [last, ...sums] = this.entry(key, time);
       if (key === null || time < last) return Array(this.width).fill(NaN);
-      const gap = (last <= end ? Math.min(time, end) : time) - last;
+      const gap = time - last - (last <= end && time > end ? this.resumed - end : 0);
       return [gap, ...sums.map((sum, i) => sum * this.left(time - last, i))];
     };
     const tracks = keys.map((key) =>

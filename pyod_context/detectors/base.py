@@ -15,6 +15,7 @@ from pyod_context.detectors.conventions import PyodConventions
 from pyod_context.detectors.parameters import check_choice
 from pyod_context.detectors.pickling import PlainPickle
 from pyod_context.fitting.calibration import recalibrate
+from pyod_context.fitting.history import judge, thresholded_on
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.plan import Plan, encode_to_calibrate
 from pyod_context.fitting.thresholds import (
@@ -71,8 +72,10 @@ class Detector(PlainPickle, PyodConventions):
         rule = self._rule if contamination is None else contamination
         check_contamination(rule)
         if X is not None:
-            state, alone = recalibrate(state, encode_to_calibrate(state.schema, X, "X"))
-            scores = state.reviewer.with_history(state.schema.select(X), alone)
+            state, scores = recalibrate(state, encode_to_calibrate(state.schema, X, "X"))
+            if state.history:
+                judged = judge(state.history, state.schema, X, scores)
+                state, scores = thresholded_on(state, judged), judged.scores
         self.__dict__.update(self._thresholded(state, scores, rule))
         return self
 

@@ -26,8 +26,11 @@ _WINDOWS_TO_HALF_TRUST = 3
 """An actor with fewer is judged mostly by all actors' peaks. One with more is never held to less
 than its own, or a busy server would always be in a burst."""
 
+_MEAN_GAPS = 2.0
+"""Among events at random times, one gap in seven is longer than this many mean ones."""
+
 _EVENTS_TO_HALF_TRUST = 20
-"""Likewise, for how often it meets a new value."""
+"""An actor with fewer is taken to meet new values about as often as all do."""
 
 
 def fit_habits(
@@ -44,7 +47,9 @@ def fit_habits(
         usual = np.zeros((max(_size(schema, track.actor), 2), len(levels)), np.float32)
         judged = {COUNTS + number: span for number, span in enumerate(spans[:-1])}
         if track.value is None:
-            judged |= dict.fromkeys([GAP, ODDNESS], history.fading.streak_span)
+            judged[ODDNESS] = history.fading.streak_span
+            duration = history.duration / spans[0]
+            usual[:, GAP] = _usual_gap(levels[GAP][rows, place], actors, duration, len(usual))
         else:
             usual[:, EVER] = _usual_novelty(actors, values, len(usual))
         for column, span in judged.items():
@@ -70,6 +75,17 @@ def _usual_peak(
     shrunk = overall + (own - overall) * others / (others + _WINDOWS_TO_HALF_TRUST)
     shrunk = shrunk.mask((others >= _WINDOWS_TO_HALF_TRUST) & (own > overall), own)
     return shrunk.reindex(range(size), fill_value=overall).clip(lower=0).to_numpy()
+
+
+def _usual_gap(levels: np.ndarray, actors: np.ndarray, duration: float, size: int) -> np.ndarray:
+    """The actor's longest. Few events cannot show a long gap, so their mean sets a floor.
+
+    `duration` is in shortest spans, as gaps are.
+    """
+    mean_gaps = duration / np.maximum(np.bincount(actors, minlength=size), 1)
+    longest = np.log1p(_MEAN_GAPS * mean_gaps)
+    np.maximum.at(longest, actors, levels)
+    return longest
 
 
 def _usual_novelty(actors: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,13 @@ import pandas as pd
 from pyod_context.fitting.habits import fit_habits
 from pyod_context.fitting.tails import bulk
 from pyod_context.scoring.features import Features
+from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Fading, Snapshot
 from pyod_context.scoring.history.signals import TailScale
 from pyod_context.scoring.history.tracks import NOBODY, Events, Track, read_events
 from pyod_context.table.columns import Category, Position
-from pyod_context.table.frames import Name
+from pyod_context.table.frames import Name, Table
 from pyod_context.table.schema import Schema
 from pyod_context.table.time import Timeline
 
@@ -66,6 +68,28 @@ _LEAST_UNIT = 10
 what little they differ by, and a burst must still outrank that."""
 
 
+class Judged(NamedTuple):
+    """Rows that a threshold is set on, each scored with the past that it had."""
+
+    scores: np.ndarray
+    in_incident: np.ndarray
+
+
+def judge(history: History, schema: Schema, table: Table, alone: np.ndarray) -> Judged:
+    """Rows other than training's, given their scores by themselves."""
+    trace = history.trace(history.events(schema, schema.select(table), alone))
+    return Judged(trace.scores, trace.in_incident)
+
+
+def thresholded_on(state: FittedState, judged: Judged) -> FittedState:
+    """One flood may outnumber the share to flag, and would then hide every lesser attack.
+
+    So incidents are flagged on top of that share.
+    """
+    calm = judged.scores[~judged.in_incident]
+    return replace(state, calibration=replace(state.calibration, validation_scores=calm))
+
+
 def fit_history(
     features: Features,
     frame: pd.DataFrame,
@@ -73,8 +97,8 @@ def fit_history(
     entities: tuple[Name, ...],
     alone: np.ndarray,
     resolution: float,
-) -> tuple[History, np.ndarray]:
-    """Return also the scores of the training rows, each with the past that it had.
+) -> tuple[History, Judged]:
+    """Return also the training rows, judged.
 
     `alone` are their scores by themselves, in which a difference of `resolution` is a trifle.
     """
@@ -94,18 +118,20 @@ def fit_history(
         learner,
         tracks=fit_habits(learner, features.schema, events, past),
         fading=replace(fading, end=float(times[-1]), patience=_PATIENCE * duration),
-        remembered=replace(memory.snapshot().trimmed(), n_events=0),
+        remembered=replace(memory.snapshot().trimmed(), n_events=0, resumed=np.inf),
     )
     return history, _as_if_new(learner, features.schema, events, past)
 
 
-def _as_if_new(history: History, schema: Schema, events: Events, past: np.ndarray) -> np.ndarray:
+def _as_if_new(history: History, schema: Schema, events: Events, past: np.ndarray) -> Judged:
     """Each half of training, judged by the habits of the other: no burst makes itself usual."""
-    scores, is_early = np.empty(len(past)), events.times < np.nanmedian(events.times)
+    judged = Judged(np.empty(len(past)), np.empty(len(past), bool))
+    is_early = events.times < np.nanmedian(events.times)
     for half in (is_early, ~is_early):
         tracks = fit_habits(history, schema, events.take(~half), past[~half])
-        scores[half] = Trace(replace(history, tracks=tracks), events, past).take(half).scores
-    return scores
+        trace = Trace(replace(history, tracks=tracks), events, past).take(half)
+        judged.scores[half], judged.in_incident[half] = trace.scores, trace.in_incident
+    return judged
 
 
 def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]:

@@ -13,7 +13,7 @@ from pyod_context.fitting.calibration import calibrate
 from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
-from pyod_context.fitting.history import fit_history
+from pyod_context.fitting.history import fit_history, judge, thresholded_on
 from pyod_context.fitting.leaving_out import find_clock, hold_out, periods_of
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.selection import Contest, Selection
@@ -99,8 +99,10 @@ class Plan:
             scorer.adjust(np.array([0, fitted.resolution]), lesson.rows.take(np.zeros(2, int)))
         )
         timeline = timeline_of(schema[time[0]], frame[time[0]])
-        history, scores = fit_history(features, frame, timeline, entities, scores, trifle)
-        return _validated(replace(state, history=history), validation), scores
+        history, training = fit_history(features, frame, timeline, entities, scores, trifle)
+        alone = calibration.validation_scores
+        judged = judge(history, schema, validation, alone) if len(alone) else training
+        return thresholded_on(replace(state, history=history), judged), training.scores
 
     def _time_and_entities(
         self, names: tuple[Name, ...]
@@ -145,14 +147,6 @@ class Plan:
 def encode_to_calibrate(schema: Schema, table: Table, name: str) -> Encoded:
     blocks = [encoded for _, encoded in schema.blocks(_enough_rows(schema.select(table), name))]
     return Encoded(*map(np.concatenate, zip(*blocks, strict=True)))
-
-
-def _validated(state: FittedState, validation: Table | None) -> FittedState:
-    """With history in any validation scores that the threshold will be set on."""
-    if not len(alone := state.calibration.validation_scores):
-        return state
-    scores = state.reviewer.with_history(state.schema.select(validation), alone)
-    return replace(state, calibration=replace(state.calibration, validation_scores=scores))
 
 
 def _enough_rows(frame: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -13,7 +14,8 @@ import pyarrow as pa
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.tracks import Events
-from pyod_context.table.frames import Name
+from pyod_context.table.frames import Name, as_frame
+from pyod_context.table.time import tidy
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -35,7 +37,7 @@ def score_spark(
 
     The file is read on the driver and broadcast. Each worker loads it once, and needs only the
     serving install of this package. Events get the scores of one machine: they are shuffled once
-    for each actor column, and so come back in another order.
+    for each actor column, and so come back in another order. Their first time is found at once.
     """
     from pyspark.sql import functions
 
@@ -59,13 +61,18 @@ def score_spark(
     if history := detector.metadata.history:
         ids = _id_columns(history)
         carried = {_TIME: "double", _ALONE: "double", **dict.fromkeys(ids, "long")}
+        names, time = detector.metadata.schema.names, history.timeline.name
+        place = frame.columns.index(str(time)) if str(time) in frame.columns else names.index(time)
+        times = through(frame.select(frame[place]), _with_times, **{_TIME: "double"})
+        first = times.where(times[_TIME] > history.fading.end).agg(functions.min(_TIME))
+        resumed = first.fillna(np.inf).collect()[0][0]
         # Equal times keep the order of the input.
         frame = frame.withColumn(_ROW, functions.monotonically_increasing_id())
         frame = through(frame, _as_events, **carried, score="double")
         for track, place in zip(history.tracks, history.actor_places, strict=True):
             if track.value is None:
                 ordered = frame.repartition(ids[place]).sortWithinPartitions(_TIME, _ROW)
-                frame = through(ordered, partial(_add_history, track.actor))
+                frame = through(ordered, partial(_add_history, track.actor, resumed))
         frame = frame.drop(_ROW, *carried)
     else:
         frame = through(frame, _score, score="double")
@@ -75,6 +82,13 @@ def score_spark(
 def _score(served: OnnxDetector, batches: Batches) -> Batches:
     for batch in batches:
         yield _with(batch, score=served.decision_function(batch))
+
+
+def _with_times(served: OnnxDetector, batches: Batches) -> Batches:
+    """The batches have the time column alone."""
+    timeline = _history_of(served).timeline
+    for batch in batches:
+        yield _with(batch, **{_TIME: tidy(timeline, timeline.encode(as_frame(batch).iloc[:, 0]))})
 
 
 def _as_events(served: OnnxDetector, batches: Batches) -> Batches:
@@ -87,10 +101,12 @@ def _as_events(served: OnnxDetector, batches: Batches) -> Batches:
         yield _with(batch, **{_TIME: times, _ALONE: alone}, **named, score=alone)
 
 
-def _add_history(actor: Name | None, served: OnnxDetector, batches: Batches) -> Batches:
+def _add_history(
+    actor: Name | None, resumed: float, served: OnnxDetector, batches: Batches
+) -> Batches:
     """A partition has all the events of some values of `actor`, in order of time."""
     history = _history_of(served).of_actor(actor)
-    memory = history.memory()
+    memory = history.memory(replace(history.remembered, resumed=resumed))
     for batch in batches:
         names = [_TIME, _ALONE, "score", *_id_columns(history)]
         times, alone, scores, *ids = (batch[name].to_numpy() for name in names)

@@ -44,4 +44,6 @@ def as_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
 
 
 def as_snapshot(arrays: Mapping[str, np.ndarray]) -> Snapshot:
-    return Snapshot(arrays["keys"], arrays["entries"], int(arrays["n_events"]))
+    return Snapshot(
+        arrays["keys"], arrays["entries"], int(arrays["n_events"]), float(arrays["resumed"])
+    )

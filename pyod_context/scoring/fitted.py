@@ -34,6 +34,7 @@ class Calibration:
         The raw scores of made-up anomalies, for the histogram rule.
     validation_scores
         If there are any, the threshold is set on these and not on the training rows' scores.
+        Of events, they leave out any incidents.
     """
 
     method: Method

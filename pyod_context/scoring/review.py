@@ -45,7 +45,10 @@ class Reviewer:
 
     def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
         frame = self.schema.select(table)
-        return self.with_history(frame, self.alone(frame), memory)
+        if not self.history:
+            return self.alone(frame)
+        events = self.history.events(self.schema, frame, self.alone(frame))
+        return self.history.scores(events, memory)
 
     def review(self, table: Table, memory: Memory | None = None) -> "Review":
         frame = self.schema.select(table)
@@ -53,14 +56,6 @@ class Reviewer:
             return Review(self, frame, is_new=True)
         events = self.history.events(self.schema, frame, self.alone(frame))
         return Review(self, frame, self.history.trace(events, memory))
-
-    def with_history(
-        self, frame: pd.DataFrame, alone: np.ndarray, memory: Memory | None = None
-    ) -> np.ndarray:
-        if not self.history:
-            return alone
-        events = self.history.events(self.schema, frame, alone)
-        return self.history.scores(events, memory)
 
     def alone(self, frame: pd.DataFrame) -> np.ndarray:
         scores = self.schema.each_block(self.score_block, frame)

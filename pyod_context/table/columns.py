@@ -82,6 +82,14 @@ class Position(Number):
 
     kind: ClassVar[str] = "position"
 
+    def encode_one(self, value: object) -> float:
+        try:
+            return as_number(value)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"Column {self.name!r} gave times as numbers in training, but {value!r} is not one."
+            ) from None
+
 
 @dataclass(frozen=True)
 class Datetime:

@@ -69,9 +69,10 @@ def test_any_batches_give_the_sums_of_the_definition(batches, restarts):
     np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-9)
 
 
-def test_a_gap_stops_at_the_end_of_training():
+def test_no_gap_counts_the_pause_after_training():
     memory = fresh(Fading((2.0,), 2.0, end=10.0, patience=1e3))
-    assert observe(memory, (1, 7, 0), (1, 500, 0), (1, 520, 0))[1:, GAP].tolist() == [3, 20]
+    past = observe(memory, (1, 7, 0), (2, 9, 0), (1, 500, 0), (1, 520, 0), (2, 530, 0))
+    assert past[2:, GAP].tolist() == [3, 20, 31]
 
 
 def test_a_time_far_in_the_future_does_not_blind_its_key():

@@ -81,10 +81,28 @@ def test_a_run_of_odd_rows_lifts_the_next():
     assert main_reason(trained(), run)["column"] in ("user: streak", "terminal: streak")
 
 
-def test_a_long_silence_counts_but_is_no_alarm_by_itself():
-    log = burst(2, seconds=80 * 86_400)
-    assert main_reason(trained(), log)["value"].startswith("first event in 40 days for ")
-    assert trained().explain(log)["user: silence"].tolist() == [0, 2.5]
+def test_a_dormant_account_is_flagged_with_its_true_gap():
+    """It falls silent in training, and wakes while the others are busy."""
+    asleep = past().query("user != 'u7' or time < '2026-03-12'")
+    log = pd.concat([later().query("user != 'u7'"), burst(1, start=TODAY + pd.Timedelta(days=40))])
+    detector = timed(entities=None, ignore="terminal").fit(asleep)
+    assert detector.predict(log)[-1]
+    assert main_reason(detector, log)["value"] == "first event in 51 days for user u7"
+
+
+def test_an_actor_that_seldom_comes_is_not_silent():
+    rng = np.random.default_rng(0)
+    log = pd.concat([past(), later()]).assign(user=rng.integers(2_500, size=4_000))
+    detector = timed(entities=None, ignore="terminal").fit(log[:2_600])
+    assert (detector.explain(log[2_600:])["user: silence"] > 0).mean() < 0.01
+
+
+def test_a_flood_in_training_does_not_set_the_threshold():
+    flood = burst(500, start=pd.Timestamp("2026-03-10 12:00"))
+    detector = timed().fit(pd.concat([past(), flood]))
+    assert detector.labels_[-480:].all()
+    assert detector.predict(burst(user="u8", terminal=108, app="c", bytes=150))[-25:].all()
+    assert detector.predict(later()).mean() < 0.03
 
 
 @every
@@ -190,13 +208,13 @@ def test_dates_alone_tell_nothing_of_hours():
 
 
 def test_thresholds_set_on_other_rows_count_history():
-    detector = timed(calibration=None).fit(past(), validation=with_burst())
-    assert detector.predict(with_burst()).sum() == pytest.approx(0.01 * len(with_burst()), abs=1)
-    detector = timed().fit(past()).recalibrate(with_burst())
-    np.testing.assert_allclose(
-        detector.decision_scores_, detector.decision_function(with_burst()), atol=0.3
-    )
-    assert detector.labels_[-3:].all()
+    validated = timed(calibration=None).fit(past(), validation=with_burst())
+    recalibrated = timed().fit(past()).recalibrate(with_burst())
+    for detector in (validated, recalibrated):
+        flagged = detector.predict(with_burst())
+        assert flagged[-20:].all()
+        assert flagged[:-40].sum() <= 0.01 * len(flagged)
+    assert recalibrated.labels_[-20:].all()
 
 
 @pytest.mark.parametrize("stray", ["1970-01-01", "2027-03-02"])

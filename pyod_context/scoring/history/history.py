@@ -27,6 +27,9 @@ from pyod_context.table.time import Timeline, tidy
 _EVENTS_AT_ONCE = 2**14
 """Their pasts stay in the processor's cache while they are counted and judged."""
 
+_INCIDENT = 10.0
+"""In nats of rate: twelve times an actor's usual peak, which normal rows all but never reach."""
+
 
 @stored("history")
 @dataclass(frozen=True)
@@ -144,6 +147,11 @@ class Trace:
     @property
     def scores(self) -> np.ndarray:
         return self.history.signals.scores(self.events.alone, self.nats)
+
+    @property
+    def in_incident(self) -> np.ndarray:
+        """Whether each is in a burst that no threshold should be set by."""
+        return self.nats[:, : len(self.history.tracks)].sum(axis=1) > _INCIDENT
 
     @property
     def is_late(self) -> np.ndarray:

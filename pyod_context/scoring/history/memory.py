@@ -1,6 +1,6 @@
 """Fading sums by key, in bounded memory. export/FORMAT.md gives the same rule for one event."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import Self
 
@@ -38,8 +38,7 @@ class Fading:
     streak_span
         The one of them by which oddness fades.
     end
-        Of training. What happened between then and a key's next event is unknown, so a gap
-        stops there.
+        Of training. Nothing is known from then until events resume, so no gap counts that pause.
     patience
         An event that is later in coming than this shows that its key's latest time was a mistake,
         such as the year 9999. Its clock and fading sums start afresh.
@@ -62,11 +61,12 @@ class Fading:
 @stored("snapshot")
 @dataclass(frozen=True)
 class Snapshot:
-    """Sorted uint64 keys and their entries, after `n_events` events."""
+    """Sorted uint64 keys and their entries, after `n_events` events that `resumed` at some time."""
 
     keys: np.ndarray
     entries: np.ndarray
     n_events: int = 0
+    resumed: float = np.inf
 
     @classmethod
     def empty(cls, width: int) -> Self:
@@ -80,7 +80,7 @@ class Snapshot:
         entries[is_known] = self.entries[places[is_known]]
         return entries
 
-    def updated(self, keys: np.ndarray, entries: np.ndarray, n_events: int) -> Self:
+    def updated(self, keys: np.ndarray, entries: np.ndarray) -> Self:
         order = np.argsort(keys)
         places, is_known = self._find(keys[order])
         is_new = ~is_known
@@ -89,7 +89,7 @@ class Snapshot:
         origins = np.insert(np.arange(len(self.keys)), places[is_new], 0)
         table = self.entries.take(origins, axis=0) if len(self.keys) else entries.copy()
         table[moved] = entries[order]
-        return type(self)(merged, table, n_events)
+        return replace(self, keys=merged, entries=table)
 
     def trimmed(self) -> Self:
         """Without the keys that have been silent longest, if there are too many."""
@@ -100,7 +100,7 @@ class Snapshot:
         cut = np.partition(lasts, excess)[excess]
         is_kept = lasts > cut
         is_kept[np.flatnonzero(lasts == cut)[: MOST_KEYS - is_kept.sum()]] = True
-        return type(self)(self.keys[is_kept], self.entries[is_kept], self.n_events)
+        return replace(self, keys=self.keys[is_kept], entries=self.entries[is_kept])
 
     def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = np.searchsorted(self.keys, keys)
@@ -113,7 +113,7 @@ class Memory:
     """A snapshot, which it never changes, and the entries that events have changed since."""
 
     def __init__(self, fading: Fading, snapshot: Snapshot) -> None:
-        self._fading, self._n_events = fading, snapshot.n_events
+        self._fading, self._n_events, self._resumed = fading, snapshot.n_events, snapshot.resumed
         self._start_from(snapshot)
 
     def observe(self, keys: np.ndarray, times: np.ndarray, oddness: np.ndarray) -> np.ndarray:
@@ -123,7 +123,7 @@ class Memory:
         is NaN where there is no key.
         """
         past = np.full((self._fading.width, *keys.shape), np.nan, np.float32)
-        start = 0
+        self._resumed, start = times[times > self._fading.end].min(initial=self._resumed), 0
         while start < len(times):
             until_trim = _EVENTS_BETWEEN_TRIMS - self._n_events % _EVENTS_BETWEEN_TRIMS
             stop = min(start + until_trim, len(times))
@@ -142,7 +142,8 @@ class Memory:
 
     def snapshot(self) -> Snapshot:
         keys = np.fromiter(self._slots, np.uint64, len(self._slots))
-        return self._settled.updated(keys, self._recent[: len(keys)], self._n_events)
+        settled = self._settled.updated(keys, self._recent[: len(keys)])
+        return replace(settled, n_events=self._n_events, resumed=float(self._resumed))
 
     def _start_from(self, snapshot: Snapshot) -> None:
         self._settled = snapshot
@@ -186,7 +187,8 @@ class Memory:
         sums = _running_sums(kept, added)
         self._recent[slots, LAST], self._recent[slots, EVER:] = clock[lasts], sums[:, lasts].T
 
-        gaps = np.where(before <= fading.end, np.minimum(times, fading.end), times) - before
+        is_across = (before <= fading.end) & (times > fading.end)
+        gaps = times - before - np.where(is_across, self._resumed - fading.end, 0)
         past = np.concatenate([gaps[None], sums - own])
         past[:, late] = np.nan
         return past

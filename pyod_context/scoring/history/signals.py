@@ -26,8 +26,9 @@ then about to be flagged at 1%, and forty times outranks any one odd cell."""
 _STREAK_WEIGHT = 1.5
 """After one wild row, an ordinary one stays below the threshold. After a dozen, it does not."""
 
-_MOST_SILENCE = 2.5
-"""In nats: too few to flag a row at 1% by themselves, since an outage silences every actor."""
+_SILENCE_WEIGHT, _MOST_SILENCE = 2.0, 6.0
+"""Twelve times the actor's longest gap is about to be flagged at 1%. Longer ones are capped, in
+nats, since an outage silences every actor and must not bury the rest."""
 
 _ROUTINE_NOVELTY = 2.0
 """In nats. A first time is no signal for an actor who has one in every seven events."""
@@ -85,7 +86,7 @@ class Signals:
             bursts[:, :n],
             # A pair is blamed only for what its actor's own rate does not show.
             np.maximum(bursts[:, n:width] - bursts[:, self.owners[n:]], 0),
-            (excess[GAP][:, :n] - _MARGIN).clip(0, _MOST_SILENCE),
+            ((excess[GAP][:, :n] - _MARGIN) * _SILENCE_WEIGHT).clip(0, _MOST_SILENCE),
             np.maximum(excess[ODDNESS][:, :n], 0) * _STREAK_WEIGHT,
             np.maximum(excess[EVER][:, n:width] - _ROUTINE_NOVELTY, 0),
         ]
