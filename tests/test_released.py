@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from pyod_context import CWAE, OnnxDetector
-from tests.released.write import answers, rows_to_score
-from tests.support import ROOT, fitted, skip_if_its_libraries_are_newer
+from tests.released.write import answers, burst, rows_to_score
+from tests.support import ROOT, assert_parity, fitted, skip_if_its_libraries_are_newer
 
 RELEASED = ROOT / "tests" / "released"
 FILES = sorted([*RELEASED.glob("*/*.onnx"), *RELEASED.glob("*/*.pickle.gz")])
@@ -42,8 +42,15 @@ def test_it_opens_whole(path, serve):
         assert scorer.context_thresholds_["n_rows"].sum() == 200
 
 
+def test_a_saved_stream_carries_on():
+    served = OnnxDetector(RELEASED / "2" / "cwae-events.onnx", "cpu")
+    resumed = served.stream(RELEASED / "2" / "cwae-events.npz").decision_function(burst()[20:])
+    assert_parity(resumed, served.decision_function(burst())[20:])
+    assert resumed[0] > served.decision_function(burst()[20:])[0] + 5
+
+
 def test_every_version_is_kept():
-    assert Counter(path.parent.name for path in FILES) == {"1": 45, "2": 43}
+    assert Counter(path.parent.name for path in FILES) == {"1": 45, "2": 47}
 
 
 def test_a_newer_pickle_is_refused():

@@ -38,6 +38,12 @@ def history(seed=0):
     return payments.assign(items=items)
 
 
+def burst():
+    """After the end of training. The saved stream has counted the first twenty."""
+    rows = history().iloc[[0] * 30]
+    return rows.assign(time=pd.date_range("2026-05-01", periods=30, freq="s"))
+
+
 def detectors():
     unfitted = {
         "cvae": CVAE(context="user", device=torch.device("cpu"), **TINY),
@@ -52,6 +58,8 @@ def detectors():
         "cwae-recalibrated": CWAE(context=["user", "channel", "amount"], **TINY),
         "cwae-emphasis": CWAE(context="user", **EMPHASIS, **TINY),
         "cwae-neighbourhood": CWAE(context=None, ignore="user", **TINY),
+        "cwae-events": CWAE(context="user", time="time", entities="shop", **TINY),
+        "cadi-positions": CADI(context=None, time="items", **FOREST),
         "cadi-emphasis": CADI(context=["user", "shop"], **EMPHASIS, **FOREST),
         "cadi-auto": CADI(**FOREST | {"random_state": np.random.default_rng(0)}),
         "cadi-paper": CADI.from_paper(context=["user", "channel"], **FOREST),
@@ -92,6 +100,10 @@ def write(folder):
         detector.to_onnx(folder / f"{name}.onnx")
     if not (folder / "cmdn.served.pickle.gz").exists():
         save("cmdn.served", OnnxDetector(folder / "cmdn.onnx", "cpu"))
+    if not (folder / "cwae-events.npz").exists():
+        stream = OnnxDetector(folder / "cwae-events.onnx", "cpu").stream()
+        stream.decision_function(burst()[:20])
+        stream.save(folder / "cwae-events.npz")
 
 
 if __name__ == "__main__":
