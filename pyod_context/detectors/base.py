@@ -15,7 +15,7 @@ from pyod_context.detectors.conventions import PyodConventions
 from pyod_context.detectors.parameters import check_choice
 from pyod_context.detectors.pickling import PlainPickle
 from pyod_context.fitting.calibration import recalibrate
-from pyod_context.fitting.history import judge, thresholded_on
+from pyod_context.fitting.history.incidents import judge, thresholded_on
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.plan import Plan, encode_to_calibrate
 from pyod_context.fitting.thresholds import (

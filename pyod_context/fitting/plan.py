@@ -13,7 +13,8 @@ from pyod_context.fitting.calibration import calibrate
 from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
-from pyod_context.fitting.history import fit_history, judge, thresholded_on
+from pyod_context.fitting.history.incidents import judge, thresholded_on
+from pyod_context.fitting.history.learning import fit_history
 from pyod_context.fitting.leaving_out import find_clock, hold_out, periods_of
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.selection import Contest, Selection
@@ -95,9 +96,8 @@ class Plan:
         state = FittedState(scorer, calibration, expected, losses)
         if not time:
             return state, scores
-        trifle = np.ptp(
-            scorer.adjust(np.array([0, fitted.resolution]), lesson.rows.take(np.zeros(2, int)))
-        )
+        twins = lesson.rows.take(np.zeros(2, int))
+        trifle = np.ptp(scorer.adjust(np.array([0, fitted.resolution]), twins))
         timeline = timeline_of(schema[time[0]], frame[time[0]])
         history, training = fit_history(features, frame, timeline, entities, scores, trifle)
         alone = calibration.validation_scores

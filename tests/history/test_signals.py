@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from pyod_context import CWAE, NPSAE, ContextWrapper
-from pyod_context.fitting.history import MAX_ACTORS
+from pyod_context.fitting.history.learning import MAX_ACTORS
 from tests.history.logs import TODAY, burst, later, past, timed, trained, with_burst
 from tests.support import CONTEXTUAL, QUICK, make
 
@@ -197,6 +197,15 @@ def test_an_entity_of_weight_0_is_never_blamed():
         detector.cases(burst(30, seconds=86_400, terminal=t), "7D")["score"] for t in (107, 120)
     ]
     assert scores[1][0] == pytest.approx(scores[0][0], abs=0.2)
+
+
+@pytest.mark.parametrize("n_early", [1, 199])
+def test_a_log_of_just_two_times(n_early, serve):
+    log = past()[:200].assign(
+        time=TODAY - pd.to_timedelta(1 * (np.arange(200) < n_early), unit="D")
+    )
+    detector = timed("CADI").fit(log)
+    assert np.isfinite(serve(detector).decision_function(later())).all()
 
 
 def test_dates_alone_tell_nothing_of_hours():

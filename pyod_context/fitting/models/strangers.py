@@ -32,23 +32,23 @@ def as_strangers(
 
     The published methods hold no rows out, and know every training value.
     """
-    features, counts, classes = (
-        lesson.features,
-        model.frequencies.overall,
-        model.tables.content_classes,
-    )
-    is_shared = np.concatenate([np.zeros(0), *classes.tables]) == 0
-    is_counted = np.concatenate([np.zeros(0), *counts.tables]) > 0
+    features, counts = lesson.features, model.frequencies.overall
+    classes = model.tables.content_classes
+    shares_a_class = (_end_to_end(classes.tables) == 0) & (_end_to_end(counts.tables) > 0)
     is_named = np.array([isinstance(field, Lookup) for field in features.codes], bool)
     gaps = [gap_code(features, field) for field in features.codes]
     for is_chosen, frequencies in leave_out(model.frequencies, lesson.rows, lesson.periods):
         some, others = places[is_chosen[places]], frequencies.overall
         rows, told, less = lesson.rows.take(some), evidence.take(some), model
         if lesson.held_out.any():
-            n_others = np.concatenate([np.zeros(0), *others.tables])[rows.codes + counts.offsets]
+            n_others = _end_to_end(others.tables)[rows.codes + counts.offsets]
             is_new = is_named & (n_others == 0) & (rows.codes != gaps)
             rows = rows._replace(codes=np.where(is_new, UNSEEN, rows.codes))
             told = told._replace(classes=classes(rows.codes))
             rarer = np.log(counts.shares / others.shares)
-            less = replace(model, remainders=model.remainders + rarer * is_shared * is_counted)
+            less = replace(model, remainders=model.remainders + rarer * shares_a_class)
         yield Strangers(some, replace(less, frequencies=frequencies), rows, told)
+
+
+def _end_to_end(tables: tuple[np.ndarray, ...]) -> np.ndarray:
+    return np.concatenate([np.zeros(0), *tables])

@@ -1,0 +1,1 @@
+"""Fit the `History` of a detector with `time=`."""

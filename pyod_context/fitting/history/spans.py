@@ -1,0 +1,76 @@
+"""Which spans of time to count over, as the log itself suggests."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.scoring.history.tracks import NOBODY, Events
+from pyod_context.table.columns import Position
+from pyod_context.table.time import Timeline
+
+_QUICK_GAPS = 0.1
+"""The shortest span is this quantile of the gaps between one actor's events."""
+
+_EVENTS_IN_A_STREAK = 16
+"""Of the typical actor: enough to tell a run from chance, and soon enough forgotten."""
+
+_LONGEST_SPANS_IN_TRAINING = 8
+"""So that even those sums are full for most of the rows."""
+
+_LEAST_RANGE = 30
+"""Of the longest span over the shortest, however seldom actors return."""
+
+_MOST_STEP, _N_SPANS = 30, (3, 5)
+"""A burst between two spans that are further apart than this would be faint in both."""
+
+_ROUND_SECONDS = [
+    *(1, 2, 5, 10, 30),
+    *(60 * minutes for minutes in (1, 2, 5, 10, 30)),
+    *(3_600 * hours for hours in (1, 2, 6, 12)),
+    *(86_400 * days for days in (1, 2, 4, 7, 14, 30, 90, 365)),
+]
+"""Spans are read in reasons, so they are durations that people say."""
+
+_STRAY_SHARE = 0.05
+"""Of the times at either end may be mistakes, such as 1970 or 9999."""
+
+
+def sane_times(times: np.ndarray, timeline: Timeline) -> np.ndarray:
+    """The distinct times, sorted, less stray ones: those beyond a pause longer than the bulk."""
+    times = np.unique(times[~np.isnan(times)])
+    if len(times) < 2:
+        raise ValueError(f"time: column {timeline.name!r} has fewer than two different times.")
+    low, high = round(_STRAY_SHARE * len(times)), round((1 - _STRAY_SHARE) * len(times)) - 1
+    stretches = np.cumsum(np.diff(times, prepend=times[0]) > times[high] - times[low])
+    return times[stretches == stretches[low]]
+
+
+def choose_spans(
+    events: Events, actor: int, times: np.ndarray, timeline: Timeline
+) -> tuple[tuple[float, ...], float]:
+    """From the first actor's quickest repeats to a good part of training; and that of a streak."""
+    log = pd.DataFrame({"actor": events.ids[:, actor], "time": events.times})
+    log = log[log["actor"] != NOBODY].sort_values("time")
+    gaps = log.groupby("actor")["time"].diff().loc[lambda gap: gap > 0]
+    longest = np.ptp(times) / _LONGEST_SPANS_IN_TRAINING
+    shortest = np.fmin(gaps.quantile(_QUICK_GAPS), longest / _LEAST_RANGE)
+    # Dates tell nothing of hours.
+    shortest = max(shortest, np.diff(times).min())
+    longest = max(longest, _LONGEST_SPANS_IN_TRAINING * shortest)
+    count = np.clip(np.ceil(np.log(longest / shortest) / np.log(_MOST_STEP)) + 1, *_N_SPANS)
+    spans = sorted(
+        {_rounded(span, timeline) for span in np.geomspace(shortest, longest, int(count))}
+    )
+    streak = _EVENTS_IN_A_STREAK * gaps.groupby(log["actor"]).median().median()
+    return tuple(spans), _nearest(spans, np.fmin(streak, longest))
+
+
+def _rounded(span: float, timeline: Timeline) -> float:
+    """To a duration that people say, if one is near, or else to one digit."""
+    is_sayable = not isinstance(timeline, Position) and 1 <= span <= _ROUND_SECONDS[-1]
+    return _nearest(_ROUND_SECONDS, span) if is_sayable else float(f"{span:.1g}")
+
+
+def _nearest(options: Sequence[float], span: float) -> float:
+    return float(min(options, key=lambda option: abs(np.log(option / span))))
