@@ -29,7 +29,7 @@ FIGURES = {
 def ours(name: str, log: Log, seed: int, cases: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
     """The test rows' scores, the threshold, and the cases' scores."""
     if name.endswith("no time"):
-        roles = {"categorical": log.entities, "ignore": log.time if log.time != "time" else None}
+        roles = {"categorical": log.actors, "ignore": log.time if log.time != "time" else None}
     else:
         roles = {"time": log.time, "entities": log.entities}
     detector = our_detector(

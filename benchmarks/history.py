@@ -42,7 +42,7 @@ def with_time(log: protocol.Log) -> CWAE:
 def cost(name: str) -> dict:
     """Medians of five, taken in turns."""
     log = LOGS[name]()
-    pair = with_time(log), CWAE(context=log.context, categorical=log.entities, random_state=0)
+    pair = with_time(log), CWAE(context=log.context, categorical=log.actors, random_state=0)
     fits = [seconds(detector.fit, log.train) for detector in pair]
     scorers = [*map(served, pair), *pair]
     turns = [[seconds(scorer.decision_function, log.test) for scorer in scorers] for _ in range(5)]

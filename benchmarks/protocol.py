@@ -62,6 +62,10 @@ class Log:
     time: str = "time"
     entities: str | None = None
 
+    @property
+    def actors(self) -> list[str]:
+        return [name for name in (self.context, self.entities) if name]
+
     @cached_property
     def rows(self) -> pd.DataFrame:
         return pd.concat([self.train, self.test], ignore_index=True)
