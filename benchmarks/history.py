@@ -5,6 +5,7 @@ stream of a million actors.
 import multiprocessing
 import time
 import tracemalloc
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import protocol, runner, synthetic
-from benchmarks.scale import peak_gib
+from benchmarks.scale import peak_gib, watching_memory
 from pyod_context import CWAE, OnnxDetector
 
 LOGS = {
@@ -78,14 +79,14 @@ def actors(n_actors: str) -> dict:
     """Each is new, and talks once to each of two known targets."""
     log, rng = synthetic.connections(100_000, 0), np.random.default_rng(0)
     stream, now = served(with_time(log).fit(log.train)).stream(), log.test["time"].max()
-    tracemalloc.start()
-    for start in range(0, int(n_actors), 50_000):
-        source = np.arange(start, start + 50_000).repeat(2)
-        times = now + pd.to_timedelta(source, unit="s")
-        target = rng.choice(log.train["target"].unique(), len(source))
-        stream.decision_function(pd.DataFrame({"time": times, "source": source, "target": target}))
-    held, peak = np.array(tracemalloc.get_traced_memory()) / 2**20
-    tracemalloc.stop()
+    known = log.train["target"].unique()
+    with watching_memory() as readings, warnings.catch_warnings(action="ignore"):
+        for start in range(0, int(n_actors), 50_000):
+            source = np.arange(start, start + 50_000).repeat(2)
+            times, target = now + pd.to_timedelta(source, unit="s"), rng.choice(known, len(source))
+            batch = pd.DataFrame({"time": times, "source": source, "target": target})
+            stream.decision_function(batch)
+    held, peak = readings[-1], max(readings)
     saving = seconds(stream.save, STATE)
     with np.load(STATE) as state:
         keys = len(state["keys"])

@@ -3,7 +3,9 @@
 import multiprocessing
 import resource
 import time
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from threading import Event, Thread
 
 import pandas as pd
@@ -41,23 +43,30 @@ def resident_mib() -> float:
     return psutil.Process().memory_info().rss / 2**20
 
 
+@contextmanager
+def watching_memory() -> Iterator[list[float]]:
+    """Gives a growing list of readings, in MiB above what was resident at the start."""
+    before, readings, done = resident_mib(), [0.0], Event()
+
+    def watch() -> None:
+        while not done.wait(0.02):
+            readings.append(resident_mib() - before)
+
+    Thread(target=watch, daemon=True).start()
+    yield readings
+    done.set()
+
+
 def score(n_rows: int, seed: int) -> dict:
     """The most memory held while scoring, beyond what was held before and the scores."""
     some = make_payments(100_000, n_users=4_000, random_state=seed)[0]
     CWAE(context="user", random_state=seed).fit(some).to_onnx(MODEL)
     served, rows = OnnxDetector(MODEL), pd.concat([some] * (n_rows // len(some)), ignore_index=True)
     served.decision_function(some)
-    readings, done = [resident_mib()], Event()
-
-    def watch() -> None:
-        while not done.wait(0.02):
-            readings.append(resident_mib())
-
-    Thread(target=watch).start()
     start = time.perf_counter()
-    scores = served.decision_function(rows)
-    done.set()
-    extra = max(readings) - readings[0] - scores.nbytes / 2**20
+    with watching_memory() as readings:
+        scores = served.decision_function(rows)
+    extra = max(readings) - scores.nbytes / 2**20
     return {"rows a second": n_rows / (time.perf_counter() - start), "extra, MiB": extra}
 
 
