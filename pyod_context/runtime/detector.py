@@ -99,11 +99,11 @@ class OnnxDetector:
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
         """Score one row, given as a mapping from column to value, with the least latency."""
-        return score_record(self.reviewer, self.metadata.threshold, record, None)
+        return score_record(self, record, None)
 
     def stream(self, state: str | os.PathLike[str] | None = None) -> Stream:
         """A scorer that remembers its events: from the end of training, or from a saved `state`."""
-        return Stream(self.reviewer, self.metadata, state)
+        return Stream(self, state)
 
     def __getstate__(self) -> dict[str, Any]:
         return self._arguments

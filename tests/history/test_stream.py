@@ -1,3 +1,4 @@
+import pickle
 import signal
 import subprocess
 import sys
@@ -33,6 +34,14 @@ def test_an_event_dated_in_the_future_hides_no_burst(served):
     stream = served.stream()
     stream.decision_function(burst(1, start=DAWN + np.timedelta64(180, "D")))
     assert (stream.decision_function(burst())[-25:] > served.threshold_).all()
+
+
+def test_a_scored_record_can_go_to_another_process(served, exported):
+    stream = served.stream()
+    last = [stream.score_record(record) for record in burst().to_dict("records")][-1]
+    plain = OnnxDetector(exported(), "cpu").score_record(today().iloc[0].to_dict())
+    for scored in (last, plain):
+        assert pickle.loads(pickle.dumps(scored)).reasons().equals(scored.reasons())
 
 
 def test_a_call_that_raises_counts_nothing(served):
