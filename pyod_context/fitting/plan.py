@@ -137,8 +137,9 @@ class Plan:
     ) -> Lesson:
         """Even without `time`, a table with a clock is taken for a log."""
         schema, n_rows = features.schema, len(rows.codes)
-        times = schema.cells(rows, time[0]) if time else find_clock(schema, rows)
-        times = times if self.holds_out else None
+        times = None
+        if self.holds_out:
+            times = schema.cells(rows, time[0]) if time else find_clock(schema, rows)
         held_out = hold_out(n_rows, times, rng) & self.holds_out
         periods = None if times is None else periods_of(times)
         return Lesson(features, features.compute(rows), held_out, rng, periods)

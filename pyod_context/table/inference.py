@@ -94,11 +94,11 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
     if cells.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: see column {name!r}.")
     sample = _sample(cells)
+    if cells.dtype.kind in "iufm" and sample:
+        return _infer_numbers(name, cells, is_context)
     declared = isinstance(cells.dtype, pd.CategoricalDtype)
     if not declared and (datetime := _as_datetime(name, cells, sample)):
         return datetime
-    if cells.dtype.kind in "iufm" and sample:
-        return _infer_numbers(name, cells, is_context)
     if not declared and _holds_numbers(cells, sample, is_context):
         return _infer_numbers(name, cells, is_context)
     if not declared and _mostly(sample, lambda value: _matches(_LOCAL_DATE, value)):
