@@ -22,7 +22,7 @@ class Job:
 
     @property
     def threshold(self) -> float:
-        given = getattr(self.options, "threshold", None)
+        given = self.options.threshold
         return self.detector.threshold_ if given is None else given
 
     @property

@@ -39,7 +39,7 @@ class Ledger:
 
     def review(self, frame: pd.DataFrame) -> Review:
         reviewer, history = self._reviewer, self._history
-        events = history.events(reviewer.schema, frame, reviewer.alone(frame))
+        events = reviewer.events(frame)
         prints = _fingerprints(events, reviewer.schema.encode(frame))
         own = prints[~np.isnan(events.times)]
         before = self._to_start_from(own)

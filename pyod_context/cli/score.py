@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from pyod_context.cli.job import Job, running
 from pyod_context.cli.writing import with_scores, write
+from pyod_context.scoring.review import highest
 
 
 def run(options: Namespace) -> None:
@@ -23,7 +24,7 @@ def run(options: Namespace) -> None:
             is_wanted = scores > job.threshold
             n_rows, n_flagged = n_rows + len(scores), n_flagged + int(is_wanted.sum())
             if options.top is not None:
-                rows = _highest(scores, options.top)
+                rows = highest(scores, options.top)
                 table, review, scores = table.take(rows), review.take(rows), scores[rows]
                 is_wanted = np.ones(len(rows), bool)
             yield with_scores(table, scores, job.threshold, review.main_reasons(is_wanted))
@@ -41,9 +42,5 @@ def _worst(tables: Iterable[pa.Table], top: int) -> pa.Table:
     kept: list[pa.Table] = []
     for table in tables:
         both = pa.concat_tables([*kept, table])
-        kept = [both.take(_highest(both["score"].to_numpy(), top))]
+        kept = [both.take(highest(both["score"].to_numpy(), top))]
     return kept[0]
-
-
-def _highest(scores: np.ndarray, top: int) -> np.ndarray:
-    return np.argsort(-scores, kind="stable")[:top]

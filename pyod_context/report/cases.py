@@ -75,10 +75,10 @@ def _timeline(
         box = f"x='{bar * _STEP}' y='{floor - size:.1f}' width='{_STEP - 1}' height='{size:.1f}'"
         return f"<rect class='{kind}' {box}><title>{title}</title></rect>"
 
-    def text(x: float, y: float, anchor: str, words: str) -> str:
-        return f"<text x='{x}' y='{y}' text-anchor='{anchor}'>{escape(words)}</text>"
+    def text(x: float, y: float, words: str) -> str:
+        return f"<text x='{x}' y='{y}'>{escape(words)}</text>"
 
-    shapes = [text(_BEFORE * _STEP - 1, floor + 13, "start", f"▲ {counts[_BEFORE]:,}")]
+    shapes = [text(_BEFORE * _STEP - 1, floor + 13, f"▲ {counts[_BEFORE]:,}")]
     for bar in np.flatnonzero(counts).tolist():
         size, title = max(height(counts[bar]), 1), f"{counts[bar]:,}, {flagged[bar]:,.0f} flagged"
         shapes.append(rect("passed", bar, size, title))
@@ -86,9 +86,9 @@ def _timeline(
     if not np.isnan(usual):
         level = f"{floor - height(usual):.1f}"
         shapes.append(f"<line x1='0' x2='{_WIDTH}' y1='{level}' y2='{level}'/>")
-        shapes.append(text(0, 10, "start", f"usually {float(f'{usual:.2g}'):,.15g} a bar"))
+        shapes.append(text(0, 10, f"usually {float(f'{usual:.2g}'):,.15g} a bar"))
     before = show_duration(_BEFORE * cases.length, history.timeline)
-    shapes.append(text(0, floor + 13, "start", f"{before} before"))
+    shapes.append(text(0, floor + 13, f"{before} before"))
     frame = f"viewBox='0 0 {_WIDTH} {floor + _MARGIN}' role='img' aria-label='Events over time'"
     return f"<svg {frame}>{''.join(shapes)}</svg>"
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pyod_context.report.cases import render_cases
 from pyod_context.runtime.detector import OnnxDetector
-from pyod_context.scoring.review import Review
+from pyod_context.scoring.review import Review, highest
 from pyod_context.table.frames import Names
 from pyod_context.table.values import as_text
 from pyod_context.table.windows import Window
@@ -45,12 +45,12 @@ class Summary:
         frame, scores, start = review.frame, review.scores, len(self.scores)
         self.scores = np.append(self.scores, scores)
         self.cases = render_cases(review, self.window, self.by, self.threshold)
-        highest = np.argsort(-scores, kind="stable")[: self.top]
-        why = pd.DataFrame({"phrases": review.take(highest).phrases(_REASONS)})
-        known_by = identifiers.iloc[highest].astype(object).reset_index(drop=True)
+        rows = highest(scores, self.top)
+        why = pd.DataFrame({"phrases": review.take(rows).phrases(_REASONS)})
+        known_by = identifiers.iloc[rows].astype(object).reset_index(drop=True)
         new = pd.concat({"why": why, "identifiers": known_by}, axis=1)
-        known = pd.concat([self.worst, new.set_axis(start + highest)])
-        self.worst = known.iloc[np.argsort(-self.scores[known.index], kind="stable")[: self.top]]
+        known = pd.concat([self.worst, new.set_axis(start + rows)])
+        self.worst = known.iloc[highest(self.scores[known.index], self.top)]
         for name in self.detector.context_:
             if self.detector.columns_[name] == "category":
                 values = [as_text(value) or "missing" for value in frame[name]]

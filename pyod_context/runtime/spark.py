@@ -15,7 +15,7 @@ from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.frames import Name, as_frame
-from pyod_context.table.time import tidy
+from pyod_context.table.time import read_times
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -88,15 +88,14 @@ def _with_times(served: OnnxDetector, batches: Batches) -> Batches:
     """The batches have the time column alone."""
     timeline = _history_of(served).timeline
     for batch in batches:
-        yield _with(batch, **{_TIME: tidy(timeline, timeline.encode(as_frame(batch).iloc[:, 0]))})
+        yield _with(batch, **{_TIME: read_times(timeline, as_frame(batch).iloc[:, 0])})
 
 
 def _as_events(served: OnnxDetector, batches: Batches) -> Batches:
     """Each row's score starts as that of its own cells."""
     reviewer, history = served.reviewer, _history_of(served)
     for batch in batches:
-        frame = reviewer.schema.select(batch)
-        times, ids, alone = history.events(reviewer.schema, frame, reviewer.alone(frame))
+        times, ids, alone = reviewer.events(reviewer.schema.select(batch))
         named = dict(zip(_id_columns(history), ids.T, strict=True))
         yield _with(batch, **{_TIME: times, _ALONE: alone}, **named, score=alone)
 

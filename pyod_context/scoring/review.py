@@ -11,6 +11,7 @@ import pandas as pd
 from pyod_context.scoring.history import words
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Memory
+from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.columns import Category
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table
@@ -25,9 +26,6 @@ _CLOSE_TO_MAIN = 1 / 3
 @dataclass(frozen=True)
 class Reviewer:
     """A model, whatever computes it.
-
-    Where a method takes a `memory`, the rows see it and are counted in it. By default they see the
-    end of training, and nothing is changed.
 
     Attributes
     ----------
@@ -44,18 +42,21 @@ class Reviewer:
     cells_block: Callable[[Encoded], np.ndarray]
 
     def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
+        """Events see a `memory` and are counted in it. By default nothing is changed."""
         frame = self.schema.select(table)
         if not self.history:
             return self.alone(frame)
-        events = self.history.events(self.schema, frame, self.alone(frame))
-        return self.history.scores(events, memory)
+        return self.history.scores(self.events(frame), memory)
 
-    def review(self, table: Table, memory: Memory | None = None) -> "Review":
+    def review(self, table: Table) -> "Review":
         frame = self.schema.select(table)
         if not self.history:
             return Review(self, frame, is_new=True)
-        events = self.history.events(self.schema, frame, self.alone(frame))
-        return Review(self, frame, self.history.trace(events, memory))
+        return Review(self, frame, self.history.trace(self.events(frame)))
+
+    def events(self, frame: pd.DataFrame) -> Events:
+        assert self.history
+        return self.history.events(self.schema, frame, self.alone(frame))
 
     def alone(self, frame: pd.DataFrame) -> np.ndarray:
         scores = self.schema.each_block(self.score_block, frame)
@@ -155,6 +156,11 @@ class Review:
     @property
     def _nats(self) -> np.ndarray:
         return self.trace.nats if self.trace else np.zeros((len(self.frame), 0))
+
+
+def highest(scores: np.ndarray, top: int) -> np.ndarray:
+    """The places of the `top` scores, the highest first. Ties keep their order."""
+    return np.argsort(-scores, kind="stable")[:top]
 
 
 def not_finite(subject: str) -> ValueError:

@@ -43,6 +43,10 @@ def timeline_of(column: Column, cells: pd.Series) -> Timeline:
     return column if first.tz is None else Instant(column.name, column.zone)
 
 
+def read_times(timeline: Timeline, cells: pd.Series) -> np.ndarray:
+    return tidy(timeline, timeline.encode(cells))
+
+
 def tidy(timeline: Timeline, times: np.ndarray) -> np.ndarray:
     """Encoded times, NaN if missing. Datetimes go by the microsecond, whichever way they came."""
     times = np.where(np.abs(times) < _FARTHEST, times, np.nan)

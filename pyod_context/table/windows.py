@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import Position
-from pyod_context.table.time import Instant, Timeline, tidy
+from pyod_context.table.time import Instant, Timeline, read_times
 
 Window: TypeAlias = str | timedelta | np.timedelta64 | float
 """A duration such as "10min"; or a number, where time is a number."""
@@ -55,8 +55,8 @@ def bounds_of(
         marks.tz_localize(timeline.zone, np.full(len(marks), is_summer), "shift_forward")
         for is_summer in (True, False)
     )
-    edges = np.concatenate([timeline.encode(zoned.to_series()) for zoned in passes])
-    edges = np.append(np.unique(tidy(timeline, edges)), np.nan)
+    edges = np.concatenate([read_times(timeline, zoned.to_series()) for zoned in passes])
+    edges = np.append(np.unique(edges), np.nan)
     after = np.searchsorted(edges, times, side="right")
     return edges[after - 1], edges.take(after, mode="clip")
 

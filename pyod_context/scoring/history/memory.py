@@ -16,7 +16,7 @@ GAP = LAST
 """An event's past is laid out as an entry, with the time since the last event in place of that."""
 
 NO_KEY = 0
-"""The key of an event that lacks a track's actor, its value or a time."""
+"""The key of an event that lacks a track's actor or its value."""
 
 MOST_KEYS = 2**22
 """About a quarter of a GiB, which holds a million actors with three pairs each."""

@@ -13,7 +13,7 @@ from pyod_context.state.codec import stored
 from pyod_context.table.columns import Column, map_distinct
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
-from pyod_context.table.time import Timeline, tidy
+from pyod_context.table.time import Timeline, read_times
 from pyod_context.table.values import as_text, respell
 
 NOBODY, EVERYONE = 0, 1
@@ -82,7 +82,7 @@ def read_events(
 ) -> Events:
     """From a selected frame, and the scores of its rows by themselves."""
     ids = [map_distinct(frame[n], partial(identify, schema[n]), np.int64) for n in followed]
-    times = tidy(timeline, timeline.encode(frame[timeline.name]))
+    times = read_times(timeline, frame[timeline.name])
     return Events(times, np.column_stack([np.full(len(frame), EVERYONE), *ids]), alone)
 
 
