@@ -20,7 +20,7 @@ _ML_OPERATORS = {"LabelEncoder", "TreeEnsembleRegressor"}
 
 
 class Graph:
-    """Collects nodes and constants. Whatever no output needs is left out of the model.
+    """Collects nodes and constants. Whatever no output or landmark needs is left out of the model.
 
     Attributes
     ----------
@@ -88,30 +88,31 @@ class Graph:
 
     def n_bytes(self) -> int:
         """The size of the model's nodes and constants, found without building it."""
-        nodes, _, constants = self._needed()
+        nodes, constants = self._needed()
         return sum(node.ByteSize() for node in nodes) + sum(a.nbytes for a in constants.values())
 
     def model(self) -> onnx.ModelProto:
-        nodes, names, constants = self._needed()
+        nodes, constants = self._needed()
         graph = helper.make_graph(
             nodes,
             "pyod_context",
             self._inputs,
             self._outputs,
             [numpy_helper.from_array(array, name) for name, array in constants.items()],
-            value_info=[value for value in self._landmarks if value.name in names],
+            value_info=self._landmarks,
         )
         opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid("ai.onnx.ml", ML_OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
-    def _needed(self) -> tuple[list[onnx.NodeProto], set[str], dict[str, np.ndarray]]:
-        nodes, names = needed_nodes(self._nodes, [value.name for value in self._outputs])
+    def _needed(self) -> tuple[list[onnx.NodeProto], dict[str, np.ndarray]]:
+        ends = [value.name for value in (*self._outputs, *self._landmarks)]
+        nodes, names = needed_nodes(self._nodes, ends)
         constants = {
             name: np.frombuffer(content, dtype).reshape(shape)
             for (dtype, shape, content), name in self._constants.items()
             if name in names
         }
-        return nodes, names, constants
+        return nodes, constants
 
 
 def _describe(name: str, dtype: DTypeLike, *width: int) -> onnx.ValueInfoProto:

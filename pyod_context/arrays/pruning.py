@@ -27,7 +27,7 @@ def prune(
         nodes,
         graph.name,
         [value for value in (*graph.input, *inner) if value.name in starts],
-        [value for value in graph.output if value.name in outputs],
+        [value for value in (*graph.output, *inner) if value.name in outputs],
         [tensor for tensor in graph.initializer if tensor.name in names],
-        value_info=[value for value in inner if value.name not in starts],
+        value_info=[value for value in inner if value.name not in (*starts, *outputs)],
     )

@@ -94,6 +94,10 @@ class Detector(PlainPickle, PyodConventions):
         """How surprising each cell is, and any signal of history: a row for each row."""
         return self._fitted_state().reviewer.review(X).explain()
 
+    def score_parts(self, X: Table) -> pd.DataFrame:
+        """Named columns that add up to `decision_function`: cells, calibration, history."""
+        return self._fitted_state().reviewer.review(X).score_parts()
+
     def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
         """Each row's `top` most surprising cells or signals, with what was expected.
 

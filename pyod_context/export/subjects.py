@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import NotFittedError
 
-from pyod_context.arrays import Array
+from pyod_context.arrays import Array, reshape_rows
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
 from pyod_context.export.history import history_input, with_history
 from pyod_context.export.probes import probe_features, probe_numbers, probe_past
 from pyod_context.fitting.thresholds import cut_below
+from pyod_context.runtime.format import PARTS
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.models.tails import Tails, is_tail_detector
-from pyod_context.scoring.rows import Scored
+from pyod_context.scoring.scorer import DETECTOR, Itemised
 from pyod_context.table.columns import Number
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of
@@ -64,6 +65,7 @@ class Subject:
     direction: dict[Name, str] = field(default_factory=dict)
     column_weights: dict[Name, float] = field(default_factory=dict)
     history: History | None = None
+    part_names: tuple[Name, ...] = (DETECTOR,)
 
 
 def subject_of(model: Any, sample: Table | None) -> Subject:
@@ -75,14 +77,17 @@ def _of_ours(detector: Any) -> Subject:
     state, threshold = detector._fitted_state(), detector.threshold_
     features, history = state.scorer.features, state.history
 
-    def outputs(rows: Encoded, scored: Scored, past: Callable[[History], Array]) -> dict[str, Any]:
+    def outputs(
+        rows: Encoded, scored: Itemised, past: Callable[[History], Array]
+    ) -> dict[str, Any]:
         own = {"score": scored.scores, "contributions": scored.cells.astype(np.float32)}
         if not history:
             return own
         return own | with_history(history, state.schema, rows, scored.scores, past(history))
 
     def record(rows: Encoded) -> dict[str, Array]:
-        found = outputs(rows, state.scorer(rows), partial(history_input, rows))
+        scored = state.scorer.itemise(rows)
+        found = outputs(rows, scored, partial(history_input, rows)) | {PARTS: scored.parts}
         if threshold in np.append(detector.decision_scores_, state.calibration.validation_scores):
             # Clean rows sit on this threshold, and rounding must not lift them over it.
             is_tied = abs(found["score"] - threshold) < _TIE * (1 + abs(threshold))
@@ -90,7 +95,7 @@ def _of_ours(detector: Any) -> Subject:
         return found
 
     def compute(rows: Encoded) -> dict[str, Array]:
-        return outputs(rows, state.scorer.compute(rows), partial(probe_past, rows))
+        return outputs(rows, state.scorer.compute_itemised(rows), partial(probe_past, rows))
 
     return Subject(
         _name(detector),
@@ -105,6 +110,7 @@ def _of_ours(detector: Any) -> Subject:
         features.direction,
         features.column_weights,
         history,
+        state.scorer.part_names,
     )
 
 
@@ -119,13 +125,16 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
         threshold = cut_below(model.decision_scores_, int(np.sum(model.labels_)))
 
     def record(rows: Encoded) -> dict[str, Any]:
-        x: Any = rows.numbers
+        scores = scores_of(rows.numbers)
+        return {"score": scores, PARTS: reshape_rows(scores, 1)}
+
+    def scores_of(x: Any) -> Any:
         if any(kind.__module__ == "pyod.models.iforest" for kind in type(model).__mro__):
-            return {"score": convert(model, x)}
+            return convert(model, x)
         # PyOD refuses such rows. A graph cannot, so it gives NaN and not a plausible score.
         finite = abs(x) < np.inf
         complete = finite.astype(np.float32).sum(axis=1) == len(schema.columns)
-        return {"score": complete.select(convert(model, finite.select(x, 0)), np.nan)}
+        return complete.select(convert(model, finite.select(x, 0)), np.nan)
 
     return Subject(
         _name(model),

@@ -13,7 +13,7 @@ from pyod_context.export.inputs import Form, input_columns, read_inputs
 from pyod_context.export.parity import check_parity
 from pyod_context.export.subjects import Subject, subject_of
 from pyod_context.runtime.files import replacing
-from pyod_context.runtime.format import ALONE, Metadata
+from pyod_context.runtime.format import ALONE, PARTS, Metadata
 from pyod_context.table.frames import Table, as_frame
 
 MAX_BYTES = 2**31 - 2**20
@@ -65,6 +65,7 @@ def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
     graph.output("score", outputs["score"])
     # Not "greater", so that a row without a score never passes as normal.
     graph.output("label", (~(outputs["score"] <= subject.threshold)).astype(np.int64))
+    graph.landmark(PARTS, outputs[PARTS], len(subject.part_names))
     if subject.expectations:
         graph.output("contributions", outputs["contributions"], len(subject.expectations))
     if subject.history:
@@ -81,6 +82,7 @@ def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
         expectations=subject.expectations,
         direction=subject.direction,
         column_weights=subject.column_weights,
+        part_names=subject.part_names,
         history=subject.history,
         versions={
             "pyod_context": pyod_context.__version__,

@@ -89,6 +89,10 @@ class OnnxDetector:
         """How surprising each cell is, and any signal of history: a row for each row."""
         return self.reviewer.review(X).explain()
 
+    def score_parts(self, X: Table) -> pd.DataFrame:
+        """Named columns that add up to `decision_function`: cells, calibration, history."""
+        return self.reviewer.review(X).score_parts()
+
     def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
         """Each row's `top` most surprising cells or signals, with what was expected."""
         return self.reviewer.review(X).reasons(top)
@@ -153,6 +157,8 @@ class OnnxDetector:
             metadata.history,
             lambda rows: self._run(self._scorer, rows),
             lambda rows: self._run(self._explainer, rows),
+            metadata.part_names,
+            lambda rows: self._run(self._itemiser, rows),
         )
 
     @cached_property
@@ -162,8 +168,20 @@ class OnnxDetector:
                 f"A plain {self.metadata.detector} has no scores for cells. "
                 "Fit it inside ContextWrapper to get reasons."
             )
+        return self._session_for("contributions")
+
+    @cached_property
+    def _itemiser(self) -> Session:
+        if not self.metadata.part_names:
+            raise ValueError(
+                f"{self._arguments['source']} is from a release without score_parts. "
+                "Export the detector again."
+            )
+        return self._session_for(format.PARTS)
+
+    def _session_for(self, output: str) -> Session:
         model = format.parse(self._arguments["content"], self._arguments["source"])[0]
-        return Session(model, "contributions", self.device_)
+        return Session(model, output, self.device_)
 
     def _run(self, session: Session, rows: Encoded) -> np.ndarray:
         size = self._chunk_rows

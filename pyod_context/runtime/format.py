@@ -28,6 +28,9 @@ CODES, MEASURES = "codes", "measures"
 HISTORY, ALONE = "history", "alone"
 """Where rows are events: the input that tells their past, and their score without it."""
 
+PARTS = "parts"
+"""The tensor that itemises a score. It is no output, since clients may count on their number."""
+
 _SIGNED_KEYS = [
     "format_version",
     "detector",
@@ -60,6 +63,7 @@ class Metadata:
         expectations: tuple[Expectation, ...],
         direction: Mapping[Name, str],
         column_weights: Mapping[Name, float],
+        part_names: tuple[Name, ...],
         history: History | None,
         versions: Mapping[str, str],
     ) -> Self:
@@ -71,7 +75,7 @@ class Metadata:
             "threshold": threshold,
             "context": context,
             "context_thresholds": groups.to_dict("split", index=False),
-            "schema": schema.to_json() | {"inputs": inputs} | emphasis,
+            "schema": schema.to_json() | {"inputs": inputs, PARTS: part_names} | emphasis,
             "usual": [entry.to_json() for entry in expectations],
             "versions": versions,
             **({HISTORY: history_format.to_json(history)} if history else {}),
@@ -116,6 +120,10 @@ class Metadata:
     @property
     def column_weights(self) -> dict[Name, float]:
         return dict(self._schema.get("column_weights", ()))
+
+    @property
+    def part_names(self) -> tuple[Name, ...]:
+        return tuple(self._schema.get(PARTS, ()))
 
     @cached_property
     def expectations(self) -> tuple[Expectation, ...]:

@@ -81,6 +81,8 @@ class FittedState:
             self.history,
             lambda rows: scorer.compute(rows).scores,
             lambda rows: scorer.compute(rows).cells,
+            scorer.part_names,
+            lambda rows: scorer.compute_itemised(rows).parts,
         )
 
     def raw_scores(self, table: Table) -> np.ndarray:

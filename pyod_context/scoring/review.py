@@ -31,6 +31,8 @@ class Reviewer:
     ----------
     score_block, cells_block
         The scores of encoded rows by themselves, and a contribution for each of `expectations`.
+    parts_block
+        A column for each of `part_names`. They add up to those scores.
     """
 
     schema: Schema
@@ -40,6 +42,8 @@ class Reviewer:
     history: History | None
     score_block: Callable[[Encoded], np.ndarray]
     cells_block: Callable[[Encoded], np.ndarray]
+    part_names: tuple[Name, ...]
+    parts_block: Callable[[Encoded], np.ndarray]
 
     def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
         """Events see a `memory` and are counted in it. By default nothing is changed."""
@@ -87,6 +91,12 @@ class Review:
 
     def explain(self) -> pd.DataFrame:
         return pd.DataFrame(np.hstack([self._cells, self._nats]), self.frame.index, self._names)
+
+    def score_parts(self) -> pd.DataFrame:
+        history = self.reviewer.history
+        signals = self._nats.astype(np.float64) * (history.scale.unit if history else 1)
+        names = [*self.reviewer.part_names, *(history.signals.names if history else ())]
+        return pd.DataFrame(np.hstack([self._parts, signals]), self.frame.index, names)
 
     def reasons(self, top: int) -> pd.DataFrame:
         """`expected` describes the row's own group of the column in `given`, or else all rows."""
@@ -152,6 +162,11 @@ class Review:
     def _cells(self) -> np.ndarray:
         schema, width = self.reviewer.schema, len(self.reviewer.expectations)
         return schema.each_block(self.reviewer.cells_block, self.frame, width, warns=self.is_new)
+
+    @cached_property
+    def _parts(self) -> np.ndarray:
+        schema, width = self.reviewer.schema, len(self.reviewer.part_names)
+        return schema.each_block(self.reviewer.parts_block, self.frame, width, warns=self.is_new)
 
     @property
     def _nats(self) -> np.ndarray:

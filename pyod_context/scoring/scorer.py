@@ -1,21 +1,30 @@
 """Everything between encoded rows and scores: features, a model, then a list of adjustments."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from pyod_context.arrays import Array, round_off
+from pyod_context.arrays import Array, reshape_rows, round_off
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.rows import Rows, Scored, in_chunks
 from pyod_context.state.codec import stored
+from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded
 
 _RAW_LIMIT = 1e30
 """Leaves a raw score room within float32."""
 
 
+DETECTOR = "detector: raw score"
+"""The part that stands for the cells, where a raw score is not their sum."""
+
+
 class Model(Protocol):
+    adds_cells: ClassVar[bool]
+    """Whether a raw score is the sum of the row's cells."""
+
     def __call__(self, rows: Rows) -> Scored:
         """Give rows their raw scores, each by itself alone."""
 
@@ -30,6 +39,17 @@ class Adjustment(Protocol):
 
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
         """The scores that it would turn into these. That gives each context's raw threshold."""
+
+    def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
+        """The `change` that it made to some scores, as one named part or more."""
+
+
+class Itemised(NamedTuple):
+    """As `Scored`, with (n, `Scorer.part_names`) that add up to the scores."""
+
+    scores: Array
+    cells: Array
+    parts: Array
 
 
 @stored("scorer")
@@ -48,6 +68,27 @@ class Scorer:
         """The same for a table of any length."""
         return in_chunks(self, self.model.chunk_rows, encoded)
 
+    def itemise(self, encoded: Encoded) -> Itemised:
+        rows = self.features(encoded)
+        scored, added = self._raw(rows), dict[str, Array]()
+        own = scored.cells if self.model.adds_cells else reshape_rows(scored.scores, 1)
+        for adjustment in self.adjustments:
+            before, scored = scored, adjustment(scored, rows)
+            for name, part in adjustment.itemise(scored.scores - before.scores, rows).items():
+                added[name] = part + added.get(name, 0)
+        columns = (reshape_rows(part, 1) for part in added.values())
+        return Itemised(*scored, np.hstack([own.astype(np.float64), *columns]))
+
+    def compute_itemised(self, encoded: Encoded) -> Itemised:
+        return in_chunks(self.itemise, self.model.chunk_rows, encoded)
+
+    @cached_property
+    def part_names(self) -> tuple[Name, ...]:
+        none = self.features.typical_rows(np.zeros((0, len(self.features.groups)), np.int64))
+        added = (name for step in self.adjustments for name in step.itemise(np.zeros(0), none))
+        own = self.features.scored if self.model.adds_cells else (DETECTOR,)
+        return (*own, *dict.fromkeys(added))
+
     def scores(self, rows: Rows) -> np.ndarray:
         return in_chunks(self._score, self.model.chunk_rows, rows).scores
 
@@ -63,8 +104,11 @@ class Scorer:
         return scores
 
     def _score(self, rows: Rows) -> Scored:
+        return self._adjust(self._raw(rows), rows)
+
+    def _raw(self, rows: Rows) -> Scored:
         raw, cells = self.model(rows)
-        return self._adjust(Scored(settled(raw), cells), rows)
+        return Scored(settled(raw), cells)
 
     def _adjust(self, scored: Scored, rows: Rows) -> Scored:
         for adjustment in self.adjustments:

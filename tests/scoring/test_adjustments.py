@@ -21,6 +21,9 @@ class Surcharge:
     def undo(self, scores, rows):
         return scores - self.extra(rows)
 
+    def itemise(self, change, rows):
+        return {"surcharge": change}
+
     def extra(self, rows):
         return self.rate * np.where(rows.groups[:, 0] == 1, 1.0, 0.0)
 
@@ -41,6 +44,7 @@ def test_a_new_adjustment_scores_pickles_recalibrates_and_exports_with_no_furthe
         serve(detector, inputs="encoded"),
     ):
         assert_parity(scoring.decision_function(today()), wanted)
+        assert_parity(scoring.score_parts(today())["surcharge"], 50 * is_charged)
     assert detector.recalibrate(today()).predict(today())[~is_charged].sum() == pytest.approx(
         max(10 - is_charged.sum(), 0)
     )

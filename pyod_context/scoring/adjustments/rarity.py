@@ -62,6 +62,9 @@ class Rarity:
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
         return scores - self.nats(rows) * self.weight
 
+    def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
+        return {"context: rarity": change}
+
     def less_one(self) -> Self:
         """The rarity as each training row would find it without its own count."""
         return replace(self, counts=self.counts.less_one())

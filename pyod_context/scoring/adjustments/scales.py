@@ -42,6 +42,11 @@ class Scales:
         location, log_scale = self.spread(rows.groups)
         return location + scores * np.exp(log_scale)
 
+    def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
+        """The location is taken off. The rest is what dividing by the scale then does."""
+        stretch = change + self.spread(rows.groups).location
+        return {"calibration: location": change - stretch, "calibration: scale": stretch}
+
     def spread(self, groups: Array) -> Spread:
         codes = [groups[:, part] for part in range(len(self.tables))]
         entries = list(map(look_up, self._tables, codes)) or [self.overall[None]]

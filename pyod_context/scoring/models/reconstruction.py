@@ -1,6 +1,7 @@
 """NPSAE's model: the error of a shallow autoencoder."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -43,6 +44,8 @@ class ReconstructionModel:
 
     It stays in float64: errors are small, and calibration magnifies what float32 loses of them.
     """
+
+    adds_cells: ClassVar[bool] = True
 
     one_hot: OneHot
     encoder: Layer

@@ -105,6 +105,7 @@ class RelativeModel:
         for each nat that the row's greatest surprise exceeds `reach`.
     """
 
+    adds_cells: ClassVar[bool] = False
     # A PyOD detector costs much for each call, and bounds its own memory.
     chunk_rows: ClassVar[int] = BLOCK_ROWS
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -58,6 +58,8 @@ class ViewModel:
     most_prior
         Any cap on the network's surprise as a prior, whose probability must fit in float32.
     """
+
+    adds_cells: ClassVar[bool] = True
 
     tables: EvidenceTables
     network: Network
