@@ -20,7 +20,6 @@ from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import Calibration, FittedState, Method
 from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.scorer import Scorer, settled
-from pyod_context.scoring.statistics.counts import rows_by_group
 from pyod_context.table.schema import Encoded
 
 _CALIBRATED_RESOLUTION = 0.1
@@ -44,7 +43,7 @@ def calibrate(
     features, rows = lesson.features, lesson.rows
     scorer = Scorer(features, fitted.model)
     sample = _training_sample(scorer, lesson, fitted, method, validation)
-    training_rows = tuple(map(rows_by_group, rows.groups.T, features.group_sizes))
+    training_rows = lesson.group_rows
     scales, scores = _fit_scales(scorer, method, training_rows, sample)
     scorer = replace(scorer, adjustments=(scales,))
     scores, validated = np.split(scores, [rows.size])

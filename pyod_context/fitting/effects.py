@@ -1,10 +1,12 @@
 """Fit each group's location and scale, by backfitting one context column after another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from pyod_context.scoring.statistics.counts import padded
 from pyod_context.scoring.statistics.effects import Effects, GroupSums, Spread, log_ratio
 from pyod_context.table.columns import UNSEEN
 
@@ -34,18 +36,83 @@ def fit_effects(
     present = ~np.isnan(values)
     parts = [_Members(codes, size, present) for codes, size in zip(groups.T, sizes, strict=True)]
     centre = _mean(values.clip(-_WILD, _WILD), present)
-    residuals, shift = _locations(parts, values - centre, present, least_strength)
+    residuals, shift = _locations(
+        parts,
+        [_no_rows(size, len(centre), least_strength) for size in sizes],
+        values - centre,
+        lambda distance: _deviation(distance, present),
+    )
     distance = np.abs(values - centre - shift)
     log_deviation = np.log(_deviation(distance, present))
     log_scale, excesses = np.broadcast_to(log_deviation, values.shape), []
-    for members in parts:
-        ratio = np.minimum(distance / np.exp(log_scale), _CLIP)
+    for members, size in zip(parts, sizes, strict=True):
+        ratio = _ratio(distance, log_scale)
         excess = ratio / np.maximum(_mean(ratio, present), _LEAST_MEAN_RATIO) - 1
-        sums, left_out = members.add_up(excess, max(least_strength, _LEAST_SCALE_STRENGTH))
+        known = _no_rows(size, len(centre), max(least_strength, _LEAST_SCALE_STRENGTH))
+        sums, left_out = members.add_up(excess, known)
         excesses.append(sums)
         log_scale = log_scale + log_ratio(left_out)
     effects = Effects(centre, log_deviation, residuals, tuple(excesses))
     return effects, Spread(centre + shift, log_scale)
+
+
+def with_more_rows(
+    effects: Effects, groups: np.ndarray, sizes: Sequence[int], values: np.ndarray
+) -> Effects:
+    """The sums of further rows on top. Each is clipped about its group, as in a fit on all."""
+    present, touched, parts = ~np.isnan(values), [], []
+    for codes in groups.T:
+        found, places = np.unique(np.append(UNSEEN, codes), return_inverse=True)
+        touched.append(found)
+        parts.append(_Members(places[1:], len(found), present))
+
+    def wanted(every: Sequence[GroupSums]) -> list[GroupSums]:
+        return list(map(GroupSums.take, map(_padded, every, sizes), touched))
+
+    def replaced(every: Sequence[GroupSums], new: Sequence[GroupSums]) -> tuple[GroupSums, ...]:
+        return tuple(map(_replaced, map(_padded, every, sizes), touched, new))
+
+    centred, deviation = values - effects.centre, np.exp(effects.log_deviation)
+    residuals, shift = _locations(parts, wanted(effects.residuals), centred, lambda _: deviation)
+    log_scale, excesses = effects.log_deviation, []
+    for members, known in zip(parts, wanted(effects.excesses), strict=True):
+        sums, left_out = members.add_up(_ratio(np.abs(centred - shift), log_scale) - 1, known)
+        excesses.append(sums)
+        log_scale = log_scale + log_ratio(left_out)
+    return replace(
+        effects,
+        residuals=replaced(effects.residuals, residuals),
+        excesses=replaced(effects.excesses, excesses),
+    )
+
+
+def spread_of_others(effects: Effects, groups: np.ndarray, values: np.ndarray) -> Spread:
+    """For some of the rows that the sums hold: their spread as the other rows would give it.
+
+    What each row once added is not kept, so it is taken to be what the row would add now.
+    """
+    limit = _CLIP * np.exp(effects.log_deviation)
+    residual = (values - effects(groups).location).clip(-limit, limit)
+    location, log_scale = (np.broadcast_to(x, values.shape) for x in effects.overall)
+    for codes, sums in zip(groups.T, effects.residuals, strict=False):
+        location = location + _mean_without(sums, codes, sums.means[codes] + residual)
+    for codes, sums in zip(groups.T, effects.excesses, strict=False):
+        excess = _ratio(np.abs(values - location), log_scale) - 1
+        log_scale = log_scale + log_ratio(_mean_without(sums, codes, excess))
+    return Spread(location, log_scale)
+
+
+def recentred(effects: Effects) -> Effects:
+    """With the deviation that all rows have by now, towards which each group's is shrunk."""
+    log_deviation, excesses = effects.log_deviation, []
+    for part in effects.excesses:
+        n, sums = part.counts, part.sums + part.counts
+        mean = (sums.sum(axis=0) + 1) / (n.sum(axis=0) + 1)
+        mean = np.maximum(mean, _LEAST_DEVIATION / np.exp(log_deviation))
+        squares = (part.squares + 2 * sums - n) / mean**2 - 2 * sums / mean + n
+        excesses.append(GroupSums.shrunk(n, sums / mean - n, squares, part.least_strength))
+        log_deviation = log_deviation + np.log(mean)
+    return replace(effects, log_deviation=log_deviation, excesses=tuple(excesses))
 
 
 class _Members:
@@ -58,31 +125,60 @@ class _Members:
         self._adder = csr_array((np.ones(n), (codes, np.arange(n))), (size, n))
         self._counts = self._adder @ self._counted.astype(float)
 
-    def add_up(self, target: np.ndarray, least_strength: float) -> tuple[GroupSums, np.ndarray]:
-        """Each group's sums, and each row's shrunk mean without the row itself."""
-        target = np.where(self._counted, target, 0.0)
-        sums = GroupSums.shrunk(
-            self._counts, self._adder @ target, self._adder @ target**2, least_strength
+    def add_up(self, target: np.ndarray, known: GroupSums) -> tuple[GroupSums, np.ndarray]:
+        """Each group's sums with these rows too, and each row's mean without the row itself."""
+        own = np.where(self._counted, target, 0.0)
+        sums = known + replace(
+            known, counts=self._counts, sums=self._adder @ own, squares=self._adder @ own**2
         )
-        others = self._counts[self.codes] - self._counted
-        return sums, (sums.sums[self.codes] - target) / (others + sums.strength)
+        return sums, _mean_without(sums, self.codes, target)
 
 
 def _locations(
-    parts: list[_Members], centred: np.ndarray, present: np.ndarray, least_strength: float
+    parts: list[_Members],
+    known: list[GroupSums],
+    centred: np.ndarray,
+    deviation: Callable[[np.ndarray], np.ndarray],
 ) -> tuple[tuple[GroupSums, ...], np.ndarray]:
     """Each part's sums, and what all parts add to each row's location if it is left out."""
-    residual = np.where(present, centred, 0.0)
-    sums: dict[int, GroupSums] = {}
-    left_out = [np.zeros(centred.shape) for _ in parts]
+    sums, zeros = list(known), np.zeros(centred.shape)
+    left_out = [own.means[members.codes] for own, members in zip(known, parts, strict=True)]
+    residual = centred - sum(left_out, zeros)
     for _ in range(_PASSES):
         for part, members in enumerate(parts):
-            limit = _CLIP * _deviation(np.abs(centred - sum(left_out)), present)
-            before = sums[part].means[members.codes] if part in sums else 0.0
+            limit = _CLIP * deviation(np.abs(centred - sum(left_out)))
+            before = sums[part].means[members.codes]
             target = before + residual.clip(-limit, limit)
-            sums[part], left_out[part] = members.add_up(target, least_strength)
+            sums[part], left_out[part] = members.add_up(target, known[part])
             residual += before - sums[part].means[members.codes]
-    return tuple(sums.values()), sum(left_out, np.zeros(centred.shape))
+    return tuple(sums), sum(left_out, zeros)
+
+
+def _mean_without(sums: GroupSums, codes: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """The shrunk mean of each row's group, less the row's `own` term. A gap added none."""
+    is_counted = ~np.isnan(own) & (sums.counts[codes] >= 1)
+    others = sums.counts[codes] - is_counted
+    return (sums.sums[codes] - np.where(is_counted, own, 0.0)) / (others + sums.strength)
+
+
+def _ratio(distance: np.ndarray, log_scale: np.ndarray) -> np.ndarray:
+    return np.minimum(distance / np.exp(log_scale), _CLIP)
+
+
+def _no_rows(size: int, width: int, least_strength: float) -> GroupSums:
+    zeros = np.zeros((size, width))
+    return GroupSums(zeros, zeros, zeros, least_strength, np.ones(width))
+
+
+def _padded(sums: GroupSums, size: int) -> GroupSums:
+    return sums.map(lambda table: padded(table, size))
+
+
+def _replaced(every: GroupSums, groups: np.ndarray, some: GroupSums) -> GroupSums:
+    """In place of those groups' sums. `every` is a copy."""
+    every.counts[groups], every.sums[groups] = some.counts, some.sums
+    every.squares[groups] = some.squares
+    return GroupSums.shrunk(every.counts, every.sums, every.squares, every.least_strength)
 
 
 def _mean(values: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -4,15 +4,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyod_context.fitting.effects import spread_of_others
+from pyod_context.fitting.statistics import Statistics, group_rows
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.scorer import Model
+from pyod_context.scoring.statistics.effects import Spread
 
 
 class Lesson(NamedTuple):
     """Training rows. Those marked `held_out` may count in statistics, but not be learned.
 
-    Rows that have times also have `periods`, which `leaving_out.py` explains.
+    Rows that have times also have `periods`, which `leaving_out.py` explains. Where they are a
+    sample, `totals` are the statistics of all rows, these among them.
     """
 
     features: Features
@@ -20,6 +24,18 @@ class Lesson(NamedTuple):
     held_out: np.ndarray
     rng: np.random.Generator
     periods: np.ndarray | None = None
+    totals: Statistics | None = None
+
+    def statistics(self, n_parts: int) -> tuple[Statistics, Spread]:
+        """By the first few columns of the groups; and each row's spread without the row itself."""
+        if self.totals is None:
+            return Statistics.of(self.features, self.rows, n_parts)
+        left_out = spread_of_others(self.totals.effects, self.rows.groups, self.rows.values)
+        return self.totals, left_out
+
+    @property
+    def group_rows(self) -> tuple[np.ndarray, ...]:
+        return self.totals.group_rows if self.totals else group_rows(self.features, self.rows)
 
 
 class FittedModel(NamedTuple):

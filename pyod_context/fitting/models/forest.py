@@ -30,7 +30,7 @@ class Grower:
         return fit_relative(lesson, partial(self._fit, lesson))
 
     def _fit(self, lesson: Lesson, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
-        features, _, held_out, rng, _ = lesson
+        features, _, held_out, rng, *_ = lesson
         learned = x[~held_out]
         size = min(self.max_samples, len(learned))
         trees = [

@@ -35,7 +35,7 @@ class Members:
         return fit_relative(lesson, partial(self._fit, lesson))
 
     def _fit(self, lesson: Lesson, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
-        features, rows, held_out, rng, _ = lesson
+        features, rows, held_out, rng, *_ = lesson
         routes = self._routes(lesson)
         # The shared model learns from every context, since it must serve unseen ones.
         taught = [~held_out] + [

@@ -64,7 +64,7 @@ def with_neighbourhood(
     model: ViewModel, lesson: Lesson, sample: Rows, noise: np.ndarray
 ) -> ViewModel:
     """`noise` is the noisiness of each of the content's numbers."""
-    features, rows, held_out, rng, _ = lesson
+    features, rows, held_out, rng, *_ = lesson
     n_numbers, share = len(features.numbers), share_of_numbers(features)
     if not share:
         return model

@@ -35,7 +35,7 @@ class Reconstructor:
     def __call__(self, lesson: Lesson) -> FittedModel:
         from pyod_context.fitting.torch.shallow import train_shallow
 
-        features, rows, held_out, rng, _ = lesson
+        features, rows, held_out, rng, *_ = lesson
         seed, learned = int(rng.integers(2**63)), rows.take(~held_out)
         n_present = np.maximum((~np.isnan(rows.values)).sum(axis=0), 1)
         one_hot = OneHot(

@@ -5,12 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyod_context.fitting.effects import fit_effects
 from pyod_context.fitting.leaving_out import leave_out
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.scoring.models.relative import RelativeFeatures, RelativeModel
 from pyod_context.scoring.statistics.effects import Spread
-from pyod_context.scoring.statistics.frequencies import Frequencies
 
 _NEGLIGIBLE = 0.1
 """A row that moves its own feature by less than this stays in its statistics. New rows then tie
@@ -43,9 +41,8 @@ def fit_relative(
 
 def _fit_features(lesson: Lesson) -> tuple[RelativeFeatures, np.ndarray]:
     features, rows, n = lesson.features, lesson.rows, len(lesson.features.codes)
-    frequencies = Frequencies.of(rows.groups, features.group_sizes, rows.codes, features.code_sizes)
-    effects, spread = fit_effects(rows.groups, features.group_sizes, rows.values)
-    relative = RelativeFeatures(frequencies, effects, np.zeros(n))
+    statistics, spread = lesson.statistics(len(features.groups))
+    relative = RelativeFeatures(statistics.frequencies, statistics.effects, np.zeros(n))
     if features.direction:
         relative = replace(relative, signs=features.signs_of([f.name for f in features.values]))
     if features.column_weights:
@@ -53,7 +50,7 @@ def _fit_features(lesson: Lesson) -> tuple[RelativeFeatures, np.ndarray]:
             relative, weights=features.weights_of([f.name for f in features.content])
         )
     left_out = np.empty((rows.size, relative.width))
-    for chosen, others in leave_out(frequencies, rows, lesson.periods):
+    for chosen, others in leave_out(statistics.frequencies, rows, lesson.periods):
         own = Spread(*(np.broadcast_to(part, rows.values.shape)[chosen] for part in spread))
         left_out[chosen] = replace(relative, frequencies=others)(rows.take(chosen), own)
     relative = replace(relative, mean_surprise=left_out[:, :n].mean(axis=0))

@@ -18,7 +18,6 @@ from pyod_context.scoring.models.views import CONTEXT, ROW, ViewModel
 from pyod_context.scoring.rows import in_chunks
 from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.counts import PSEUDO_COUNT, Counts
-from pyod_context.scoring.statistics.frequencies import Frequencies
 from pyod_context.table.columns import UNSEEN
 
 _PASSES, _PASSES_BESIDE_MIXTURES = 3, 2
@@ -42,7 +41,7 @@ _RESOLUTION = {"all": 1e-6, "some": 0.05, "none": 0.05}
 
 
 def fit_views(recipe: Recipe, lesson: Lesson) -> FittedModel:
-    features, rows, held_out, rng, _ = lesson
+    features, rows, held_out, rng, *_ = lesson
     if recipe.objective.shown == "some":
         effort = 1 - _EFFORT_SAVED * share_of_numbers(features) * (len(features.numbers) > 1)
         recipe = replace(recipe, schedule=replace(recipe.schedule, effort=effort))
@@ -66,14 +65,10 @@ def fit_likelihood(recipe: Recipe, lesson: Lesson) -> tuple[ViewModel, Evidence]
     from pyod_context.fitting.torch.conditional import train_conditional
 
     features, rows = lesson.features, lesson.rows
-    tables, evidence = fit_evidence(recipe, lesson)
+    tables, frequencies, evidence = fit_evidence(recipe, lesson)
     sums = features.column_sums(features.content)
     columns = np.unique(sums.places, return_inverse=True)[1]
     network = train_conditional(recipe, tables, evidence, columns, lesson.held_out, lesson.rng)
-    described = slice(len(tables.group_rows))
-    frequencies = Frequencies.of(
-        rows.groups[:, described], features.group_sizes[described], rows.codes, features.code_sizes
-    )
     visible, judged = _passes(recipe.objective.shown, columns, features)
     weights = np.zeros((3, len(columns)))
     weights[ROW if len(visible) else CONTEXT] = 1
@@ -83,7 +78,7 @@ def fit_likelihood(recipe: Recipe, lesson: Lesson) -> tuple[ViewModel, Evidence]
         frequencies,
         visible,
         judged,
-        remainders=_remainders(frequencies.overall, tables.content_classes),
+        remainders=remainders(frequencies.overall, tables.content_classes),
         if_missing=min(np.log(rows.size), GAP_SURPRISE) * ~np.isnan(rows.values).any(axis=0),
         weights=weights,
         typical=np.zeros(len(columns)),
@@ -111,7 +106,7 @@ def _sides(features: Features) -> Sides | None:
     return Sides(numbers, features.signs_of(features.scored))
 
 
-def _remainders(counts: Counts, classes: Classes) -> np.ndarray:
+def remainders(counts: Counts, classes: Classes) -> np.ndarray:
     """A code without rows, such as that of a gap, is as likely as an unseen one."""
     parts = []
     for rows, table in zip(counts.tables, classes.tables, strict=True):

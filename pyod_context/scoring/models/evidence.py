@@ -10,6 +10,7 @@ import numpy as np
 from pyod_context.arrays import Array, look_up
 from pyod_context.scoring.rows import Rows, fill_missing
 from pyod_context.scoring.statistics.classes import Classes
+from pyod_context.scoring.statistics.counts import less
 from pyod_context.scoring.statistics.effects import Effects, Spread
 from pyod_context.state.codec import stored
 
@@ -95,7 +96,7 @@ class EvidenceTables:
 
     def less_one(self) -> Self:
         """The groups' sizes as each counted row would find them without itself."""
-        return replace(self, group_rows=tuple(np.maximum(n - 1, 0) for n in self.group_rows))
+        return replace(self, group_rows=tuple(less(n, 1) for n in self.group_rows))
 
     @cached_property
     def _facts(self) -> list[np.ndarray]:

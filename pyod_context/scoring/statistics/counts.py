@@ -37,7 +37,7 @@ class Counts:
 
     def less_one(self) -> Self:
         """The counts as each counted row would find them without itself."""
-        return replace(self, tables=tuple(np.maximum(table - 1, 0) for table in self.tables))
+        return replace(self, tables=tuple(less(table, 1) for table in self.tables))
 
     def probability(self, codes: Array) -> Array:
         """P(y), for each cell."""
@@ -72,6 +72,16 @@ def rows_by_group(codes: np.ndarray, size: int) -> np.ndarray:
 def offsets_of(sizes: Sequence[int]) -> np.ndarray:
     """Where each table starts, when tables of these sizes lie end to end."""
     return np.cumsum([0, *sizes])[:-1]
+
+
+def less(counts: np.ndarray, some: np.ndarray | int) -> np.ndarray:
+    """No count goes below 0. One that has faded may hold fewer rows than are taken out of it."""
+    return np.maximum(counts - some, 0)
+
+
+def padded(table: np.ndarray, size: int) -> np.ndarray:
+    """A copy of a table by code, in which the newer codes have the entry of an unseen value."""
+    return np.concatenate([table, table[[UNSEEN] * (size - len(table))]])
 
 
 def add_padded(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Where numbers lie in each group and how widely they spread, shrunk towards all rows."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from pyod_context.arrays import Array, look_up
-from pyod_context.scoring.statistics.counts import add_padded
+from pyod_context.scoring.statistics.counts import add_padded, less
 from pyod_context.state.codec import stored
 
 _STRENGTHS = 0.125 * 2.0 ** np.arange(16)
@@ -47,11 +48,13 @@ class GroupSums:
         # The strongest comes first, so that it wins where there is no evidence either way.
         strengths = _STRENGTHS[least <= _STRENGTHS][::-1]
         errors = [
-            (((n + k) ** 2 * squares - (n + 2 * k) * sums**2) / (np.maximum(n - 1, 0) + k) ** 2)
-            * (n > 1)
+            np.sum(
+                ((n + k) ** 2 * squares - (n + 2 * k) * sums**2) / (less(n, 1) + k) ** 2 * (n > 1),
+                axis=0,
+            )
             for k in strengths
         ]
-        best = np.argmin([error.sum(axis=0) for error in errors], axis=0)
+        best = np.argmin(errors, axis=0)
         return cls(n, sums, squares, least, strengths[best])
 
     def __add__(self, other: Self) -> Self:
@@ -60,6 +63,15 @@ class GroupSums:
             add_padded(self.sums, other.sums),
             add_padded(self.squares, other.squares),
             self.least_strength,
+        )
+
+    def take(self, groups: np.ndarray) -> Self:
+        return self.map(lambda table: table[groups])
+
+    def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        """With the same change to all three tables."""
+        return replace(
+            self, counts=change(self.counts), sums=change(self.sums), squares=change(self.squares)
         )
 
     @cached_property
@@ -88,9 +100,17 @@ class Effects:
 
     def __call__(self, groups: Array) -> Spread:
         if not self.parts:
-            return Spread(self.centre, self.log_deviation)
+            return self.overall
         location, log_scale = self.shift(groups)
         return Spread(location + self.centre, log_scale + self.log_deviation)
+
+    def __add__(self, other: Self) -> Self:
+        """`other` is measured from the same centre and deviation."""
+        return replace(
+            self,
+            residuals=tuple(map(GroupSums.__add__, self.residuals, other.residuals)),
+            excesses=tuple(map(GroupSums.__add__, self.excesses, other.excesses)),
+        )
 
     def shift(self, groups: Array) -> Spread:
         """What a row's groups add to the spread of all rows."""
@@ -99,6 +119,10 @@ class Effects:
             for place, part in enumerate(self.parts)
         ]
         return Spread(*(sum(others, first) for first, *others in zip(*found, strict=True)))
+
+    @property
+    def overall(self) -> Spread:
+        return Spread(self.centre, self.log_deviation)
 
     @cached_property
     def parts(self) -> list[Spread]:

@@ -6,16 +6,19 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from pyod_context.arrays import Array, look_up, look_up_sparse
-from pyod_context.scoring.statistics.counts import Counts, add_padded, rows_by_group
+from pyod_context.scoring.statistics.counts import Counts, add_padded, less, rows_by_group
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import UNSEEN
 
 _STRENGTHS = 0.25 * 3.0 ** np.arange(10)[::-1]
 """In rows: from ignoring a group of a thousand, to trusting a group's one row. The strongest comes
 first, so that it wins where no group has two rows to give evidence."""
+
+
+_PAIRS_TO_SMOOTH = 2**20
+"""Evenly spread, so many choose the strengths that all would."""
 
 
 @stored("pairs")
@@ -32,18 +35,19 @@ class Pairs:
     strength: np.ndarray
 
     @classmethod
-    def smoothed(cls, counts: pd.Series, group_rows: np.ndarray, overall: Counts) -> Self:
-        """From counts by key, with the strengths that make left-out rows likeliest."""
-        counts = counts.sort_index()
-        keys, n = counts.index.to_numpy(np.int64), counts.to_numpy(np.int64)
-        group, field, code = _unpack(keys, overall)
+    def smoothed(
+        cls, keys: np.ndarray, counts: np.ndarray, group_rows: np.ndarray, overall: Counts
+    ) -> Self:
+        """With the strengths that make left-out rows likeliest."""
+        some = slice(None, None, len(keys) // _PAIRS_TO_SMOOTH + 1)
+        n, (group, field, code) = counts[some], _unpack(keys[some], overall)
         prior = overall.less_one().shares[overall.offsets[field] + code]
-        others = group_rows[group] - 1
+        alike, others = less(n, 1), less(group_rows[group], 1)
         fits = [
-            np.bincount(field, n * np.log((n - 1 + k * prior) / (others + k)), len(overall.sizes))
+            np.bincount(field, n * np.log((alike + k * prior) / (others + k)), len(overall.sizes))
             for k in _STRENGTHS
         ]
-        return cls(keys, n, group_rows, _STRENGTHS[np.argmax(np.round(fits, 6), axis=0)])
+        return cls(keys, counts, group_rows, _STRENGTHS[np.argmax(np.round(fits, 6), axis=0)])
 
 
 @stored("frequencies")
@@ -62,22 +66,27 @@ class Frequencies:
         for group, size in zip(groups.T, n_groups, strict=True):
             known = group != UNSEEN
             keys = group[known, None] * sum(sizes) + overall.offsets + codes[known]
-            counts = pd.Series(keys.ravel()).value_counts(sort=False)
-            parts.append(Pairs.smoothed(counts, rows_by_group(group, size), overall))
+            found, counts = np.unique(keys, return_counts=True)
+            parts.append(Pairs.smoothed(found, counts, rows_by_group(group, size), overall))
         return cls(overall, tuple(parts))
 
     def __add__(self, other: Self) -> Self:
         overall, parts = self.overall + other.overall, []
         for ours, theirs in zip(self.parts, other.parts, strict=True):
-            both = pd.concat([self._rekeyed(ours, overall), other._rekeyed(theirs, overall)])
+            keys, more = self._rekeyed(ours, overall), other._rekeyed(theirs, overall)
+            places = np.searchsorted(keys, more)
+            is_new = places == np.searchsorted(keys, more, "right")
+            keys = np.insert(keys, places[is_new], more[is_new])
+            counts = np.insert(ours.counts, places[is_new], 0)
+            counts[places + np.cumsum(is_new) - is_new] += theirs.counts
             group_rows = add_padded(ours.group_rows, theirs.group_rows)
-            parts.append(Pairs.smoothed(both.groupby(level=0).sum(), group_rows, overall))
+            parts.append(Pairs.smoothed(keys, counts, group_rows, overall))
         return replace(self, overall=overall, parts=tuple(parts))
 
     def less_one(self) -> Self:
         """The counts as each counted row would find them without itself."""
         parts = (
-            replace(pairs, counts=pairs.counts - 1, group_rows=np.maximum(pairs.group_rows - 1, 0))
+            replace(pairs, counts=less(pairs.counts, 1), group_rows=less(pairs.group_rows, 1))
             for pairs in self.parts
         )
         return replace(self, overall=self.overall.less_one(), parts=tuple(parts))
@@ -89,11 +98,10 @@ class Frequencies:
         for ours, theirs in zip(self.parts, some.parts, strict=True):
             counts = ours.counts.copy()
             counts[np.searchsorted(ours.keys, theirs.keys)] -= theirs.counts
-            parts.append(
-                replace(ours, counts=counts, group_rows=ours.group_rows - theirs.group_rows)
-            )
-        tables = tuple(map(np.subtract, self.overall.tables, some.overall.tables))
-        overall = Counts(tables, self.overall.n_rows - len(codes))
+            group_rows = less(ours.group_rows, theirs.group_rows)
+            parts.append(replace(ours, counts=counts.clip(0), group_rows=group_rows))
+        tables = tuple(map(less, self.overall.tables, some.overall.tables))
+        overall = Counts(tables, max(self.overall.n_rows - len(codes), 0))
         return replace(self, overall=overall, parts=tuple(parts))
 
     def surprise(self, groups: Array, codes: Array, prior: Array) -> Array:
@@ -114,11 +122,14 @@ class Frequencies:
     @cached_property
     def _weighed(self) -> list[np.ndarray]:
         """n(c, y) / k."""
-        return [p.counts / p.strength[_unpack(p.keys, self.overall)[1]] for p in self.parts]
+        sizes = self.overall.sizes
+        return [p.counts / p.strength.repeat(sizes)[p.keys % sum(sizes)] for p in self.parts]
 
-    def _rekeyed(self, pairs: Pairs, wider: Counts) -> pd.Series:
+    def _rekeyed(self, pairs: Pairs, wider: Counts) -> np.ndarray:
+        if wider.sizes == self.overall.sizes:
+            return pairs.keys
         group, field, code = _unpack(pairs.keys, self.overall)
-        return pd.Series(pairs.counts, group * sum(wider.sizes) + wider.offsets[field] + code)
+        return group * sum(wider.sizes) + wider.offsets[field] + code
 
 
 def _unpack(keys: np.ndarray, overall: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
