@@ -8,7 +8,7 @@ import pyod_context
 from pyod_context import datasets, evaluation, plots
 from tests.support import ROOT
 
-EVERY = "calibration categorical contamination ignore numeric random_state "
+EVERY = "adapt_after calibration categorical contamination ignore numeric random_state "
 CONTEXT = "candidates column_weights context direction entities time "
 TRAINED = "batch_size device epoch_num lr optimizer_name stop_loss verbose "
 NETWORK = (

@@ -3,12 +3,14 @@
 import os
 from abc import abstractmethod
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from numbers import Real
 from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from pyod_context.detectors.conventions import PyodConventions
@@ -17,13 +19,17 @@ from pyod_context.detectors.pickling import PlainPickle
 from pyod_context.fitting.calibration import recalibrate
 from pyod_context.fitting.history.incidents import judge, thresholded_on
 from pyod_context.fitting.lesson import FittedModel, Lesson
-from pyod_context.fitting.plan import Plan, encode_to_calibrate
+from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
 from pyod_context.fitting.thresholds import (
     Candidate,
     Contamination,
     check_contamination,
     fit_threshold,
 )
+from pyod_context.fitting.updating.experience import Experience
+from pyod_context.fitting.updating.teaching import rescored
+from pyod_context.fitting.updating.update import Update
+from pyod_context.fitting.verdicts.feedback import add_verdicts, with_verdicts, without_verdicts
 from pyod_context.scoring.fitted import FittedState, Method
 from pyod_context.table.frames import Names, Table
 
@@ -37,7 +43,12 @@ class Detector(PlainPickle, PyodConventions):
     numeric: Names = None
     ignore: Names = None
     calibration: Method = "held_out"
+    adapt_after: int | str | timedelta | None = None
     random_state: int | np.random.RandomState | np.random.Generator | None = None
+
+    _state: FittedState = field(init=False)
+    _rule: Contamination = field(init=False)
+    _experience: Experience | None = field(init=False, default=None)
 
     def fit(self, X: Table, y: object = None, *, validation: Table | None = None) -> Self:
         """Learn what is normal. If this fails, the detector stays as it was.
@@ -51,13 +62,40 @@ class Detector(PlainPickle, PyodConventions):
             Clean rows to choose the context and to calibrate on. Without them, rows of X serve.
         """
         self._check_parameters()
-        state, scores = self._plan().fit(X, validation, _generator(self.random_state))
-        names = state.schema.names
-        fitted = self._thresholded(state, scores, self.contamination)
-        fitted |= {"context_": state.scorer.features.context, "n_features_in_": len(names)}
-        if all(isinstance(name, str) for name in names):
-            fitted["feature_names_in_"] = np.array(names, object)
+        fit = self._plan().fit(X, validation, _generator(self.random_state))
+        fitted = self._attributes(fit, self.contamination) | {"_rule": self.contamination}
         self.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")} | fitted
+        return self
+
+    def partial_fit(self, X: Table, y: object = None) -> Self:
+        """Learn further rows, and any new values. If this fails, the detector stays as it was.
+
+        Flagged rows wait for `adapt_after`. If their actor has gone on like that, they are its new
+        habit. With `time=`, the memory moves on to the last of these events.
+        """
+        if not hasattr(self, "_state"):
+            return self.fit(X)
+        self._check_parameters()
+        update = Update(self._plan(), self.adapt_after, self.threshold_, self.contamination_)
+        if fit := update(self._state, self._kept("be updated"), X):
+            self.__dict__.update(self._attributes(fit, self.contamination_))
+        return self
+
+    def feedback(self, X: Table, verdicts: ArrayLike) -> Self:
+        """Learn from reviewed rows. If this fails, the detector stays as it was.
+
+        Parameters
+        ----------
+        X : table
+            The rows, which may be days old. With `time=`, others that came with them show their
+            past, so pass those too.
+        verdicts : array
+            For each row: 1 anomaly, 0 normal, NaN unknown. They add to those of earlier calls, and
+            replace any on the same row.
+        """
+        experience = self._kept("take verdicts")
+        learned = add_verdicts(self._state, experience, X, verdicts, self.threshold_)
+        self._state, self._experience = learned
         return self
 
     def recalibrate(
@@ -68,7 +106,8 @@ class Detector(PlainPickle, PyodConventions):
         With `X`, each context's scale comes from those rows, and `decision_scores_` and `labels_`
         describe them. With `contamination`, that rule holds until the next `fit`.
         """
-        state, scores = self._fitted_state(), self.decision_scores_
+        state, scores = without_verdicts(self._fitted_state()), self.decision_scores_
+        experience, before = self._experience, state.scorer
         rule = self._rule if contamination is None else contamination
         check_contamination(rule)
         if X is not None:
@@ -76,7 +115,10 @@ class Detector(PlainPickle, PyodConventions):
             if state.history:
                 judged = judge(state.history, state.schema, X, scores)
                 state, scores = thresholded_on(state, judged), judged.scores
-        self.__dict__.update(self._thresholded(state, scores, rule))
+            if experience:
+                sample = rescored(experience.sample, before, state.scorer)
+                experience = replace(experience, sample=sample)
+        self.__dict__.update(self._thresholded(state, scores, experience, rule), _rule=rule)
         return self
 
     def decision_function(self, X: Table) -> np.ndarray:
@@ -152,10 +194,38 @@ class Detector(PlainPickle, PyodConventions):
         check_is_fitted(self, "_state")
         return self._state
 
-    def _thresholded(self, state: FittedState, scores: np.ndarray, rule: Contamination) -> dict:
+    def _kept(self, purpose: str) -> Experience:
+        check_is_fitted(self, "_state")
+        if self._experience is None:
+            raise ValueError(
+                f"This detector was fitted by an older release, which kept too little for it to "
+                f"{purpose}. It still scores and exports. Fit it again."
+            )
+        return self._experience
+
+    def _attributes(self, fit: Fit, rule: Contamination) -> dict:
+        state, scores, experience = fit
+        names = state.schema.names
+        fitted = self._thresholded(state, scores, experience, rule)
+        fitted |= {"context_": state.scorer.features.context, "n_features_in_": len(names)}
+        if all(isinstance(name, str) for name in names):
+            fitted["feature_names_in_"] = np.array(names, object)
+        return fitted
+
+    def _thresholded(
+        self,
+        state: FittedState,
+        scores: np.ndarray,
+        experience: Experience | None,
+        rule: Contamination,
+    ) -> dict:
+        """The threshold is set before any verdicts, which are then measured from it."""
         cut = fit_threshold(state, scores, rule, self._candidate())
         share = float(rule) if isinstance(rule, Real) else None
-        return {"_state": state, "_rule": rule} | self._pyod_attributes(scores, cut, share)
+        state = with_verdicts(state, experience, cut) if experience else state
+        return {"_state": state, "_experience": experience} | self._pyod_attributes(
+            scores, cut, share
+        )
 
 
 def _generator(

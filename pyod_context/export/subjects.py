@@ -23,6 +23,7 @@ from pyod_context.table.columns import Number
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of
 from pyod_context.table.schema import Encoded, Schema
+from pyod_context.table.verdicts import Tally
 
 _TIE = 3e-5
 """Above float32's rounding of a score, and within the tolerance of the parity check."""
@@ -66,6 +67,7 @@ class Subject:
     column_weights: dict[Name, float] = field(default_factory=dict)
     history: History | None = None
     part_names: tuple[Name, ...] = (DETECTOR,)
+    tallies: tuple[Tally, ...] = ()
 
 
 def subject_of(model: Any, sample: Table | None) -> Subject:
@@ -111,6 +113,7 @@ def _of_ours(detector: Any) -> Subject:
         features.column_weights,
         history,
         state.scorer.part_names,
+        state.tallies,
     )
 
 

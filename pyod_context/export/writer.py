@@ -83,6 +83,7 @@ def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
         direction=subject.direction,
         column_weights=subject.column_weights,
         part_names=subject.part_names,
+        tallies=subject.tallies,
         history=subject.history,
         versions={
             "pyod_context": pyod_context.__version__,

@@ -51,10 +51,10 @@ def calibrate(
         # The training rows' scores now lie like the validation rows', and are more.
         validated = np.zeros(0)
     if method == "held_out" and features.context and not features.trusts_context:
-        rarity = Rarity.fit(features, rows, fitted.context_worth)
+        rarity = Rarity.fit(features, lesson.group_counts, rows, fitted.context_worth)
         scorer = replace(scorer, adjustments=(scales, rarity))
         scores = replace(scorer, adjustments=(rarity.less_one(),)).adjust(scores, rows)
-    tally = _grouping(features).tally(sample.rows.groups, rows.groups[:0])
+    tally = grouping_of(features).tally(sample.rows.groups, rows.groups[:0])
     return scorer, Calibration(method, training_rows, *tally, fitted.synthetic, validated), scores
 
 
@@ -69,7 +69,7 @@ def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.n
     sample = _Sample(rows, scorer.scores(rows), _CALIBRATED_RESOLUTION, 0, rows)
     correction, scores = _fit_scales(scorer, calibration.method, calibration.training_rows, sample)
     others = tuple(adjustment for adjustment in later if not isinstance(adjustment, Scales))
-    groups, group_rows = _grouping(scorer.features).tally(rows.groups, calibration.groups)
+    groups, group_rows = grouping_of(scorer.features).tally(rows.groups, calibration.groups)
     state = replace(
         state,
         scorer=replace(scorer, adjustments=(first, correction, *others)),
@@ -99,7 +99,7 @@ def _fit_scales(
     """The scales to put after `scorer`, and the sample's scores under them."""
     rows, raw, resolution, n_training, fresh = sample
     # Scales by context would cancel the evidence that an untrusted context carries.
-    grouping = _grouping(scorer.features) if scorer.features.trusts_context else Grouping(())
+    grouping = grouping_of(scorer.features) if scorer.features.trusts_context else Grouping(())
     if method is None:
         return Scales(np.zeros(2)), raw
     if method == "max":
@@ -115,5 +115,5 @@ def _fit_scales(
     return with_unknown_contexts(scales, pool, scorer.scores, scores, training_rows), scores
 
 
-def _grouping(features: Features) -> Grouping:
+def grouping_of(features: Features) -> Grouping:
     return Grouping(features.group_sizes[: features.n_calibrated])

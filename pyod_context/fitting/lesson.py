@@ -9,6 +9,7 @@ from pyod_context.fitting.statistics import Statistics, group_rows
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.scorer import Model
+from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.scoring.statistics.effects import Spread
 
 
@@ -36,6 +37,12 @@ class Lesson(NamedTuple):
     @property
     def group_rows(self) -> tuple[np.ndarray, ...]:
         return self.totals.group_rows if self.totals else group_rows(self.features, self.rows)
+
+    @property
+    def group_counts(self) -> Counts:
+        if self.totals:
+            return self.totals.group_counts
+        return Counts.of(self.rows.groups, self.features.group_sizes)
 
 
 class FittedModel(NamedTuple):

@@ -3,8 +3,9 @@
 table -> encode -> [choose the context] -> features -> model -> adjustments -> [history]
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,21 +14,39 @@ from pyod_context.fitting.calibration import calibrate
 from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
-from pyod_context.fitting.history.incidents import judge, thresholded_on
-from pyod_context.fitting.history.learning import fit_history
+from pyod_context.fitting.history.habits import Habit
+from pyod_context.fitting.history.incidents import Judged, judge, thresholded_on
+from pyod_context.fitting.history.learning import Stretch, fit_history, tail_scale
 from pyod_context.fitting.leaving_out import find_clock, hold_out, periods_of
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.selection import Contest, Selection
+from pyod_context.fitting.updating.experience import Experience
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Names, Table, as_frame, names_of, resolve
 from pyod_context.table.inference import infer_schema
 from pyod_context.table.schema import Encoded, Schema
-from pyod_context.table.time import timeline_of
+from pyod_context.table.time import Timeline, timeline_of, times_of
 
 MIN_ROWS = 10
 """With fewer, nothing is left to learn from once some are held out."""
+
+
+class Taught(NamedTuple):
+    """A model without history, and its training rows' scores. A `trifle` between two is none."""
+
+    state: FittedState
+    alone: np.ndarray
+    trifle: float
+
+
+class Fit(NamedTuple):
+    """What scores, the scores of the training rows, and what it takes to learn more."""
+
+    state: FittedState
+    scores: np.ndarray
+    experience: Experience
 
 
 @dataclass(frozen=True)
@@ -58,51 +77,98 @@ class Plan:
     column_weights: Mapping[Name, float] | None = None
     choose: Callable[[Contest], Selection] | None = None
 
-    def fit(
-        self, table: Table, validation: Table | None, rng: np.random.Generator
-    ) -> tuple[FittedState, np.ndarray]:
-        """Return also the training rows' scores."""
-        frame = _enough_rows(as_frame(table), "X")
-        named = resolve(self.context, names_of(frame), "context")
+    def fit(self, table: Table, validation: Table | None, rng: np.random.Generator) -> Fit:
+        schema = self.schema_of(frame := _enough_rows(as_frame(table), "X"))
+        rows = schema.encode(frame := schema.select(frame))
+        timeline = self.timeline_of(schema, frame)
+        times = times_of(timeline, frame)
+        taught = self.fit_rows(schema, rows, validation, rng)
+        stretch = Stretch(rows, times, taught.alone, np.ones(len(times), bool))
+        return self.finish(taught, stretch, timeline, [stretch], validation, rng)
+
+    def schema_of(self, frame: pd.DataFrame) -> Schema:
         time, entities = self._time_and_entities(names_of(frame))
-        schema = infer_schema(
+        return infer_schema(
             frame,
-            context=named,
+            context=self.named_context(names_of(frame)),
             categorical=self.categorical,
             numeric=self.numeric,
             ignore=self.ignore,
             time=time,
             entities=entities,
         )
-        train = schema.encode(frame := schema.select(frame))
+
+    def named_context(self, names: tuple[Name, ...]) -> tuple[Name, ...]:
+        return resolve(self.context, names, "context")
+
+    def timeline_of(self, schema: Schema, frame: pd.DataFrame) -> Timeline | None:
+        time, _ = self._time_and_entities(schema.names)
+        return timeline_of(schema[time[0]], frame[time[0]]) if time else None
+
+    def fit_rows(
+        self, schema: Schema, rows: Encoded, validation: Table | None, rng: np.random.Generator
+    ) -> Taught:
+        """All that judges a row by itself."""
         fresh = (
             None if validation is None else encode_to_calibrate(schema, validation, "validation")
         )
-        context, losses = Selection(named)
+        context, losses = Selection(named := self.named_context(schema.names))
         if self.choose:
+            time, _ = self._time_and_entities(schema.names)
             among = [name for name in self._among(schema) if name not in time]
-            contest = Contest(schema, train, fresh, among, self.number_field, rng)
-            context, losses = self.choose(contest)
+            context, losses = self.choose(
+                Contest(schema, rows, fresh, among, self.number_field, rng)
+            )
 
         schema = schema.with_gaps(but=context)
         trusts = bool(named or (context and not self.holds_out))
-        features = fit_features(schema, train, self.number_field, context, trusts_context=trusts)
+        features = fit_features(schema, rows, self.number_field, context, trusts_context=trusts)
         features = with_emphasis(features, self.direction, self.column_weights)
-        lesson = self._lesson(features, train, time, rng)
-        checked = None if fresh is None else features.compute(fresh)
+        taught = self.teach(self.lesson(features, rows, rng), fresh)
+        expected = tuple(Expectation.fit(schema, rows, name, context) for name in features.scored)
+        state = replace(taught.state, expectations=expected, candidate_losses=losses)
+        return taught._replace(state=state)
+
+    def lesson(self, features: Features, rows: Encoded, rng: np.random.Generator) -> Lesson:
+        """Even without `time`, a table with a clock is taken for a log."""
+        schema, n_rows = features.schema, len(rows.codes)
+        times, (time, _) = None, self._time_and_entities(schema.names)
+        if self.holds_out:
+            times = schema.cells(rows, time[0]) if time else find_clock(schema, rows)
+        held_out = hold_out(n_rows, times, rng) & self.holds_out
+        periods = None if times is None else periods_of(times)
+        return Lesson(features, features.compute(rows), held_out, rng, periods)
+
+    def teach(self, lesson: Lesson, fresh: Encoded | None) -> Taught:
+        """The model and its calibration."""
+        checked = None if fresh is None else lesson.features.compute(fresh)
         fitted = self.fit_model(lesson)
         scorer, calibration, scores = calibrate(lesson, fitted, self.calibration, checked)
-        expected = tuple(Expectation.fit(schema, train, name, context) for name in features.scored)
-        state = FittedState(scorer, calibration, expected, losses)
-        if not time:
-            return state, scores
         twins = lesson.rows.take(np.zeros(2, int))
         trifle = np.ptp(scorer.adjust(np.array([0, fitted.resolution]), twins))
-        timeline = timeline_of(schema[time[0]], frame[time[0]])
-        history, training = fit_history(features, frame, timeline, entities, scores, trifle)
-        alone = calibration.validation_scores
-        judged = judge(history, schema, validation, alone) if len(alone) else training
-        return thresholded_on(replace(state, history=history), judged), training.scores
+        return Taught(FittedState(scorer, calibration, (), ()), scores, float(trifle))
+
+    def finish(
+        self,
+        taught: Taught,
+        own: Stretch,
+        timeline: Timeline | None,
+        stretches: Iterable[Stretch],
+        validation: Table | None,
+        rng: np.random.Generator,
+    ) -> Fit:
+        """Add any history. The model's `own` rows are those that the `stretches` want judged."""
+        state, alone, trifle = taught
+        habits, judged, schema = tuple[Habit, ...](), Judged.alone(alone), state.schema
+        if timeline:
+            features, entities = state.scorer.features, self._time_and_entities(schema.names)[1]
+            history, habits, judged = fit_history(
+                features, timeline, entities, tail_scale(alone, trifle), own.times, stretches
+            )
+            checked = state.calibration.validation_scores
+            fresh = judge(history, schema, validation, checked) if len(checked) else judged
+            state = thresholded_on(replace(state, history=history), fresh)
+        return Fit(state, judged.scores, Experience.of_fit(state, own, judged, habits, trifle, rng))
 
     def _time_and_entities(
         self, names: tuple[Name, ...]
@@ -132,22 +198,10 @@ class Plan:
         listed = usable if self.candidates is None else wanted
         return [name for name in listed if not any(name in names for names in judged)]
 
-    def _lesson(
-        self, features: Features, rows: Encoded, time: tuple[Name, ...], rng: np.random.Generator
-    ) -> Lesson:
-        """Even without `time`, a table with a clock is taken for a log."""
-        schema, n_rows = features.schema, len(rows.codes)
-        times = None
-        if self.holds_out:
-            times = schema.cells(rows, time[0]) if time else find_clock(schema, rows)
-        held_out = hold_out(n_rows, times, rng) & self.holds_out
-        periods = None if times is None else periods_of(times)
-        return Lesson(features, features.compute(rows), held_out, rng, periods)
-
 
 def encode_to_calibrate(schema: Schema, table: Table, name: str) -> Encoded:
-    blocks = [encoded for _, encoded in schema.blocks(_enough_rows(schema.select(table), name))]
-    return Encoded(*map(np.concatenate, zip(*blocks, strict=True)))
+    blocks = schema.blocks(_enough_rows(schema.select(table), name))
+    return Encoded.join(*(encoded for _, encoded in blocks))
 
 
 def _enough_rows(frame: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from pyod_context.fitting.effects import fit_effects
 from pyod_context.fitting.tails import bulk, correction
 from pyod_context.scoring.adjustments.scales import Scales
 from pyod_context.scoring.rows import Rows
+from pyod_context.scoring.statistics.counts import padded
 from pyod_context.scoring.statistics.effects import Spread
 from pyod_context.table.columns import UNSEEN
 
@@ -54,14 +55,17 @@ class Grouping:
     def keys(self, groups: np.ndarray) -> np.ndarray:
         return groups[:, : len(self.strides)] @ np.array(self.strides, np.int64)
 
-    def tally(self, groups: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A row for each calibration group in `groups` or `known`, and its size in `groups`."""
-        if not self.sizes:
-            return groups[:1], np.array([len(groups)])
+    def tally(
+        self, groups: np.ndarray, known: np.ndarray, known_rows: np.ndarray | int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each calibration group in `groups` or `known`, and how many rows it has."""
         both, parts = np.vstack([groups, known]), list(range(len(self.sizes)))
-        members = pd.DataFrame(both[:, parts]).groupby(parts).ngroup().to_numpy()
+        members = np.zeros(len(both), int)
+        if parts:
+            members = pd.DataFrame(both[:, parts]).groupby(parts).ngroup().to_numpy()
+        weights = np.append(np.ones(len(groups)), np.broadcast_to(known_rows, len(known)))
         first = np.unique(members, return_index=True)[1]
-        return both[first], np.bincount(members[: len(groups)], minlength=len(first))
+        return both[first], np.bincount(members, weights).astype(np.int64)
 
     def combining(self, scales: Scales, keys: np.ndarray, entries: np.ndarray) -> Scales:
         """The scales with entries for these combinations, if combinations count."""
@@ -157,7 +161,7 @@ def with_unknown_contexts(
             np.where(sizes > 1, sizes, np.inf)[pool.groups[:, part]], kind="stable"
         )
         trust = 1 - _trust(np.flatnonzero(sizes == 1))
-        table[UNSEEN] += change(scales, pool.take(smallest[:UNKNOWN_ROWS]), [part], trust)
+        table[sizes == 0] += change(scales, pool.take(smallest[:UNKNOWN_ROWS]), [part], trust)
     kept = scales.keys != UNSEEN
     scales = replace(scales, tables=tables, keys=scales.keys[kept], combined=scales.combined[kept])
     if not scales.strides:
@@ -165,6 +169,28 @@ def with_unknown_contexts(
     entry = change(scales, pool.take(slice(UNKNOWN_ROWS)), list(range(len(tables))), 1.0)
     combined = np.vstack([entry, scales.combined])
     return replace(scales, keys=np.append(UNSEEN, scales.keys), combined=combined)
+
+
+def for_new_sizes(
+    scales: Scales, before: Sequence[np.ndarray], after: Sequence[np.ndarray]
+) -> Scales:
+    """Once groups have other numbers of rows: each moves by as much as the bands differ.
+
+    A band that has no groups lies between its neighbours.
+    """
+    tables = []
+    for table, old, new in zip(scales.tables, before, after, strict=False):
+        bands = pd.DataFrame(table).groupby(_band(old)).mean().reindex(range(_N_BANDS))
+        entries = bands.interpolate().to_numpy()
+        move = entries[_band(new)] - entries[_band(padded(old, len(new)))]
+        tables.append(padded(table, len(new)) + move)
+    scales, grouping = replace(scales, tables=tuple(tables)), Grouping(list(map(len, tables)))
+    if not scales.strides:
+        return scales
+    codes = scales.keys[:, None] // scales.strides % list(map(len, before[: len(tables)]))
+    return grouping.combining(
+        Scales(scales.overall, scales.tables), grouping.keys(codes), scales.combined
+    )
 
 
 def _trust(contexts: np.ndarray) -> float:

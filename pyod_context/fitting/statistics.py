@@ -30,6 +30,17 @@ class Statistics:
         frequencies = Frequencies.of(groups, sizes, rows.codes, features.code_sizes)
         return cls(group_rows(features, rows), frequencies, effects), left_out
 
+    @property
+    def n_rows(self) -> int:
+        return self.frequencies.overall.n_rows
+
+    @property
+    def group_counts(self) -> Counts:
+        """As `group_rows`, and with the rows of unknown context."""
+        unknown = (max(self.n_rows - rows.sum(), 0) for rows in self.group_rows)
+        tables = (np.append(n, rows[1:]) for n, rows in zip(unknown, self.group_rows, strict=True))
+        return Counts(tuple(tables), self.n_rows)
+
     def with_rows(self, features: Features, rows: Rows) -> Self:
         """`features` may have newer codes than the statistics."""
         n_parts = len(self.frequencies.parts)

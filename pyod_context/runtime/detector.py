@@ -159,6 +159,7 @@ class OnnxDetector:
             lambda rows: self._run(self._explainer, rows),
             metadata.part_names,
             lambda rows: self._run(self._itemiser, rows),
+            metadata.tallies,
         )
 
     @cached_property

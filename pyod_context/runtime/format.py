@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from pyod_context.scoring.history.history import History
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
+from pyod_context.table.verdicts import Tally
 
 FORMAT_VERSION = 2
 """It adds history. A file without any is written as version 1, which every release reads."""
@@ -64,18 +65,20 @@ class Metadata:
         direction: Mapping[Name, str],
         column_weights: Mapping[Name, float],
         part_names: tuple[Name, ...],
+        tallies: tuple[Tally, ...],
         history: History | None,
         versions: Mapping[str, str],
     ) -> Self:
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
         # As pairs, since JSON would turn a position into text.
         emphasis = {"direction": [*direction.items()], "column_weights": [*column_weights.items()]}
+        further = {"inputs": inputs, PARTS: part_names, "tallies": [*map(asdict, tallies)]}
         values = {
             "format_version": FORMAT_VERSION if history else 1,
             "threshold": threshold,
             "context": context,
             "context_thresholds": groups.to_dict("split", index=False),
-            "schema": schema.to_json() | {"inputs": inputs, PARTS: part_names} | emphasis,
+            "schema": schema.to_json() | further | emphasis,
             "usual": [entry.to_json() for entry in expectations],
             "versions": versions,
             **({HISTORY: history_format.to_json(history)} if history else {}),
@@ -124,6 +127,10 @@ class Metadata:
     @property
     def part_names(self) -> tuple[Name, ...]:
         return tuple(self._schema.get(PARTS, ()))
+
+    @property
+    def tallies(self) -> tuple[Tally, ...]:
+        return tuple(Tally(**tally) for tally in self._schema.get("tallies", ()))
 
     @cached_property
     def expectations(self) -> tuple[Expectation, ...]:

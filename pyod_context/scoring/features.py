@@ -108,6 +108,10 @@ class Features:
         return self.codes + self.values
 
     @property
+    def discrete(self) -> tuple[Discrete, ...]:
+        return self.groups + self.codes
+
+    @property
     def numbers(self) -> tuple[Scaled, ...]:
         return self.covariates + self.values
 

@@ -15,6 +15,7 @@ from pyod_context.state.codec import stored
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table
 from pyod_context.table.schema import Schema
+from pyod_context.table.verdicts import Tally
 
 Method: TypeAlias = Literal["held_out", "max"] | None
 
@@ -58,6 +59,8 @@ class FittedState:
         If the context was chosen: each candidate and its validation loss, the best first.
     history
         If the rows are events. It adds to what the scorer gives each row by itself.
+    tallies
+        The categories that verdicts speak against, for reasons.
     """
 
     scorer: Scorer
@@ -65,6 +68,7 @@ class FittedState:
     expectations: tuple[Expectation, ...]
     candidate_losses: tuple[tuple[Name, float], ...]
     history: History | None = None
+    tallies: tuple[Tally, ...] = ()
 
     @property
     def schema(self) -> Schema:
@@ -83,6 +87,7 @@ class FittedState:
             lambda rows: scorer.compute(rows).cells,
             scorer.part_names,
             lambda rows: scorer.compute_itemised(rows).parts,
+            self.tallies,
         )
 
     def raw_scores(self, table: Table) -> np.ndarray:

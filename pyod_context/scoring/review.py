@@ -8,6 +8,8 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from pyod_context.scoring.adjustments.dismissals import DISMISSED
+from pyod_context.scoring.adjustments.likeness import CONFIRMED
 from pyod_context.scoring.history import words
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Memory
@@ -18,6 +20,7 @@ from pyod_context.table.frames import Name, Table
 from pyod_context.table.phrases import show
 from pyod_context.table.reasons import Words, top_reasons
 from pyod_context.table.schema import Encoded, Schema
+from pyod_context.table.verdicts import Tally, like_confirmed
 
 _CLOSE_TO_MAIN = 1 / 3
 """A further reason is worth a phrase if it contributes this share of what the main one does."""
@@ -44,6 +47,7 @@ class Reviewer:
     cells_block: Callable[[Encoded], np.ndarray]
     part_names: tuple[Name, ...]
     parts_block: Callable[[Encoded], np.ndarray]
+    tallies: tuple[Tally, ...]
 
     def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
         """Events see a `memory` and are counted in it. By default nothing is changed."""
@@ -62,8 +66,8 @@ class Reviewer:
         assert self.history
         return self.history.events(self.schema, frame, self.alone(frame))
 
-    def alone(self, frame: pd.DataFrame) -> np.ndarray:
-        scores = self.schema.each_block(self.score_block, frame)
+    def alone(self, frame: pd.DataFrame, *, warns: bool = True) -> np.ndarray:
+        scores = self.schema.each_block(self.score_block, frame, warns=warns)
         if len(scores) and np.isnan(scores.max()):
             raise not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")
         return scores
@@ -90,7 +94,8 @@ class Review:
         return self.trace.scores if self.trace else self.reviewer.alone(self.frame)
 
     def explain(self) -> pd.DataFrame:
-        return pd.DataFrame(np.hstack([self._cells, self._nats]), self.frame.index, self._names)
+        columns = np.hstack([self._cells, self._nats, self._verdicts])
+        return pd.DataFrame(columns, self.frame.index, self._names)
 
     def score_parts(self) -> pd.DataFrame:
         history = self.reviewer.history
@@ -111,9 +116,11 @@ class Review:
         result: list[list[str]] = [[] for _ in range(len(self.frame))]
         if self.frame.empty or not self.reviewer.expectations:
             return result
-        schema, reasons = self.reviewer.schema, self._reasons(top)
+        schema, reasons = self.reviewer.schema, self._reasons(top + (DISMISSED in self._names))
+        reasons = reasons[reasons["column"] != DISMISSED]
         own, main = reasons["contribution"], reasons.groupby("row")["contribution"].transform("max")
         reasons = reasons[(own >= main) | (own > main.abs() * _CLOSE_TO_MAIN)]
+        reasons = reasons.groupby("row").head(top)
         contexts = {name: self.frame[name].to_numpy(object) for name in self.reviewer.context}
         for row, column, value, expected, given, _ in reasons.itertuples(index=False):
             if column not in self.frame:
@@ -133,14 +140,22 @@ class Review:
         return reasons
 
     def _reasons(self, top: int) -> pd.DataFrame:
-        """A column of weight 0 is never a reason, nor is a past that adds nothing."""
+        """A column of weight 0 is never a reason, nor is a past or a verdict that adds nothing.
+
+        A dismissal is one, though it lowers the score: it ranks by how much.
+        """
         weights = self.reviewer.column_weights
         is_blamed = [weights.get(entry.name, 1) > 0 for entry in self.reviewer.expectations]
-        both = np.where(is_blamed, self._cells, np.nan), np.where(self._nats, self._nats, np.nan)
-        return top_reasons(self._names, np.hstack(both), top, self._describe)
+        signs = np.where(np.array(self._names, object) == DISMISSED, -1, 1)
+        others = np.hstack([self._nats, self._verdicts])
+        others[others * signs[len(is_blamed) :] <= 0] = np.nan
+        columns = np.hstack([np.where(is_blamed, self._cells, np.nan), others])
+        return top_reasons(self._names, columns, signs, top, self._describe)
 
     def _describe(self, place: int, rows: np.ndarray) -> Words:
         reviewer, some = self.reviewer, self.take(rows)
+        if (name := self._names[place]) in self._verdict_names:
+            return _describe_verdicts(name, reviewer, self._encoded.take(rows))
         if some.trace and place >= len(reviewer.expectations):
             return words.describe(some.trace, place - len(reviewer.expectations), some.frame)
         entry = reviewer.expectations[place]
@@ -156,7 +171,16 @@ class Review:
     def _names(self) -> list[Name]:
         history = self.reviewer.history
         names = [entry.name for entry in self.reviewer.expectations]
-        return [*names, *(history.signals.names if history else ())]
+        return [*names, *(history.signals.names if history else ()), *self._verdict_names]
+
+    @property
+    def _verdict_names(self) -> list[Name]:
+        return [name for name in self.reviewer.part_names if name in (CONFIRMED, DISMISSED)]
+
+    @property
+    def _verdicts(self) -> np.ndarray:
+        places = [self.reviewer.part_names.index(name) for name in self._verdict_names]
+        return self._parts[:, places] if places else np.zeros((len(self.frame), 0))
 
     @cached_property
     def _cells(self) -> np.ndarray:
@@ -171,6 +195,16 @@ class Review:
     @property
     def _nats(self) -> np.ndarray:
         return self.trace.nats if self.trace else np.zeros((len(self.frame), 0))
+
+
+def _describe_verdicts(name: Name, reviewer: Reviewer, rows: Encoded) -> Words:
+    n = len(rows.codes)
+    if name == DISMISSED:
+        return Words(
+            ["like dismissed alarms"] * n, ["so their odd cells are excused"] * n, [None] * n
+        )
+    records = like_confirmed(reviewer.tallies, reviewer.schema, rows)
+    return Words(["like confirmed anomalies"] * n, records, [None] * n)
 
 
 def highest(scores: np.ndarray, top: int) -> np.ndarray:

@@ -42,6 +42,10 @@ class Rows(NamedTuple):
     def numbers(self) -> Array:
         return np.hstack([self.covariates, self.values])
 
+    @property
+    def discrete(self) -> Array:
+        return np.hstack([self.groups, self.codes])
+
     def take(self, rows: np.ndarray | slice) -> "Rows":
         return Rows(*(array[rows] for array in self))
 

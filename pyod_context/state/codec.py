@@ -14,6 +14,7 @@ from pyod_context.table.columns import Category, Datetime, Number, Position
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.schema import Schema
 from pyod_context.table.time import Instant
+from pyod_context.table.verdicts import Tally
 
 Kind = TypeVar("Kind", bound=type)
 
@@ -110,3 +111,4 @@ stored("position")(Position)
 stored("instant")(Instant)
 stored("schema")(Schema)
 stored("expectation")(Expectation)
+stored("tally")(Tally)

@@ -15,6 +15,9 @@ from pyod_context.table.values import TRUTH, as_number, as_text, as_time, respel
 UNSEEN = 0
 """The code of a category that is not in the vocabulary."""
 
+MAX_CATEGORIES = 5_000_000
+"""Beyond this, a fit outgrows a laptop's memory, and a file its 2 GiB."""
+
 WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
 """By days since 1970, modulo 7."""
 
@@ -31,12 +34,18 @@ class Category:
     def size(self) -> int:
         return len(self.vocabulary) + 1
 
-    def extended(self, cells: pd.Series) -> Self:
-        """With codes for the new values, in the order that they come. No other code changes."""
+    def extended(self, cells: pd.Series, *, gaps: bool = True) -> Self:
+        """With codes for the new values, in the order that they come. No other code changes.
+
+        Without `gaps`, a missing value stays an unknown one.
+        """
         places, values = distinct(cells)
+        self._refuse_too_many(len(values))
         texts = [*map(as_text, values), as_text(None)]
         met = dict.fromkeys(texts[place] for place in pd.unique(places).tolist())
-        return replace(self, vocabulary=tuple(dict.fromkeys(self.vocabulary) | met))
+        new = tuple(text for text in met if text not in self._codes and (text or gaps))
+        self._refuse_too_many(len(self.vocabulary) + sum(map(bool, new)))
+        return replace(self, vocabulary=self.vocabulary + new) if new else self
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         return map_distinct(cells, self.encode_one, np.int32)
@@ -44,6 +53,12 @@ class Category:
     def encode_one(self, value: object) -> int:
         text = value if type(value) is str else as_text(value)
         return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
+
+    def _refuse_too_many(self, n_values: int) -> None:
+        if n_values > MAX_CATEGORIES:
+            raise ValueError(
+                f"Column {self.name!r} has {n_values:,} values; the limit is {MAX_CATEGORIES:,}."
+            )
 
     @cached_property
     def _codes(self) -> dict[str, int]:

@@ -1,7 +1,7 @@
 """What each column usually holds in each context, in words. `reasons` is built on this."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from pyod_context.table.columns import UNSEEN, WEEKDAYS, Category, Column, Datet
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
-_LEAST_ROWS = 5
+LEAST_ROWS = 5
 """The words for a smaller group would give its rows away."""
 
 _ROWS_TO_COMPARE = 20_000
@@ -42,13 +42,25 @@ class Expectation:
         overall = _describe(schema[name], cells, np.ones(len(cells), int)).get(1, "missing")
         if grouping is None:
             return cls(name, None, [], [overall], [0])
-        large = np.bincount(grouping.groups)[grouping.groups] >= _LEAST_ROWS
+        large = np.bincount(grouping.groups)[grouping.groups] >= LEAST_ROWS
         kept = large & (grouping.groups != UNSEEN)
         words = _describe(schema[name], cells[kept], grouping.groups[kept])
         places, phrases = pd.factorize(words)
         choices = np.zeros(grouping.size, int)
         choices[words.index] = places + 1
         return cls(name, grouping.by, grouping.edges, [overall, *phrases], choices.tolist())
+
+    def revised(self, schema: Schema, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
+        """With new words for some categories of `by`, from batches of their codes and cells."""
+        if self.by is None or not isinstance(by := schema[self.by], Category):
+            return self
+        words = np.full(by.size, None, object)
+        words[: len(self.choices)] = np.array([None, *self.phrases[1:]], object)[self.choices]
+        for groups, cells in batches:
+            found = _describe(schema[self.name], cells, groups)
+            words[found.index] = found
+        places, phrases = pd.factorize(words)
+        return replace(self, phrases=[self.phrases[0], *phrases], choices=(places + 1).tolist())
 
     def expected(self, schema: Schema, rows: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """For each row: the words, and whether they describe its own context."""

@@ -18,8 +18,7 @@ from pyod_context.table.values import ISO_TIME, TIME_TYPES, as_number, as_time, 
 from pyod_context.table.warnings import warn
 
 MAX_COLUMNS = 2_000
-MAX_CATEGORIES = 5_000_000
-"""Beyond these, a fit outgrows a laptop's memory, and a file its 2 GiB."""
+"""Beyond this, a fit outgrows a laptop's memory, and a file its 2 GiB."""
 
 _FEW_VALUES = 20
 """So few values such as "4G" are names. More, such as "12 kg", are measurements."""
@@ -185,12 +184,7 @@ def _finite_numbers(name: Name, cells: pd.Series) -> np.ndarray:
 
 def _category(name: Name, cells: pd.Series, is_context: bool) -> Category:
     """A missing context is an unknown one."""
-    if (n_values := len(distinct(cells)[1])) > MAX_CATEGORIES:
-        raise ValueError(
-            f"Column {name!r} has {n_values:,} values; the limit is {MAX_CATEGORIES:,}."
-        )
-    vocabulary = Category(name, ()).extended(cells).vocabulary
-    return Category(name, tuple(text for text in vocabulary if text or not is_context))
+    return Category(name, ()).extended(cells, gaps=not is_context)
 
 
 def _sample(cells: pd.Series) -> list[Any]:

@@ -20,17 +20,18 @@ class Words(NamedTuple):
 def top_reasons(
     names: Sequence[Name],
     contributions: np.ndarray,
+    signs: np.ndarray,
     top: int,
     describe: Callable[[int, np.ndarray], Words],
 ) -> pd.DataFrame:
     """The `top` cells of each row, the most surprising first. `row` is a position.
 
-    `contributions` has a column for each name, and NaN where a cell is never a reason. `describe`
-    takes a column's place and some rows.
+    `contributions` has a column for each name, and NaN where a cell is never a reason. A column
+    of sign -1 ranks by how far it lowers a score. `describe` takes a column's place and some rows.
     """
     if top < 1:
         raise ValueError(f"top must be 1 or more, got {top!r}.")
-    ranked = np.argsort(-contributions, axis=1, kind="stable")[:, :top]
+    ranked = np.argsort(-contributions * signs, axis=1, kind="stable")[:, :top]
     rows, places = np.repeat(np.arange(len(ranked)), ranked.shape[1]), ranked.ravel()
     is_reason = ~np.isnan(contributions[rows, places])
     rows, places = rows[is_reason], places[is_reason]

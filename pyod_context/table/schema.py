@@ -29,6 +29,9 @@ class Encoded(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Encoded":
         return Encoded(self.codes[rows], self.numbers[rows])
 
+    def join(self, *others: "Encoded") -> "Encoded":
+        return Encoded(*map(np.concatenate, zip(self, *others, strict=True)))
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -149,6 +152,21 @@ class Schema:
             for column in self.columns
         )
         return replace(self, columns=tuple(columns))
+
+    def learn(self, frame: pd.DataFrame, context: Sequence[Name]) -> tuple[Self, Encoded]:
+        """With codes for a selected frame's new values; and its rows. No other code changes."""
+        rows, grown = self.encode(frame), {}
+        for column, codes in zip(self.categories, rows.codes.T, strict=True):
+            if (is_new := codes == UNSEEN).any():
+                cells = frame[column.name][is_new]
+                grown[column.name] = column.extended(cells, gaps=column.name not in context)
+                codes[is_new] = grown[column.name].encode(cells)
+        return replace(self, columns=tuple(grown.get(c.name, c) for c in self.columns)), rows
+
+    def as_known(self, rows: Encoded) -> Encoded:
+        """Rows that a later schema has encoded, as this one would have."""
+        is_known = rows.codes < [column.size for column in self.categories]
+        return rows._replace(codes=np.where(is_known, rows.codes, UNSEEN))
 
     def describe(self) -> pd.Series:
         """Each training column's kind: category, number, datetime, position, or left out."""

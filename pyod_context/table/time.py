@@ -47,6 +47,11 @@ def read_times(timeline: Timeline, cells: pd.Series) -> np.ndarray:
     return tidy(timeline, timeline.encode(cells))
 
 
+def times_of(timeline: Timeline | None, frame: pd.DataFrame) -> np.ndarray:
+    """Of a selected frame. Without a timeline, all are missing."""
+    return read_times(timeline, frame[timeline.name]) if timeline else np.full(len(frame), np.nan)
+
+
 def tidy(timeline: Timeline, times: np.ndarray) -> np.ndarray:
     """Encoded times, NaN if missing. Datetimes go by the microsecond, whichever way they came."""
     times = np.where(np.abs(times) < _FARTHEST, times, np.nan)

@@ -15,7 +15,7 @@ Window: TypeAlias = str | timedelta | np.timedelta64 | float
 """A duration such as "10min"; or a number, where time is a number."""
 
 
-def length_of(window: Window, timeline: Timeline) -> float:
+def length_of(window: Window, timeline: Timeline, parameter: str = "window") -> float:
     """In the timeline's units."""
     is_number = isinstance(timeline, Position)
     given: Any = window
@@ -31,7 +31,7 @@ def length_of(window: Window, timeline: Timeline) -> float:
         wanted = "a number above 0" if is_number else 'a duration, such as "10min", "1h" or "1D"'
         holds = "numbers" if is_number else "datetimes"
         raise ValueError(
-            f"window must be {wanted}, since column {timeline.name!r} holds {holds}; "
+            f"{parameter} must be {wanted}, since column {timeline.name!r} holds {holds}; "
             f"got {window!r}."
         )
     return length

@@ -6,22 +6,30 @@ from typing import NamedTuple
 import numpy as np
 
 from pyod_context.scoring.fitted import FittedState
-from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.history import History, Trace
 from pyod_context.table.frames import Table
 from pyod_context.table.schema import Schema
 
 
 class Judged(NamedTuple):
-    """Rows that a threshold is set on, each scored with the past that it had."""
+    """Rows that a threshold is set on, each with the `nats` that its past added to its score."""
 
     scores: np.ndarray
+    nats: np.ndarray
     in_incident: np.ndarray
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Judged":
+        return cls(trace.scores, trace.nats.sum(axis=1), trace.in_incident)
+
+    @classmethod
+    def alone(cls, scores: np.ndarray) -> "Judged":
+        return cls(scores, np.zeros(len(scores), np.float32), np.zeros(len(scores), bool))
 
 
 def judge(history: History, schema: Schema, table: Table, alone: np.ndarray) -> Judged:
     """Rows other than training's, given their scores by themselves."""
-    trace = history.trace(history.events(schema, schema.select(table), alone))
-    return Judged(trace.scores, trace.in_incident)
+    return Judged.of(history.trace(history.events(schema, schema.select(table), alone)))
 
 
 def thresholded_on(state: FittedState, judged: Judged) -> FittedState:

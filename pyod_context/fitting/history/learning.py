@@ -1,12 +1,19 @@
 """Decide what to follow through time, and go through the training events once."""
 
+from collections.abc import Iterable
 from dataclasses import replace
-from itertools import combinations
+from itertools import chain, combinations
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from pyod_context.fitting.history.habits import fit_habits
+from pyod_context.fitting.history.habits import (
+    Habit,
+    learn_habits,
+    no_habits,
+    with_habits,
+    with_values_counted,
+)
 from pyod_context.fitting.history.incidents import Judged
 from pyod_context.fitting.history.spans import choose_spans, sane_times
 from pyod_context.fitting.tails import bulk
@@ -14,10 +21,10 @@ from pyod_context.scoring.features import Features
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Fading, Snapshot
 from pyod_context.scoring.history.signals import TailScale
-from pyod_context.scoring.history.tracks import Events, Track, read_events
+from pyod_context.scoring.history.tracks import Events, Track, known_events
 from pyod_context.table.columns import Category
 from pyod_context.table.frames import Name
-from pyod_context.table.schema import Schema
+from pyod_context.table.schema import Encoded
 from pyod_context.table.time import Timeline
 
 MAX_ACTORS = 6
@@ -41,50 +48,78 @@ _LEAST_UNIT = 10
 what little they differ by, and a burst must still outrank that."""
 
 
+class Stretch(NamedTuple):
+    """Training rows, with their scores by themselves. Those `is_judged` are wanted with a past."""
+
+    rows: Encoded
+    times: np.ndarray
+    alone: np.ndarray
+    is_judged: np.ndarray
+
+
 def fit_history(
     features: Features,
-    frame: pd.DataFrame,
     timeline: Timeline,
     entities: tuple[Name, ...],
-    alone: np.ndarray,
-    resolution: float,
-) -> tuple[History, Judged]:
-    """Return also the training rows, judged.
+    scale: TailScale,
+    some_times: np.ndarray,
+    stretches: Iterable[Stretch],
+) -> tuple[History, tuple[Habit, ...], Judged]:
+    """The `stretches` come in order of time, and `some_times` are from all over them.
 
-    `alone` are their scores by themselves, in which a difference of `resolution` is a trifle.
+    Each half of training is judged by the habits of the other, so no burst makes itself usual.
     """
+    schema, first = features.schema, next(rest := iter(stretches))
+    times = sane_times(np.append(some_times, first.times), timeline)
+    history = _blank_history(features, timeline, entities, scale, times, first)
+    memory, middle = history.memory(), np.nanmedian(some_times[some_times <= times[-1]])
+    habits = early = late = no_habits(history)
+    # Times after those that were sampled are no strays, unless they lie far beyond.
+    end, latest, wanted = times[-1], times[-1] + np.ptp(times), []
+    for rows, own_times, alone, is_judged in chain([first], rest):
+        own_times = np.where(own_times <= latest, own_times, np.nan)
+        events = known_events(schema, history.followed, rows, own_times, alone)
+        trace, is_early = history.trace(events, memory), own_times < middle
+        history = with_values_counted(history, schema, events)
+        habits = learn_habits(habits, schema, trace)
+        early = learn_habits(early, schema, trace.take(is_early))
+        late = learn_habits(late, schema, trace.take(~is_early))
+        end = np.nanmax(own_times, initial=end)
+        wanted.append((*events.take(is_judged), trace.past[is_judged]))
+    *parts, past = map(np.concatenate, zip(*wanted, strict=True))
+    events = Events(*parts)
+    # A value of the late half is seldom new by then, so only the early half counts single ones.
+    late = tuple(replace(own, n_once=other.n_once) for own, other in zip(late, early, strict=True))
+    by_late, by_early = (Trace(with_habits(history, half), events, past) for half in (late, early))
+    both = zip(Judged.of(by_late), Judged.of(by_early), strict=True)
+    judged = Judged(*(np.where(events.times < middle, one, other) for one, other in both))
+    finished = replace(
+        with_habits(history, habits),
+        fading=replace(history.fading, end=float(end), patience=_PATIENCE * history.duration),
+        remembered=memory.settled(),
+    )
+    return finished, habits, judged
+
+
+def _blank_history(
+    features: Features,
+    timeline: Timeline,
+    entities: tuple[Name, ...],
+    scale: TailScale,
+    times: np.ndarray,
+    first: Stretch,
+) -> History:
     tracks = _tracks(features, entities)
     named = (name for track in tracks for name in (track.actor, track.value))
     followed = tuple(name for name in dict.fromkeys(named) if name is not None)
-    events = read_events(features.schema, timeline, followed, frame, alone)
-    times = sane_times(events.times, timeline)
-    events = events._replace(times=np.where(events.times <= times[-1], events.times, np.nan))
-    duration, first_actor = float(np.ptp(times)), [None, *followed].index(tracks[0].actor)
+    sane = np.where(first.times <= times[-1], first.times, np.nan)
+    events = known_events(features.schema, followed, first.rows, sane, first.alone)
+    spans = choose_spans(events, [None, *followed].index(tracks[0].actor), times, timeline)
     # While training lasts, no event is a replay.
-    fading = Fading(
-        *choose_spans(events, first_actor, times, timeline), end=-np.inf, patience=np.inf
+    fading, duration = Fading(*spans, end=-np.inf, patience=np.inf), float(np.ptp(times))
+    return History(
+        timeline, followed, tracks, fading, scale, duration, Snapshot.empty(fading.width)
     )
-    scale, blank = _tail_scale(alone, resolution), Snapshot.empty(fading.width)
-    learner = History(timeline, followed, tracks, fading, scale, duration, blank)
-    past = learner.trace(events, memory := learner.memory()).past
-    history = replace(
-        learner,
-        tracks=fit_habits(learner, features.schema, events, past),
-        fading=replace(fading, end=float(times[-1]), patience=_PATIENCE * duration),
-        remembered=replace(memory.snapshot().trimmed(), n_events=0, resumed=np.inf),
-    )
-    return history, _as_if_new(learner, features.schema, events, past)
-
-
-def _as_if_new(history: History, schema: Schema, events: Events, past: np.ndarray) -> Judged:
-    """Each half of training, judged by the habits of the other: no burst makes itself usual."""
-    judged = Judged(np.empty(len(past)), np.empty(len(past), bool))
-    is_early = events.times < np.nanmedian(events.times)
-    for half in (is_early, ~is_early):
-        tracks = fit_habits(history, schema, events.take(~half), past[~half])
-        trace = Trace(replace(history, tracks=tracks), events, past).take(half)
-        judged.scores[half], judged.in_incident[half] = trace.scores, trace.in_incident
-    return judged
 
 
 def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]:
@@ -112,13 +147,16 @@ def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]
         return float(np.prod([weights.get(name, 1.0) for name in names if name is not None]))
 
     return tuple(
-        Track(number, *pair, weight(*pair), np.zeros((0, 0)), np.zeros(0))
+        Track(number, *pair, weight(*pair), np.zeros((0, 0)), np.zeros(0, np.int64))
         for number, pair in enumerate(pairs)
     )
 
 
-def _tail_scale(alone: np.ndarray, resolution: float) -> TailScale:
-    """Where scores have no upper tail to speak of, their spread or the model's own nats serve."""
+def tail_scale(alone: np.ndarray, resolution: float) -> TailScale:
+    """Of scores in which a difference of `resolution` is a trifle.
+
+    Where they have no upper tail to speak of, their spread or the model's own nats serve.
+    """
     tamed = bulk(alone)
     centre, odd_from, high = np.quantile(tamed, [0.5, 1 - _ODD_SHARE, 1 - _TAIL_SHARE])
     unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), tamed.std(), _LEAST_UNIT * resolution)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pyod_context.scoring.features import Features
-from pyod_context.scoring.fields import Binned, Clock, Discrete
+from pyod_context.scoring.fields import Binned, Clock, Discrete, Lookup
 from pyod_context.scoring.models.leniency import GAP_SURPRISE, Leniency
 from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.statistics.counts import Counts
@@ -50,26 +50,25 @@ def fit_leniency(
     noise, n = noisiness(gains), len(features.codes)
     allowances = (1 - noise) * _STRICT + noise * (np.log1p(noise.sum()) + _NOISE_MARGIN)
     allowances[:n] += _SPREADS_ALLOWED * np.quantile(surprises[:, :n], 0.9, axis=0).clip(0)
-    ceilings = [
-        _ceilings(features, *both) for both in zip(features.codes, counts.tables, strict=True)
-    ]
     seldom = np.isnan(rows.values).mean(axis=0) < _SELDOM
     return Leniency(
-        allowances,
-        np.concatenate([np.zeros(0), *ceilings]),
-        seldom[:, None].astype(float),
-        row_gains,
+        allowances, ceilings(features, counts), seldom[:, None].astype(float), row_gains
     )
+
+
+def ceilings(features: Features, counts: Counts) -> np.ndarray:
+    both = zip(features.codes, counts.tables, strict=True)
+    return np.concatenate([np.zeros(0), *(_ceilings(features, *pair) for pair in both)])
 
 
 def _ceilings(features: Features, field: Discrete, counts: np.ndarray) -> np.ndarray:
     """A network can be surer than its rows warrant. Nothing is rarer than a value never seen."""
     # By Good and Turing, new values are about as frequent as those seen once.
     if_new = max(np.log(counts.sum() / (np.count_nonzero(counts == 1) + 1)), _LEAST_CEILING)
-    ceilings = np.full(len(counts), if_new)
-    ceilings[gap_code(features, field)] = GAP_SURPRISE
-    ceilings[UNSEEN] = if_new + _NEVER_SEEN
-    return ceilings
+    most = if_new + _NEVER_SEEN * ((counts == 0) & isinstance(field, Lookup))
+    most[gap_code(features, field)] = GAP_SURPRISE
+    most[UNSEEN] = if_new + _NEVER_SEEN
+    return most
 
 
 def gap_code(features: Features, field: Discrete) -> int:

@@ -39,12 +39,11 @@ class Rarity:
     covariate_share: float = 0.3
 
     @classmethod
-    def fit(cls, features: Features, rows: Rows, worth: float) -> Self:
+    def fit(cls, features: Features, counts: Counts, rows: Rows, worth: float) -> Self:
         """A calibrated unit is taken for the mean deviation of -log P(row), columns independent.
 
         A nat of the context is `worth` so many of the content's.
         """
-        counts = Counts.of(rows.groups, features.group_sizes)
         columns = features.column_sums(features.groups[:1])
         rarity = cls(counts, features.n_categorical, 1.0, 0.0, columns, _COVARIATE_SHARE)
         sample = rows.take(slice(None, None, max(1, rows.size // _ROWS_TO_WEIGH)))

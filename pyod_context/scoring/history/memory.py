@@ -145,6 +145,10 @@ class Memory:
         settled = self._settled.updated(keys, self._recent[: len(keys)])
         return replace(settled, n_events=self._n_events, resumed=float(self._resumed))
 
+    def settled(self) -> Snapshot:
+        """As the end of training: nothing has come since."""
+        return replace(self.snapshot().trimmed(), n_events=0, resumed=np.inf)
+
     def _start_from(self, snapshot: Snapshot) -> None:
         self._settled = snapshot
         self._slots: dict[int, int] = {}
@@ -184,7 +188,7 @@ class Memory:
         kept, added = fading.over(np.fmax(clock - before, 0)), own.copy()
         added[:, firsts] += kept[:, firsts] * known[EVER:]
         kept[:, firsts] = 0
-        sums = _running_sums(kept, added)
+        sums = running_sums(kept, added)
         self._recent[slots, LAST], self._recent[slots, EVER:] = clock[lasts], sums[:, lasts].T
 
         is_across = (before <= fading.end) & (times > fading.end)
@@ -207,7 +211,7 @@ class Memory:
         return slots
 
 
-def _running_sums(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
+def running_sums(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
     """s[i] = kept[i] * s[i - 1] + added[i] along each row, in place of `added`.
 
     Two steps make one of the same form. So the odd places are a problem of half the size, and the
@@ -215,6 +219,6 @@ def _running_sums(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
     """
     if kept[:, 1:].any():
         even, odd = np.s_[:, :-1:2], np.s_[:, 1::2]
-        added[odd] = _running_sums(kept[odd] * kept[even], added[odd] + kept[odd] * added[even])
+        added[odd] = running_sums(kept[odd] * kept[even], added[odd] + kept[odd] * added[even])
         added[:, 2::2] += kept[:, 2::2] * added[:, 1:-1:2]
     return added

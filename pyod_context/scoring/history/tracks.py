@@ -12,7 +12,7 @@ import pandas as pd
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import Column, map_distinct
 from pyod_context.table.frames import Name
-from pyod_context.table.schema import Schema
+from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.time import Timeline, read_times
 from pyod_context.table.values import as_text, respell
 
@@ -84,6 +84,15 @@ def read_events(
     ids = [map_distinct(frame[n], partial(identify, schema[n]), np.int64) for n in followed]
     times = read_times(timeline, frame[timeline.name])
     return Events(times, np.column_stack([np.full(len(frame), EVERYONE), *ids]), alone)
+
+
+def known_events(
+    schema: Schema, followed: Sequence[Name], rows: Encoded, times: np.ndarray, alone: np.ndarray
+) -> Events:
+    """From rows whose values are all in the vocabulary."""
+    cells = ((schema.cells(rows, name), schema[name].encode_one(None)) for name in followed)
+    ids = [np.where(codes == gap, NOBODY, codes) for codes, gap in cells]
+    return Events(times, np.column_stack([np.full(len(times), EVERYONE), *ids]), alone)
 
 
 def identify(column: Column, value: object) -> int:

@@ -1,0 +1,1 @@
+"""Carry on from a fit: the statistics take every new row, and a sample teaches the model anew."""

@@ -1,0 +1,103 @@
+"""What a detector keeps beside its fitted state, in order to learn more."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from pyod_context.fitting.history.habits import Habit
+from pyod_context.fitting.history.incidents import Judged
+from pyod_context.fitting.history.learning import Stretch
+from pyod_context.fitting.updating.kept import (
+    LEARNED,
+    DismissedEvents,
+    Sample,
+    Verdicts,
+    Waiting,
+    lowest,
+    sample_size,
+)
+from pyod_context.fitting.updating.waiting import n_actors
+from pyod_context.scoring.fitted import FittedState
+from pyod_context.state.codec import stored
+
+_SAMPLES_TO_RENEW = 8
+"""A row is e times as likely to be in the sample as one that came so many samples' worth of rows
+before it. So however many rows went before, the model is taught on the present in the end."""
+
+
+@stored("experience")
+@dataclass(frozen=True)
+class Experience:
+    """Its size is bounded, but for the `habits` of each actor.
+
+    Attributes
+    ----------
+    is_whole
+        Whether the sample has had room for every row so far.
+    n_turns, n_added
+        The updates since the fit, and their rows.
+    n_learned
+        The rows that those updates have learned.
+    n_taught, taught_at
+        How many rows the model was last taught on, and what `n_learned` was then.
+    trifle
+        A difference between scores that means nothing.
+    """
+
+    sample: Sample
+    waiting: Waiting
+    verdicts: Verdicts
+    dismissed: DismissedEvents
+    habits: tuple[Habit, ...]
+    is_whole: bool
+    seed: int
+    trifle: float
+    n_taught: int
+    taught_at: int = 0
+    n_learned: int = 0
+    n_turns: int = 0
+    n_added: int = 0
+
+    @classmethod
+    def of_fit(
+        cls,
+        state: FittedState,
+        own: Stretch,
+        judged: Judged,
+        habits: tuple[Habit, ...],
+        trifle: float,
+        rng: np.random.Generator,
+    ) -> Self:
+        lots = -rng.standard_exponential(n_rows := len(own.times))
+        kept = lowest(lots, sample_size(state.schema))
+        rows, zeros = (*own.rows.take(kept), own.times[kept]), np.zeros(len(kept), np.int32)
+        scores = own.alone[kept], judged.nats[kept], ~judged.in_incident[kept]
+        sample = Sample(*rows, lots[kept], zeros, (zeros + LEARNED).astype(np.int8), *scores)
+        none, no_flags = [array[:0] for array in rows], np.zeros(0, bool)
+        no_past = np.zeros((0, state.history.width if state.history else 0), np.float32)
+        no_actors = np.zeros((0, n_actors(state.scorer.features)), np.int64)
+        return cls(
+            sample,
+            Waiting(none[0], none[1], none[2], lots[:0], zeros[:0], no_past, no_actors, no_flags),
+            Verdicts(none[0], none[1], none[2], no_flags),
+            DismissedEvents(none[0], none[1], none[2], no_past),
+            habits,
+            is_whole=len(kept) == n_rows,
+            seed=int(rng.integers(2**63)),
+            trifle=trifle,
+            n_taught=n_rows,
+        )
+
+    def of_more_rows(self, n_rows: int) -> Self:
+        """As if the rows of the fit were drawn from so many, which the statistics hold."""
+        lots = self.sample.lots + np.log(self.sample.size / n_rows)
+        return replace(self, sample=replace(self.sample, lots=lots), is_whole=False)
+
+    def generator(self) -> np.random.Generator:
+        """The same until the next update, so that a run can be repeated."""
+        return np.random.default_rng([self.seed, self.n_turns])
+
+    def draw_lots(self, n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
+        """Logs of uniform draws, lower for each later update."""
+        return -rng.standard_exponential(n_rows) - self.n_added / (_SAMPLES_TO_RENEW * most)

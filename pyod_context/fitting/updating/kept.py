@@ -1,0 +1,126 @@
+"""The rows that a detector keeps, to learn more later. None of them goes into an exported file."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.state.codec import stored
+from pyod_context.table.columns import Datetime, Position
+from pyod_context.table.schema import Encoded, Schema
+
+LEARNED, WAITING, REFUSED = range(3)
+
+_MOST_ROWS, _MOST_CELLS, _LEAST_ROWS = 2**17, 2**21, 2**12
+"""Of a sample: about all that a network's training gets through, in at most 16 MiB of cells."""
+
+
+def sample_size(schema: Schema) -> int:
+    return min(max(_MOST_CELLS // len(schema.columns), _LEAST_ROWS), _MOST_ROWS)
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A table of arrays, each with an entry for every row. Without `time=`, `times` are NaN."""
+
+    codes: np.ndarray
+    numbers: np.ndarray
+    times: np.ndarray
+
+    @property
+    def rows(self) -> Encoded:
+        return Encoded(self.codes, self.numbers)
+
+    @property
+    def size(self) -> int:
+        return len(self.times)
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(**{name: array[rows] for name, array in vars(self).items()})
+
+    def join(self, other: Self) -> Self:
+        both = {name: (array, getattr(other, name)) for name, array in vars(self).items()}
+        return type(self)(**{name: np.concatenate(arrays) for name, arrays in both.items()})
+
+    def identities(self, schema: Schema) -> pd.Index:
+        """Equal for rows that the model reads alike, to the precision that every file keeps."""
+        is_time = [isinstance(column, Datetime | Position) for column in schema.measures]
+        with np.errstate(over="ignore"):
+            numbers = np.where(is_time, self.numbers.round(3), self.numbers.astype(np.float32))
+        cells = pd.DataFrame(np.hstack([self.codes, np.nan_to_num(numbers + 0.0, nan=np.e)]))
+        return pd.Index(pd.util.hash_pandas_object(cells, index=False))
+
+
+@stored("sample")
+@dataclass(frozen=True)
+class Sample(Kept):
+    """A random sample of all rows, whether `LEARNED`, `WAITING` or `REFUSED`.
+
+    Attributes
+    ----------
+    lots
+        Drawn for each row. The lowest stay.
+    turns
+        Which update brought each; 0 for the fit.
+    alone, nats
+        Each one's score as a new row, before any verdicts; and what its history added.
+    is_calm
+        Whether it may set the threshold. A row of an incident may not.
+    """
+
+    lots: np.ndarray
+    turns: np.ndarray
+    status: np.ndarray
+    alone: np.ndarray
+    nats: np.ndarray
+    is_calm: np.ndarray
+
+    @property
+    def learned(self) -> Self:
+        return self.take(self.status == LEARNED)
+
+
+@stored("waiting")
+@dataclass(frozen=True)
+class Waiting(Kept):
+    """Flagged rows that are not learned yet.
+
+    Attributes
+    ----------
+    lots, turns
+        As in `Sample`.
+    past
+        As in `Trace`.
+    known : (n, actors)
+        How many rows of each of its actors had been learned when it came.
+    is_burst
+        Whether history flagged it, and not its own cells.
+    """
+
+    lots: np.ndarray
+    turns: np.ndarray
+    past: np.ndarray
+    known: np.ndarray
+    is_burst: np.ndarray
+
+
+@stored("verdicts")
+@dataclass(frozen=True)
+class Verdicts(Kept):
+    """Reviewed rows, the latest verdict last."""
+
+    is_anomaly: np.ndarray
+
+
+@stored("dismissed_events")
+@dataclass(frozen=True)
+class DismissedEvents(Kept):
+    """Events that their `past` got flagged, and that were found normal."""
+
+    past: np.ndarray
+
+
+def lowest(lots: np.ndarray, most: int) -> np.ndarray:
+    """The places of the lowest few, in their own order."""
+    return np.sort(np.argpartition(lots, most)[:most]) if len(lots) > most else np.arange(len(lots))

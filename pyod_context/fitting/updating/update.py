@@ -1,0 +1,229 @@
+"""`partial_fit`: judge new rows, learn those that pass, and settle those that have waited."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral
+
+import numpy as np
+from scipy.stats import binom
+
+from pyod_context.fitting.history.habits import accept_habits, learn_habits
+from pyod_context.fitting.history.incidents import Judged, thresholded_on
+from pyod_context.fitting.plan import Fit, Plan
+from pyod_context.fitting.statistics import group_rows
+from pyod_context.fitting.updating.events import moved_on, trace_of, without_streaks
+from pyod_context.fitting.updating.experience import Experience
+from pyod_context.fitting.updating.kept import (
+    LEARNED,
+    REFUSED,
+    WAITING,
+    Sample,
+    Waiting,
+    lowest,
+    sample_size,
+)
+from pyod_context.fitting.updating.restating import restated, statistics_of, widened
+from pyod_context.fitting.updating.teaching import retaught
+from pyod_context.fitting.updating.waiting import Settled, actors_of, rows_known, settle
+from pyod_context.fitting.verdicts.feedback import verdicts_on, without_verdicts
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.fitted import FittedState
+from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.tracks import known_events
+from pyod_context.scoring.statistics.counts import add_padded
+from pyod_context.table.columns import Datetime
+from pyod_context.table.frames import Table
+from pyod_context.table.schema import Encoded
+from pyod_context.table.time import times_of
+from pyod_context.table.windows import Window, length_of
+
+_WEEK = 7
+"""In days, or in updates. Longer than most attacks go unnoticed, and it holds every weekday."""
+
+_GROWTH_TO_TEACH = 0.5
+"""The model is taught anew once its rows have grown by this share. So all teaching together costs
+three times the last, and the model always knows two thirds of the rows."""
+
+_SAMPLES_WAITING = 8
+"""A week of days as large as the sample. Beyond that, a random few of the flagged rows wait."""
+
+_LATEST_ROWS, _LEAST_FLAGGED = 50_000, 200
+"""The threshold is set on the latest rows, if they are enough to place its rate to a tenth."""
+
+_SURGE = 2
+"""Waiting rows raise the threshold only as far as so many times their usual number would."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """The detector's `plan` and `adapt_after`; and its `threshold`, which flags a share `rate`."""
+
+    plan: Plan
+    adapt_after: Window | None
+    threshold: float
+    rate: float
+
+    def __call__(self, state: FittedState, experience: Experience, table: Table) -> Fit | None:
+        """Changes nothing that is passed. The result has no verdicts; it is None for no rows."""
+        frame, history, old = state.schema.select(table), state.history, state.scorer.features
+        if frame.empty:
+            return None
+        schema, rows = state.schema.learn(frame, old.context)
+        features, times = (
+            widened(old, schema),
+            times_of(history.timeline if history else None, frame),
+        )
+        experience = replace(experience, n_turns=experience.n_turns + 1)
+        rng = experience.generator()
+
+        state, sampled, arrived = self._judge(state, experience, features, rows, times, rng)
+        held = experience.waiting.join(arrived)
+        is_flagged = np.append(np.ones(experience.waiting.size, bool), sampled.status == WAITING)
+        settled = self._settle(state, experience, features, held, is_flagged)
+        state, experience = _learn(state, experience, features, held, settled)
+        experience = _keep(experience, features, sampled, held, settled, rng)
+
+        has_grown = (
+            experience.n_learned - experience.taught_at >= _GROWTH_TO_TEACH * experience.n_taught
+        )
+        if has_grown or settled.is_change.any():
+            is_changed = np.isin(experience.sample.lots, held.lots[settled.is_change])
+            state, experience = retaught(self.plan, state, experience, is_changed, rng)
+        judged = _latest(experience.sample, state.history, self.rate)
+        return Fit(thresholded_on(state, judged), judged.scores, experience)
+
+    def _judge(
+        self,
+        state: FittedState,
+        experience: Experience,
+        features: Features,
+        rows: Encoded,
+        times: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[FittedState, Sample, Waiting]:
+        """The new rows as `decision_function` finds them. The state returned has no verdicts."""
+        known, bare, schema = state.schema.as_known(rows), without_verdicts(state), features.schema
+        plain = bare.scorer.compute(known).scores
+        alone = state.scorer.compute(known).scores if experience.verdicts.size else plain
+        judged, past = Judged.alone(alone), np.zeros((len(times), 0), np.float32)
+        if history := state.history:
+            events = known_events(schema, history.followed, rows, times, alone)
+            history, trace = moved_on(history, schema, events)
+            judged, past, times = Judged.of(trace), trace.past, trace.events.times
+
+        status = np.where(judged.scores > self.threshold, WAITING, LEARNED).astype(np.int8)
+        lots = experience.draw_lots(len(times), sample_size(schema), rng)
+        shared = (*rows, times, lots, np.full(len(times), experience.n_turns, np.int32))
+        n_known = rows_known(state, known, experience.n_learned)
+        is_burst = judged.in_incident | (alone <= self.threshold)
+        return (
+            replace(bare, history=history),
+            Sample(*shared, status, plain, judged.nats, ~judged.in_incident),
+            Waiting(*shared, past, n_known, is_burst),
+        )
+
+    def _settle(
+        self,
+        state: FittedState,
+        experience: Experience,
+        features: Features,
+        held: Waiting,
+        is_flagged: np.ndarray,
+    ) -> Settled:
+        """A row that passed need not wait, nor need one that has a verdict."""
+        verdicts = verdicts_on(held, experience.verdicts, features.schema)
+        is_open = is_flagged & np.isnan(verdicts)
+        passed = features.compute(held.rows.take(~is_open & (verdicts != 1)))
+        waiting, sizes = held.take(is_open), group_rows(features, passed)
+        sizes = tuple(map(add_padded, state.calibration.training_rows, sizes))
+        actors = actors_of(features, waiting.rows, experience.n_learned + passed.size, sizes)
+        ages, wait = self._ages(waiting, state.history, experience.n_turns)
+        found = settle(waiting, actors, ages, wait, self.rate)
+        masks = np.array([verdicts != 1, verdicts == 1, np.zeros(held.size, bool)])
+        masks[:, is_open] = found[:3]
+        return Settled(masks[0], masks[1], masks[2], found.shares)
+
+    def _ages(
+        self, waiting: Waiting, history: History | None, turn: int
+    ) -> tuple[np.ndarray, float]:
+        """How long each row has waited, and how long it must: in updates, or in time."""
+        wait, is_dated = self.adapt_after, history and isinstance(history.timeline, Datetime)
+        if wait is None:
+            wait = f"{_WEEK}D" if is_dated else _WEEK
+        if isinstance(wait, Integral):
+            return turn - waiting.turns, int(wait)
+        assert history
+        length = length_of(wait, history.timeline, "adapt_after")
+        # A row without a time waits for a week of updates.
+        untimed = (turn - waiting.turns) * length / _WEEK
+        return np.where(
+            np.isnan(waiting.times), untimed, history.fading.end - waiting.times
+        ), length
+
+
+def _learn(
+    state: FittedState, experience: Experience, features: Features, held: Waiting, settled: Settled
+) -> tuple[FittedState, Experience]:
+    """Add the learned rows to the statistics and the habits, once changed pasts have faded."""
+    statistics, learned = statistics_of(state), held.take(settled.is_learned)
+    rows = features.compute(learned.rows)
+    if settled.is_change.any():
+        statistics = statistics.with_rows(features, rows.take(slice(0)))
+        everyone, *shares = settled.shares
+        shares += [np.full(size, everyone[0]) for size in features.group_sizes[len(shares) :]]
+        statistics = statistics.faded(shares, everyone[0])
+        state = restated(state, features, statistics, rows.take(slice(0)))
+    state = restated(state, features, statistics.with_rows(features, rows), rows)
+    habits, schema = experience.habits, features.schema
+    if history := state.history:
+        changed = held.take(settled.is_change)
+        change = trace_of(history, schema, changed, changed.past)
+        habits = learn_habits(habits, schema, trace_of(history, schema, learned, learned.past))
+        habits = accept_habits(habits, schema, change)
+        state = replace(state, history=without_streaks(history, change.events))
+    return state, replace(experience, habits=habits, n_learned=experience.n_learned + rows.size)
+
+
+def _keep(
+    experience: Experience,
+    features: Features,
+    sampled: Sample,
+    held: Waiting,
+    settled: Settled,
+    rng: np.random.Generator,
+) -> Experience:
+    """Bring the sample and the waiting rows up to date. A past fades in the sample too."""
+    sample, most = experience.sample, sample_size(features.schema)
+    if settled.is_change.any():
+        everyone, *shares = settled.shares
+        groups = features.compute(sample.rows).groups
+        kept = np.prod([share[codes] for share, codes in zip(shares, groups.T, strict=False)], 0)
+        sample = sample.take(
+            (rng.random(sample.size) < everyone * kept) | (sample.status != LEARNED)
+        )
+    sample = sample.join(sampled)
+    status = sample.status.copy()
+    status[np.isin(sample.lots, held.lots[settled.is_learned])] = LEARNED
+    status[np.isin(sample.lots, held.lots[settled.is_refused])] = REFUSED
+    waiting = held.take(~settled.is_learned & ~settled.is_refused)
+    return replace(
+        experience,
+        sample=replace(sample, status=status).take(lowest(sample.lots, most)),
+        waiting=waiting.take(lowest(waiting.lots, _SAMPLES_WAITING * most)),
+        is_whole=experience.is_whole and sample.size <= most,
+        n_added=experience.n_added + sampled.size,
+    )
+
+
+def _latest(sample: Sample, history: History | None, rate: float) -> Judged:
+    """The rows to set the threshold on. Flagged ones count too, or it would sink at each update."""
+    enough = max(_LATEST_ROWS, round(_LEAST_FLAGGED / rate))
+    sample = sample.take(np.sort(np.lexsort([sample.lots, -sample.turns])[:enough]))
+    scores = sample.alone + sample.nats * (history.scale.unit if history else 0)
+    is_calm, is_waiting = sample.is_calm & (sample.status != REFUSED), sample.status == WAITING
+    n_passed = np.sum(
+        ~is_waiting & (sample.turns >= sample.turns[is_waiting].min(initial=2**31 - 1))
+    )
+    usual = max(_SURGE * rate / (1 - rate) * n_passed, binom.isf(0.01, n_passed, rate))
+    places = np.flatnonzero(is_waiting & is_calm)
+    is_calm[places[np.argsort(scores[places])[round(usual) :]]] = False
+    return Judged(scores, sample.nats, ~is_calm)

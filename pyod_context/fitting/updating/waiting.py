@@ -1,0 +1,108 @@
+"""What becomes of flagged rows. They wait, and how their actor goes on then tells them apart.
+
+A *change* keeps being flagged throughout the wait: it is learned, and the actor's past fades. An
+*incident* crowds into part of it, and is never learned. A *stray* is what `contamination` asks for,
+and is learned, or every tail would grow thinner with each update.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binom
+
+from pyod_context.fitting.updating.kept import Waiting
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.fitted import FittedState
+from pyod_context.table.schema import Encoded
+
+_PHASES = 3
+"""Of the wait. A change shows in each, and an attack of a day or two in two at most."""
+
+_FAR_MORE, _STRAYS = 3, 2
+"""Flagged rows are far more than expected if they are so many times that, and a few besides."""
+
+_BY_CHANCE = 1e-5
+"""Among ten thousand actors, one is taken for changed by mistake in ten waits."""
+
+_LEAST_FADING = 0.5
+"""A change leaves at most this share of the past, so even a slight one takes over in the end."""
+
+_ROWS_OF_A_HABIT = 3
+"""A newcomer has no normal to protect. So many flagged rows, if most of its own, are its habit."""
+
+
+class Actors(NamedTuple):
+    """The `codes` of some rows in one column, and how many `rows` of each code are learned."""
+
+    codes: np.ndarray
+    rows: np.ndarray
+
+
+class Settled(NamedTuple):
+    """Masks of the waiting rows; and for each actor column, what share of each past to keep."""
+
+    is_learned: np.ndarray
+    is_refused: np.ndarray
+    is_change: np.ndarray
+    shares: list[np.ndarray]
+
+
+def n_actors(features: Features) -> int:
+    return 1 + features.n_categorical
+
+
+def actors_of(
+    features: Features, rows: Encoded, n_learned: int, group_rows: Sequence[np.ndarray]
+) -> list[Actors]:
+    """All rows as one actor, and then each category of the context."""
+    groups = features.compute(rows).groups
+    everyone = Actors(np.zeros(len(groups), int), np.array([n_learned]))
+    return [everyone, *map(Actors, groups.T[: features.n_categorical], group_rows)]
+
+
+def rows_known(state: FittedState, rows: Encoded, n_learned: int) -> np.ndarray:
+    """`Waiting.known`, for rows that come now."""
+    actors = actors_of(state.scorer.features, rows, n_learned, state.calibration.training_rows)
+    return np.column_stack([n_rows[codes] for codes, n_rows in actors])
+
+
+def settle(
+    waiting: Waiting, actors: Sequence[Actors], ages: np.ndarray, wait: float, rate: float
+) -> Settled:
+    """`wait` is in the units of `ages`, and `rate` is the share of normal rows that is flagged."""
+    is_due, n_phases = ages >= wait, _PHASES if ages.dtype.kind == "f" else min(_PHASES, wait + 1)
+    phases = np.maximum(np.ceil(ages * n_phases / (wait or np.inf)) - 1, 0).astype(int)
+    is_crowded, is_change, is_habit = np.zeros((3, waiting.size), bool)
+    shares = []
+    for place, ((codes, rows), known) in enumerate(zip(actors, waiting.known.T, strict=True)):
+        by_actor = pd.DataFrame({"known": known, "phase": phases, "due": is_due}).groupby(codes)
+        known = by_actor["known"].transform("min").to_numpy()
+        n_passed = (rows[codes] - known).clip(0)
+        n_spanned = np.maximum(by_actor["phase"].transform("max").to_numpy() + 1, n_phases)
+        in_phase = pd.Series(phases).groupby([codes, phases]).transform("size").to_numpy()
+        steady = np.min([_alike(codes, phases == phase) for phase in range(int(n_phases))], axis=0)
+        expected = rate / (1 - rate) * n_passed / n_spanned
+        crowded = in_phase > _FAR_MORE * np.maximum(steady, expected) + _STRAYS
+        is_crowded |= crowded & (wait > 0)
+
+        n_flagged, n_all = steady * n_phases, steady * n_phases + n_passed
+        changed = by_actor["due"].transform("any").to_numpy() & (steady > _FAR_MORE * expected)
+        changed &= binom.sf(n_flagged - 1, n_all, rate) < _BY_CHANCE
+        # Everyone changes only where there is nobody else to do so.
+        changed &= place > 0 or len(actors) == 1
+        shares.append(np.ones(len(rows)))
+        shares[-1][codes[changed]] = _LEAST_FADING * (n_passed[changed] / n_all[changed]) ** 2
+        is_change |= changed & ~crowded
+
+        own = _alike(codes, ~waiting.is_burst)
+        is_new = (known == 0) & (codes > 0) & ~waiting.is_burst
+        is_habit |= is_new & (own >= _ROWS_OF_A_HABIT) & (own > rows[codes])
+    is_learned = is_change | is_habit | is_due & ~is_crowded
+    return Settled(is_learned, is_due & ~is_learned, is_change, shares)
+
+
+def _alike(codes: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
+    """For each row, how many counted rows have its code."""
+    return np.bincount(codes, is_counted)[codes]

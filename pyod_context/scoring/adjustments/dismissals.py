@@ -1,0 +1,70 @@
+"""Kinds of false alarm that analysts keep dismissing."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pyod_context.arrays import Array
+from pyod_context.scoring.rows import Rows, Scored, fill_missing
+from pyod_context.state.codec import stored
+
+DISMISSED = "verdicts: dismissed"
+
+_SOFTENING = 0.01
+"""In nats, so that a row with no odd cell is not divided by zero."""
+
+
+@stored("dismissals")
+@dataclass(frozen=True)
+class Dismissals:
+    """A row of a dismissed kind loses the part of its score that the kind's odd cells explain.
+
+    So it is still flagged for anything else that is wrong with it.
+
+    Attributes
+    ----------
+    kinds, columns, lows, highs : (conditions,)
+        A row is of a kind if each of its conditions holds: a column of `cells_of` lies in a range.
+    excused : (kinds, scored columns)
+        1 for the odd cells.
+    centre
+        The score of an ordinary row.
+    """
+
+    kinds: np.ndarray
+    columns: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+    excused: np.ndarray
+    centre: float
+
+    def __call__(self, scored: Scored, rows: Rows) -> Scored:
+        odd = np.maximum(scored.cells.astype(np.float64), 0)
+        is_excused = np.minimum(self.matches(rows) @ self.excused, 1)
+        share = (odd * is_excused).sum(axis=1) / (odd.sum(axis=1) + _SOFTENING)
+        return scored._replace(
+            scores=scored.scores - np.maximum(scored.scores - self.centre, 0) * share
+        )
+
+    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
+        """A context's threshold is that of a row which no verdict speaks of."""
+        return scores
+
+    def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
+        return {DISMISSED: change}
+
+    def matches(self, rows: Rows) -> Array:
+        """(n, kinds): 1 where a row is of a kind."""
+        cells = cells_of(rows)[:, self.columns]
+        misses = ((cells < self.lows) | (cells > self.highs)).astype(np.float64) @ self._members
+        return (misses == 0).astype(np.float64)
+
+    @cached_property
+    def _members(self) -> np.ndarray:
+        return (self.kinds[:, None] == np.arange(len(self.excused))).astype(float)
+
+
+def cells_of(rows: Rows) -> Array:
+    """`Rows.discrete` and then the content's numbers, in which a gap lies beyond all values."""
+    return np.hstack([rows.discrete.astype(np.float64), fill_missing(rows.values, 1e6)])

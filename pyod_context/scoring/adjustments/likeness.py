@@ -1,0 +1,93 @@
+"""How like the confirmed anomalies a row is, by a small network that verdicts have taught."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyod_context.arrays import Array, look_up, reshape_rows
+from pyod_context.scoring.models.layer import Layer
+from pyod_context.scoring.rows import Rows, Scored, fill_missing
+from pyod_context.state.codec import stored
+
+CONFIRMED = "verdicts: confirmed"
+
+_FARTHEST = 6.0
+"""Of a scaled number. Verdicts say nothing of what lies beyond, which the score still sees."""
+
+_NOVELTY = 0.25
+"""However normal verdicts make a flagged row look, it keeps this share of its lead over the
+threshold. So a kind that was never labelled stays flagged, behind those known to be fraud."""
+
+_FALL = 4.0
+"""Below the threshold that protection falls away so many times as fast as the score."""
+
+
+@stored("verdict_inputs")
+@dataclass(frozen=True)
+class VerdictInputs:
+    """A row's score and cells, its numbers, and the verdicts that each of its categories has had.
+
+    Attributes
+    ----------
+    threshold, unit
+        Scores go in as nats above the threshold.
+    records : (codes, measures) for each column of `Rows.discrete`
+    """
+
+    threshold: float
+    unit: float
+    records: tuple[np.ndarray, ...]
+
+    def __call__(self, scored: Scored, rows: Rows) -> Array:
+        return self.with_records(scored, rows, _each(self.records, rows.discrete))
+
+    def with_records(self, scored: Scored, rows: Rows, records: Sequence[Array]) -> Array:
+        nats = reshape_rows((scored.scores - self.threshold) / self.unit, 1)
+        surprises = np.hstack([nats, scored.cells.astype(np.float64)])
+        numbers = fill_missing(rows.numbers).clip(-_FARTHEST, _FARTHEST)
+        return np.hstack([np.sign(surprises) * np.log1p(np.abs(surprises)), numbers, *records])
+
+
+@stored("likeness")
+@dataclass(frozen=True)
+class Likeness:
+    """Moves a score towards threshold + unit * the network's log odds, as far as its `trust`.
+
+    It is a network and no forest, since a split would magnify a graph's rounding without bound.
+
+    Attributes
+    ----------
+    layers
+        A hidden one and the output; or none, while verdicts are too few.
+    suspicions : (codes,) for each column of `Rows.discrete`
+        What a category's confirmed anomalies add to its rows' scores until the network is trusted.
+    """
+
+    inputs: VerdictInputs
+    layers: tuple[Layer, ...]
+    trust: float
+    suspicions: tuple[np.ndarray, ...]
+
+    def __call__(self, scored: Scored, rows: Rows) -> Scored:
+        scores, threshold = scored.scores, self.inputs.threshold
+        if self.layers:
+            hidden, output = self.layers
+            log_odds = output(hidden.relu(self.inputs(scored, rows)))[:, 0]
+            lead = scores - threshold
+            taught = lead + (log_odds * self.inputs.unit - lead) * self.trust
+            least = np.minimum(lead * (1 - self.trust * (1 - _NOVELTY)), lead * _FALL)
+            scores = np.maximum(taught, least) + threshold
+        return scored._replace(scores=sum(_each(self.suspicions, rows.discrete), scores))
+
+    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
+        """A context's threshold is that of a row which no verdict speaks of."""
+        return scores
+
+    def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
+        return {CONFIRMED: change}
+
+
+def _each(tables: Sequence[np.ndarray], codes: Array) -> list[Array]:
+    """An empty table is left out."""
+    return [look_up(table, codes[:, place]) for place, table in enumerate(tables) if table.size]
