@@ -1,0 +1,1 @@
+"""Which columns have moved since training, and how."""
