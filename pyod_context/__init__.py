@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pyod_context.detectors.cvae import CVAE
     from pyod_context.detectors.cwae import CWAE
     from pyod_context.detectors.npsae import NPSAE
+    from pyod_context.detectors.spark import fit_spark
     from pyod_context.detectors.wrapper import ContextWrapper
     from pyod_context.export import register_converter, to_onnx
     from pyod_context.runtime.detector import OnnxDetector
@@ -24,6 +25,7 @@ __all__ = [
     "NPSAE",
     "ContextWrapper",
     "OnnxDetector",
+    "fit_spark",
     "register_converter",
     "register_detectors",
     "score_spark",
@@ -39,6 +41,7 @@ _MODULES = {
     "NPSAE": "detectors.npsae",
     "ContextWrapper": "detectors.wrapper",
     "OnnxDetector": "runtime.detector",
+    "fit_spark": "detectors.spark",
     "register_converter": "export",
     "register_detectors": "adengine",
     "score_spark": "runtime.spark",

@@ -56,6 +56,13 @@ class Stretch(NamedTuple):
     alone: np.ndarray
     is_judged: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "Stretch":
+        return Stretch(self.rows.take(rows), *(array[rows] for array in self[1:]))
+
+    def join(self, *others: "Stretch") -> "Stretch":
+        rows, *arrays = zip(self, *others, strict=True)
+        return Stretch(Encoded.join(*rows), *map(np.concatenate, arrays))
+
 
 def fit_history(
     features: Features,

@@ -1,0 +1,108 @@
+"""From a source to fitted state.
+
+sample -> schema, features -> count all rows -> teach on the sample -> [history of all rows]
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.fitting.history.learning import Stretch
+from pyod_context.fitting.large.census import Census
+from pyod_context.fitting.large.shelf import Shelf
+from pyod_context.fitting.large.sources import Source
+from pyod_context.fitting.plan import Fit, Plan, Taught, encode_to_calibrate
+from pyod_context.fitting.updating.restating import restated, statistics_of
+from pyod_context.fitting.updating.teaching import teach_on_totals
+from pyod_context.scoring.fitted import FittedState
+from pyod_context.table.columns import Category, Number
+from pyod_context.table.frames import Name, Table
+from pyod_context.table.schema import Encoded, Schema
+from pyod_context.table.time import Timeline, times_of
+
+_REPEATS = 0.1
+"""As for a table in memory: whole numbers name contexts if this share of the rows repeat one."""
+
+
+def fit_source(
+    plan: Plan, source: Source, validation: Table | None, rng: np.random.Generator
+) -> Fit:
+    """A table that the sample holds whole is fitted just as in memory."""
+    frame, n_rows = source.sample(deepcopy(rng))
+    if len(frame) == n_rows:
+        return plan.fit(frame, validation, rng)
+    schema, share = plan.schema_of(frame), len(frame) / n_rows
+    schema = _with_named_ids(schema, frame := schema.select(frame), plan, share)
+    rows, timeline = schema.encode(frame), plan.timeline_of(schema, frame)
+    times = times_of(timeline, frame)
+    del frame
+
+    state = _counted(plan.fit_rows(schema, rows, validation, rng).state, source)
+    fresh = None if validation is None else encode_to_calibrate(state.schema, validation, "")
+    taught = teach_on_totals(plan, state, statistics_of(state), rows, fresh, rng)
+    own = Stretch(rows, times, taught.alone, np.ones(len(times), bool))
+    with tempfile.TemporaryDirectory() as folder:
+        shelf = Shelf(Path(folder), np.sort(times)[:: max(round(share * len(times)), 1)][1:])
+        if timeline:
+            for stretch in _stretches(source, timeline, taught, rows, share, rng):
+                shelf.put(stretch)
+            own = Stretch.join(*(stretch.take(stretch.is_judged) for stretch in shelf))
+        fit = plan.finish(taught, own, timeline, shelf, validation, rng)
+    return fit._replace(experience=fit.experience.of_more_rows(n_rows))
+
+
+def _with_named_ids(schema: Schema, sample: pd.DataFrame, plan: Plan, share: float) -> Schema:
+    """Customer numbers that recur in all rows may hardly do so in a small `share` of them."""
+
+    def recurs(name: Name) -> bool:
+        numbers = pd.Series(schema[name].encode(sample[name])).dropna()
+        return not np.any(numbers % 1) and numbers.duplicated().mean() >= _REPEATS * share
+
+    named = plan.named_context(schema.names)
+    ids = [name for name in named if type(schema[name]) is Number and recurs(name)]
+    columns = (
+        Category(c.name, ()).extended(sample[c.name], gaps=False) if c.name in ids else c
+        for c in schema.columns
+    )
+    return replace(schema, columns=tuple(columns))
+
+
+def _counted(state: FittedState, source: Source) -> FittedState:
+    """With the statistics of all rows in place of the sample's."""
+    features, census = source.count(state.scorer.features, Census.of_no_rows(state))
+    state = restated(state, features, census.statistics)
+    calibration = replace(state.calibration, groups=census.groups, group_rows=census.group_rows)
+    return replace(state, calibration=calibration)
+
+
+def _stretches(
+    source: Source,
+    timeline: Timeline,
+    taught: Taught,
+    sample: Encoded,
+    share: float,
+    rng: np.random.Generator,
+) -> Iterator[Stretch]:
+    schema, alone = taught.state.schema, _as_strangers(taught, sample)
+    for frame in map(schema.select, source.frames()):
+        rows, is_judged = schema.encode(frame), rng.random(len(frame)) < share
+        yield Stretch(rows, times_of(timeline, frame), alone(rows), is_judged)
+
+
+def _as_strangers(taught: Taught, sample: Encoded) -> Callable[[Encoded], np.ndarray]:
+    """Scores counted rows as new ones: without their own count, and lying as the sample's do."""
+    state, totals = taught.state, statistics_of(taught.state)
+    less = replace(totals, frequencies=totals.frequencies.less_one())
+    scorer = restated(state, state.scorer.features, less).scorer
+    found, wanted = np.sort(scorer.compute(sample).scores), np.sort(taught.alone)
+
+    def alone(rows: Encoded) -> np.ndarray:
+        scores = scorer.compute(rows).scores
+        return scores + np.interp(scores, found, wanted - found)
+
+    return alone
