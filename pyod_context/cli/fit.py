@@ -58,7 +58,7 @@ def run(options: Namespace) -> None:
     detector.to_onnx(options.output, inputs=options.inputs)
     if options.scores:
         served = OnnxDetector(options.output)
-        review = served.reviewer.review(frame_for(served, table, options.decimal))
+        review = served.reviewer.review(frame_for(served.metadata.schema, table, options.decimal))
         reasons = review.main_reasons(detector.labels_)
         write(
             [with_scores(table, detector.decision_scores_, detector.threshold_, reasons)],

@@ -34,7 +34,7 @@ class Job:
         """The file a batch at a time. Events come as one batch, since they may be in any order."""
         reviewer, tables = self.detector.reviewer, batches(self.options)
         for table in [pa.concat_tables(tables)] if reviewer.history else tables:
-            frame = frame_for(self.detector, table, self.options.decimal)
+            frame = frame_for(reviewer.schema, table, self.options.decimal)
             yield table, self.ledger.review(frame) if self.ledger else reviewer.review(frame)
 
 

@@ -12,9 +12,9 @@ import pyarrow.csv
 import pyarrow.parquet
 from tqdm import tqdm
 
-from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.table.frames import as_frame, without_index
 from pyod_context.table.inference import MAX_COLUMNS
+from pyod_context.table.schema import Schema
 
 _BATCH_BYTES, _BATCH_ROWS = 2**22, 2**16
 """Of CSV and of Parquet: little memory, yet enough rows that a call to score costs nothing."""
@@ -38,13 +38,12 @@ def batches(options: Namespace) -> Iterator[pa.Table]:
             bar.update(len(table))
 
 
-def frame_for(detector: OnnxDetector, table: pa.Table, decimal: str) -> pd.DataFrame:
+def frame_for(schema: Schema, table: pa.Table, decimal: str) -> pd.DataFrame:
     """The columns that a model uses, under its names for them."""
-    kinds, frame = detector.columns_, as_frame(table)
+    kinds, frame = schema.describe(), as_frame(table)
     frame.columns = [
         match_case(name, map(str, kinds.index), frame.columns) for name in frame.columns
     ]
-    schema = detector.metadata.schema
     frame = schema.select(frame)
     if decimal == ".":
         return frame

@@ -1,10 +1,11 @@
-"""Write one HTML page with the worst cases and rows in words, and the contexts flagged most.
+"""Write one HTML page with the worst cases and rows in words, and any columns that drifted.
 
 Example: pyod-context report model.onnx today.csv -o report.html
 """
 
 from argparse import Namespace
 
+from pyod_context.cli.drift import Watch
 from pyod_context.cli.job import running
 from pyod_context.cli.reading import match_case
 from pyod_context.report.page import render
@@ -20,13 +21,16 @@ def run(options: Namespace) -> None:
     with running(options, needs_time=bool(options.window or options.by)) as job:
         summary = Summary(job.detector, job.threshold, options.top, options.window, job.by)
         kinds = {str(name): kind for name, kind in job.detector.columns_.items()}
+        watch = Watch(job.detector, options.decimal)
         for table, review in job.reviews():
+            watch.add(table)
             unused = [
                 name
                 for name in table.column_names
                 if kinds.get(match_case(name, kinds), "left out") == "left out"
             ]
             summary.add(review, as_frame(table)[unused[:_IDENTIFIERS]])
+        drift = watch.drift() if job.detector.metadata.profiles else None
         with replacing(options.output) as scratch:
-            scratch.write_text(render(summary, options.data.name), encoding="utf-8")
+            scratch.write_text(render(summary, drift, options.data.name), encoding="utf-8")
     print(f"Wrote {options.output}")

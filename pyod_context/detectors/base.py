@@ -18,8 +18,11 @@ from pyod_context.detectors.parameters import check_choice
 from pyod_context.detectors.pickling import PlainPickle
 from pyod_context.fitting.calibration import recalibrate
 from pyod_context.fitting.history.incidents import judge, thresholded_on
+from pyod_context.fitting.large.fit import fit_source
+from pyod_context.fitting.large.sources import opened
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
+from pyod_context.fitting.profiles import fit_profiles
 from pyod_context.fitting.thresholds import (
     Candidate,
     Contamination,
@@ -29,7 +32,10 @@ from pyod_context.fitting.thresholds import (
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.fitting.updating.teaching import rescored
 from pyod_context.fitting.updating.update import Update
+from pyod_context.fitting.updating.waiting import read_wait
 from pyod_context.fitting.verdicts.feedback import add_verdicts, with_verdicts, without_verdicts
+from pyod_context.scoring.drift.compare import find_drift
+from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.fitted import FittedState, Method
 from pyod_context.table.frames import Names, Table
 
@@ -56,13 +62,20 @@ class Detector(PlainPickle, PyodConventions):
         Parameters
         ----------
         X : table
-            A pandas, Polars or Arrow table, a 2-D array or a list of rows.
+            A pandas, Polars or Arrow table, a 2-D array or a list of rows. Or, read in bounded
+            memory: the path of Parquet data, a `pyarrow.dataset` or a record batch reader.
         y : ignored
         validation : table, optional
             Clean rows to choose the context and to calibrate on. Without them, rows of X serve.
         """
         self._check_parameters()
-        fit = self._plan().fit(X, validation, _generator(self.random_state))
+        plan, rng = self._plan(), _generator(self.random_state)
+        with opened(X, bool(getattr(self, "verbose", 0))) as source:
+            fit = (
+                fit_source(plan, source, validation, rng)
+                if source
+                else plan.fit(X, validation, rng)
+            )
         fitted = self._attributes(fit, self.contamination) | {"_rule": self.contamination}
         self.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")} | fitted
         return self
@@ -77,8 +90,9 @@ class Detector(PlainPickle, PyodConventions):
             return self.fit(X)
         self._check_parameters()
         update = Update(self._plan(), self.adapt_after, self.threshold_, self.contamination_)
-        if fit := update(self._state, self._kept("be updated"), X):
-            self.__dict__.update(self._attributes(fit, self.contamination_))
+        if fit := update(self._state, kept := self._kept("be updated"), X):
+            like = self._state if fit.experience.taught_at == kept.taught_at else None
+            self.__dict__.update(self._attributes(fit, self.contamination_, like))
         return self
 
     def feedback(self, X: Table, verdicts: ArrayLike) -> Self:
@@ -147,6 +161,18 @@ class Detector(PlainPickle, PyodConventions):
         """
         return self._fitted_state().reviewer.review(X).reasons(top)
 
+    def drift(self, X: Table) -> pd.DataFrame:
+        """Which columns have moved from the rows learned so far.
+
+        Returns
+        -------
+        DataFrame
+            For each column: `distance`, the largest change in a share of rows, from 0 to 1;
+            `drifted`, if that is neither slight nor chance; and then the `detail` in words.
+        """
+        self._kept("tell drift")
+        return find_drift(self._profiles(), self._state.schema, X)
+
     def to_onnx(
         self,
         path: str | os.PathLike[str],
@@ -189,6 +215,7 @@ class Detector(PlainPickle, PyodConventions):
     def _check_parameters(self) -> None:
         check_contamination(self.contamination)
         check_choice("calibration", self.calibration, ("held_out", "max", None))
+        read_wait(self.adapt_after, is_dated=getattr(self, "time", None) is not None)
 
     def _fitted_state(self) -> FittedState:
         check_is_fitted(self, "_state")
@@ -203,10 +230,14 @@ class Detector(PlainPickle, PyodConventions):
             )
         return self._experience
 
-    def _attributes(self, fit: Fit, rule: Contamination) -> dict:
+    def _profiles(self) -> tuple[Profile, ...]:
+        kept = self._experience
+        return fit_profiles(self._state.schema, kept.sample, self.contamination_) if kept else ()
+
+    def _attributes(self, fit: Fit, rule: Contamination, like: FittedState | None = None) -> dict:
         state, scores, experience = fit
         names = state.schema.names
-        fitted = self._thresholded(state, scores, experience, rule)
+        fitted = self._thresholded(state, scores, experience, rule, like)
         fitted |= {"context_": state.scorer.features.context, "n_features_in_": len(names)}
         if all(isinstance(name, str) for name in names):
             fitted["feature_names_in_"] = np.array(names, object)
@@ -218,11 +249,12 @@ class Detector(PlainPickle, PyodConventions):
         scores: np.ndarray,
         experience: Experience | None,
         rule: Contamination,
+        like: FittedState | None = None,
     ) -> dict:
         """The threshold is set before any verdicts, which are then measured from it."""
         cut = fit_threshold(state, scores, rule, self._candidate())
         share = float(rule) if isinstance(rule, Real) else None
-        state = with_verdicts(state, experience, cut) if experience else state
+        state = with_verdicts(state, experience, cut, like) if experience else state
         return {"_state": state, "_experience": experience} | self._pyod_attributes(
             scores, cut, share
         )

@@ -15,7 +15,7 @@ def history_input(rows: Any, history: History) -> Array:
 
 
 def with_history(
-    history: History, schema: Schema, rows: Encoded, alone: Array, past: Array
+    history: History, schema: Schema, rows: Encoded, alone: Array, unlifted: Array, past: Array
 ) -> dict[str, Array]:
     """The outputs that history adds or changes."""
     actors = [track.actor for track in history.tracks if track.actor is not None]
@@ -27,6 +27,6 @@ def with_history(
     return {
         "score": history.signals.scores(alone, nats),
         ALONE: alone,
-        "oddness": history.scale.oddness(alone),
+        "oddness": history.scale.oddness(unlifted),
         "signals": nats,
     }

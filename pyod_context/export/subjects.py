@@ -16,6 +16,8 @@ from pyod_context.export.history import history_input, with_history
 from pyod_context.export.probes import probe_features, probe_numbers, probe_past
 from pyod_context.fitting.thresholds import cut_below
 from pyod_context.runtime.format import PARTS
+from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
+from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.models.tails import Tails, is_tail_detector
 from pyod_context.scoring.scorer import DETECTOR, Itemised
@@ -68,6 +70,7 @@ class Subject:
     history: History | None = None
     part_names: tuple[Name, ...] = (DETECTOR,)
     tallies: tuple[Tally, ...] = ()
+    profiles: tuple[Profile, ...] = ()
 
 
 def subject_of(model: Any, sample: Table | None) -> Subject:
@@ -85,7 +88,9 @@ def _of_ours(detector: Any) -> Subject:
         own = {"score": scored.scores, "contributions": scored.cells.astype(np.float32)}
         if not history:
             return own
-        return own | with_history(history, state.schema, rows, scored.scores, past(history))
+        alone, names = scored.scores, state.scorer.part_names
+        unlifted = alone - lift_in(scored.parts, names) if CONFIRMED in names else alone
+        return own | with_history(history, state.schema, rows, alone, unlifted, past(history))
 
     def record(rows: Encoded) -> dict[str, Array]:
         scored = state.scorer.itemise(rows)
@@ -114,6 +119,7 @@ def _of_ours(detector: Any) -> Subject:
         history,
         state.scorer.part_names,
         state.tallies,
+        detector._profiles(),
     )
 
 

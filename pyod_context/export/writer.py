@@ -84,6 +84,7 @@ def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
         column_weights=subject.column_weights,
         part_names=subject.part_names,
         tallies=subject.tallies,
+        profiles=subject.profiles,
         history=subject.history,
         versions={
             "pyod_context": pyod_context.__version__,

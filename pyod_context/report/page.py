@@ -20,7 +20,7 @@ _BINS = 48
 _WIDTH, _HEIGHT = 480, 150
 
 
-def render(summary: Summary, title: str) -> str:
+def render(summary: Summary, drift: pd.DataFrame | None, title: str) -> str:
     scores, detector = summary.scores, summary.detector
     if summary.worst is None or not len(scores):
         raise ValueError(f"{title} has no rows to report on.")
@@ -34,11 +34,24 @@ def render(summary: Summary, title: str) -> str:
         flagged=f"{flagged:,}",
         share=f"{flagged / len(scores):.2%}",
         threshold=f"{summary.threshold:.4g}",
+        drift="" if drift is None else _drift(drift),
         cases=summary.cases,
         histogram=_histogram(scores, summary.threshold),
         contexts="".join(contexts) or "<p class='note'>This model has no categorical context.</p>",
         anomalies=_anomalies(summary, summary.worst),
     )
+
+
+def _drift(drift: pd.DataFrame) -> str:
+    """It comes first, since a column that has moved can explain a whole queue."""
+    moved = drift[drift["drifted"]].sort_values("distance", ascending=False)
+    if moved.empty:
+        return "<p class='note'>No column has drifted since training.</p>"
+    rows = [
+        [escape(str(name)), f"{distance:.2f}", escape(detail)]
+        for name, distance, _, detail in moved.itertuples()
+    ]
+    return "<h2>Drift since training</h2>" + _table("drift", ["Column", "Distance", "How"], rows)
 
 
 def _anomalies(summary: Summary, worst: pd.DataFrame) -> str:

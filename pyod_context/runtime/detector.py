@@ -15,6 +15,7 @@ from pyod_context.runtime.records import ScoredRecord, score_record
 from pyod_context.runtime.sessions import NoCudaError, Session
 from pyod_context.runtime.stream import Stream
 from pyod_context.scoring.cases import find_cases
+from pyod_context.scoring.drift.compare import find_drift
 from pyod_context.scoring.review import Reviewer
 from pyod_context.table.frames import Name, Names, Table
 from pyod_context.table.schema import Encoded
@@ -100,6 +101,15 @@ class OnnxDetector:
     def cases(self, X: Table, window: Window | None = None, *, by: Names = None) -> pd.DataFrame:
         """As on the detector: the events of each context and window, the most suspicious first."""
         return find_cases(self.reviewer.review(X), window, by).table
+
+    def drift(self, X: Table) -> pd.DataFrame:
+        """As on the detector: for each column its `distance`, whether it `drifted`, and how."""
+        if not (profiles := self.metadata.profiles):
+            raise ValueError(
+                f"{self._arguments['source']} cannot tell drift: it holds a plain PyOD model, or "
+                "one that an older release fitted. Fit a detector of pyod_context, and export that."
+            )
+        return find_drift(profiles, self.metadata.schema, X)
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
         """Score one row, given as a mapping from column to value, with the least latency."""

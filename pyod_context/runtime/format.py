@@ -12,6 +12,7 @@ import pandas as pd
 from google.protobuf.message import DecodeError
 
 from pyod_context.runtime import history as history_format
+from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.history.history import History
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name
@@ -66,13 +67,19 @@ class Metadata:
         column_weights: Mapping[Name, float],
         part_names: tuple[Name, ...],
         tallies: tuple[Tally, ...],
+        profiles: tuple[Profile, ...],
         history: History | None,
         versions: Mapping[str, str],
     ) -> Self:
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
         # As pairs, since JSON would turn a position into text.
         emphasis = {"direction": [*direction.items()], "column_weights": [*column_weights.items()]}
-        further = {"inputs": inputs, PARTS: part_names, "tallies": [*map(asdict, tallies)]}
+        further = {
+            "inputs": inputs,
+            PARTS: part_names,
+            "tallies": [*map(asdict, tallies)],
+            "profiles": [*map(asdict, profiles)],
+        }
         values = {
             "format_version": FORMAT_VERSION if history else 1,
             "threshold": threshold,
@@ -131,6 +138,10 @@ class Metadata:
     @property
     def tallies(self) -> tuple[Tally, ...]:
         return tuple(Tally(**tally) for tally in self._schema.get("tallies", ()))
+
+    @property
+    def profiles(self) -> tuple[Profile, ...]:
+        return tuple(Profile(**profile) for profile in self._schema.get("profiles", ()))
 
     @cached_property
     def expectations(self) -> tuple[Expectation, ...]:

@@ -35,10 +35,11 @@ def score_record(
 ) -> ScoredRecord:
     """As `Reviewer.scores` would, without the cost of a DataFrame."""
     reviewer = detector.reviewer
-    scores, trace = reviewer.score_block(reviewer.schema.encode_record(record)), None
+    row, trace = reviewer.schema.encode_record(record), None
     if history := reviewer.history:
-        trace = history.trace(history.event(reviewer.schema, record, scores), memory)
-        scores = trace.scores
+        event = history.event(reviewer.schema, record, reviewer.alone_and_lift(row))
+        trace = history.trace(event, memory)
+    scores = trace.scores if trace else reviewer.score_block(row)
     score = scores.item()
     if score != score:
         raise not_finite("The record")

@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 Batches: TypeAlias = Iterator[pa.RecordBatch]
 Step: TypeAlias = Callable[[OnnxDetector, Batches], Batches]
 
-_TIME, _ALONE, _ID, _ROW = (f"_pyod_context_{name}" for name in ("time", "alone", "id", "row"))
+_TIME, _ALONE, _LIFT, _ID, _ROW = (
+    f"_pyod_context_{name}" for name in ("time", "alone", "lift", "id", "row")
+)
 """The columns that carry events from step to step. There is an `_ID` for each of `Events.ids`."""
 
 _loaded: dict[str, OnnxDetector] = {}
@@ -60,7 +62,7 @@ def score_spark(
 
     if history := detector.metadata.history:
         ids = _id_columns(history)
-        carried = {_TIME: "double", _ALONE: "double", **dict.fromkeys(ids, "long")}
+        carried = dict.fromkeys([_TIME, _ALONE, _LIFT], "double") | dict.fromkeys(ids, "long")
         names, time = detector.metadata.schema.names, history.timeline.name
         place = frame.columns.index(str(time)) if str(time) in frame.columns else names.index(time)
         times = through(frame.select(frame[place]), _with_times, **{_TIME: "double"})
@@ -95,9 +97,9 @@ def _as_events(served: OnnxDetector, batches: Batches) -> Batches:
     """Each row's score starts as that of its own cells."""
     reviewer, history = served.reviewer, _history_of(served)
     for batch in batches:
-        times, ids, alone = reviewer.events(reviewer.schema.select(batch))
+        times, ids, alone, lift = reviewer.events(reviewer.schema.select(batch))
         named = dict(zip(_id_columns(history), ids.T, strict=True))
-        yield _with(batch, **{_TIME: times, _ALONE: alone}, **named, score=alone)
+        yield _with(batch, **{_TIME: times, _ALONE: alone, _LIFT: lift}, **named, score=alone)
 
 
 def _add_history(
@@ -107,9 +109,9 @@ def _add_history(
     history = _history_of(served).of_actor(actor)
     memory = history.memory(replace(history.remembered, resumed=resumed))
     for batch in batches:
-        names = [_TIME, _ALONE, "score", *_id_columns(history)]
-        times, alone, scores, *ids = (batch[name].to_numpy() for name in names)
-        added = history.scores(Events(times, np.column_stack(ids), alone), memory) - alone
+        names = [_TIME, _ALONE, _LIFT, "score", *_id_columns(history)]
+        times, alone, lift, scores, *ids = (batch[name].to_numpy() for name in names)
+        added = history.scores(Events(times, np.column_stack(ids), alone, lift), memory) - alone
         yield _with(batch.drop_columns("score"), score=scores + added)
 
 

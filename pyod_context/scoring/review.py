@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.scoring.adjustments.dismissals import DISMISSED
-from pyod_context.scoring.adjustments.likeness import CONFIRMED
+from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
 from pyod_context.scoring.history import words
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Memory
@@ -62,12 +62,23 @@ class Reviewer:
             return Review(self, frame, is_new=True)
         return Review(self, frame, self.history.trace(self.events(frame)))
 
-    def events(self, frame: pd.DataFrame) -> Events:
+    def events(self, frame: pd.DataFrame, *, warns: bool = True) -> Events:
         assert self.history
-        return self.history.events(self.schema, frame, self.alone(frame))
+        own = self.schema.each_block(self.alone_and_lift, frame, 2, warns=warns)
+        return self.history.events(self.schema, frame, own)
 
-    def alone(self, frame: pd.DataFrame, *, warns: bool = True) -> np.ndarray:
-        scores = self.schema.each_block(self.score_block, frame, warns=warns)
+    def alone_and_lift(self, rows: Encoded) -> np.ndarray:
+        """As `Events` have them: (n, 2)."""
+        own = np.zeros((len(rows.codes), 2))
+        if CONFIRMED in self.part_names:
+            parts = self.parts_block(rows)
+            own[:, 0], own[:, 1] = parts.sum(axis=1), lift_in(parts, self.part_names)
+        else:
+            own[:, 0] = self.score_block(rows)
+        return own
+
+    def alone(self, frame: pd.DataFrame) -> np.ndarray:
+        scores = self.schema.each_block(self.score_block, frame)
         if len(scores) and np.isnan(scores.max()):
             raise not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")
         return scores

@@ -29,7 +29,8 @@ class Judged(NamedTuple):
 
 def judge(history: History, schema: Schema, table: Table, alone: np.ndarray) -> Judged:
     """Rows other than training's, given their scores by themselves."""
-    return Judged.of(history.trace(history.events(schema, schema.select(table), alone)))
+    own = np.column_stack([alone, np.zeros(len(alone))])
+    return Judged.of(history.trace(history.events(schema, schema.select(table), own)))
 
 
 def thresholded_on(state: FittedState, judged: Judged) -> FittedState:

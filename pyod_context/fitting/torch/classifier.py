@@ -13,8 +13,8 @@ _MEMBERS, _WIDTH = 5, 24
 """Each member leaves out a fifth of the rows. So each row gets an honest estimate from one member,
 and their mean is steadier than one network as large."""
 
-_SCHEDULE = Schedule(None, 512, 0.02, "adamw", None, "cpu", verbose=False, effort=0.6)
-"""Under a second, on any machine alike."""
+_SCHEDULE = Schedule(None, 512, 0.03, "adamw", None, "cpu", verbose=False, effort=1.2)
+"""A second or two, and on the CPU, so that every machine learns alike."""
 
 _PRIOR = 1.0
 """The weights' squares cost this much in all, so a few verdicts teach only what is plain."""

@@ -14,12 +14,12 @@ from pyod_context.fitting.updating.kept import (
     Sample,
     Verdicts,
     Waiting,
-    lowest,
     sample_size,
 )
 from pyod_context.fitting.updating.waiting import n_actors
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.state.codec import stored
+from pyod_context.table.sampling import lowest
 
 _SAMPLES_TO_RENEW = 8
 """A row is e times as likely to be in the sample as one that came so many samples' worth of rows

@@ -119,8 +119,3 @@ class DismissedEvents(Kept):
     """Events that their `past` got flagged, and that were found normal."""
 
     past: np.ndarray
-
-
-def lowest(lots: np.ndarray, most: int) -> np.ndarray:
-    """The places of the lowest few, in their own order."""
-    return np.sort(np.argpartition(lots, most)[:most]) if len(lots) > most else np.arange(len(lots))

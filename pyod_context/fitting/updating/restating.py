@@ -12,7 +12,7 @@ from pyod_context.scoring.adjustments.rarity import Rarity
 from pyod_context.scoring.adjustments.scales import Scales
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fields import Discrete, Lookup
-from pyod_context.scoring.fitted import Calibration, FittedState
+from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.models.reconstruction import ReconstructionModel
 from pyod_context.scoring.models.relative import RelativeModel
 from pyod_context.scoring.models.views import ViewModel
@@ -48,10 +48,7 @@ def widened(features: Features, schema: Schema) -> Features:
     return replace(features, schema=schema, groups=groups, codes=codes)
 
 
-def restated(
-    state: FittedState, features: Features, statistics: Statistics, rows: Rows
-) -> FittedState:
-    """`rows` are those that the statistics have gained, or some of them."""
+def restated(state: FittedState, features: Features, statistics: Statistics) -> FittedState:
     before = state.calibration.training_rows
 
     def readjusted(adjustment: Adjustment) -> Adjustment:
@@ -65,9 +62,18 @@ def restated(
     return replace(
         state,
         scorer=Scorer(features, model, tuple(map(readjusted, state.scorer.adjustments))),
-        calibration=_recounted(state.calibration, features, statistics, rows),
+        calibration=replace(state.calibration, training_rows=statistics.group_rows),
         expectations=redescribed(state.expectations, features, statistics, before),
     )
+
+
+def with_rows(state: FittedState, features: Features, rows: Rows) -> FittedState:
+    """Counted in the statistics, and in the groups that `context_thresholds_` lists."""
+    state = restated(state, features, statistics_of(state).with_rows(features, rows))
+    known = state.calibration.groups, state.calibration.group_rows
+    groups, group_rows = grouping_of(features).tally(rows.groups, *known)
+    calibration = replace(state.calibration, groups=groups, group_rows=group_rows)
+    return replace(state, calibration=calibration)
 
 
 def _restated_model(model: Model, features: Features, statistics: Statistics) -> Model:
@@ -103,14 +109,3 @@ def _restated_model(model: Model, features: Features, statistics: Statistics) ->
 
 def _widened(classes: Classes, sizes: list[int]) -> Classes:
     return Classes(tuple(map(padded, classes.tables, sizes)))
-
-
-def _recounted(
-    calibration: Calibration, features: Features, statistics: Statistics, rows: Rows
-) -> Calibration:
-    """The groups that `context_thresholds_` lists."""
-    known = calibration.groups, calibration.group_rows
-    groups, group_rows = grouping_of(features).tally(rows.groups, *known)
-    return replace(
-        calibration, training_rows=statistics.group_rows, groups=groups, group_rows=group_rows
-    )

@@ -14,8 +14,30 @@ from pyod_context.fitting.updating.kept import LEARNED, Sample
 from pyod_context.fitting.updating.restating import restated, statistics_of
 from pyod_context.fitting.updating.waiting import rows_known
 from pyod_context.scoring.fitted import FittedState
+from pyod_context.scoring.models.relative import RelativeModel
+from pyod_context.scoring.models.views import ViewModel
 from pyod_context.scoring.scorer import Scorer
 from pyod_context.table.schema import Encoded
+
+_GROWTH_TO_TEACH = 0.5
+"""The model is taught anew once its rows have grown by this share. So all teaching together costs
+three times the last, and the model always knows two thirds of the rows."""
+
+
+def is_outdated(state: FittedState, experience: Experience, changed: Encoded) -> bool:
+    """Whether the rows have grown, or some have `changed` whose old ways the model has memorised.
+
+    Most contexts it knows only through their statistics, which are up to date.
+    """
+    if experience.n_learned - experience.taught_at >= _GROWTH_TO_TEACH * experience.n_taught:
+        return True
+    features, model = state.scorer.features, state.scorer.model
+    groups = features.compute(changed).groups
+    if features.n_categorical and isinstance(model, ViewModel):
+        return bool(model.tables.group_classes(groups)[:, : features.n_categorical].any())
+    if features.n_categorical and isinstance(model, RelativeModel):
+        return bool(len(model.routes) and model.routes[groups[:, 0]].any())
+    return len(groups) > 0
 
 
 def retaught(
@@ -78,7 +100,14 @@ def teach_on_totals(
     groups, group_rows = state.calibration.groups, state.calibration.group_rows
     calibration = replace(taught.state.calibration, groups=groups, group_rows=group_rows)
     state = replace(state, scorer=taught.state.scorer, calibration=calibration)
-    return taught._replace(state=restated(state, features, totals, lesson.rows.take(slice(0))))
+    return taught._replace(state=restated(state, features, totals))
+
+
+def rejudged(sample: Sample, state: FittedState, is_changed: np.ndarray) -> Sample:
+    """Rows that were scored under habits that no longer hold."""
+    alone = sample.alone.copy()
+    alone[is_changed] = state.scorer.compute(sample.rows.take(is_changed)).scores
+    return replace(sample, alone=alone, nats=sample.nats * ~is_changed)
 
 
 def rescored(sample: Sample, old: Scorer, new: Scorer) -> Sample:

@@ -1,7 +1,6 @@
 """`partial_fit`: judge new rows, learn those that pass, and settle those that have waited."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 import numpy as np
 from scipy.stats import binom
@@ -18,12 +17,18 @@ from pyod_context.fitting.updating.kept import (
     WAITING,
     Sample,
     Waiting,
-    lowest,
     sample_size,
 )
-from pyod_context.fitting.updating.restating import restated, statistics_of, widened
-from pyod_context.fitting.updating.teaching import retaught
-from pyod_context.fitting.updating.waiting import Settled, actors_of, rows_known, settle
+from pyod_context.fitting.updating.restating import restated, statistics_of, widened, with_rows
+from pyod_context.fitting.updating.teaching import is_outdated, rejudged, retaught
+from pyod_context.fitting.updating.waiting import (
+    DAY,
+    Settled,
+    actors_of,
+    read_wait,
+    rows_known,
+    settle,
+)
 from pyod_context.fitting.verdicts.feedback import verdicts_on, without_verdicts
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState
@@ -32,16 +37,10 @@ from pyod_context.scoring.history.tracks import known_events
 from pyod_context.scoring.statistics.counts import add_padded
 from pyod_context.table.columns import Datetime
 from pyod_context.table.frames import Table
+from pyod_context.table.sampling import lowest
 from pyod_context.table.schema import Encoded
 from pyod_context.table.time import times_of
-from pyod_context.table.windows import Window, length_of
-
-_WEEK = 7
-"""In days, or in updates. Longer than most attacks go unnoticed, and it holds every weekday."""
-
-_GROWTH_TO_TEACH = 0.5
-"""The model is taught anew once its rows have grown by this share. So all teaching together costs
-three times the last, and the model always knows two thirds of the rows."""
+from pyod_context.table.windows import Window
 
 _SAMPLES_WAITING = 8
 """A week of days as large as the sample. Beyond that, a random few of the flagged rows wait."""
@@ -82,12 +81,11 @@ class Update:
         state, experience = _learn(state, experience, features, held, settled)
         experience = _keep(experience, features, sampled, held, settled, rng)
 
-        has_grown = (
-            experience.n_learned - experience.taught_at >= _GROWTH_TO_TEACH * experience.n_taught
-        )
-        if has_grown or settled.is_change.any():
-            is_changed = np.isin(experience.sample.lots, held.lots[settled.is_change])
+        is_changed = np.isin(experience.sample.lots, held.lots[settled.is_change])
+        if is_outdated(state, experience, held.rows.take(settled.is_change)):
             state, experience = retaught(self.plan, state, experience, is_changed, rng)
+        elif is_changed.any():
+            experience = replace(experience, sample=rejudged(experience.sample, state, is_changed))
         judged = _latest(experience.sample, state.history, self.rate)
         return Fit(thresholded_on(state, judged), judged.scores, experience)
 
@@ -102,11 +100,11 @@ class Update:
     ) -> tuple[FittedState, Sample, Waiting]:
         """The new rows as `decision_function` finds them. The state returned has no verdicts."""
         known, bare, schema = state.schema.as_known(rows), without_verdicts(state), features.schema
-        plain = bare.scorer.compute(known).scores
-        alone = state.scorer.compute(known).scores if experience.verdicts.size else plain
+        alone, lift = state.reviewer.alone_and_lift(known).T
+        plain = bare.scorer.compute(known).scores if experience.verdicts.size else alone
         judged, past = Judged.alone(alone), np.zeros((len(times), 0), np.float32)
         if history := state.history:
-            events = known_events(schema, history.followed, rows, times, alone)
+            events = known_events(schema, history.followed, rows, times, alone)._replace(lift=lift)
             history, trace = moved_on(history, schema, events)
             judged, past, times = Judged.of(trace), trace.past, trace.events.times
 
@@ -146,33 +144,28 @@ class Update:
         self, waiting: Waiting, history: History | None, turn: int
     ) -> tuple[np.ndarray, float]:
         """How long each row has waited, and how long it must: in updates, or in time."""
-        wait, is_dated = self.adapt_after, history and isinstance(history.timeline, Datetime)
-        if wait is None:
-            wait = f"{_WEEK}D" if is_dated else _WEEK
-        if isinstance(wait, Integral):
-            return turn - waiting.turns, int(wait)
+        is_dated = bool(history and isinstance(history.timeline, Datetime))
+        wait, n_turns = read_wait(self.adapt_after, is_dated), turn - waiting.turns
+        if isinstance(wait, int):
+            return n_turns, wait
         assert history
-        length = length_of(wait, history.timeline, "adapt_after")
-        # A row without a time waits for a week of updates.
-        untimed = (turn - waiting.turns) * length / _WEEK
-        return np.where(
-            np.isnan(waiting.times), untimed, history.fading.end - waiting.times
-        ), length
+        # A row without a time takes an update for a day.
+        ages = history.fading.end - waiting.times
+        return np.where(np.isnan(ages), n_turns * DAY, ages), wait
 
 
 def _learn(
     state: FittedState, experience: Experience, features: Features, held: Waiting, settled: Settled
 ) -> tuple[FittedState, Experience]:
     """Add the learned rows to the statistics and the habits, once changed pasts have faded."""
-    statistics, learned = statistics_of(state), held.take(settled.is_learned)
+    learned = held.take(settled.is_learned)
     rows = features.compute(learned.rows)
     if settled.is_change.any():
-        statistics = statistics.with_rows(features, rows.take(slice(0)))
+        statistics = statistics_of(state).with_rows(features, rows.take(slice(0)))
         everyone, *shares = settled.shares
         shares += [np.full(size, everyone[0]) for size in features.group_sizes[len(shares) :]]
-        statistics = statistics.faded(shares, everyone[0])
-        state = restated(state, features, statistics, rows.take(slice(0)))
-    state = restated(state, features, statistics.with_rows(features, rows), rows)
+        state = restated(state, features, statistics.faded(shares, everyone[0]))
+    state = with_rows(state, features, rows)
     habits, schema = experience.habits, features.schema
     if history := state.history:
         changed = held.take(settled.is_change)

@@ -6,6 +6,7 @@ and is learned, or every tail would grow thinner with each update.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,14 @@ from scipy.stats import binom
 from pyod_context.fitting.updating.kept import Waiting
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState
+from pyod_context.table.columns import Datetime
 from pyod_context.table.schema import Encoded
+from pyod_context.table.windows import Window, length_of
+
+DAY = 86_400.0
+
+_USUAL_WAIT = 10
+"""In days, or in updates. It holds every weekday, and verdicts that take a week come in time."""
 
 _PHASES = 3
 """Of the wait. A change shows in each, and an attack of a day or two in two at most."""
@@ -47,6 +55,21 @@ class Settled(NamedTuple):
     is_refused: np.ndarray
     is_change: np.ndarray
     shares: list[np.ndarray]
+
+
+def read_wait(adapt_after: Window | None, is_dated: bool) -> int | float:
+    """A whole number of updates, or seconds."""
+    if adapt_after is None:
+        return _USUAL_WAIT * DAY if is_dated else _USUAL_WAIT
+    if (count := np.asarray(adapt_after)).dtype.kind in "iu" and not count.ndim and count >= 0:
+        return int(count)
+    with suppress(ValueError):
+        if is_dated:
+            return length_of(adapt_after, Datetime("", None))
+    raise ValueError(
+        "adapt_after must be a number of updates, 0 or more; or, where time= names datetimes, a "
+        f'duration such as "10D". Got {adapt_after!r}.'
+    )
 
 
 def n_actors(features: Features) -> int:

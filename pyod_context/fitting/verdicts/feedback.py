@@ -16,7 +16,7 @@ from pyod_context.fitting.updating.kept import (
     Verdicts,
     sample_size,
 )
-from pyod_context.fitting.updating.restating import restated, statistics_of, widened
+from pyod_context.fitting.updating.restating import widened, with_rows
 from pyod_context.fitting.verdicts.kinds import Reviewed, fit_dismissals
 from pyod_context.fitting.verdicts.likeness import fit_likeness
 from pyod_context.scoring.adjustments.dismissals import Dismissals
@@ -51,8 +51,7 @@ def add_verdicts(
     state = without_verdicts(state)
     if schema != state.schema:
         features = widened(old, schema)
-        none = features.compute(rows.take(slice(0)))
-        state = restated(state, features, statistics_of(state).with_rows(features, none), none)
+        state = with_rows(state, features, features.compute(rows.take(slice(0))))
     times = times_of(history.timeline if history else None, frame[is_known])
     new = Verdicts(*rows, times, labels[is_known] == 1)
     verdicts = _merged(experience.verdicts, new, schema)
@@ -80,8 +79,13 @@ def without_verdicts(state: FittedState) -> FittedState:
     return replace(state, scorer=replace(state.scorer, adjustments=tuple(kept)), tallies=())
 
 
-def with_verdicts(state: FittedState, experience: Experience, threshold: float) -> FittedState:
-    """For a state that has none. Any history gets its usual levels here, dismissals included."""
+def with_verdicts(
+    state: FittedState, experience: Experience, threshold: float, like: FittedState | None = None
+) -> FittedState:
+    """For a state that has none. Any history gets its usual levels here, dismissals included.
+
+    What they have taught a state `like` this one, with the same model, need not be learned again.
+    """
     verdicts, schema, features = experience.verdicts, state.schema, state.scorer.features
     if history := state.history:
         trace = trace_of(history, schema, experience.dismissed, experience.dismissed.past)
@@ -89,6 +93,21 @@ def with_verdicts(state: FittedState, experience: Experience, threshold: float) 
         state = replace(state, history=with_habits(history, accept_habits(habits, schema, trace)))
     if not verdicts.size:
         return state
+    if like:
+        sizes = [field.size for field in features.discrete]
+        taught = like.scorer.adjustments[len(without_verdicts(like).scorer.adjustments) :]
+        added = [a.carried_on(sizes, threshold) if isinstance(a, Likeness) else a for a in taught]
+        tallies = like.tallies
+    else:
+        added, tallies = _taught_by_verdicts(state, experience, threshold)
+    scorer = replace(state.scorer, adjustments=(*state.scorer.adjustments, *added))
+    return replace(state, scorer=scorer, tallies=tallies)
+
+
+def _taught_by_verdicts(
+    state: FittedState, experience: Experience, threshold: float
+) -> tuple[list[Adjustment], tuple[Tally, ...]]:
+    verdicts, features = experience.verdicts, state.scorer.features
     rng, scale = experience.generator(), tail_scale(experience.sample.alone, experience.trifle)
     sample = experience.sample.take(rng.permutation(experience.sample.size)[:_ROWS_TO_COMPARE])
     added, tallies = list[Adjustment](), tuple[Tally, ...]()
@@ -102,8 +121,7 @@ def with_verdicts(state: FittedState, experience: Experience, threshold: float) 
     rows = features.compute(sample.rows)
     if dismissals := fit_dismissals(features, dismissed, confirmed, rows, scale.centre):
         added.append(dismissals)
-    scorer = replace(state.scorer, adjustments=(*state.scorer.adjustments, *added))
-    return replace(state, scorer=scorer, tallies=tallies)
+    return added, tallies
 
 
 def _merged(old: Verdicts, new: Verdicts, schema: Schema) -> Verdicts:
@@ -114,7 +132,7 @@ def _merged(old: Verdicts, new: Verdicts, schema: Schema) -> Verdicts:
 
 def _reviewed(state: FittedState, verdicts: Verdicts, above: float, most: int) -> Reviewed:
     """The latest few that score above some level."""
-    rows = verdicts.take(slice(-sample_size(state.schema) // 2, None)).rows
+    rows = verdicts.take(slice(-sample_size(state.schema) // 4, None)).rows
     scores, cells = state.scorer.compute(rows)
     chosen = np.flatnonzero(scores > above)[-most:]
     return Reviewed(state.scorer.features.compute(rows.take(chosen)), cells[chosen])
@@ -131,7 +149,7 @@ def _with_dismissed_events(
 ) -> Experience:
     """A row's past is the one that it waits with, or else what the rows passed with it show."""
     schema, waiting = state.schema, experience.waiting
-    events = history.events(schema, frame, state.reviewer.alone(frame, warns=False))
+    events = state.reviewer.events(frame, warns=False)
     past = history.trace(events).past[~np.isnan(labels)]
     identities = waiting.identities(schema)
     is_last = ~identities.duplicated("last")

@@ -3,20 +3,20 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from pyod_context.fitting.updating.kept import Kept, Verdicts
-from pyod_context.fitting.verdicts.records import RecentRecord, Record, measures
+from pyod_context.fitting.verdicts.records import RecentRecord, Record
 from pyod_context.scoring.adjustments.likeness import Likeness, VerdictInputs
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.models.layer import Layer
-from pyod_context.scoring.rows import Rows
 
 _LEAST_OF_EACH = 10
 """With fewer anomalies, or fewer normal rows, no network is trained."""
 
-_MOST_ANOMALIES, _MOST_NORMAL = 10_000, 40_000
+_MOST_ANOMALIES, _MOST_NORMAL = 10_000, 30_000
 """To train on, which bounds its cost. Records count all verdicts."""
 
 _UNREVIEWED = 0.05
@@ -31,6 +31,10 @@ _DOUBT, _CONVINCING = 1.0, 4.0
 
 _SPANS = np.array([0.25, 1, 4])
 """Of a record, in the history's longest span: from a day to a fortnight, after a month."""
+
+_RAMPS, _RAMPS_IN_ALL, _ANOMALIES_ON_A_RAMP, _STEEPEST = 32, 96, 20, 0.02
+"""For a number, at most; and for all. None is narrower than a fiftieth of a deviation, or it would
+magnify a graph's rounding."""
 
 _SUSPICION = 2.0
 """In nats, for each e-fold of a category's confirmed anomalies beyond what chance gives it."""
@@ -49,15 +53,18 @@ def fit_likeness(
     unit: float,
     rng: np.random.Generator,
 ) -> Taught:
-    """Return also each code's recent anomalies and normal rows, (codes, 2) for each field."""
+    """Return also each code's recent anomalies and normal rows. The `sample` is shuffled."""
     features, is_anomaly = state.scorer.features, verdicts.is_anomaly
-    records = _records(state, verdicts)
-    now, rate = [record.now() for record in records], float(is_anomaly.mean())
-    inputs = VerdictInputs(threshold, unit, tuple(measures(tallies, rate) for tallies in now))
+    anomalies, missed = verdicts.rows.take(is_anomaly), np.zeros(verdicts.size)
+    missed[is_anomaly] = expit((threshold - state.scorer.compute(anomalies).scores) / unit - 1)
+    records, is_taught = _records(state, verdicts, missed)
+    ramps = _ramps(features.compute(anomalies).numbers)
+    inputs = VerdictInputs(threshold, unit, *ramps, tuple(record.now() for record in records))
     layers, trust = tuple[Layer, ...](), 0.0
-    if min(is_anomaly.sum(), (~is_anomaly).sum()) >= _LEAST_OF_EACH:
-        layers, trust = _train(state, verdicts, sample, inputs, records, rng)
-    tallies, rows = [each[:, -1] for each in now], features.compute(sample.rows)
+    if _are_enough(is_anomaly):
+        is_taught |= not _are_enough(is_anomaly[is_taught])
+        layers, trust = _train(state, verdicts, is_taught, sample, inputs, records, rng)
+    tallies, rows = [record.tallies() for record in records], features.compute(sample.rows)
     suspicions = [
         _suspicion(own, codes) * unit * (1 - trust) * isinstance(field, Lookup)
         for field, own, codes in zip(features.discrete, tallies, rows.discrete.T, strict=True)
@@ -66,24 +73,46 @@ def fit_likeness(
     return Taught(Likeness(inputs, layers if trust else (), trust, kept), tallies)
 
 
-def _records(state: FittedState, verdicts: Verdicts) -> list[Record]:
+def _are_enough(is_anomaly: np.ndarray) -> bool:
+    return min(is_anomaly.sum(), (~is_anomaly).sum()) >= _LEAST_OF_EACH
+
+
+def _records(
+    state: FittedState, verdicts: Verdicts, missed: np.ndarray
+) -> tuple[list[Record], np.ndarray]:
+    """And which verdicts to train on. The earliest met records that had only just begun."""
     features, history, times = state.scorer.features, state.history, verdicts.times
     columns = zip(features.discrete, features.compute(verdicts.rows).discrete.T, strict=True)
-    records = [(field, (codes, verdicts.is_anomaly, field.size)) for field, codes in columns]
+    given = [(field, (codes, field.size, verdicts.is_anomaly, missed)) for field, codes in columns]
     if not history or np.isnan(times).all():
-        return [Record(*parts) for _, parts in records]
+        return [Record(*parts) for _, parts in given], np.ones(verdicts.size, bool)
     spans, times = _SPANS * history.fading.spans[-1], np.fmax(times, np.nanmin(times))
     # The next rows to be scored come a little after the last that were learned.
     delay = max(history.fading.end - times.max(), 0) + spans[0] / 2
-    return [
+    records = [
         RecentRecord(*parts, times, spans, delay) if isinstance(field, Lookup) else Record(*parts)
-        for field, parts in records
+        for field, parts in given
     ]
+    return records, times >= min(times.min() + delay + spans[-1], np.median(times))
+
+
+def _ramps(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Between quantiles of the anomalies' numbers: each one's column, start and width."""
+    n_rows, width = numbers.shape
+    most = min(_RAMPS, _RAMPS_IN_ALL // max(width, 1), n_rows // _ANOMALIES_ON_A_RAMP)
+    ramps = [np.zeros((3, 0))]
+    for column, values in enumerate(np.nan_to_num(numbers).T):
+        edges = np.unique((np.quantile(values, np.linspace(0, 1, most + 1)) / _STEEPEST).round())
+        starts, widths = edges[:-1] * _STEEPEST, np.diff(edges) * _STEEPEST
+        ramps.append(np.array([np.full(len(starts), column), starts, widths]))
+    columns, starts, widths = np.hstack(ramps)
+    return columns.astype(np.int64), starts, widths
 
 
 def _train(
     state: FittedState,
     verdicts: Verdicts,
+    is_taught: np.ndarray,
     sample: Kept,
     inputs: VerdictInputs,
     records: list[Record],
@@ -92,17 +121,17 @@ def _train(
     from pyod_context.fitting.torch.classifier import train_classifier
 
     def told(kept: Kept, places: np.ndarray) -> np.ndarray:
-        rows: Rows = state.scorer.features.compute(kept.rows)
+        rows = state.scorer.features.compute(kept.rows)
         both = zip(records, rows.discrete.T, strict=True)
-        met = [measures(record.then(codes, kept.times, places), rate) for record, codes in both]
+        met = [record.then(codes, kept.times, places) for record, codes in both]
         return inputs.with_records(state.scorer.compute(kept.rows), rows, met)
 
-    is_anomaly, rate = verdicts.is_anomaly, float(verdicts.is_anomaly.mean())
-    anomalies = rng.permutation(np.flatnonzero(is_anomaly))[:_MOST_ANOMALIES]
-    normal = rng.permutation(np.flatnonzero(~is_anomaly))[:_MOST_NORMAL]
+    is_anomaly, rate = verdicts.is_anomaly, float(verdicts.is_anomaly[is_taught].mean())
+    anomalies = rng.permutation(np.flatnonzero(is_taught & is_anomaly))[:_MOST_ANOMALIES]
+    normal = rng.permutation(np.flatnonzero(is_taught & ~is_anomaly))[:_MOST_NORMAL]
     places = np.append(anomalies, normal)
     x, y = told(verdicts.take(places), places), is_anomaly[places]
-    others = sample.take(rng.permutation(sample.size)[: min(len(y), _MOST_ANOMALIES)])
+    others = sample.take(slice(len(y)))
     unreviewed = told(others, np.full(others.size, -1))
     unreviewed = unreviewed[unreviewed[:, 0] < np.quantile(x[:, 0], _UNREVIEWED)]
     hidden, output, log_odds = train_classifier(

@@ -1,18 +1,20 @@
 """How like the confirmed anomalies a row is, by a small network that verdicts have taught."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from pyod_context.arrays import Array, look_up, reshape_rows
 from pyod_context.scoring.models.layer import Layer
 from pyod_context.scoring.rows import Rows, Scored, fill_missing
+from pyod_context.scoring.statistics.counts import padded
 from pyod_context.state.codec import stored
 
 CONFIRMED = "verdicts: confirmed"
 
-_FARTHEST = 6.0
+_FAR = 6.0
 """Of a scaled number. Verdicts say nothing of what lies beyond, which the score still sees."""
 
 _NOVELTY = 0.25
@@ -32,11 +34,16 @@ class VerdictInputs:
     ----------
     threshold, unit
         Scores go in as nats above the threshold.
+    columns, starts, widths : (ramps,)
+        Each rises from 0 to 1 along one of `Rows.numbers`, which lets a small network learn a step.
     records : (codes, measures) for each column of `Rows.discrete`
     """
 
     threshold: float
     unit: float
+    columns: np.ndarray
+    starts: np.ndarray
+    widths: np.ndarray
     records: tuple[np.ndarray, ...]
 
     def __call__(self, scored: Scored, rows: Rows) -> Array:
@@ -45,8 +52,11 @@ class VerdictInputs:
     def with_records(self, scored: Scored, rows: Rows, records: Sequence[Array]) -> Array:
         nats = reshape_rows((scored.scores - self.threshold) / self.unit, 1)
         surprises = np.hstack([nats, scored.cells.astype(np.float64)])
-        numbers = fill_missing(rows.numbers).clip(-_FARTHEST, _FARTHEST)
-        return np.hstack([np.sign(surprises) * np.log1p(np.abs(surprises)), numbers, *records])
+        numbers = fill_missing(rows.numbers)
+        told = [np.sign(surprises) * np.log1p(np.abs(surprises)), numbers.clip(-_FAR, _FAR)]
+        if len(self.columns):
+            told.append(((numbers[:, self.columns] - self.starts) / self.widths).clip(0, 1))
+        return np.hstack([*told, *records])
 
 
 @stored("likeness")
@@ -80,12 +90,26 @@ class Likeness:
             scores = np.maximum(taught, least) + threshold
         return scored._replace(scores=sum(_each(self.suspicions, rows.discrete), scores))
 
+    def carried_on(self, sizes: Sequence[int], threshold: float) -> Self:
+        """For newer codes, which have no record, and for a threshold that has moved a little."""
+
+        def grown(tables: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+            return tuple(padded(t, n) if t.size else t for t, n in zip(tables, sizes, strict=True))
+
+        inputs = replace(self.inputs, threshold=threshold, records=grown(self.inputs.records))
+        return replace(self, inputs=inputs, suspicions=grown(self.suspicions))
+
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
         """A context's threshold is that of a row which no verdict speaks of."""
         return scores
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         return {CONFIRMED: change}
+
+
+def lift_in(parts: Array, names: Sequence[object]) -> Array:
+    """How far likeness has raised the scores that these parts add up to."""
+    return np.maximum(parts[:, names.index(CONFIRMED)], 0)
 
 
 def _each(tables: Sequence[np.ndarray], codes: Array) -> list[Array]:

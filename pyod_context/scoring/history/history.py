@@ -58,14 +58,14 @@ class History:
     def memory(self, snapshot: Snapshot | None = None) -> Memory:
         return Memory(self.fading, self.remembered if snapshot is None else snapshot)
 
-    def events(self, schema: Schema, frame: pd.DataFrame, alone: np.ndarray) -> Events:
-        return read_events(schema, self.timeline, self.followed, frame, alone)
+    def events(self, schema: Schema, frame: pd.DataFrame, own: np.ndarray) -> Events:
+        return read_events(schema, self.timeline, self.followed, frame, own)
 
-    def event(self, schema: Schema, record: Mapping[Any, object], alone: np.ndarray) -> Events:
+    def event(self, schema: Schema, record: Mapping[Any, object], own: np.ndarray) -> Events:
         """The same for one row, without the cost of a DataFrame."""
         ids = [identify(schema[name], record[name]) for name in self.followed]
         time = np.array([self.timeline.encode_one(record[self.timeline.name])])
-        return Events(tidy(self.timeline, time), np.array([[EVERYONE, *ids]]), alone)
+        return Events(tidy(self.timeline, time), np.array([[EVERYONE, *ids]]), *own.T)
 
     def scores(self, events: Events, memory: Memory | None = None) -> np.ndarray:
         """Count the events and score them, holding only a few pasts at a time."""
@@ -121,7 +121,7 @@ class History:
         for start in range(0, len(order), _EVENTS_AT_ONCE):
             some = events.take(rows := order[start : start + _EVENTS_AT_ONCE])
             keys = self.keys(some, is_replay=some.times <= self.fading.end)
-            past = memory.observe(keys, some.times, self.scale.oddness(some.alone))
+            past = memory.observe(keys, some.times, self.scale.oddness(some.alone - some.lift))
             yield rows, Trace(self, some, past.reshape(self.width, len(rows)).T)
 
     def keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:

@@ -33,11 +33,15 @@ class Events(NamedTuple):
         EVERYONE, then the id of each column's value.
     alone : (n,)
         Each row's score by its own cells.
+    lift : (n,)
+        The part of that which is likeness to confirmed anomalies. It adds to no streak, or each of
+        a suspect terminal's rows would count against the next.
     """
 
     times: np.ndarray
     ids: np.ndarray
     alone: np.ndarray
+    lift: np.ndarray
 
     def take(self, rows: np.ndarray | slice) -> "Events":
         return Events(*(array[rows] for array in self))
@@ -78,12 +82,12 @@ def read_events(
     timeline: Timeline,
     followed: Sequence[Name],
     frame: pd.DataFrame,
-    alone: np.ndarray,
+    own: np.ndarray,
 ) -> Events:
-    """From a selected frame, and the scores of its rows by themselves."""
+    """From a selected frame, and each of its rows' `alone` and `lift`."""
     ids = [map_distinct(frame[n], partial(identify, schema[n]), np.int64) for n in followed]
     times = read_times(timeline, frame[timeline.name])
-    return Events(times, np.column_stack([np.full(len(frame), EVERYONE), *ids]), alone)
+    return Events(times, np.column_stack([np.full(len(frame), EVERYONE), *ids]), *own.T)
 
 
 def known_events(
@@ -92,7 +96,8 @@ def known_events(
     """From rows whose values are all in the vocabulary."""
     cells = ((schema.cells(rows, name), schema[name].encode_one(None)) for name in followed)
     ids = [np.where(codes == gap, NOBODY, codes) for codes, gap in cells]
-    return Events(times, np.column_stack([np.full(len(times), EVERYONE), *ids]), alone)
+    everyone = np.full(len(times), EVERYONE)
+    return Events(times, np.column_stack([everyone, *ids]), alone, np.zeros(len(times)))
 
 
 def identify(column: Column, value: object) -> int:

@@ -1,0 +1,48 @@
+"""Say which columns of a table have moved since a model was trained, and how.
+
+Example: pyod-context drift model.onnx today.csv
+"""
+
+from argparse import Namespace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pyod_context.cli.reading import batches, frame_for
+from pyod_context.cli.writing import check_outputs, write
+from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.table.sampling import Reservoir
+
+_MOST_ROWS = 2**16
+"""A random sample of so many shows any change that is large enough to report."""
+
+
+class Watch:
+    """The drift of a file that comes a batch at a time."""
+
+    def __init__(self, detector: OnnxDetector, decimal: str) -> None:
+        self._detector, self._decimal = detector, decimal
+        self._sample = Reservoir(np.random.default_rng(0))
+
+    def add(self, table: pa.Table) -> None:
+        self._sample.add(table, _MOST_ROWS)
+
+    def drift(self) -> pd.DataFrame:
+        schema = self._detector.metadata.schema
+        return self._detector.drift(frame_for(schema, self._sample.table, self._decimal))
+
+
+def run(options: Namespace) -> None:
+    check_outputs([options.output], [options.data, options.model])
+    watch = Watch(OnnxDetector(options.model, "cpu"), options.decimal)
+    for table in batches(options):
+        watch.add(table)
+    drift = watch.drift()
+    if options.output:
+        table = drift.rename(str).reset_index()
+        write([pa.Table.from_pandas(table, preserve_index=False)], options.output, options)
+    moved = drift[drift["drifted"]].sort_values("distance", ascending=False)
+    print(f"{len(moved)} of {len(drift)} columns have moved since training.")
+    for name, detail in moved["detail"].items():
+        print(f"{name}: {detail}")
