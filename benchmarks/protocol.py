@@ -138,17 +138,23 @@ def masquerade() -> Log:
 def cards() -> Log:
     """The handbook's protocol: train on days 85 to 121, score on to 135, and judge from 129.
 
-    A card is known to be compromised, and is left out, from eight days after its first fraud on or
-    after day 115. Scenario 2 is left out too, since only labels can reveal it.
+    Scenario 2 is left out, since only labels can reveal it.
+    """
+    data, (day, is_judged) = load("cards"), card_days()
+    train, test = data.X[day.between(85, 121)], day.between(122, 135).to_numpy()
+    labels = np.where(is_judged & (data.notes["scenario"] != 2), data.y, -1)[test]
+    return Log(train, data.X[test], labels, "customer", "terminal", "1D", "1D", entities="terminal")
+
+
+def card_days() -> tuple[pd.Series, pd.Series]:
+    """Each payment's day, and whether it is judged: days 129 to 135, but for known cards.
+
+    A card is known to be compromised from eight days after its first fraud on or after day 115.
     """
     data = load("cards")
     day, customer = _day(data.X["time"]), data.X["customer"]
     first_fraud = day[(data.y == 1) & (day >= 115)].groupby(customer).min()
-    is_known = day >= customer.map(first_fraud) + 8
-    judged = (day.between(129, 135) & ~is_known & (data.notes["scenario"] != 2)).to_numpy()
-    train, test = data.X[day.between(85, 121)], day.between(122, 135).to_numpy()
-    labels = np.where(judged, data.y, -1)[test]
-    return Log(train, data.X[test], labels, "customer", "terminal", "1D", "1D", entities="terminal")
+    return day, day.between(129, 135) & ~(day >= customer.map(first_fraud) + 8)
 
 
 def _day(times: pd.Series) -> pd.Series:

@@ -1,13 +1,17 @@
-"""Time and memory from 250,000 to 2.5 million rows, and memory when scoring 10 million."""
+"""Time and memory to fit up to 100 million rows, and memory when scoring 10 million."""
 
 import multiprocessing
 import resource
+import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from threading import Event, Thread
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import psutil
 from sklearn.metrics import roc_auc_score
@@ -17,6 +21,7 @@ from pyod_context import CWAE, OnnxDetector
 from pyod_context.datasets import make_payments
 
 MODEL = runner.CACHE / "scale.onnx"
+PART_ROWS = 2_000_000  # Made at a time, each part with users of its own.
 
 
 def peak_gib() -> float:
@@ -36,6 +41,31 @@ def fit(n_rows: int, seed: int) -> dict:
         "fit, s": seconds,
         "peak, GiB": peak_gib(),
         "AUROC": roc_auc_score(is_fraud[n_rows:], scores),
+    }
+
+
+def write_log(folder: Path, n_rows: int, seed: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """Parquet files in order of time, 100 payments a user. Return some later ones, and labels."""
+    for part in range(n_rows // PART_ROWS):
+        payments, is_fraud = make_payments(
+            PART_ROWS + 50_000, n_users=PART_ROWS // 100, random_state=1_000 * seed + part
+        )
+        payments["user"] += f"-{part}"
+        for day, rows in payments[:PART_ROWS].groupby(payments["time"].dt.dayofyear // 3):
+            rows.to_parquet(folder / f"{day:03}-{part:03}.parquet", index=False)
+    return payments[PART_ROWS:], is_fraud[PART_ROWS:]
+
+
+def fit_files(
+    folder: Path, later: pd.DataFrame, is_fraud: np.ndarray, **parameters: object
+) -> dict:
+    CWAE(context="user", epoch_num=1).fit(later[:100])
+    start = time.perf_counter()
+    model = CWAE(context="user", verbose=1, **parameters).fit(folder)
+    figures = {"fit, s": time.perf_counter() - start, "peak, GiB": peak_gib()}
+    return figures | {
+        "contexts": len(model.context_thresholds_),
+        "AUROC": roc_auc_score(is_fraud, model.decision_function(later)),
     }
 
 
@@ -70,17 +100,28 @@ def score(n_rows: int, seed: int) -> dict:
     return {"rows a second": n_rows / (time.perf_counter() - start), "extra, MiB": extra}
 
 
-def measure(table: str, detector: str, seed: int) -> dict:
+def apart(work: Callable, *arguments: object, **options: object) -> Any:
     """In a process of its own, so that its peak memory is its own."""
-    work, n_rows = table.split()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit({"fit": fit, "score": score}[work], int(n_rows), seed).result()
+        return pool.submit(work, *arguments, **options).result()
+
+
+def measure(table: str, detector: str, seed: int) -> dict:
+    work, n_rows = table.split()
+    if work in ("fit", "score"):
+        return apart(fit if work == "fit" else score, int(n_rows), seed)
+    with tempfile.TemporaryDirectory() as folder:
+        later = apart(write_log, Path(folder), int(n_rows), seed)
+        clock = "time" if work == "events" else None
+        return apart(fit_files, Path(folder), *later, time=clock, random_state=seed)
 
 
 def main() -> None:
     chosen = runner.options(__doc__, seeds=1)
-    sizes = ["fit 250000", "fit 2500000", "score 1000000", "score 10000000"]
-    runs = runner.run("scale", measure, sizes[::2] if chosen.quick else sizes, ["CWAE"], chosen)
+    quick = ["fit 250000", "score 1000000"]
+    files = ["files 10000000", "files 30000000", "files 100000000", "events 10000000"]
+    sizes = quick if chosen.quick else [*files, *quick, "fit 2500000", "score 10000000"]
+    runs = runner.run("scale", measure, sizes, ["CWAE"], chosen)
     runner.write(
         "scale",
         {"Scale": runs.drop(columns=["seed", "detector", "seconds"]).groupby("table").mean()},
