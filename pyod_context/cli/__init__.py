@@ -1,4 +1,4 @@
-"""The `pyod-context` command. Only `fit` imports torch or pyod."""
+"""The `pyod-context` command. Only `fit` and `update` import torch or pyod."""
 
 import re
 import signal

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 import pyod_context
-from pyod_context.cli import cases, fit, inspect, report, score
+from pyod_context.cli import cases, drift, fit, inspect, report, score, update
+from pyod_context.cli.detectors import NAMES
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,6 +27,8 @@ def parser() -> argparse.ArgumentParser:
         (fit, _fit),
         (score, _score),
         (cases, _cases),
+        (update, _update),
+        (drift, _drift),
         (inspect, _inspect),
         (report, _report),
     ):
@@ -46,6 +49,9 @@ def _fit(command: argparse.ArgumentParser) -> None:
     _data(command, "the ONNX file to write")
     command.add_argument(
         "--scores", type=Path, metavar="FILE", help="also write the training rows with their scores"
+    )
+    command.add_argument(
+        "--save", type=Path, metavar="FILE", help="also write the detector, as .npz, for update"
     )
     columns = command.add_argument_group("columns")
     columns.add_argument(
@@ -80,10 +86,10 @@ def _fit(command: argparse.ArgumentParser) -> None:
     model.add_argument(
         "--detector",
         type=str.lower,
-        choices=fit.DETECTORS,
+        choices=NAMES,
         default="cwae",
         metavar="NAME",
-        help=f"{', '.join(fit.DETECTORS)}; PyOD's run inside ContextWrapper (default: cwae)",
+        help=f"{', '.join(NAMES)}; PyOD's run inside ContextWrapper (default: cwae)",
     )
     model.add_argument(
         "--contamination",
@@ -98,6 +104,38 @@ def _fit(command: argparse.ArgumentParser) -> None:
         "--device", choices=("auto", "cpu", "cuda"), help="where to train (default: auto)"
     )
     model.add_argument(
+        "--adapt-after",
+        type=_wait,
+        metavar="WAIT",
+        help="until update learns flagged rows: a count of updates or, with --time, such as 10D",
+    )
+    _inputs(model)
+
+
+def _update(command: argparse.ArgumentParser) -> None:
+    command.add_argument("detector", type=Path, help="what fit --save wrote; updated in place")
+    # With nargs="?", argparse would refuse the file once a flag has come before it.
+    command.add_argument("data", type=Path, help="new rows, if any: CSV or .parquet").required = False
+    command.add_argument(
+        "--verdicts",
+        type=Path,
+        metavar="FILE",
+        help="reviewed rows, such as those that score wrote, with a column of 1, 0 or nothing",
+    )
+    command.add_argument(
+        "--verdict-column", default="verdict", metavar="NAME", help="default: verdict"
+    )
+    _inputs(command)
+    _files(command, "the ONNX file to write")
+
+
+def _drift(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", type=Path, help="a file that fit or to_onnx wrote")
+    _data(command, "also write every column's result, as CSV or .parquet", required=False)
+
+
+def _inputs(command: argparse._ActionsContainer) -> None:
+    command.add_argument(
         "--inputs",
         choices=("raw", "encoded"),
         default="raw",
@@ -164,9 +202,15 @@ def _grouping(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _data(command: argparse.ArgumentParser, output: str) -> None:
+def _data(command: argparse.ArgumentParser, output: str, *, required: bool = True) -> None:
     command.add_argument("data", type=Path, help="a CSV or .parquet file")
-    command.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help=output)
+    _files(command, output, required=required)
+
+
+def _files(command: argparse.ArgumentParser, output: str, *, required: bool = True) -> None:
+    command.add_argument(
+        "-o", "--output", type=Path, required=required, metavar="FILE", help=output
+    )
     command.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
     csv = command.add_argument_group("CSV input")
     csv.add_argument(
@@ -203,6 +247,10 @@ def _pair(read: Callable[[str], object], text: str) -> tuple[str, object]:
 
 def _contamination(text: str) -> float | str:
     return text if text in ("auto", "max") else _finite(text)
+
+
+def _wait(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
 
 
 def _finite(text: str) -> float:

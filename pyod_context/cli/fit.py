@@ -5,13 +5,15 @@ Example: pyod-context fit history.csv --context user --contamination 0.01 -o mod
 
 import sys
 from argparse import Namespace
-from importlib import import_module
-from typing import Any
+from contextlib import closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 
 import pyod_context
+from pyod_context.cli.detectors import NAMES, OURS, WRAPPED, class_of
 from pyod_context.cli.reading import (
     batches,
     comma_columns,
@@ -19,53 +21,52 @@ from pyod_context.cli.reading import (
     match_case,
     with_decimal_points,
 )
+from pyod_context.cli.saved import Saved, digest_of
 from pyod_context.cli.writing import check_outputs, with_scores, write
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.table.frames import as_frame
 
-_OURS = ("cwae", "cvae", "cmdn", "cadi", "npsae")
-_WRAPPED = {
-    name.lower(): name
-    for name in (
-        "IForest",
-        "KNN",
-        "LOF",
-        "PCA",
-        "HBOS",
-        "GMM",
-        "MCD",
-        "OCSVM",
-        "ECOD",
-        "COPOD",
-        "LODA",
-    )
-}
-DETECTORS = (*_OURS, *_WRAPPED)
+if TYPE_CHECKING:
+    from pyod_context.fitting.large.sources import Source
 
 
 def run(options: Namespace) -> None:
-    check_outputs([options.output, options.scores], [options.data])
-    table = pa.concat_tables(batches(options))
-    frame, columns = as_frame(table), _columns(options, table.column_names)
+    """The file is read a block at a time, unless each of its rows is to get a score."""
+    from pyod_context.fitting.large.sources import Source
+
+    check_outputs([options.output, options.scores, options.save], [options.data])
+    with closing(batches(Namespace(**vars(options) | {"quiet": True}))) as some:
+        columns = _columns(options, next(some).column_names)
+    detector = _detector(options, columns)
+    table = pa.concat_tables(batches(options)) if options.scores else None
+    source = Source(lambda: batches(options) if table is None else [table])
     if options.decimal == ",":
-        as_typed = [
-            n for flag in ("categorical", "entities", "ignore") for n in columns.get(flag, [])
-        ]
-        frame = with_decimal_points(
-            frame, [name for name in comma_columns(frame) if name not in as_typed]
-        )
-    detector = _detector(options, columns).fit(frame)
+        source = _with_decimal_points(source, columns)
+    detector.fit(source if table is None else pa.concat_tables(source.read()))
     detector.to_onnx(options.output, inputs=options.inputs)
-    if options.scores:
+    if table is not None:
         served = OnnxDetector(options.output)
         review = served.reviewer.review(frame_for(served.metadata.schema, table, options.decimal))
         reasons = review.main_reasons(detector.labels_)
-        write(
-            [with_scores(table, detector.decision_scores_, detector.threshold_, reasons)],
-            options.scores,
-            options,
-        )
-    _describe(detector, frame, options)
+        scored = with_scores(table, detector.decision_scores_, detector.threshold_, reasons)
+        write([scored], options.scores, options)
+    if options.save:
+        Saved(detector, (digest_of(options.data),)).write(options.save)
+    _describe(detector, options)
+
+
+def _with_decimal_points(source: "Source", columns: dict[str, Any]) -> "Source":
+    as_typed = [n for flag in ("categorical", "entities", "ignore") for n in columns.get(flag, [])]
+    found = comma_columns(source.sample(np.random.default_rng(0))[0])
+    names = [name for name in found if name not in as_typed]
+
+    def convert(table: pa.Table) -> pa.Table:
+        for name, cells in with_decimal_points(as_frame(table.select(names)), names).items():
+            place = table.column_names.index(name)
+            table = table.set_column(place, name, pa.array(cells, pa.string()))
+        return table
+
+    return replace(source, read=lambda: map(convert, source.read()))
 
 
 def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
@@ -88,7 +89,7 @@ def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
 
 def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
     """NPSAE with a context, like PyOD's detectors, goes inside the wrapper."""
-    shared = {"random_state": options.seed, **columns}
+    shared = {"random_state": options.seed, "adapt_after": options.adapt_after, **columns}
     if options.contamination is not None:
         shared["contamination"] = options.contamination
     training = {
@@ -96,18 +97,19 @@ def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
         "device": options.device,
         "verbose": int(not options.quiet and sys.stderr.isatty()),
     }
-    if options.detector in (*_WRAPPED, "cadi"):
+    if (name := NAMES[options.detector]) in (*WRAPPED, "CADI"):
         if options.epochs is not None or options.device:
             raise ValueError(
                 f"--epochs and --device are for neural detectors, not {options.detector}."
             )
         training = {}
-    if options.detector in _WRAPPED:
+    if name in WRAPPED:
         if options.from_paper:
-            raise ValueError(f"--from-paper is for {', '.join(_OURS)}, not {options.detector}.")
-        base = getattr(import_module(f"pyod.models.{options.detector}"), _WRAPPED[options.detector])
-        return pyod_context.ContextWrapper(base(), **shared)
-    kind = getattr(pyod_context, options.detector.upper())
+            raise ValueError(
+                f"--from-paper is for {', '.join(OURS).lower()}, not {options.detector}."
+            )
+        return pyod_context.ContextWrapper(class_of(name)(), **shared)
+    kind = class_of(name)
     make = kind.from_paper if options.from_paper else kind
     if options.detector == "npsae":
         contextual = {"candidates", "time", "entities", "direction", "column_weights"}
@@ -118,7 +120,7 @@ def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
     return make(**shared, **training)
 
 
-def _describe(detector: Any, frame: pd.DataFrame, options: Namespace) -> None:
+def _describe(detector: Any, options: Namespace) -> None:
     kinds = detector.columns_
     for kind, names in kinds.groupby(kinds).groups.items():
         print(f"{kind + ':':<11}{', '.join(map(str, names))}")
@@ -131,8 +133,10 @@ def _describe(detector: Any, frame: pd.DataFrame, options: Namespace) -> None:
             else " (no column helped)"
         )
     print(f"{'context:':<11}{', '.join(map(str, detector.context_)) or 'none'}{how}")
+    labels, n_rows = detector.labels_, detector.context_thresholds_["n_rows"].sum()
+    rows = "training rows" if len(labels) == n_rows else f"rows sampled from {n_rows:,}"
     print(
         f"{'threshold:':<11}{detector.threshold_:.4g}, which flags "
-        f"{detector.labels_.sum():,} of {len(frame):,} training rows"
+        f"{labels.sum():,} of {len(labels):,} {rows}"
     )
-    print(f"Wrote {options.output}")
+    print(f"Wrote {' and '.join(map(str, filter(None, [options.output, options.save])))}")

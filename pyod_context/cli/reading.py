@@ -2,7 +2,7 @@
 
 import re
 from argparse import Namespace
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -26,7 +26,7 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def batches(options: Namespace) -> Iterator[pa.Table]:
+def batches(options: Namespace) -> Generator[pa.Table, None, None]:
     """The rows of `options.data`, in one batch or more, with a progress bar."""
     if not options.data.is_file():
         raise FileNotFoundError(f"There is no file {options.data}.")

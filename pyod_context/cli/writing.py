@@ -70,10 +70,25 @@ def write(tables: Iterable[pa.Table], path: Path, options: Namespace) -> None:
                 )
 
 
+def without_apostrophes(table: pa.Table) -> pa.Table:
+    """The cells of a CSV file that we wrote, as they were before."""
+    columns = [
+        pc.replace_substring_regex(cells.cast(pa.string()), f"^'({_FORMULA})", r"\1")
+        if _is_text(cells)
+        else cells
+        for cells in table.columns
+    ]
+    return pa.table(columns, table.column_names)
+
+
+def _is_text(cells: pa.Array) -> bool:
+    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def _as_text(cells: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    if kind not in (pa.string(), pa.large_string(), pa.string_view()):
+    if not _is_text(cells):
         return cells
     cells = cells.cast(pa.string())
     risky = pc.and_not(

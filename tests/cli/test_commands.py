@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector, to_onnx
-from pyod_context.cli import fit
+from pyod_context.cli.detectors import NAMES
 from tests.export.cases import PLAIN
 from tests.support import assert_parity, fitted, history, make, numbers, today
 
@@ -36,7 +36,7 @@ def test_fit_gives_the_librarys_model_and_says_what_it_did(cli):
     assert_parity(pd.read_csv("train.csv")["score"], fitted("CWAE").decision_scores_)
 
 
-@pytest.mark.parametrize("detector", fit.DETECTORS)
+@pytest.mark.parametrize("detector", NAMES)
 def test_every_detector(cli, detector):
     epochs = "--epochs 1" if detector in ("cwae", "cvae", "cmdn", "npsae") else ""
     said = cli(f"fit history.csv --detector {detector} {epochs} --ignore fee currency -o new.onnx")

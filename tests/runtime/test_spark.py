@@ -4,10 +4,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 
-from pyod_context import score_spark
+from pyod_context import fit_spark, score_spark
+from pyod_context.datasets import make_payments
+from pyod_context.fitting.large import sources
 from tests.history.logs import awkward, past, timed
-from tests.support import ROOT, assert_parity, fitted, run, today
+from tests.support import ROOT, assert_parity, fitted, make, run, today
 
 # PySpark leaves sockets for the garbage collector, and warns of pandas releases newer than itself.
 pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore")]
@@ -101,3 +104,29 @@ def test_the_kits_job(events, exported, tmp_path):
     )
     flagged = pd.read_parquet(tmp_path / "out")["index"]
     assert set(flagged) == set(rows["index"][fitted("CWAE").predict(rows) == 1])
+
+
+@pytest.mark.parametrize(("n_users", "time"), [(3_000, None), (200, "time")])
+def test_a_fit_on_spark_is_as_good_as_a_local_one(spark, n_users, time, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MOST_ROWS", 8_000)
+    rows, is_fraud = make_payments(60_000, n_users=n_users, contamination=0.02, random_state=0)
+    train, test = rows.index[:40_000], rows.index[40_000:]
+    rows = rows.rename(columns={"shop": "shop.kind"})
+    rows.loc[train].to_parquet(tmp_path / "rows.parquet", coerce_timestamps="us")
+    spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 5_000)
+    frame = spark.read.parquet(str(tmp_path / "rows.parquet")).repartition(5)
+    local = make("CWAE", time=time).fit(rows.loc[train])
+    merged = fit_spark(make("CWAE", time=time), frame)
+    counts = merged.context_thresholds_.set_index("user")["n_rows"]
+    assert counts.to_dict() == rows.loc[train, "user"].value_counts().to_dict()
+    one, other = (
+        roc_auc_score(is_fraud[test], detector.decision_function(rows.loc[test]))
+        for detector in (local, merged)
+    )
+    assert other == pytest.approx(one, abs=0.01)
+    assert 0.08 < merged.predict(rows.loc[test]).mean() < 0.12
+
+
+def test_a_frame_without_rows_is_refused(spark, events):
+    with pytest.raises(ValueError, match="too few rows"):
+        fit_spark(make("CADI"), spark.read.parquet(events[1]).limit(0))

@@ -79,4 +79,4 @@ def _fit_member(base: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], np.nda
         tails = Tails.like(base, x)
         return tails, tails(x)
     base.fit(x)
-    return Estimator(base), np.asarray(base.decision_scores_, float)
+    return Estimator(base, x.astype(np.float32)), np.asarray(base.decision_scores_, float)

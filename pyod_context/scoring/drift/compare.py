@@ -1,5 +1,6 @@
 """Hold a table against the profiles of training, and put any change into words."""
 
+import math
 from collections.abc import Sequence
 from difflib import get_close_matches
 
@@ -92,11 +93,11 @@ def _of_numbers(
 ) -> str:
     """A factor, if that explains it all; or else the edge that most values have crossed."""
     size = typical_size(cells)
-    power = np.log10(size / profile.size) if size and profile.size else 0.0
+    power = math.log10(size / profile.size) if size and profile.size else 0.0
     is_unit = bool(round(power)) and abs(power - round(power)) < _NEAR_A_POWER
     for factor in (10.0 ** round(power),) * is_unit + (10**power,):
         left = profile.changes(*profile.measure(column, cells / factor))[NEW:]
-        if abs(power) > np.log10(_LEAST_FACTOR) and not left.any():
+        if abs(power) > math.log10(_LEAST_FACTOR) and not left.any():
             times = f"about {float(f'{max(factor, 1 / factor):.2g}'):,.15g} times"
             how = ("larger" if factor > 1 else "smaller") + ", as if in another unit" * is_unit
             now, then = show(size, column), show(profile.size, column)

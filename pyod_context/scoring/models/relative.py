@@ -78,9 +78,13 @@ class RelativeFeatures:
 @stored("estimator")
 @dataclass(frozen=True)
 class Estimator:
-    """A fitted PyOD detector. In a graph, its converter stands in for it."""
+    """A fitted PyOD detector. In a graph, its converter stands in for it.
+
+    The rows that it was `taught_on` let a file without pickle make it again.
+    """
 
     detector: Any
+    taught_on: np.ndarray | None = None
 
     @operation
     def __call__(self, x: Array) -> Array:

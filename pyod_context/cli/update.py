@@ -1,0 +1,91 @@
+"""Teach a saved detector new rows and verdicts, and write a new ONNX file.
+
+Example: pyod-context update detector.npz today.csv --verdicts reviewed.csv -o model.onnx
+"""
+
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pyod_context.cli.reading import batches, frame_for, match_case
+from pyod_context.cli.saved import Saved, digest_of
+from pyod_context.cli.writing import check_outputs, without_apostrophes
+from pyod_context.table.columns import UNSEEN
+from pyod_context.table.frames import as_frame, nearest
+from pyod_context.table.schema import Schema
+from pyod_context.table.values import as_text
+from pyod_context.table.verdicts import read_verdicts
+from pyod_context.table.warnings import warn
+
+
+def run(options: Namespace) -> None:
+    """The detector is written last. So a run that fails loses nothing, and can be repeated."""
+    if not (options.data or options.verdicts):
+        raise ValueError("There is nothing to learn. Give a file of new rows, --verdicts, or both.")
+    inputs = [path for path in (options.data, options.verdicts) if path]
+    check_outputs([options.output, options.detector], inputs)
+    saved = Saved.read(options.detector)
+    detector, files, done = saved.detector, saved.files, []
+    schema = detector._fitted_state().schema
+    rows = None
+    if options.data:
+        rows = frame_for(schema, _read(options, options.data), options.decimal)
+    reviewed = _reviewed(options, schema, rows) if options.verdicts else None
+
+    if rows is not None and (digest := digest_of(options.data)) in files:
+        warn(f"The rows of {options.data} were learned before, and are not counted again.")
+    elif rows is not None:
+        for name, detail in detector.drift(rows).query("drifted")["detail"].items():
+            warn(f"Column {name!r} has drifted: {detail}")
+        detector.partial_fit(rows)
+        files += (digest,)
+        done.append(f"{len(rows):,} rows")
+    if reviewed:
+        frame, verdicts = reviewed
+        _warn_of_strangers(detector._fitted_state().schema, frame, options.verdicts)
+        detector.feedback(frame, verdicts)
+        done.append(f"{np.sum(verdicts == 1):,} confirmed and {np.sum(verdicts == 0):,} dismissed")
+    detector.to_onnx(options.output, inputs=options.inputs)
+    Saved(detector, files).write(options.detector)
+    print(
+        f"Took {'; '.join(done) or 'nothing new'}. The threshold is {detector.threshold_:.4g}. "
+        f"Wrote {options.output} and {options.detector}"
+    )
+
+
+def _read(options: Namespace, path: Path) -> pa.Table:
+    return pa.concat_tables(batches(Namespace(**vars(options) | {"data": path})))
+
+
+def _reviewed(
+    options: Namespace, schema: Schema, new: pd.DataFrame | None
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The file has rows and their verdicts; or verdicts alone, one for each of the `new` rows."""
+    path, table = options.verdicts, without_apostrophes(_read(options, options.verdicts))
+    name = match_case(options.verdict_column, table.column_names)
+    if name not in table.column_names:
+        raise ValueError(
+            f"{path} has no column {name!r}. {nearest(name, table.column_names)} Add one with 1 "
+            "for an anomaly and 0 for a normal row, or name it in --verdict-column."
+        )
+    is_alone = table.num_columns == 1 and new is not None
+    try:
+        rows = new if is_alone else frame_for(schema, table, options.decimal)
+        assert rows is not None
+        return rows, read_verdicts(as_frame(table)[name].to_numpy(object), rows.index)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _warn_of_strangers(schema: Schema, rows: pd.DataFrame, path: Path) -> None:
+    """Reviewed rows were nearly always learned first. But a spreadsheet turns 007 into 7."""
+    for column in schema.categories:
+        cells = rows[column.name]
+        if new := [text for text in map(as_text, cells[column.encode(cells) == UNSEEN]) if text]:
+            warn(
+                f"{len(new):,} rows of {path} have a {column.name!r} that no learned row had, such "
+                f"as {new[0]!r}. If a spreadsheet has changed it, correct it and run again."
+            )
