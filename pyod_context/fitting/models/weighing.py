@@ -68,13 +68,14 @@ def _every_view(
 ) -> tuple[Rows, dict[int, Surprises]]:
     """Of the training rows at the places in `sample`, in any order."""
     unweighed = replace(model, weights=np.ones_like(model.weights))
-    parts = list(as_strangers(unweighed, lesson, evidence, sample))
-    found = [part.model.views(part.rows, part.evidence) for part in parts]
+    # One at a time, since each part has a copy of the counts.
+    parts = as_strangers(unweighed, lesson, evidence, sample)
+    rows, found = zip(*((p.rows, p.model.views(p.rows, p.evidence)) for p in parts), strict=True)
     views = {
         view: Surprises(*map(np.concatenate, zip(*(part[view] for part in found), strict=True)))
         for view in (ROW, CONTEXT, OVERALL)
     }
-    return reduce(Rows.join, (part.rows for part in parts)), views
+    return reduce(Rows.join, rows), views
 
 
 def _view_weights(
