@@ -115,7 +115,9 @@ def _fit(command: argparse.ArgumentParser) -> None:
 def _update(command: argparse.ArgumentParser) -> None:
     command.add_argument("detector", type=Path, help="what fit --save wrote; updated in place")
     # With nargs="?", argparse would refuse the file once a flag has come before it.
-    command.add_argument("data", type=Path, help="new rows, if any: CSV or .parquet").required = False
+    command.add_argument(
+        "data", type=Path, help="new rows, if any: CSV or .parquet"
+    ).required = False
     command.add_argument(
         "--verdicts",
         type=Path,

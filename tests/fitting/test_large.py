@@ -68,12 +68,12 @@ def test_every_row_is_counted_and_the_detector_is_whole(name, serve):
 def test_it_detects_as_well_as_a_fit_in_memory(name, order):
     train, test, is_fraud = payments()
     whole, large = (
-        make(name, contamination=0.05).fit(rows)
+        make(name, contamination=0.1).fit(rows)
         for rows in (train, reader(train.sort_values(order)))
     )
     one, other = (roc_auc_score(is_fraud, d.decision_function(test)) for d in (whole, large))
     assert other > one - 0.01
-    assert 0.67 < large.predict(test).mean() / 0.05 < 1.5
+    assert 0.67 < large.predict(test).mean() / 0.1 < 1.5
 
 
 def test_events_in_any_order_leave_the_memory_of_a_fit_in_memory(monkeypatch):

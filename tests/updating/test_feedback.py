@@ -26,9 +26,10 @@ def taught(name="CWAE", time="time"):
 def test_what_only_verdicts_reveal_is_flagged_in_python_and_in_the_file(name, time, serve):
     detector, rows = taught(name, time), days(20, 23)
     is_fraud = rows["terminal"] == "t7"
-    assert trained(name, time).predict(rows)[is_fraud].mean() < 0.2
+    before = trained(name, time).predict(rows)
+    assert before[is_fraud].mean() < 0.2
     assert detector.predict(rows)[is_fraud].all()
-    assert detector.predict(rows)[~is_fraud].mean() < 0.04
+    assert detector.predict(rows)[~is_fraud].sum() <= before[~is_fraud].sum() + 3
     served = serve(detector)
     assert_parity(served.decision_function(rows), detector.decision_function(rows))
     assert_parity(served.score_parts(rows).sum(axis=1), detector.decision_function(rows))

@@ -79,7 +79,17 @@ class Experience:
         no_actors = np.zeros((0, n_actors(state.scorer.features)), np.int64)
         return cls(
             sample,
-            Waiting(none[0], none[1], none[2], lots[:0], zeros[:0], no_past, no_actors, no_flags),
+            Waiting(
+                none[0],
+                none[1],
+                none[2],
+                lots[:0],
+                zeros[:0],
+                no_past,
+                no_actors,
+                no_flags,
+                no_flags,
+            ),
             Verdicts(none[0], none[1], none[2], no_flags),
             DismissedEvents(none[0], none[1], none[2], no_past),
             habits,

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from pyod_context.scoring.history.history import History
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import Datetime, Position
 from pyod_context.table.schema import Encoded, Schema
@@ -76,6 +77,9 @@ class Sample(Kept):
     nats: np.ndarray
     is_calm: np.ndarray
 
+    def scores(self, history: History | None) -> np.ndarray:
+        return self.alone + self.nats * (history.scale.unit if history else 0)
+
     @property
     def learned(self) -> Self:
         return self.take(self.status == LEARNED)
@@ -96,6 +100,8 @@ class Waiting(Kept):
         How many rows of each of its actors had been learned when it came.
     is_burst
         Whether history flagged it, and not its own cells.
+    is_slight
+        Whether it is a stray that need wait for only one update.
     """
 
     lots: np.ndarray
@@ -103,6 +109,7 @@ class Waiting(Kept):
     past: np.ndarray
     known: np.ndarray
     is_burst: np.ndarray
+    is_slight: np.ndarray
 
 
 @stored("verdicts")

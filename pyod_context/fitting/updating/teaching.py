@@ -19,9 +19,9 @@ from pyod_context.scoring.models.views import ViewModel
 from pyod_context.scoring.scorer import Scorer
 from pyod_context.table.schema import Encoded
 
-_GROWTH_TO_TEACH = 0.5
-"""The model is taught anew once its rows have grown by this share. So all teaching together costs
-three times the last, and the model always knows two thirds of the rows."""
+_GROWTH_TO_TEACH, _SAMPLE_TO_TEACH = 1 / 12, 0.5
+"""The model is taught anew once its rows have grown by a twelfth, so all teaching together costs
+thirteen times the last. Once they outgrow the sample it gains less, and waits for half as many."""
 
 
 def is_outdated(state: FittedState, experience: Experience, changed: Encoded) -> bool:
@@ -29,7 +29,8 @@ def is_outdated(state: FittedState, experience: Experience, changed: Encoded) ->
 
     Most contexts it knows only through their statistics, which are up to date.
     """
-    if experience.n_learned - experience.taught_at >= _GROWTH_TO_TEACH * experience.n_taught:
+    share = _GROWTH_TO_TEACH if experience.is_whole else _SAMPLE_TO_TEACH
+    if experience.n_learned - experience.taught_at >= share * experience.n_taught:
         return True
     features, model = state.scorer.features, state.scorer.model
     groups = features.compute(changed).groups

@@ -25,6 +25,7 @@ from pyod_context.fitting.updating.waiting import (
     DAY,
     Settled,
     actors_of,
+    are_slight,
     read_wait,
     rows_known,
     settle,
@@ -86,7 +87,7 @@ class Update:
             state, experience = retaught(self.plan, state, experience, is_changed, rng)
         elif is_changed.any():
             experience = replace(experience, sample=rejudged(experience.sample, state, is_changed))
-        judged = _latest(experience.sample, state.history, self.rate)
+        judged = _latest(experience.sample, state.history, self.threshold, self.rate)
         return Fit(thresholded_on(state, judged), judged.scores, experience)
 
     def _judge(
@@ -113,10 +114,14 @@ class Update:
         shared = (*rows, times, lots, np.full(len(times), experience.n_turns, np.int32))
         n_known = rows_known(state, known, experience.n_learned)
         is_burst = judged.in_incident | (alone <= self.threshold)
+        actors = features.compute(rows).groups[:, : features.n_categorical]
+        sample = experience.sample
+        usual = sample.scores(history)[sample.is_calm & (sample.status == LEARNED)]
+        is_slight = are_slight(judged.scores, status == WAITING, actors, usual, self.rate)
         return (
             replace(bare, history=history),
             Sample(*shared, status, plain, judged.nats, ~judged.in_incident),
-            Waiting(*shared, past, n_known, is_burst),
+            Waiting(*shared, past, n_known, is_burst, is_slight),
         )
 
     def _settle(
@@ -129,7 +134,8 @@ class Update:
     ) -> Settled:
         """A row that passed need not wait, nor need one that has a verdict."""
         verdicts = verdicts_on(held, experience.verdicts, features.schema)
-        is_open = is_flagged & np.isnan(verdicts)
+        has_waited = held.is_slight & (held.turns < experience.n_turns)
+        is_open = is_flagged & np.isnan(verdicts) & ~has_waited
         passed = features.compute(held.rows.take(~is_open & (verdicts != 1)))
         waiting, sizes = held.take(is_open), group_rows(features, passed)
         sizes = tuple(map(add_padded, state.calibration.training_rows, sizes))
@@ -207,16 +213,18 @@ def _keep(
     )
 
 
-def _latest(sample: Sample, history: History | None, rate: float) -> Judged:
+def _latest(sample: Sample, history: History | None, threshold: float, rate: float) -> Judged:
     """The rows to set the threshold on. Flagged ones count too, or it would sink at each update."""
     enough = max(_LATEST_ROWS, round(_LEAST_FLAGGED / rate))
     sample = sample.take(np.sort(np.lexsort([sample.lots, -sample.turns])[:enough]))
-    scores = sample.alone + sample.nats * (history.scale.unit if history else 0)
+    scores = sample.scores(history)
     is_calm, is_waiting = sample.is_calm & (sample.status != REFUSED), sample.status == WAITING
-    n_passed = np.sum(
-        ~is_waiting & (sample.turns >= sample.turns[is_waiting].min(initial=2**31 - 1))
+    is_recent = ~is_waiting & (sample.turns >= sample.turns[is_waiting].min(initial=2**31 - 1))
+    n_slight, n_passed = (
+        np.sum(is_recent & side) for side in (scores > threshold, scores <= threshold)
     )
     usual = max(_SURGE * rate / (1 - rate) * n_passed, binom.isf(0.01, n_passed, rate))
+    usual = max(usual - n_slight, 0)
     places = np.flatnonzero(is_waiting & is_calm)
     is_calm[places[np.argsort(scores[places])[round(usual) :]]] = False
     return Judged(scores, sample.nats, ~is_calm)

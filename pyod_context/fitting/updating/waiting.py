@@ -25,6 +25,10 @@ DAY = 86_400.0
 _USUAL_WAIT = 10
 """In days, or in updates. It holds every weekday, and verdicts that take a week come in time."""
 
+_ODDEST, _SUSPECT = 0.01, 0.002
+"""At contamination=0.1 most flagged rows are merely rare, and the model needs them. So only this
+share of rows waits in full, and those of an actor whose flagged rows are this unlikely."""
+
 _PHASES = 3
 """Of the wait. A change shows in each, and an attack of a day or two in two at most."""
 
@@ -89,6 +93,18 @@ def rows_known(state: FittedState, rows: Encoded, n_learned: int) -> np.ndarray:
     """`Waiting.known`, for rows that come now."""
     actors = actors_of(state.scorer.features, rows, n_learned, state.calibration.training_rows)
     return np.column_stack([n_rows[codes] for codes, n_rows in actors])
+
+
+def are_slight(
+    scores: np.ndarray, is_flagged: np.ndarray, actors: np.ndarray, usual: np.ndarray, rate: float
+) -> np.ndarray:
+    """Which new rows are not among the oddest, and have no `actors` with too many flagged ones."""
+    is_slight = scores <= np.quantile(usual, 1 - _ODDEST)
+    for codes in (np.zeros(len(scores), int), *actors.T):
+        n_flagged, n_rows = _alike(codes, is_flagged), np.bincount(codes)[codes]
+        is_many = binom.sf(n_flagged - 1, n_rows, rate) < _SUSPECT
+        is_slight &= ~is_many | (n_flagged < _FAR_MORE * rate * n_rows)
+    return is_slight
 
 
 def settle(
