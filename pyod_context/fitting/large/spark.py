@@ -15,12 +15,12 @@ from pyod_context.fitting.large.census import Census
 from pyod_context.fitting.large.sources import Source, rows_to_hold
 from pyod_context.fitting.updating.restating import widened
 from pyod_context.scoring.features import Features
-from pyod_context.table.columns import Category
+from pyod_context.table.columns import UNSEEN, Category
 from pyod_context.table.frames import Name, as_frame
 from pyod_context.table.schema import Schema
 
 if TYPE_CHECKING:
-    from pyspark.sql import Column, DataFrame
+    from pyspark.sql import DataFrame
 
 _MANY_CONTEXTS = 1_000
 """With more, each one's rows are brought together: its spread is measured about its own mean,
@@ -29,28 +29,34 @@ which a few rows in a partition would not show. Fewer would make a few huge part
 
 @dataclass(frozen=True)
 class SparkSource(Source):
+    """The columns of `frame` are numbered, since Spark takes a dot in their `names` for a path."""
+
     frame: "DataFrame"
+    names: list[str]
 
     @classmethod
     def of(cls, frame: "DataFrame") -> Self:
-        return cls(partial(_fetch, frame), frame)
+        numbered = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
+        return cls(partial(_fetch, numbered, frame.columns), numbered, frame.columns)
 
     def sample(self, rng: np.random.Generator) -> tuple[pd.DataFrame, int]:
         if not (n_rows := self.frame.count()):
-            return pd.DataFrame(columns=self.frame.columns), 0
-        share = rows_to_hold(pa.concat_tables(_fetch(self.frame.limit(1_000)))) / n_rows
-        some = self.frame.sample(min(share, 1.0), int(rng.integers(2**31)))
-        return as_frame(pa.concat_tables(_fetch(some))), n_rows
+            return pd.DataFrame(columns=self.names), 0
+        most = rows_to_hold(pa.concat_tables(_fetch(self.frame.limit(1_000), self.names)))
+        some = self.frame.sample(min(most / n_rows, 1.0), int(rng.integers(2**31)))
+        return as_frame(pa.concat_tables(_fetch(some, self.names))), n_rows
 
     def count(self, features: Features, census: Census) -> tuple[Features, Census]:
         features = widened(features, self._with_all_values(features.schema, features.context))
-        frame = self.frame.select([self._column(column.name) for column in features.schema.columns])
+        names = [str(column.name) for column in features.schema.columns]
+        frame = self.frame.select([*map(self._column, names)])
         if features.n_categorical and features.group_sizes[0] > _MANY_CONTEXTS:
             frame = frame.repartition(self._column(features.groups[0].name))
         shared = frame.sparkSession.sparkContext.broadcast((features, census))
 
         def count_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            yield _packed(Source(lambda: map(pa.table, batches)).count(*shared.value)[1])
+            partition = Source(lambda: (pa.table(batch.columns, names) for batch in batches))
+            yield _packed(partition.count(*shared.value)[1])
 
         counted = frame.mapInArrow(count_partition, "packed binary").rdd
         return features, counted.map(lambda row: pickle.loads(row.packed)).treeReduce(operator.add)
@@ -59,24 +65,22 @@ class SparkSource(Source):
         """Every executor must give a value the same code, so none may meet a new one."""
 
         def whole(column: Category) -> Category:
-            values = self.frame.select(self._column(column.name)).distinct()
-            cells = as_frame(pa.concat_tables(_fetch(values.orderBy(values[0])))).iloc[:, 0]
-            return column.extended(
-                cells[column.encode(cells) == 0], gaps=column.name not in context
-            )
+            values = self.frame.select(own := self._column(column.name)).distinct().orderBy(own)
+            cells = as_frame(pa.concat_tables(_fetch(values, [own])))[own]
+            new = cells[column.encode(cells) == UNSEEN]
+            return column.extended(new, gaps=column.name not in context)
 
         columns = (whole(c) if isinstance(c, Category) else c for c in schema.columns)
         return replace(schema, columns=tuple(columns))
 
-    def _column(self, name: Name) -> "Column":
-        """Quoted, since Spark takes a dot for a field of a struct."""
-        return self.frame["`" + str(name).replace("`", "``") + "`"]
+    def _column(self, name: Name) -> str:
+        return self.frame.columns[self.names.index(str(name))]
 
 
-def _fetch(frame: "DataFrame") -> Iterator[pa.Table]:
+def _fetch(frame: "DataFrame", names: list[str]) -> Iterator[pa.Table]:
     """To the driver, a partition at a time, typed as the executors see them."""
     packed = frame.mapInArrow(lambda batches: map(_packed, batches), "packed binary")
-    return (pa.table(pickle.loads(row.packed)) for row in packed.toLocalIterator())
+    return (pa.table(pickle.loads(row.packed).columns, names) for row in packed.toLocalIterator())
 
 
 def _packed(value: object) -> pa.RecordBatch:
