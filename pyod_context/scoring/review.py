@@ -17,7 +17,7 @@ from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.columns import Category
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table
-from pyod_context.table.phrases import show
+from pyod_context.table.phrases import show, show_name
 from pyod_context.table.reasons import Words, top_reasons
 from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.verdicts import Tally, like_confirmed
@@ -166,13 +166,26 @@ class Review:
     def _describe(self, place: int, rows: np.ndarray) -> Words:
         reviewer, some = self.reviewer, self.take(rows)
         if (name := self._names[place]) in self._verdict_names:
-            return _describe_verdicts(name, reviewer, self._encoded.take(rows))
+            return self._describe_verdicts(name, rows)
         if some.trace and place >= len(reviewer.expectations):
             return words.describe(some.trace, place - len(reviewer.expectations), some.frame)
         entry = reviewer.expectations[place]
         expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
         given = np.array([None, entry.by], object)[is_specific.astype(int)]
         return Words(some.frame[entry.name].to_numpy(object), expected, given)
+
+    def _describe_verdicts(self, name: Name, rows: np.ndarray) -> Words:
+        """Where no category has a record, the likeness lies in the cells."""
+        reviewer, n = self.reviewer, len(rows)
+        if name == DISMISSED:
+            excused = ["so its odd cells are excused"] * n
+            return Words(["like dismissed alarms"] * n, excused, [None] * n)
+        records = like_confirmed(reviewer.tallies, reviewer.schema, self._encoded.take(rows))
+        for place in np.flatnonzero(records == ""):
+            column = reviewer.expectations[self._cells[rows[place]].argmax()].name
+            cell = show(self.frame[column].iloc[rows[place]], reviewer.schema[column])
+            records[place] = f"its oddest cell is {show_name(column)} {cell}"
+        return Words(["like confirmed anomalies"] * n, records, [None] * n)
 
     @cached_property
     def _encoded(self) -> Encoded:
@@ -206,16 +219,6 @@ class Review:
     @property
     def _nats(self) -> np.ndarray:
         return self.trace.nats if self.trace else np.zeros((len(self.frame), 0))
-
-
-def _describe_verdicts(name: Name, reviewer: Reviewer, rows: Encoded) -> Words:
-    n = len(rows.codes)
-    if name == DISMISSED:
-        return Words(
-            ["like dismissed alarms"] * n, ["so their odd cells are excused"] * n, [None] * n
-        )
-    records = like_confirmed(reviewer.tallies, reviewer.schema, rows)
-    return Words(["like confirmed anomalies"] * n, records, [None] * n)
 
 
 def highest(scores: np.ndarray, top: int) -> np.ndarray:

@@ -64,9 +64,9 @@ class Tally:
 
 
 def like_confirmed(tallies: Sequence[Tally], schema: Schema, rows: Encoded) -> np.ndarray:
-    """For each row, the category that has the worst record, if any has one."""
+    """For each row, the category that has the worst record; "" if none has one."""
     words, worst = (
-        np.full(len(rows.codes), "by its cells and numbers", object),
+        np.full(len(rows.codes), "", object),
         np.zeros(len(rows.codes)),
     )
     for tally in tallies:

@@ -38,6 +38,15 @@ def test_what_only_verdicts_reveal_is_flagged_in_python_and_in_the_file(name, ti
     assert main["expected"].str.endswith("recent verdicts on terminal t7").all()
 
 
+def test_a_step_in_a_number_is_learned_and_named():
+    reviewed = days(0, 20)
+    detector = trained().feedback(reviewed, reviewed["amount"] > 200)
+    above, below = (payments(20, 3, user="u3", shop="garage").assign(amount=x) for x in (215, 170))
+    assert detector.predict(above).all()
+    assert not detector.predict(below).any()
+    assert detector.reasons(above, top=1)["expected"].str.startswith("its oddest cell is").all()
+
+
 def test_a_kind_that_was_never_labelled_is_still_flagged():
     assert taught().predict(payments(20, 5, amount=900, terminal="t1")).all()
 
