@@ -21,6 +21,13 @@ def test_the_future_is_no_anomaly(name, span):
     assert make(name, contamination=0.02).fit(past).predict(later).mean() < 0.05
 
 
+@pytest.mark.parametrize("name", ["CADI", "ContextWrapper"])
+@pytest.mark.parametrize("span", ["3D", "21D", "28D"])
+def test_a_few_whole_turns_of_the_clock_keep_the_rate(name, span):
+    past, later = log("2026-03-02", span, 6000), log("2026-04-06", "28D", 6000, seed=1)
+    assert 0.067 < make(name, contamination=0.1).fit(past).predict(later).mean() < 0.15
+
+
 @pytest.mark.parametrize("name", ["CWAE", "CADI"])
 def test_after_a_month_of_office_hours_sunday_night_is_odd(name, serve):
     past = log("2026-03-02", "30D", 6000)

@@ -7,12 +7,18 @@ import numpy as np
 
 from pyod_context.fitting.leaving_out import leave_out
 from pyod_context.fitting.lesson import FittedModel, Lesson
+from pyod_context.scoring.fields import Clock
 from pyod_context.scoring.models.relative import RelativeFeatures, RelativeModel
 from pyod_context.scoring.statistics.effects import Spread
 
 _NEGLIGIBLE = 0.1
 """A row that moves its own feature by less than this stays in its statistics. New rows then tie
 exactly with equal training rows, without which LOF would take them all for outliers."""
+
+_ONE_TURN = np.log(2)
+"""Leaving out a period takes one of a few Mondays from the counts, which no new Monday will lack.
+So that surprise is given back, up to the loss of one turn in two. Or members would find every new
+row odd for being so little surprising."""
 
 _REACH = 0.99
 """The quantile of the training rows beyond which members have too few to tell rows apart by."""
@@ -50,9 +56,13 @@ def _fit_features(lesson: Lesson) -> tuple[RelativeFeatures, np.ndarray]:
             relative, weights=features.weights_of([f.name for f in features.content])
         )
     left_out = np.empty((rows.size, relative.width))
+    is_clock = np.array([isinstance(field, Clock) for field in features.codes], bool)
     for chosen, others in leave_out(statistics.frequencies, rows, lesson.periods):
         own = Spread(*(np.broadcast_to(part, rows.values.shape)[chosen] for part in spread))
         left_out[chosen] = replace(relative, frequencies=others)(rows.take(chosen), own)
+        codes = rows.codes[chosen]
+        lost = others.overall.surprise(codes) - statistics.frequencies.overall.surprise(codes)
+        left_out[chosen, :n] -= np.minimum(lost, _ONE_TURN) * is_clock
     relative = replace(relative, mean_surprise=left_out[:, :n].mean(axis=0))
     left_out[:, :n] -= relative.mean_surprise
     served = relative(rows)
