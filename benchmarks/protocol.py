@@ -146,13 +146,14 @@ def cards() -> Log:
     return Log(train, data.X[test], labels, "customer", "terminal", "1D", "1D", entities="terminal")
 
 
-def card_days() -> tuple[pd.Series, pd.Series]:
+def card_days(shift: int = 0) -> tuple[pd.Series, pd.Series]:
     """Each payment's day, and whether it is judged: days 129 to 135, but for known cards.
 
     A card is known to be compromised from eight days after its first fraud on or after day 115.
+    Days are counted from day `shift`.
     """
     data = load("cards")
-    day, customer = _day(data.X["time"]), data.X["customer"]
+    day, customer = _day(data.X["time"]) - shift, data.X["customer"]
     first_fraud = day[(data.y == 1) & (day >= 115)].groupby(customer).min()
     return day, day.between(129, 135) & ~(day >= customer.map(first_fraud) + 8)
 

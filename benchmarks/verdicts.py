@@ -18,11 +18,13 @@ TABLES = ["sales", "bank", "census", "nsl-kdd", "annthyroid", "mammography", "ma
 REVIEWS = ["top 10", "top 100", "top 1000", "random 20", "random 1000"]
 WAYS = ["no verdicts", "feedback", "boosting", "boosting, helped"]
 CARD_WAYS = ["no verdicts", "feedback", "handbook's forest", "handbook's forest, daily"]
+CARD_SHIFTS = {"the handbook's days": 0, "42 days later": 42}
+"""The design was chosen on the first. The second shares no judged day with its protocol."""
 
 
-def card_scores(way: str, seed: int) -> pd.Series:
+def card_scores(way: str, day: pd.Series, seed: int) -> pd.Series:
     """Of days 129 to 135. The handbook trains once, on days 115 to 121."""
-    data, (day, _) = protocol.load("cards"), protocol.card_days()
+    data = protocol.load("cards")
     payments, scores = data.X, pd.Series(np.nan, data.X.index)
     if way.startswith("handbook"):
         features = handbook_features(payments, data.y)
@@ -44,8 +46,8 @@ def card_scores(way: str, seed: int) -> pd.Series:
 
 
 def measure_cards(table: str, detector: str, seed: int) -> dict:
-    labels, is_judged = protocol.load("cards").y, protocol.card_days()[1]
-    return figures(labels[is_judged], card_scores(detector, seed)[is_judged])
+    labels, (day, is_judged) = protocol.load("cards").y, protocol.card_days(CARD_SHIFTS[table])
+    return figures(labels[is_judged], card_scores(detector, day, seed)[is_judged])
 
 
 @cache
@@ -116,7 +118,7 @@ def main() -> None:
         "Each table: AUROC": runs.pivot_table("auroc", "table", "detector"),
     }
     if not chosen.quick:
-        cards = runner.run("verdicts", measure_cards, ["cards"], CARD_WAYS, chosen)
+        cards = runner.run("verdicts", measure_cards, CARD_SHIFTS, CARD_WAYS, chosen)
         results["Cards: average precision"] = runner.mean_and_spread(cards, "table", "precision")
     runner.write("verdicts", results)
 

@@ -2,13 +2,17 @@
 
 import gzip
 import pickle
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from pyod_context import CWAE, OnnxDetector
-from tests.released.write import answers, burst, rows_to_score
+from pyod_context.cli import main
+from pyod_context.cli.saved import Saved
+from tests.released.write import answers, burst, later, rows_to_score
 from tests.support import ROOT, assert_parity, fitted, skip_if_its_libraries_are_newer
 
 RELEASED = ROOT / "tests" / "released"
@@ -39,7 +43,7 @@ def test_it_opens_whole(path, serve):
     for scorer in scorers:
         found = answers(scorer, rows_to_score())[wanted.columns]
         pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
-        assert scorer.context_thresholds_["n_rows"].sum() == 200
+        assert scorer.context_thresholds_["n_rows"].sum() >= 200
 
 
 def test_a_saved_stream_carries_on():
@@ -49,8 +53,28 @@ def test_a_saved_stream_carries_on():
     assert resumed[0] > served.decision_function(burst()[20:])[0] + 5
 
 
+@pytest.mark.parametrize("name", ["cwae-updated", "wrapper-updated"])
+def test_a_stored_detector_goes_on_learning(name):
+    detector, rows = load(RELEASED / "2" / f"{name}.pickle.gz"), burst().assign(shop="groceries")
+    assert detector.partial_fit(burst()[:1].assign(user="newer")).predict(rows).all()
+    for scorer in (detector, load(RELEASED / "2" / f"{name}.onnx")):
+        assert scorer.drift(rows.assign(amount=None)).loc["amount", "drifted"]
+        assert_parity(scorer.score_parts(rows).sum(axis=1), scorer.decision_function(rows))
+
+
+@pytest.mark.parametrize("name", ["cwae", "iforest"])
+def test_a_detector_saved_by_the_command_line_carries_on(name, tmp_path):
+    path = Path(shutil.copy(RELEASED / "2" / f"saved-{name}.npz", tmp_path))
+    found = answers(Saved.read(path).detector, rows_to_score())
+    wanted = recorded(RELEASED / "2" / path.name)
+    pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
+    later().to_csv(tmp_path / "today.csv", index=False)
+    assert not main(["update", str(path), f"{tmp_path}/today.csv", "-o", f"{tmp_path}/new.onnx"])
+    assert "new" in OnnxDetector(tmp_path / "new.onnx").metadata.schema["user"].vocabulary
+
+
 def test_every_version_is_kept():
-    assert Counter(path.parent.name for path in FILES) == {"1": 45, "2": 47}
+    assert Counter(path.parent.name for path in FILES) == {"1": 45, "2": 51}
 
 
 def test_a_newer_pickle_is_refused():

@@ -65,10 +65,7 @@ class Tally:
 
 def like_confirmed(tallies: Sequence[Tally], schema: Schema, rows: Encoded) -> np.ndarray:
     """For each row, the category that has the worst record; "" if none has one."""
-    words, worst = (
-        np.full(len(rows.codes), "", object),
-        np.zeros(len(rows.codes)),
-    )
+    words, worst = np.full(len(rows.codes), "", object), np.zeros(len(rows.codes))
     for tally in tallies:
         places = pd.Index(tally.codes).get_indexer(codes := schema.cells(rows, tally.name))
         anomalies, totals = (np.append(n, 0)[places] for n in (tally.anomalies, tally.totals))

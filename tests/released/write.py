@@ -7,6 +7,7 @@ that exists is never written again. Only the public interface is used, so any re
 import gzip
 import pickle
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from pyod.models.knn import KNN
 from pythresh.thresholds.iqr import IQR
 
 from pyod_context import CADI, CMDN, CVAE, CWAE, NPSAE, ContextWrapper, OnnxDetector
+from pyod_context.cli import main
 from pyod_context.datasets import make_payments
 
 QUICK = {"epoch_num": 3, "random_state": 0}
@@ -59,6 +61,8 @@ def detectors():
         "cwae-emphasis": CWAE(context="user", **EMPHASIS, **TINY),
         "cwae-neighbourhood": CWAE(context=None, ignore="user", **TINY),
         "cwae-events": CWAE(context="user", time="time", entities="shop", **TINY),
+        "cwae-updated": CWAE(context="user", time="time", **TINY),
+        "wrapper-updated": ContextWrapper(ECOD(), context="user", random_state=0),
         "cadi-positions": CADI(context=None, time="items", **FOREST),
         "cadi-emphasis": CADI(context=["user", "shop"], **EMPHASIS, **FOREST),
         "cadi-auto": CADI(**FOREST | {"random_state": np.random.default_rng(0)}),
@@ -72,7 +76,33 @@ def detectors():
     }
     fitted = {name: detector.fit(history()) for name, detector in unfitted.items()}
     fitted["cwae-recalibrated"].recalibrate(history(), contamination=0.2)
+    for name in ("cwae-updated", "wrapper-updated"):
+        fitted[name].partial_fit(later())
+        fitted[name].feedback(history(), history()["shop"] == "groceries")
+        fitted[name].feedback(later()[-5:], [0] * 5)
     return fitted
+
+
+def later():
+    """With a new user, and five alike false alarms at the end."""
+    rows = history(1)[:60].replace({"user": {"u0": "new"}})
+    rows = pd.concat([rows, history().iloc[[0] * 5].assign(amount=5_000.0)], ignore_index=True)
+    return rows.assign(time=pd.date_range("2026-04-06", periods=65, freq="7h"))
+
+
+def save_for_update(folder):
+    """What the command line keeps from day to day, and the scores of the file that it wrote."""
+    for name in ("cwae", "iforest"):
+        if (path := folder / f"saved-{name}.npz").exists():
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            data, model = Path(scratch, "history.csv"), Path(scratch, "model.onnx")
+            history().to_csv(data, index=False)
+            flags = f"--context user --time time --detector {name} --save {path} -o {model}"
+            main(["fit", str(data), *flags.split()])
+            answers(OnnxDetector(model, "cpu"), rows_to_score()).to_csv(
+                path.with_suffix(".csv"), index=False
+            )
 
 
 def answers(scorer, rows):
@@ -104,6 +134,7 @@ def write(folder):
         stream = OnnxDetector(folder / "cwae-events.onnx", "cpu").stream()
         stream.decision_function(burst()[:20])
         stream.save(folder / "cwae-events.npz")
+    save_for_update(folder)
 
 
 if __name__ == "__main__":

@@ -74,24 +74,14 @@ class Experience:
         rows, zeros = (*own.rows.take(kept), own.times[kept]), np.zeros(len(kept), np.int32)
         scores = own.alone[kept], judged.nats[kept], ~judged.in_incident[kept]
         sample = Sample(*rows, lots[kept], zeros, (zeros + LEARNED).astype(np.int8), *scores)
-        none, no_flags = [array[:0] for array in rows], np.zeros(0, bool)
+        none, no_flags = (rows[0][:0], rows[1][:0], rows[2][:0]), np.zeros(0, bool)
         no_past = np.zeros((0, state.history.width if state.history else 0), np.float32)
         no_actors = np.zeros((0, n_actors(state.scorer.features)), np.int64)
         return cls(
             sample,
-            Waiting(
-                none[0],
-                none[1],
-                none[2],
-                lots[:0],
-                zeros[:0],
-                no_past,
-                no_actors,
-                no_flags,
-                no_flags,
-            ),
-            Verdicts(none[0], none[1], none[2], no_flags),
-            DismissedEvents(none[0], none[1], none[2], no_past),
+            Waiting(*none, lots[:0], zeros[:0], no_past, no_actors, no_flags, no_flags),
+            Verdicts(*none, no_flags),
+            DismissedEvents(*none, no_past),
             habits,
             is_whole=len(kept) == n_rows,
             seed=int(rng.integers(2**63)),
