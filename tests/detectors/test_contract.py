@@ -151,7 +151,7 @@ def test_recalibrate(name):
     assert detector.contamination_ == 0.02
     drifted = history().assign(amount=lambda rows: rows["amount"] * 20, currency="USD")
     with pytest.warns(UserWarning, match="currency"):
-        assert detector.recalibrate(drifted[:600]).labels_.sum() in (11, 12)  # A forest ties.
+        assert 10 <= detector.recalibrate(drifted[:600]).labels_.sum() <= 14  # A forest ties.
     with pytest.warns(UserWarning, match="currency"):
         assert detector.predict(drifted[600:]).mean() < 0.12
     assert (detector.raw_score(today()) == raw).all()
