@@ -9,7 +9,7 @@ from benchmarks.peers import our_detector, peer_scores, pyod_detector
 from benchmarks.protocol import SITES, Log, Task
 
 CONTAMINATION = 0.01
-OURS = ["CWAE", "ContextWrapper", "CWAE, no time"]
+OURS = ["CWAE", "ContextWrapper", "CWAE, no time", "CWAE, no context"]
 PEERS = ["pandas", "pandas, no time", "HalfSpaceTrees", "HalfSpaceTrees, frozen", "IForest", "KNN"]
 MAX_TRAIN = 20_000  # For PyOD's detectors, which take the rows one-hot.
 LOGS = {
@@ -28,13 +28,12 @@ FIGURES = {
 
 def ours(name: str, log: Log, seed: int, cases: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
     """The test rows' scores, the threshold, and the cases' scores."""
-    if name.endswith("no time"):
+    kind, _, omitted = name.partition(", ")
+    roles = {"time": log.time, "entities": log.entities}
+    if omitted:
         roles = {"categorical": log.actors, "ignore": log.time if log.time != "time" else None}
-    else:
-        roles = {"time": log.time, "entities": log.entities}
-    detector = our_detector(
-        name.partition(",")[0], seed, context=log.context, contamination=CONTAMINATION, **roles
-    ).fit(log.train)
+    roles["context"] = "auto" if omitted == "no context" else log.context
+    detector = our_detector(kind, seed, contamination=CONTAMINATION, **roles).fit(log.train)
     scores = detector.decision_function(log.test)
     if detector.time is None:
         by_case = rivals.case_scores(log, np.append(detector.decision_scores_, scores), cases)
