@@ -108,13 +108,19 @@ def _last_tame(values: np.ndarray) -> float:
 
 
 def _logarithmic(name: Name, bulk: np.ndarray) -> Scaled | None:
-    """A log scale, if the column wants one and it at least halves the skew."""
+    """A log scale, if the column wants one and it at least halves the skew.
+
+    A few anomalies skew any column, and a log would then hide the next ones. So it must not
+    overcorrect the column without its highest values either.
+    """
     if bulk.min() < 0:
         return None
     low, high = np.quantile(bulk[bulk > 0], [0.02, 0.98])
     field = Scaled(name, 0.0, float(low) / (_ROOM_BELOW if bulk.min() else _ROOM_FOR_ZEROS))
     least_skew = 0.0 if bulk.min() and high > _WIDE_RATIO * low else _SKEWED
-    return field if _skew(bulk) > max(least_skew, 2 * abs(_skew(scale(field, bulk)))) else None
+    is_skewed = _skew(bulk) > max(least_skew, 2 * abs(_skew(scale(field, bulk))))
+    body = bulk.clip(max=high)
+    return field if is_skewed and _skew(body) >= -_skew(scale(field, body)) else None
 
 
 def _finite(numbers: np.ndarray) -> np.ndarray:

@@ -40,6 +40,15 @@ def test_columns_that_say_nothing_do_not_drown_the_one_that_does(kind, context):
     assert (detector.explain(frame[is_odd]).idxmax(axis=1) == "amount").mean() > 0.95
 
 
+def test_a_few_huge_amounts_in_training_do_not_hide_large_ones():
+    """Amounts reach down to zero, so on a log scale the small ones would fill the queue."""
+    rows = spending(9_000, n_users=30)
+    rows["amount"] = np.abs(rows["amount"] - 80).round(2)
+    rows.loc[:17, "amount"] *= 100
+    detector = make("CWAE", contamination=0.01).fit(rows)
+    assert detector.predict(rows[:60].assign(amount=60)).all()
+
+
 @pytest.mark.parametrize("name", ["CWAE", "CVAE", "CMDN"])
 @pytest.mark.parametrize("context", ["shop", None])
 def test_a_gap_neither_outranks_a_wild_value_nor_blames_another_cell(name, context, serve):
