@@ -16,9 +16,8 @@ _NEGLIGIBLE = 0.1
 exactly with equal training rows, without which LOF would take them all for outliers."""
 
 _ONE_TURN = np.log(2)
-"""Leaving out a period takes one of a few Mondays from the counts, which no new Monday will lack.
-So that surprise is given back, up to the loss of one turn in two. Or members would find every new
-row odd for being so little surprising."""
+"""In nats. The counts may hold two Mondays or three, so a weekday or an hour that is up to twice as
+rare as usual says nothing. A forest ignores scale, and would flag whole days for less."""
 
 _REACH = 0.99
 """The quantile of the training rows beyond which members have too few to tell rows apart by."""
@@ -56,14 +55,13 @@ def _fit_features(lesson: Lesson) -> tuple[RelativeFeatures, np.ndarray]:
             relative, weights=features.weights_of([f.name for f in features.content])
         )
     left_out = np.empty((rows.size, relative.width))
-    is_clock = np.array([isinstance(field, Clock) for field in features.codes], bool)
     for chosen, others in leave_out(statistics.frequencies, rows, lesson.periods):
         own = Spread(*(np.broadcast_to(part, rows.values.shape)[chosen] for part in spread))
         left_out[chosen] = replace(relative, frequencies=others)(rows.take(chosen), own)
-        codes = rows.codes[chosen]
-        lost = others.overall.surprise(codes) - statistics.frequencies.overall.surprise(codes)
-        left_out[chosen, :n] -= np.minimum(lost, _ONE_TURN) * is_clock
     relative = replace(relative, mean_surprise=left_out[:, :n].mean(axis=0))
     left_out[:, :n] -= relative.mean_surprise
+    if any(is_clock := [isinstance(field, Clock) for field in features.codes]):
+        relative = replace(relative, slack=np.where(is_clock, _ONE_TURN, 0))
+        left_out[:, :n] = relative.eased(left_out[:, :n])
     served = relative(rows)
     return relative, np.where(np.abs(served - left_out) < _NEGLIGIBLE, served, left_out)

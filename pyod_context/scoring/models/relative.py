@@ -30,7 +30,8 @@ class RelativeFeatures:
 
     A category becomes its surprise, -log P(y | c), less the column's mean surprise. A number
     becomes its distance from the context's location in the context's scale, 0 if it is missing
-    or on the harmless side of `signs`. `weights` stretch the features.
+    or on the harmless side of `signs`. `weights` stretch the features. A category that has some
+    `slack` counts only its surprise beyond that.
     """
 
     frequencies: Frequencies
@@ -38,6 +39,7 @@ class RelativeFeatures:
     mean_surprise: np.ndarray
     signs: np.ndarray | None = None
     weights: np.ndarray | float = 1.0
+    slack: np.ndarray | None = None
 
     def __call__(self, rows: Rows, spread: Spread | None = None) -> Array:
         """`spread` replaces the groups' own, for rows that are left out of their statistics."""
@@ -46,9 +48,13 @@ class RelativeFeatures:
         distance = (spread or self.effects(rows.groups)).standardise(rows.values)
         if self.signs is not None:
             distance = np.where(distance * self.signs < 0, 0, distance)
-        return np.hstack(
-            [surprise - self.mean_surprise, np.where(np.isnan(rows.values), 0, distance)]
-        )
+        numbers = np.where(np.isnan(rows.values), 0, distance)
+        return np.hstack([self.eased(surprise - self.mean_surprise), numbers])
+
+    def eased(self, surprise: Array) -> Array:
+        if self.slack is None:
+            return surprise
+        return np.maximum(surprise - self.slack, np.where(self.slack, 0, -np.inf))
 
     def in_nats(self, features: Array) -> Array:
         """Features as surprises, which compare across kinds of column."""
@@ -88,7 +94,7 @@ class Estimator:
 
     @operation
     def __call__(self, x: Array) -> Array:
-        return self.detector.decision_function(x)
+        return self.detector.decision_function(x) if len(x) else np.zeros(0)
 
 
 @stored("relative_model")
