@@ -89,7 +89,8 @@ class Detector(PlainPickle, PyodConventions):
         if not hasattr(self, "_state"):
             return self.fit(X)
         self._check_parameters()
-        update = Update(self._plan(), self.adapt_after, self.threshold_, self.contamination_)
+        rate = min(self.contamination_, 0.5)  # NPSAE's published rule may flag every row.
+        update = Update(self._plan(), self.adapt_after, self.threshold_, rate)
         if fit := update(self._state, kept := self._kept("be updated"), X):
             like = self._state if fit.experience.taught_at == kept.taught_at else None
             self.__dict__.update(self._attributes(fit, self.contamination_, like))
@@ -232,7 +233,7 @@ class Detector(PlainPickle, PyodConventions):
 
     def _profiles(self) -> tuple[Profile, ...]:
         kept = self._experience
-        return fit_profiles(self._state.schema, kept.sample, self.contamination_) if kept else ()
+        return fit_profiles(self._state.schema, kept.sample) if kept else ()
 
     def _attributes(self, fit: Fit, rule: Contamination, like: FittedState | None = None) -> dict:
         state, scores, experience = fit

@@ -15,16 +15,10 @@ from pyod_context.table.schema import Schema
 _MOST_MARKS = 40
 """Edges then lie 2.5% of the rows apart, and no value with a greater share goes unnamed."""
 
-_SURGE = 2
-"""An update with so many times the usual share of flagged rows may be the very drift."""
 
-
-def fit_profiles(schema: Schema, sample: Sample, rate: float) -> tuple[Profile, ...]:
-    """Rows that wait count too, unless they came in a surge, or every tail would be too thin."""
-    is_waiting = sample.status == WAITING
-    flagged = np.bincount(sample.turns, is_waiting) / np.bincount(sample.turns).clip(1)
-    is_usual = is_waiting & (flagged[sample.turns] <= _SURGE * rate)
-    sample = sample.take((sample.status == LEARNED) | is_usual)
+def fit_profiles(schema: Schema, sample: Sample) -> tuple[Profile, ...]:
+    """Rows that wait count too, or every tail would be too thin. Suspect ones may be the drift."""
+    sample = sample.take(np.isin(sample.status, (LEARNED, WAITING)))
     times = find_clock(schema, sample.rows) if np.isnan(sample.times).all() else sample.times
     periods = np.zeros(sample.size, int) if times is None else periods_of(times)
     return tuple(_profile(c, schema.cells(sample.rows, c.name), periods) for c in schema.columns)

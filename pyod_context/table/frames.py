@@ -1,5 +1,6 @@
 """Any table as a pandas DataFrame, and its columns by name."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
@@ -83,6 +84,8 @@ def _exact_integers(dtype: pa.DataType) -> pd.ArrowDtype | None:
 
 
 def _as_matrix(table: Table) -> np.ndarray:
+    if isinstance(table, str | os.PathLike):
+        raise TypeError(f"Only fit takes a path. Read {table} first, as with pandas.read_parquet.")
     if hasattr(table, "toarray"):
         raise TypeError("Sparse input is not supported: pass a dense array or a DataFrame.")
     matrix = np.asarray(table, dtype=object if isinstance(table, list | tuple) else None)

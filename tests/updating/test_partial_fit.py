@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
+from pyod_context import NPSAE
 from pyod_context.datasets import make_payments
 from pyod_context.fitting.updating import kept, update
 from tests.history.logs import burst, later, past, timed
@@ -87,6 +88,41 @@ def test_an_attack_is_never_learned_however_large(name, time):
 
 
 @pytest.mark.parametrize(("name", "time"), WAYS[:3])
+def test_a_day_in_cents_leaves_the_queue_as_it_was(name, time):
+    detector, odd = trained(name, time), payments(40, 10, amount=40)
+    for day in range(20, 40):
+        factor = 100 if day == 20 else 1
+        detector.partial_fit(days(day).assign(amount=days(day)["amount"] * factor))
+        assert detector.predict(odd).all()
+    assert 0.01 < detector.predict(days(40, 54)).mean() < 0.04
+
+
+def test_the_part_of_an_attack_that_passes_is_not_learned_either():
+    def rows_of_u0(detector):
+        return detector.context_thresholds_.set_index("user")["n_rows"]["u0"]
+
+    detector, attack = trained(adapt_after=3), [payments(20, 20, amount=900), payments(20, 60)]
+    before = rows_of_u0(detector)
+    detector.partial_fit(pd.concat([days(20).query("user != 'u0'"), *attack]))
+    for day in range(21, 26):
+        detector.partial_fit(days(day).query("user != 'u0'"))
+    assert rows_of_u0(detector) == before
+    assert detector._experience.waiting.size < 20
+
+
+def test_a_newcomers_first_odd_rows_leave_no_streak():
+    first, second = (payments(day, 8, user="new", amount=600) for day in (20, 21))
+    assert trained(time="time").predict(first).all()
+    assert not trained(time="time").partial_fit(first).predict(second).any()
+
+
+def test_a_rule_that_flags_every_row_can_be_updated():
+    detector = NPSAE.from_paper(epoch_num=2, random_state=0).fit(days(0, 5))
+    detector.contamination_ = 1.0
+    assert len(detector.partial_fit(days(5)).decision_scores_) > 1_000
+
+
+@pytest.mark.parametrize(("name", "time"), WAYS[:3])
 def test_false_alarms_hold_over_thirty_updates(name, time, sample):
     detector, flagged = make(name, contamination=0.1, time=time).fit(days(0, 10)), []
     for day in range(10, 40):
@@ -110,6 +146,8 @@ def test_an_update_that_fails_changes_nothing(monkeypatch):
     before = pickle.dumps(detector)
     with pytest.raises(ValueError, match="'amount' holds numbers"):
         detector.partial_fit(new.assign(amount="a lot"))
+    with pytest.raises(TypeError, match="Only fit takes a path"):
+        detector.partial_fit("today.parquet")
     monkeypatch.setattr(update, "_latest", lambda *_: 1 / 0)  # The last step.
     with pytest.raises(ZeroDivisionError):
         detector.partial_fit(new)

@@ -79,7 +79,7 @@ class Experience:
         no_actors = np.zeros((0, n_actors(state.scorer.features)), np.int64)
         return cls(
             sample,
-            Waiting(*none, lots[:0], zeros[:0], no_past, no_actors, no_flags, no_flags),
+            Waiting(*none, lots[:0], zeros[:0], no_past, no_actors, *[no_flags] * 3),
             Verdicts(*none, no_flags),
             DismissedEvents(*none, no_past),
             habits,

@@ -11,7 +11,8 @@ from pyod_context.state.codec import stored
 from pyod_context.table.columns import Datetime, Position
 from pyod_context.table.schema import Encoded, Schema
 
-LEARNED, WAITING, REFUSED = range(3)
+LEARNED, WAITING, REFUSED, SUSPECT = range(4)
+"""A suspect row waits too. It was flagged among far too many of its actor's."""
 
 _MOST_ROWS, _MOST_CELLS, _LEAST_ROWS = 2**17, 2**21, 2**12
 """Of a sample: about all that a network's training gets through, in at most 16 MiB of cells."""
@@ -44,6 +45,14 @@ class Kept:
         both = {name: (array, getattr(other, name)) for name, array in vars(self).items()}
         return type(self)(**{name: np.concatenate(arrays) for name, arrays in both.items()})
 
+    def matched(self, other: "Kept", values: np.ndarray, schema: Schema, fill: float) -> np.ndarray:
+        """For each row, the value of the last like it in `other`, or else `fill`."""
+        if not other.size:
+            return np.full(self.size, fill)
+        found = pd.Series(values, other.identities(schema), float)
+        found = found[~found.index.duplicated("last")]
+        return found.reindex(self.identities(schema), fill_value=fill).to_numpy()
+
     def identities(self, schema: Schema) -> pd.Index:
         """Equal for rows that the model reads alike, to the precision that every file keeps."""
         is_time = [isinstance(column, Datetime | Position) for column in schema.measures]
@@ -56,7 +65,7 @@ class Kept:
 @stored("sample")
 @dataclass(frozen=True)
 class Sample(Kept):
-    """A random sample of all rows, whether `LEARNED`, `WAITING` or `REFUSED`.
+    """A random sample of all rows, learned or not.
 
     Attributes
     ----------
@@ -84,11 +93,16 @@ class Sample(Kept):
     def learned(self) -> Self:
         return self.take(self.status == LEARNED)
 
+    @property
+    def is_usual(self) -> np.ndarray:
+        """Which rows may say what a normal score is."""
+        return self.is_calm & (self.status == LEARNED)
+
 
 @stored("waiting")
 @dataclass(frozen=True)
 class Waiting(Kept):
-    """Flagged rows that are not learned yet.
+    """Rows that are not learned yet: flagged ones, and those that passed beside suspect ones.
 
     Attributes
     ----------
@@ -108,6 +122,7 @@ class Waiting(Kept):
     turns: np.ndarray
     past: np.ndarray
     known: np.ndarray
+    is_flagged: np.ndarray
     is_burst: np.ndarray
     is_slight: np.ndarray
 

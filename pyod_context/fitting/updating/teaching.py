@@ -70,7 +70,7 @@ def retaught(
         is_changed[is_learned] | experience.is_whole, taught.alone, alone[is_learned]
     )
     if history:
-        history = replace(history, scale=tail_scale(alone[sample.is_calm], taught.trifle))
+        history = replace(history, scale=tail_scale(alone[sample.is_usual], taught.trifle))
     waiting = experience.waiting
     if taught.state.scorer.features.context != state.scorer.features.context:
         waiting = replace(

@@ -3,17 +3,18 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import binom
 
 from pyod_context.fitting.history.habits import accept_habits, learn_habits
 from pyod_context.fitting.history.incidents import Judged, thresholded_on
 from pyod_context.fitting.plan import Fit, Plan
 from pyod_context.fitting.statistics import group_rows
+from pyod_context.fitting.thresholds import cut_below
 from pyod_context.fitting.updating.events import moved_on, trace_of, without_streaks
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.fitting.updating.kept import (
     LEARNED,
     REFUSED,
+    SUSPECT,
     WAITING,
     Sample,
     Waiting,
@@ -29,6 +30,8 @@ from pyod_context.fitting.updating.waiting import (
     read_wait,
     rows_known,
     settle,
+    standing,
+    with_companions,
 )
 from pyod_context.fitting.verdicts.feedback import verdicts_on, without_verdicts
 from pyod_context.scoring.features import Features
@@ -48,9 +51,6 @@ _SAMPLES_WAITING = 8
 
 _LATEST_ROWS, _LEAST_FLAGGED = 50_000, 200
 """The threshold is set on the latest rows, if they are enough to place its rate to a tenth."""
-
-_SURGE = 2
-"""Waiting rows raise the threshold only as far as so many times their usual number would."""
 
 
 @dataclass(frozen=True)
@@ -77,17 +77,20 @@ class Update:
 
         state, sampled, arrived = self._judge(state, experience, features, rows, times, rng)
         held = experience.waiting.join(arrived)
-        is_flagged = np.append(np.ones(experience.waiting.size, bool), sampled.status == WAITING)
-        settled = self._settle(state, experience, features, held, is_flagged)
+        has_passed = np.append(np.zeros(experience.waiting.size, bool), sampled.status == LEARNED)
+        settled = self._settle(state, experience, features, held, has_passed)
         state, experience = _learn(state, experience, features, held, settled)
         experience = _keep(experience, features, sampled, held, settled, rng)
 
+        is_over = experience.sample.scores(state.history) > self.threshold
         is_changed = np.isin(experience.sample.lots, held.lots[settled.is_change])
         if is_outdated(state, experience, held.rows.take(settled.is_change)):
             state, experience = retaught(self.plan, state, experience, is_changed, rng)
         elif is_changed.any():
             experience = replace(experience, sample=rejudged(experience.sample, state, is_changed))
-        judged = _latest(experience.sample, state.history, self.threshold, self.rate)
+        # Teaching changes the scale of the scores, so the threshold carries over by its rank.
+        threshold = cut_below(experience.sample.scores(state.history), is_over.sum())
+        judged = _latest(experience.sample, state.history, threshold, self.rate)
         return Fit(thresholded_on(state, judged), judged.scores, experience)
 
     def _judge(
@@ -109,19 +112,18 @@ class Update:
             history, trace = moved_on(history, schema, events)
             judged, past, times = Judged.of(trace), trace.past, trace.events.times
 
-        status = np.where(judged.scores > self.threshold, WAITING, LEARNED).astype(np.int8)
+        is_flagged = judged.scores > self.threshold
         lots = experience.draw_lots(len(times), sample_size(schema), rng)
         shared = (*rows, times, lots, np.full(len(times), experience.n_turns, np.int32))
         n_known = rows_known(state, known, experience.n_learned)
         is_burst = judged.in_incident | (alone <= self.threshold)
-        actors = features.compute(rows).groups[:, : features.n_categorical]
-        sample = experience.sample
-        usual = sample.scores(history)[sample.is_calm & (sample.status == LEARNED)]
-        is_slight = are_slight(judged.scores, status == WAITING, actors, usual, self.rate)
+        status = standing(is_flagged, features.compute(rows).groups, n_known, self.rate)
+        usual = experience.sample.scores(history)[experience.sample.is_usual]
+        is_slight = are_slight(judged.scores, usual) & is_flagged & (status == WAITING)
         return (
             replace(bare, history=history),
             Sample(*shared, status, plain, judged.nats, ~judged.in_incident),
-            Waiting(*shared, past, n_known, is_burst, is_slight),
+            Waiting(*shared, past, n_known, is_flagged, is_burst, is_slight),
         )
 
     def _settle(
@@ -130,21 +132,24 @@ class Update:
         experience: Experience,
         features: Features,
         held: Waiting,
-        is_flagged: np.ndarray,
+        has_passed: np.ndarray,
     ) -> Settled:
-        """A row that passed need not wait, nor need one that has a verdict."""
+        """A row that has a verdict need not wait."""
         verdicts = verdicts_on(held, experience.verdicts, features.schema)
         has_waited = held.is_slight & (held.turns < experience.n_turns)
-        is_open = is_flagged & np.isnan(verdicts) & ~has_waited
+        is_held = ~has_passed & np.isnan(verdicts) & ~has_waited
+        is_open = is_held & held.is_flagged
         passed = features.compute(held.rows.take(~is_open & (verdicts != 1)))
         waiting, sizes = held.take(is_open), group_rows(features, passed)
         sizes = tuple(map(add_padded, state.calibration.training_rows, sizes))
         actors = actors_of(features, waiting.rows, experience.n_learned + passed.size, sizes)
-        ages, wait = self._ages(waiting, state.history, experience.n_turns)
-        found = settle(waiting, actors, ages, wait, self.rate)
+        ages, wait = self._ages(held, state.history, experience.n_turns)
+        found = settle(waiting, actors, ages[is_open], wait, self.rate)
         masks = np.array([verdicts != 1, verdicts == 1, np.zeros(held.size, bool)])
         masks[:, is_open] = found[:3]
-        return Settled(masks[0], masks[1], masks[2], found.shares)
+        settled = Settled(masks[0], masks[1], masks[2], found.shares)
+        codes = features.compute(held.rows).groups[:, : features.n_categorical]
+        return with_companions(settled, is_held & ~is_open, ages >= wait, codes)
 
     def _ages(
         self, waiting: Waiting, history: History | None, turn: int
@@ -214,17 +219,16 @@ def _keep(
 
 
 def _latest(sample: Sample, history: History | None, threshold: float, rate: float) -> Judged:
-    """The rows to set the threshold on. Flagged ones count too, or it would sink at each update."""
+    """The rows to set the threshold on.
+
+    Suspect and refused rows count only as far as they keep the `threshold` where it is. With all
+    of them an attack would raise it. With none it would sink, where false alarms come in runs.
+    """
     enough = max(_LATEST_ROWS, round(_LEAST_FLAGGED / rate))
     sample = sample.take(np.sort(np.lexsort([sample.lots, -sample.turns])[:enough]))
-    scores = sample.scores(history)
-    is_calm, is_waiting = sample.is_calm & (sample.status != REFUSED), sample.status == WAITING
-    is_recent = ~is_waiting & (sample.turns >= sample.turns[is_waiting].min(initial=2**31 - 1))
-    n_slight, n_passed = (
-        np.sum(is_recent & side) for side in (scores > threshold, scores <= threshold)
-    )
-    usual = max(_SURGE * rate / (1 - rate) * n_passed, binom.isf(0.01, n_passed, rate))
-    usual = max(usual - n_slight, 0)
-    places = np.flatnonzero(is_waiting & is_calm)
-    is_calm[places[np.argsort(scores[places])[round(usual) :]]] = False
-    return Judged(scores, sample.nats, ~is_calm)
+    scores, is_doubted = sample.scores(history), np.isin(sample.status, (SUSPECT, REFUSED))
+    is_counted, is_over = sample.is_calm & ~is_doubted, scores > threshold
+    room = max(rate * is_counted.sum() - np.sum(is_counted & is_over), 0) / (1 - rate)
+    places = np.flatnonzero(sample.is_calm & is_doubted & is_over)
+    is_counted[places[np.argsort(scores[places])[: round(room)]]] = True
+    return Judged(scores, sample.nats, ~is_counted)

@@ -2,7 +2,8 @@
 
 A *change* keeps being flagged throughout the wait: it is learned, and the actor's past fades. An
 *incident* crowds into part of it, and is never learned. A *stray* is what `contamination` asks for,
-and is learned, or every tail would grow thinner with each update.
+and is learned, or every tail would grow thinner with each update. An attack is seldom flagged
+whole, so where an actor has far too many flagged rows, its other rows wait beside them.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from pyod_context.fitting.updating.kept import Waiting
+from pyod_context.fitting.updating.kept import LEARNED, SUSPECT, WAITING, Waiting
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.table.columns import Datetime
@@ -95,16 +96,35 @@ def rows_known(state: FittedState, rows: Encoded, n_learned: int) -> np.ndarray:
     return np.column_stack([n_rows[codes] for codes, n_rows in actors])
 
 
-def are_slight(
-    scores: np.ndarray, is_flagged: np.ndarray, actors: np.ndarray, usual: np.ndarray, rate: float
+def are_slight(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    return scores <= np.quantile(usual, 1 - _ODDEST)
+
+
+def standing(
+    is_flagged: np.ndarray, groups: np.ndarray, known: np.ndarray, rate: float
 ) -> np.ndarray:
-    """Which new rows are not among the oddest, and have no `actors` with too many flagged ones."""
-    is_slight = scores <= np.quantile(usual, 1 - _ODDEST)
-    for codes in (np.zeros(len(scores), int), *actors.T):
-        n_flagged, n_rows = _alike(codes, is_flagged), np.bincount(codes)[codes]
-        is_many = binom.sf(n_flagged - 1, n_rows, rate) < _SUSPECT
-        is_slight &= ~is_many | (n_flagged < _FAR_MORE * rate * n_rows)
-    return is_slight
+    """`Sample.status`, for the rows of one update. A newcomer has no normal to depart from."""
+    is_surge = _has_too_many(np.zeros(len(groups), int), is_flagged, rate)
+    is_suspect = np.zeros(len(groups), bool)
+    for codes, n_rows in zip(groups.T, known.T[1:], strict=False):
+        is_suspect |= _has_too_many(codes, is_flagged, rate) & (n_rows > 0)
+    cases = [is_flagged & (is_suspect | is_surge), is_flagged | is_suspect]
+    return np.select(cases, [SUSPECT, WAITING], LEARNED).astype(np.int8)
+
+
+def with_companions(
+    settled: Settled, is_beside: np.ndarray, is_due: np.ndarray, actors: np.ndarray
+) -> Settled:
+    """A row that passed, but `is_beside` suspect ones, shares the fate of its `actors`' others."""
+    is_change, is_refused = np.zeros((2, len(actors)), bool)
+    for codes in actors.T:
+        is_change |= _alike(codes, settled.is_change) > 0
+        is_refused |= _alike(codes, settled.is_refused) > 0
+    is_learned = is_change | is_due & ~is_refused
+    return settled._replace(
+        is_learned=np.where(is_beside, is_learned, settled.is_learned),
+        is_refused=np.where(is_beside, is_due & ~is_learned, settled.is_refused),
+    )
 
 
 def settle(
@@ -133,13 +153,21 @@ def settle(
         changed &= place > 0 or len(actors) == 1
         shares.append(np.ones(len(rows)))
         shares[-1][codes[changed]] = _LEAST_FADING * (n_passed[changed] / n_all[changed]) ** 2
-        is_change |= changed & ~crowded
+        is_change |= changed & ~is_crowded
 
         own = _alike(codes, ~waiting.is_burst)
         is_new = (known == 0) & (codes > 0) & ~waiting.is_burst
         is_habit |= is_new & (own >= _ROWS_OF_A_HABIT) & (own > rows[codes])
-    is_learned = is_change | is_habit | is_due & ~is_crowded
+    is_change |= is_habit
+    is_learned = is_change | is_due & ~is_crowded
     return Settled(is_learned, is_due & ~is_learned, is_change, shares)
+
+
+def _has_too_many(codes: np.ndarray, is_flagged: np.ndarray, rate: float) -> np.ndarray:
+    """For each row, whether far too many with its code are flagged."""
+    n_flagged, n_rows = _alike(codes, is_flagged), np.bincount(codes)[codes]
+    is_unlikely = binom.sf(n_flagged - 1, n_rows, rate) < _SUSPECT
+    return is_unlikely & (n_flagged >= _FAR_MORE * rate * n_rows)
 
 
 def _alike(codes: np.ndarray, is_counted: np.ndarray) -> np.ndarray:
