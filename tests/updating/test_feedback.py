@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from pyod_context.datasets import make_payments
 from pyod_context.fitting.verdicts.records import RecentRecord
-from tests.support import CONTEXTUAL, assert_parity, make
+from tests.support import CONTEXTUAL, MAKERS, assert_parity, make
 from tests.updating.days import days, payments, trained
 
 CONFIRMED, DISMISSED = "verdicts: confirmed", "verdicts: dismissed"
@@ -62,9 +62,9 @@ def test_a_suspect_terminals_rows_make_no_streak(serve):
 
 def test_verdicts_outlast_updates_and_pickling():
     detector = pickle.loads(pickle.dumps(taught()))
-    for rows in (payments(20, 5, user="new", terminal="t99"), days(21, 36)):
+    for rows in (payments(20, 5, user="new", terminal="t99"), days(21, 26)):
         detector.partial_fit(rows)
-        assert detector.predict(payments(36, 3, terminal="t7")).all()
+        assert detector.predict(payments(26, 3, terminal="t7")).all()
     assert not detector.fit(days(0, 20)).predict(payments(36, 3, terminal="t7")).any()
 
 
@@ -90,6 +90,31 @@ def test_five_dismissals_take_a_kind_out_of_the_queue(time, serve):
         assert DISMISSED in scorer.reasons(again)["column"].tolist()
         assert scorer.predict(pd.concat(others)).all()
         assert scorer.predict(days(26, 30)).tolist() == queue.tolist()
+
+
+@pytest.mark.filterwarnings("ignore:Most values of column 'shop'")
+@pytest.mark.parametrize(("name", "time"), [*((name, None) for name in MAKERS), ("CADI", "time")])
+def test_every_detector_forgives_a_new_shop(name, time):
+    dismissed, again = (
+        days(day).drop_duplicates("user").assign(shop="kiosk")[:n] for day, n in ((20, 5), (21, 30))
+    )
+    assert trained(name, time).predict(again).mean() > 0.9
+    assert trained(name, time).feedback(dismissed, [1] * 5).predict(again).mean() > 0.9
+    detector = trained(name, time).feedback(dismissed, [0] * 5)
+    assert detector.predict(again).mean() <= 0.1
+    assert detector.predict(again.assign(amount=1e5)).all()
+
+
+def test_wild_payments_that_are_confirmed_do_not_condemn_the_victim():
+    detector = trained(time="time").feedback(payments(20, 5, amount=900), [1] * 5)
+    assert not detector.predict(payments(21, 5)).any()
+
+
+def test_a_few_verdicts_against_a_terminal_fade():
+    detector = trained(time="time").feedback(payments(19, 8, terminal="t7"), [1] * 8)
+    assert detector.score_parts(payments(20, 1, terminal="t7"))[CONFIRMED].item() > 1
+    detector.partial_fit(days(20, 60))
+    assert CONFIRMED not in detector.score_parts(payments(60, 1, terminal="t7"))
 
 
 def test_dismissed_bursts_become_usual_for_their_actor():

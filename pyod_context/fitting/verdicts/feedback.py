@@ -10,6 +10,7 @@ from pyod_context.fitting.history.learning import tail_scale
 from pyod_context.fitting.updating.events import trace_of
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.fitting.updating.kept import (
+    LEARNED,
     REFUSED,
     DismissedEvents,
     Kept,
@@ -61,17 +62,16 @@ def add_verdicts(
             state, history, experience, frame, labels, new, threshold
         )
     sample = experience.sample
-    status = np.where(verdicts_on(sample, new, schema) == 1, REFUSED, sample.status)
+    found = verdicts_on(sample, new, schema)
+    is_cleared = (found == 0) & (sample.status == REFUSED)
+    status = np.select([found == 1, is_cleared], [REFUSED, LEARNED], sample.status)
     experience = replace(experience, sample=replace(sample, status=status.astype(np.int8)))
     return with_verdicts(state, experience, threshold), experience
 
 
 def verdicts_on(kept: Kept, verdicts: Verdicts, schema: Schema) -> np.ndarray:
     """The latest on each row: 1, 0 or NaN."""
-    if not verdicts.size:
-        return np.full(kept.size, np.nan)
-    labels = pd.Series(verdicts.is_anomaly, verdicts.identities(schema), float)
-    return labels[~labels.index.duplicated("last")].reindex(kept.identities(schema)).to_numpy()
+    return kept.matched(verdicts, verdicts.is_anomaly, schema, np.nan)
 
 
 def without_verdicts(state: FittedState) -> FittedState:
@@ -108,16 +108,18 @@ def _taught_by_verdicts(
     state: FittedState, experience: Experience, threshold: float
 ) -> tuple[list[Adjustment], tuple[Tally, ...]]:
     verdicts, features = experience.verdicts, state.scorer.features
-    rng, scale = experience.generator(), tail_scale(experience.sample.alone, experience.trifle)
-    sample = experience.sample.take(rng.permutation(experience.sample.size)[:_ROWS_TO_COMPARE])
+    rng, sample = experience.generator(), experience.sample
+    scale = tail_scale(sample.alone[sample.is_usual], experience.trifle)
+    sample = sample.take(rng.permutation(sample.size)[:_ROWS_TO_COMPARE])
     added, tallies = list[Adjustment](), tuple[Tally, ...]()
     if verdicts.is_anomaly.any():
         likeness, counts = fit_likeness(state, verdicts, sample, threshold, scale.unit, rng)
         both = zip(features.discrete, counts, strict=True)
         tallies = tuple(Tally.of(f.name, own) for f, own in both if isinstance(f, Lookup))
         added += [likeness] if likeness.layers or any(map(len, likeness.suspicions)) else []
-    dismissed = _reviewed(state, verdicts.take(~verdicts.is_anomaly), threshold, _LATEST_DISMISSED)
-    confirmed = _reviewed(state, verdicts.take(verdicts.is_anomaly), -np.inf, _ROWS_TO_COMPARE)
+    normal, anomalies = verdicts.take(~verdicts.is_anomaly), verdicts.take(verdicts.is_anomaly)
+    dismissed = _reviewed(state, normal, experience.dismissed, threshold, _LATEST_DISMISSED)
+    confirmed = _reviewed(state, anomalies, experience.dismissed, -np.inf, _ROWS_TO_COMPARE)
     rows = features.compute(sample.rows)
     if dismissals := fit_dismissals(features, dismissed, confirmed, rows, scale.centre):
         added.append(dismissals)
@@ -130,12 +132,20 @@ def _merged(old: Verdicts, new: Verdicts, schema: Schema) -> Verdicts:
     return old.join(new).take(slice(-_SAMPLES_KEPT * sample_size(schema), None))
 
 
-def _reviewed(state: FittedState, verdicts: Verdicts, above: float, most: int) -> Reviewed:
-    """The latest few that score above some level."""
-    rows = verdicts.take(slice(-sample_size(state.schema) // 4, None)).rows
-    scores, cells = state.scorer.compute(rows)
-    chosen = np.flatnonzero(scores > above)[-most:]
-    return Reviewed(state.scorer.features.compute(rows.take(chosen)), cells[chosen])
+def _reviewed(
+    state: FittedState, verdicts: Verdicts, events: DismissedEvents, above: float, most: int
+) -> Reviewed:
+    """The latest few that score above some level. Some of them may be among the `events`."""
+    schema, history = state.schema, state.history
+    verdicts = verdicts.take(slice(-sample_size(schema) // 4, None))
+    (scores, cells), firsts = state.scorer.compute(verdicts.rows), np.zeros(verdicts.size)
+    if history:
+        is_first = [signal.kind == "first" for signal in history.signals.listed]
+        nats = trace_of(history, schema, events, events.past).nats[:, is_first].sum(axis=1)
+        firsts = verdicts.matched(events, nats * history.scale.unit, schema, 0.0)
+    chosen = np.flatnonzero(scores + firsts > above)[-most:]
+    rows = state.scorer.features.compute(verdicts.rows.take(chosen))
+    return Reviewed(rows, scores[chosen], cells[chosen], firsts[chosen])
 
 
 def _with_dismissed_events(

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binom
 
-from pyod_context.scoring.adjustments.dismissals import Dismissals, cells_of
+from pyod_context.scoring.adjustments.dismissals import Dismissals, cells_of, share_of
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.rows import Rows
 from pyod_context.table.columns import Datetime, Position
@@ -36,10 +36,12 @@ _EXACT = 1e-6
 
 
 class Reviewed(NamedTuple):
-    """Rows with one verdict, and their cells' contributions."""
+    """Rows with one verdict, scored by themselves. History added `firsts` for first times."""
 
     rows: Rows
+    scores: np.ndarray
     contributions: np.ndarray
+    firsts: np.ndarray
 
 
 class _Kind(NamedTuple):
@@ -55,22 +57,27 @@ def fit_dismissals(
 ) -> Dismissals | None:
     """The `dismissed` rows were flagged, and the latest is last. None, if they make no kind."""
     known, is_odd, kinds = cells_of(confirmed.rows), _is_odd(confirmed), []
-    for n_rows, kind in _kinds(features, dismissed, sample):
+    for members, kind in _kinds(features, dismissed, sample):
         is_within = ((known >= kind.lows) & (known <= kind.highs)).all(axis=1)
-        if np.sum(is_within & is_odd[:, kind.excused].any(axis=1)) <= _CONFIRMED_SHARE * n_rows:
-            kinds.append(kind)
+        n_confirmed = np.sum(is_within & is_odd[:, kind.excused].any(axis=1))
+        if n_confirmed <= _CONFIRMED_SHARE * len(members):
+            shares = share_of(dismissed.contributions[members], kind.excused).clip(_ODD)
+            leads = dismissed.scores[members] - centre
+            kinds.append((*kind, np.median((leads + dismissed.firsts[members]) / shares - leads)))
         if len(kinds) == _MOST_KINDS:
             break
     if not kinds:
         return None
-    lows, highs, excused = map(np.array, zip(*kinds, strict=True))
+    lows, highs, excused, echoes = map(np.array, zip(*kinds, strict=True))
     numbers, columns = np.nonzero(np.isfinite(lows))
     ranges = lows[numbers, columns], highs[numbers, columns]
-    return Dismissals(numbers, columns, *ranges, excused.astype(float), centre)
+    return Dismissals(numbers, columns, *ranges, excused.astype(float), centre, echoes)
 
 
-def _kinds(features: Features, dismissed: Reviewed, sample: Rows) -> Iterator[tuple[int, _Kind]]:
-    """Each with its number of rows, the surest first. A row belongs to one."""
+def _kinds(
+    features: Features, dismissed: Reviewed, sample: Rows
+) -> Iterator[tuple[np.ndarray, _Kind]]:
+    """Each with its rows, the surest first. A row belongs to one."""
     cells, is_odd = cells_of(dismissed.rows), _is_odd(dismissed)
     places = {name: place for place, name in enumerate(features.scored)}
     owners = np.array([places.get(f.name, -1) for f in (*features.discrete, *features.values)])
@@ -89,14 +96,11 @@ def _kinds(features: Features, dismissed: Reviewed, sample: Rows) -> Iterator[tu
         excused = is_odd[members].mean(axis=0) > 0.5
         is_bound = np.append(excused, False)[owners]
         is_bound[[*range(len(features.groups)), int(best["column"])]] = True
-        yield (
-            len(members),
-            _Kind(*_ranges(cells[members], is_bound, len(features.discrete)), excused),
-        )
+        yield members, _Kind(*_ranges(cells[members], is_bound, len(features.discrete)), excused)
     # Without a time, a row that comes again cannot be told from the one that was dismissed.
     if not any(isinstance(column, Datetime | Position) for column in features.schema.columns):
         for row in np.flatnonzero(is_left)[::-1]:
-            yield 1, _Kind(cells[row] - _EXACT, cells[row] + _EXACT, is_odd[row])
+            yield np.array([row]), _Kind(cells[row] - _EXACT, cells[row] + _EXACT, is_odd[row])
 
 
 def _traits(

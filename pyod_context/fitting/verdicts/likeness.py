@@ -66,8 +66,8 @@ def fit_likeness(
         layers, trust = _train(state, verdicts, is_taught, sample, inputs, records, rng)
     tallies, rows = [record.tallies() for record in records], features.compute(sample.rows)
     suspicions = [
-        _suspicion(own, codes) * unit * (1 - trust) * isinstance(field, Lookup)
-        for field, own, codes in zip(features.discrete, tallies, rows.discrete.T, strict=True)
+        _suspicion(record, codes) * unit * (1 - trust) * isinstance(field, Lookup)
+        for field, record, codes in zip(features.discrete, records, rows.discrete.T, strict=True)
     ]
     kept = tuple(table if table.any() else table[:0] for table in suspicions)
     return Taught(Likeness(inputs, layers if trust else (), trust, kept), tallies)
@@ -155,9 +155,10 @@ def _trust(log_odds: np.ndarray, scores: np.ndarray, is_anomaly: np.ndarray) -> 
     return float(np.clip((errors - _DOUBT) / (_CONVINCING - _DOUBT), 0, 1) * is_right)
 
 
-def _suspicion(tallies: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def _suspicion(record: Record, codes: np.ndarray) -> np.ndarray:
     """`codes` are those of a sample. One anomaly, or twice a code's share of all, says nothing."""
-    anomalies, shares = tallies[:, 0], np.bincount(codes, minlength=len(tallies)) / len(codes)
-    excess = (anomalies - 2 * shares * anomalies.sum() - 1).clip(0)
+    blame, tallies = record.blame(), record.tallies()
+    shares = np.bincount(codes, minlength=record.size) / len(codes)
+    excess = (blame - 2 * shares * blame.sum() - 1).clip(0)
     excess[0] = 0
-    return _SUSPICION * np.log1p(excess) * anomalies / np.maximum(tallies.sum(axis=1), 1)
+    return _SUSPICION * np.log1p(excess) * tallies[:, 0] / np.maximum(tallies.sum(axis=1), 1)

@@ -13,6 +13,10 @@ _PRIOR_ROWS = 0.3
 _SHARE_GAIN, _LOG_GAIN = 3.0, 0.5
 """These give shares and the logs of counts a like range, so that neither trains slower."""
 
+_BLAME = np.array([0.2, 0, 0.8])
+"""For an anomaly, a normal row and a miss. An anomaly that its own cells gave away counts a fifth,
+or a victim's ordinary payments would be flagged after a few confirmed wild ones."""
+
 _OLDEST_RUN = 3.0
 """In longest spans. Older runs are too few to learn from."""
 
@@ -33,6 +37,10 @@ class Record:
     def tallies(self) -> np.ndarray:
         """Each code's anomalies and normal rows."""
         return self._sums[:, :2]
+
+    def blame(self) -> np.ndarray:
+        """Each code's anomalies, as far as they speak against it today."""
+        return self._sums @ _BLAME
 
     def now(self) -> np.ndarray:
         """For each code."""
@@ -71,6 +79,9 @@ class RecentRecord(Record):
 
     def tallies(self) -> np.ndarray:
         return self._at(*self._every_code)[0][-1, :, :2]
+
+    def blame(self) -> np.ndarray:
+        return self._at(np.arange(self.size), self._every_code[1] + self.delay)[0][-1] @ _BLAME
 
     def now(self) -> np.ndarray:
         return self._measures_at(*self._every_code)

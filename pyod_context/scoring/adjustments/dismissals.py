@@ -30,6 +30,8 @@ class Dismissals:
         1 for the odd cells.
     centre
         The score of an ordinary row.
+    echoes : (kinds,)
+        What the odd cells also add by way of other cells, and as first times in history.
     """
 
     kinds: np.ndarray
@@ -38,14 +40,13 @@ class Dismissals:
     highs: np.ndarray
     excused: np.ndarray
     centre: float
+    echoes: np.ndarray
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
-        odd = np.maximum(scored.cells.astype(np.float64), 0)
-        is_excused = np.minimum(self.matches(rows) @ self.excused, 1)
-        share = (odd * is_excused).sum(axis=1) / (odd.sum(axis=1) + _SOFTENING)
-        return scored._replace(
-            scores=scored.scores - np.maximum(scored.scores - self.centre, 0) * share
-        )
+        matches = self.matches(rows)
+        share = share_of(scored.cells, np.minimum(matches @ self.excused, 1))
+        lead = np.maximum(scored.scores - self.centre, 0) + (matches * self.echoes).max(axis=1)
+        return scored._replace(scores=scored.scores - lead * share)
 
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
         """A context's threshold is that of a row which no verdict speaks of."""
@@ -63,6 +64,12 @@ class Dismissals:
     @cached_property
     def _members(self) -> np.ndarray:
         return (self.kinds[:, None] == np.arange(len(self.excused))).astype(float)
+
+
+def share_of(contributions: Array, is_excused: Array) -> Array:
+    """How much of what is odd in each row lies in its excused cells."""
+    odd = np.maximum(contributions.astype(np.float64), 0)
+    return (odd * is_excused).sum(axis=1) / (odd.sum(axis=1) + _SOFTENING)
 
 
 def cells_of(rows: Rows) -> Array:
