@@ -77,6 +77,16 @@ def test_a_log_may_swing_as_far_as_it_did_in_training():
     assert list(moved(days(9).assign(shop="garage"), detector)) == ["shop"]
 
 
+def test_a_short_stretch_of_a_log_of_sessions_is_quiet():
+    def in_sessions(rows):
+        sessions = np.random.default_rng(len(rows)).choice(list("abcde"), len(rows) // 100)
+        return rows.assign(shop=sessions.repeat(100))
+
+    detector, later = make("CADI").fit(in_sessions(days(0, 20))), in_sessions(days(20, 25))
+    assert not any(moved(later[start : start + 100], detector) for start in range(0, 1_000, 100))
+    assert list(moved(later[:100].assign(shop="A"), detector)) == ["shop"]
+
+
 def test_updates_do_not_hide_it_nor_make_any_up():
     detector = trained()
     for day in range(20, 24):

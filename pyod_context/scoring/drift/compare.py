@@ -36,6 +36,7 @@ def _compare(profile: Profile, column: Column, given: pd.Series) -> tuple[float,
     if isinstance(column, Category):
         cells[(given.isna() | (given.astype(object) == "")).to_numpy()] = gap_code(column)
     shares, totals = profile.measure(column, cells)
+    totals = profile.in_runs(totals) if isinstance(column, Category) else totals
     changes, phrases = profile.changes(shares, totals), []
     if changes[MISSING]:
         phrases.append(f"empty in {_against(profile, shares, MISSING)}")

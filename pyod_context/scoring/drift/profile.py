@@ -17,6 +17,9 @@ _LEAST_CHANGE = 0.2
 _SURE = 30.0
 """Of a G-test. Chance gets there once in twenty million, and a table has thousands of shares."""
 
+_RANGE_BY_CHANCE = 8.0
+"""The shares of eight parts of independent rows range over so many standard errors of the whole."""
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -54,6 +57,16 @@ class Profile:
             counts = np.append([len(cells) - len(present), 0, 0], above)
             totals[OTHER + 1 :] = len(present)
         return np.where(totals, counts / totals.clip(1), self.shares or 0.0), totals
+
+    def in_runs(self, totals: np.ndarray) -> np.ndarray:
+        """How many independent rows the `totals` are worth, where known values come in runs.
+
+        The runs are as long as it takes to explain how far each share ranged in training.
+        """
+        shares, ranges = np.array(self.shares), np.subtract(self.highs, self.lows)
+        runs = ranges**2 * self.n_rows / (_RANGE_BY_CHANCE**2 * shares * (1 - shares) + 1e-9)
+        runs[: OTHER + 1] = 1
+        return totals / runs.clip(1)
 
     def changes(self, shares: np.ndarray, totals: np.ndarray) -> np.ndarray:
         """Cohen's h from each share's usual range; 0 where that is slight, or may be chance."""
