@@ -25,6 +25,10 @@ class Watch:
         self._detector, self._decimal = detector, decimal
         self._sample = Reservoir(np.random.default_rng(0))
 
+    @property
+    def n_rows(self) -> int:
+        return self._sample.n_rows
+
     def add(self, table: pa.Table) -> None:
         self._sample.add(table, _MOST_ROWS)
 
@@ -38,6 +42,8 @@ def run(options: Namespace) -> None:
     watch = Watch(OnnxDetector(options.model, "cpu"), options.decimal)
     for table in batches(options):
         watch.add(table)
+    if not watch.n_rows:
+        raise ValueError(f"{options.data} has no rows.")
     drift = watch.drift()
     if options.output:
         table = drift.rename(str).reset_index()

@@ -5,6 +5,7 @@ Example: pyod-context update detector.npz today.csv --verdicts reviewed.csv -o m
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,15 @@ import pyarrow as pa
 from pyod_context.cli.reading import batches, frame_for, match_case
 from pyod_context.cli.saved import Saved, digest_of
 from pyod_context.cli.writing import check_outputs, without_apostrophes
-from pyod_context.table.columns import UNSEEN
+from pyod_context.table.columns import UNSEEN, Datetime
 from pyod_context.table.frames import as_frame, nearest
 from pyod_context.table.schema import Schema
 from pyod_context.table.values import as_text
 from pyod_context.table.verdicts import read_verdicts
 from pyod_context.table.warnings import warn
+
+_BY_CHANCE = 1e-3
+"""Of times that all fall on whole minutes. Where seconds are random, two such are enough."""
 
 
 def run(options: Namespace) -> None:
@@ -46,6 +50,7 @@ def run(options: Namespace) -> None:
     if reviewed:
         frame, verdicts = reviewed
         _warn_of_strangers(detector._fitted_state().schema, frame, options.verdicts)
+        _warn_of_lost_seconds(detector, frame, options.verdicts)
         detector.feedback(frame, verdicts)
         done.append(f"{np.sum(verdicts == 1):,} confirmed and {np.sum(verdicts == 0):,} dismissed")
     detector.to_onnx(options.output, inputs=options.inputs)
@@ -57,7 +62,11 @@ def run(options: Namespace) -> None:
 
 
 def _read(options: Namespace, path: Path) -> pa.Table:
-    return pa.concat_tables(batches(Namespace(**vars(options) | {"data": path})))
+    try:
+        return pa.concat_tables(batches(Namespace(**vars(options) | {"data": path})))
+    except ValueError as error:
+        both = " The flags apply to both files, so if they differ, run update once for each."
+        raise ValueError(str(error) + both * bool(options.data and options.verdicts)) from None
 
 
 def _reviewed(
@@ -72,6 +81,11 @@ def _reviewed(
             "for an anomaly and 0 for a normal row, or name it in --verdict-column."
         )
     is_alone = table.num_columns == 1 and new is not None
+    if is_alone and new is not None and len(table) != len(new):
+        raise ValueError(
+            f"{path} has {len(table):,} verdicts for {len(new):,} rows. Blank lines do not count: "
+            "write NA for a row that was not reviewed."
+        )
     try:
         rows = new if is_alone else frame_for(schema, table, options.decimal)
         assert rows is not None
@@ -88,4 +102,18 @@ def _warn_of_strangers(schema: Schema, rows: pd.DataFrame, path: Path) -> None:
             warn(
                 f"{len(new):,} rows of {path} have a {column.name!r} that no learned row had, such "
                 f"as {new[0]!r}. If a spreadsheet has changed it, correct it and run again."
+            )
+
+
+def _warn_of_lost_seconds(detector: Any, rows: pd.DataFrame, path: Path) -> None:
+    """A spreadsheet saves times as it shows them. The rows then match none that was learned."""
+    schema, learned = detector._fitted_state().schema, detector._kept("take verdicts").sample.rows
+    for column in (column for column in schema.measures if isinstance(column, Datetime)):
+        usual = np.mean(np.nan_to_num(schema.cells(learned, column.name)) % 60 == 0)
+        seconds = np.nan_to_num(column.encode(rows[column.name])) % 60
+        if not seconds.any() and usual ** len(seconds) < _BY_CHANCE:
+            warn(
+                f"No {column.name!r} in {path} has seconds, as the learned rows' do. If a "
+                "spreadsheet has dropped them, these verdicts replace no earlier ones, and a "
+                "confirmed row may yet be learned as normal. Save the times in full, and run again."
             )

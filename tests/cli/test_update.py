@@ -74,6 +74,12 @@ def test_a_reviewed_queue_comes_back_as_score_wrote_it(cli):
     assert (scores(payments(6, 3, user="=u", amount=900)) < threshold).all()
 
 
+def test_times_that_a_spreadsheet_has_cut_to_minutes_get_a_warning(cli):
+    cli(FIT, "--detector", "cadi")
+    days(5)[:3].assign(verdict=1).to_csv("cut.csv", index=False, date_format="%Y-%m-%d %H:%M")
+    assert "No 'time' in cut.csv has seconds" in cli(UPDATE, "--verdicts", "cut.csv")
+
+
 def test_verdicts_alone_go_with_the_new_rows(cli):
     cli(FIT, "--detector", "cadi")
     Path("verdicts.csv").write_text("verdict\n" + "1\nNA\n0\n0\n" * 50)
@@ -83,7 +89,9 @@ def test_verdicts_alone_go_with_the_new_rows(cli):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("verdict\n1\n0\n", "There are 200 rows"),
+        ("verdict\n1\n0\n", "has 2 verdicts for 200 rows"),
+        ("verdict\n" + "1\n\n" * 100, "Blank lines do not count: write NA"),
+        ("user;verdict\nu1;1\n", "run update once for each"),
         ("verdict\n" + "maybe\n" * 200, "'maybe' is no verdict"),
         ("user,outcome\nu1,1\n", "has no column 'verdict'"),
         ("user,verdict\nu1,1\n", "verdicts.csv: Column 'time' is missing"),
@@ -123,6 +131,8 @@ def test_other_files_are_refused_by_name(cli, monkeypatch):
 def test_drift_is_told_by_its_command_the_report_and_update(cli):
     cli(FIT, "--detector", "cadi")
     assert "0 of 5 columns have moved" in cli("drift model.onnx today.csv")
+    days(5)[:0].to_csv("none.csv", index=False)
+    assert "has no rows" in cli("drift model.onnx none.csv", fails=True)
     rows = days(5).assign(amount=lambda rows: rows["amount"] * 100)
     rows.replace({"shop": {"cafe": "<b>cafe"}}).to_csv("today.csv", index=False)
     assert "amount: about 100 times larger" in cli("drift model.onnx today.csv -o drift.csv")
