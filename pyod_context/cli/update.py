@@ -65,7 +65,7 @@ def _read(options: Namespace, path: Path) -> pa.Table:
     try:
         return pa.concat_tables(batches(Namespace(**vars(options) | {"data": path})))
     except ValueError as error:
-        both = " The flags apply to both files, so if they differ, run update once for each."
+        both = " (Flags apply to both files. If those differ, run update once for each.)"
         raise ValueError(str(error) + both * bool(options.data and options.verdicts)) from None
 
 
