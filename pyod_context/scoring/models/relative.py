@@ -31,7 +31,7 @@ class RelativeFeatures:
     A category becomes its surprise, -log P(y | c), less the column's mean surprise. A number
     becomes its distance from the context's location in the context's scale, 0 if it is missing
     or on the harmless side of `signs`. `weights` stretch the features. A category that has some
-    `slack` counts only its surprise beyond that.
+    `slack` counts only its surprise beyond that, and members see it only in the row's greatest.
     """
 
     frequencies: Frequencies
@@ -70,6 +70,11 @@ class RelativeFeatures:
         on the same side of any split.
         """
         parts = [features * self.weights, greatest][: self.width]
+        if self.slack is not None:  # Often constant, which a covariance could not bear.
+            parts = [
+                parts[0][:, np.delete(range(self.width), np.flatnonzero(self.slack))],
+                greatest,
+            ]
         return np.hstack(parts).astype(np.float32).astype(np.float64)
 
     def greatest(self, nats: Array) -> Array:
