@@ -41,8 +41,14 @@ def probe_past(rows: Encoded, history: History) -> np.ndarray:
     return sizes.astype(np.float32)
 
 
-def probe_numbers(width: int) -> Encoded:
-    """Rows at many scales, since a plain model does not say where its data lay."""
+def probe_numbers(width: int, model: object) -> Encoded:
+    """Rows at many scales, since a plain model does not say where its data lay.
+
+    LOF does, and only there do its distances tie. So some of its own rows are added.
+    """
     rng = np.random.default_rng(0)
     numbers = rng.standard_normal((_ROWS, width)) * 10 ** rng.uniform(-1, 3, (_ROWS, 1))
-    return Encoded(np.empty((_ROWS, 0), np.int32), numbers)
+    own = getattr(getattr(model, "detector_", None), "_fit_X", None)
+    if isinstance(own, np.ndarray):
+        numbers = np.vstack([numbers, own[:: len(own) // _ROWS + 1]])
+    return Encoded(np.empty((len(numbers), 0), np.int32), numbers)

@@ -14,6 +14,7 @@ from pyod_context.arrays import Array, reshape_rows
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
 from pyod_context.export.history import history_input, with_history
 from pyod_context.export.probes import probe_features, probe_numbers, probe_past
+from pyod_context.export.ties import settle_ties
 from pyod_context.fitting.thresholds import cut_below
 from pyod_context.runtime.format import PARTS
 from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
@@ -26,9 +27,6 @@ from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of
 from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.verdicts import Tally
-
-_TIE = 3e-5
-"""Above float32's rounding of a score, and within the tolerance of the parity check."""
 
 # Where PyOD's detectors keep something as wide as their training data.
 _WIDTHS: dict[str, Callable[[Any], int]] = {
@@ -95,11 +93,8 @@ def _of_ours(detector: Any) -> Subject:
     def record(rows: Encoded) -> dict[str, Array]:
         scored = state.scorer.itemise(rows)
         found = outputs(rows, scored, partial(history_input, rows)) | {PARTS: scored.parts}
-        if threshold in np.append(detector.decision_scores_, state.calibration.validation_scores):
-            # Clean rows sit on this threshold, and rounding must not lift them over it.
-            is_tied = abs(found["score"] - threshold) < _TIE * (1 + abs(threshold))
-            found["score"] = np.where(is_tied, threshold, found["score"])
-        return found
+        known = np.append(detector.decision_scores_, state.calibration.validation_scores)
+        return found | {"score": settle_ties(found["score"], known, threshold)}
 
     def compute(rows: Encoded) -> dict[str, Array]:
         return outputs(rows, state.scorer.compute_itemised(rows), partial(probe_past, rows))
@@ -128,13 +123,21 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
     if getattr(model, "decision_scores_", None) is None:
         raise NotFittedError(f"This {type(model).__name__} is not fitted yet.")
     schema = _plain_schema(model, None if sample is None else as_frame(sample))
-    score = Tails.like(model, model.X_train) if is_tail_detector(model) else model.decision_function
-    threshold = float(model.threshold_)
-    if not isinstance(model.contamination, Real):
-        threshold = cut_below(model.decision_scores_, int(np.sum(model.labels_)))
+    score, known, threshold = (
+        model.decision_function,
+        model.decision_scores_,
+        float(model.threshold_),
+    )
+    if is_tail_detector(model):
+        known = (score := Tails.like(model, model.X_train))(np.asarray(model.X_train, float))
+    # PyThresh cuts on a scale of its own. A tail detector scores a lone row a little apart, which
+    # would move a whole tie across.
+    is_tied = is_tail_detector(model) and np.sum(model.decision_scores_ == threshold) > 1
+    if is_tied or not isinstance(model.contamination, Real):
+        threshold = cut_below(known, int(np.sum(model.labels_)))
 
     def record(rows: Encoded) -> dict[str, Any]:
-        scores = scores_of(rows.numbers)
+        scores = settle_ties(scores_of(rows.numbers), known, threshold)
         return {"score": scores, PARTS: reshape_rows(scores, 1)}
 
     def scores_of(x: Any) -> Any:
@@ -151,7 +154,7 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
         threshold,
         record,
         lambda rows: {"score": score(rows.numbers)},
-        probe_numbers(len(schema.columns)),
+        probe_numbers(len(schema.columns), model),
         pd.DataFrame({"n_rows": [len(model.decision_scores_)], "threshold": [threshold]}),
     )
 

@@ -1,6 +1,6 @@
 """Each graph against the Python model that it came from, in plain ONNX Runtime."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -114,9 +114,38 @@ def test_rows_at_tree_splits_and_with_missing_values(inputs, serve):
         for value in (cut, near, np.nextafter(near, np.inf), np.nextafter(near, -np.inf), np.nan):
             rows.append(np.where(np.arange(4) == feature, value, TRAIN[0]))
     wanted = -model.detector_.decision_function(rows)
-    np.testing.assert_allclose(
-        serve(model, inputs=inputs).decision_function(np.array(rows)), wanted, atol=1e-6
-    )
+    with pytest.warns(UserWarning, match="missing, which PyOD's IForest refuses"):
+        found = serve(model, inputs=inputs).decision_function(np.array(rows))
+    np.testing.assert_allclose(found, wanted, atol=1e-6)
+
+
+DISCRETE = {
+    "binary": np.random.default_rng(0).integers(2, size=(600, 4)),
+    "ratings": np.random.default_rng(1).integers(1, 6, size=(600, 2)),
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("table", DISCRETE)
+@pytest.mark.parametrize("name", sorted({*PLAIN} - {"KNN", "LOF"}))
+def test_rows_that_tie_at_the_threshold_keep_their_labels(name, table, serve):
+    model = PLAIN[name]().fit(rows := DISCRETE[table].astype(float))
+    assert serve(model).predict(rows).tolist() == model.labels_.tolist()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("table", DISCRETE)
+@pytest.mark.parametrize("make_model", [partial(KNN, n_neighbors=40), partial(make, "NPSAE")])
+def test_so_do_those_of_models_that_leave_each_row_out(make_model, table, serve):
+    model = make_model().fit(rows := DISCRETE[table])
+    assert serve(model).predict(rows).tolist() == model.predict(rows).tolist()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "cause"), [("GMM", "on integers"), ("LOF", "distances tie")])
+def test_labels_that_no_graph_could_match_are_refused(name, cause, serve):
+    with pytest.raises(ValueError, match=cause):
+        serve(PLAIN[name]().fit(np.random.default_rng(0).integers(1, 6, size=(600, 4))))
 
 
 @pytest.mark.parametrize("kind", [KNN, LOF, MCD, GMM, HBOS, LODA])

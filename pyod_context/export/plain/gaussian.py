@@ -7,6 +7,10 @@ import numpy as np
 from pyod_context.arrays import Array, dense
 from pyod_context.scoring.densities import log_sum_exp
 
+_ROUNDED = 0.05
+"""In nats. A mixture's mean score is the likelihood that it converged on, unless rounding down has
+taken about a quarter from each."""
+
 
 def convert_pca(model: Any, x: Array) -> Array:
     """PyOD's score: the weighted sum of the row's distances to the component vectors."""
@@ -29,6 +33,13 @@ def convert_mcd(model: Any, x: Array) -> Array:
 def convert_gmm(model: Any, x: Array) -> Array:
     """-log Σ πₖ N(x | μₖ, Σₖ), for any `covariance_type`."""
     mixture, terms = model.detector_, []
+    if mixture.converged_ and abs(model.decision_scores_.mean() + mixture.lower_bound_) > max(
+        _ROUNDED, 2 * mixture.tol
+    ):
+        raise ValueError(
+            "Cannot export a GMM that was fitted on integers: scikit-learn has rounded the scores "
+            "that set its threshold. Fit it on X.astype(float)."
+        )
     width, factors = mixture.means_.shape[1], mixture.precisions_cholesky_
     for k, (weight, mean) in enumerate(zip(mixture.weights_, mixture.means_, strict=True)):
         factor = factors if mixture.covariance_type == "tied" else factors[k]
