@@ -158,6 +158,8 @@ def _look_up_sparse(keys: np.ndarray, values: np.ndarray, row: Any, width: int, 
 
 @records(arrays.by_route)
 def _by_route(scorers: Sequence[Callable[[Tensor], Tensor]], route: Any, x: Tensor) -> Any:
+    if x.graph.portable:  # CUDA's CumSum is quadratic in the rows.
+        return sum(np.where(route == number, score(x), 0) for number, score in enumerate(scorers))
     # Every scorer also gets the first row, since some operators fail on no rows.
     is_first = (route * 0 + 1).op("CumSum", 0) == 1
     terms = []

@@ -63,7 +63,12 @@ class Tensor(NDArrayOperatorsMixin):
         return self.reduce("Max", axis, keepdims=keepdims)
 
     def argmax(self, axis: int) -> "Tensor":
-        return self.op("ArgMax", dtype=np.int64, axis=axis, keepdims=0)
+        if not self.graph.portable:
+            return self.op("ArgMax", dtype=np.int64, axis=axis, keepdims=0)
+        # CUDA has no ArgMax at our opset before Runtime 1.21.
+        inputs, types = [self, self._integers([1])], [self.dtype, np.int64]
+        places = self.graph.node("TopK", inputs, types, axis=axis)[1]
+        return places.op("Squeeze", self._integers([axis]))
 
     def reshape(self, *shape: int) -> "Tensor":
         """Keep the rows, and give each this shape. NumPy's method takes the rows too."""

@@ -2,7 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import packages_distributions
 
 import numpy as np
@@ -16,6 +17,9 @@ from pyod_context.table.schema import Encoded
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ONLY_FATAL = 4
 """The Runtime's log level. Its lesser messages repeat the errors that it raises."""
+
+_NOT_FOR_CUDA = {"TreeEnsembleRegressor", "CumSum"}
+"""The first has no kernel, and would quietly run on one thread. The second's is quadratic."""
 
 
 class NoCudaError(RuntimeError):
@@ -34,14 +38,28 @@ class Session:
         self._outputs = [output]
         self._device = device
         self._inputs = [(v.name, 0 if v.name == CODES else 1) for v in part.graph.input]
+        if device == "cuda" and _NOT_FOR_CUDA & {node.op_type for node in graph.node}:
+            raise NoCudaError(
+                "This file's trees or per-context models are in a form for the CPU. For a GPU, "
+                "export the detector again with inputs='encoded'."
+            )
         self._session = open_session(part.SerializeToString(), device)
         self._options = ort.RunOptions()
+        if device == "cuda":
+            self._try_a_row(graph)
 
     def __call__(self, rows: Encoded) -> np.ndarray:
         feeds = {name: rows[place] for name, place in self._inputs}
         if self._device == "cpu":
             return self._session.run(self._outputs, feeds, self._options)[0]
         return self._run_bound(feeds)
+
+    def _try_a_row(self, graph: onnx.GraphProto) -> None:
+        """A session opens on a card that the wheel has no kernels for, and without cuDNN."""
+        widths = {v.name: v.type.tensor_type.shape.dim[1].dim_value for v in graph.input}
+        codes, numbers = (np.zeros((1, widths.get(name, 0))) for name in (CODES, MEASURES))
+        with _as_no_cuda("failed on a first row"):
+            self(Encoded(codes.astype(np.int32), numbers))
 
     def _run_bound(self, feeds: Mapping[str, np.ndarray]) -> np.ndarray:
         """One copy to the GPU for each input, and one back. A binding serves one call only."""
@@ -62,7 +80,10 @@ def open_session(content: bytes, device: str) -> ort.InferenceSession:
         return ort.InferenceSession(content, options, [CPU])
     _load_cuda()
     # TF32 keeps ten bits of each product, which is enough to flip labels.
-    session = ort.InferenceSession(content, options, [(CUDA, {"use_tf32": "0"}), CPU])
+    providers = [(CUDA, {"use_tf32": "0"}), CPU]
+    with _as_no_cuda("could not start"):
+        # Its own fallback to the CPU would print to standard output.
+        session = ort.InferenceSession(content, options, providers, enable_fallback=0)
     if CUDA not in session.get_providers():
         raise NoCudaError(
             f"ONNX Runtime {ort.__version__} could not load CUDA's libraries. Install them with "
@@ -70,6 +91,17 @@ def open_session(content: bytes, device: str) -> ort.InferenceSession:
         )
     session.disable_fallback()
     return session
+
+
+@contextmanager
+def _as_no_cuda(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The Runtime's errors share no narrower class.
+        raise NoCudaError(
+            f"CUDA {what} in ONNX Runtime {ort.__version__}: {error} Check that this wheel has "
+            "kernels for the card, or use device='cpu'."
+        ) from error
 
 
 def _load_cuda() -> None:

@@ -1,6 +1,7 @@
 """The operators that we may use in an encoded graph, with the types for which CUDA has a kernel.
 
-From ONNX Runtime's docs/OperatorKernels.md at opset 18.
+From ONNX Runtime's docs/OperatorKernels.md at opset 18. ArgMax is left out, since the oldest
+Runtime that we allow lacks it; and CumSum, whose kernel is quadratic.
 """
 
 import onnx
@@ -11,9 +12,9 @@ ANY = NUMBERS | {"bool"}
 KERNELS = {
     operator: types
     for operators, types in {
-        "Cast Compress Concat Equal Gather GatherElements Identity Reshape Slice Transpose": ANY,
-        "Abs Add CumSum Div Greater Less LessOrEqual Max Min Mul Neg Sub TopK Where": NUMBERS,
-        "ArgMax Clip Elu Exp Floor Gemm IsNaN LeakyRelu Log LogSoftmax MatMul Pow": FLOATS,
+        "Cast Concat Equal Gather GatherElements Identity Reshape Slice Squeeze Transpose": ANY,
+        "Abs Add Div Greater Less LessOrEqual Max Min Mul Neg Sub TopK Where": NUMBERS,
+        "Clip Elu Exp Floor Gemm IsNaN LeakyRelu Log LogSoftmax MatMul Pow": FLOATS,
         "ReduceMax ReduceSum ReduceSumSquare Relu Sigmoid Sign Softplus Sqrt Tanh": FLOATS,
         "And Not Or": {"bool"},
     }.items()

@@ -16,8 +16,9 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not _has_gpu(), reason="no NVI
 @pytest.mark.parametrize("name", MODELS)
 def test_parity_and_placement_on_cuda(name, inputs, tmp_path):
     to_onnx(model_named(name), path := tmp_path / "model.onnx", inputs=inputs)
-    served = OnnxDetector(path, "cuda")
-    assert served.device_ == "cuda"
+    served = OnnxDetector(path)
+    is_for_cpu = inputs == "raw" and ("TreeEnsemble" in str(path.read_bytes()) or "own" in name)
+    assert served.device_ == ("cpu" if is_for_cpu else "cuda")
     assert_parity(
         served.decision_function(hard_rows()), model_named(name).decision_function(hard_rows())
     )
