@@ -7,7 +7,7 @@ import json
 from argparse import Namespace
 from typing import Any
 
-from pyod_context.runtime.format import parse
+from pyod_context.runtime.format import parse, read
 from pyod_context.table.columns import Category
 from pyod_context.table.phrases import show_duration
 
@@ -24,7 +24,7 @@ _GROUPS_SHOWN = 10
 
 
 def run(options: Namespace) -> None:
-    model, metadata = parse(options.model.read_bytes(), str(options.model))
+    model, metadata = parse(read(options.model), str(options.model))
     facts: dict[str, Any] = {"detector": metadata.detector} | {
         key: json.loads(metadata.entries[key]) for key in _JSON_ENTRIES
     }

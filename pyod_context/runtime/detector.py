@@ -19,6 +19,7 @@ from pyod_context.scoring.drift.compare import find_drift
 from pyod_context.scoring.review import Reviewer
 from pyod_context.table.frames import Name, Names, Table
 from pyod_context.table.schema import Encoded
+from pyod_context.table.warnings import warn
 from pyod_context.table.windows import Window
 
 _CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**28}
@@ -57,7 +58,7 @@ class OnnxDetector:
     def __init__(
         self, path: str | os.PathLike[str], device: str = "auto", *, n_jobs: int | None = None
     ) -> None:
-        self._open(Path(path).read_bytes(), str(path), device, n_jobs)
+        self._open(format.read(Path(path)), str(path), device, n_jobs)
 
     @property
     def threshold_(self) -> float:
@@ -165,7 +166,7 @@ class OnnxDetector:
             metadata.expectations,
             metadata.column_weights,
             metadata.history,
-            lambda rows: self._run(self._scorer, rows),
+            self._scores,
             lambda rows: self._run(self._explainer, rows),
             metadata.part_names,
             lambda rows: self._run(self._itemiser, rows),
@@ -189,6 +190,15 @@ class OnnxDetector:
                 "Export the detector again."
             )
         return self._session_for(format.PARTS)
+
+    def _scores(self, rows: Encoded) -> np.ndarray:
+        scores = self._run(self._scorer, rows)
+        if self.metadata.detector == "IForest" and np.isnan(rows.numbers).any():
+            warn(
+                "Some values are missing, which PyOD's IForest refuses. Each takes the larger "
+                "branch of a tree, so it looks ordinary. Impute them, or use ContextWrapper."
+            )
+        return scores
 
     def _session_for(self, output: str) -> Session:
         model = format.parse(self._arguments["content"], self._arguments["source"])[0]

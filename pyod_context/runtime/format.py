@@ -5,11 +5,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import onnx
 import pandas as pd
 from google.protobuf.message import DecodeError
+from onnx.external_data_helper import uses_external_data
 
 from pyod_context.runtime import history as history_format
 from pyod_context.scoring.drift.profile import Profile
@@ -176,12 +178,23 @@ class Metadata:
         )
 
 
+def read(path: Path) -> bytes:
+    """A file's content, with any weights that a tool such as MLflow has moved to a side file."""
+    model = _decode(content := path.read_bytes(), str(path))
+    if not (moved := [*filter(uses_external_data, model.graph.initializer)]):
+        return content
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except onnx.checker.ValidationError as error:
+        raise ValueError(f"{path} has its weights in a side file. Copy that too: {error}") from None
+    for tensor in moved:
+        tensor.ClearField("data_location")
+    return model.SerializeToString()
+
+
 def parse(content: bytes, source: str) -> tuple[onnx.ModelProto, Metadata]:
     """Parse an exported file. `source` names it if it is foreign, damaged or too new."""
-    try:
-        model = onnx.load_model_from_string(content)
-    except DecodeError:
-        raise ValueError(f"{source} is not an ONNX file, or is truncated or damaged.") from None
+    model = _decode(content, source)
     entries = {entry.key: entry.value for entry in model.metadata_props}
     version = str(entries.get("format_version", ""))
     if model.producer_name != PRODUCER:
@@ -197,6 +210,13 @@ def parse(content: bytes, source: str) -> tuple[onnx.ModelProto, Metadata]:
             "the checksum does not match. Export it again."
         )
     return model, Metadata(entries)
+
+
+def _decode(content: bytes, source: str) -> onnx.ModelProto:
+    try:
+        return onnx.load_model_from_string(content)
+    except DecodeError:
+        raise ValueError(f"{source} is not an ONNX file, or is truncated or damaged.") from None
 
 
 def _signed_keys(entries: Mapping[str, str]) -> list[str]:
