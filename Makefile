@@ -38,7 +38,7 @@ benchmarks: .venv/.benchmark
 
 .venv/lowest/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
-	sed -nE 's/^    "([a-z-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(@D)/constraints.txt
+	sed -nE 's/^    "([a-z-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml | sort -u -t= -k1,1 > $(@D)/constraints.txt
 	$(@D)/bin/pip install --quiet -c $(@D)/constraints.txt -e '.[test]'
 	touch $@
 

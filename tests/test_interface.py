@@ -1,8 +1,10 @@
 """The public interface, which may grow and never shrink."""
 
+import tomllib
 from inspect import signature
 
 import pytest
+from packaging.requirements import Requirement
 
 import pyod_context
 from pyod_context import datasets, evaluation, plots
@@ -51,3 +53,19 @@ def test_parameters_are_pinned_and_documented(name):
     assert sorted(parameters) == sorted(SIGNATURES[name].split())
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert [parameter for parameter in parameters if parameter not in reference] == []
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "wheel"),
+    [
+        ("linux", "x86_64", "onnxruntime-gpu"),
+        ("linux", "aarch64", "onnxruntime-gpu"),
+        ("win32", "AMD64", "onnxruntime-gpu"),
+        ("darwin", "arm64", "onnxruntime"),
+    ],
+)
+def test_each_platform_gets_one_runtime(system, machine, wheel):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    platform = {"sys_platform": system, "platform_machine": machine}
+    chosen = [r for r in map(Requirement, project["dependencies"]) if r.marker]
+    assert [r.name for r in chosen if r.marker.evaluate(platform)] == [wheel]
