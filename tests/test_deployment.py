@@ -7,10 +7,14 @@ import sys
 import sysconfig
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from google.protobuf import text_format
+from tritonclient.grpc import model_config_pb2
+from tritonclient.utils import triton_to_np_dtype
 
 from pyod_context import OnnxDetector, to_onnx
 from tests.export.cases import MODELS, PLAIN, feeds, hard_rows, model_named, open_file
@@ -64,6 +68,26 @@ def test_train_script():
 
 def test_plain_onnxruntime(exported):
     check_server(sys.executable, KIT / "serve.py", model=exported())
+
+
+@pytest.mark.parametrize(("inputs", "device"), [("raw", "cpu"), ("encoded", "gpu")])
+def test_the_triton_repository_meets_tritons_schema_and_the_graph(inputs, device):
+    trained().to_onnx("events.onnx", inputs=inputs)
+    for _ in range(2):
+        run(sys.executable, KIT / "triton_repository.py", "events.onnx", "models", device)
+    text = Path("models/events/config.pbtxt").read_text(encoding="utf-8")
+    config = text_format.Parse(text, model_config_pb2.ModelConfig())
+    assert ("use_tf32" in str(config.optimization)) == (device == "gpu")
+
+    def three_rows(tensor):
+        kind = model_config_pb2.DataType.Name(tensor.data_type).removeprefix("TYPE_")
+        shape = tensor.reshape.shape if tensor.HasField("reshape") else tensor.dims
+        return np.zeros((3, *shape), triton_to_np_dtype(kind.replace("STRING", "BYTES")))
+
+    given = {tensor.name: three_rows(tensor) for tensor in config.input}
+    found = open_file("models/events/2/model.onnx").run(None, given)
+    wanted = map(three_rows, config.output)
+    assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in wanted]
 
 
 @contextmanager
