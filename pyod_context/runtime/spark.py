@@ -3,25 +3,35 @@
 import hashlib
 import os
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.tracks import Events
+from pyod_context.table.columns import Datetime
 from pyod_context.table.frames import Name, as_frame
+from pyod_context.table.schema import Schema
 from pyod_context.table.time import read_times
+from pyod_context.table.warnings import warn
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 Batches: TypeAlias = Iterator[pa.RecordBatch]
-Step: TypeAlias = Callable[[OnnxDetector, Batches], Batches]
+Step: TypeAlias = Callable[["_Worker", Batches], Batches]
+
+_NOT_FOR_ARROW = re.compile(r"interval( (year|month).*)?")
+"""Spark cannot hand these types to Python, so they pass through as text."""
+
+_UTC = re.compile(r"(Etc/)?(UTC|GMT|UCT|Z|Zulu)?([+-]0+(:?00)?)?")
 
 _TIME, _ALONE, _LIFT, _ID, _ROW = (
     f"_pyod_context_{name}" for name in ("time", "alone", "lift", "id", "row")
@@ -32,40 +42,59 @@ _loaded: dict[str, OnnxDetector] = {}
 """The model that this Python worker used last. Spark reuses workers from task to task."""
 
 
+class _Worker(NamedTuple):
+    """A model, and the place in a batch of each column that it uses."""
+
+    served: OnnxDetector
+    places: dict[Name, int]
+
+    def select(self, batch: pa.RecordBatch) -> pd.DataFrame:
+        """The other columns pass through, and need not suit pandas."""
+        return as_frame(batch.select([*self.places.values()])).set_axis([*self.places], axis=1)
+
+    @property
+    def history(self) -> History:
+        assert self.served.metadata.history
+        return self.served.metadata.history
+
+
 def score_spark(
     frame: "DataFrame", path: str | os.PathLike[str], device: str = "cpu"
 ) -> "DataFrame":
     """Return `frame` with the columns `score` and `label` added.
 
-    The file is read on the driver and broadcast. Each worker loads it once, and needs only the
-    serving install of this package. Events get the scores of one machine: they are shuffled once
-    for each actor column, and so come back in another order. Their first time is found at once.
+    The file is read on the driver and sent with the job. Each worker loads it once, and needs only
+    the serving install of this package. Events get the scores of one machine: they are shuffled
+    once for each actor column, and so come back in another order. Their first time is found at
+    once.
     """
     from pyspark.sql import functions
 
-    for name in frame.columns:
+    for name in (names := frame.columns):
         if name.lower() in ("score", "label"):
             raise ValueError(f"The frame already has a column {name!r}. Rename it first.")
     detector = OnnxDetector(path, "cpu", n_jobs=1)
-    # Scoring no rows reports a missing column now, and not from deep inside a job.
-    detector.decision_function(pa.table({name: pa.nulls(0) for name in frame.columns}))
+    # This also reports a missing column now, and not from deep inside a job.
+    numbers = detector.metadata.schema.select(pd.DataFrame([range(len(names))], columns=names))
+    places = {name: int(place) for name, place in numbers.iloc[0].items()}
+    _warn_of_zones(frame, detector.metadata.schema, places)
     state = pickle.dumps(detector.__getstate__() | {"device": device})
-    key = hashlib.sha256(state).hexdigest()
-    shared = frame.sparkSession.sparkContext.broadcast(state)
+    key, frame = hashlib.sha256(state).hexdigest(), numbered(frame)
+    odd = {name: kind for name, kind in frame.dtypes if _NOT_FOR_ARROW.fullmatch(kind)}
+    frame = frame.withColumns({name: frame[name].cast("string") for name in odd}) if odd else frame
 
     def through(frame: "DataFrame", step: Step, **added: str) -> "DataFrame":
-        columns = {name: functions.lit(None).cast(kind) for name, kind in added.items()}
+        columns = (functions.lit(None).cast(kind).alias(name) for name, kind in added.items())
         return frame.mapInArrow(
-            lambda batches: step(_load_once(key, shared.value), batches),
-            frame.withColumns(columns).schema,
+            lambda batches: step(_Worker(_load_once(key, state), places), batches),
+            frame.select("*", *columns).schema,
         )
 
     if history := detector.metadata.history:
         ids = _id_columns(history)
         carried = dict.fromkeys([_TIME, _ALONE, _LIFT], "double") | dict.fromkeys(ids, "long")
-        names, time = detector.metadata.schema.names, history.timeline.name
-        place = frame.columns.index(str(time)) if str(time) in frame.columns else names.index(time)
-        times = through(frame.select(frame[place]), _with_times, **{_TIME: "double"})
+        times = frame.select(frame[places[history.timeline.name]])
+        times = through(times, _with_times, **{_TIME: "double"})
         first = times.where(times[_TIME] > history.fading.end).agg(functions.min(_TIME))
         resumed = first.fillna(np.inf).collect()[0][0]
         # Equal times keep the order of the input.
@@ -78,35 +107,52 @@ def score_spark(
         frame = frame.drop(_ROW, *carried)
     else:
         frame = through(frame, _score, score="double")
-    return frame.withColumn("label", (frame["score"] > detector.threshold_).cast("long"))
+    label = (functions.col("score") > detector.threshold_).cast("long")
+    frame = frame.withColumns({"label": label} | {n: frame[n].cast(k) for n, k in odd.items()})
+    return frame.toDF(*names, "score", "label")
 
 
-def _score(served: OnnxDetector, batches: Batches) -> Batches:
+def numbered(frame: "DataFrame") -> "DataFrame":
+    """With plain names for its columns, since Spark takes a dot in one for a path."""
+    return frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
+
+
+def _warn_of_zones(frame: "DataFrame", schema: Schema, places: dict[Name, int]) -> None:
+    """Spark's timestamps are instants. Nothing says what clock a model without a zone was on."""
+    zone = frame.sparkSession.conf.get("spark.sql.session.timeZone") or ""
+    for column in schema.measures:
+        is_instant = frame.dtypes[places[column.name]][1] == "timestamp"
+        if is_instant and column == Datetime(column.name, None) and not _UTC.fullmatch(zone):
+            warn(
+                f"Column {column.name!r} had no time zone in training, and is now read on the "
+                f"clock of Spark's session, {zone}. If training was on another, such as UTC, set "
+                "spark.sql.session.timeZone to that. If not, cast the column to timestamp_ntz."
+            )
+
+
+def _score(worker: _Worker, batches: Batches) -> Batches:
     for batch in batches:
-        yield _with(batch, score=served.decision_function(batch))
+        yield _with(batch, score=worker.served.reviewer.alone(worker.select(batch)))
 
 
-def _with_times(served: OnnxDetector, batches: Batches) -> Batches:
+def _with_times(worker: _Worker, batches: Batches) -> Batches:
     """The batches have the time column alone."""
-    timeline = _history_of(served).timeline
     for batch in batches:
-        yield _with(batch, **{_TIME: read_times(timeline, as_frame(batch).iloc[:, 0])})
+        times = read_times(worker.history.timeline, as_frame(batch).iloc[:, 0])
+        yield _with(batch, **{_TIME: times})
 
 
-def _as_events(served: OnnxDetector, batches: Batches) -> Batches:
+def _as_events(worker: _Worker, batches: Batches) -> Batches:
     """Each row's score starts as that of its own cells."""
-    reviewer, history = served.reviewer, _history_of(served)
     for batch in batches:
-        times, ids, alone, lift = reviewer.events(reviewer.schema.select(batch))
-        named = dict(zip(_id_columns(history), ids.T, strict=True))
+        times, ids, alone, lift = worker.served.reviewer.events(worker.select(batch))
+        named = dict(zip(_id_columns(worker.history), ids.T, strict=True))
         yield _with(batch, **{_TIME: times, _ALONE: alone, _LIFT: lift}, **named, score=alone)
 
 
-def _add_history(
-    actor: Name | None, resumed: float, served: OnnxDetector, batches: Batches
-) -> Batches:
+def _add_history(actor: Name | None, resumed: float, worker: _Worker, batches: Batches) -> Batches:
     """A partition has all the events of some values of `actor`, in order of time."""
-    history = _history_of(served).of_actor(actor)
+    history = worker.history.of_actor(actor)
     memory = history.memory(replace(history.remembered, resumed=resumed))
     for batch in batches:
         names = [_TIME, _ALONE, _LIFT, "score", *_id_columns(history)]
@@ -119,14 +165,10 @@ def _id_columns(history: History) -> list[str]:
     return [f"{_ID}{place}" for place in range(1 + len(history.followed))]
 
 
-def _history_of(served: OnnxDetector) -> History:
-    assert served.metadata.history
-    return served.metadata.history
-
-
 def _with(batch: pa.RecordBatch, **added: np.ndarray) -> pa.RecordBatch:
-    arrays = [*batch.columns, *map(pa.array, added.values())]
-    return pa.RecordBatch.from_arrays(arrays, [*batch.schema.names, *added])
+    for name, cells in added.items():
+        batch = batch.append_column(name, pa.array(cells))
+    return batch
 
 
 def _load_once(key: str, state: bytes) -> OnnxDetector:

@@ -1,16 +1,17 @@
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from pyod_context import fit_spark, score_spark
+from pyod_context import OnnxDetector, fit_spark, score_spark
 from pyod_context.datasets import make_payments
 from pyod_context.fitting.large import sources
 from tests.history.logs import awkward, past, timed
-from tests.support import ROOT, assert_parity, fitted, make, run, today
+from tests.support import ROOT, assert_parity, fitted, history, make, run, today
 
 # PySpark leaves sockets for the garbage collector, and warns of pandas releases newer than itself.
 pytestmark = [pytest.mark.spark, pytest.mark.filterwarnings("ignore")]
@@ -60,8 +61,65 @@ def test_zoned_timestamps_are_read_in_the_sessions_zone(spark, events, exported)
     rows, path = events
     spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
     frame = spark.read.parquet(path)
-    scored = score_spark(frame.withColumn("time", frame["time"].cast("timestamp")), exported())
+    frame = frame.withColumn("time", frame["time"].cast("timestamp"))
+    with pytest.warns(UserWarning, match="'time' had no time zone in training.*Asia/Tokyo"):
+        scored = score_spark(frame, exported())
     assert_parity([row.score for row in scored.collect()], fitted("CWAE").decision_function(rows))
+
+
+@pytest.mark.parametrize("cure", ["session", "cast", "zoned model"])
+def test_each_cure_for_a_zone_gives_the_scores_of_pandas(spark, cure, tmp_path):
+    def in_utc(rows):
+        return rows.assign(time=rows["time"].dt.tz_localize("UTC"))
+
+    detector = make("CADI").fit(in_utc(history()) if cure == "zoned model" else history())
+    detector.to_onnx(tmp_path / "model.onnx")
+    in_utc(today()).to_parquet(tmp_path / "utc.parquet", coerce_timestamps="us", index=False)
+    zone = "Etc/UTC" if cure == "session" else "America/Los_Angeles"
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    frame = spark.read.parquet(str(tmp_path / "utc.parquet"))
+    if cure == "cast":
+        frame = spark.createDataFrame(today())
+        frame = frame.withColumn("time", frame["time"].cast("timestamp_ntz"))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "Column 'time'")
+        scored = score_spark(frame, tmp_path / "model.onnx").select("score").toPandas()
+    assert_parity(scored["score"], detector.decision_function(today()))
+
+
+@pytest.mark.parametrize("time", [None, "at.utc"])
+def test_dotted_names_and_intervals_pass_through(spark, time, tmp_path):
+    train, rows = (t.rename(columns={"time": "at.utc"}) for t in (history(), today()))
+    (detector := make("CADI", time=time).fit(train)).to_onnx(tmp_path / "model.onnx")
+    rows.reset_index().to_parquet(tmp_path / "rows.parquet", coerce_timestamps="us")
+    frame = spark.read.parquet(str(tmp_path / "rows.parquet"))
+    frame = frame.selectExpr("INTERVAL 14 MONTHS AS term", "make_interval(1, 2, 3) AS gap", "*")
+    scored = score_spark(frame, tmp_path / "model.onnx")
+    assert scored.dtypes[:-2] == frame.dtypes
+    found = scored.selectExpr("index", "score", "int(term) AS term", "string(gap) AS gap")
+    found = found.toPandas().sort_values("index")
+    assert_parity(found["score"], detector.decision_function(rows))
+    assert {*zip(found["term"], found["gap"], strict=True)} == {(14, "1 years 2 months 21 days")}
+
+
+def test_spark_connect_fits_and_scores(tmp_path):
+    """In a process of its own, since one cannot have both kinds of session."""
+    history().to_parquet(tmp_path / "rows.parquet", coerce_timestamps="us", index=False)
+    script = """if True:
+        from pyspark.sql import SparkSession
+        from pyod_context import CADI, fit_spark, score_spark
+        from pyod_context.fitting.large import sources
+
+        sources.MOST_ROWS = 400
+        frame = SparkSession.builder.remote("local[2]").getOrCreate().read.parquet("rows.parquet")
+        fit_spark(CADI(context="user", time="time"), frame).to_onnx("model.onnx")
+        score_spark(frame, "model.onnx").write.parquet("scored.parquet")
+    """
+    run(sys.executable, "-c", script, cwd=tmp_path)
+    served = OnnxDetector(tmp_path / "model.onnx")
+    assert served.context_thresholds_["n_rows"].sum() == len(history())
+    scored = pd.read_parquet(tmp_path / "scored.parquet").sort_values("time")
+    assert_parity(scored["score"], served.decision_function(scored))
 
 
 @pytest.mark.parametrize(("context", "entities"), [("user", "terminal"), (None, None)])

@@ -1,6 +1,5 @@
 """A Spark DataFrame as a source, whose executors do the counting."""
 
-import operator
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ import pyarrow as pa
 from pyod_context.fitting.large.census import Census
 from pyod_context.fitting.large.sources import Source, rows_to_hold
 from pyod_context.fitting.updating.restating import widened
+from pyod_context.runtime.spark import numbered
 from pyod_context.scoring.features import Features
 from pyod_context.table.columns import UNSEEN, Category
 from pyod_context.table.frames import Name, as_frame
@@ -26,18 +26,22 @@ _MANY_CONTEXTS = 1_000
 """With more, each one's rows are brought together: its spread is measured about its own mean,
 which a few rows in a partition would not show. Fewer would make a few huge partitions."""
 
+_MERGING_TASKS = (16, 1)
+"""In two rounds, so that no task adds up the counts of thousands of partitions."""
+
+_PACKED = "packed binary"
+
 
 @dataclass(frozen=True)
 class SparkSource(Source):
-    """The columns of `frame` are numbered, since Spark takes a dot in their `names` for a path."""
+    """The columns of `frame` are `numbered`, and the user knows them by their `names`."""
 
     frame: "DataFrame"
     names: list[str]
 
     @classmethod
     def of(cls, frame: "DataFrame") -> Self:
-        numbered = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
-        return cls(partial(_fetch, numbered, frame.columns), numbered, frame.columns)
+        return cls(partial(_fetch, plain := numbered(frame), frame.columns), plain, frame.columns)
 
     def sample(self, rng: np.random.Generator) -> tuple[pd.DataFrame, int]:
         if not (n_rows := self.frame.count()):
@@ -52,14 +56,15 @@ class SparkSource(Source):
         frame = self.frame.select([*map(self._column, names)])
         if features.n_categorical and features.group_sizes[0] > _MANY_CONTEXTS:
             frame = frame.repartition(self._column(features.groups[0].name))
-        shared = frame.sparkSession.sparkContext.broadcast((features, census))
 
         def count_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             partition = Source(lambda: (pa.table(batch.columns, names) for batch in batches))
-            yield _packed(partition.count(*shared.value)[1])
+            yield _packed(partition.count(features, census)[1])
 
-        counted = frame.mapInArrow(count_partition, "packed binary").rdd
-        return features, counted.map(lambda row: pickle.loads(row.packed)).treeReduce(operator.add)
+        counted = frame.mapInArrow(count_partition, _PACKED)
+        for n_tasks in _MERGING_TASKS:
+            counted = counted.repartition(n_tasks).mapInArrow(_merge, _PACKED)
+        return features, pickle.loads(counted.collect()[0].packed)
 
     def _with_all_values(self, schema: Schema, context: tuple[Name, ...]) -> Schema:
         """Every executor must give a value the same code, so none may meet a new one."""
@@ -79,8 +84,14 @@ class SparkSource(Source):
 
 def _fetch(frame: "DataFrame", names: list[str]) -> Iterator[pa.Table]:
     """To the driver, a partition at a time, typed as the executors see them."""
-    packed = frame.mapInArrow(lambda batches: map(_packed, batches), "packed binary")
+    packed = frame.mapInArrow(lambda batches: map(_packed, batches), _PACKED)
     return (pa.table(pickle.loads(row.packed).columns, names) for row in packed.toLocalIterator())
+
+
+def _merge(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    parts = (pickle.loads(cell.as_py()) for batch in batches for cell in batch["packed"])
+    if first := next(parts, None):
+        yield _packed(sum(parts, first))
 
 
 def _packed(value: object) -> pa.RecordBatch:
