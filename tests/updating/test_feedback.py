@@ -47,6 +47,17 @@ def test_a_step_in_a_number_is_learned_and_named():
     assert detector.reasons(above, top=1)["expected"].str.startswith("its oddest cell is").all()
 
 
+def test_a_number_that_is_high_for_its_user_is_told_from_one_as_low(serve):
+    def off_by(rows, factor):
+        return rows.assign(amount=rows["amount"] * factor)
+
+    reviewed = pd.concat([off_by(days(20), 4), off_by(days(21), 1 / 4), days(22, 24)])
+    detector = trained().feedback(reviewed, np.arange(len(reviewed)) < 200)
+    rows = pd.concat([off_by(days(25), 4), off_by(days(26), 1 / 4)])
+    scores = serve(detector).decision_function(rows)
+    assert roc_auc_score(np.arange(400) < 200, scores) > 0.99
+
+
 def test_a_kind_that_was_never_labelled_is_still_flagged():
     assert taught().predict(payments(20, 5, amount=900, terminal="t1")).all()
 

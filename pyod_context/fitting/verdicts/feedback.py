@@ -17,7 +17,7 @@ from pyod_context.fitting.updating.kept import (
     Verdicts,
     sample_size,
 )
-from pyod_context.fitting.updating.restating import widened, with_rows
+from pyod_context.fitting.updating.restating import statistics_of, widened, with_rows
 from pyod_context.fitting.verdicts.kinds import Reviewed, fit_dismissals
 from pyod_context.fitting.verdicts.likeness import fit_likeness
 from pyod_context.scoring.adjustments.dismissals import Dismissals
@@ -94,9 +94,9 @@ def with_verdicts(
     if not verdicts.size:
         return state
     if like:
-        sizes = [field.size for field in features.discrete]
+        now = [field.size for field in features.discrete], threshold, statistics_of(state).effects
         taught = like.scorer.adjustments[len(without_verdicts(like).scorer.adjustments) :]
-        added = [a.carried_on(sizes, threshold) if isinstance(a, Likeness) else a for a in taught]
+        added = [a.carried_on(*now) if isinstance(a, Likeness) else a for a in taught]
         tallies = like.tallies
     else:
         added, tallies = _taught_by_verdicts(state, experience, threshold)

@@ -7,6 +7,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from pyod_context.fitting.updating.kept import Kept, Verdicts
+from pyod_context.fitting.updating.restating import statistics_of
 from pyod_context.fitting.verdicts.records import RecentRecord, Record
 from pyod_context.scoring.adjustments.likeness import Likeness, VerdictInputs
 from pyod_context.scoring.fields import Lookup
@@ -59,7 +60,9 @@ def fit_likeness(
     missed[is_anomaly] = expit((threshold - state.scorer.compute(anomalies).scores) / unit - 1)
     records, is_taught = _records(state, verdicts, missed)
     ramps = _ramps(features.compute(anomalies).numbers)
-    inputs = VerdictInputs(threshold, unit, *ramps, tuple(record.now() for record in records))
+    effects, now = statistics_of(state).effects, tuple(record.now() for record in records)
+    has_effects = effects.parts and len(effects.centre)
+    inputs = VerdictInputs(threshold, unit, *ramps, now, effects if has_effects else None)
     layers, trust = tuple[Layer, ...](), 0.0
     if _are_enough(is_anomaly):
         is_taught |= not _are_enough(is_anomaly[is_taught])

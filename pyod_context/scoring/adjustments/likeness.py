@@ -10,6 +10,7 @@ from pyod_context.arrays import Array, look_up, reshape_rows
 from pyod_context.scoring.models.layer import Layer
 from pyod_context.scoring.rows import Rows, Scored, fill_missing
 from pyod_context.scoring.statistics.counts import padded
+from pyod_context.scoring.statistics.effects import Effects
 from pyod_context.state.codec import stored
 
 CONFIRMED = "verdicts: confirmed"
@@ -37,6 +38,8 @@ class VerdictInputs:
     columns, starts, widths : (ramps,)
         Each rises from 0 to 1 along one of `Rows.numbers`, which lets a small network learn a step.
     records : (codes, measures) for each column of `Rows.discrete`
+    effects
+        If contexts have any. A surprise does not say whether a number is high or low for its own.
     """
 
     threshold: float
@@ -45,6 +48,7 @@ class VerdictInputs:
     starts: np.ndarray
     widths: np.ndarray
     records: tuple[np.ndarray, ...]
+    effects: Effects | None
 
     def __call__(self, scored: Scored, rows: Rows) -> Array:
         return self.with_records(scored, rows, _each(self.records, rows.discrete))
@@ -53,6 +57,9 @@ class VerdictInputs:
         nats = reshape_rows((scored.scores - self.threshold) / self.unit, 1)
         surprises = np.hstack([nats, scored.cells.astype(np.float64)])
         numbers = fill_missing(rows.numbers)
+        if self.effects:
+            distances = fill_missing(self.effects(rows.groups).standardise(rows.values))
+            surprises = np.hstack([surprises, distances])
         told = [np.sign(surprises) * np.log1p(np.abs(surprises)), numbers.clip(-_FAR, _FAR)]
         if len(self.columns):
             told.append(((numbers[:, self.columns] - self.starts) / self.widths).clip(0, 1))
@@ -90,13 +97,14 @@ class Likeness:
             scores = np.maximum(taught, least) + threshold
         return scored._replace(scores=sum(_each(self.suspicions, rows.discrete), scores))
 
-    def carried_on(self, sizes: Sequence[int], threshold: float) -> Self:
+    def carried_on(self, sizes: Sequence[int], threshold: float, effects: Effects) -> Self:
         """For newer codes, which have no record, and for a threshold that has moved a little."""
 
         def grown(tables: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
             return tuple(padded(t, n) if t.size else t for t, n in zip(tables, sizes, strict=True))
 
         inputs = replace(self.inputs, threshold=threshold, records=grown(self.inputs.records))
+        inputs = replace(inputs, effects=inputs.effects and effects)
         return replace(self, inputs=inputs, suspicions=grown(self.suspicions))
 
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
