@@ -131,6 +131,16 @@ def test_false_alarms_hold_over_thirty_updates(name, time, sample):
     assert 0.67 < np.mean(flagged[-15:]) / 0.1 < 1.5
 
 
+def test_smoothing_changes_only_when_the_model_is_taught():
+    def strengths(detector):
+        return detector._state.scorer.model.features.frequencies.parts[0].strength.tolist()
+
+    detector = make("CADI", adapt_after=0).fit(days(0, 20))
+    before, loyal = strengths(detector), days(20).assign(terminal=lambda rows: rows["user"])
+    assert strengths(detector.partial_fit(loyal)) == before
+    assert strengths(detector.partial_fit(pd.concat([loyal] * 9))) != before
+
+
 def test_the_memory_moves_on_as_a_streams_does():
     detector, rows = timed().fit(past()), burst(60)
     unsplit = detector.score_parts(pd.concat([later()[:150], rows]))[-30:]

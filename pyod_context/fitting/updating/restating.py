@@ -58,6 +58,9 @@ def restated(state: FittedState, features: Features, statistics: Statistics) -> 
             return replace(adjustment, counts=statistics.group_counts)
         return adjustment
 
+    # A strength moves in steps of three, which would shift every score under the threshold.
+    frequencies = statistics.frequencies.smoothed(like=statistics_of(state).frequencies)
+    statistics = replace(statistics, frequencies=frequencies)
     model = _restated_model(state.scorer.model, features, statistics)
     return replace(
         state,

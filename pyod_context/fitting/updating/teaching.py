@@ -95,7 +95,8 @@ def teach_on_totals(
     rng: np.random.Generator,
 ) -> Taught:
     """The features and the words of `state` stay, since the totals are in their terms."""
-    features, totals = state.scorer.features, replace(totals, effects=recentred(totals.effects))
+    features, frequencies = state.scorer.features, totals.frequencies.smoothed()
+    totals = replace(totals, frequencies=frequencies, effects=recentred(totals.effects))
     lesson = plan.lesson(features, rows, rng)
     taught = plan.teach(lesson._replace(totals=totals.of_groups(lesson.rows.groups)), fresh)
     groups, group_rows = state.calibration.groups, state.calibration.group_rows

@@ -30,6 +30,9 @@ _ODDEST, _SUSPECT = 0.01, 0.002
 """At contamination=0.1 most flagged rows are merely rare, and the model needs them. So only this
 share of rows waits in full, and those of an actor whose flagged rows are this unlikely."""
 
+_ROWS_OF_A_NORMAL = 30
+"""With fewer learned, an actor's many flagged rows may only show how little is known of it."""
+
 _PHASES = 3
 """Of the wait. A change shows in each, and an attack of a day or two in two at most."""
 
@@ -103,11 +106,11 @@ def are_slight(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:
 def standing(
     is_flagged: np.ndarray, groups: np.ndarray, known: np.ndarray, rate: float
 ) -> np.ndarray:
-    """`Sample.status`, for the rows of one update. A newcomer has no normal to depart from."""
+    """`Sample.status`, for the rows of one update."""
     is_surge = _has_too_many(np.zeros(len(groups), int), is_flagged, rate)
     is_suspect = np.zeros(len(groups), bool)
     for codes, n_rows in zip(groups.T, known.T[1:], strict=False):
-        is_suspect |= _has_too_many(codes, is_flagged, rate) & (n_rows > 0)
+        is_suspect |= _has_too_many(codes, is_flagged, rate) & (n_rows >= _ROWS_OF_A_NORMAL)
     cases = [is_flagged & (is_suspect | is_surge), is_flagged | is_suspect]
     return np.select(cases, [SUSPECT, WAITING], LEARNED).astype(np.int8)
 

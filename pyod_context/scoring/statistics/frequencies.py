@@ -83,6 +83,14 @@ class Frequencies:
             parts.append(Pairs.smoothed(keys, counts, group_rows, overall))
         return replace(self, overall=overall, parts=tuple(parts))
 
+    def smoothed(self, like: Self | None = None) -> Self:
+        """With the strengths of other counts, or else with those that suit these."""
+        if like:
+            both = zip(self.parts, like.parts, strict=True)
+            return replace(self, parts=tuple(replace(p, strength=old.strength) for p, old in both))
+        parts = (Pairs.smoothed(p.keys, p.counts, p.group_rows, self.overall) for p in self.parts)
+        return replace(self, parts=tuple(parts))
+
     def less_one(self) -> Self:
         """The counts as each counted row would find them without itself."""
         parts = (
