@@ -96,7 +96,12 @@ class Sample(Kept):
     @property
     def is_usual(self) -> np.ndarray:
         """Which rows may say what a normal score is."""
-        return self.is_calm & (self.status == LEARNED)
+        return self.is_calm & ~self.is_doubted
+
+    @property
+    def is_doubted(self) -> np.ndarray:
+        """Other rows that wait are not, or every tail would be too thin."""
+        return np.isin(self.status, (SUSPECT, REFUSED))
 
 
 @stored("waiting")

@@ -14,7 +14,6 @@ from pyod_context.fitting.updating.experience import Experience
 from pyod_context.fitting.updating.kept import (
     LEARNED,
     REFUSED,
-    SUSPECT,
     WAITING,
     Sample,
     Waiting,
@@ -25,12 +24,14 @@ from pyod_context.fitting.updating.teaching import is_outdated, rejudged, retaug
 from pyod_context.fitting.updating.waiting import (
     DAY,
     Settled,
+    actor_codes,
     actors_of,
     are_slight,
     read_wait,
     rows_known,
     settle,
     standing,
+    usual_rates,
     with_companions,
 )
 from pyod_context.fitting.verdicts.feedback import verdicts_on, without_verdicts
@@ -117,8 +118,11 @@ class Update:
         shared = (*rows, times, lots, np.full(len(times), experience.n_turns, np.int32))
         n_known = rows_known(state, known, experience.n_learned)
         is_burst = judged.in_incident | (alone <= self.threshold)
-        status = standing(is_flagged, features.compute(rows).groups, n_known, self.rate)
-        usual = experience.sample.scores(history)[experience.sample.is_usual]
+        sample = experience.sample.take(experience.sample.is_usual)
+        usual = sample.scores(history)
+        actors, sampled = (actor_codes(features, some) for some in (rows, sample.rows))
+        rates = usual_rates(actors, n_known, sampled, usual > self.threshold, self.rate)
+        status = standing(is_flagged, actors, rates, self.rate)
         is_slight = are_slight(judged.scores, usual) & is_flagged & (status == WAITING)
         return (
             replace(bare, history=history),
@@ -148,7 +152,7 @@ class Update:
         masks = np.array([verdicts != 1, verdicts == 1, np.zeros(held.size, bool)])
         masks[:, is_open] = found[:3]
         settled = Settled(masks[0], masks[1], masks[2], found.shares)
-        codes = features.compute(held.rows).groups[:, : features.n_categorical]
+        codes = actor_codes(features, held.rows)
         return with_companions(settled, is_held & ~is_open, ages >= wait, codes)
 
     def _ages(
@@ -226,9 +230,9 @@ def _latest(sample: Sample, history: History | None, threshold: float, rate: flo
     """
     enough = max(_LATEST_ROWS, round(_LEAST_FLAGGED / rate))
     sample = sample.take(np.sort(np.lexsort([sample.lots, -sample.turns])[:enough]))
-    scores, is_doubted = sample.scores(history), np.isin(sample.status, (SUSPECT, REFUSED))
-    is_counted, is_over = sample.is_calm & ~is_doubted, scores > threshold
+    scores, is_counted = sample.scores(history), sample.is_usual
+    is_over = scores > threshold
     room = max(rate * is_counted.sum() - np.sum(is_counted & is_over), 0) / (1 - rate)
-    places = np.flatnonzero(sample.is_calm & is_doubted & is_over)
+    places = np.flatnonzero(sample.is_calm & sample.is_doubted & is_over)
     is_counted[places[np.argsort(scores[places])[: round(room)]]] = True
     return Judged(scores, sample.nats, ~is_counted)

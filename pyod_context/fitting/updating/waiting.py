@@ -84,13 +84,17 @@ def n_actors(features: Features) -> int:
     return 1 + features.n_categorical
 
 
+def actor_codes(features: Features, rows: Encoded) -> np.ndarray:
+    return features.compute(rows).groups[:, : features.n_categorical]
+
+
 def actors_of(
     features: Features, rows: Encoded, n_learned: int, group_rows: Sequence[np.ndarray]
 ) -> list[Actors]:
     """All rows as one actor, and then each category of the context."""
-    groups = features.compute(rows).groups
+    groups = actor_codes(features, rows)
     everyone = Actors(np.zeros(len(groups), int), np.array([n_learned]))
-    return [everyone, *map(Actors, groups.T[: features.n_categorical], group_rows)]
+    return [everyone, *map(Actors, groups.T, group_rows)]
 
 
 def rows_known(state: FittedState, rows: Encoded, n_learned: int) -> np.ndarray:
@@ -104,15 +108,30 @@ def are_slight(scores: np.ndarray, usual: np.ndarray) -> np.ndarray:
 
 
 def standing(
-    is_flagged: np.ndarray, groups: np.ndarray, known: np.ndarray, rate: float
+    is_flagged: np.ndarray, actors: np.ndarray, rates: np.ndarray, rate: float
 ) -> np.ndarray:
-    """`Sample.status`, for the rows of one update."""
-    is_surge = _has_too_many(np.zeros(len(groups), int), is_flagged, rate)
-    is_suspect = np.zeros(len(groups), bool)
-    for codes, n_rows in zip(groups.T, known.T[1:], strict=False):
-        is_suspect |= _has_too_many(codes, is_flagged, rate) & (n_rows >= _ROWS_OF_A_NORMAL)
+    """`Sample.status`, for the rows of one update. `rates` are those of their `actors`."""
+    is_surge = _has_too_many(np.zeros(len(actors), int), is_flagged, rate)
+    is_suspect = np.zeros(len(actors), bool)
+    for codes, own in zip(actors.T, rates.T, strict=True):
+        is_suspect |= _has_too_many(codes, is_flagged, own)
     cases = [is_flagged & (is_suspect | is_surge), is_flagged | is_suspect]
     return np.select(cases, [SUSPECT, WAITING], LEARNED).astype(np.int8)
+
+
+def usual_rates(
+    actors: np.ndarray, known: np.ndarray, sampled: np.ndarray, is_over: np.ndarray, rate: float
+) -> np.ndarray:
+    """What share of each actor's rows may be flagged: `rate`, or more if its `sampled` ones were.
+
+    `known` is as in `Waiting`. Any share may be, where too little is known.
+    """
+    rates = np.ones(actors.shape)
+    for place, (codes, others) in enumerate(zip(actors.T, sampled.T, strict=True)):
+        size = codes.max() + 1
+        own = np.bincount(others, is_over, size) / np.bincount(others, minlength=size).clip(1)
+        rates[:, place] = np.maximum(own[codes], rate)
+    return np.where(known[:, 1:] >= _ROWS_OF_A_NORMAL, rates, 1.0)
 
 
 def with_companions(
@@ -166,7 +185,9 @@ def settle(
     return Settled(is_learned, is_due & ~is_learned, is_change, shares)
 
 
-def _has_too_many(codes: np.ndarray, is_flagged: np.ndarray, rate: float) -> np.ndarray:
+def _has_too_many(
+    codes: np.ndarray, is_flagged: np.ndarray, rate: np.ndarray | float
+) -> np.ndarray:
     """For each row, whether far too many with its code are flagged."""
     n_flagged, n_rows = _alike(codes, is_flagged), np.bincount(codes)[codes]
     is_unlikely = binom.sf(n_flagged - 1, n_rows, rate) < _SUSPECT
