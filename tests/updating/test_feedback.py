@@ -165,6 +165,11 @@ def test_few_verdicts_or_those_of_one_class_do_no_harm(which):
     assert after > roc_auc_score(labels[5_000:], scores[5_000:]) - 0.003
 
 
+def test_a_detector_survives_having_every_training_row_confirmed():
+    detector = trained().feedback(days(0, 20), np.ones(4_000)).partial_fit(days(20))
+    assert detector.predict(payments(21, 3, amount=900)).all()
+
+
 @pytest.mark.parametrize(
     ("verdicts", "message"),
     [

@@ -95,8 +95,9 @@ class Sample(Kept):
 
     @property
     def is_usual(self) -> np.ndarray:
-        """Which rows may say what a normal score is."""
-        return self.is_calm & ~self.is_doubted
+        """Which rows may say what a normal score is. If none may, all must."""
+        is_usual = self.is_calm & ~self.is_doubted
+        return is_usual | ~is_usual.any()
 
     @property
     def is_doubted(self) -> np.ndarray:

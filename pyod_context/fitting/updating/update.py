@@ -69,10 +69,8 @@ class Update:
         if frame.empty:
             return None
         schema, rows = state.schema.learn(frame, old.context)
-        features, times = (
-            widened(old, schema),
-            times_of(history.timeline if history else None, frame),
-        )
+        features = widened(old, schema)
+        times = times_of(history.timeline if history else None, frame)
         experience = replace(experience, n_turns=experience.n_turns + 1)
         rng = experience.generator()
 
@@ -118,17 +116,31 @@ class Update:
         shared = (*rows, times, lots, np.full(len(times), experience.n_turns, np.int32))
         n_known = rows_known(state, known, experience.n_learned)
         is_burst = judged.in_incident | (alone <= self.threshold)
-        sample = experience.sample.take(experience.sample.is_usual)
-        usual = sample.scores(history)
-        actors, sampled = (actor_codes(features, some) for some in (rows, sample.rows))
-        rates = usual_rates(actors, n_known, sampled, usual > self.threshold, self.rate)
-        status = standing(is_flagged, actors, rates, self.rate)
-        is_slight = are_slight(judged.scores, usual) & is_flagged & (status == WAITING)
+        status, is_slight = self._standing(
+            experience.sample, history, features, rows, judged, n_known
+        )
         return (
             replace(bare, history=history),
             Sample(*shared, status, plain, judged.nats, ~judged.in_incident),
             Waiting(*shared, past, n_known, is_flagged, is_burst, is_slight),
         )
+
+    def _standing(
+        self,
+        sample: Sample,
+        history: History | None,
+        features: Features,
+        rows: Encoded,
+        judged: Judged,
+        known: np.ndarray,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`Sample.status` and `Waiting.is_slight`, by what the sample shows to be usual."""
+        sample = sample.take(sample.is_usual)
+        usual, is_flagged = sample.scores(history), judged.scores > self.threshold
+        actors, sampled = (actor_codes(features, some) for some in (rows, sample.rows))
+        rates = usual_rates(actors, known, sampled, usual > self.threshold, self.rate)
+        status = standing(is_flagged, actors, rates, self.rate)
+        return status, are_slight(judged.scores, usual) & is_flagged & (status == WAITING)
 
     def _settle(
         self,
