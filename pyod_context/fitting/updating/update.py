@@ -50,8 +50,9 @@ from pyod_context.table.windows import Window
 _SAMPLES_WAITING = 8
 """A week of days as large as the sample. Beyond that, a random few of the flagged rows wait."""
 
-_LATEST_ROWS, _LEAST_FLAGGED = 50_000, 200
-"""The threshold is set on the latest rows, if they are enough to place its rate to a tenth."""
+_LATEST_SHARE, _LEAST_FLAGGED = 3 / 8, 200
+"""Of a full sample. Older scores come from poorer statistics, so the threshold is set on the latest
+rows, if they are enough to place its rate to a tenth."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ class Update:
             experience = replace(experience, sample=rejudged(experience.sample, state, is_changed))
         # Teaching changes the scale of the scores, so the threshold carries over by its rank.
         threshold = cut_below(experience.sample.scores(state.history), is_over.sum())
-        judged = _latest(experience.sample, state.history, threshold, self.rate)
+        judged = _latest(experience.sample, state, threshold, self.rate)
         return Fit(thresholded_on(state, judged), judged.scores, experience)
 
     def _judge(
@@ -234,15 +235,15 @@ def _keep(
     )
 
 
-def _latest(sample: Sample, history: History | None, threshold: float, rate: float) -> Judged:
+def _latest(sample: Sample, state: FittedState, threshold: float, rate: float) -> Judged:
     """The rows to set the threshold on.
 
     Suspect and refused rows count only as far as they keep the `threshold` where it is. With all
     of them an attack would raise it. With none it would sink, where false alarms come in runs.
     """
-    enough = max(_LATEST_ROWS, round(_LEAST_FLAGGED / rate))
+    enough = round(max(_LATEST_SHARE * sample_size(state.schema), _LEAST_FLAGGED / rate))
     sample = sample.take(np.sort(np.lexsort([sample.lots, -sample.turns])[:enough]))
-    scores, is_counted = sample.scores(history), sample.is_usual
+    scores, is_counted = sample.scores(state.history), sample.is_usual
     is_over = scores > threshold
     room = max(rate * is_counted.sum() - np.sum(is_counted & is_over), 0) / (1 - rate)
     places = np.flatnonzero(sample.is_calm & sample.is_doubted & is_over)
