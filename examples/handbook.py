@@ -20,7 +20,11 @@ def handbook_features(payments: pd.DataFrame, is_fraud: np.ndarray) -> pd.DataFr
         places = np.argsort(np.argsort(log[actor].to_numpy(), kind="stable"))
         return np.array([by_actor.count(), by_actor.sum()])[:, places]
 
-    features = {"amount": log["amount"], "weekend": clock.day_of_week >= 5, "night": clock.hour <= 6}
+    features = {
+        "amount": log["amount"],
+        "weekend": clock.day_of_week >= 5,
+        "night": clock.hour <= 6,
+    }
     unknown = lately("terminal", "fraud", DELAY)
     for days in (1, 7, 30):
         count, total = lately("customer", "amount", days)

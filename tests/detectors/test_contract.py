@@ -151,7 +151,9 @@ def test_recalibrate(name):
     assert detector.contamination_ == 0.02
     drifted = history().assign(amount=lambda rows: rows["amount"] * 20, currency="USD")
     with pytest.warns(UserWarning, match="currency"):
-        assert 10 <= detector.recalibrate(drifted[:600]).labels_.sum() <= 14  # A forest ties.
+        scores = detector.recalibrate(drifted[:600]).decision_scores_
+    possible = (scores > scores[:, None]).sum(axis=1)  # A forest ties.
+    assert abs(detector.labels_.sum() - 12) == abs(possible - 12).min()
     with pytest.warns(UserWarning, match="currency"):
         assert detector.predict(drifted[600:]).mean() < 0.12
     assert (detector.raw_score(today()) == raw).all()

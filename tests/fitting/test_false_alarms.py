@@ -81,8 +81,9 @@ def test_a_rows_own_session_does_not_vouch_for_it(name, time):
     visits = pd.DataFrame({"user": user, "page": (user + rng.zipf(1.3, 4_000)) % 300})
     log = "id " + visits.loc[visits.index.repeat(5)].astype(str)
     log["time"] = pd.Timestamp("2026-01-05") + pd.to_timedelta(np.arange(20_000) * 5, unit="s")
-    detector = make(name, time=time, contamination=0.02).fit(log[:14_000])
-    assert 0.005 < detector.predict(log[14_000:]).mean() < 0.05
+    detector = make(name, time=time, contamination=0.02)
+    fits = (detector.set_params(random_state=seed).fit(log[:14_000]) for seed in range(4))
+    assert 0.005 < np.mean([fit.predict(log[14_000:]) for fit in fits]) < 0.05
 
 
 def test_values_that_are_routinely_new_raise_no_alarm():

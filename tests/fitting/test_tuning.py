@@ -90,9 +90,9 @@ def a_price_between_the_usual_ones_stands_out():
 
 
 def anomalies_in_training_do_not_excuse_each_other():
-    table = load_dataset("qcad-bodyfat")
+    table = load_dataset("qcad-heartFailure")
     fits = (CWAE(context=table.context, random_state=seed).fit(table.X) for seed in range(3))
-    return np.mean([average_precision_score(table.y, fit.decision_scores_) for fit in fits]) > 0.95
+    return np.mean([average_precision_score(table.y, fit.decision_scores_) for fit in fits]) > 0.86
 
 
 def a_rare_chosen_context_raises_the_score():

@@ -262,4 +262,4 @@ def test_time_belongs_to_the_wrapper_and_not_to_its_base(serve):
     log = past().drop(columns="terminal")
     assert serve(ContextWrapper(NPSAE(**QUICK), context="user", time="time").fit(log)).stream()
     with pytest.raises(TypeError, match="Give it to the wrapper"):
-        serve(ContextWrapper(CWAE(context=None, time=3, **QUICK), context="user").fit(log))
+        serve(ContextWrapper(CWAE(context=None, time=2, **QUICK), context="user").fit(log))
