@@ -57,7 +57,8 @@ def leave_out(
         return
     for period in np.unique(periods):
         chosen = periods == period
-        yield chosen, frequencies.without(rows.groups[chosen], rows.codes[chosen])
+        others = frequencies.without(rows.groups[chosen], rows.codes[chosen])
+        yield chosen, others.grown_to(frequencies.overall.n_rows)
 
 
 def _fixes(codes: np.ndarray, times: np.ndarray) -> bool:

@@ -28,6 +28,14 @@ def test_a_few_whole_turns_of_the_clock_keep_the_rate(name, span):
     assert 0.067 < make(name, contamination=0.1).fit(past).predict(later).mean() < 0.15
 
 
+def test_a_column_of_mostly_rare_values_keeps_the_rate_on_later_rows():
+    """A forest takes any shift of its tied features for news, such as that from n to 7n/8 rows."""
+    rows = log("2026-03-02", "56D", 12_000).drop(columns="bytes")
+    rows["target"] = np.random.default_rng(0).integers(6_000, size=len(rows)).astype(str)
+    detector = make("ContextWrapper", contamination=0.05, categorical="target").fit(rows[:6000])
+    assert detector.predict(rows[6000:]).mean() < 0.08
+
+
 @pytest.mark.parametrize("name", ["CWAE", "CADI"])
 def test_after_a_month_of_office_hours_sunday_night_is_odd(name, serve):
     past = log("2026-03-02", "30D", 6000)

@@ -112,6 +112,19 @@ class Frequencies:
         overall = Counts(tables, max(self.overall.n_rows - len(codes), 0))
         return replace(self, overall=overall, parts=tuple(parts))
 
+    def grown_to(self, n_rows: int) -> Self:
+        """As if of so many rows. Counts grow by whole rows, so a rare value keeps its count, and is
+        exactly as surprising as new rows will find such values."""
+
+        def grown(counts: np.ndarray) -> np.ndarray:
+            return counts + np.floor(counts * (n_rows / max(self.overall.n_rows, 1) - 1))
+
+        parts = (
+            replace(p, counts=grown(p.counts), group_rows=grown(p.group_rows)) for p in self.parts
+        )
+        overall = Counts(tuple(map(grown, self.overall.tables)), n_rows)
+        return replace(self, overall=overall, parts=tuple(parts))
+
     def surprise(self, groups: Array, codes: Array, prior: Array) -> Array:
         """-log P(y | c), with P(y | c) = (prior + Σ n(c, y) / k) / (1 + Σ n(c) / k).
 
