@@ -1,182 +1,231 @@
-"""Timings, each beside its peer: `pytest benchmarks/speed.py`. See docs/speed.md for the method."""
+"""Races against peers. The sides of each take turns in one process. docs/speed.md has the method."""
 
+import argparse
+import contextlib
+import io
+import math
 import time
-from functools import cache
+import warnings
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import cycle
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pandas as pd
-import pytest
 from threadpoolctl import threadpool_limits
 
+from benchmarks import protocol, runner
 from benchmarks.peers import as_matrices, pyod_detector
-from benchmarks.protocol import load, split
 from pyod_context import CWAE, OnnxDetector, to_onnx
+from pyod_context.cli import main as command
 from pyod_context.runtime.sessions import open_session
-
-pytestmark = pytest.mark.filterwarnings("ignore")
+from pyod_context.table.schema import Encoded
 
 ROWS = 100_000
+CONTEXTS = {"bank": "job", "sick": "auto"}
+"""Ten columns of text; and 7 of numbers beside 22 of text."""
+
+LARGE_BATCH = 4_096
+
+Sides = dict[str, Callable[[], object]]
+
+
+def race(sides: Sides, rounds: int, calls: int = 1, clock=time.perf_counter) -> pd.DataFrame:
+    """The seconds of each call, a column a side. A first round, which warms up, is dropped."""
+    seconds = {name: [] for name in sides}
+    for _ in range(rounds + 1):
+        for name, work in sides.items():
+            for _ in range(calls):
+                start = clock()
+                work()
+                seconds[name].append(clock() - start)
+    return pd.DataFrame(seconds)[calls:]
+
+
+def ranked(seconds: pd.DataFrame, **figures: pd.Series) -> pd.DataFrame:
+    """With each side's median time over the first side's."""
+    figures = figures or {"seconds": seconds.median()}
+    return pd.DataFrame(figures | {"times as long": seconds.median() / seconds.median().iloc[0]})
+
+
+def rates(seconds: pd.DataFrame, n_rows: int = ROWS) -> pd.DataFrame:
+    return ranked(seconds, **{"rows a second": (n_rows / seconds.median()).round(-3).astype(int)})
+
+
+def latencies(seconds: pd.DataFrame) -> pd.DataFrame:
+    return ranked(seconds, **{f"p{p}, µs": seconds.quantile(p / 100) * 1e6 for p in (50, 99)})
 
 
 @cache
-def bank() -> pd.DataFrame:
-    return split("bank", 0).train.astype(str)
+def training(table: str) -> pd.DataFrame:
+    train = protocol.split(table, 0).train
+    return train.astype(dict.fromkeys(train.select_dtypes(exclude="number"), str))
 
 
 @cache
-def distinct_rows() -> pd.DataFrame:
-    """Rows of text that never repeat: each cell is drawn by itself from its column's values."""
+def distinct_rows(table: str) -> pd.DataFrame:
+    """Rows that never repeat: each cell is drawn by itself from its column's values."""
     rng = np.random.default_rng(0)
-    cells = {name: rng.choice(column.unique(), 2 * ROWS) for name, column in bank().items()}
+    cells = {name: rng.choice(c.unique(), 2 * ROWS) for name, c in training(table).items()}
     return pd.DataFrame(cells).drop_duplicates().head(ROWS)
 
 
-@cache
-def fitted(name: str):
+def fit(table: str, name: str, **parameters: object):
     if name == "CWAE":
-        return CWAE(context="job", random_state=0).fit(bank())
-    return pyod_detector(name, 0).fit(as_matrices(bank())[0])
+        return CWAE(**{"context": CONTEXTS[table]} | parameters, random_state=0).fit(training(table))
+    return pyod_detector(name, 0, **parameters).fit(_matrices(table)[0])
 
 
-@pytest.fixture(scope="module")
-def served(tmp_path_factory):
-    fitted("CWAE").to_onnx(path := tmp_path_factory.mktemp("speed") / "bank.onnx")
-    return OnnxDetector(path, "cpu")
-
-
-def timed(benchmark, work, rounds: int = 3, rows: int | None = None) -> None:
-    benchmark.pedantic(work, rounds=rounds)
-    seconds = np.array(benchmark.stats.stats.data)
-    if rows:
-        benchmark.extra_info["rows a second"] = rate = rows / np.median(seconds)
-        print(f"\n{benchmark.name}: {rate:,.0f} rows a second")
-    if rounds >= 100:
-        p50, p99 = benchmark.extra_info["p50, p99"] = list(np.quantile(seconds, [0.5, 0.99]))
-        print(f"\n{benchmark.name}: p50 {p50 * 1e6:,.0f} µs, p99 {p99 * 1e6:,.0f} µs")
-
-
-@pytest.mark.benchmark(group="fit on bank")
-@pytest.mark.parametrize("context", ["job", "auto"])
-def test_fit(benchmark, context):
-    fitted("CWAE")  # The first fit in a process also imports torch's optimisers.
-    timed(benchmark, lambda: CWAE(context=context, random_state=0).fit(bank()))
-
-
-@pytest.mark.benchmark(group="fit on bank")
-@pytest.mark.parametrize("name", ["AutoEncoder", "IForest"])
-def test_fit_peer(benchmark, name):
-    (matrix,) = as_matrices(bank())
-    timed(benchmark, lambda: pyod_detector(name, 0).fit(matrix))
-
-
-@pytest.mark.benchmark(group="fit on census")
-@pytest.mark.parametrize("context", ["att4", "auto"])
-def test_fit_census(benchmark, context):
-    train = split("census", 0).train
-    timed(benchmark, lambda: CWAE(context=context, random_state=0).fit(train), rounds=1)
-
-
-@pytest.mark.benchmark(group="fit on spotify")
-@pytest.mark.parametrize("artists", [False, True])
-def test_fit_spotify(benchmark, artists):
-    ignore = ["track_id", "album_name", "track_name", *([] if artists else ["artists"])]
-    detector = CWAE(context="track_genre", ignore=ignore, random_state=0)
-    tracks = load("spotify").X
-    timed(benchmark, lambda: detector.fit(tracks), rounds=1)
-    assert (detector.columns_["artists"] == "category") == artists
-
-
-@pytest.mark.benchmark(group="score a table")
-def test_score(benchmark, served):
-    rows = distinct_rows()
-    timed(benchmark, lambda: served.decision_function(rows), rounds=9, rows=len(rows))
-
-
-@pytest.mark.benchmark(group="score a table")
-@pytest.mark.parametrize("name", ["AutoEncoder", "IForest"])
-def test_score_peer(benchmark, name):
-    model, matrix = fitted(name), as_matrices(bank(), distinct_rows())[1]
-    timed(benchmark, lambda: model.decision_function(matrix), rows=len(matrix))
-
-
-@pytest.mark.benchmark(group="score one row")
-def test_record(benchmark, served):
-    records = iter(distinct_rows().head(5_000).to_dict("records"))
-    timed(benchmark, lambda: served.score_record(next(records)), rounds=5_000)
-
-
-@pytest.mark.benchmark(group="score one row")
-@pytest.mark.parametrize("name", ["AutoEncoder", "IForest"])
-def test_record_peer(benchmark, name):
-    model, rows = fitted(name), iter(as_matrices(bank(), distinct_rows().head(500))[1][:, None])
-    timed(benchmark, lambda: model.decision_function(next(rows)), rounds=500)
-
-
-@pytest.mark.benchmark(group="graph")
-def test_graph_against_floor(benchmark, served, tmp_path):
-    """On one core. The floor is the graph's multiply-adds at a large float32 product's rate."""
-    fitted("CWAE").to_onnx(path := tmp_path / "bank.onnx", inputs="encoded")
-    graph = onnx.load(path).graph
-    sizes = {tensor.name: np.prod(tensor.dims) for tensor in graph.initializer}
-    multiply_adds = sum(sizes[n.input[1]] for n in graph.node if n.op_type in ("Gemm", "MatMul"))
-    rows = served.metadata.schema.encode(distinct_rows())
-    chunks = [
-        rows.take(slice(i, i + served._chunk_rows)) for i in range(0, ROWS, served._chunk_rows)
-    ]
-    timed(benchmark, lambda: list(map(served._scorer, chunks)), rounds=9, rows=len(rows.codes))
-
-    square, best = np.ones((1024, 1024), np.float32), np.inf
-    with threadpool_limits(1):
-        for _ in range(20):
-            start = time.perf_counter()
-            square @ square
-            best = min(best, time.perf_counter() - start)
-    floor = 1024**3 / best / multiply_adds
-    benchmark.extra_info["share of the floor"] = share = (
-        benchmark.extra_info["rows a second"] / floor
-    )
-    print(f"{multiply_adds:,} multiply-adds; floor {floor:,.0f} rows a second; share {share:.2f}")
-
-
-@pytest.mark.benchmark(group="confidence")
-@pytest.mark.parametrize("method", ["predict", "predict_confidence"])
-def test_confidence(benchmark, method):
-    timed(benchmark, lambda: getattr(fitted("CWAE"), method)(distinct_rows()))
+fitted = cache(fit)
 
 
 @cache
-def forest():
-    rows = np.random.default_rng(0).normal(size=(ROWS, 10))
-    return pyod_detector("IForest", 0).fit(rows), rows
+def exported(table: str, name: str) -> Path:
+    to_onnx(fitted(table, name), path := runner.CACHE / f"{table}-{name}.onnx", inputs="encoded")
+    return path
 
 
-def convert_forest(converter: str, path) -> None:
-    model, rows = forest()
-    if converter == "ours":
-        to_onnx(model, path)
-    else:
-        import skl2onnx
+@cache
+def _matrices(table: str) -> list[np.ndarray]:
+    return as_matrices(training(table), distinct_rows(table))
 
-        opsets = {"": 18, "ai.onnx.ml": 3}
-        converted = skl2onnx.to_onnx(
-            model.detector_, rows[:1].astype(np.float32), target_opset=opsets
+
+def fits() -> Iterator[tuple[str, pd.DataFrame]]:
+    on_bank = partial(partial, fit, "bank")
+    sides = {
+        "CWAE": on_bank("CWAE"),
+        "CWAE, choosing the context": on_bank("CWAE", context="auto"),
+        "AutoEncoder": on_bank("AutoEncoder"),
+        "AutoEncoder, large batches": on_bank("AutoEncoder", batch_size=LARGE_BATCH),
+        "IForest": on_bank("IForest"),
+    }
+    yield "Fit on bank", ranked(race(sides, rounds=3))
+    census = protocol.split("census", 0).train
+    sides = {c: partial(CWAE(context=c, random_state=0).fit, census) for c in ("att4", "auto")}
+    yield "Fit on census, by context", ranked(race(sides, rounds=1))
+
+
+def batches() -> Iterator[tuple[str, pd.DataFrame]]:
+    """Ours start from a DataFrame, and the peers from a matrix that is ready."""
+    for table in CONTEXTS:
+        rows, matrix = distinct_rows(table), _matrices(table)[1]
+        encoded = Encoded(np.zeros((ROWS, 0), np.int32), matrix)
+        in_large_batches = partial(
+            fitted(table, "AutoEncoder").decision_function, batch_size=LARGE_BATCH
         )
-        path.write_bytes(converted.SerializeToString())
+        for title, threads in (("every core", None), ("one thread", 1)):
+            ours, theirs = (
+                OnnxDetector(exported(table, name), "cpu", n_jobs=threads)
+                for name in ("CWAE", "AutoEncoder")
+            )
+            sides = {
+                "CWAE, file": partial(ours.decision_function, rows),
+                "CWAE, Python": partial(fitted(table, "CWAE").decision_function, rows),
+                "AutoEncoder": partial(fitted(table, "AutoEncoder").decision_function, matrix),
+                "AutoEncoder, large batches": partial(in_large_batches, matrix),
+                "AutoEncoder, file": partial(theirs.reviewer.score_block, encoded),
+                "IForest": partial(fitted(table, "IForest").decision_function, matrix),
+            }
+            with threadpool_limits(threads):
+                yield f"A batch of {table}, {title}", rates(race(sides, rounds=5))
 
 
-@pytest.mark.benchmark(group="convert IForest")
-@pytest.mark.parametrize("converter", ["ours", "skl2onnx"])
-def test_convert_forest(benchmark, converter, tmp_path):
-    forest()
-    timed(benchmark, lambda: convert_forest(converter, tmp_path / "forest.onnx"))
+def floor() -> Iterator[tuple[str, pd.DataFrame]]:
+    """The graph on one thread, beside as many multiply-adds in large float32 products."""
+    for table in CONTEXTS:
+        graph = onnx.load(path := exported(table, "CWAE")).graph
+        sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
+        work = sum(sizes[node.input[1]] for node in graph.node if node.op_type in ("Gemm", "MatMul"))
+        served = OnnxDetector(path, "cpu", n_jobs=1)
+        rows = served.metadata.schema.encode(served.metadata.schema.select(distinct_rows(table)))
+        tall, square = (np.ones((n, 1024), np.float32) for n in (work * ROWS // 1024**2, 1024))
+        sides = {
+            f"{work:,} multiply-adds a row": partial(np.matmul, tall, square, tall.copy()),
+            f"The graph, {len(graph.node)} nodes": partial(served.reviewer.score_block, rows),
+        }
+        with threadpool_limits(1):
+            yield f"The floor on {table}", rates(race(sides, rounds=9))
 
 
-@pytest.mark.benchmark(group="score IForest")
-@pytest.mark.parametrize("converter", ["ours", "skl2onnx"])
-def test_score_forest(benchmark, converter, tmp_path):
-    """Both in plain ONNX Runtime, on one core."""
-    convert_forest(converter, path := tmp_path / "forest.onnx")
-    session = open_session(path.read_bytes(), "cpu")
-    rows = forest()[1].astype(np.float64 if converter == "ours" else np.float32)
-    timed(benchmark, lambda: session.run(None, {session.get_inputs()[0].name: rows}), rows=ROWS)
+def records() -> Iterator[tuple[str, pd.DataFrame]]:
+    ours, theirs = (OnnxDetector(exported("bank", name), "cpu") for name in ("CWAE", "AutoEncoder"))
+    rows, matrix = distinct_rows("bank")[:1000].to_dict("records"), _matrices("bank")[1][:1000]
+    sides = {
+        "CWAE, file": _each(ours.score_record, rows),
+        "AutoEncoder": _each(fitted("bank", "AutoEncoder").decision_function, matrix[:, None]),
+        "AutoEncoder, file": _each(theirs.score_record, [dict(enumerate(r)) for r in matrix]),
+    }
+    yield "One record of bank", latencies(race(sides, rounds=10, calls=300))
+
+
+def streams() -> Iterator[tuple[str, pd.DataFrame]]:
+    """River's trees are at their defaults, and are handed three features that are ready."""
+    from river.anomaly import HalfSpaceTrees
+
+    trees = HalfSpaceTrees(seed=0)
+    features = pd.DataFrame(np.random.default_rng(0).random((10_000, 3))).to_dict("records")
+    sides = {"HalfSpaceTrees": _each(lambda x: (trees.score_one(x), trees.learn_one(x)), features)}
+    for name, log in {"alerts": protocol.alerts("fox"), "cards": protocol.cards()}.items():
+        detector = CWAE(context=log.context, time=log.time, entities=log.entities, random_state=0)
+        detector.fit(log.train).to_onnx(path := runner.CACHE / f"{name}.onnx")
+        events = log.test[:10_000].to_dict("records")
+        sides[f"CWAE on {name}"] = _each(OnnxDetector(path, "cpu").stream().score_record, events)
+    yield "One event in a stream", latencies(race(sides, rounds=10, calls=500))
+
+
+def commands() -> Iterator[tuple[str, pd.DataFrame]]:
+    """In CPU time, from CSV to CSV. The command also words a reason for each flagged row."""
+    model, given, written = exported("bank", "CWAE"), *(runner.CACHE / f"{n}.csv" for n in "ab")
+    pd.concat([distinct_rows("bank")] * 2).to_csv(given, index=False)
+
+    def with_the_library() -> None:
+        served, rows = OnnxDetector(model, "cpu"), pd.read_csv(given)
+        scores = served.decision_function(rows)
+        rows.assign(score=scores, label=scores > served.threshold_).to_csv(written, index=False)
+
+    arguments = ["score", str(model), str(given), "-o", str(written), "--device", "cpu"]
+    sides = {"The library": with_the_library, "The command": partial(command, arguments)}
+    with contextlib.redirect_stdout(io.StringIO()):
+        seconds = race(sides, rounds=3, clock=time.process_time)
+    flagged = pd.read_csv(written)["label"].mean()
+    yield f"Scoring a file of {2 * ROWS:,} rows, {flagged:.0%} of them flagged", ranked(seconds)
+
+
+def forests() -> Iterator[tuple[str, pd.DataFrame]]:
+    """PyOD's IForest, in plain ONNX Runtime on one thread."""
+    import skl2onnx
+
+    rows = np.random.default_rng(0).normal(size=(ROWS, 10))
+    model, paths = pyod_detector("IForest", 0).fit(rows), [runner.CACHE / f"{n}.onnx" for n in "ab"]
+
+    def by_skl2onnx() -> None:
+        opsets, one = {"": 18, "ai.onnx.ml": 3}, rows[:1].astype(np.float32)
+        onnx.save(skl2onnx.to_onnx(model.detector_, one, target_opset=opsets), paths[1])
+
+    sides: Sides = {"to_onnx": partial(to_onnx, model, paths[0]), "skl2onnx": by_skl2onnx}
+    yield "Converting a forest", ranked(race(sides, rounds=1))
+    for name, path, dtype in zip(sides, paths, (np.float64, np.float32), strict=True):
+        session = open_session(path.read_bytes(), "cpu")
+        sides[name] = partial(session.run, None, {session.get_inputs()[0].name: rows.astype(dtype)})
+    yield "Scoring with it", rates(race(sides, rounds=3))
+
+
+def _each(score: Callable, rows) -> Callable[[], object]:
+    """Each call scores the next row."""
+    endless = cycle(rows)
+    return lambda: score(next(endless))
+
+
+def main() -> None:
+    races = {r.__name__: r for r in (fits, batches, floor, records, streams, commands, forests)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=races, default=races, help="run just these")
+    runner.CACHE.mkdir(exist_ok=True)
+    with warnings.catch_warnings(action="ignore"):
+        runner.write("speed", dict(t for name in parser.parse_args().only for t in races[name]()))
+
+
+if __name__ == "__main__":
+    main()
