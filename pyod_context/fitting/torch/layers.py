@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyod_context.scoring.models import network
+from pyod_context.scoring.models import embeddings
 from pyod_context.scoring.models.layer import Layer
 
 
@@ -92,8 +92,8 @@ class Embeddings(nn.Module):
         found = self.weight.index_select(0, (codes + self.offsets).flatten())
         return found.view(*codes.shape, self.weight.shape[1])
 
-    def plain(self) -> network.Embeddings:
-        return network.Embeddings(self.sizes, _array(self.weight))
+    def plain(self) -> embeddings.Embeddings:
+        return embeddings.Embeddings(self.sizes, _array(self.weight))
 
 
 def _array(weights: Tensor) -> np.ndarray:

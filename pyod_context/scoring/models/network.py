@@ -1,6 +1,5 @@
 """The trained network behind CWAE, CVAE and CMDN: P(content | context, the visible content)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -8,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyod_context.arrays import Array, dense, look_up, narrow, reshape_rows
+from pyod_context.arrays import Array, dense, narrow
 from pyod_context.scoring import densities
+from pyod_context.scoring.models.embeddings import Embeddings
 from pyod_context.scoring.models.evidence import INPUT_LIMIT, Evidence
 from pyod_context.scoring.models.layer import Layer
-from pyod_context.scoring.statistics.counts import offsets_of
 from pyod_context.state.codec import stored
 
 
 class Embedded(NamedTuple):
-    """The encoder's input: all of it, and its first columns, which describe the context."""
+    """The input of `Network.first`: all of it, and its first columns, the context's."""
 
     everything: Array
     context: Array
@@ -28,19 +27,6 @@ class Outputs(NamedTuple):
 
     logits: Array
     parameters: Array
-
-
-@stored("embeddings")
-@dataclass(frozen=True)
-class Embeddings:
-    """A table for each field, end to end: (all classes, width)."""
-
-    sizes: tuple[int, ...]
-    weight: np.ndarray
-
-    def __call__(self, classes: Array, precision: Callable[[Array], Array]) -> Array:
-        found = precision(look_up(self.weight, classes + offsets_of(self.sizes)))
-        return reshape_rows(found, len(self.sizes) * self.weight.shape[1])
 
 
 @stored("network")
@@ -78,7 +64,7 @@ class Network:
             x.clip(-INPUT_LIMIT, INPUT_LIMIT) * evidence.present
             for x in (evidence.values, evidence.values - evidence.location)
         )
-        content = self.content(evidence.classes, self.precision)
+        content = self.content.compact(evidence.classes, self.precision)
         return Embedded(np.hstack([context, content, *numbers, evidence.present]), context)
 
     def number_surprise(
@@ -102,28 +88,36 @@ class Network:
         return [*self.content.sizes, *[parameters_of_a_number(self.n_components)] * self.n_values]
 
     @cached_property
+    def first(self) -> Layer:
+        """The encoder's first layer, as it takes what `embed` gives."""
+        layer = self.encoder[0]
+        ends = [self.context_width, len(layer.weight) - 3 * self.n_values]
+        context, content, numbers = np.split(layer.weight, ends)
+        return replace(layer, weight=np.vstack([context, self.content.absorbed(content), numbers]))
+
+    @cached_property
     def input_fields(self) -> np.ndarray:
-        """The content field behind each of the encoder's inputs that follow the context's."""
-        n_discrete = len(self.content.sizes)
-        embedded = np.arange(n_discrete).repeat(self.content.weight.shape[1])
-        return np.append(embedded, np.tile(n_discrete + np.arange(self.n_values), 3))
+        """The content field behind each of its inputs that follow the context's."""
+        numbers = len(self.content.sizes) + np.arange(self.n_values)
+        return np.append(self.content.compact_fields, np.tile(numbers, 3))
 
     @cached_property
     def context_width(self) -> int:
-        return len(self.encoder[0].weight) - len(self.input_fields)
+        content = len(self.content.sizes) * self.content.width + 3 * self.n_values
+        return len(self.encoder[0].weight) - content
 
 
 class Passes:
     """A network run a few times. Each pass sees some fields, and predicts some.
 
     `visible` and `judged` are (passes, fields), and each field is judged by one pass. Hiding a
-    field is zeroing its rows of the first layer, which is done here, once. A pass computes only
+    field is dropping its rows of the first layer, which is done here, once. A pass computes only
     the logits that it judges, so they lie side by side in the order of the passes.
     """
 
     def __init__(self, network: Network, visible: np.ndarray, judged: np.ndarray) -> None:
         self._network, self._judges = network, judged.argmax(axis=0)
-        self._first_layers = [self._showing(fields) for fields in visible]
+        self._shown = [self._showing(fields) for fields in visible]
         sizes, n = network.content.sizes, len(network.content.sizes)
         order = np.argsort(self._judges[:n], kind="stable")
         self._fields = order.repeat(np.array(sizes, int)[order])
@@ -135,7 +129,7 @@ class Passes:
         self._number_weights = [self._number_head.weight * own[owners[~is_logit]] for own in judged]
 
     def __call__(self, embedded: Embedded) -> Outputs:
-        joined = [self._encode(first, embedded) for first in self._first_layers]
+        joined = [self._encode(*shown, embedded) for shown in self._shown]
         if len(self._network.decoders) > 1:
             return self._from_own_decoders(joined)
         hidden = [_through(self._network.decoders[0], x) for x in joined]
@@ -151,16 +145,18 @@ class Passes:
     def _members(self) -> np.ndarray:
         return (self._fields[:, None] == np.arange(len(self._offsets))).astype(float)
 
-    def _showing(self, visible: np.ndarray) -> Layer:
-        first, width = self._network.encoder[0], self._network.context_width
-        if width and not visible.any():
-            return replace(first, weight=first.weight[:width])
-        shown = np.append(np.ones(width), visible[self._network.input_fields])
-        return replace(first, weight=first.weight * shown[:, None])
-
-    def _encode(self, first: Layer, embedded: Embedded) -> Array:
+    def _showing(self, visible: np.ndarray) -> tuple[np.ndarray, Layer]:
+        """Which inputs a pass takes, and its first layer. Without any, it takes one for nothing."""
         network = self._network
-        x = embedded.context if len(first.weight) == network.context_width else embedded.everything
+        is_shown = np.append(np.ones(network.context_width), visible[network.input_fields])
+        inputs = np.flatnonzero(is_shown) if is_shown.any() else np.zeros(1, int)
+        weight = network.first.weight * is_shown[:, None]
+        return inputs, replace(network.first, weight=weight[inputs])
+
+    def _encode(self, inputs: np.ndarray, first: Layer, embedded: Embedded) -> Array:
+        network = self._network
+        is_context = len(inputs) == network.context_width
+        x = embedded.context if is_context else embedded.everything[:, inputs]
         hidden = _through((first, *network.encoder[1:]), x)
         latent = network.latent.outputs(slice(network.latent_dim))(hidden)
         return np.hstack([latent, embedded.context])

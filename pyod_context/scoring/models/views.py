@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from pyod_context.arrays import Array, look_up
+from pyod_context.arrays import Array, look_up, reshape_rows
 from pyod_context.scoring.features import ColumnSums
 from pyod_context.scoring.models.evidence import Evidence, EvidenceTables
 from pyod_context.scoring.models.leniency import Leniency, Sides
@@ -24,12 +24,29 @@ is it rare anywhere?"""
 _MOST_TABULATED = 2**18
 """Outputs for all contexts. Beyond 1 MiB, a table misses the cache and swells the file."""
 
+_MOST_PROBED = 2**21
+"""Logits worked through to tabulate every code in every context, which takes some 20 ms."""
+
 
 class Surprises(NamedTuple):
     """One view's -log P(cell), for the discrete and for the continuous content fields."""
 
     categories: Array
     numbers: Array
+
+
+class Expected(NamedTuple):
+    """Given the context alone: the categories' surprises, and the numbers' parameters."""
+
+    categories: Array
+    parameters: Array
+
+
+class ByContext(NamedTuple):
+    """For each context: the network's outputs, and if there is room, the surprise of each code."""
+
+    outputs: Outputs
+    surprises: np.ndarray | None = None
 
 
 @stored("view_model")
@@ -81,9 +98,9 @@ class ViewModel:
     def __call__(self, rows: Rows) -> Scored:
         return self.score(rows, self.tables(rows, self.network.precision), self._by_context)
 
-    def score(self, rows: Rows, evidence: Evidence, by_context: Outputs | None = None) -> Scored:
+    def score(self, rows: Rows, evidence: Evidence, table: ByContext | None = None) -> Scored:
         embedded = self.network.embed(evidence)
-        expected = self._expected(rows, embedded, by_context)
+        expected = self._expected(rows, evidence, embedded, table)
         views = self._views(rows, evidence, embedded, expected)
         further = [view(rows) for view in (self.prototypes, *self.further_views) if view]
         if self.leniency and self.leniency.seldom_missing.any():
@@ -100,7 +117,7 @@ class ViewModel:
     def views(self, rows: Rows, evidence: Evidence) -> dict[int, Surprises]:
         """The views that have any weight."""
         embedded = self.network.embed(evidence)
-        return self._views(rows, evidence, embedded, self._expected(rows, embedded, None))
+        return self._views(rows, evidence, embedded, self._expected(rows, evidence, embedded, None))
 
     def combine(self, views: dict[int, Surprises], rows: Rows) -> Array:
         """Each field's surprise: (n, fields)."""
@@ -111,9 +128,7 @@ class ViewModel:
             if self.weights[view, n:].any() or view != OVERALL:
                 numbers = numbers + surprises.numbers * self.weights[view, n:]
         if self.leniency:
-            categories = self.leniency.capped(
-                categories, rows.codes + self.frequencies.overall.offsets
-            )
+            categories = self.leniency.capped(categories, self._places(rows))
         return np.hstack([categories, np.where(np.isnan(rows.values), self.if_missing, numbers)])
 
     @property
@@ -123,21 +138,8 @@ class ViewModel:
             * (1 + 2 * len(self.further_views))
         )
 
-    def _surprises(
-        self, passes: Passes, outputs: Outputs, rows: Rows, evidence: Evidence
-    ) -> Surprises:
-        categories = passes.category_surprise(outputs.logits, evidence.classes)
-        if self._has_remainders:
-            remainders = look_up(self.remainders, rows.codes + self.frequencies.overall.offsets)
-            categories = categories + remainders.astype(categories.dtype)
-        residual = evidence.values - evidence.location
-        return Surprises(
-            categories,
-            self.network.number_surprise(outputs.parameters, residual, evidence.log_scale),
-        )
-
     def _views(
-        self, rows: Rows, evidence: Evidence, embedded: Embedded, expected: Outputs | None
+        self, rows: Rows, evidence: Evidence, embedded: Embedded, expected: Expected | None
     ) -> dict[int, Surprises]:
         views = {}
         if self.weights[ROW].any():
@@ -145,42 +147,65 @@ class ViewModel:
             # A network that sees the cell has losses near 1e-6, too fine for float32 to divide by.
             if (self.visible * self.judged).any():
                 logits = logits.astype(np.float64)
-            views[ROW] = self._surprises(
-                self._row_passes, Outputs(logits, parameters), rows, evidence
-            )
+            categories = self._categories(self._row_passes, logits, rows, evidence)
+            views[ROW] = Surprises(categories, self._numbers(parameters, evidence))
         if expected and self.weights[CONTEXT].any():
-            # For a category, the network gives only the prior of its counts.
-            categories, numbers = self._surprises(self._context_pass, expected, rows, evidence)
-            if self.most_prior:
-                categories = np.minimum(categories, self.most_prior)
-            counted = self.frequencies.surprise(rows.groups, rows.codes, np.exp(-categories))
-            views[CONTEXT] = Surprises(counted, numbers)
+            numbers = self._numbers(expected.parameters, evidence)
+            views[CONTEXT] = Surprises(expected.categories, numbers)
         if self.weights[OVERALL].any():
             views[OVERALL] = self._overall(rows, evidence)
         return views
 
+    def _categories(self, passes: Passes, logits: Array, rows: Rows, evidence: Evidence) -> Array:
+        surprises = passes.category_surprise(logits, evidence.classes)
+        if not self._has_remainders:
+            return surprises
+        return surprises + look_up(self.remainders, self._places(rows)).astype(surprises.dtype)
+
+    def _numbers(self, parameters: Array, evidence: Evidence) -> Array:
+        residual = evidence.values - evidence.location
+        return self.network.number_surprise(parameters, residual, evidence.log_scale)
+
+    def _counted(self, logits: Array, rows: Rows, evidence: Evidence) -> Array:
+        """In its context, the network gives a category only the prior of its counts."""
+        prior = self._categories(self._context_pass, logits, rows, evidence)
+        if self.most_prior:
+            prior = np.minimum(prior, self.most_prior)
+        return self.frequencies.surprise(rows.groups, rows.codes, np.exp(-prior))
+
     def _overall(self, rows: Rows, evidence: Evidence) -> Surprises:
-        rarity = look_up(self._overall_surprises, rows.codes + self.frequencies.overall.offsets)
+        rarity = look_up(self._overall_surprises, self._places(rows))
         numbers = self.network.number_surprise(self._shown_nothing.parameters, evidence.values)
         if self.most_overall is not None:
             numbers = np.minimum(numbers, self.most_overall[len(self.network.content.sizes) :])
         return Surprises(self.network.precision(rarity), numbers)
 
-    def _expected(self, rows: Rows, embedded: Embedded, table: Outputs | None) -> Outputs | None:
-        """The network's outputs with all content hidden, if anything needs them."""
+    def _expected(
+        self, rows: Rows, evidence: Evidence, embedded: Embedded, table: ByContext | None
+    ) -> Expected | None:
+        """With all content hidden, if anything needs that."""
         if not (self.weights[CONTEXT].any() or self.sides):
             return None
         if table is None:
-            return self._context_pass(embedded)
-        return Outputs(
-            *(self.network.precision(look_up(part, self._place(rows))) for part in table)
-        )
+            logits, parameters = self._context_pass(embedded)
+            return Expected(self._counted(logits, rows, evidence), parameters)
+        precision, context = self.network.precision, self._context_of(rows)
+        parameters = precision(look_up(table.outputs.parameters, context))
+        if table.surprises is None:
+            logits = precision(look_up(table.outputs.logits, context))
+            return Expected(self._counted(logits, rows, evidence), parameters)
+        places = self._places(rows) + reshape_rows(context, 1) * table.surprises.shape[1]
+        return Expected(precision(look_up(table.surprises.ravel(), places)), parameters)
 
-    def _place(self, rows: Rows) -> Array:
+    def _context_of(self, rows: Rows) -> Array:
         """Each row's place in `_by_context`."""
         if self.tables.group_classes.tables:
             return rows.groups[:, 0]
         return np.hstack([rows.codes, np.isnan(rows.values).astype(np.int64)])[:, 0] * 0
+
+    def _places(self, rows: Rows) -> Array:
+        """The cells' codes, numbered end to end."""
+        return rows.codes + self.frequencies.overall.offsets
 
     def _apart(self, views: dict[int, Surprises], chosen: Array, gains: np.ndarray) -> Surprises:
         """The row view, with the context view standing in for it in the `chosen` rows."""
@@ -213,22 +238,34 @@ class ViewModel:
     def _shown_nothing(self) -> Outputs:
         network = self.network
         unknown = network.groups(np.zeros((1, len(network.groups.sizes)), int), network.precision)
-        blank = np.zeros((1, len(network.encoder[0].weight)))
+        blank = np.zeros((1, len(network.first.weight)))
         blank[:, : unknown.shape[1]] = unknown
         return self._context_pass(Embedded(blank, blank[:, : network.context_width]))
 
     @cached_property
-    def _by_context(self) -> Outputs | None:
-        """The context view's outputs for each context, where there are few of those, or none."""
+    def _by_context(self) -> ByContext | None:
+        """Where there are few contexts, or none."""
         tables, network = self.tables.group_classes.tables, self.network
         if not network.context_width:
-            return self._shown_nothing
+            return ByContext(self._shown_nothing)
         if len(tables) != 1 or len(tables[0]) * sum(network.widths) > _MOST_TABULATED:
             return None
-        n = len(tables[0])
-        codes = np.zeros((n, len(network.content.sizes)), int)
-        values = np.zeros((n, network.n_values))
-        contexts = Rows(np.arange(n)[:, None], values[:, :0], codes, values)
-        embedded = network.embed(self.tables(contexts, network.precision))
-        has_covariates = embedded.context.shape[1] < network.context_width
-        return None if has_covariates else self._context_pass(embedded)
+        n, sizes = len(tables[0]), np.array(self.frequencies.overall.sizes, int)
+        embedded = network.embed(self._probes(np.arange(n), np.zeros((n, len(sizes)), int))[1])
+        if embedded.context.shape[1] < network.context_width:  # It has covariates too.
+            return None
+        outputs, most = self._context_pass(embedded), sizes.max(initial=0)
+        if not 0 < n * most * sum(network.widths) <= _MOST_PROBED:
+            return ByContext(outputs)
+        contexts, codes = np.divmod(np.arange(n * most), most)
+        rows, evidence = self._probes(contexts, np.minimum(codes[:, None], sizes - 1))
+        surprises = np.zeros((n, sizes.sum()))
+        surprises[rows.groups, self._places(rows)] = self._counted(
+            outputs.logits[contexts], rows, evidence
+        )
+        return ByContext(outputs, surprises)
+
+    def _probes(self, contexts: np.ndarray, codes: np.ndarray) -> tuple[Rows, Evidence]:
+        values = np.zeros((len(codes), self.network.n_values))
+        rows = Rows(contexts[:, None], values[:, :0], codes, values)
+        return rows, self.tables(rows, self.network.precision)
