@@ -3,7 +3,8 @@
 A formula is plain NumPy code. Given arrays, it computes. Given a `Tensor`, which stands for rows
 that have yet to come, the same code records an ONNX graph. It may use:
 
-- arithmetic, comparisons, `&`, `|`, `~`, `@`, `x[:, columns]`, `astype`, `clip`, `sum` and `max`;
+- arithmetic, comparisons, `&`, `|`, `~`, `@`, `x[:, columns]`, `astype`, `clip`, `sum`, `max`
+  and `min`;
 - the NumPy functions that `onnx.py` lists;
 - the operations below, which NumPy lacks or which a graph does best in a way of its own.
 

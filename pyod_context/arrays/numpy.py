@@ -46,7 +46,8 @@ def reshape_rows(x: Array, *shape: int) -> Array:
 @operation
 def dense(x: Array, weight: np.ndarray, bias: Array | None) -> Array:
     """x @ weight + bias. The bias is a row, or has an entry for each of the result's."""
-    return x @ weight if bias is None else x @ weight + bias
+    result = x @ weight
+    return result if bias is None else np.add(result, bias, out=result)
 
 
 @operation

@@ -14,6 +14,9 @@ Recorder = TypeVar("Recorder", bound=Callable[..., Any])
 _MOST_DENSE_ENTRIES = 2**19
 """A sparse table with no higher key is stored whole: 2 MiB of float32 buys one step for twenty."""
 
+_LINEAR_FROM = 40.0
+"""From here on, softplus(x) is x to the last digit of a float64."""
+
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
@@ -83,9 +86,9 @@ RECORDERS.update(
         np.take_along_axis: lambda x, places, axis: x.op("GatherElements", places, axis=axis),
         arrays.narrow: lambda x: x.astype(np.float32),
         arrays.round_off: lambda x: x.astype(np.float32).astype(np.float64),
-        # The Runtime has it in float32 alone.
-        arrays.softplus: lambda x: x.astype(np.float32).op("Softplus").astype(x.dtype),
-        arrays.sum_of_squares: lambda x: x.reduce("SumSquare"),
+        # The Runtime's own Softplus and ReduceSumSquare take three times as long.
+        arrays.softplus: lambda x: np.maximum(x, np.log1p(np.exp(np.minimum(x, _LINEAR_FROM)))),
+        arrays.sum_of_squares: lambda x: (x * x).sum(axis=-1),
         arrays.reshape_rows: Tensor.reshape,
         arrays.look_up: lambda table, codes: codes.look_up(table, table.dtype),
     }

@@ -62,6 +62,9 @@ class Tensor(NDArrayOperatorsMixin):
     def max(self, axis: int, *, keepdims: bool = False) -> "Tensor":
         return self.reduce("Max", axis, keepdims=keepdims)
 
+    def min(self, axis: int, *, keepdims: bool = False) -> "Tensor":
+        return self.reduce("Min", axis, keepdims=keepdims)
+
     def argmax(self, axis: int) -> "Tensor":
         if not self.graph.portable:
             return self.op("ArgMax", dtype=np.int64, axis=axis, keepdims=0)

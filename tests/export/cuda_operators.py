@@ -15,7 +15,7 @@ KERNELS = {
         "Cast Concat Equal Gather GatherElements Identity Reshape Slice Squeeze Transpose": ANY,
         "Abs Add Div Greater Less LessOrEqual Max Min Mul Neg Sub TopK Where": NUMBERS,
         "Clip Elu Exp Floor Gemm IsNaN LeakyRelu Log LogSoftmax MatMul Pow": FLOATS,
-        "ReduceMax ReduceSum ReduceSumSquare Relu Sigmoid Sign Softplus Sqrt Tanh": FLOATS,
+        "ReduceMax ReduceMin ReduceSum Relu Sigmoid Sign Softplus Sqrt Tanh": FLOATS,
         "And Not Or": {"bool"},
     }.items()
     for operator in operators.split()

@@ -1,6 +1,7 @@
 """Where a row's numbers lie among the training rows': the local structure that a network blurs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,10 +43,19 @@ class Mixture:
     is_linear: bool
 
     def __call__(self, points: Array, values: Array) -> Array:
-        width = len(self.bias) // len(self.log_peaks)
         z = dense(points if self.is_linear else values, self.weight, self.bias)
-        squares = sum_of_squares(reshape_rows(z, len(self.log_peaks), width))
-        return -(self.log_peaks - student_of_squares(squares, _DEGREES, width)).max(axis=1)
+        squares = sum_of_squares(reshape_rows(z, len(self.log_peaks), self._width))
+        nearest = (squares * self._stretches + _DEGREES * (self._stretches - 1)).min(axis=1)
+        return student_of_squares(nearest, _DEGREES, self._width) - self.log_peaks.max()
+
+    @property
+    def _width(self) -> int:
+        return len(self.bias) // len(self.log_peaks)
+
+    @cached_property
+    def _stretches(self) -> np.ndarray:
+        """A lower peak is as a longer way to the highest. That leaves one logarithm for a row."""
+        return np.exp((self.log_peaks.max() - self.log_peaks) * 2 / (_DEGREES + self._width))
 
 
 @stored("neighbourhood")
