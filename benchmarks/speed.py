@@ -1,4 +1,4 @@
-"""Races against peers. The sides of each take turns in one process. docs/speed.md has the method."""
+"""Races against peers. The sides take turns in one process. docs/speed.md has the method."""
 
 import argparse
 import contextlib
@@ -74,7 +74,9 @@ def distinct_rows(table: str) -> pd.DataFrame:
 
 def fit(table: str, name: str, **parameters: object):
     if name == "CWAE":
-        return CWAE(**{"context": CONTEXTS[table]} | parameters, random_state=0).fit(training(table))
+        return CWAE(**{"context": CONTEXTS[table]} | parameters, random_state=0).fit(
+            training(table)
+        )
     return pyod_detector(name, 0, **parameters).fit(_matrices(table)[0])
 
 
@@ -137,7 +139,9 @@ def floor() -> Iterator[tuple[str, pd.DataFrame]]:
     for table in CONTEXTS:
         graph = onnx.load(path := exported(table, "CWAE")).graph
         sizes = {tensor.name: math.prod(tensor.dims) for tensor in graph.initializer}
-        work = sum(sizes[node.input[1]] for node in graph.node if node.op_type in ("Gemm", "MatMul"))
+        work = sum(
+            sizes[node.input[1]] for node in graph.node if node.op_type in ("Gemm", "MatMul")
+        )
         served = OnnxDetector(path, "cpu", n_jobs=1)
         rows = served.metadata.schema.encode(served.metadata.schema.select(distinct_rows(table)))
         tall, square = (np.ones((n, 1024), np.float32) for n in (work * ROWS // 1024**2, 1024))

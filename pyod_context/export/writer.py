@@ -10,6 +10,7 @@ import onnx
 import pyod_context
 from pyod_context.arrays.graph import Graph
 from pyod_context.export.inputs import Form, input_columns, read_inputs
+from pyod_context.export.layout import row_shapes, turn_columns
 from pyod_context.export.parity import check_parity
 from pyod_context.export.subjects import Subject, subject_of
 from pyod_context.runtime.files import replacing
@@ -95,18 +96,9 @@ def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
     if graph.n_bytes() + sum(map(len, metadata.entries.values())) > MAX_BYTES:
         raise ValueError("The model needs over 2 GiB, which is more than an ONNX file can hold.")
     proto = graph.model()
-    metadata = metadata.with_row_bytes(_row_bytes(proto))
+    turn_columns(proto.graph, shapes := row_shapes(proto))
+    # Servers size their chunks by the widest tensor.
+    widest = max(like.itemsize * math.prod(like.shape[1:]) for like in shapes.values())
+    metadata = metadata.with_row_bytes(widest)
     metadata.attach(proto)
     return proto, metadata
-
-
-def _row_bytes(proto: onnx.ModelProto) -> int:
-    """The size, for each row, of the graph's widest tensor. Servers size their chunks by it."""
-    sizes = [8]
-    for value in onnx.shape_inference.infer_shapes(proto).graph.value_info:
-        tensor = value.type.tensor_type
-        first, *rest = tensor.shape.dim or [None]
-        if first is not None and not first.dim_value:
-            itemsize = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).itemsize
-            sizes.append(itemsize * math.prod(dim.dim_value for dim in rest))
-    return max(sizes)

@@ -18,6 +18,9 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ONLY_FATAL = 4
 """The Runtime's log level. Its lesser messages repeat the errors that it raises."""
 
+_UNDOING = ["TransposeOptimizer"]
+"""It saves a transposition at any price, and so turns back what `export/layout.py` has turned."""
+
 _NOT_FOR_CUDA = {"TreeEnsembleRegressor", "CumSum"}
 """The first has no kernel, and would quietly run on one thread. The second's is quadratic."""
 
@@ -77,7 +80,7 @@ def open_session(content: bytes, device: str) -> ort.InferenceSession:
     # Callers run cache-sized chunks side by side, which beats splitting each small operator.
     options.intra_op_num_threads = 1
     if device == "cpu":
-        return ort.InferenceSession(content, options, [CPU])
+        return ort.InferenceSession(content, options, [CPU], disabled_optimizers=_UNDOING)
     _load_cuda()
     # TF32 keeps ten bits of each product, which is enough to flip labels.
     providers = [(CUDA, {"use_tf32": "0"}), CPU]

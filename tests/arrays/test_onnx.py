@@ -6,6 +6,7 @@ import pytest
 
 from pyod_context import arrays
 from pyod_context.arrays.graph import Graph
+from pyod_context.export.layout import row_shapes, turn_columns
 from tests.export.cuda_operators import nodes_off_cuda
 
 X = np.array([[0.5, -2.0, 3.0], [1.0, 1.0, 0.0], [-1.5, 2.0, 2.0]])
@@ -35,6 +36,11 @@ FORMULAS = {
     "where": lambda x, c: np.where(x > 0, 1.5, 2) + np.where(ROW > 1, x, 0) + np.where(x < 1, 7, x),
     "integers meet fractions": lambda x, c: c * 0.5 + c / 2 + x[:, :2] * c + (1 - (c > 0)),
     "reductions": lambda x, c: x.sum(axis=1) + x.max(axis=-1) + x.argmax(axis=1),
+    "kept axes": lambda x, c: (
+        x - x.min(axis=1, keepdims=True) + (x * ROW)[:, :2].sum(1, keepdims=True)
+    ),
+    "three axes": lambda x, c: (arrays.look_up(X, c) * ROW - X[:2]).max(axis=-1) + c,
+    "a large table": lambda x, c: arrays.look_up(np.arange(1e5), c * [7, 900]) * [1, 2],
     "squares": lambda x, c: arrays.sum_of_squares(x) - (x * x).sum(axis=1) / 2,
     "columns": lambda x, c: np.hstack([x[:, [2, 0]], x[:, 1:3], x[:, [-2, -1]], x[:, 0:3:2]]),
     "no columns": lambda x, c: np.hstack([np.exp(x[:, :0]) * 2, x, c[:, []]]),
@@ -49,20 +55,27 @@ FORMULAS = {
 }
 
 
-def recorded(formula, path, x=X, codes=CODES):
+def recorded(formula, path, x=X, codes=CODES, *, turned=False):
     graph = Graph(portable=True)
     result = formula(graph.input("x", np.float64, 3), graph.input("codes", np.int64, 2))
     graph.output("result", result)
     model = graph.model()
     model.graph.output[0].type.tensor_type.ClearField("shape")
+    if turned:
+        turn_columns(model.graph, row_shapes(model))
     path.write_bytes(model.SerializeToString())
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return session.run(None, {"x": x, "codes": codes})[0]
 
 
+@pytest.mark.parametrize("n_rows", [0, 1, 3, 7])
+@pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("name", FORMULAS)
-def test_a_recorded_formula_gives_what_numpy_computes(name, tmp_path):
-    found, wanted = recorded(FORMULAS[name], path := tmp_path / "f.onnx"), FORMULAS[name](X, CODES)
+def test_a_recorded_formula_gives_what_numpy_computes(name, turned, n_rows, tmp_path):
+    """On three rows of three, a mistaken axis raises no error."""
+    rows = X[np.arange(n_rows) % 3], CODES[np.arange(n_rows) % 3]
+    found = recorded(FORMULAS[name], path := tmp_path / "f.onnx", *rows, turned=turned)
+    wanted = FORMULAS[name](*rows)
     assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype)
     np.testing.assert_allclose(found, wanted, rtol=1e-9)
     assert not nodes_off_cuda(path)
