@@ -154,13 +154,13 @@ def _commonest(
 ) -> pd.Series:
     """Each group's commonest values, up to `most`, until they `cover` that share of it."""
     keys, counts = np.unique(groups.astype(np.int64) * len(words) + codes, return_counts=True)
-    tally = pd.DataFrame({"group": keys // len(words), "code": keys % len(words), "n": counts})
-    tally = tally.sort_values(["group", "n"], ascending=[True, False], kind="stable")
-    by_group = tally.groupby("group")["n"]
-    wanted = by_group.cumsum() - tally["n"] < cover * by_group.transform("sum")
-    kept = tally[wanted & (by_group.cumcount() < most)]
+    order = np.lexsort([-counts, keys // len(words)])
+    (owners, values), counts = np.divmod(keys[order], len(words)), counts[order]
+    firsts, before = np.searchsorted(owners, owners), np.cumsum(counts) - counts
+    is_wanted = before - before[firsts] < cover * np.bincount(owners, counts)[owners]
+    kept = is_wanted & (np.arange(len(owners)) - firsts < most)
     lists: dict[int, list[str]] = {}
-    for group, word in zip(kept["group"].tolist(), words[kept["code"]], strict=True):
+    for group, word in zip(owners[kept].tolist(), words[values[kept]], strict=True):
         lists.setdefault(group, []).append(word)
     return pd.Series(
         [", ".join(found) for found in lists.values()], np.array([*lists], int), object

@@ -1,6 +1,7 @@
 """Decide what each column of a training table is. Values decide, not dtypes."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from datetime import time as time_of_day
 from datetime import timedelta
@@ -198,7 +199,7 @@ def _sample(cells: pd.Series) -> list[Any]:
 
 
 def _mostly(sample: list[Any], test: Callable[[Any], bool]) -> bool:
-    return sum(map(test, sample)) > len(sample) / 2
+    return sum(n for value, n in Counter(sample).items() if test(value)) > len(sample) / 2
 
 
 def _matches(pattern: re.Pattern[str], value: object) -> bool:
