@@ -1,11 +1,15 @@
 """The conditional Wasserstein autoencoder."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pyod_context.detectors.conditional import PUBLISHED_AUTOENCODER, ConditionalAutoencoder
 from pyod_context.detectors.parameters import check_range
-from pyod_context.fitting.settings import Objective
+from pyod_context.fitting.settings import Objective, Schedule
+
+_ENOUGH_STEPS = 260
+"""With the default width, batch and rate. Twice the width and the steps gain no suite 0.002."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -47,12 +51,18 @@ class CWAE(ConditionalAutoencoder):
     20
     """
 
+    hidden_neuron_list: Sequence[int] = (64,)
+    batch_size: int = 384
+    lr: float = 0.014
     mmd_weight: float = 0.0
 
     @classmethod
     def from_paper(cls, **parameters: Any) -> Self:
         """A CWAE with the published parameters, but for those given. Without a context, the WAE."""
         return cls(**{**PUBLISHED_AUTOENCODER, "mmd_weight": 1.0, **parameters})
+
+    def _schedule(self) -> Schedule:
+        return replace(super()._schedule(), enough_steps=_ENOUGH_STEPS)
 
     def _objective(self) -> Objective:
         return replace(super()._objective(), mmd_weight=self.mmd_weight)

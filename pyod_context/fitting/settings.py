@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-_EPOCHS, _STEPS = 60, (200, 600)
-"""By default. Small tables need 200 steps to move at all, and few gain anything after 600."""
+_EPOCHS, _LEAST_STEPS = 60, 200
+"""By default. Small tables need so many steps to move at all."""
 
 _MOST_EXTRA_STEPS = 4_000
-"""Large tables get one more epoch, up to about a million rows at the default batch size."""
+"""Large tables get one more epoch, up to a million rows or so at the default batch size."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,8 @@ class Schedule:
         Stop after an epoch whose mean training loss is below this.
     effort
         The share of the default number of steps to take.
+    enough_steps
+        Few tables gain anything from more, but for one more epoch.
     """
 
     epochs: int | None
@@ -77,16 +79,17 @@ class Schedule:
     device: str
     verbose: bool
     effort: float = 1.0
+    enough_steps: int = 600
 
     def steps_in_an_epoch(self, n_rows: int) -> int:
         return math.ceil(n_rows / self.batch_size)
 
     def steps(self, n_rows: int) -> int:
-        epoch, (least, most) = self.steps_in_an_epoch(n_rows), _STEPS
+        epoch = self.steps_in_an_epoch(n_rows)
         if self.epochs:
             return self.epochs * epoch
-        steps = min(max(_EPOCHS * epoch, least), most) + min(epoch, _MOST_EXTRA_STEPS)
-        return round(self.effort * steps)
+        steps = min(max(_EPOCHS * epoch, _LEAST_STEPS), self.enough_steps)
+        return round(self.effort * (steps + min(epoch, _MOST_EXTRA_STEPS)))
 
 
 @dataclass(frozen=True)
