@@ -20,7 +20,7 @@ from benchmarks import protocol, runner
 from benchmarks.peers import as_matrices, pyod_detector
 from pyod_context import CWAE, OnnxDetector, to_onnx
 from pyod_context.cli import main as command
-from pyod_context.runtime.sessions import open_session
+from pyod_context.runtime.options import open_on_cpu
 from pyod_context.table.schema import Encoded
 
 ROWS = 100_000
@@ -77,7 +77,7 @@ def fit(table: str, name: str, **parameters: object):
         return CWAE(**{"context": CONTEXTS[table]} | parameters, random_state=0).fit(
             training(table)
         )
-    return pyod_detector(name, 0, **parameters).fit(_matrices(table)[0])
+    return pyod_detector(name, 0, **parameters).fit(matrices(table)[0])
 
 
 fitted = cache(fit)
@@ -90,7 +90,7 @@ def exported(table: str, name: str) -> Path:
 
 
 @cache
-def _matrices(table: str) -> list[np.ndarray]:
+def matrices(table: str) -> list[np.ndarray]:
     return as_matrices(training(table), distinct_rows(table))
 
 
@@ -112,7 +112,7 @@ def fits() -> Iterator[tuple[str, pd.DataFrame]]:
 def batches() -> Iterator[tuple[str, pd.DataFrame]]:
     """Ours start from a DataFrame, and the peers from a matrix that is ready."""
     for table in CONTEXTS:
-        rows, matrix = distinct_rows(table), _matrices(table)[1]
+        rows, matrix = distinct_rows(table), matrices(table)[1]
         encoded = Encoded(np.zeros((ROWS, 0), np.int32), matrix)
         in_large_batches = partial(
             fitted(table, "AutoEncoder").decision_function, batch_size=LARGE_BATCH
@@ -155,11 +155,11 @@ def floor() -> Iterator[tuple[str, pd.DataFrame]]:
 
 def records() -> Iterator[tuple[str, pd.DataFrame]]:
     ours, theirs = (OnnxDetector(exported("bank", name), "cpu") for name in ("CWAE", "AutoEncoder"))
-    rows, matrix = distinct_rows("bank")[:1000].to_dict("records"), _matrices("bank")[1][:1000]
+    rows, matrix = distinct_rows("bank")[:1000].to_dict("records"), matrices("bank")[1][:1000]
     sides = {
-        "CWAE, file": _each(ours.score_record, rows),
-        "AutoEncoder": _each(fitted("bank", "AutoEncoder").decision_function, matrix[:, None]),
-        "AutoEncoder, file": _each(theirs.score_record, [dict(enumerate(r)) for r in matrix]),
+        "CWAE, file": each(ours.score_record, rows),
+        "AutoEncoder": each(fitted("bank", "AutoEncoder").decision_function, matrix[:, None]),
+        "AutoEncoder, file": each(theirs.score_record, [dict(enumerate(r)) for r in matrix]),
     }
     yield "One record of bank", latencies(race(sides, rounds=10, calls=300))
 
@@ -170,12 +170,12 @@ def streams() -> Iterator[tuple[str, pd.DataFrame]]:
 
     trees = HalfSpaceTrees(seed=0)
     features = pd.DataFrame(np.random.default_rng(0).random((10_000, 3))).to_dict("records")
-    sides = {"HalfSpaceTrees": _each(lambda x: (trees.score_one(x), trees.learn_one(x)), features)}
+    sides = {"HalfSpaceTrees": each(lambda x: (trees.score_one(x), trees.learn_one(x)), features)}
     for name, log in {"alerts": protocol.alerts("fox"), "cards": protocol.cards()}.items():
         detector = CWAE(context=log.context, time=log.time, entities=log.entities, random_state=0)
         detector.fit(log.train).to_onnx(path := runner.CACHE / f"{name}.onnx")
         events = log.test[:10_000].to_dict("records")
-        sides[f"CWAE on {name}"] = _each(OnnxDetector(path, "cpu").stream().score_record, events)
+        sides[f"CWAE on {name}"] = each(OnnxDetector(path, "cpu").stream().score_record, events)
     yield "One event in a stream", latencies(race(sides, rounds=10, calls=500))
 
 
@@ -211,12 +211,12 @@ def forests() -> Iterator[tuple[str, pd.DataFrame]]:
     sides: Sides = {"to_onnx": partial(to_onnx, model, paths[0]), "skl2onnx": by_skl2onnx}
     yield "Converting a forest", ranked(race(sides, rounds=1))
     for name, path, dtype in zip(sides, paths, (np.float64, np.float32), strict=True):
-        session = open_session(path.read_bytes(), "cpu")
+        session = open_on_cpu(path.read_bytes())
         sides[name] = partial(session.run, None, {session.get_inputs()[0].name: rows.astype(dtype)})
     yield "Scoring with it", rates(race(sides, rounds=3))
 
 
-def _each(score: Callable, rows) -> Callable[[], object]:
+def each(score: Callable, rows) -> Callable[[], object]:
     """Each call scores the next row."""
     endless = cycle(rows)
     return lambda: score(next(endless))

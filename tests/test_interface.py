@@ -26,7 +26,7 @@ SIGNATURES = {
     + TRAINED
     + "candidate latent_share mean_weight noise_draws noise_share noise_units",
     "ContextWrapper": EVERY + CONTEXT + "base_estimator min_context_rows n_jobs",
-    "OnnxDetector": "path device n_jobs",
+    "OnnxDetector": "path device n_jobs cuda_graph_rows",
     "fit_spark": "detector frame",
     "register_converter": "kind converter",
     "register_detectors": "engine",

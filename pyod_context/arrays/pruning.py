@@ -1,7 +1,8 @@
-"""Cutting a graph down to what some outputs need."""
+"""Cutting a graph down to what some outputs need, and reading its tensors' shapes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
+import numpy as np
 import onnx
 
 
@@ -18,16 +19,32 @@ def needed_nodes(
 
 
 def prune(
-    graph: onnx.GraphProto, outputs: Collection[str], starts: Collection[str]
-) -> onnx.GraphProto:
-    """The nodes and constants between the tensors `starts`, as inputs, and `outputs`."""
+    model: onnx.ModelProto, outputs: Sequence[str], starts: Collection[str]
+) -> onnx.ModelProto:
+    """The nodes and constants that lead to `outputs`. The `starts` that they read are inputs."""
+    graph = model.graph
     nodes, names = needed_nodes(list(graph.node), outputs, starts)
-    inner = [value for value in graph.value_info if value.name in names]
-    return onnx.helper.make_graph(
+    every = (*graph.input, *graph.output, *graph.value_info)
+    values = {value.name: value for value in every if value.name in names}
+    part = onnx.helper.make_graph(
         nodes,
         graph.name,
-        [value for value in (*graph.input, *inner) if value.name in starts],
-        [value for value in (*graph.output, *inner) if value.name in outputs],
+        [values[name] for name in starts if name in values],
+        [values[name] for name in outputs],
         [tensor for tensor in graph.initializer if tensor.name in names],
-        value_info=[value for value in inner if value.name not in (*starts, *outputs)],
     )
+    return onnx.helper.make_model(
+        part, opset_imports=model.opset_import, ir_version=model.ir_version
+    )
+
+
+def without_rows(values: Iterable[onnx.ValueInfoProto]) -> dict[str, np.ndarray]:
+    """For each tensor whose first axis is the rows: an empty array of its shape and type."""
+    found = {}
+    for value in values:
+        tensor = value.type.tensor_type
+        shape = [dim.dim_value for dim in tensor.shape.dim]
+        if shape and not shape[0] and all(shape[1:]):
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            found[value.name] = np.empty(shape, dtype)
+    return found

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pyod_context.arrays.pruning import needed_nodes
+from pyod_context.arrays.pruning import needed_nodes, without_rows
 
 _NARROW = 64
 """Columns. With more, the starts cost less than turning would."""
@@ -29,14 +29,8 @@ _ELEMENTWISE = {
 
 
 def row_shapes(model: onnx.ModelProto) -> dict[str, np.ndarray]:
-    """For each tensor whose first axis is the rows: an empty array of its shape and type."""
-    graph, found = onnx.shape_inference.infer_shapes(model).graph, {}
-    for value in (*graph.input, *graph.value_info):
-        tensor = value.type.tensor_type
-        shape = [dim.dim_value for dim in tensor.shape.dim]
-        if shape and not shape[0] and all(shape[1:]):
-            found[value.name] = np.empty(shape, helper.tensor_dtype_to_np_dtype(tensor.elem_type))
-    return found
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    return without_rows([*graph.input, *graph.value_info])
 
 
 def turn_columns(graph: onnx.GraphProto, shapes: Mapping[str, np.ndarray]) -> None:

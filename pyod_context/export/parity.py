@@ -8,7 +8,7 @@ from pyod_context.export.inputs import Form, feeds
 from pyod_context.export.probes import probe_past
 from pyod_context.export.subjects import Subject
 from pyod_context.runtime.format import HISTORY
-from pyod_context.runtime.sessions import open_session
+from pyod_context.runtime.options import open_on_cpu
 from pyod_context.table.schema import Encoded
 
 TOLERANCE = 1e-4
@@ -26,7 +26,7 @@ def check_parity(
     content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int
 ) -> None:
     """Raise unless the graph gives `rows` the scores and contributions that Python does."""
-    session, size = open_session(content, "cpu"), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
+    session, size = open_on_cpu(content), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
     allowed = defaultdict(float, contributions=_MOST_TIED * len(rows.codes))
     for start in range(0, len(rows.codes), size):
         chunk = rows.take(slice(start, start + size))

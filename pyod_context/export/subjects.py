@@ -16,7 +16,7 @@ from pyod_context.export.history import history_input, with_history
 from pyod_context.export.probes import probe_features, probe_numbers, probe_past
 from pyod_context.export.ties import settle_ties
 from pyod_context.fitting.thresholds import cut_below
-from pyod_context.runtime.format import PARTS
+from pyod_context.runtime.format import ALONE, PARTS
 from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.history.history import History
@@ -94,7 +94,9 @@ def _of_ours(detector: Any) -> Subject:
         scored = state.scorer.itemise(rows)
         found = outputs(rows, scored, partial(history_input, rows)) | {PARTS: scored.parts}
         known = np.append(detector.decision_scores_, state.calibration.validation_scores)
-        return found | {"score": settle_ties(found["score"], known, threshold)}
+        # An event whose past adds nothing has the score that it has alone.
+        settled = [name for name in ("score", ALONE) if name in found]
+        return found | {name: settle_ties(found[name], known, threshold) for name in settled}
 
     def compute(rows: Encoded) -> dict[str, Array]:
         return outputs(rows, state.scorer.compute_itemised(rows), partial(probe_past, rows))

@@ -23,6 +23,7 @@ from pyod_context.fitting.selection import Contest, Selection
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
+from pyod_context.table.columns import UNSEEN
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Names, Table, as_frame, names_of, resolve
 from pyod_context.table.inference import infer_schema
@@ -200,8 +201,9 @@ class Plan:
 
 
 def encode_to_calibrate(schema: Schema, table: Table, name: str) -> Encoded:
-    blocks = schema.blocks(_enough_rows(schema.select(table), name))
-    return Encoded.join(*(encoded for _, encoded in blocks))
+    rows = schema.encode(frame := _enough_rows(schema.select(table), name))
+    schema.warn_of_unseen(frame, np.count_nonzero(rows.codes == UNSEEN, axis=0))
+    return rows
 
 
 def _enough_rows(frame: pd.DataFrame, name: str) -> pd.DataFrame:

@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import pandas as pd
 
 from pyod_context.runtime import format
+from pyod_context.runtime.cuda.provider import NoCudaError
+from pyod_context.runtime.cuda.tensors import COPY_IT, InPlace, is_on_gpu
 from pyod_context.runtime.records import ScoredRecord, score_record
-from pyod_context.runtime.sessions import NoCudaError, Session
+from pyod_context.runtime.sessions import Session
 from pyod_context.runtime.stream import Stream
 from pyod_context.scoring.cases import find_cases
 from pyod_context.scoring.drift.compare import find_drift
@@ -24,6 +26,9 @@ from pyod_context.table.windows import Window
 
 _CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**28}
 """Of the graph's widest tensor: what a core's cache holds, or enough to keep a GPU busy."""
+
+_MOST_GPU_THREADS = 4
+"""One each to encode, copy in, compute and copy out. More would only shrink the blocks."""
 
 _LEAST_CHUNK_ROWS = 16
 """With fewer, the time goes to calls and not to arithmetic."""
@@ -41,7 +46,9 @@ class OnnxDetector:
     device : {"auto", "cpu", "cuda"}
         "cuda" runs on the GPU or raises. "auto" uses the GPU if it can.
     n_jobs : int, optional
-        Threads that score a large table on the CPU. By default, one for each core.
+        Threads that encode and score a large table. By default, one for each core.
+    cuda_graph_rows : int, optional
+        On a GPU, score records, and batches of up to so many rows, by replaying a CUDA graph.
 
     Attributes
     ----------
@@ -56,9 +63,14 @@ class OnnxDetector:
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], device: str = "auto", *, n_jobs: int | None = None
+        self,
+        path: str | os.PathLike[str],
+        device: str = "auto",
+        *,
+        n_jobs: int | None = None,
+        cuda_graph_rows: int | None = None,
     ) -> None:
-        self._open(format.read(Path(path)), str(path), device, n_jobs)
+        self._open(format.read(Path(path)), str(path), device, n_jobs, cuda_graph_rows)
 
     @property
     def threshold_(self) -> float:
@@ -80,12 +92,13 @@ class OnnxDetector:
         """Each row's score. Higher is more anomalous.
 
         Events see the end of training and the earlier rows of `X`. Only a `stream` remembers more.
+        A CuPy array or a torch tensor on the GPU is scored there, and gives one of its own kind.
         """
-        return self.reviewer.scores(X)
+        return self._in_place(X) if is_on_gpu(X) else self.reviewer.scores(X)
 
     def predict(self, X: Table) -> np.ndarray:
         """1 for each row that scores above `threshold_`, else 0."""
-        return (self.decision_function(X) > self.threshold_).astype(int)
+        return (self.decision_function(X) > self.threshold_) * 1
 
     def explain(self, X: Table) -> pd.DataFrame:
         """How surprising each cell is, and any signal of history: a row for each row."""
@@ -129,30 +142,40 @@ class OnnxDetector:
     def __repr__(self) -> str:
         return f"<OnnxDetector: {self.metadata.detector} on {self.device_}>"
 
-    def _open(self, content: bytes, source: str, device: str, n_jobs: int | None) -> None:
+    def _open(
+        self,
+        content: bytes,
+        source: str,
+        device: str,
+        n_jobs: int | None,
+        cuda_graph_rows: int | None = None,
+    ) -> None:
         if device not in ("auto", "cpu", "cuda"):
             raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}.")
         if n_jobs is not None and n_jobs < 1 and n_jobs != -1:
             raise ValueError(f"n_jobs must be 1 or more, or -1 for all cores, got {n_jobs!r}.")
+        if cuda_graph_rows is not None and cuda_graph_rows < 1:
+            raise ValueError(f"cuda_graph_rows must be 1 or more, got {cuda_graph_rows!r}.")
         self._arguments: dict[str, Any] = {
             "content": content,
             "source": Path(source).name,
             "device": device,
             "n_jobs": n_jobs,
+            "cuda_graph_rows": cuda_graph_rows,
         }
         model, self.metadata = format.parse(content, source)
         self.device_ = "cpu" if device == "cpu" else "cuda"
         # The past of a batch needs its rows' own scores first, so history is added outside.
         output = format.ALONE if self.metadata.history else "score"
         try:
-            self._scorer = Session(model, output, self.device_)
+            self._scorer = Session(model, [output], self.device_, cuda_graph_rows)
         except NoCudaError:
             if device == "cuda":
                 raise
             self.device_ = "cpu"
-            self._scorer = Session(model, output, "cpu")
+            self._scorer = Session(model, [output], "cpu", None)
         cores = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
-        self._threads = cores if self.device_ == "cpu" else 1
+        self._threads = cores if self.device_ == "cpu" else min(cores, _MOST_GPU_THREADS)
         self._chunk_rows = max(
             _LEAST_CHUNK_ROWS, _CHUNK_BYTES[self.device_] // self.metadata.row_bytes
         )
@@ -171,7 +194,13 @@ class OnnxDetector:
             metadata.part_names,
             lambda rows: self._run(self._itemiser, rows),
             metadata.tallies,
+            self._threads,
         )
+
+    @cached_property
+    def _event_scorer(self) -> Session:
+        outputs, graph_rows = ["score", format.ALONE, "oddness"], self._arguments["cuda_graph_rows"]
+        return Session(self._model(), outputs, self.device_, graph_rows and 1)
 
     @cached_property
     def _explainer(self) -> Session:
@@ -180,7 +209,7 @@ class OnnxDetector:
                 f"A plain {self.metadata.detector} has no scores for cells. "
                 "Fit it inside ContextWrapper to get reasons."
             )
-        return self._session_for("contributions")
+        return Session(self._model(), ["contributions"], self.device_, None)
 
     @cached_property
     def _itemiser(self) -> Session:
@@ -189,7 +218,13 @@ class OnnxDetector:
                 f"{self._arguments['source']} is from a release without score_parts. "
                 "Export the detector again."
             )
-        return self._session_for(format.PARTS)
+        return Session(self._model(), [format.PARTS], self.device_, None)
+
+    @cached_property
+    def _in_place(self) -> InPlace:
+        if self.device_ == "cpu":
+            raise TypeError(f"X is on a GPU, but this detector runs on the CPU. {COPY_IT}")
+        return InPlace(self._model(), self.metadata, self._chunk_rows)
 
     def _scores(self, rows: Encoded) -> np.ndarray:
         scores = self._run(self._scorer, rows)
@@ -200,14 +235,12 @@ class OnnxDetector:
             )
         return scores
 
-    def _session_for(self, output: str) -> Session:
-        model = format.parse(self._arguments["content"], self._arguments["source"])[0]
-        return Session(model, output, self.device_)
+    def _model(self) -> onnx.ModelProto:
+        return onnx.load_model_from_string(self._arguments["content"])
 
     def _run(self, session: Session, rows: Encoded) -> np.ndarray:
         size = self._chunk_rows
         if len(rows.codes) <= size:
-            return session(rows)
+            return session(*rows)[0]
         chunks = (rows.take(slice(at, at + size)) for at in range(0, len(rows.codes), size))
-        with ThreadPoolExecutor(self._threads) as pool:
-            return np.concatenate([*pool.map(session, chunks)])
+        return np.concatenate([session(*chunk)[0] for chunk in chunks])

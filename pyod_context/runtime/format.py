@@ -126,6 +126,10 @@ class Metadata:
         return Schema.from_json(self._schema)
 
     @property
+    def inputs(self) -> dict[str, list[Name]]:
+        return self._schema["inputs"]
+
+    @property
     def direction(self) -> dict[Name, str]:
         return dict(self._schema.get("direction", ()))
 

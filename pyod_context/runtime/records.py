@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -37,9 +38,10 @@ def score_record(
     reviewer = detector.reviewer
     row, trace = reviewer.schema.encode_record(record), None
     if history := reviewer.history:
-        event = history.event(reviewer.schema, record, reviewer.alone_and_lift(row))
-        trace = history.trace(event, memory)
-    scores = trace.scores if trace else reviewer.score_block(row)
+        graph = partial(detector._event_scorer, *row)
+        scores, trace = history.score_record(reviewer.schema, record, memory, graph)
+    else:
+        scores = reviewer.score_block(row)
     score = scores.item()
     if score != score:
         raise not_finite("The record")

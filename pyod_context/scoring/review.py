@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -48,6 +48,7 @@ class Reviewer:
     part_names: tuple[Name, ...]
     parts_block: Callable[[Encoded], np.ndarray]
     tallies: tuple[Tally, ...]
+    threads: int = 1
 
     def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
         """Events see a `memory` and are counted in it. By default nothing is changed."""
@@ -64,8 +65,12 @@ class Reviewer:
 
     def events(self, frame: pd.DataFrame, *, warns: bool = True) -> Events:
         assert self.history
-        own = self.schema.each_block(self.alone_and_lift, frame, 2, warns=warns)
+        own = self.each_block(self.alone_and_lift, frame, 2, warns=warns)
         return self.history.events(self.schema, frame, own)
+
+    @property
+    def each_block(self) -> Callable[..., np.ndarray]:
+        return partial(self.schema.each_block, threads=self.threads)
 
     def alone_and_lift(self, rows: Encoded) -> np.ndarray:
         """As `Events` have them: (n, 2)."""
@@ -78,7 +83,7 @@ class Reviewer:
         return own
 
     def alone(self, frame: pd.DataFrame) -> np.ndarray:
-        scores = self.schema.each_block(self.score_block, frame)
+        scores = self.each_block(self.score_block, frame)
         if len(scores) and np.isnan(scores.max()):
             raise not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")
         return scores
@@ -208,13 +213,13 @@ class Review:
 
     @cached_property
     def _cells(self) -> np.ndarray:
-        schema, width = self.reviewer.schema, len(self.reviewer.expectations)
-        return schema.each_block(self.reviewer.cells_block, self.frame, width, warns=self.is_new)
+        reviewer, width = self.reviewer, len(self.reviewer.expectations)
+        return reviewer.each_block(reviewer.cells_block, self.frame, width, warns=self.is_new)
 
     @cached_property
     def _parts(self) -> np.ndarray:
-        schema, width = self.reviewer.schema, len(self.reviewer.part_names)
-        return schema.each_block(self.reviewer.parts_block, self.frame, width, warns=self.is_new)
+        reviewer, width = self.reviewer, len(self.reviewer.part_names)
+        return reviewer.each_block(reviewer.parts_block, self.frame, width, warns=self.is_new)
 
     @property
     def _nats(self) -> np.ndarray:

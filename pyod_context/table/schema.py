@@ -1,8 +1,10 @@
 """The columns that a detector was fitted on, and the encoder that they define."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +17,9 @@ from pyod_context.table.warnings import warn
 
 BLOCK_ROWS = 2**17
 """Rows encoded at a time, which bounds the memory that scoring needs."""
+
+_LEAST_SHARE = 2**13
+"""Rows for one thread. With fewer, threads would mostly wait their turns at Python."""
 
 _ROWS_TO_WARN = 20
 """In a smaller batch, most values may be new by chance."""
@@ -108,30 +113,38 @@ class Schema:
                 array[:, place] = column.encode(frame[column.name])
         return Encoded(codes, numbers)
 
-    def blocks(self, frame: pd.DataFrame, *, warns: bool = True) -> Iterator[tuple[slice, Encoded]]:
-        """Encode a selected frame a block at a time, and warn of columns that are mostly new."""
-        unseen = np.zeros(len(self.categories))
-        for start in range(0, len(frame), BLOCK_ROWS):
-            rows = slice(start, start + BLOCK_ROWS)
-            encoded = self.encode(frame.iloc[rows])
-            unseen += np.count_nonzero(encoded.codes == UNSEEN, axis=0)
-            yield rows, encoded
-        for column, count in zip(self.categories, unseen, strict=True):
-            if warns and len(frame) >= _ROWS_TO_WARN and count > len(frame) / 2:
-                _warn_of_unseen(column, frame[column.name])
-
     def each_block(
         self,
         compute: Callable[[Encoded], np.ndarray],
         frame: pd.DataFrame,
         *width: int,
         warns: bool = True,
+        threads: int = 1,
     ) -> np.ndarray:
-        """A result for each row of a selected frame, in bounded memory."""
+        """A result for each row of a selected frame, in bounded memory.
+
+        Each thread encodes a block and computes it, so one's encoding overlaps another's work.
+        """
         result = np.empty((len(frame), *width))
-        for block, encoded in self.blocks(frame, warns=warns):
-            result[block] = compute(encoded)
+        size = max(-(-min(len(frame), BLOCK_ROWS) // threads), min(_LEAST_SHARE, BLOCK_ROWS))
+
+        def fill(start: int) -> np.ndarray:
+            encoded = self.encode(frame.iloc[start : start + size])
+            result[start : start + size] = compute(encoded)
+            return np.count_nonzero(encoded.codes == UNSEEN, axis=0)
+
+        starts = range(0, len(frame), size)
+        with ThreadPoolExecutor(threads) as pool:
+            unseen = [*(pool.map if min(threads, len(starts)) > 1 else map)(fill, starts)]
+        if warns:
+            self.warn_of_unseen(frame, np.sum(unseen, axis=0))
         return result
+
+    def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
+        """Of each category that is mostly new, given its count of unseen cells."""
+        if len(frame) >= _ROWS_TO_WARN:
+            for column in compress(self.categories, counts > len(frame) / 2):
+                _warn_of_unseen(column, frame[column.name])
 
     def encode_record(self, record: Mapping[Any, object]) -> Encoded:
         """Encode one row given as a mapping, without the cost of a DataFrame."""

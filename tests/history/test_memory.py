@@ -1,5 +1,6 @@
 import math
 from itertools import pairwise
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -67,6 +68,30 @@ def test_any_batches_give_the_sums_of_the_definition(batches, restarts):
         memory = Memory(FADING, memory.snapshot()) if restarts else memory
     wanted = list(by_definition([event for batch in batches for event in batch]))
     np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-9)
+
+
+@settings(deadline=None, derandomize=True, max_examples=300)
+@given(st.lists(st.tuples(EVENT, st.integers(0, 4)), max_size=40))
+def test_one_event_at_a_time_follows_the_rule_of_batches(events):
+    """On two tracks, with a pause after training, mistaken times and frequent trims."""
+    fading = Fading((2.0, 30.0), 30.0, end=20.0, patience=25.0)
+    arrays, numbers = fresh(fading), fresh(fading)
+    with patch.multiple(module, _EVENTS_BETWEEN_TRIMS=7, MOST_KEYS=5):
+        for (key, time, oddness), other in events:
+            keys = [key, other * 10]
+            past, count = numbers.meet(keys, time)
+            count(oddness)
+            given = np.array(keys, np.uint64)[:, None], np.array([time], float), np.array([oddness])
+            np.testing.assert_allclose(
+                past[0], arrays.observe(*given).ravel(), rtol=1e-6, atol=1e-9
+            )
+    ours, theirs = numbers.snapshot(), arrays.snapshot()
+    assert (ours.n_events, ours.resumed, *ours.keys) == (
+        theirs.n_events,
+        theirs.resumed,
+        *theirs.keys,
+    )
+    np.testing.assert_allclose(ours.entries, theirs.entries)
 
 
 def test_no_gap_counts_the_pause_after_training():

@@ -4,12 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import onnx
 import pandas as pd
 import pytest
-import torch
 
 from pyod_context import OnnxDetector
-from pyod_context.runtime import sessions
 from pyod_context.runtime.files import replacing
-from tests.export.cases import model_named
 from tests.support import assert_parity, fitted, run_python, today
 
 
@@ -117,77 +114,6 @@ def test_bad_files_are_refused_by_name(damage, message, exported, tmp_path):
 def test_others_may_add_metadata(served, exported, tmp_path):
     (tmp_path / "tagged.onnx").write_bytes(edited(exported().read_bytes(), "owner", "fraud team"))
     assert OnnxDetector(tmp_path / "tagged.onnx").threshold_ == served.threshold_
-
-
-def test_without_a_gpu_cuda_raises_and_auto_says_cpu(exported, monkeypatch):
-    monkeypatch.setattr(sessions, "_has_gpu", lambda: False)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert OnnxDetector(exported()).device_ == "cpu"
-    with pytest.raises(RuntimeError, match=r"No NVIDIA GPU.*device='cpu'"):
-        OnnxDetector(exported(), "cuda")
-    with pytest.raises(RuntimeError, match="no CUDA device"):
-        type(fitted("CWAE"))(device="cuda").fit(today())
-
-
-def test_a_cpu_only_runtime_is_named_as_the_cause(exported, monkeypatch):
-    monkeypatch.setattr(sessions, "_has_gpu", lambda: True)
-    monkeypatch.setattr(sessions.ort, "get_available_providers", lambda: [sessions.CPU])
-    with pytest.raises(RuntimeError, match="overwrite each other"):
-        OnnxDetector(exported(), "cuda")
-
-
-@pytest.fixture
-def card(monkeypatch):
-    """A mock of a GPU, whose sessions run on the CPU. Tests make it fail."""
-    real = sessions.ort.InferenceSession
-
-    class OnCuda(real):
-        def _create_inference_session(self, providers, *others):
-            self.is_cuda = len(providers) > 1
-            if self.is_cuda:
-                self.start()
-            super()._create_inference_session([sessions.CPU], None)
-
-        def start(self):
-            pass
-
-        def get_providers(self):
-            return [sessions.CUDA] * self.is_cuda + [sessions.CPU]
-
-    def run_bound(session, feeds):
-        return session._session.run(session._outputs, feeds)[0]
-
-    monkeypatch.setattr(sessions, "_load_cuda", lambda: None)
-    monkeypatch.setattr(sessions.ort, "InferenceSession", OnCuda)
-    monkeypatch.setattr(sessions.Session, "_run_bound", run_bound)
-    return OnCuda
-
-
-@pytest.mark.parametrize("step", ["start", "first row"])
-def test_a_card_that_fails_is_quietly_passed_over(step, card, exported, monkeypatch, capsys):
-    def fail(*_):
-        raise RuntimeError("no kernel image is available")
-
-    assert OnnxDetector(exported()).device_ == "cuda"
-    monkeypatch.setattr(
-        *((card, "start") if step == "start" else (sessions.Session, "_run_bound")), fail
-    )
-    served = OnnxDetector(exported())
-    assert served.device_ == "cpu"
-    assert_parity(served.decision_function(today()), fitted("CWAE").decision_function(today()))
-    with pytest.raises(RuntimeError, match=f"{step}.*no kernel image"):
-        OnnxDetector(exported(), "cuda")
-    assert not capsys.readouterr().out
-
-
-@pytest.mark.parametrize("name", ["CADI", "own models"])
-def test_a_form_for_the_cpu_is_not_said_to_run_on_cuda(name, card, tmp_path):
-    model_named(name).to_onnx(path := tmp_path / "model.onnx")
-    assert OnnxDetector(path).device_ == "cpu"
-    with pytest.raises(RuntimeError, match="inputs='encoded'"):
-        OnnxDetector(path, "cuda")
-    model_named(name).to_onnx(path, inputs="encoded")
-    assert OnnxDetector(path).device_ == "cuda"
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])

@@ -1,6 +1,6 @@
 """All that a detector with `time=` learns of time, and the one way from events to their scores."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,7 +15,7 @@ from pyod_context.scoring.history.tracks import (
     Events,
     Track,
     identify,
-    keys_of,
+    key_of,
     read_events,
 )
 from pyod_context.state.codec import stored
@@ -61,11 +61,24 @@ class History:
     def events(self, schema: Schema, frame: pd.DataFrame, own: np.ndarray) -> Events:
         return read_events(schema, self.timeline, self.followed, frame, own)
 
-    def event(self, schema: Schema, record: Mapping[Any, object], own: np.ndarray) -> Events:
-        """The same for one row, without the cost of a DataFrame."""
-        ids = [identify(schema[name], record[name]) for name in self.followed]
-        time = np.array([self.timeline.encode_one(record[self.timeline.name])])
-        return Events(tidy(self.timeline, time), np.array([[EVERYONE, *ids]]), *own.T)
+    def score_record(
+        self,
+        schema: Schema,
+        record: Mapping[Any, object],
+        memory: Memory | None,
+        graph: Callable[[np.ndarray], list[np.ndarray]],
+    ) -> tuple[np.ndarray, "Trace"]:
+        """Count and score one row. From its past, the `graph` gives `score`, `alone`, `oddness`."""
+        ids = [EVERYONE, *(identify(schema[name], record[name]) for name in self.followed)]
+        times = np.array([self.timeline.encode_one(record[self.timeline.name])])
+        time = (times := tidy(self.timeline, times)).item()
+        places = zip(self.tracks, self.actor_places, self.value_places, strict=True)
+        is_replay = time <= self.fading.end
+        keys = [key_of(track.number, is_replay, ids[a], ids[v]) for track, a, v in places]
+        past, count = (memory or self.memory()).meet(keys, time)
+        score, alone, oddness = graph(past)
+        count(oddness.item())
+        return score, Trace(self, Events(times, np.array([ids]), alone, np.zeros(1)), past)
 
     def scores(self, events: Events, memory: Memory | None = None) -> np.ndarray:
         """Count the events and score them, holding only a few pasts at a time."""
@@ -125,8 +138,10 @@ class History:
             yield rows, Trace(self, some, past.reshape(self.width, len(rows)).T)
 
     def keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
-        ids = events.ids.T
-        return keys_of(self.tracks, ids[self.actor_places], ids[self.value_places], is_replay)
+        """(tracks, events)."""
+        ids = events.ids.T.astype(np.uint64)
+        numbers = np.array([[track.number] for track in self.tracks], np.uint64)
+        return key_of(numbers, is_replay, ids[self.actor_places], ids[self.value_places])
 
 
 @dataclass(frozen=True)

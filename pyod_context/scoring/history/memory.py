@@ -1,8 +1,12 @@
 """Fading sums by key, in bounded memory. export/FORMAT.md gives the same rule for one event."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import repeat
-from typing import Self
+from operator import add, mul
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +21,9 @@ GAP = LAST
 
 NO_KEY = 0
 """The key of an event that lacks a track's actor or its value."""
+
+ALL_BITS = 2**64 - 1
+"""Of a key."""
 
 MOST_KEYS = 2**22
 """About a quarter of a GiB, which holds a million actors with three pairs each."""
@@ -55,7 +62,12 @@ class Fading:
 
     def over(self, elapsed: np.ndarray) -> np.ndarray:
         """What is left of each sum after each elapsed time: (sums, times)."""
-        return np.exp(-1 / np.array([np.inf, self.streak_span, *self.spans])[:, None] * elapsed)
+        return np.exp(np.array(self.rates)[:, None] * elapsed)
+
+    @cached_property
+    def rates(self) -> list[float]:
+        """Of each sum's logarithm."""
+        return [-1 / span for span in (math.inf, self.streak_span, *self.spans)]
 
 
 @stored("snapshot")
@@ -109,6 +121,15 @@ class Snapshot:
         return places, self.keys.take(places, mode="clip") == keys
 
 
+class _Change(NamedTuple):
+    """An entry as an event finds it, and the share of the event that each of its sums gets."""
+
+    slot: int
+    last: float
+    sums: list[float]
+    own: list[float]
+
+
 class Memory:
     """A snapshot, which it never changes, and the entries that events have changed since."""
 
@@ -134,11 +155,26 @@ class Memory:
                 past[:, tracks, events] = self._with_late_lane(
                     keys[tracks, events], times[events], oddness[events]
                 )
-            self._n_events += stop - start
-            if stop - start == until_trim:
-                self._start_from(self.snapshot().trimmed())
+            self._pass(stop - start)
             start = stop
         return past
+
+    def meet(self, keys: list[int], time: float) -> tuple[np.ndarray, Callable[[float], None]]:
+        """As `observe` for one event, which arrays would take ten times as long over.
+
+        Returns its past as one row, and what counts the event once that is told its oddness.
+        """
+        pasts, changes = [[math.nan] * self._fading.width for _ in keys], list[_Change]()
+        if math.isnan(time):
+            return np.array(pasts, np.float32).reshape(1, -1), lambda oddness: None
+        if time > self._fading.end:
+            self._resumed = min(self._resumed, time)
+        for past, key in zip(pasts, keys, strict=True):
+            if key != NO_KEY:
+                past[:] = self._advance_one(key, time, changes)
+                if math.isnan(past[EVER]):
+                    past[COUNTS:] = self._advance_one(key ^ ALL_BITS, time, changes)[COUNTS:]
+        return np.array(pasts, np.float32).T.reshape(1, -1), partial(self._count_one, changes)
 
     def snapshot(self) -> Snapshot:
         keys = np.fromiter(self._slots, np.uint64, len(self._slots))
@@ -196,6 +232,37 @@ class Memory:
         past = np.concatenate([gaps[None], sums - own])
         past[:, late] = np.nan
         return past
+
+    def _advance_one(self, key: int, time: float, changes: list[_Change]) -> list[float]:
+        """The same rule in plain numbers. A test holds the two together."""
+        fading, slot = self._fading, self._slots.get(key)
+        if slot is None:
+            slot = int(self._slots_of(np.array([key], np.uint64))[0])
+        last, *sums = self._recent[slot].tolist()
+        if last - time > fading.patience:
+            last, sums[1:] = math.nan, [0.0] * len(sums[1:])
+        elapsed = 0.0 if math.isnan(last) else abs(time - last)
+        left = [math.exp(rate * elapsed) for rate in fading.rates]
+        if time < last:
+            changes.append(_Change(slot, last, sums, left))
+            return [math.nan] * fading.width
+        sums = [*map(mul, sums, left)]
+        changes.append(_Change(slot, time, sums, [1.0] * len(sums)))
+        return [
+            time - last - (self._resumed - fading.end if last <= fading.end < time else 0),
+            *sums,
+        ]
+
+    def _count_one(self, changes: list[_Change], oddness: float) -> None:
+        for slot, last, sums, own in changes:
+            own[ODDNESS - EVER] *= oddness
+            self._recent[slot] = [last, *map(add, sums, own)]
+        self._pass(1)
+
+    def _pass(self, n_events: int) -> None:
+        self._n_events += n_events
+        if not self._n_events % _EVENTS_BETWEEN_TRIMS:
+            self._start_from(self.snapshot().trimmed())
 
     def _slots_of(self, keys: np.ndarray) -> np.ndarray:
         """Where distinct keys lie among the recent entries, which any that were not now join."""

@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from pyod_context.scoring.history.memory import ALL_BITS
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import Column, map_distinct
 from pyod_context.table.frames import Name
@@ -16,10 +17,12 @@ from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.time import Timeline, read_times
 from pyod_context.table.values import as_text, respell
 
+Ids = TypeVar("Ids", int, np.ndarray)
+
 NOBODY, EVERYONE = 0, 1
 """The id of a missing value; and that of the one actor of a model that has none."""
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_GOLDEN = 0x9E3779B97F4A7C15
 """2^64 over the golden ratio: the usual odd multiplier, which spreads neighbours far apart."""
 
 
@@ -106,20 +109,17 @@ def identify(column: Column, value: object) -> int:
     return (int(column.encode_one(text)) or _hash(respell(text))) if text.strip() else NOBODY
 
 
-def keys_of(
-    tracks: Sequence[Track], actors: np.ndarray, values: np.ndarray, is_replay: np.ndarray | bool
-) -> np.ndarray:
-    """The key of each track and event, from ids that are (tracks, events). NOBODY gives NO_KEY.
+def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
+    """From a track's number and an event's ids: plain integers, or arrays of uint64.
 
-    Events from the time of training are a replay, and get keys of their own. So they neither see
-    the training rows that came after them, nor are counted on top of themselves.
+    NOBODY gives NO_KEY. Events from the time of training are a replay, and get keys of their own.
+    So they neither see later training rows, nor are counted on top of themselves.
     """
-    keys = np.zeros(actors.shape, np.uint64)
-    seeds = np.array([[2 * track.number + 1] for track in tracks]) + is_replay
-    for ids in (seeds, actors, values):
-        keys = (keys + ids.astype(np.uint64)) * _GOLDEN
-        keys ^= keys >> np.uint64(32)
-    return keys * ((actors != NOBODY) & (values != NOBODY))
+    key: Any = 0
+    for part in (2 * number + 1 + is_replay, actor, value):
+        key = (key + part) * _GOLDEN & ALL_BITS
+        key ^= key >> 32
+    return key * ((actor != NOBODY) & (value != NOBODY))
 
 
 def _hash(text: str) -> int:

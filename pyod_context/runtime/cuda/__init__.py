@@ -1,0 +1,1 @@
+"""Sessions on an NVIDIA GPU, and the ways that rows reach one."""
