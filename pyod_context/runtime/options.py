@@ -4,8 +4,8 @@ import onnxruntime as ort
 
 CPU = "CPUExecutionProvider"
 
-UNDOING = ["TransposeOptimizer"]
-"""It saves a transposition at any price, and so turns back what `export/layout.py` has turned."""
+UNDOING = ["TransposeOptimizer", f"TransposeOptimizer_{CPU}"]
+"""They save a transposition at any price, and so turn back what `export/layout.py` has turned."""
 
 _ONLY_FATAL = 4
 """The Runtime's log level. Its lesser messages repeat the errors that it raises."""

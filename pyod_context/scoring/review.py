@@ -138,15 +138,19 @@ class Review:
         reasons = reasons[(own >= main) | (own > main.abs() * _CLOSE_TO_MAIN)]
         reasons = reasons.groupby("row").head(top)
         contexts = {name: self.frame[name].to_numpy(object) for name in self.reviewer.context}
-        for row, column, value, expected, given, _ in reasons.itertuples(index=False):
-            if column not in self.frame:
+        own_columns = {column.name: column for column in schema.columns}
+        for row, column, value, expected, given, _ in zip(
+            *(cells.tolist() for _, cells in reasons.items()), strict=True
+        ):
+            if column not in own_columns:
                 result[row].append(f"{value}; {expected}")
                 continue
             where = "overall"
             if given is not None:
-                near = "" if isinstance(schema[given], Category) else "near "
-                where = f"for {given} {near}{show(contexts[given][row], schema[given])}"
-            result[row].append(f"{column} {show(value, schema[column])}; usual {where}: {expected}")
+                near = "" if isinstance(own_columns[given], Category) else "near "
+                where = f"for {given} {near}{show(contexts[given][row], own_columns[given])}"
+            cell = show(value, own_columns[column])
+            result[row].append(f"{column} {cell}; usual {where}: {expected}")
         return result
 
     def main_reasons(self, is_wanted: np.ndarray) -> np.ndarray:
