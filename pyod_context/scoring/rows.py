@@ -10,8 +10,8 @@ from pyod_context.table.columns import UNSEEN
 
 Result = TypeVar("Result", bound=tuple)
 
-_NUMBERS_IN_A_CHUNK = 2**19
-"""4 MiB of float64, so that a formula's arrays stay in the processor's cache."""
+_NUMBERS_IN_A_CHUNK = 2**18
+"""2 MiB of float64, so that a formula's arrays stay in the processor's cache."""
 
 _LEAST_CHUNK_ROWS = 16
 """With fewer, the time goes to Python and not to arithmetic."""
