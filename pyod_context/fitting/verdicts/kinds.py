@@ -112,7 +112,9 @@ def _traits(
     for column, codes in enumerate(sample.discrete.T):
         values = cells[rows, column].astype(int)
         shares = (np.bincount(codes, minlength=values.max(initial=0) + 1) + 1) / (len(codes) + 1)
-        parts.append((rows, odd, column, values, shares[values]))
+        # An odd cell holds a rare value at least as readily as a common one.
+        least = (odd == owners[column]) / len(np.unique(codes))
+        parts.append((rows, odd, column, values, np.maximum(shares[values], least)))
     for column in range(len(parts), len(owners)):
         own = rows[odd == owners[column]]
         own = own[np.argsort(cells[own, column])]
