@@ -15,6 +15,9 @@ _LOW, _MIDDLE, _HIGH = np.linspace((0.8, 0.925, 0.97), (0.9, 0.975, 0.99), 20).T
 _ROWS_TO_HALF_TRUST = 20
 """So few reference rows measure a width about as well as taking it for unchanged."""
 
+_LONG_TAIL = 1.6
+"""The roughness of exponential scores. That of a bell is 1.1."""
+
 _LEAST_STRETCH = 0.15
 """So that a set of nearly identical rows does not magnify trifles."""
 
@@ -26,7 +29,8 @@ def match(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """
     (centre, width), (goal, goal_width) = _centre_and_width(scores), _centre_and_width(reference)
     trust = len(reference) / (len(reference) + _ROWS_TO_HALF_TRUST)
-    return goal + (scores - centre) * (goal_width / width) ** trust
+    change, doubt = np.log(goal_width / width), _doubt(scores, width, len(reference))
+    return goal + (scores - centre) * np.exp(trust * (change - np.clip(change, -doubt, doubt)))
 
 
 def correction(raw: np.ndarray, spread: Spread, goal: np.ndarray, trust: float) -> np.ndarray:
@@ -42,6 +46,16 @@ def correction(raw: np.ndarray, spread: Spread, goal: np.ndarray, trust: float) 
 def bulk(scores: np.ndarray) -> np.ndarray:
     """With the wildest hundredth of the rows clipped."""
     return tame(np.minimum(scores, np.quantile(scores, 0.99, method="lower")))
+
+
+def _doubt(scores: np.ndarray, width: float, n_rows: int) -> float:
+    """Two standard errors of the log of a sample's width, beyond those of an ordinary long tail.
+
+    Where nine rows in ten are alike, that width says mostly how many others the sample happens to
+    hold.
+    """
+    roughness = scores.clip(*np.quantile(scores, _UPPER[[0, -1]])).std() / np.ptp(_UPPER) / width
+    return 2 * np.sqrt(max(roughness**2 - _LONG_TAIL**2, 0) / n_rows)
 
 
 def _tail(scores: np.ndarray) -> tuple[float, float]:
