@@ -27,6 +27,9 @@ _MOST_PROTOTYPES = 64
 _MOST_ROWS = 4_000
 """About 80 for each of a mixture's components."""
 
+_INFINITE = 100
+"""Scaled values are logarithmic far out, so no real number gets beyond this."""
+
 _ROUNDS = 3
 """Of k-means. Distances to the nearest centre settle long before the centres do."""
 
@@ -68,7 +71,8 @@ def with_neighbourhood(
     n_numbers, share = len(features.numbers), share_of_numbers(features)
     if not share:
         return model
-    learned = rows.take(rng.permutation(np.flatnonzero(~held_out))[:_MOST_ROWS])
+    learned = _finite(rows.take(rng.permutation(np.flatnonzero(~held_out))[:_MOST_ROWS]))
+    sample = _finite(sample)
     width = share**0.5 * _spread(model(sample).scores)
     is_noise = np.append(np.zeros(len(features.covariates)), noise) > _NOISY
     is_noise &= np.ptp(np.quantile(fill_missing(learned.numbers), [0.25, 0.75], axis=0), axis=0) > 0
@@ -84,6 +88,12 @@ def with_neighbourhood(
         width *= _HISTOGRAM_WEIGHT * share * min(1, _FEW_NUMBERS / n_numbers)
         views.append(_histograms(features, learned, sample, width))
     return replace(model, further_views=tuple(views))
+
+
+def _finite(rows: Rows) -> Rows:
+    """Infinities as gaps. A cluster of them would leave float32 no digits for the other rows."""
+    both = (np.where(np.abs(x) > _INFINITE, np.nan, x) for x in (rows.covariates, rows.values))
+    return rows._replace(**dict(zip(("covariates", "values"), both, strict=True)))
 
 
 def _neighbourhood(
