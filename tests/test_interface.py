@@ -10,7 +10,7 @@ import pyod_context
 from pyod_context import datasets, evaluation, plots
 from tests.support import ROOT
 
-EVERY = "adapt_after calibration categorical contamination ignore numeric random_state "
+EVERY = "adapt_after calibration categorical contamination ignore numeric random_state time_format "
 CONTEXT = "candidates column_weights context direction entities time "
 TRAINED = "batch_size device epoch_num lr optimizer_name stop_loss verbose "
 NETWORK = (

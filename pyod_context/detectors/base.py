@@ -37,6 +37,7 @@ from pyod_context.fitting.verdicts.feedback import add_verdicts, with_verdicts, 
 from pyod_context.scoring.drift.compare import find_drift
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.fitted import FittedState, Method
+from pyod_context.table.clocks import TimeFormat
 from pyod_context.table.frames import Names, Table
 
 
@@ -48,6 +49,7 @@ class Detector(PlainPickle, PyodConventions):
     categorical: Names = None
     numeric: Names = None
     ignore: Names = None
+    time_format: TimeFormat = None
     calibration: Method = "held_out"
     adapt_after: int | str | timedelta | None = None
     random_state: int | np.random.RandomState | np.random.Generator | None = None
@@ -207,6 +209,7 @@ class Detector(PlainPickle, PyodConventions):
             categorical=self.categorical,
             numeric=self.numeric,
             ignore=self.ignore,
+            time_format=self.time_format,
         )
 
     def _candidate(self) -> Candidate:

@@ -33,6 +33,8 @@ class CWAE(ConditionalAutoencoder):
         The share of training rows to flag, or a rule that finds the threshold.
     categorical, numeric, ignore : column or list of columns, optional
         Columns to read as categories or numbers whatever they hold, or to leave out.
+    time_format : str or dict, optional
+        For times that are ambiguous or numbers: "dmy", "ms", "%Y%m%d %H:%M" and others.
     direction, column_weights : dict, optional
         Such as {"amount": "high"}, where low amounts are no anomaly, and {"channel": 0.5}.
     mmd_weight : float, default 0

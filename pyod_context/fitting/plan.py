@@ -23,9 +23,19 @@ from pyod_context.fitting.selection import Contest, Selection
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
+from pyod_context.table.clocks import TimeFormat
 from pyod_context.table.columns import UNSEEN
 from pyod_context.table.expectations import Expectation
-from pyod_context.table.frames import Name, Names, Table, as_frame, names_of, resolve
+from pyod_context.table.frames import (
+    Name,
+    Names,
+    Table,
+    as_frame,
+    listed,
+    names_of,
+    refuse_index,
+    resolve,
+)
 from pyod_context.table.inference import infer_schema
 from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.time import Timeline, timeline_of, times_of
@@ -69,6 +79,7 @@ class Plan:
     categorical: Names
     numeric: Names
     ignore: Names
+    time_format: TimeFormat = None
     number_field: NumberField = standard
     context: Names = None
     candidates: Names = None
@@ -88,6 +99,8 @@ class Plan:
         return self.finish(taught, stretch, timeline, [stretch], validation, rng)
 
     def schema_of(self, frame: pd.DataFrame) -> Schema:
+        for wanted in (self.context, self.time, self.entities, self.candidates):
+            refuse_index(frame, listed(wanted, names_of(frame)))
         time, entities = self._time_and_entities(names_of(frame))
         return infer_schema(
             frame,
@@ -97,6 +110,7 @@ class Plan:
             ignore=self.ignore,
             time=time,
             entities=entities,
+            time_format=self.time_format,
         )
 
     def named_context(self, names: tuple[Name, ...]) -> tuple[Name, ...]:

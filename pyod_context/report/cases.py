@@ -98,6 +98,8 @@ def _period(start: pd.Timestamp | float, end: pd.Timestamp | float) -> str:
         return "no time"
     if not (isinstance(start, pd.Timestamp) and isinstance(end, pd.Timestamp)):
         return f"{start:,.15g} to {end:,.15g}"
-    clock = "%H:%M:%S" if start.second or end.second else "%H:%M"
-    day = "%a %Y-%m-%d " * (start.date() != end.date())
-    return f"{start:%a %Y-%m-%d {clock}} to {end:{day}{clock} %Z}".strip()
+    digits = 8 if start.second or end.second else 5
+    (day, first), (last_day, last) = (str(time).split() for time in (start, end))
+    until = f"{end.day_name()[:3]} {last_day} " * (day != last_day) + last[:digits]
+    zone = end.tzname() if end.tz and end.year < 10_000 else ""
+    return f"{start.day_name()[:3]} {day} {first[:digits]} to {until} {zone}".strip()

@@ -36,7 +36,7 @@ def score_record(
 ) -> ScoredRecord:
     """As `Reviewer.scores` would, without the cost of a DataFrame."""
     reviewer = detector.reviewer
-    row, trace = reviewer.schema.encode_record(record), None
+    row, trace = reviewer.schema.encode_record(record := reviewer.schema.named(record)), None
     if history := reviewer.history:
         graph = partial(detector._event_scorer, *row)
         scores, trace = history.score_record(reviewer.schema, record, memory, graph)
@@ -45,4 +45,4 @@ def score_record(
     score = scores.item()
     if score != score:
         raise not_finite("The record")
-    return ScoredRecord(score, int(score > detector.threshold_), dict(record), detector, trace)
+    return ScoredRecord(score, int(score > detector.threshold_), record, detector, trace)

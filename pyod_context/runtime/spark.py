@@ -122,7 +122,12 @@ def _warn_of_zones(frame: "DataFrame", schema: Schema, places: dict[Name, int]) 
     zone = frame.sparkSession.conf.get("spark.sql.session.timeZone") or ""
     for column in schema.measures:
         is_instant = frame.dtypes[places[column.name]][1] == "timestamp"
-        if is_instant and column == Datetime(column.name, None) and not _UTC.fullmatch(zone):
+        if (
+            is_instant
+            and isinstance(column, Datetime)
+            and not column.zone
+            and not _UTC.fullmatch(zone)
+        ):
             warn(
                 f"Column {column.name!r} had no time zone in training, and is now read on the "
                 f"clock of Spark's session, {zone}. If training was on another, such as UTC, set "

@@ -19,8 +19,10 @@ from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name, Table
 from pyod_context.table.phrases import show, show_name
 from pyod_context.table.reasons import Words, top_reasons
-from pyod_context.table.schema import Encoded, Schema
+from pyod_context.table.schema import ROWS_TO_WARN, Encoded, Schema
+from pyod_context.table.values import as_text
 from pyod_context.table.verdicts import Tally, like_confirmed
+from pyod_context.table.warnings import warn
 
 _CLOSE_TO_MAIN = 1 / 3
 """A further reason is worth a phrase if it contributes this share of what the main one does."""
@@ -52,16 +54,27 @@ class Reviewer:
 
     def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
         """Events see a `memory` and are counted in it. By default nothing is changed."""
-        frame = self.schema.select(table)
+        frame = self.select(table)
         if not self.history:
             return self.alone(frame)
         return self.history.scores(self.events(frame), memory)
 
     def review(self, table: Table) -> "Review":
-        frame = self.schema.select(table)
+        frame = self.select(table)
         if not self.history:
             return Review(self, frame, is_new=True)
         return Review(self, frame, self.history.trace(self.events(frame)))
+
+    def select(self, table: Table) -> pd.DataFrame:
+        """Warns of a context that has gone missing, since every score then changes."""
+        frame = self.schema.select(table)
+        for name in self.context if len(frame) >= ROWS_TO_WARN else ():
+            some = frame[name].iloc[:: len(frame) // ROWS_TO_WARN].tolist()
+            if not any(as_text(value).strip() for value in some):
+                warn(
+                    f"The context {name!r} is empty in most rows. They are compared with all rows."
+                )
+        return frame
 
     def events(self, frame: pd.DataFrame, *, warns: bool = True) -> Events:
         assert self.history

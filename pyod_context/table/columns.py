@@ -9,8 +9,11 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
+from pyod_context.table.dates import UNITS, as_time, formats_for, in_seconds
+from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name
-from pyod_context.table.values import TRUTH, as_number, as_text, as_time, respell
+from pyod_context.table.values import TRUTH, as_number, as_text, fold, respell
+from pyod_context.table.warnings import warn
 
 UNSEEN = 0
 """The code of a category that is not in the vocabulary."""
@@ -52,7 +55,18 @@ class Category:
 
     def encode_one(self, value: object) -> int:
         text = value if type(value) is str else as_text(value)
-        return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
+        code = self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
+        if code == UNSEEN and (known := self._folded.get(fold(text))):
+            warn(
+                f"Column {self.name!r} has values that differ from training's only in case or form, "
+                f"such as {quoted(text)} for {quoted(known)}. They count as new values."
+            )
+        return code
+
+    def in_two_cases(self) -> tuple[str, str] | None:
+        """Two of its values that a reader would take for one."""
+        pairs = ((text, self._folded[fold(text)]) for text in self.vocabulary)
+        return next((pair for pair in pairs if pair[0].strip() != pair[1].strip()), None)
 
     def _refuse_too_many(self, n_values: int) -> None:
         if n_values > MAX_CATEGORIES:
@@ -67,6 +81,10 @@ class Category:
     @cached_property
     def _respelled(self) -> dict[str, int]:
         return {respell(text): code for text, code in reversed(self._codes.items())}
+
+    @cached_property
+    def _folded(self) -> dict[str, str]:
+        return {fold(text): text for text in self.vocabulary}
 
 
 @dataclass(frozen=True)
@@ -85,10 +103,11 @@ class Number:
         try:
             return as_number(TRUTH.get(value.lower(), value) if isinstance(value, str) else value)
         except (TypeError, ValueError):
-            raise ValueError(
-                f"Column {self.name!r} holds numbers, but {value!r} is not one. Correct it, or, "
-                f"if the values are codes, fit with categorical=[{self.name!r}]."
-            ) from None
+            message = (
+                f"Column {self.name!r} holds numbers, but {quoted(value)} is not one. Correct it, "
+                f"or, if the values are codes, fit with categorical=[{self.name!r}]."
+            )
+            raise CellError(message, self.name, value) from None
 
 
 @dataclass(frozen=True)
@@ -101,34 +120,53 @@ class Position(Number):
         try:
             return as_number(value)
         except (TypeError, ValueError):
-            raise ValueError(
-                f"Column {self.name!r} gave times as numbers in training, but {value!r} is not one."
-            ) from None
+            message = (
+                f"Column {self.name!r} gave times as numbers in training, but {quoted(value)} is "
+                "not one."
+            )
+            raise CellError(message, self.name, value) from None
 
 
 @dataclass(frozen=True)
 class Datetime:
-    """Instants, as seconds since 1970 on the wall clock of the training data's zone."""
+    """Instants, as seconds since 1970 on the wall clock of the training data's zone.
+
+    A `format` says how to read what is ambiguous by itself: `docs/tables.md` lists them.
+    """
 
     kind: ClassVar[str] = "datetime"
     name: Name
     zone: str | None
+    format: str | None = None
 
     def encode(self, cells: pd.Series) -> np.ndarray:
+        if cells.dtype.kind in "iuf" and self.format in UNITS:
+            return in_seconds(cells.to_numpy(np.float64, na_value=np.nan), self.format)
         if cells.dtype.kind != "M":
             return map_distinct(cells, self.encode_one, np.float64)
         clock = self._wall_clock(pd.DatetimeIndex(cells)).to_numpy()
         return (clock - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
     def encode_one(self, value: object) -> float:
+        if (time := self.read(value)) is pd.NaT:
+            return math.nan
         try:
-            time = as_time(value)
+            return self._wall_clock(time).timestamp()
+        except (NotImplementedError, OverflowError):  # The zone's rules end with the year 9999.
+            return time.tz_localize(None).timestamp()
+
+    def read(self, value: object) -> pd.Timestamp:
+        try:
+            return as_time(value, self.format)
         except ValueError:
-            raise ValueError(
-                f"Column {self.name!r} holds datetimes, but {value!r} is not one. "
-                "Text must be ISO 8601, as in 2026-03-31 14:05."
-            ) from None
-        return math.nan if time is pd.NaT else self._wall_clock(time).timestamp()
+            options = [f"time_format={{{self.name!r}: {f!r}}}" for f in formats_for(value)]
+        cure = f"Say how it is written: {' or '.join(options)}."
+        if not options:
+            cure = "Correct it, or give its pattern for strptime in time_format=."
+        cure += f" To keep it as text, fit with categorical=[{self.name!r}]."
+        fault = "has two readings" if len(options) > 1 else "is not one as it stands"
+        message = f"Column {self.name!r} holds datetimes, but {quoted(value)} {fault}. {cure}"
+        raise CellError(message, self.name, value)
 
     def _wall_clock(self, time: Any) -> Any:
         if time.tz is None:
@@ -151,7 +189,12 @@ def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return places, values.tolist()
 
 
-def map_distinct(cells: pd.Series, read: Callable[[object], float], dtype: type) -> np.ndarray:
+def map_distinct(cells: pd.Series, read: Callable[[object], Any], dtype: type) -> np.ndarray:
     """Read each distinct value once."""
     places, values = distinct(cells)
-    return np.array([*map(read, values), read(None)], dtype)[places]
+    try:
+        return np.array([*map(read, values), read(None)], dtype)[places]
+    except CellError as error:
+        place = next(place for place, value in enumerate(values) if value is error.value)
+        error.row, error.others = cells.index[np.argmax(places == place)], values
+        raise

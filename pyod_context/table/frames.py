@@ -1,5 +1,6 @@
 """Any table as a pandas DataFrame, and its columns by name."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,7 +12,16 @@ import pandas as pd
 import pyarrow as pa
 
 Table: TypeAlias = Any
-"""A pandas, Polars or Arrow table, a 2-D array, or a list of rows."""
+"""A pandas, Polars or Arrow table, a 2-D array, a sparse matrix, or a list of rows."""
+
+MAX_COLUMNS = 2_000
+"""Beyond this, a fit outgrows a laptop's memory, and a file its 2 GiB."""
+
+MAX_SPARSE_CELLS = 2**27
+"""A sparse matrix is made dense, and so many take a GiB."""
+
+_LIKE = 0.7
+"""How alike two names must be for one to be offered for the other."""
 
 Name: TypeAlias = str | int
 Names: TypeAlias = Name | Sequence[Name] | None
@@ -27,9 +37,9 @@ def as_frame(table: Table) -> pd.DataFrame:
     elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
         frame = pd.DataFrame(list(table), dtype=object)
     elif getattr(getattr(table, "dtype", None), "names", None):
-        frame = pd.DataFrame(table)
+        frame = pd.DataFrame({name: _plain(table[name]) for name in table.dtype.names})
     else:
-        frame = pd.DataFrame(_as_matrix(table))
+        frame = pd.DataFrame(_as_matrix(table), copy=False)
     repeated = [name for name, n in Counter(map(str, frame.columns)).items() if n > 1]
     if repeated:
         raise ValueError(f"The column name {repeated[0]!r} is used more than once.")
@@ -55,15 +65,33 @@ def resolve(wanted: Names, names: Sequence[Name], parameter: str) -> tuple[Name,
     """Find the columns that a parameter lists. An integer is a name first, then a position."""
     if wanted is None:
         return ()
-    items = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
-    return tuple(dict.fromkeys(_resolve_one(_as_name(item), names, parameter) for item in items))
+    items = listed(wanted, names)
+    return tuple(dict.fromkeys(_resolve_one(item, names, parameter) for item in items))
+
+
+def listed(wanted: Names, names: Sequence[Name]) -> list[Name]:
+    """A tuple is a list of names, unless it is one itself."""
+    is_one = isinstance(wanted, str) or (isinstance(wanted, tuple) and str(wanted) in names)
+    return [*map(_as_name, wanted if isinstance(wanted, Iterable) and not is_one else [wanted])]
+
+
+def refuse_index(frame: pd.DataFrame, wanted: Iterable[Name]) -> None:
+    for name in wanted:
+        if name in frame.index.names and name not in names_of(frame):
+            raise ValueError(f"{name!r} is the index, not a column. Call .reset_index() first.")
+
+
+def abridge(names: Sequence[object]) -> str:
+    return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
 def nearest(name: object, names: Iterable[object]) -> str:
     """A sentence that offers the name closest to a mistaken one."""
     known = {str(other).casefold().strip(): other for other in names}
-    matches = get_close_matches(str(name).casefold().strip(), known, n=1, cutoff=0)
-    return f"The nearest name is {known[matches[0]]!r}." if matches else "There are no columns."
+    matches = get_close_matches(str(name).casefold().strip(), known, n=1, cutoff=_LIKE)
+    if matches:
+        return f"The nearest name is {known[matches[0]]!r}."
+    return f"The columns are {abridge([*known.values()])}." if known else "There are no columns."
 
 
 def _as_name(label: object) -> Name:
@@ -87,11 +115,37 @@ def _as_matrix(table: Table) -> np.ndarray:
     if isinstance(table, str | os.PathLike):
         raise TypeError(f"Only fit takes a path. Read {table} first, as with pandas.read_parquet.")
     if hasattr(table, "toarray"):
-        raise TypeError("Sparse input is not supported: pass a dense array or a DataFrame.")
-    matrix = np.asarray(table, dtype=object if isinstance(table, list | tuple) else None)
+        table = _dense(table)
+    if isinstance(table, list | tuple):
+        table = [row.tolist() if np.ma.isMaskedArray(row) else row for row in table]
+    matrix = _plain(np.asanyarray(table, object if isinstance(table, list | tuple) else None))
     if matrix.ndim != 2:
         raise ValueError(
             f"Expected a table of rows and columns, got a {type(table).__name__} of shape "
             f"{matrix.shape}. Reshape your data: one row is [[...]], or frame.iloc[[i]]."
         )
     return matrix
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """As pandas takes it: in the machine's byte order, and with masked cells missing."""
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if array.dtype.kind == "f" and array.itemsize not in (4, 8):
+        array = array.astype(np.float64)
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    if array.dtype.kind in "iu" and np.abs(array.astype(float)).max() < 2**53:
+        array = array.astype(np.float64)
+    if array.dtype.kind in "fmM":
+        return np.where(np.ma.getmaskarray(array), np.array(None).astype(array.dtype), array)
+    return np.where(np.ma.getmaskarray(array), np.array(None), np.asarray(array, object))
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    if matrix.shape[-1] > MAX_COLUMNS or math.prod(matrix.shape) > MAX_SPARSE_CELLS:
+        raise ValueError(
+            f"The sparse matrix has shape {matrix.shape}; the limit is {MAX_COLUMNS:,} columns and "
+            f"{MAX_SPARSE_CELLS:,} cells. Pass fewer rows at a time, or categories as they were "
+            "before one-hot encoding."
+        )
+    return matrix.toarray()

@@ -1,9 +1,8 @@
 """Cells and durations as people write them."""
 
 import numpy as np
-import pandas as pd
 
-from pyod_context.table.columns import Category, Column, Datetime
+from pyod_context.table.columns import WEEKDAYS, Category, Column, Datetime
 from pyod_context.table.frames import Name
 from pyod_context.table.values import as_text, is_blank
 
@@ -17,7 +16,10 @@ def show(value: object, column: Column) -> str:
     if is_blank(value):
         return "missing"
     if isinstance(column, Datetime):
-        return f"{pd.Timestamp(round(column.encode_one(value)), unit='s'):%a %Y-%m-%d %H:%M}"
+        minutes = int(round(column.encode_one(value)) // 60)
+        return (
+            f"{WEEKDAYS[minutes // 1440 % 7]} {str(np.datetime64(minutes, 'm')).replace('T', ' ')}"
+        )
     number = column.encode_one(value)
     return (
         f"{number:,.{max(6, 3 + int(np.log10(abs(number))))}g}"

@@ -1,7 +1,15 @@
 """A random sample of rows that come a few at a time: each draws a lot, and the lowest stay."""
 
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+
+from pyod_context.table.columns import distinct
+from pyod_context.table.values import is_blank
 
 
 class Reservoir:
@@ -27,3 +35,17 @@ class Reservoir:
 def lowest(lots: np.ndarray, most: int) -> np.ndarray:
     """The places of the lowest few, in their own order."""
     return np.sort(np.argpartition(lots, most)[:most]) if len(lots) > most else np.arange(len(lots))
+
+
+def some_values(cells: pd.Series) -> list[Any]:
+    """Up to about 2,000 cells that hold a value, spread over the column."""
+    if cells.dtype.kind in "iufM":
+        filled = cells.dropna()
+    else:
+        places, values = distinct(cells)
+        filled = cells[np.array([*(not is_blank(value) for value in values), False])[places]]
+    return filled.iloc[:: max(1, len(filled) // 1000)].tolist()
+
+
+def mostly(sample: list[Any], test: Callable[[Any], bool]) -> bool:
+    return sum(n for value, n in Counter(sample).items() if test(value)) > len(sample) / 2

@@ -11,7 +11,16 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import UNSEEN, Category, Column, Datetime, Number, Position
-from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of, nearest
+from pyod_context.table.frames import (
+    Name,
+    Table,
+    abridge,
+    as_frame,
+    has_names,
+    names_of,
+    nearest,
+    refuse_index,
+)
 from pyod_context.table.values import as_text
 from pyod_context.table.warnings import warn
 
@@ -21,7 +30,7 @@ BLOCK_ROWS = 2**17
 _LEAST_SHARE = 2**13
 """Rows for one thread. With fewer, threads would mostly wait their turns at Python."""
 
-_ROWS_TO_WARN = 20
+ROWS_TO_WARN = 20
 """In a smaller batch, most values may be new by chance."""
 
 
@@ -95,12 +104,13 @@ class Schema:
         else:
             raise ValueError(
                 f"X has {frame.shape[1]} features, but the detector is expecting "
-                f"{len(self.names)} features as input: {_abridge(self.names)}."
+                f"{len(self.names)} features as input: {abridge(self.names)}."
             )
         place_of = {label: place for place, label in enumerate(labels)}
         names = [column.name for column in self.columns]
         for name in names:
             if str(name) not in place_of:
+                refuse_index(frame, [name])
                 raise _missing(name, labels)
         return frame.iloc[:, [place_of[str(name)] for name in names]].set_axis(names, axis=1)
 
@@ -142,17 +152,24 @@ class Schema:
 
     def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
         """Of each category that is mostly new, given its count of unseen cells."""
-        if len(frame) >= _ROWS_TO_WARN:
+        if len(frame) >= ROWS_TO_WARN:
             for column in compress(self.categories, counts > len(frame) / 2):
                 _warn_of_unseen(column, frame[column.name])
 
+    def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
+        """A copy of a record, with the columns in use under their fitted names."""
+        if (copy := dict(record)).keys() >= self._places.keys():
+            return copy
+        by_text = {str(label): value for label, value in copy.items()}
+        for name in self._places:
+            if str(name) not in by_text:
+                raise _missing(name, list(by_text))
+        return {name: by_text[str(name)] for name in self._places}
+
     def encode_record(self, record: Mapping[Any, object]) -> Encoded:
-        """Encode one row given as a mapping, without the cost of a DataFrame."""
-        try:
-            codes = [column.encode_one(record[column.name]) for column in self.categories]
-            numbers = [column.encode_one(record[column.name]) for column in self.measures]
-        except KeyError as error:
-            raise _missing(error.args[0], list(record.keys())) from None
+        """Encode a record that `named` returned, without the cost of a DataFrame."""
+        codes = [column.encode_one(record[column.name]) for column in self.categories]
+        numbers = [column.encode_one(record[column.name]) for column in self.measures]
         return Encoded(np.array([codes], np.int32), np.array([numbers], np.float64))
 
     def with_gaps(self, but: Sequence[Name]) -> Self:
@@ -214,7 +231,7 @@ def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
     if kind == Category.kind:
         return Category(name, tuple(details["vocabulary"]))
     if kind == Datetime.kind:
-        return Datetime(name, details["zone"])
+        return Datetime(name, details["zone"], details.get("format"))
     return Position(name) if kind == Position.kind else Number(name)
 
 
@@ -222,13 +239,9 @@ def _missing(name: Name, present: list[Any]) -> ValueError:
     return ValueError(f"Column {name!r} is missing. {nearest(name, present)}")
 
 
-def _abridge(names: tuple[Name, ...]) -> str:
-    return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
-
-
 def _warn_of_unseen(column: Category, cells: pd.Series) -> None:
     sample = cells.iloc[:: max(1, len(cells) // 1000)]
-    new = [text for text in map(as_text, sample[column.encode(sample) == UNSEEN]) if text]
+    new = [text for text in map(as_text, sample[column.encode(sample) == UNSEEN]) if text.strip()]
     if len(new) > len(sample) / 2:
         known = next(filter(None, column.vocabulary), "")
         warn(

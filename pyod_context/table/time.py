@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import Column, Datetime, Position
-from pyod_context.table.values import as_time, is_blank
+from pyod_context.table.values import is_blank
 
 _FARTHEST = 1e30
 """A time beyond this is taken for missing, which keeps every gap within float32."""
@@ -39,8 +39,8 @@ def timeline_of(column: Column, cells: pd.Series) -> Timeline:
     """Times that came without a zone are taken as written."""
     if not isinstance(column, Datetime):
         return Position(column.name)
-    first = as_time(next(value for value in cells if not is_blank(value)))
-    return column if first.tz is None else Instant(column.name, column.zone)
+    first = column.read(next(value for value in cells if not is_blank(value)))
+    return column if first.tz is None else Instant(column.name, column.zone, column.format)
 
 
 def read_times(timeline: Timeline, cells: pd.Series) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import math
 import re
-from datetime import date, time, timedelta
+import unicodedata
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -12,18 +13,23 @@ import pandas as pd
 NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>", "?", r"\n"})
 """Texts that stand for a missing value among numbers or times. In a category they are values."""
 
-ISO_TIME = re.compile(
-    r"\d{4}-\d\d-\d\d([T ]\d\d?:\d\d(:\d\d([.,]\d+)?)? ?(Z|UTC|[+-]\d\d(:?\d\d)?)?)?"
+_DURATION = re.compile(
+    r"-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?|-?P(?=.*\d)(\d+D)?T(\d+H)?(\d+M)?([\d.]+S)?", re.ASCII
 )
-TIME_TYPES = (date, time, np.datetime64, pd.Period)
+"""As pandas and Polars write them."""
 
+_POLARS_TIME = re.compile(
+    r"(?:(\d{4}-\d\d-\d\d)[T ])?(\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(?:([+-]\d\d):?(\d\d))?"
+)
 _FRACTION = re.compile(r"-?\d{1,7}\.\d+")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 TRUTH = {"true": "1", "false": "0"}
 
 
 def is_missing(value: object) -> bool:
-    return value is None or value is pd.NA or value != value
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    return value is None or value is pd.NA or value is np.ma.masked or value != value
 
 
 def is_blank(value: object) -> bool:
@@ -45,14 +51,24 @@ def as_text(value: Any) -> str:
 def respell(text: str) -> str:
     """One spelling for what other programs and dtypes write in several.
 
-    Those are 7 and 7.0; True, TRUE and 1; a date and its midnight; a fraction and its float32.
+    Those are 7 and 7.0; True, TRUE and 1; a date and its midnight; a time with a T or with zeros
+    at its end; a fraction and its float32; bytes and their text.
     """
-    text = text.strip().removesuffix(" 00:00:00")
+    text = text.strip()
+    if time := _POLARS_TIME.fullmatch(text):
+        day, clock, fraction, *zone = time.groups("")
+        text = f"{day} {clock}.{fraction}".strip(" .") + "".join(zone)
+    text = text[2:-1] if text[:2] + text[-1:] == "b''" else text.removesuffix(" 00:00:00")
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     if _FRACTION.fullmatch(text) and repr(float(text)) == text:
         return str(np.float32(text))
     return TRUTH.get(text.lower(), text)
+
+
+def fold(text: str) -> str:
+    """Without what a reader overlooks: letter case, width, composed accents and a final stop."""
+    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold() or text
 
 
 def as_number(value: Any) -> float:
@@ -65,19 +81,19 @@ def as_number(value: Any) -> float:
         return pd.Timedelta(value).total_seconds()
     if isinstance(value, date | np.datetime64):
         return pd.Timestamp(value).timestamp()
-    return float(value)
+    if isinstance(value, str) and _DURATION.fullmatch(value.strip()):
+        return pd.Timedelta(value.strip()).total_seconds()
+    if isinstance(value, str) and "_" in value:  # Python reads 2026_01 as a number.
+        raise ValueError(value)
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
 
 
-def as_time(value: Any) -> pd.Timestamp:
-    """Read a datetime, or ISO 8601 text. Raises ValueError for anything else."""
-    if is_blank(value):
-        return pd.NaT
-    if isinstance(value, pd.Period):
-        return value.start_time
-    if isinstance(value, time):
-        return pd.Timestamp.combine(date(1970, 1, 1), value)
-    if isinstance(value, date | np.datetime64):
-        return pd.Timestamp(value)
-    if isinstance(value, str) and ISO_TIME.fullmatch(value.strip()):
-        return pd.Timestamp(value)
-    raise ValueError(value)
+def is_number(value: object) -> bool:
+    try:
+        as_number(value)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(value, bool | np.bool_)

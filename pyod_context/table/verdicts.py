@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import UNSEEN, Number, map_distinct
+from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name
 from pyod_context.table.phrases import show_name
 from pyod_context.table.schema import Encoded, Schema
@@ -39,10 +40,11 @@ def _read_verdict(value: object) -> float:
             return number
     except ValueError:
         pass
-    raise ValueError(
-        f"{value!r} is no verdict. Give 1 for an anomaly, 0 for a normal row, and nothing or NaN "
-        "where it is unknown."
+    message = (
+        f"{quoted(value)} is no verdict. Give 1 for an anomaly, 0 for a normal row, and nothing or "
+        "NaN where it is unknown."
     )
+    raise CellError(message, value=value)
 
 
 @dataclass(frozen=True)

@@ -100,7 +100,7 @@ def test_times_are_read_on_the_training_wall_clock():
     for cells in (berlin, berlin.dt.tz_convert("Asia/Tokyo"), berlin.dt.tz_localize(None)):
         assert column.encode(cells)[0] == noon
     assert column.encode_one("2026-07-01T10:00:00Z") == noon
-    with pytest.raises(ValueError, match="ISO 8601"):
+    with pytest.raises(ValueError, match="two readings"):
         column.encode_one("07/01/2026")
 
 

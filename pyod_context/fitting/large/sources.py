@@ -19,6 +19,7 @@ from pyod_context.fitting.updating.restating import widened
 from pyod_context.scoring.features import Features
 from pyod_context.table.frames import Table, as_frame
 from pyod_context.table.sampling import Reservoir
+from pyod_context.table.scanning import in_blocks, open_parquet, scan
 
 MOST_ROWS, _MOST_CELLS, _MOST_BYTES = 2**20, 2**23, 2**28
 """Held at a time. A fit on that much takes about a GiB, and a network learns no more from more."""
@@ -49,26 +50,12 @@ class Source:
         return features, census
 
     def _blocks(self) -> Iterator[pa.Table]:
-        return in_blocks(self.read())
+        return in_blocks(self.read(), rows_to_hold)
 
 
 def rows_to_hold(some: pa.Table) -> int:
     row_bytes = some.nbytes // max(len(some), 1) + 1
     return min(MOST_ROWS, _MOST_CELLS // max(some.num_columns, 1), _MOST_BYTES // row_bytes + 1)
-
-
-def in_blocks(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """Small tables are joined, and large ones cut. The last may have no rows."""
-    waiting, n_rows = list[pa.Table](), 0
-    for table in tables:
-        waiting.append(table)
-        n_rows += len(table)
-        while n_rows > (most := rows_to_hold(table)):
-            joined = pa.concat_tables(waiting)
-            waiting, n_rows = [joined[most:]], n_rows - most
-            yield joined[:most]
-    if waiting:
-        yield pa.concat_tables(waiting)
 
 
 @contextmanager
@@ -84,30 +71,14 @@ def opened(table: Table, verbose: bool) -> Iterator[Source | None]:
             yield Source(partial(_read_copy, copy, verbose))
         return
     if isinstance(table, str | os.PathLike):
-        table = _parquet(table)
+        table = open_parquet(table, table)
     if isinstance(table, pyarrow.dataset.Dataset):
         table = Source(partial(_scan, table, verbose))
     yield table if isinstance(table, Source) else None
 
 
-def _parquet(path: str | os.PathLike[str]) -> pyarrow.dataset.Dataset:
-    try:
-        return pyarrow.dataset.dataset(os.fspath(path), format="parquet", partitioning="hive")
-    except pa.ArrowInvalid as error:
-        raise ValueError(
-            f"{path} is not a Parquet file or a folder of them. For other formats, pass a "
-            f"DataFrame or a pyarrow.dataset. ({error})"
-        ) from None
-
-
 def _scan(dataset: pyarrow.dataset.Dataset, verbose: bool) -> Iterator[pa.Table]:
-    """Arrow reads far ahead by default, and holds all that it has read of a Parquet file."""
-    is_parquet = isinstance(getattr(dataset, "format", None), pyarrow.dataset.ParquetFileFormat)
-    lean = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False) if is_parquet else None
-    batches = dataset.to_batches(
-        batch_readahead=0, fragment_readahead=0, fragment_scan_options=lean, use_threads=False
-    )
-    yield from _shown(batches, dataset.schema, dataset.count_rows(), verbose)
+    yield from _shown(scan(dataset), dataset.schema, dataset.count_rows(), verbose)
 
 
 def _read_copy(path: str, verbose: bool) -> Iterator[pa.Table]:

@@ -1,0 +1,122 @@
+"""Decide how a training table's times are read."""
+
+import re
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pyod_context.table import dates
+from pyod_context.table.columns import Category, Column, Datetime, Position, distinct
+from pyod_context.table.errors import CellError, quoted
+from pyod_context.table.frames import Name, names_of, resolve
+from pyod_context.table.sampling import mostly, some_values
+from pyod_context.table.values import as_number, is_number
+from pyod_context.table.warnings import warn
+
+TimeFormat: TypeAlias = str | Mapping[Name, str] | None
+
+_TIME_NAME = re.compile(r"(?i)time|date|epoch|(^|[\W_])(ts|at|when|day|created|updated)$")
+
+_IN_ORDER, _LEAST_ROWS = 0.95, 20
+"""A log's clock rises at this share of its rows. In fewer rows, an amount may do so by chance."""
+
+
+def formats_by_column(
+    time_format: TimeFormat, frame: pd.DataFrame, time: tuple[Name, ...], others: tuple[Name, ...]
+) -> dict[Name, str]:
+    """One format alone is for the columns, but for `others`, that it reads."""
+    if time_format is None:
+        return {}
+    names = names_of(frame)
+    if isinstance(time_format, Mapping):
+        for format in time_format.values():
+            dates.check_format(format)
+        return {resolve([n], names, "time_format")[0]: f for n, f in time_format.items()}
+    dates.check_format(time_format)
+    columns = zip(names, frame.items(), strict=True)
+    found = [
+        name
+        for name, (_, cells) in columns
+        if name not in others and _is_in(time_format, name, cells, is_time=name in time)
+    ]
+    if not found:
+        raise ValueError(
+            f"time_format: no column is written as {time_format!r}. To name one, pass "
+            f"time_format={{'COLUMN': {time_format!r}}}."
+        )
+    return dict.fromkeys(found, time_format)
+
+
+def as_datetime(name: Name, cells: pd.Series, format: str | None = None) -> Datetime:
+    if cells.dtype.kind == "M":
+        return Datetime(name, getattr(pa.array(cells.iloc[:1]).type, "tz", None), format)
+    column = Datetime(name, None, format or dates.order_of(distinct(cells)[1]))
+    try:
+        times = [*map(column.read, some_values(cells))]
+    except CellError:
+        column.encode(cells)  # It names the first such row.
+        raise
+    return Datetime(name, _zone(times, cells), column.format)
+
+
+def as_timeline(name: Name, cells: pd.Series) -> Datetime | Position:
+    """The column that `time=` names."""
+    if not (sample := some_values(cells)):
+        raise ValueError(f"time: column {name!r} is empty.")
+    if isinstance(sample[0], time) or re.fullmatch(r"\d\d:\d\d:[\d.]+", str(sample[0])):
+        raise ValueError(f"time: column {name!r} has times of day, which need their dates.")
+    is_dated = cells.dtype.kind == "M" or mostly(sample, dates.is_time)
+    return as_datetime(name, cells) if is_dated or not mostly(sample, is_number) else Position(name)
+
+
+def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
+    """Whether a column that is not read as datetimes looks like them."""
+    if isinstance(column, Datetime) or not (sample := some_values(cells)):
+        return False
+    if mostly(sample, dates.needs_pattern):
+        pattern = next(iter(dates.formats_for(sample[0])), "its pattern for strptime")
+        looks, other = f"times, such as {quoted(sample[0])}", "ignore"
+    elif not isinstance(column, Category) and (pattern := _unit_of(name, sample)):
+        looks = "a spreadsheet's dates" if pattern == "excel" else f"Unix time in {pattern}"
+        other = "numeric"
+    else:
+        return False
+    warn(
+        f"Column {name!r} looks like a clock: {looks}. To read it as one, pass "
+        f"time_format={{{name!r}: {pattern!r}}}. To silence this, name it in {other}=."
+    )
+    return True
+
+
+def _is_in(format: str, name: Name, cells: pd.Series, *, is_time: bool) -> bool:
+    if format in dates.UNITS:
+        return is_time or _unit_of(name, some_values(cells)) == format
+    texts = [value for value in some_values(cells) if isinstance(value, str)]
+    texts = [text for text in texts if not (is_number(text) and dates.is_readable(text, None))]
+    return is_time or mostly(texts, partial(dates.is_readable, format=format))
+
+
+def _unit_of(name: Name, sample: list[Any]) -> str:
+    """The numbers lie in our century, and they rise or their name speaks of time."""
+    first = np.array([as_number(value) for value in sample[:1] if is_number(value)])
+    if not (any(dates.is_recent(first, unit) for unit in dates.UNITS) and len(first)):
+        return ""
+    if not all(map(is_number, sample)):
+        return ""
+    numbers = np.array([*map(as_number, sample)])
+    unit = next((unit for unit in dates.UNITS if dates.is_recent(numbers, unit)), "")
+    rises = len(np.unique(numbers)) >= _LEAST_ROWS and np.mean(np.diff(numbers) >= 0) > _IN_ORDER
+    counts = len(numbers) > 1 and np.ptp(np.diff(numbers)) == 0
+    return unit if _TIME_NAME.search(str(name)) or (rises and not counts) else ""
+
+
+def _zone(times: list[Any], cells: pd.Series) -> str | None:
+    """Text gives offsets but no zone. Unless they are all UTC's, its own wall clock is kept."""
+    if times and isinstance(cells.dropna().iloc[0], date):
+        return pa.scalar(times[0]).type.tz
+    return "UTC" if times and all(time.utcoffset() == timedelta(0) for time in times) else None
