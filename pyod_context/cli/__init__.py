@@ -1,16 +1,22 @@
 """The `pyod-context` command. Only `fit` and `update` import torch or pyod."""
 
-import re
+import os
 import signal
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import pyarrow as pa
 
 from pyod_context.cli.arguments import parser
+from pyod_context.cli.inputs.data import opened
+from pyod_context.cli.messages import complain, traced
+from pyod_context.table.errors import CellError
 
-_PARAMETER = re.compile(r"\b(categorical|numeric|ignore|time)=(?:\[(.*?)\])?")
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+"""The statuses that a shell gives a program which such a signal ends."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         subject = str(message).partition(", such as")[0]
         if subject not in warned:
             warned.add(subject)
-            _complain("warning", message)
+            complain("warning", message)
 
     # As an exception, so that a half-written file is removed on the way out.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -31,10 +37,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = show
-            arguments.run(arguments)
+            _run(arguments)
+            sys.stdout.flush()
     except KeyboardInterrupt:
-        _complain("error", "interrupted")
-        return 130
+        complain("error", "interrupted")
+        return _INTERRUPTED
+    except BrokenPipeError:  # A reader such as head has had enough. Python would flush once more.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
     except (
         ImportError,
         MemoryError,
@@ -44,16 +54,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         ValueError,
         pa.ArrowException,
     ) as error:
-        _complain("error", error)
+        complain("error", error)
         return 1
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
 
 
-def _complain(level: str, message: object) -> None:
-    """Print one line, with the library's parameters spelled as flags."""
-    text = _PARAMETER.sub(lambda match: f"--{match[1]} {match[2] or ''}".strip(), str(message))
-    if re.search(r"\d,\d+\S*' is not one", text):
-        text += " For decimal commas, pass --decimal ,"
-    print(f"pyod-context: {level}: {' '.join(text.split())}", file=sys.stderr)
+def _run(options: Namespace) -> None:
+    """A command gets its files as `Data`."""
+    with ExitStack() as stack:
+        inputs = {
+            name: stack.enter_context(opened(paths, options))
+            for name in ("data", "verdicts")
+            if (paths := getattr(options, name, None))
+        }
+        try:
+            options.run(Namespace(**vars(options) | inputs))
+        except CellError as error:
+            raise ValueError(traced(error, inputs.values())) from None

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,11 @@ from typing import NoReturn
 import pyod_context
 from pyod_context.cli import cases, drift, fit, inspect, report, score, update
 from pyod_context.cli.detectors import NAMES
+from pyod_context.cli.inputs.cells import THOUSANDS
+from pyod_context.cli.inputs.files import COMPRESSIONS
+
+_DATA = "CSV or .jsonl files, also as .gz or .zst; .parquet files or folders; or - for a pipe"
+_TABLE = "the CSV, .jsonl or .parquet file to write; or - for standard output"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,10 +54,13 @@ def parser() -> argparse.ArgumentParser:
 def _fit(command: argparse.ArgumentParser) -> None:
     _data(command, "the ONNX file to write")
     command.add_argument(
-        "--scores", type=Path, metavar="FILE", help="also write the training rows with their scores"
+        "--scores",
+        type=_file,
+        metavar="FILE",
+        help="also write the training rows with their scores",
     )
     command.add_argument(
-        "--save", type=Path, metavar="FILE", help="also write the detector, as .npz, for update"
+        "--save", type=_file, metavar="FILE", help="also write the detector, as .npz, for update"
     )
     columns = command.add_argument_group("columns")
     columns.add_argument(
@@ -114,13 +123,14 @@ def _fit(command: argparse.ArgumentParser) -> None:
 
 def _update(command: argparse.ArgumentParser) -> None:
     command.add_argument("detector", type=Path, help="what fit --save wrote; updated in place")
-    # With nargs="?", argparse would refuse the file once a flag has come before it.
+    # With nargs="*", argparse would refuse the files once a flag has come before it.
     command.add_argument(
-        "data", type=Path, help="new rows, if any: CSV or .parquet"
+        "data", type=Path, nargs="+", help=f"new rows, if any: {_DATA}"
     ).required = False
     command.add_argument(
         "--verdicts",
         type=Path,
+        nargs=1,
         metavar="FILE",
         help="reviewed rows, such as those that score wrote, with a column of 1, 0 or nothing",
     )
@@ -146,7 +156,7 @@ def _inputs(command: argparse._ActionsContainer) -> None:
 
 
 def _score(command: argparse.ArgumentParser) -> None:
-    _serving(command, "the CSV or .parquet file to write")
+    _serving(command, _TABLE)
     _threshold(command)
     command.add_argument(
         "--top", type=_count, metavar="N", help="keep only the N worst rows, worst first"
@@ -154,7 +164,7 @@ def _score(command: argparse.ArgumentParser) -> None:
 
 
 def _cases(command: argparse.ArgumentParser) -> None:
-    _serving(command, "the CSV or .parquet file to write")
+    _serving(command, _TABLE)
     _grouping(command)
     command.add_argument("--top", type=_count, metavar="N", help="keep only the N worst cases")
 
@@ -205,16 +215,34 @@ def _grouping(command: argparse.ArgumentParser) -> None:
 
 
 def _data(command: argparse.ArgumentParser, output: str, *, required: bool = True) -> None:
-    command.add_argument("data", type=Path, help="a CSV or .parquet file")
+    command.add_argument("data", type=Path, nargs="+", help=_DATA)
     _files(command, output, required=required)
 
 
 def _files(command: argparse.ArgumentParser, output: str, *, required: bool = True) -> None:
     command.add_argument(
-        "-o", "--output", type=Path, required=required, metavar="FILE", help=output
+        "-o",
+        "--output",
+        type=Path if output is _TABLE else _file,
+        required=required,
+        metavar="FILE",
+        help=output,
     )
     command.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
-    csv = command.add_argument_group("CSV input")
+    csv = command.add_argument_group("input")
+    csv.add_argument(
+        "--format",
+        type=_format,
+        metavar="ENDING",
+        help="such as jsonl or csv.gz, for a pipe (default: by the file's name, or csv)",
+    )
+    csv.add_argument(
+        "--time-format",
+        action="append",
+        type=_time_format,
+        metavar="[COLUMN=]FORMAT",
+        help="dmy, mdy, a pattern such as '%%d.%%m.%%Y %%H:%%M', Unix s, ms, us or ns, or excel",
+    )
     csv.add_argument(
         "--sep",
         type=_separator,
@@ -230,7 +258,11 @@ def _files(command: argparse.ArgumentParser, output: str, *, required: bool = Tr
         help="the decimal mark (default: .)",
     )
     csv.add_argument(
+        "--thousands", choices=THOUSANDS, metavar="CHAR", help="their mark: , or . or ' or space"
+    )
+    csv.add_argument(
         "--encoding",
+        type=_encoding,
         default="utf-8",
         metavar="NAME",
         help="such as cp1252 or utf-16 (default: utf-8)",
@@ -245,6 +277,31 @@ def _pair(read: Callable[[str], object], text: str) -> tuple[str, object]:
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not a column, an = and a value")
     return name.strip(), read(value.strip())
+
+
+def _file(text: str) -> Path:
+    if text == "-":
+        raise argparse.ArgumentTypeError("only score and cases write to standard output")
+    return Path(text)
+
+
+def _time_format(text: str) -> tuple[str, str]:
+    name, _, format = text.rpartition("=")
+    return name.strip(), format
+
+
+def _format(text: str) -> str:
+    if not re.fullmatch(rf"(csv|jsonl)({'|'.join(COMPRESSIONS)})?|parquet", text := text.lower()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not csv, jsonl, parquet or such as csv.gz")
+    return text
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a text encoding") from None
+    return text
 
 
 def _contamination(text: str) -> float | str:

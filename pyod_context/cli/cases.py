@@ -8,7 +8,7 @@ from argparse import Namespace
 import pyarrow as pa
 
 from pyod_context.cli.job import running
-from pyod_context.cli.writing import write
+from pyod_context.cli.writing import report, write
 from pyod_context.scoring.cases import find_cases
 
 
@@ -17,7 +17,5 @@ def run(options: Namespace) -> None:
         [(_, review)] = job.reviews()
         cases = find_cases(review, options.window, job.by, options.top)
         write([pa.Table.from_pandas(cases.table, preserve_index=False)], options.output, options)
-    print(
-        f"Ranked {cases.members.max(initial=-1) + 1:,} cases of {len(review.frame):,} events. "
-        f"Wrote {options.output}"
-    )
+    n_cases = cases.members.max(initial=-1) + 1
+    report(f"Ranked {n_cases:,} cases of {len(review.frame):,} events.", options.output)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyod_context.cli.reading import batches, frame_for
+from pyod_context.cli.inputs.cells import frame_for
 from pyod_context.cli.writing import check_outputs, write
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.table.sampling import Reservoir
@@ -21,8 +21,8 @@ _MOST_ROWS = 2**16
 class Watch:
     """The drift of a file that comes a batch at a time."""
 
-    def __init__(self, detector: OnnxDetector, decimal: str) -> None:
-        self._detector, self._decimal = detector, decimal
+    def __init__(self, detector: OnnxDetector, options: Namespace) -> None:
+        self._detector, self._options = detector, options
         self._sample = Reservoir(np.random.default_rng(0))
 
     @property
@@ -34,13 +34,13 @@ class Watch:
 
     def drift(self) -> pd.DataFrame:
         schema = self._detector.metadata.schema
-        return self._detector.drift(frame_for(schema, self._sample.table, self._decimal))
+        return self._detector.drift(frame_for(schema, self._sample.table, self._options))
 
 
 def run(options: Namespace) -> None:
-    check_outputs([options.output], [options.data, options.model])
-    watch = Watch(OnnxDetector(options.model, "cpu"), options.decimal)
-    for table in batches(options):
+    check_outputs([options.output], [*options.data.paths, options.model])
+    watch = Watch(OnnxDetector(options.model, "cpu"), options)
+    for table in options.data.batches():
         watch.add(table)
     if not watch.n_rows:
         raise ValueError(f"{options.data} has no rows.")

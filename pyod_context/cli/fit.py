@@ -5,7 +5,6 @@ Example: pyod-context fit history.csv --context user --contamination 0.01 -o mod
 
 import sys
 from argparse import Namespace
-from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,14 +13,12 @@ import pyarrow as pa
 
 import pyod_context
 from pyod_context.cli.detectors import NAMES, OURS, WRAPPED, class_of
-from pyod_context.cli.reading import (
-    batches,
-    comma_columns,
+from pyod_context.cli.inputs.cells import (
+    Marks,
     frame_for,
     match_case,
-    with_decimal_points,
 )
-from pyod_context.cli.saved import Saved, digest_of
+from pyod_context.cli.saved import Saved
 from pyod_context.cli.writing import check_outputs, with_scores, write
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.table.frames import as_frame
@@ -34,34 +31,34 @@ def run(options: Namespace) -> None:
     """The file is read a block at a time, unless each of its rows is to get a score."""
     from pyod_context.fitting.large.sources import Source
 
-    check_outputs([options.output, options.scores, options.save], [options.data])
-    with closing(batches(Namespace(**vars(options) | {"quiet": True}))) as some:
-        columns = _columns(options, next(some).column_names)
+    data = options.data
+    check_outputs([options.output, options.scores, options.save], data.paths)
+    columns = _columns(options, data.names)
     detector = _detector(options, columns)
-    table = pa.concat_tables(batches(options)) if options.scores else None
-    source = Source(lambda: batches(options) if table is None else [table])
-    if options.decimal == ",":
-        source = _with_decimal_points(source, columns)
+    table = data.whole() if options.scores else None
+    source = Source(lambda: data.batches() if table is None else [table])
+    if (marks := Marks.of(options)) != Marks():
+        source = _without_marks(source, marks, columns)
     detector.fit(source if table is None else pa.concat_tables(source.read()))
     detector.to_onnx(options.output, inputs=options.inputs)
     if table is not None:
         served = OnnxDetector(options.output)
-        review = served.reviewer.review(frame_for(served.metadata.schema, table, options.decimal))
+        review = served.reviewer.review(frame_for(served.metadata.schema, table, options))
         reasons = review.main_reasons(detector.labels_)
         scored = with_scores(table, detector.decision_scores_, detector.threshold_, reasons)
         write([scored], options.scores, options)
     if options.save:
-        Saved(detector, (digest_of(options.data),)).write(options.save)
+        Saved(detector, tuple(part.file.digest() for part in data.parts)).write(options.save)
     _describe(detector, options)
 
 
-def _with_decimal_points(source: "Source", columns: dict[str, Any]) -> "Source":
+def _without_marks(source: "Source", marks: Marks, columns: dict[str, Any]) -> "Source":
     as_typed = [n for flag in ("categorical", "entities", "ignore") for n in columns.get(flag, [])]
-    found = comma_columns(source.sample(np.random.default_rng(0))[0])
+    found = marks.numbers_in(source.sample(np.random.default_rng(0))[0])
     names = [name for name in found if name not in as_typed]
 
     def convert(table: pa.Table) -> pa.Table:
-        for name, cells in with_decimal_points(as_frame(table.select(names)), names).items():
+        for name, cells in marks.removed(as_frame(table.select(names)), names).items():
             place = table.column_names.index(name)
             table = table.set_column(place, name, pa.array(cells, pa.string()))
         return table
@@ -82,6 +79,11 @@ def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
     for flag in ("direction", "column_weights"):
         if pairs := getattr(options, flag):
             given[flag] = {match_case(name, names): value for name, value in pairs}
+    if formats := options.time_format:
+        by_column = {match_case(name, names): format for name, format in formats}
+        if "" in by_column and len(formats) > 1:
+            raise ValueError("Give each of several --time-format its column, as in time=dmy.")
+        given["time_format"] = by_column.get("", by_column)
     if options.context in (["auto"], ["none"]):
         given["context"] = "auto" if options.context == ["auto"] else None
     return given

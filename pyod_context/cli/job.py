@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from pyod_context.cli.inputs.cells import frame_for, match_case
 from pyod_context.cli.ledger import Ledger
-from pyod_context.cli.reading import batches, frame_for, match_case
 from pyod_context.cli.writing import check_outputs
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.scoring.review import Review
@@ -32,16 +32,16 @@ class Job:
 
     def reviews(self) -> Iterator[tuple[pa.Table, Review]]:
         """The file a batch at a time. Events come as one batch, since they may be in any order."""
-        reviewer, tables = self.detector.reviewer, batches(self.options)
+        reviewer, tables = self.detector.reviewer, self.options.data.batches()
         for table in [pa.concat_tables(tables)] if reviewer.history else tables:
-            frame = frame_for(reviewer.schema, table, self.options.decimal)
+            frame = frame_for(reviewer.schema, table, self.options)
             yield table, self.ledger.review(frame) if self.ledger else reviewer.review(frame)
 
 
 @contextmanager
 def running(options: Namespace, *, needs_time: bool = False) -> Iterator[Job]:
     """The state moves on only once the output is written."""
-    check_outputs([options.output, options.state], [options.data, options.model])
+    check_outputs([options.output, options.state], [*options.data.paths, options.model])
     detector = OnnxDetector(options.model, options.device)
     history = detector.metadata.history
     if (needs_time or options.state) and not history:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.runtime.files import refusing_damage
 from pyod_context.runtime.state import as_arrays, as_snapshot, read_state, write_state
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.tracks import Events
@@ -35,17 +36,22 @@ class Ledger:
         self._digest, none = detector.metadata.history_digest, np.zeros(0, np.uint64)
         self._state = as_arrays(history.remembered) | {"last_run": none, "samples": none}
         if path.exists():
-            self._state |= read_state(path, self._digest)
+            saved = read_state(path, self._digest)
+            as_snapshot(saved, history.fading.width)  # Or a part that is lost would start afresh.
+            self._state |= saved
 
     def review(self, frame: pd.DataFrame) -> Review:
         reviewer, history = self._reviewer, self._history
         events = reviewer.events(frame)
         prints = _fingerprints(events, reviewer.schema.encode(frame))
         own = prints[~np.isnan(events.times)]
-        before = self._to_start_from(own)
+        with refusing_damage(self._path):
+            before = self._to_start_from(own)
         is_counted = self._counted(events.times, prints, before)
         new = events._replace(times=np.where(is_counted, np.nan, events.times))
-        trace = history.trace(new, memory := history.memory(as_snapshot(before)))
+        trace = history.trace(
+            new, memory := history.memory(as_snapshot(before, history.fading.width))
+        )
         if n_late := trace.is_late.sum():
             warn(
                 f"{n_late:,} events are older than others that {self._path} has counted. They are "

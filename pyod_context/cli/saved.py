@@ -5,17 +5,16 @@ PyOD model has no plain form, so it is stored as its name and seed, and fitted a
 rows. export/FORMAT.md specifies the file.
 """
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
-from zipfile import BadZipFile
 
 import numpy as np
 
 from pyod_context.cli.detectors import WRAPPED, class_of
-from pyod_context.runtime.files import replacing
+from pyod_context.runtime.files import refusing_damage, replacing
+from pyod_context.runtime.state import UNREADABLE
 from pyod_context.scoring.models.relative import Estimator
 
 SAVED_VERSION = 1
@@ -41,7 +40,7 @@ class Saved:
             with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
                 blobs = dict(archive)
             version = int(blobs["saved_version"])
-        except (BadZipFile, EOFError, KeyError, NotImplementedError, ValueError):
+        except UNREADABLE:
             raise ValueError(
                 f"{path} is not a saved detector, or is truncated or damaged. An ONNX file only "
                 "scores: to update a model, fit it with --save detector.npz, and pass that file."
@@ -51,16 +50,13 @@ class Saved:
                 f"{path} has version {version}, newer than this release reads ({SAVED_VERSION}). "
                 "Upgrade pyod_context."
             )
-        detector, files = _from_json(json.loads(blobs["tree"].tobytes()), blobs)
-        for member in getattr(detector._fitted_state().scorer.model, "members", ()):
+        with refusing_damage(path):
+            detector, files = _from_json(json.loads(blobs["tree"].tobytes()), blobs)
+            members = getattr(detector._fitted_state().scorer.model, "members", ())
+        for member in members:
             if isinstance(member, Estimator) and type(member.detector).__name__ in WRAPPED:
                 member.detector.fit(np.asarray(member.taught_on, np.float64))
         return cls(detector, files)
-
-
-def digest_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _as_json(value: Any, blobs: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pyod_context.cli.job import Job, running
-from pyod_context.cli.writing import with_scores, write
+from pyod_context.cli.writing import report, with_scores, write
 from pyod_context.scoring.review import highest
 
 
@@ -32,10 +32,7 @@ def run(options: Namespace) -> None:
     with running(options) as job:
         tables = scored(job) if options.top is None else [_worst(scored(job), options.top)]
         write(tables, options.output, options)
-    print(
-        f"Flagged {n_flagged:,} of {n_rows:,} rows, above {job.threshold:.4g}. "
-        f"Wrote {options.output}"
-    )
+    report(f"Flagged {n_flagged:,} of {n_rows:,} rows, above {job.threshold:.4g}.", options.output)
 
 
 def _worst(tables: Iterable[pa.Table], top: int) -> pa.Table:

@@ -4,17 +4,18 @@ Example: pyod-context update detector.npz today.csv --verdicts reviewed.csv -o m
 """
 
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyod_context.cli.reading import batches, frame_for, match_case
-from pyod_context.cli.saved import Saved, digest_of
+from pyod_context.cli.inputs.cells import frame_for, match_case
+from pyod_context.cli.inputs.data import Data
+from pyod_context.cli.saved import Saved
 from pyod_context.cli.writing import check_outputs, without_apostrophes
 from pyod_context.table.columns import UNSEEN, Datetime
+from pyod_context.table.errors import CellError
 from pyod_context.table.frames import as_frame, nearest
 from pyod_context.table.schema import Schema
 from pyod_context.table.values import as_text
@@ -29,23 +30,23 @@ def run(options: Namespace) -> None:
     """The detector is written last. So a run that fails loses nothing, and can be repeated."""
     if not (options.data or options.verdicts):
         raise ValueError("There is nothing to learn. Give a file of new rows, --verdicts, or both.")
-    inputs = [path for path in (options.data, options.verdicts) if path]
+    inputs = [path for data in (options.data, options.verdicts) if data for path in data.paths]
     check_outputs([options.output, options.detector], inputs)
     saved = Saved.read(options.detector)
     detector, files, done = saved.detector, saved.files, []
     schema = detector._fitted_state().schema
-    rows = None
-    if options.data:
-        rows = frame_for(schema, _read(options, options.data), options.decimal)
-    reviewed = _reviewed(options, schema, rows) if options.verdicts else None
+    new = options.data and options.data.without(files)
+    if new and len(new.parts) < len(options.data.parts):
+        old = ", ".join(str(part.file) for part in options.data.parts if part not in new.parts)
+        warn(f"The rows of {old} were learned before, and are not counted again.")
+    reviewed = _reviewed(options, schema) if options.verdicts else None
 
-    if rows is not None and (digest := digest_of(options.data)) in files:
-        warn(f"The rows of {options.data} were learned before, and are not counted again.")
-    elif rows is not None:
+    if new and new.parts:
+        rows = frame_for(schema, _read(options, new), options)
         for name, detail in detector.drift(rows).query("drifted")["detail"].items():
             warn(f"Column {name!r} has drifted: {detail}")
         detector.partial_fit(rows)
-        files += (digest,)
+        files += tuple(part.file.digest() for part in new.parts)
         done.append(f"{len(rows):,} rows")
     if reviewed:
         frame, verdicts = reviewed
@@ -61,18 +62,16 @@ def run(options: Namespace) -> None:
     )
 
 
-def _read(options: Namespace, path: Path) -> pa.Table:
+def _read(options: Namespace, data: Data) -> pa.Table:
     try:
-        return pa.concat_tables(batches(Namespace(**vars(options) | {"data": path})))
+        return data.whole()
     except ValueError as error:
         both = " (Flags apply to both files. If those differ, run update once for each.)"
         raise ValueError(str(error) + both * bool(options.data and options.verdicts)) from None
 
 
-def _reviewed(
-    options: Namespace, schema: Schema, new: pd.DataFrame | None
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """The file has rows and their verdicts; or verdicts alone, one for each of the `new` rows."""
+def _reviewed(options: Namespace, schema: Schema) -> tuple[pd.DataFrame, np.ndarray]:
+    """The file has rows and their verdicts; or verdicts alone, one for each of the new rows."""
     path, table = options.verdicts, without_apostrophes(_read(options, options.verdicts))
     name = match_case(options.verdict_column, table.column_names)
     if name not in table.column_names:
@@ -80,21 +79,23 @@ def _reviewed(
             f"{path} has no column {name!r}. {nearest(name, table.column_names)} Add one with 1 "
             "for an anomaly and 0 for a normal row, or name it in --verdict-column."
         )
-    is_alone = table.num_columns == 1 and new is not None
-    if is_alone and new is not None and len(table) != len(new):
+    new = _read(options, options.data) if table.num_columns == 1 and options.data else table
+    if len(table) != len(new):
         raise ValueError(
             f"{path} has {len(table):,} verdicts for {len(new):,} rows. Blank lines do not count: "
             "write NA for a row that was not reviewed."
         )
     try:
-        rows = new if is_alone else frame_for(schema, table, options.decimal)
-        assert rows is not None
+        rows = frame_for(schema, new, options)
         return rows, read_verdicts(as_frame(table)[name].to_numpy(object), rows.index)
+    except CellError as error:
+        error.column = error.column or name
+        raise
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _warn_of_strangers(schema: Schema, rows: pd.DataFrame, path: Path) -> None:
+def _warn_of_strangers(schema: Schema, rows: pd.DataFrame, path: Data) -> None:
     """Reviewed rows were nearly always learned first. But a spreadsheet turns 007 into 7."""
     for column in schema.categories:
         cells = rows[column.name]
@@ -105,7 +106,7 @@ def _warn_of_strangers(schema: Schema, rows: pd.DataFrame, path: Path) -> None:
             )
 
 
-def _warn_of_lost_seconds(detector: Any, rows: pd.DataFrame, path: Path) -> None:
+def _warn_of_lost_seconds(detector: Any, rows: pd.DataFrame, path: Data) -> None:
     """A spreadsheet saves times as it shows them. The rows then match none that was learned."""
     schema, learned = detector._fitted_state().schema, detector._kept("take verdicts").sample.rows
     for column in (column for column in schema.measures if isinstance(column, Datetime)):

@@ -1,16 +1,20 @@
-"""Scored rows as CSV or Parquet."""
+"""Scored rows as CSV, JSON Lines or Parquet."""
 
+import sys
 from argparse import Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from pyod_context.cli.reading import is_parquet
+from pyod_context.cli.inputs.data import STANDARD
+from pyod_context.cli.inputs.files import compression_of, format_of
 from pyod_context.runtime.files import check_writable, replacing
 
 _ADDED = ("score", "label", "reason")
@@ -24,6 +28,10 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
     for output in filter(None, outputs):
         check_writable(output)
         for other in taken:
+            if other.is_dir() and output.resolve().is_relative_to(other.resolve()):
+                raise ValueError(
+                    f"{output} is inside {other}, which is read. Choose another place."
+                )
             if output.resolve() == other.resolve() or (
                 output.exists() and other.exists() and output.samefile(other)
             ):
@@ -47,27 +55,59 @@ def with_scores(
 
 
 def write(tables: Iterable[pa.Table], path: Path, options: Namespace) -> None:
-    """Write one table or more, whole or not at all. CSV keeps the input's separator and mark."""
+    """Write one table or more. A file is written whole or not at all."""
     first = next(rest := iter(tables))
-    with replacing(path) as scratch:
-        if is_parquet(path):
-            with pyarrow.parquet.ParquetWriter(scratch, first.schema) as writer:
-                for table in chain([first], rest):
-                    writer.write_table(table)
-            return
-        with scratch.open("w", encoding="utf-8", newline="") as file:
-            header = _as_text(pa.array(first.column_names)).to_pylist()
+    if format_of(path) == "parquet":
+        with (
+            replacing(path) as scratch,
+            pyarrow.parquet.ParquetWriter(scratch, first.schema) as out,
+        ):
             for table in chain([first], rest):
-                frame = pa.table(list(map(_as_text, table.columns)), table.column_names).to_pandas(
-                    integer_object_nulls=True
-                )
-                frame.to_csv(
-                    file,
-                    sep=options.sep,
-                    decimal=options.decimal,
-                    header=table is first and header,
-                    index=False,
-                )
+                out.write_table(table)
+        return
+    with _opened(path) as file:
+        for table in chain([first], rest):
+            is_json = format_of(path) == "jsonl"
+            text = _as_json_lines(table) if is_json else _as_csv(table, options, table is first)
+            file.write(text.encode())
+
+
+def report(text: str, output: Path) -> None:
+    """What a command did. That stays out of a pipe's rows."""
+    if output == STANDARD:
+        print(text, file=sys.stderr)
+    else:
+        print(f"{text} Wrote {output}")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    if path == STANDARD:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    with replacing(path) as scratch, pa.output_stream(scratch, compression_of(path.name)) as file:
+        yield file
+
+
+def _as_csv(table: pa.Table, options: Namespace, has_header: bool) -> str:
+    """With the input's separator and decimal mark."""
+    header = has_header and _as_text(pa.array(table.column_names)).to_pylist()
+    safe = pa.table(list(map(_as_text, table.columns)), table.column_names)
+    return safe.to_pandas(integer_object_nulls=True).to_csv(
+        sep=options.sep, decimal=options.decimal, header=header, index=False
+    )
+
+
+def _as_json_lines(table: pa.Table) -> str:
+    frame = table.to_pandas(integer_object_nulls=True)
+    style = {
+        "date_format": "iso",
+        "date_unit": "us",
+        "double_precision": 15,
+        "default_handler": str,
+    }
+    return frame.to_json(orient="records", lines=True, **style) if len(frame) else ""
 
 
 def without_apostrophes(table: pa.Table) -> pa.Table:

@@ -177,7 +177,7 @@ class OnnxDetector:
         cores = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
         self._threads = cores if self.device_ == "cpu" else min(cores, _MOST_GPU_THREADS)
         self._chunk_rows = max(
-            _LEAST_CHUNK_ROWS, _CHUNK_BYTES[self.device_] // self.metadata.row_bytes
+            _LEAST_CHUNK_ROWS, _CHUNK_BYTES[self.device_] // max(self.metadata.row_bytes, 1)
         )
 
     @cached_property

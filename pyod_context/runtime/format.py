@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import onnx
 import pandas as pd
@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from onnx.external_data_helper import uses_external_data
 
 from pyod_context.runtime import history as history_format
+from pyod_context.runtime.files import refusing_damage
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.history.history import History
 from pyod_context.table.expectations import Expectation
@@ -46,6 +47,13 @@ _SIGNED_KEYS = [
     "row_bytes",
     "versions",
 ]
+
+
+Entry = TypeVar("Entry")
+
+
+def _parsed(read: "Callable[[Metadata], Entry]") -> "cached_property[Entry]":
+    return cached_property(refusing_damage("The file's metadata")(read))
 
 
 @dataclass(frozen=True)
@@ -105,55 +113,55 @@ class Metadata:
     def detector(self) -> str:
         return self.entries["detector"]
 
-    @cached_property
+    @_parsed
     def row_bytes(self) -> int:
         return int(self.entries["row_bytes"])
 
-    @cached_property
+    @_parsed
     def threshold(self) -> float:
         return float(self.entries["threshold"])
 
-    @cached_property
+    @_parsed
     def context(self) -> tuple[Name, ...]:
         return tuple(json.loads(self.entries["context"]))
 
-    @cached_property
+    @_parsed
     def context_thresholds(self) -> pd.DataFrame:
         return pd.DataFrame(**json.loads(self.entries["context_thresholds"]))
 
-    @cached_property
+    @_parsed
     def schema(self) -> Schema:
         return Schema.from_json(self._schema)
 
-    @property
+    @_parsed
     def inputs(self) -> dict[str, list[Name]]:
         return self._schema["inputs"]
 
-    @property
+    @_parsed
     def direction(self) -> dict[Name, str]:
         return dict(self._schema.get("direction", ()))
 
-    @property
+    @_parsed
     def column_weights(self) -> dict[Name, float]:
         return dict(self._schema.get("column_weights", ()))
 
-    @property
+    @_parsed
     def part_names(self) -> tuple[Name, ...]:
         return tuple(self._schema.get(PARTS, ()))
 
-    @property
+    @_parsed
     def tallies(self) -> tuple[Tally, ...]:
         return tuple(Tally(**tally) for tally in self._schema.get("tallies", ()))
 
-    @property
+    @_parsed
     def profiles(self) -> tuple[Profile, ...]:
         return tuple(Profile(**profile) for profile in self._schema.get("profiles", ()))
 
-    @cached_property
+    @_parsed
     def expectations(self) -> tuple[Expectation, ...]:
         return tuple(map(Expectation.from_json, json.loads(self.entries["usual"])))
 
-    @cached_property
+    @_parsed
     def history(self) -> History | None:
         text = self._history
         return history_format.from_json(json.loads(text)) if text else None
@@ -163,7 +171,7 @@ class Metadata:
         """Equal for the files of one fit, whatever their input form and threshold."""
         return hashlib.sha256(self._history.encode()).hexdigest()
 
-    @cached_property
+    @_parsed
     def versions(self) -> dict[str, str]:
         return json.loads(self.entries["versions"])
 

@@ -20,4 +20,9 @@ def session_options() -> ort.SessionOptions:
 
 
 def open_on_cpu(content: bytes) -> ort.InferenceSession:
-    return ort.InferenceSession(content, session_options(), [CPU], disabled_optimizers=UNDOING)
+    try:
+        return ort.InferenceSession(content, session_options(), [CPU], disabled_optimizers=UNDOING)
+    except Exception as error:  # The Runtime's errors share no narrower class.
+        raise RuntimeError(
+            f"ONNX Runtime {ort.__version__} cannot open the graph: {error}"
+        ) from None

@@ -3,14 +3,27 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from zipfile import BadZipFile
 
 import numpy as np
 
-from pyod_context.runtime.files import replacing
+from pyod_context.runtime.files import refusing_damage, replacing
 from pyod_context.scoring.history.memory import Snapshot
 
 STREAM_VERSION = 1
+
+UNREADABLE = (
+    BadZipFile,
+    EOFError,
+    KeyError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    TypeError,
+    ValueError,
+)
+"""What NumPy raises on a damaged archive."""
 
 
 def write_state(path: str | os.PathLike[str], model: str, arrays: Mapping[str, np.ndarray]) -> None:
@@ -24,7 +37,7 @@ def read_state(path: str | os.PathLike[str], model: str) -> dict[str, np.ndarray
         with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
             arrays = dict(archive)
         version, owner = int(arrays.pop("stream_version")), str(arrays.pop("model"))
-    except (BadZipFile, EOFError, KeyError, NotImplementedError, ValueError):
+    except UNREADABLE:
         raise ValueError(f"{path} is not a saved stream, or is truncated or damaged.") from None
     if version > STREAM_VERSION:
         raise ValueError(
@@ -43,7 +56,10 @@ def as_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
     return {name: np.asarray(value) for name, value in vars(snapshot).items()}
 
 
-def as_snapshot(arrays: Mapping[str, np.ndarray]) -> Snapshot:
-    return Snapshot(
-        arrays["keys"], arrays["entries"], int(arrays["n_events"]), float(arrays["resumed"])
-    )
+def as_snapshot(arrays: Mapping[str, np.ndarray], width: int) -> Snapshot:
+    """`width` is that of the model's entries."""
+    with refusing_damage("The saved stream"):
+        keys, entries = arrays["keys"], arrays["entries"]
+        if (keys.dtype, entries.dtype, entries.shape) != (np.uint64, float, (*keys.shape, width)):
+            raise ValueError("its keys and entries do not match.")
+        return Snapshot(keys, entries, int(arrays["n_events"]), float(arrays["resumed"]))

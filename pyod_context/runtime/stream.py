@@ -27,7 +27,8 @@ class Stream:
     def __init__(self, detector: "OnnxDetector", state: str | os.PathLike[str] | None) -> None:
         self._detector, self._turn, history = detector, Lock(), detector.metadata.history
         saved = None if state is None else read_state(state, detector.metadata.history_digest)
-        self._memory = history.memory(as_snapshot(saved) if saved else None) if history else None
+        snapshot = as_snapshot(saved, history.fading.width) if saved and history else None
+        self._memory = history.memory(snapshot) if history else None
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
         """Score and count one event, given as a mapping from column to value."""

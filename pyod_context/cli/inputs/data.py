@@ -1,0 +1,129 @@
+"""All the files of one argument, as one table that can be read more than once."""
+
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import pyarrow as pa
+from tqdm import tqdm
+
+from pyod_context.cli.inputs.cells import match_case
+from pyod_context.cli.inputs.delimited import Csv
+from pyod_context.cli.inputs.files import File, format_of
+from pyod_context.cli.inputs.json_lines import JsonLines
+from pyod_context.cli.inputs.parquet import Parquet
+from pyod_context.table.errors import CellError
+from pyod_context.table.frames import as_frame
+from pyod_context.table.scanning import in_blocks
+from pyod_context.table.values import as_text
+
+STANDARD = Path("-")
+"""Standard input, or standard output."""
+
+_READERS: dict[str, type[Csv | JsonLines | Parquet]] = {
+    "csv": Csv,
+    "jsonl": JsonLines,
+    "parquet": Parquet,
+}
+_BATCH_ROWS, _BATCH_BYTES = 2**16, 2**24
+"""Little memory, yet enough that a call to score costs nothing."""
+
+
+@dataclass(frozen=True)
+class Data:
+    parts: tuple[Csv | JsonLines | Parquet, ...]
+    quiet: bool
+
+    def __str__(self) -> str:
+        first, *others = (part.file for part in self.parts)
+        return f"{first} and {len(others)} more" if others else str(first)
+
+    @property
+    def paths(self) -> list[Path]:
+        return [part.file.path for part in self.parts]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the first file, in its order. Only JSON's files may differ in their fields."""
+        names = [*self.parts[0].names]
+        for part in self.parts[1:]:
+            own = [match_case(name, names, part.names) for name in part.names]
+            if (odd := {*own} ^ {*names}) and not isinstance(part, JsonLines):
+                raise ValueError(
+                    f"Only one of {self.parts[0].file} and {part.file} has a column {min(odd)!r}. "
+                    "Files that are read together must have the same."
+                )
+            names += [name for name in own if name not in names]
+        return names
+
+    def batches(self) -> Iterator[pa.Table]:
+        """One or more, with a progress bar."""
+        style = {"unit": " rows", "unit_scale": True, "disable": self.quiet or None}
+        with tqdm(desc=Path(str(self)).name, **style) as bar:
+            for table in in_blocks(self._tables(), _batch_rows):
+                yield table
+                bar.update(len(table))
+
+    def whole(self) -> pa.Table:
+        return pa.concat_tables(self.batches())
+
+    def without(self, digests: Sequence[str]) -> Self:
+        return replace(self, parts=tuple(p for p in self.parts if p.file.digest() not in digests))
+
+    def place_of(self, error: CellError) -> str | None:
+        """Where the first such cell is. That takes another reading, which only a failure needs."""
+        for part in self.parts:
+            name, first = match_case(str(error.column), part.names), 0
+            for table in part.tables() if name in part.names else ():
+                texts = [*map(as_text, as_frame(table.select([name]))[name].tolist())]
+                if as_text(error.value) in texts:
+                    return part.place(first + texts.index(as_text(error.value)))
+                first += len(table)
+        return None
+
+    def _tables(self) -> Iterator[pa.Table]:
+        schema, names = None, self.names
+        for part in self.parts:
+            for table in part.tables():
+                if len(self.parts) > 1:
+                    own = [match_case(name, names, part.names) for name in part.names]
+                    cells, absent = dict(zip(own, table.columns, strict=True)), [""] * len(table)
+                    table = pa.table({name: cells.get(name, absent) for name in names})
+                yield table.cast(schema := schema or table.schema)
+
+
+@contextmanager
+def opened(paths: Sequence[Path], options: Namespace) -> Iterator[Data]:
+    """A pipe can be read only once, so it is copied to disk."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = [_file(path, options, Path(folder, str(n))) for n, path in enumerate(paths)]
+        if len(formats := {format_of(file.ending) for file in files}) > 1:
+            raise ValueError(f"These files are {' and '.join(sorted(formats))}. Give one format.")
+        if len({file.path.resolve() for file in files}) < len(files):
+            raise ValueError("A file is named twice, so its rows would count twice.")
+        reader = _READERS[formats.pop()]
+        yield Data(tuple(reader(file, options) for file in files), options.quiet)
+
+
+def _batch_rows(some: pa.Table) -> int:
+    return min(_BATCH_ROWS, _BATCH_BYTES * (len(some) + 1) // (some.nbytes + 1) + 1)
+
+
+def _file(path: Path, options: Namespace, spare: Path) -> File:
+    label = "standard input" if path == STANDARD else str(path)
+    file = File(path, label, options.format or ("parquet" if path.is_dir() else path.name))
+    if path != STANDARD and not path.exists():
+        raise FileNotFoundError(f"There is no file {path}.")
+    if path != STANDARD and (path.is_file() or path.is_dir()):
+        return file
+    source = nullcontext(sys.stdin.buffer) if path == STANDARD else path.open("rb")
+    with source as pipe, spare.open("wb") as copy:
+        shutil.copyfileobj(pipe, copy)
+    return replace(file, path=spare)

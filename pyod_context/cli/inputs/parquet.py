@@ -1,0 +1,42 @@
+"""A Parquet file, or a folder of them with any partitions as columns."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.dataset
+
+from pyod_context.cli.inputs.files import File
+from pyod_context.table.frames import without_index
+from pyod_context.table.scanning import open_parquet, scan
+
+
+@dataclass(frozen=True)
+class Parquet:
+    file: File
+    options: Namespace
+
+    @property
+    def names(self) -> list[str]:
+        return without_index(self._dataset.schema.empty_table()).column_names
+
+    def tables(self) -> Iterator[pa.Table]:
+        yield without_index(self._dataset.schema.empty_table())
+        for batch in scan(self._dataset):
+            yield without_index(pa.table(batch))
+
+    def place(self, row: int) -> str:
+        parts = list(self._dataset.get_fragments())
+        for part in parts[:-1]:
+            if row < part.count_rows():
+                break
+            row -= part.count_rows()
+        else:
+            part = parts[-1]
+        return f"{part.path if self.file.path.is_dir() else self.file}, row {row + 1}"
+
+    @cached_property
+    def _dataset(self) -> pyarrow.dataset.Dataset:
+        return open_parquet(self.file.path, self.file.label)

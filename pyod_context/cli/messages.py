@@ -1,0 +1,41 @@
+"""The library's errors and warnings in a command's terms: flags, files and lines."""
+
+import ast
+import re
+import shlex
+import sys
+import warnings
+from collections.abc import Iterable
+
+from pyod_context.cli.inputs.cells import Marks
+from pyod_context.cli.inputs.data import Data
+from pyod_context.table.errors import CellError
+
+_NAME = r"""(?:'(?:[^'\\]|\\.)*'|"[^"]*"|\d+)"""
+_PARAMETER = re.compile(
+    rf"\b(categorical|numeric|ignore|time|time_format)=(?:\[({_NAME})\]|\{{({_NAME}: {_NAME})\}})?"
+)
+
+
+def complain(level: str, message: object) -> None:
+    """Print one line, with the library's parameters spelled as flags."""
+    text = _PARAMETER.sub(_as_flag, str(message))
+    print(f"pyod-context: {level}: {' '.join(text.splitlines())}", file=sys.stderr)
+
+
+def traced(error: CellError, inputs: Iterable[Data]) -> str:
+    """With its file and line, and any flags under which its column's cells are numbers."""
+    with warnings.catch_warnings(action="ignore"):
+        place = next(filter(None, (data.place_of(error) for data in inputs)), None)
+    text = f"{place}: {error.args[0]}" if place else error.args[0]
+    if " holds numbers" in text and (options := Marks.that_read(error.others)):
+        text += f" To read them as they are written, pass {' or '.join(map(str, options))}"
+    return text
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    flag = f"--{match[1].replace('_', '-')}"
+    if match[3]:
+        [(name, format)] = ast.literal_eval(f"{{{match[3]}}}").items()
+        return f"{flag} {shlex.quote(f'{name}={format}')}"
+    return f"{flag} {shlex.quote(str(ast.literal_eval(match[2])))}" if match[2] else flag
