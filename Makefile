@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-deploy test-spark test-lowest benchmarks
+.PHONY: demo test lint test-deploy test-spark test-lowest fuzz benchmarks
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,10 @@ test-spark: .venv/.test .venv/.spark
 # The tests again, with every dependency at its lower bound in pyproject.toml. Needs Python 3.11.
 test-lowest: .venv/lowest/.installed
 	OMP_NUM_THREADS=1 .venv/lowest/bin/pytest -n 2 --dist loadscope -W ignore::DeprecationWarning
+
+# Random and damaged input for each parser. It differs from run to run, so it is no part of CI.
+fuzz: .venv/.test
+	$(BIN)/pytest -m fuzz -n 2
 
 # Installs what they need. docs/results.md and docs/speed.md give the commands.
 benchmarks: .venv/.benchmark

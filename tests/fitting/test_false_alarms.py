@@ -56,10 +56,12 @@ def test_neighbours_on_whole_numbers_with_many_ties(base):
 
 def test_a_context_that_is_absent_when_recalibrating_keeps_its_scale(serve):
     detector = make("CWAE", contamination=0.05).fit(users(2000, 0))
-    away = users(4000, 2).query("user == 0")
-    before = detector.predict(away).mean()
+    away, others = (users(4000, 2).query(f"user {test} 0") for test in ("==", "!="))
+    before = [detector.decision_function(rows) for rows in (away, others)]
     detector.recalibrate(users(1000, 1).query("user != 0"))
-    assert detector.predict(away).mean() == pytest.approx(before, abs=0.04)
+    as_others_moved = np.polyfit(before[1], detector.decision_function(others), 1)
+    moved = detector.decision_function(away) - np.polyval(as_others_moved, before[0])
+    assert np.abs(moved).mean() < 0.1
     own = detector.context_thresholds_.set_index("user").loc["0"]
     assert own["n_rows"] == 0
     assert (serve(detector).predict(away) == (detector.raw_score(away) > own["threshold"])).all()

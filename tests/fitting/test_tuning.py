@@ -11,9 +11,10 @@ from tests.support import numbers
 
 
 def scores(train, rows, context="user", **parameters):
-    parameters = {"epoch_num": 8, "random_state": 0} | parameters
+    """The mean of three seeds: one fit's noise is as large as some of these effects."""
     rows = pd.DataFrame(rows, columns=pd.DataFrame(train).columns)
-    return CWAE(context=context, **parameters).fit(train).decision_function(rows)
+    fits = (CWAE(context=context, epoch_num=8, random_state=s, **parameters) for s in range(3))
+    return np.mean([detector.fit(train).decision_function(rows) for detector in fits], axis=0)
 
 
 def shops():
@@ -27,20 +28,20 @@ def shops():
 
 def another_users_habit_outranks_what_is_uncommon_everywhere():
     mall, kiosk = scores(shops(), [["ann", "mall"], ["ann", "kiosk"]])
-    return mall > 1.2 * kiosk
+    return mall > 1.15 * kiosk
 
 
 def a_value_never_seen_ranks_first_even_in_a_varied_context():
     varied = pd.DataFrame({"user": "eve", "shop": list("abcdefghijklmnopqrst") * 20})
     frame = pd.concat([shops()] * 3 + [varied])
     elsewhere, never = scores(frame, [["bob", "mall"], ["eve", "casino"]])
-    return never > elsewhere
+    return never > 1.2 * elsewhere
 
 
 def a_rare_value_is_not_excused_for_being_rare_everywhere():
     frame = pd.concat([shops(), pd.DataFrame({"user": ["ann"], "shop": "vault"})])
     mall, vault = scores(frame, [["ann", "mall"], ["ann", "vault"]])
-    return vault > 0.65 * mall
+    return vault > 0.8 * mall
 
 
 def another_users_amount_outranks_an_equal_step_away_from_all():

@@ -1,0 +1,150 @@
+"""Bad input gets a clear error, and never a traceback or a hang: `make fuzz`."""
+
+import contextlib
+import io
+import json
+import os
+from functools import cached_property
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from pyod_context import OnnxDetector
+from pyod_context.cli import main
+from pyod_context.cli.saved import Saved
+from pyod_context.runtime.format import Metadata
+from pyod_context.table.columns import Category, Datetime, Number
+from pyod_context.table.phrases import show
+from pyod_context.table.time import Instant
+from tests.history.logs import later, trained
+
+pytestmark = [pytest.mark.fuzz, pytest.mark.filterwarnings("ignore")]
+
+fuzzed = settings(
+    max_examples=int(os.environ.get("FUZZ_EXAMPLES", 1_000)),
+    deadline=10_000,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+
+PIECES = [*"01-/.,:TZ+ePS%²٣", *("12", "31", "2026", "9999", "0000", "Jan", "days", "PM", "UTC")]
+TEXT = st.text() | st.lists(st.sampled_from([*PIECES, " "]), max_size=16).map("".join)
+TIMES = st.from_regex(
+    r"\d{1,4}[-/]\d\d?[-/]\d{2,4}( \d\d:\d\d(:\d\d\.\d+)?(Z|[+-]\d{4})?)?", fullmatch=True
+)
+CELLS = st.one_of(
+    *(TEXT, TIMES, st.integers(), st.floats(), st.binary(), st.decimals()),
+    *(st.datetimes(), st.dates(), st.timedeltas(), st.times(), st.lists(st.none(), max_size=2)),
+)
+COLUMNS = [
+    Number("x"),
+    Category("x", ("a", "1")),
+    Instant("x", "Europe/Berlin"),
+    *(Datetime("x", zone, f) for zone in (None, "UTC") for f in (None, "dmy", "ms", "2026 %b %d")),
+]
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=3)
+    ),
+    max_leaves=4,
+)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fuzz")
+    trained().to_onnx(folder / "model.onnx")
+    Saved(trained(), ()).write(folder / "detector.npz")
+    later()[:8].to_csv(folder / "rows.csv", index=False)
+    later()[:8].to_json(folder / "rows.jsonl", orient="records", lines=True, date_format="iso")
+    later()[:8].to_parquet(folder / "rows.parquet")
+    run("score", folder / "model.onnx", folder / "rows.csv", "--state", folder / "state.npz")
+    return folder
+
+
+def run(*arguments):
+    """A command's own errors are one line. Anything else comes through."""
+    output = ["-o", arguments[1].with_name("out.csv")] * (arguments[0] != "inspect")
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        assert main([*map(str, (*arguments, *output))]) in (0, 1)
+
+
+def damaged(data, content):
+    for _ in range(data.draw(st.integers(1, 3))):
+        start, cut = data.draw(st.integers(0, len(content))), data.draw(st.integers(0, 4))
+        new = data.draw(st.binary(max_size=4) | st.sampled_from([b'"', b"\n", b"\r", b",", b"{"]))
+        content = content[:start] + new + content[start + cut :]
+    return content
+
+
+def mutated(data, tree):
+    """With one part replaced or removed."""
+    if not tree or not isinstance(tree, list | dict) or not data.draw(st.integers(0, 6)):
+        return data.draw(JSON)
+    key = data.draw(st.sampled_from(range(len(tree)) if isinstance(tree, list) else [*tree]))
+    tree[key] = mutated(data, tree[key])
+    if not data.draw(st.integers(0, 9)):
+        del tree[key]
+    return tree
+
+
+@settings(fuzzed, max_examples=20 * fuzzed.max_examples)
+@given(st.sampled_from(COLUMNS), CELLS)
+def test_cells(column, cell):
+    try:
+        column.encode_one(cell)
+    except ValueError as error:
+        message = str(error)
+    else:
+        message = f"'x' {show(cell, column)}"
+    assert "'x'" in message
+
+
+@fuzzed
+@given(st.sampled_from(["rows.csv", "rows.jsonl", "rows.parquet"]), st.data())
+def test_tables(files, name, data):
+    (path := files / f"bad {name}").write_bytes(damaged(data, (files / name).read_bytes()))
+    run("score", files / "model.onnx", path, "--top", 8)
+
+
+@fuzzed
+@given(st.data())
+def test_a_files_bytes(files, data):
+    (path := files / "bad.onnx").write_bytes(damaged(data, (files / "model.onnx").read_bytes()))
+    run("score", path, files / "rows.csv")
+
+
+@fuzzed
+@given(st.data())
+def test_metadata_that_another_program_has_signed(files, data):
+    """The checksum refuses any other change. Behind it, each entry is read or refused."""
+    model = onnx.load(files / "model.onnx")
+    entries = {entry.key: entry.value for entry in model.metadata_props}
+    key = data.draw(st.sampled_from(sorted({*entries} - {"checksum", "detector"})))
+    entries[key] = json.dumps(mutated(data, json.loads(entries[key])))
+    Metadata(entries).attach(model)
+    onnx.save(model, path := files / "bad.onnx")
+    for name, entry in vars(Metadata).items():
+        with contextlib.suppress(ValueError):
+            isinstance(entry, cached_property) and getattr(OnnxDetector(path, "cpu").metadata, name)
+
+
+@fuzzed
+@given(st.sampled_from(["state.npz", "detector.npz"]), st.booleans(), st.data())
+def test_saved_state(files, name, is_an_archive, data):
+    path = files / "bad.npz"
+    path.write_bytes(damaged(data, (files / name).read_bytes()))
+    if is_an_archive:
+        with np.load(files / name) as archive:
+            arrays = dict(archive)
+        array = arrays.pop(key := data.draw(st.sampled_from(sorted(arrays)[::-1])))
+        others = [{}, {key: array.ravel()[:-1]}, {key: array[None]}, {key: np.array("x")}]
+        np.savez(path, **arrays | data.draw(st.sampled_from(others)))
+    if name == "state.npz":
+        run("score", files / "model.onnx", files / "rows.csv", "--state", path)
+    else:
+        run("update", path, files / "rows.csv")
