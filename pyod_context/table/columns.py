@@ -58,7 +58,7 @@ class Category:
         code = self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
         if code == UNSEEN and (known := self._folded.get(fold(text))):
             warn(
-                f"Column {self.name!r} has values that differ from training's only in case or form, "
+                f"Column {self.name!r} has values that are training's in another case or form, "
                 f"such as {quoted(text)} for {quoted(known)}. They count as new values."
             )
         return code
