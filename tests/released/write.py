@@ -61,6 +61,7 @@ def detectors():
         "cwae-emphasis": CWAE(context="user", **EMPHASIS, **TINY),
         "cwae-neighbourhood": CWAE(context=None, ignore="user", **TINY),
         "cwae-events": CWAE(context="user", time="time", entities="shop", **TINY),
+        "cwae-time-format": CWAE(context="user", time="time", time_format="dmy", **TINY),
         "cwae-updated": CWAE(context="user", time="time", **TINY),
         "wrapper-updated": ContextWrapper(ECOD(), context="user", random_state=0),
         "cadi-positions": CADI(context=None, time="items", **FOREST),

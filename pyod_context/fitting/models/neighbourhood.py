@@ -10,7 +10,7 @@ from pyod_context.fitting.fields import clip_to_bulk
 from pyod_context.fitting.lesson import Lesson
 from pyod_context.fitting.models.mixtures import fit_mixture
 from pyod_context.scoring.features import Features
-from pyod_context.scoring.fields import in_units
+from pyod_context.scoring.fields import Scaled, in_units
 from pyod_context.scoring.models.neighbourhood import (
     N_STEPS,
     Histograms,
@@ -26,9 +26,6 @@ _MOST_PROTOTYPES = 64
 
 _MOST_ROWS = 4_000
 """About 80 for each of a mixture's components."""
-
-_INFINITE = 100
-"""Scaled values are logarithmic far out, so no real number gets beyond this."""
 
 _ROUNDS = 3
 """Of k-means. Distances to the nearest centre settle long before the centres do."""
@@ -71,8 +68,8 @@ def with_neighbourhood(
     n_numbers, share = len(features.numbers), share_of_numbers(features)
     if not share:
         return model
-    learned = _finite(rows.take(rng.permutation(np.flatnonzero(~held_out))[:_MOST_ROWS]))
-    sample = _finite(sample)
+    learned = rows.take(rng.permutation(np.flatnonzero(~held_out))[:_MOST_ROWS])
+    learned, sample = _finite(features, learned), _finite(features, sample)
     width = share**0.5 * _spread(model(sample).scores)
     is_noise = np.append(np.zeros(len(features.covariates)), noise) > _NOISY
     is_noise &= np.ptp(np.quantile(fill_missing(learned.numbers), [0.25, 0.75], axis=0), axis=0) > 0
@@ -90,10 +87,12 @@ def with_neighbourhood(
     return replace(model, further_views=tuple(views))
 
 
-def _finite(rows: Rows) -> Rows:
+def _finite(features: Features, rows: Rows) -> Rows:
     """Infinities as gaps. A cluster of them would leave float32 no digits for the other rows."""
-    both = (np.where(np.abs(x) > _INFINITE, np.nan, x) for x in (rows.covariates, rows.values))
-    return rows._replace(**dict(zip(("covariates", "values"), both, strict=True)))
+    low, high = Scaled.read(features.numbers, np.array([[-np.inf], [np.inf]]))
+    numbers = np.where((low < rows.numbers) & (rows.numbers < high), rows.numbers, np.nan)
+    covariates, values = np.split(numbers, [len(features.covariates)], axis=1)
+    return rows._replace(covariates=covariates, values=values)
 
 
 def _neighbourhood(
