@@ -1,7 +1,7 @@
 """The kinds of column. Each encodes a whole Series, or one value for low latency."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
@@ -55,13 +55,18 @@ class Category:
 
     def encode_one(self, value: object) -> int:
         text = value if type(value) is str else as_text(value)
-        code = self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
-        if code == UNSEEN and (known := self._folded.get(fold(text))):
-            warn(
-                f"Column {self.name!r} has values that are training's in another case or form, "
-                f"such as {quoted(text)} for {quoted(known)}. They count as new values."
-            )
-        return code
+        return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
+
+    def warn_of_twins(self, values: Iterable[object]) -> bool:
+        """Whether any is unseen, and yet a known value to a reader."""
+        for text in (text for text in map(as_text, values) if text not in self._codes):
+            if (known := self._folded.get(fold(text))) and self.encode_one(text) == UNSEEN:
+                warn(
+                    f"Column {self.name!r} has values that are training's in another case or form, "
+                    f"such as {quoted(text)} for {quoted(known)}. They count as new values."
+                )
+                return True
+        return False
 
     def in_two_cases(self) -> tuple[str, str] | None:
         """Two of its values that a reader would take for one."""

@@ -4,13 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from pyod_context.table.columns import UNSEEN, Category, Column, Datetime, Number, Position
+from pyod_context.table.columns import (
+    UNSEEN,
+    Category,
+    Column,
+    Datetime,
+    Number,
+    Position,
+    distinct,
+)
 from pyod_context.table.frames import (
     Name,
     Table,
@@ -147,14 +154,14 @@ class Schema:
         with ThreadPoolExecutor(threads) as pool:
             unseen = [*(pool.map if min(threads, len(starts)) > 1 else map)(fill, starts)]
         if warns:
-            self.warn_of_unseen(frame, np.sum(unseen, axis=0))
+            self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))))
         return result
 
     def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
-        """Of each category that is mostly new, given its count of unseen cells."""
-        if len(frame) >= ROWS_TO_WARN:
-            for column in compress(self.categories, counts > len(frame) / 2):
-                _warn_of_unseen(column, frame[column.name])
+        """Given each category's count of unseen cells. A column gets one warning at most."""
+        for column, count in zip(self.categories, counts, strict=True):
+            if count and not column.warn_of_twins(distinct(cells := frame[column.name])[1]):
+                _warn_if_mostly_unseen(column, cells, count)
 
     def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
         """A copy of a record, with the columns in use under their fitted names."""
@@ -170,6 +177,9 @@ class Schema:
         """Encode a record that `named` returned, without the cost of a DataFrame."""
         codes = [column.encode_one(record[column.name]) for column in self.categories]
         numbers = [column.encode_one(record[column.name]) for column in self.measures]
+        for column, code in zip(self.categories, codes, strict=True) if UNSEEN in codes else ():
+            if code == UNSEEN:
+                column.warn_of_twins([record[column.name]])
         return Encoded(np.array([codes], np.int32), np.array([numbers], np.float64))
 
     def with_gaps(self, but: Sequence[Name]) -> Self:
@@ -239,7 +249,9 @@ def _missing(name: Name, present: list[Any]) -> ValueError:
     return ValueError(f"Column {name!r} is missing. {nearest(name, present)}")
 
 
-def _warn_of_unseen(column: Category, cells: pd.Series) -> None:
+def _warn_if_mostly_unseen(column: Category, cells: pd.Series, count: int) -> None:
+    if len(cells) < ROWS_TO_WARN or count <= len(cells) / 2:
+        return
     sample = cells.iloc[:: max(1, len(cells) // 1000)]
     new = [text for text in map(as_text, sample[column.encode(sample) == UNSEEN]) if text.strip()]
     if len(new) > len(sample) / 2:

@@ -115,7 +115,8 @@ def test_an_unseen_category_and_a_changed_constant_stand_out(scorer, name):
 
 @pytest.mark.parametrize("name", CONTEXTUAL)
 def test_an_unknown_context_is_no_anomaly(name):
-    missing = fitted(name).decision_function(today().assign(user=None))
+    with pytest.warns(UserWarning, match="is empty"):
+        missing = fitted(name).decision_function(today().assign(user=None))
     with pytest.warns(UserWarning, match="'user'"):
         assert (fitted(name).decision_function(today().assign(user="new")) == missing).all()
     assert np.mean(missing > fitted(name).threshold_) < 0.25

@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from pyod_context import OnnxDetector
+from pyod_context.table.sampling import some_values
 from tests.support import MAKERS, assert_parity, make
 
 VALUES = [
@@ -46,6 +47,8 @@ def tables(draw):
 @given(case=tables(), inputs=st.sampled_from(["raw", "encoded"]))
 def test_scores_are_finite_independent_and_exportable(name, case, inputs):
     train, rows, context = case
+    named = [] if context in ("auto", None) else np.atleast_1d(context)
+    assume(all(some_values(train[column]) for column in named))  # An empty one is refused.
     detector = make(name, context).fit(train)
     scores = detector.decision_function(rows)
     assert np.isfinite([*scores, *detector.decision_scores_, detector.threshold_]).all()

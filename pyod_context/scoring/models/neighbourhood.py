@@ -46,7 +46,9 @@ class Mixture:
         z = dense(points if self.is_linear else values, self.weight, self.bias)
         squares = sum_of_squares(reshape_rows(z, len(self.log_peaks), self._width))
         nearest = (squares * self._stretches + _DEGREES * (self._stretches - 1)).min(axis=1)
-        return student_of_squares(nearest, _DEGREES, self._width) - self.log_peaks.max()
+        # Weighed and added up, surprises reach hundreds, and `typical` then takes nearly all off.
+        surprise = student_of_squares(nearest.astype(np.float64), _DEGREES, self._width)
+        return surprise - self.log_peaks.max()
 
     @property
     def _width(self) -> int:
@@ -73,7 +75,7 @@ class Neighbourhood:
 
     def __call__(self, rows: Rows) -> Array:
         parts, measures = self.measure(rows)
-        total = dense(measures, self.weights[:, None], np.array([-self.typical]))
+        total = narrow(dense(measures, self.weights[:, None], np.array([-self.typical])))
         parts = parts + _EVEN_SHARE
         return self.prototypes.columns(parts * (total / parts.sum(axis=1, keepdims=True)))
 
