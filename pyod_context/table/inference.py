@@ -19,6 +19,9 @@ from pyod_context.table.warnings import warn
 _FEW_VALUES = 20
 """So few values such as "4G" are names. More, such as "12 kg", are measurements."""
 
+_FEW_NAMES = 200
+"""Among more, such as commands or tokens, letter case is likely to be meant."""
+
 _PADDED = re.compile(r"0\d+")
 _PUNCTUATED = re.compile(
     r"""[-+(]?[$€£¥]?\ ?[-+]?
@@ -172,7 +175,11 @@ def _refuse_empty(context: Name, cells: pd.Series) -> None:
 
 
 def _warn_of_cases(column: Column | None) -> None:
-    if isinstance(column, Category) and (pair := column.in_two_cases()):
+    if (
+        isinstance(column, Category)
+        and column.size <= _FEW_NAMES
+        and (pair := column.in_two_cases())
+    ):
         warn(
             f"Column {column.name!r} has values that differ only in case or form, such as "
             f"{pair[0]!r} and {pair[1]!r}. They count as two. To silence this, name it in "

@@ -22,6 +22,8 @@ EXPECTED_FAILURES = {
     "check_outliers_fit_predict": "PyOD labels 0 and 1, not 1 and -1",
     "check_n_features_in_after_fitting": "wants a class name in the schema's shared message",
     "check_estimators_empty_data_messages": "wants scikit-learn's own wording",
+    "check_estimator_sparse_array": "takes whatever has predict_proba for a classifier",
+    "check_estimator_sparse_matrix": "takes whatever has predict_proba for a classifier",
 }
 
 

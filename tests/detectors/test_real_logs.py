@@ -34,6 +34,7 @@ def test_history_finds_the_attack_on_a_quiet_host():
     assert figures["flagged"] < 0.02
 
 
+@pytest.mark.filterwarnings("ignore:Column 'command' has values")
 def test_masqueraders_are_found_as_well_as_by_naive_bayes():
     assert measure("masquerade", "pandas", 0)["cases"] == pytest.approx(0.547, abs=0.001)
     assert measure("masquerade", "CWAE", 0)["cases"] > 0.55

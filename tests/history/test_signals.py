@@ -135,7 +135,8 @@ def test_a_number_orders_events_and_is_no_trend():
     def numbered(log):
         return log.assign(time=(log["time"] - pd.Timestamp(0)) // pd.Timedelta(seconds=1))
 
-    detector = timed().fit(numbered(past()))
+    with pytest.warns(UserWarning, match="looks like a clock"):
+        detector = timed().fit(numbered(past()))
     assert detector.columns_["time"] == "position"
     assert "time" not in detector.explain(numbered(later()))
     flagged = detector.predict(numbered(with_burst()))
@@ -242,14 +243,14 @@ def test_a_stray_date_in_training_changes_neither_the_spans_nor_the_end(stray):
         ({"time": None}, {}, "history only in time"),
         ({"time": "tme"}, {}, "nearest name is 'time'"),
         ({"time": ["time", "bytes"]}, {}, "one column"),
-        ({"time": "app"}, {}, "datetimes or numbers, but has '[a-f]'"),
+        ({"time": "app"}, {}, "holds datetimes, but '[a-f]'"),
         ({"time": "user"}, {}, "both time and context"),
         ({"ignore": "time"}, {}, "both time and categorical or ignore"),
         ({"numeric": "terminal"}, {}, "both entities and numeric"),
         ({}, {"time": TODAY}, "fewer than two different times"),
         ({}, {"time": TODAY.time()}, "need their dates"),
         ({}, {"time": None}, "is empty"),
-        ({}, {"time": "03/04/2026"}, "ISO 8601"),
+        ({}, {"time": "03/04/2026"}, "two readings"),
         ({"entities": list("abcdef")}, dict.fromkeys("abcdef", "x"), f"may have {MAX_ACTORS}"),
     ],
 )

@@ -29,6 +29,10 @@ _NEAR, _NEAR_BY_CHANCE = 0.05, 0.25
 """Numbers within so many deviations of a neighbour are one amount, up to five such steps. Flagged
 numbers crowd just beyond the threshold, so chance puts many of them that near."""
 
+_READIER = 20
+"""An odd cell holds a rare value so many times more readily than any cell does, up to an even share
+of the values. Otherwise unrelated travellers to one small country would excuse it for all."""
+
 _CONFIRMED_SHARE = 0.1
 """With more confirmed anomalies than this for each dismissal, a kind is no false alarm."""
 
@@ -112,9 +116,9 @@ def _traits(
     for column, codes in enumerate(sample.discrete.T):
         values = cells[rows, column].astype(int)
         shares = (np.bincount(codes, minlength=values.max(initial=0) + 1) + 1) / (len(codes) + 1)
-        # An odd cell holds a rare value at least as readily as a common one.
-        least = (odd == owners[column]) / len(np.unique(codes))
-        parts.append((rows, odd, column, values, np.maximum(shares[values], least)))
+        if_odd = np.maximum(shares, np.minimum(shares * _READIER, 1 / len(np.unique(codes))))
+        by_chance = np.where(odd == owners[column], if_odd[values], shares[values])
+        parts.append((rows, odd, column, values, by_chance))
     for column in range(len(parts), len(owners)):
         own = rows[odd == owners[column]]
         own = own[np.argsort(cells[own, column])]
