@@ -79,7 +79,7 @@ def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
     if isinstance(column, Datetime) or not (sample := some_values(cells)):
         return False
     if mostly(sample, dates.needs_pattern):
-        pattern = next(iter(dates.formats_for(sample[0])), "its pattern for strptime")
+        pattern = next(iter(dates.formats_for(sample[0])), "<its pattern for strptime>")
         looks, other = f"times, such as {quoted(sample[0])}", "ignore"
     elif not isinstance(column, Category) and (pattern := _unit_of(name, sample)):
         looks = "a spreadsheet's dates" if pattern == "excel" else f"Unix time in {pattern}"

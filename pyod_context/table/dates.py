@@ -36,7 +36,8 @@ _SHAPES = [
     re.compile(shape, re.IGNORECASE | re.ASCII)
     for shape in (
         rf"{_YEAR}(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark){_DAY}{_THEN}",
-        rf"{_WEEKDAY}{_DAY}\.?[-/ ]{_NAMED}[-/ ](?P<year>\d{{4}}|\d\d){_THEN}",  # Web logs, mail
+        # Web logs and mail:
+        rf"\[?{_WEEKDAY}{_DAY}\.?[-/ ]{_NAMED}[-/ ](?P<year>\d{{4}}|\d\d){_THEN}\]?",
         rf"{_WEEKDAY}{_NAMED} +{_DAY},? {_YEAR}{_THEN}",
         rf"{_WEEKDAY}{_NAMED} +{_DAY} {_CLOCK} ?\b{_YEAR}",  # C's ctime
         rf"{_DAY}(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{{4}}|(?<!\.)\d\d){_THEN}",
@@ -53,6 +54,7 @@ _PERIOD = re.compile(
 )
 _SYSLOG = re.compile(rf"{_NAMED} +{_DAY} {_CLOCK}", re.IGNORECASE)
 _ANY_DATE_AND_CLOCK = re.compile(r"[\[(]?(?=.*\d{4})\w{2,9}[-/., \w]{4,16}\d\d:\d\d:\d\d.{0,16}")
+_COMPACT = re.compile(r"(?:19|20)\d\d[01]\d[0-3]\d([T_-]?)[0-2]\d[0-5]\d[0-5]\d(Z?)")
 _GIVEN_YEAR = re.compile(r"(\d{4}) (.*)")
 
 
@@ -88,7 +90,7 @@ def is_time(value: object) -> bool:
 
 def needs_pattern(value: object) -> bool:
     """Whether it looks like a time in a shape that we do not read."""
-    shapes = (_SYSLOG, _ANY_DATE_AND_CLOCK)
+    shapes = (_SYSLOG, _COMPACT, _ANY_DATE_AND_CLOCK)
     return isinstance(value, str) and any(shape.fullmatch(value.strip()) for shape in shapes)
 
 
@@ -105,6 +107,8 @@ def formats_for(value: Any) -> list[str]:
     text = str(value).strip()
     if _SYSLOG.fullmatch(text):
         return [f"{date.today().year} %b %d %H:%M:%S"]
+    if compact := _COMPACT.fullmatch(text):
+        return [f"%Y%m%d{compact[1]}%H%M%S{'%z' * len(compact[2])}"]
     if _SHAPES[-1].fullmatch(text):
         return [order for order in ORDERS if is_readable(text, order)]
     return [unit for unit in UNITS if is_recent(pd.to_numeric([text], errors="coerce"), unit)]

@@ -1,6 +1,7 @@
 """Decide what each column of a training table is. Values decide, not dtypes."""
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,9 @@ _PUNCTUATED = re.compile(
 _WITH_UNIT = re.compile(_PUNCTUATED.pattern + r"(\s[^\W\d]{1,3} | [^\W\d]{1,2})?", re.VERBOSE)
 _ADDRESS = re.compile(r"(\d{1,3}\.){3}\d{1,3}|0\d+([.,'\s]\d+)+")
 """They may pass for thousands, but are names: an IP address, or groups with a leading zero."""
+
+_GROUPS = re.compile(rf"{_ADDRESS.pattern}|\d+([.,'\s])\d+(\3\d+)+")
+"""As a context, any three groups are a name, such as a telephone number."""
 
 
 def infer_schema(
@@ -120,7 +124,7 @@ def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> boo
     if not mostly(sample, is_number):
         # "1,5" is a number in any column, but "4G" or "12 kg" only among many like it.
         dressed = _WITH_UNIT if len(set(sample)) > _FEW_VALUES and not is_context else _PUNCTUATED
-        if mostly(sample, lambda value: _matches(_ADDRESS, value)):
+        if mostly(sample, partial(_matches, _GROUPS if is_context else _ADDRESS)):
             return False
         return mostly(sample, lambda value: is_number(value) or _matches(dressed, value))
     values = distinct(cells)[1]

@@ -126,6 +126,7 @@ JSON = TEXTS["jsonl"].splitlines(keepends=True)
 BROKEN = {
     "open quote.csv": (changed(11, with_cell(9, '"x')), "line 11: a quote"),
     "open quote at the end.csv": (changed(91, with_cell(9, '"x')), "line 91: a quote"),
+    "old mac.csv": (changed(11, with_cell(9, '"x')).replace("\n", "\r"), "line 11: a quote"),
     "two open quotes.csv": (
         changed(20, with_cell(9, '"y'), changed(11, with_cell(9, '"x')).splitlines(True)),
         "line 11: a quote",
@@ -176,6 +177,7 @@ def test_a_failure_in_a_long_file_ends_with_status_1(exported):
     ("text", "warning"),
     [
         (TEXTS["csv"] + "Total,,9000.5,,,,,,,\n", "line 92 looks like a total"),
+        (TEXTS["csv"] + ",,9000.5,,,,,,,\n", "line 92 looks like a total"),
         (
             changed(
                 20, with_cell(9, 'y"'), changed(11, with_cell(4, '"x')).splitlines(True)

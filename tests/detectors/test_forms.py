@@ -75,6 +75,11 @@ def test_digits_with_punctuation_are_names(form, context):
     assert small(context).fit(rows).columns_["source"] == "category"
 
 
+def test_a_telephone_number_is_a_context():
+    rows = pd.DataFrame({"caller": [f"555 123 45{n % 9}" for n in range(300)], "x": ROWS[:, 0]})
+    assert small("caller").fit(rows).columns_["caller"] == "category"
+
+
 def test_another_letter_case_is_pointed_out(serve):
     rows = today()[:1].assign(country=today()["country"].iloc[0].lower())
     served, both = serve(fitted("CADI")), f"'{rows['country'].iloc[0]}' for '[A-Z]+'"

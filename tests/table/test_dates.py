@@ -37,6 +37,7 @@ def assert_reads(cells, **options):
         "07-JAN-26 21:10:37",
         "Jan 7, 2026 9:10:37 pm",
         "07/Jan/2026:21:10:37 -0500",
+        "[07/Jan/2026:21:10:37 +0000]",
         "Wed, 07 Jan 2026 21:10:37 GMT",
         "Wed, 7 Jan 2026 21:10:37 +0100 (CET)",
         "Wed Jan  7 21:10:37 2026",
@@ -70,6 +71,7 @@ CLOCKS = {
     "s": SECONDS,
     "ms": SECONDS * 1000,
     "ns": (SECONDS * 10**9).astype(str),
+    "%Y%m%dT%H%M%S%z": TIMES.dt.strftime("%Y%m%dT%H%M%SZ"),
     "excel": (TIMES - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D"),
     f"{date.today().year} %b %d %H:%M:%S": TIMES.dt.strftime("%b %e %T"),
 }

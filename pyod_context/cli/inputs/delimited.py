@@ -5,12 +5,13 @@ or a cell spans several, the standard library goes through the file as well.
 import csv
 import re
 from argparse import Namespace
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from itertools import islice, tee
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -25,7 +26,11 @@ MAX_FILE_COLUMNS = 10 * MAX_COLUMNS
 
 _OPEN_QUOTE = 'a quote opens a cell, and none closes it. Inside quotes, write one as "".'
 
-_TOTAL = r"(?i)^((grand |sub-?)?totals?|sum(me)?|gesamt):?$"
+_ROWS_TO_TELL = 10
+"""Among fewer, a row with gaps of its own is nothing special."""
+
+_TOTAL = r"(?i)^((grand |sub-?)?totals?|sum(me)?|gesamt)(:| \(.*\))?$"
+_BREAK = re.compile(r"[\r\n]")
 
 
 @dataclass(frozen=True)
@@ -103,7 +108,10 @@ class Csv:
                     ),
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
                 ):
-                    if any(pc.any(pc.match_substring(c, "\n")).as_py() for c in batch.columns):
+                    if any(
+                        pc.any(pc.match_substring_regex(c, _BREAK.pattern)).as_py()
+                        for c in batch.columns
+                    ):
                         _ = self._checked
                     yield [pc.utf8_trim_whitespace(column) for column in batch.columns]
         except (OSError, pa.ArrowInvalid, UnicodeError) as error:
@@ -115,7 +123,7 @@ class Csv:
         """Raises at the first line that is broken."""
         sep, width = self.options.sep, len(self._header)
         for line, cells in self._records():
-            for cell in (cell for cell in cells if "\n" in cell and width > 2):
+            for cell in (cell for cell in cells if _BREAK.search(cell) and width > 2):
                 if any(inner.count(sep) == width - 1 for inner in cell.splitlines()[1:-1]):
                     warn(f"{self.file.line(line)}: a quoted cell holds what look like whole rows.")
 
@@ -128,7 +136,7 @@ class Csv:
         try:
             for cells in reader:
                 own = [*islice(behind, self.options.skip_rows + reader.line_num + 1 - line)]
-                if "\n" in "".join(cells):
+                if _BREAK.search("".join(cells)):
                     next(csv.reader(own, delimiter=sep, strict=True))
                 if any(map(str.strip, cells)):
                     if len(cells) != (width := width or len(cells)):
@@ -143,12 +151,14 @@ class Csv:
             lines.close()
 
     def _warn_of_totals(self, table: pa.Table, first: int) -> None:
-        def any_cell(test: Callable[[pa.Array], pa.Array], columns: list[pa.Array]) -> pa.Array:
-            return reduce(pc.or_, map(test, columns))
-
-        is_named = any_cell(partial(pc.match_substring_regex, pattern=_TOTAL), table.columns[:2])
-        has_gap = any_cell(lambda cells: pc.equal(cells, ""), table.columns)
-        if (row := pc.index(pc.and_(is_named, has_gap), True).as_py()) >= 0:
+        is_named = reduce(pc.or_, (pc.match_substring_regex(c, _TOTAL) for c in table.columns[:2]))
+        gaps = np.column_stack([pc.equal(cells, "") for cells in table.columns])
+        is_total = np.asarray(is_named) & gaps.any(axis=1)
+        # Without a label: the last row, if half its cells are empty where no other row's are.
+        is_total[-1:] |= (
+            len(gaps) > _ROWS_TO_TELL and np.mean(gaps[-1] & ~gaps[:-1].any(axis=0)) >= 0.5
+        )
+        for row in np.flatnonzero(is_total)[:1].tolist():
             warn(f"{self.place(first + row)} looks like a total, and is taken as a row. Delete it.")
 
 
