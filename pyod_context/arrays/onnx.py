@@ -60,7 +60,6 @@ RECORDERS.update(
         np.subtract: partial(_arithmetic, "Sub"),
         np.multiply: partial(_arithmetic, "Mul"),
         np.divide: partial(_arithmetic, "Div"),
-        np.matmul: partial(_apply, "MatMul"),
         np.negative: partial(_apply, "Neg"),
         np.absolute: partial(_apply, "Abs"),
         np.sign: partial(_apply, "Sign"),
@@ -101,6 +100,13 @@ def _maximum(left: Operand, right: Operand) -> Tensor:
     first, second = _alike(left, right)
     is_relu = first.dtype.kind == "f" and isinstance(right, int | float) and right == 0
     return first.op("Relu") if is_relu else first.op("Max", second)
+
+
+@records(np.matmul)
+def _matmul(left: Operand, right: Operand) -> Tensor:
+    if not isinstance(right, Tensor) and np.ndim(right) == 1:
+        return _apply("Mul", left, right).sum(axis=-1)
+    return _apply("MatMul", left, right)
 
 
 @records(np.power)

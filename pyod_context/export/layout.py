@@ -59,9 +59,16 @@ class _Turner:
             self._add_twin(value.name)
         for node in graph.node:
             if not self._add_turned(node):
-                self.nodes.append(onnx.NodeProto.FromString(node.SerializeToString()))
+                self._add_as_it_is(node)
             for name in node.output:
                 self._add_twin(name)
+
+    def _add_as_it_is(self, node: onnx.NodeProto) -> None:
+        """Runtime 1.18 fuses a Transpose and a MatMul into one that lacks float64. Not a Gemm."""
+        self.nodes.append(kept := onnx.NodeProto.FromString(node.SerializeToString()))
+        ranks = [len(self._shapes.get(name, ())) for name in (*node.input, *node.output)]
+        if node.op_type == "MatMul" and ranks == [1, 0, 1]:
+            kept.op_type = "Gemm"
 
     def _add_turned(self, node: onnx.NodeProto) -> bool:
         """Add a node's turned form, if it has one and that is the faster."""
