@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from itertools import islice
 
 import torch
@@ -10,6 +9,7 @@ from torch import Tensor, nn
 from tqdm import tqdm
 
 from pyod_context.fitting.settings import Schedule
+from pyod_context.fitting.torch.adamw import AdamW
 
 _CHECKS = 10
 """Spread over training. The best of ten is near the best of all, since the loss is flat there."""
@@ -49,31 +49,27 @@ def train(
     network.to(schedule.device).train()
     steps, epoch = schedule.steps(n_rows), schedule.steps_in_an_epoch(n_rows)
     decay = min(1.0, _ROWS_AT_FULL_DECAY / n_rows) if schedule.optimizer == "adamw" else 0.0
-    optimizer = torch.optim.AdamW(network.parameters(), schedule.lr, weight_decay=decay, fused=True)
+    optimizer = AdamW(network, decay)
     batches = islice(_batches(n_rows, schedule, generator), steps)
     best, best_weights = math.inf, None
     total = torch.zeros((), device=schedule.device)
     progress = tqdm(batches, "Training", steps, disable=not schedule.verbose, unit="step")
     for step, batch in enumerate(progress, 1):
-        if schedule.optimizer == "adamw":
-            optimizer.param_groups[0]["lr"] = schedule.lr * _one_cycle(step / (steps + 1))
-        optimizer.zero_grad()
-        value = loss(batch)
-        value.backward()
-        optimizer.step()
+        pace = _one_cycle(step / (steps + 1)) if schedule.optimizer == "adamw" else 1.0
+        optimizer.step(value := loss(batch), schedule.lr * pace)
         total += value.detach()
         if check and (steps - step) % max(1, steps // _CHECKS) == 0:
             with torch.no_grad():
                 if (checked := check()) < best:
-                    best, best_weights = checked, deepcopy(network.state_dict())
+                    best, best_weights = checked, optimizer.weights.clone()
         if schedule.stop_loss is not None and step % epoch == 0:
             if total.item() / epoch < schedule.stop_loss:
                 break
             total.zero_()
-    if best_weights:
-        network.load_state_dict(best_weights)
-    network.cpu().eval().requires_grad_(False).zero_grad()
-    if not all(weight.isfinite().all() for weight in network.parameters()):
+    if best_weights is not None:
+        optimizer.weights.copy_(best_weights)
+    network.cpu().eval().requires_grad_(False)
+    if not optimizer.weights.isfinite().all():
         raise ValueError(f"Training diverged. Try a lower lr than {schedule.lr}.")
 
 
