@@ -25,6 +25,9 @@ from pyod_context.table.schema import Encoded
 _CALIBRATED_RESOLUTION = 0.1
 """Scores are in deviations by then, and a tenth of one is a trifle."""
 
+_ACTOR_WORTH = 0.1
+"""Of a kind's rarity. In full, the quietest actors fill the queue with their ordinary rows."""
+
 
 class _Sample(NamedTuple):
     """Rows to calibrate on. The first `n_training` trained the model, which never saw `fresh`."""
@@ -50,8 +53,9 @@ def calibrate(
     if method == "held_out":
         # The training rows' scores now lie like the validation rows', and are more.
         validated = np.zeros(0)
-    if method == "held_out" and features.context and not features.trusts_context:
-        rarity = Rarity.fit(features, lesson.group_counts, rows, fitted.context_worth)
+    if method == "held_out" and features.blamed_context:
+        worth = fitted.context_worth * (_ACTOR_WORTH if features.trusts_context else 1)
+        rarity = Rarity.fit(features, lesson.group_counts, rows, worth)
         scorer = replace(scorer, adjustments=(scales, rarity))
         scores = replace(scorer, adjustments=(rarity.less_one(),)).adjust(scores, rows)
     tally = grouping_of(features).tally(sample.rows.groups, rows.groups[:0])

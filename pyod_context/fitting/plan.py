@@ -19,7 +19,7 @@ from pyod_context.fitting.history.incidents import Judged, judge, thresholded_on
 from pyod_context.fitting.history.learning import Stretch, fit_history, tail_scale
 from pyod_context.fitting.leaving_out import find_clock, hold_out, periods_of
 from pyod_context.fitting.lesson import FittedModel, Lesson
-from pyod_context.fitting.selection import Contest, Selection
+from pyod_context.fitting.selection import Contest, Selection, names_actors
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
@@ -136,8 +136,10 @@ class Plan:
             )
 
         schema = schema.with_gaps(but=context)
-        trusts = bool(named or (context and not self.holds_out))
+        is_chosen = bool(context and not named and self.holds_out)
+        trusts = names_actors(schema, rows, *context) if is_chosen else bool(context)
         features = fit_features(schema, rows, self.number_field, context, trusts_context=trusts)
+        features = replace(features, is_chosen=is_chosen)
         features = with_emphasis(features, self.direction, self.column_weights)
         taught = self.teach(self.lesson(features, rows, rng), fresh)
         expected = tuple(Expectation.fit(schema, rows, name, context) for name in features.scored)

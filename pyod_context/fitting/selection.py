@@ -15,6 +15,7 @@ from pyod_context.scoring.rows import in_chunks
 from pyod_context.scoring.scorer import Model
 from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.table.columns import Category
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
@@ -31,6 +32,10 @@ _CELLS_TO_COUNT, _LEAST_ROWS = 10_000_000, 1_000
 
 _STANDARD_ERRORS = 3
 """The best of hundreds of useless candidates seldom gains this much by chance."""
+
+_LEAST_ACTORS = 16
+"""Counted as equally common values. Kinds, such as jobs or services, come to under ten, and their
+rarity is evidence. From about 25 customers on, it only tells who is quiet."""
 
 _VALIDATION_SHARE = 0.2
 """The usual split, for when the user gives no validation rows."""
@@ -115,6 +120,14 @@ class ByTraining:
 
         progress = tqdm(candidates, "Choosing the context", disable=not self.verbose)
         return _least(loss(), {name: loss(name) for name in progress})
+
+
+def names_actors(schema: Schema, rows: Encoded, name: Name) -> bool:
+    """Whether a column is a category in which no value is common, by its perplexity."""
+    if not isinstance(schema[name], Category):
+        return False
+    codes = schema.cells(rows, name)[:, None]
+    return bool(context_loss(codes, codes).mean() > np.log(_LEAST_ACTORS))
 
 
 def context_loss(train: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -47,10 +47,12 @@ class Features:
     Attributes
     ----------
     trusts_context
-        Whether the context is taken as a fact, and is never itself a reason for alarm. A named
-        context is. One that "auto" chose is data like the rest.
+        Whether rows are judged within their context alone. So they are in a named one, and where
+        "auto" chose actors. Any other that it chose is data like the rest.
     direction, column_weights
         As the user gave them, by name.
+    is_chosen
+        Whether "auto" chose the context, whose rarity then counts even if it is trusted.
     """
 
     schema: Schema
@@ -62,6 +64,7 @@ class Features:
     values: tuple[Scaled, ...]
     direction: dict[Name, str] = attribute(default_factory=dict)
     column_weights: dict[Name, float] = attribute(default_factory=dict)
+    is_chosen: bool = False
 
     def __call__(self, rows: Encoded) -> Rows:
         return Rows(
@@ -115,10 +118,15 @@ class Features:
     def numbers(self) -> tuple[Scaled, ...]:
         return self.covariates + self.values
 
+    @property
+    def blamed_context(self) -> tuple[Name, ...]:
+        """The context, if its rarity counts."""
+        return self.context if self.is_chosen or not self.trusts_context else ()
+
     @cached_property
     def scored(self) -> tuple[Name, ...]:
         """The columns that count towards the score."""
-        names = {*(f.name for f in self.content), *(() if self.trusts_context else self.context)}
+        names = {*(f.name for f in self.content), *self.blamed_context}
         return tuple(column.name for column in self.schema.columns if column.name in names)
 
     def column_sums(self, fields: Sequence[Field]) -> ColumnSums:

@@ -40,6 +40,22 @@ def test_columns_that_say_nothing_do_not_drown_the_one_that_does(kind, context):
     assert (detector.explain(frame[is_odd]).idxmax(axis=1) == "amount").mean() > 0.95
 
 
+@pytest.mark.parametrize("n_users", [60, 600])
+def test_quiet_users_do_not_fill_the_queue_where_auto_chose_them(n_users):
+    rng, n = np.random.default_rng(0), 24_000
+    activity, levels = rng.lognormal(0, 1.3, n_users), rng.uniform(0, 12, n_users)
+    user = rng.choice(n_users, n, p=activity / activity.sum())
+    is_odd = (rng.random(n) < 0.01) & (np.arange(n) >= 18_000)
+    amount = levels[user] + rng.normal(size=n) + 6 * is_odd
+    frame = pd.DataFrame({"user": [f"u{number}" for number in user], "amount": amount})
+    detector = CWAE(candidates="user", random_state=0).fit(frame[:18_000])
+    assert (
+        average_precision_score(is_odd[18_000:], detector.decision_function(frame[18_000:])) > 0.8
+    )
+    rows = pd.DataFrame({"user": ["new", f"u{activity.argmax()}"], "amount": 6.0})
+    assert (detector.explain(rows)["user"] * [1, -1] > 0).all()
+
+
 def test_a_few_huge_amounts_in_training_do_not_hide_large_ones():
     """Amounts reach down to zero, so on a log scale the small ones would fill the queue."""
     rows = spending(9_000, n_users=30)
