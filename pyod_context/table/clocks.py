@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from datetime import date, time, timedelta
+from datetime import date, timedelta
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 
 from pyod_context.table import dates
-from pyod_context.table.columns import Category, Column, Datetime, Position, distinct
+from pyod_context.table.columns import SUMMER_TIME, Category, Column, Datetime, Position, distinct
 from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name, names_of, resolve
 from pyod_context.table.sampling import mostly, some_values
-from pyod_context.table.values import as_number, is_number
+from pyod_context.table.values import as_number, as_text, is_number
 from pyod_context.table.warnings import warn
 
 TimeFormat: TypeAlias = str | Mapping[Name, str] | None
@@ -61,14 +61,15 @@ def as_datetime(name: Name, cells: pd.Series, format: str | None = None) -> Date
     except CellError:
         column.encode(cells)  # It names the first such row.
         raise
-    return Datetime(name, _zone(times, cells), column.format)
+    zone = _zone(times, cells)
+    return Datetime(name, zone, column.format, () if zone else _offsets(times))
 
 
 def as_timeline(name: Name, cells: pd.Series) -> Datetime | Position:
     """The column that `time=` names."""
     if not (sample := some_values(cells)):
         raise ValueError(f"time: column {name!r} is empty.")
-    if isinstance(sample[0], time) or re.fullmatch(r"\d\d:\d\d:[\d.]+", str(sample[0])):
+    if re.fullmatch(r"(?i)\d\d?:[\d:.]+( ?[ap]m)?", str(sample[0])):
         raise ValueError(f"time: column {name!r} has times of day, which need their dates.")
     is_dated = cells.dtype.kind == "M" or mostly(sample, dates.is_time)
     return as_datetime(name, cells) if is_dated or not mostly(sample, is_number) else Position(name)
@@ -80,8 +81,9 @@ def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
         return False
     if mostly(sample, dates.needs_pattern):
         pattern = next(iter(dates.formats_for(sample[0])), "<its pattern for strptime>")
-        looks, other = f"times, such as {quoted(sample[0])}", "ignore"
-    elif not isinstance(column, Category) and (pattern := _unit_of(name, sample)):
+        looks = f"times, such as {quoted(sample[0])}"
+        other = "numeric" if is_number(sample[0]) else "ignore"
+    elif not isinstance(column, Category) and (pattern := unit_of(name, sample)):
         looks = "a spreadsheet's dates" if pattern == "excel" else f"Unix time in {pattern}"
         other = "numeric"
     else:
@@ -94,14 +96,19 @@ def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
 
 
 def _is_in(format: str, name: Name, cells: pd.Series, *, is_time: bool) -> bool:
+    if is_time:
+        return True
+    sample = some_values(cells)
     if format in dates.UNITS:
-        return is_time or _unit_of(name, some_values(cells)) == format
-    texts = [value for value in some_values(cells) if isinstance(value, str)]
+        return unit_of(name, sample) == format
+    if format in dates.ORDERS:
+        sample = [value if dates.is_time(value) else "no date" for value in sample]
+    texts = [as_text(value) for value in sample if not isinstance(value, dates.TIME_TYPES)]
     texts = [text for text in texts if not (is_number(text) and dates.is_readable(text, None))]
-    return is_time or mostly(texts, partial(dates.is_readable, format=format))
+    return mostly(texts, partial(dates.is_readable, format=format))
 
 
-def _unit_of(name: Name, sample: list[Any]) -> str:
+def unit_of(name: Name, sample: list[Any]) -> str:
     """The numbers lie in our century, and they rise or their name speaks of time."""
     first = np.array([as_number(value) for value in sample[:1] if is_number(value)])
     if not (any(dates.is_recent(first, unit) for unit in dates.UNITS) and len(first)):
@@ -120,3 +127,10 @@ def _zone(times: list[Any], cells: pd.Series) -> str | None:
     if times and isinstance(cells.dropna().iloc[0], date):
         return pa.scalar(times[0]).type.tz
     return "UTC" if times and all(time.utcoffset() == timedelta(0) for time in times) else None
+
+
+def _offsets(times: list[Any]) -> tuple[float, ...]:
+    """Each once, the latest last. None, if they are of several zones."""
+    offsets = [time.utcoffset().total_seconds() for time in reversed(times) if time.tz]
+    is_one_zone = offsets and np.ptp(offsets) <= SUMMER_TIME
+    return (*reversed(dict.fromkeys(offsets)),) if is_one_zone else ()

@@ -1,7 +1,7 @@
 """The kinds of column. Each encodes a whole Series, or one value for low latency."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pyod_context.table.dates import UNITS, as_time, formats_for, in_seconds
+from pyod_context.table import dates
 from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name
+from pyod_context.table.nesting import as_cell
 from pyod_context.table.values import TRUTH, as_number, as_text, fold, respell
 from pyod_context.table.warnings import warn
 
@@ -23,6 +24,12 @@ MAX_CATEGORIES = 5_000_000
 
 WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
 """By days since 1970, modulo 7."""
+
+SUMMER_TIME = 3_600
+"""The seconds by which the offsets of one zone may differ."""
+
+_FAULTS = (*["is not one as it stands"] * 2, "has two readings", "has three readings")
+"""By how many formats would read a cell."""
 
 
 @dataclass(frozen=True)
@@ -42,19 +49,22 @@ class Category:
 
         Without `gaps`, a missing value stays an unknown one.
         """
-        places, values = distinct(cells)
+        places, values = distinct(self._flat(cells))
         self._refuse_too_many(len(values))
         texts = [*map(as_text, values), as_text(None)]
         met = dict.fromkeys(texts[place] for place in pd.unique(places).tolist())
-        new = tuple(text for text in met if text not in self._codes and (text or gaps))
+        new = tuple(text for text in _unpadded(met) if text not in self._codes and (text or gaps))
         self._refuse_too_many(len(self.vocabulary) + sum(map(bool, new)))
         return replace(self, vocabulary=self.vocabulary + new) if new else self
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        return map_distinct(cells, self.encode_one, np.int32)
+        return map_distinct(self._flat(cells), self.encode_one, np.int32)
+
+    def values_in(self, cells: pd.Series) -> list[Any]:
+        return distinct(self._flat(cells))[1]
 
     def encode_one(self, value: object) -> int:
-        text = value if type(value) is str else as_text(value)
+        text = value if type(value) is str else as_text(as_cell(value))
         return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
 
     def warn_of_twins(self, values: Iterable[object]) -> bool:
@@ -73,6 +83,10 @@ class Category:
         pairs = ((text, self._folded[fold(text)]) for text in self.vocabulary)
         return next((pair for pair in pairs if pair[0].strip() != pair[1].strip()), None)
 
+    def _flat(self, cells: pd.Series) -> pd.Series:
+        """Lists are refused, unless training had them as JSON's text."""
+        return cells.map(as_cell) if cells.dtype == object and self._holds_lists else cells
+
     def _refuse_too_many(self, n_values: int) -> None:
         if n_values > MAX_CATEGORIES:
             raise ValueError(
@@ -82,6 +96,10 @@ class Category:
     @cached_property
     def _codes(self) -> dict[str, int]:
         return {text: code for code, text in enumerate(self.vocabulary, 1)}
+
+    @cached_property
+    def _holds_lists(self) -> bool:
+        return any(text.startswith(('["', "[]")) for text in self.vocabulary)
 
     @cached_property
     def _respelled(self) -> dict[str, int]:
@@ -108,6 +126,8 @@ class Number:
         try:
             return as_number(TRUTH.get(value.lower(), value) if isinstance(value, str) else value)
         except (TypeError, ValueError):
+            if (seconds := dates.stopwatch(value)) is not None:
+                return seconds
             message = (
                 f"Column {self.name!r} holds numbers, but {quoted(value)} is not one. Correct it, "
                 f"or, if the values are codes, fit with categorical=[{self.name!r}]."
@@ -136,17 +156,21 @@ class Position(Number):
 class Datetime:
     """Instants, as seconds since 1970 on the wall clock of the training data's zone.
 
-    A `format` says how to read what is ambiguous by itself: `docs/tables.md` lists them.
+    A `format` says how to read what is ambiguous by itself: `docs/tables.md` lists them. Text
+    names no zone. If it all came from one, `offsets` are its seconds ahead of UTC, the latest last.
     """
 
     kind: ClassVar[str] = "datetime"
     name: Name
     zone: str | None
     format: str | None = None
+    offsets: tuple[float, ...] = ()
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        if cells.dtype.kind in "iuf" and self.format in UNITS:
-            return in_seconds(cells.to_numpy(np.float64, na_value=np.nan), self.format)
+        if cells.dtype.kind in "iuf" and self.format in dates.UNITS:
+            numbers = cells.to_numpy(np.float64, na_value=np.nan)
+            if not dates.in_another_unit(numbers, self.format):
+                return dates.in_seconds(numbers, self.format)
         if cells.dtype.kind != "M":
             return map_distinct(cells, self.encode_one, np.float64)
         clock = self._wall_clock(pd.DatetimeIndex(cells)).to_numpy()
@@ -162,24 +186,39 @@ class Datetime:
 
     def read(self, value: object) -> pd.Timestamp:
         try:
-            return as_time(value, self.format)
+            return dates.as_time(value, self.format)
         except ValueError:
-            options = [f"time_format={{{self.name!r}: {f!r}}}" for f in formats_for(value)]
+            options = [f"time_format={{{self.name!r}: {f!r}}}" for f in dates.formats_for(value)]
         cure = f"Say how it is written: {' or '.join(options)}."
         if not options:
             cure = "Correct it, or give its pattern for strptime in time_format=."
-        cure += f" To keep it as text, fit with categorical=[{self.name!r}]."
-        fault = "has two readings" if len(options) > 1 else "is not one as it stands"
+        cure += f" If it holds no times, fit with categorical=[{self.name!r}]."
+        fault = _FAULTS[len(options)]
         message = f"Column {self.name!r} holds datetimes, but {quoted(value)} {fault}. {cure}"
         raise CellError(message, self.name, value)
 
     def _wall_clock(self, time: Any) -> Any:
         if time.tz is None:
             return time
-        return (time.tz_convert(self.zone) if self.zone else time).tz_localize(None)
+        local = (time.tz_convert(self.zone) if self.zone else time).tz_localize(None)
+        if not self.offsets:
+            return local
+        own = (local - time.tz_convert(None)).total_seconds()
+        ahead = own - self.offsets[-1]
+        if 0 not in self.offsets and np.any((own == 0) & (np.abs(ahead) <= SUMMER_TIME)):
+            warn(
+                f"Column {self.name!r} has times in UTC, an hour from training's. They are taken "
+                "as written, for a change of clocks. If not, write them with their local offset."
+            )
+        return local - pd.to_timedelta(ahead * (np.abs(ahead) > SUMMER_TIME), "s")
 
 
 Column: TypeAlias = Category | Number | Datetime
+
+
+def _unpadded(texts: Collection[str]) -> Iterator[str]:
+    """Without those that are another with spaces around it, and so get its code."""
+    return (text for text in texts if (bare := text.strip()) == text or bare not in texts)
 
 
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyod_context.table.values import as_number, is_blank
+from pyod_context.table.values import as_number, as_text, is_blank
 
 TIME_TYPES = (date, time, np.datetime64, pd.Period)
 
-ORDERS = ("dmy", "mdy")
-"""The formats for dates such as 01/02/2026."""
+ORDERS = ("dmy", "mdy", "ymd")
+"""The formats for dates such as 01/02/26."""
 
 UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "excel": 86_400.0}
 """The formats for times that are numbers, and the seconds in each one's unit."""
@@ -27,10 +27,10 @@ _MONTHS = (
 _NAMED = "(?P<month>{})[a-z]*\\.?".format("|".join(month[:3] for month in _MONTHS))
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _CLOCK = (
-    r"(?P<clock>\d\d?:\d\d(?::\d\d(?:[.,]\d{1,6})?)?)(?:(?<=[.,]\d{6})\d+)?(?P<half> ?[ap]m)?"
-    r" ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
+    r"(?P<clock>\d\d?:\d\d(?::\d\d(?:[.,]\d{1,6})?)?)(?:(?<=[.,]\d{6})\d+)?"
+    r"(?P<half>[ \u202f]?[ap]m)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
 )
-_THEN = rf"(?:(?:t|:|,? +){_CLOCK}(?: \(\w+\))?)?"
+_THEN = rf"(?:(?:t|:|,? +(?:@ |at )?){_CLOCK}(?(zone)(?: \(?[a-z]+\)?|\[[\w/]+\])?))?"
 _DAY, _YEAR = r"(?P<day>\d\d?)", r"(?P<year>\d{4})"
 _SHAPES = [
     re.compile(shape, re.IGNORECASE | re.ASCII)
@@ -39,8 +39,8 @@ _SHAPES = [
         # Web logs and mail:
         rf"\[?{_WEEKDAY}{_DAY}\.?[-/ ]{_NAMED}[-/ ](?P<year>\d{{4}}|\d\d){_THEN}\]?",
         rf"{_WEEKDAY}{_NAMED} +{_DAY},? {_YEAR}{_THEN}",
-        rf"{_WEEKDAY}{_NAMED} +{_DAY} {_CLOCK} ?\b{_YEAR}",  # C's ctime
-        rf"{_DAY}(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{{4}}|(?<!\.)\d\d){_THEN}",
+        rf"\[?{_WEEKDAY}{_NAMED} +{_DAY} {_CLOCK} ?\b{_YEAR}\]?",  # C's ctime
+        rf"{_DAY}(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{{4}}|\d\d){_THEN}",
     )
 ]
 _ISO = re.compile(
@@ -48,13 +48,20 @@ _ISO = re.compile(
 )
 """By far the commonest shape, which needs no rewriting."""
 
-_TIME_OF_DAY = re.compile(r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?", re.ASCII)
+_VERSION = re.compile(r"\d+\.\d+\.\d\d")
+_MINUTE = re.compile(r"([01]?\d|2[0-3]):[0-5]\d", re.ASCII)
+_TIME_OF_DAY = re.compile(rf"(?ai){_MINUTE.pattern}(?=.)(:[0-5]\d(\.\d+)?)?( ?[ap]m)?")
+_STOPWATCH = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
 _PERIOD = re.compile(
     r"((?:19|20)\d\d(?:Q[1-4]|-\d\d)?)|(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d", re.ASCII
 )
 _SYSLOG = re.compile(rf"{_NAMED} +{_DAY} {_CLOCK}", re.IGNORECASE)
-_ANY_DATE_AND_CLOCK = re.compile(r"[\[(]?(?=.*\d{4})\w{2,9}[-/., \w]{4,16}\d\d:\d\d:\d\d.{0,16}")
-_COMPACT = re.compile(r"(?:19|20)\d\d[01]\d[0-3]\d([T_-]?)[0-2]\d[0-5]\d[0-5]\d(Z?)")
+_ANY_DATE_AND_CLOCK = re.compile(
+    r"[\[(]?(?=.*(\d{4}|-\w{3}-))\w{2,9}[-/., \w]{4,16}\d\d([:.])\d\d\2\d\d.{0,16}"
+)
+_COMPACT = re.compile(
+    r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:([T_-]?)[0-2]\d[0-5]\d[0-5]\d(Z?))?"
+)
 _GIVEN_YEAR = re.compile(r"(\d{4}) (.*)")
 
 
@@ -85,13 +92,20 @@ def is_time(value: object) -> bool:
     """Whether it has the shape of one that we read, given at most the order of day and month."""
     if not isinstance(value, str):
         return isinstance(value, TIME_TYPES)
-    return any(shape.fullmatch(value.strip()) for shape in (*_SHAPES, _TIME_OF_DAY))
+    text, shapes = value.strip(), (*_SHAPES, _TIME_OF_DAY)
+    return any(shape.fullmatch(text) for shape in shapes) and not _VERSION.fullmatch(text)
+
+
+def stopwatch(value: object) -> float | None:
+    """The seconds in a text such as 0:02:41, if it is one."""
+    found = _STOPWATCH.fullmatch(value.strip()) if isinstance(value, str) else None
+    return found and (int(found[1]) * 60 + int(found[2])) * 60 + float(found[3])
 
 
 def needs_pattern(value: object) -> bool:
     """Whether it looks like a time in a shape that we do not read."""
-    shapes = (_SYSLOG, _COMPACT, _ANY_DATE_AND_CLOCK)
-    return isinstance(value, str) and any(shape.fullmatch(value.strip()) for shape in shapes)
+    shapes = (_SYSLOG, _COMPACT, _MINUTE, _ANY_DATE_AND_CLOCK)
+    return any(shape.fullmatch(as_text(value).strip()) for shape in shapes)
 
 
 def order_of(values: list[Any]) -> str | None:
@@ -99,19 +113,24 @@ def order_of(values: list[Any]) -> str | None:
     texts = (value.strip() for value in values if isinstance(value, str))
     dates = [found for found in map(_SHAPES[-1].fullmatch, texts) if found and found["year"][2:]]
     told = (any(int(found[part]) > 12 for found in dates) for part in ("day", "second"))
-    return next((order for order, is_told in zip(ORDERS, told, strict=True) if is_told), None)
+    return next((order for order, is_told in zip(ORDERS, told, strict=False) if is_told), None)
 
 
 def formats_for(value: Any) -> list[str]:
     """Those that a cell which could not be read may be in."""
-    text = str(value).strip()
+    text = as_text(value).strip()
+    syslog, compact = f"{date.today().year} %b %d %H:%M:%S", _COMPACT.fullmatch(text)
     if _SYSLOG.fullmatch(text):
-        return [f"{date.today().year} %b %d %H:%M:%S"]
-    if compact := _COMPACT.fullmatch(text):
-        return [f"%Y%m%d{compact[1]}%H%M%S{'%z' * len(compact[2])}"]
-    if _SHAPES[-1].fullmatch(text):
-        return [order for order in ORDERS if is_readable(text, order)]
-    return [unit for unit in UNITS if is_recent(pd.to_numeric([text], errors="coerce"), unit)]
+        known = [syslog + ending for ending in ("", ".%f", ",%f")]
+    elif compact and compact[1] is not None:
+        known = [f"%Y%m%d{compact[1]}%H%M%S{'%z' * len(compact[2])}"]
+    elif compact or _MINUTE.fullmatch(text):
+        known = ["%Y%m%d" if compact else "%H:%M"]
+    elif _SHAPES[-1].fullmatch(text):
+        known = [*ORDERS]
+    else:
+        return [unit for unit in UNITS if is_recent(pd.to_numeric([text], errors="coerce"), unit)]
+    return [format for format in known if is_readable(text, format)]
 
 
 def is_readable(value: Any, format: str | None) -> bool:
@@ -124,8 +143,12 @@ def is_readable(value: Any, format: str | None) -> bool:
 
 def is_recent(numbers: np.ndarray, unit: str) -> bool:
     """Whether in this unit all lie between 2001 and 2049."""
-    with np.errstate(over="ignore"):
-        return bool(np.all(np.abs(in_seconds(numbers, unit) - 1.75e9) < 0.75e9))
+    return bool(np.all(_are_recent(numbers, unit)))
+
+
+def in_another_unit(numbers: Any, unit: str) -> bool:
+    """Whether any is a recent Unix time, but not in this unit."""
+    return any(np.any(_are_recent(numbers, other)) for other in UNITS.keys() - {unit, "excel"})
 
 
 def check_format(format: object) -> None:
@@ -143,14 +166,23 @@ def check_format(format: object) -> None:
         )
 
 
+def _are_recent(numbers: Any, unit: str) -> Any:
+    return abs(numbers * 1.0 - (1.75e9 - in_seconds(0, unit)) / UNITS[unit]) < 0.75e9 / UNITS[unit]
+
+
 def _by_format(value: Any, format: str) -> pd.Timestamp | None:
     try:
         if format in UNITS:
-            micro = round(in_seconds(as_number(value), format) * 1e6)
+            if in_another_unit(number := as_number(value), format):
+                return None
+            micro = round(in_seconds(number, format) * 1e6)
             return pd.Timestamp(np.datetime64(micro, "us"), tz=None if format == "excel" else "UTC")
+        text = as_text(value).strip()
+        if format.startswith(("%H", "%I")) and not re.search("%[Yy]", format):
+            format = f"1970 {format}"  # Where times of day lie.
         if given := _GIVEN_YEAR.fullmatch(format):
-            value, format = f"{given[1]} {value}", f"%Y {given[2]}"
-        return None if format in ORDERS else pd.Timestamp(datetime.strptime(value.strip(), format))
+            text, format = f"{given[1]} {text}", f"%Y {given[2]}"
+        return None if format in ORDERS else pd.Timestamp(datetime.strptime(text, format))
     except (ValueError, re.error):
         return None
 
@@ -173,14 +205,15 @@ def _as_iso(parts: dict[str, str], order: str | None) -> str:
     if "second" not in parts:
         names = [name[:3] for name in _MONTHS]
         month = int(text) if (text := parts["month"]).isdigit() else names.index(text.lower()) + 1
-    elif order in ORDERS:
-        day, month = (day, int(parts["second"]))[:: 1 if order == "dmy" else -1]
+    elif order and order in ORDERS:
+        numbers = dict(zip(order, (day, int(parts["second"]), year), strict=True))
+        day, month, year = (numbers[part] for part in "dmy")
     else:
         month, day = sorted([day, int(parts["second"])])
         if year < 100 or month < day <= 12:
-            raise ValueError("It has two readings.")
+            raise ValueError("It has several readings.")
     if len(parts["year"]) == 2:  # As strptime has it.
         year += 2000 if year < 69 else 1900
-    clock = f"{parts['clock'].replace(',', '.')}{parts['half']}"
+    clock = f"{parts['clock'].replace(',', '.')}{parts['half'].strip()}"
     zone = "Z" if parts["zone"].isalpha() else parts["zone"]
     return f"{date(year, month, day).isoformat()} {clock} {zone}".strip()

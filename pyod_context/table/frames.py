@@ -129,7 +129,10 @@ def _as_matrix(table: Table) -> np.ndarray:
 
 def _plain(array: np.ndarray) -> np.ndarray:
     """As pandas takes it: in the machine's byte order, and with masked cells missing."""
-    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.kind == "T":
+        array = array.astype(object)
     if array.dtype.kind == "f" and array.itemsize not in (4, 8):
         array = array.astype(np.float64)
     if not np.ma.is_masked(array):

@@ -11,7 +11,14 @@ from pyod_context.table.frames import Name
 _ROWS_TO_TELL_AN_ID = 50
 """In fewer rows, ordinary values may never repeat by chance."""
 
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|code|port|zip))$|[a-z](ID|Id)$")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|code|port|zip|(zip|post)code|(card|phone|account)[\W_]?(no|number)?))$"
+    r"|[a-z](ID|Id)$|^id\.\w+_p$"
+)
+"""The last are Zeek's ports."""
+
+_LEAST_DIGITS = 10
+"""A telephone's or a card's number has as many, and amounts so large seldom all have the same."""
 
 _LEAST_VALUES = 200
 """Ages and percentages fill their range evenly too, but have fewer."""
@@ -29,6 +36,14 @@ def is_counter(whole: np.ndarray) -> bool:
     if n < _ROWS_TO_TELL_AN_ID or len(pd.unique(whole)) < n:
         return False
     return bool(np.all(whole[1:] > whole[:-1]) or whole.max() - n * n / 20 < whole.min())
+
+
+def are_long(whole: np.ndarray) -> bool:
+    """Whether whole numbers have as many digits as only a name or a clock does."""
+    least, most = (len(f"{end:.0f}") for end in (whole.min(), whole.max()))
+    return (
+        whole.min() > 0 and least >= _LEAST_DIGITS and (least == most or least > _LEAST_DIGITS + 2)
+    )
 
 
 def is_identifier(name: Name, whole: np.ndarray) -> bool:

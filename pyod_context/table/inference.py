@@ -9,12 +9,12 @@ import pandas as pd
 
 from pyod_context.table import clocks
 from pyod_context.table.columns import Category, Column, Number, distinct
-from pyod_context.table.dates import is_time
+from pyod_context.table.dates import is_time, needs_pattern, stopwatch
 from pyod_context.table.frames import MAX_COLUMNS, Name, Names, has_names, names_of, resolve
-from pyod_context.table.identifiers import is_counter, is_identifier, values_recur
+from pyod_context.table.identifiers import are_long, is_counter, is_identifier, values_recur
 from pyod_context.table.sampling import mostly, some_values
 from pyod_context.table.schema import Schema
-from pyod_context.table.values import as_number, is_blank, is_number
+from pyod_context.table.values import MINUS, as_number, is_blank, is_duration, is_number
 from pyod_context.table.warnings import warn
 
 _FEW_VALUES = 20
@@ -24,13 +24,15 @@ _FEW_NAMES = 200
 """Among more, such as commands or tokens, letter case is likely to be meant."""
 
 _PADDED = re.compile(r"0\d+")
+_CURRENCY = r"[$£¥฿\u20a0-\u20bf]"
 _PUNCTUATED = re.compile(
-    r"""[-+(]?[$€£¥]?\ ?[-+]?
-    (\d{1,3}(?P<group>[.,'\s])\d{3}((?P=group)\d{3})*((?!(?P=group))[.,]\d+)? | \d+([.,]\d+)?)
-    (\s?[%$€£¥)-])?""",
+    rf"""[-+({MINUS}]?({_CURRENCY}|[A-Z]{{1,2}}\$|kr\.?|[A-Z]{{3}}(?=\s.*[.,]\d\d$))?\s?[-+]?
+    (\d{{1,3}}(?P<group>[.,'\s])\d{{2,3}}((?P=group)\d{{2,3}})*(?<=\d{{3}})((?!(?P=group))[.,]\d+)?
+    | \d+([.,]\d+)?)
+    (\s?([%)-]|{_CURRENCY}))?""",
     re.VERBOSE,
 )
-_WITH_UNIT = re.compile(_PUNCTUATED.pattern + r"(\s[^\W\d]{1,3} | [^\W\d]{1,2})?", re.VERBOSE)
+_WITH_UNIT = re.compile(_PUNCTUATED.pattern + r"(\s[^\W\d]{1,3}\.? | [^\W\d]{1,2})?", re.VERBOSE)
 _ADDRESS = re.compile(r"(\d{1,3}\.){3}\d{1,3}|0\d+([.,'\s]\d+)+")
 """They may pass for thousands, but are names: an IP address, or groups with a leading zero."""
 
@@ -105,11 +107,21 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
     if cells.dtype.kind in "iufm" and sample:
         return _infer_numbers(name, cells, is_context)
     declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    if not declared and _are_laps(sample):
+        return Number(name)
     if not declared and (cells.dtype.kind == "M" or mostly(sample, is_time)):
         return clocks.as_datetime(name, cells)
     if not declared and _holds_numbers(cells, sample, is_context):
         return _infer_numbers(name, cells, is_context)
     return _category(name, cells, is_context) if is_context or values_recur(cells) else None
+
+
+def _are_laps(sample: list[Any]) -> bool:
+    """Whether texts such as 0:02:41 are durations: mostly under an hour, or some over a day."""
+    seconds = [seconds for seconds in map(stopwatch, sample) if seconds is not None]
+    if len(seconds) <= len(sample) / 2:
+        return False
+    return 0 < float(np.median(seconds)) < 3_600 or max(seconds) > 86_400
 
 
 def _names_actors(cells: pd.Series) -> bool:
@@ -147,16 +159,25 @@ def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | N
 
 def _whole_ids(column: Column | None, cells: pd.Series) -> np.ndarray | None:
     """The column's numbers, if they look like identifiers."""
-    if not isinstance(column, Number) or cells.dtype.kind == "m":
+    if not (isinstance(column, Number) and (sample := some_values(cells))):
         return None
-    numbers = _finite_numbers(column.name, cells)
-    return numbers if not np.any(numbers % 1) and is_identifier(column.name, numbers) else None
+    name, first, numbers = column.name, sample[0], _finite_numbers(column.name, cells)
+    if is_duration(first) or not is_number(first) or not len(numbers) or np.any(numbers % 1):
+        return None
+    if is_identifier(name, numbers):
+        return numbers
+    is_long = isinstance(name, str) and are_long(numbers)
+    return (
+        numbers if is_long and not (clocks.unit_of(name, sample) or needs_pattern(first)) else None
+    )
 
 
 def _as_ids(name: Name, cells: pd.Series, ids: np.ndarray) -> Category | None:
     """IDs that only rise, such as those of sessions, are all new tomorrow."""
-    recur = values_recur(cells) and np.any(np.diff(ids) < 0)
-    return _category(name, cells, is_context=False) if recur else None
+    only_rise = np.all(np.diff(ids) >= 0) and ids[0] < ids[-1]
+    return (
+        _category(name, cells, is_context=False) if values_recur(cells) and not only_rise else None
+    )
 
 
 def _finite_numbers(name: Name, cells: pd.Series) -> np.ndarray:

@@ -16,7 +16,6 @@ from pyod_context.table.columns import (
     Datetime,
     Number,
     Position,
-    distinct,
 )
 from pyod_context.table.frames import (
     Name,
@@ -28,6 +27,7 @@ from pyod_context.table.frames import (
     nearest,
     refuse_index,
 )
+from pyod_context.table.nesting import inner_column, inner_value
 from pyod_context.table.values import as_text
 from pyod_context.table.warnings import warn
 
@@ -115,10 +115,11 @@ class Schema:
             )
         place_of = {label: place for place, label in enumerate(labels)}
         names = [column.name for column in self.columns]
-        for name in names:
-            if str(name) not in place_of:
+        for name in (name for name in names if str(name) not in place_of):
+            if (cells := inner_column(frame, name)) is None:
                 refuse_index(frame, [name])
                 raise _missing(name, labels)
+            frame, place_of[str(name)] = frame.assign(**{str(name): cells}), frame.shape[1]
         return frame.iloc[:, [place_of[str(name)] for name in names]].set_axis(names, axis=1)
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
@@ -160,7 +161,7 @@ class Schema:
     def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
         """Given each category's count of unseen cells. A column gets one warning at most."""
         for column, count in zip(self.categories, counts, strict=True):
-            if count and not column.warn_of_twins(distinct(cells := frame[column.name])[1]):
+            if count and not column.warn_of_twins(column.values_in(cells := frame[column.name])):
                 _warn_if_mostly_unseen(column, cells, count)
 
     def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
@@ -168,9 +169,11 @@ class Schema:
         if (copy := dict(record)).keys() >= self._places.keys():
             return copy
         by_text = {str(label): value for label, value in copy.items()}
-        for name in self._places:
-            if str(name) not in by_text:
-                raise _missing(name, list(by_text))
+        for name in (name for name in self._places if str(name) not in by_text):
+            try:
+                by_text[str(name)] = inner_value(by_text, name)
+            except KeyError:
+                raise _missing(name, list(copy)) from None
         return {name: by_text[str(name)] for name in self._places}
 
     def encode_record(self, record: Mapping[Any, object]) -> Encoded:
@@ -241,7 +244,9 @@ def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
     if kind == Category.kind:
         return Category(name, tuple(details["vocabulary"]))
     if kind == Datetime.kind:
-        return Datetime(name, details["zone"], details.get("format"))
+        return Datetime(
+            name, details["zone"], details.get("format"), (*details.get("offsets", ()),)
+        )
     return Position(name) if kind == Position.kind else Number(name)
 
 

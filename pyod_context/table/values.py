@@ -10,20 +10,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-NO_NUMBER = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>", "?", r"\n"})
+NO_NUMBER = frozenset(
+    {"", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>", "?", r"\n"}
+)
 """Texts that stand for a missing value among numbers or times. In a category they are values."""
 
 _DURATION = re.compile(
-    r"-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?|-?P(?=.*\d)(\d+D)?T(\d+H)?(\d+M)?([\d.]+S)?", re.ASCII
+    r"-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?|-?P(?=.*\d)(-?\d+D)?(T(\d+H)?(\d+M)?([\d.]+S)?)?",
+    re.ASCII,
 )
 """As pandas and Polars write them."""
 
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 _POLARS_TIME = re.compile(
     r"(?:(\d{4}-\d\d-\d\d)[T ])?(\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(?:([+-]\d\d):?(\d\d))?"
 )
 _FRACTION = re.compile(r"-?\d{1,7}\.\d+")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 TRUTH = {"true": "1", "false": "0"}
+MINUS = "\u2212"
 
 
 def is_missing(value: object) -> bool:
@@ -67,8 +72,18 @@ def respell(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Without what a reader overlooks: letter case, width, composed accents and a final stop."""
-    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold() or text
+    """Without what a reader overlooks or a spreadsheet changes: letter case, width, composed
+    accents, invisible marks, a final stop, and a leading apostrophe or zeros.
+    """
+    plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).strip()
+    plain = plain.removeprefix("'").removesuffix(".").casefold()
+    return (plain.lstrip("0") or "0") if plain.isdecimal() else plain or text
+
+
+def is_duration(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(_DURATION.fullmatch(value.strip()))
+    return isinstance(value, timedelta | np.timedelta64)
 
 
 def as_number(value: Any) -> float:
@@ -77,16 +92,14 @@ def as_number(value: Any) -> float:
         return value
     if is_blank(value):
         return math.nan
-    if isinstance(value, timedelta | np.timedelta64):
-        return pd.Timedelta(value).total_seconds()
+    if is_duration(value):
+        return pd.Timedelta(value.strip() if isinstance(value, str) else value).total_seconds()
     if isinstance(value, date | np.datetime64):
         return pd.Timestamp(value).timestamp()
-    if isinstance(value, str) and _DURATION.fullmatch(value.strip()):
-        return pd.Timedelta(value.strip()).total_seconds()
     if isinstance(value, str) and "_" in value:  # Python reads 2026_01 as a number.
         raise ValueError(value)
     try:
-        return float(value)
+        return float(value.replace(MINUS, "-") if isinstance(value, str) else value)
     except OverflowError:
         return math.inf if value > 0 else -math.inf
 

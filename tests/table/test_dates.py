@@ -1,3 +1,5 @@
+import re
+import warnings
 from datetime import date
 
 import numpy as np
@@ -36,11 +38,16 @@ def assert_reads(cells, **options):
         "7 January 2026, 9:10:37 PM",
         "07-JAN-26 21:10:37",
         "Jan 7, 2026 9:10:37 pm",
+        "Jan 07, 2026 @ 21:10:37.000",
         "07/Jan/2026:21:10:37 -0500",
         "[07/Jan/2026:21:10:37 +0000]",
         "Wed, 07 Jan 2026 21:10:37 GMT",
         "Wed, 7 Jan 2026 21:10:37 +0100 (CET)",
         "Wed Jan  7 21:10:37 2026",
+        "[Wed Jan 07 21:10:37.000000 2026]",
+        "Jan 7, 2026, 9:10:37\u202fPM",
+        "2026-01-07 21:10:37 +0100 CET",
+        "2026-01-07T21:10:37+01:00[Europe/Paris]",
         "Wed Jan 07 21:10:37 UTC 2026",
     ],
 )
@@ -121,3 +128,70 @@ def test_the_ends_of_time_are_read_and_shown(text, zone):
     column = Datetime("at", zone)
     assert abs(column.encode_one(text)) > 6e10
     assert show(text, column).split()[1][:4] in ("9999", "1000", "0001")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "order"), [("%d.%m.%y %T", "dmy"), ("%m/%d/%y %T", "mdy"), ("%y-%m-%d %T", "ymd")]
+)
+def test_a_short_year_is_read_in_the_order_that_the_hint_offers(pattern, order):
+    with pytest.raises(ValueError, match=f"'at': '{order}'"):
+        fitted(TIMES.dt.strftime(pattern))
+    assert_reads(TIMES.dt.strftime(pattern), time_format=order)
+
+
+def test_versions_are_no_dates_even_beside_dates():
+    frame = pd.DataFrame({"at": "07/01/2026", "version": ["1.2.10", "1.3.11"] * 30})
+    assert infer_schema(frame, time_format="dmy").describe().tolist() == ["datetime", "category"]
+
+
+@pytest.mark.parametrize("dtype", [int, float, str])
+@pytest.mark.parametrize(("given", "true"), [("ms", "s"), ("s", "ms"), ("excel", "ns")])
+def test_unix_time_in_another_unit_is_refused(given, true, dtype):
+    cells = CLOCKS[true].astype(int).astype(dtype)
+    with pytest.raises(ValueError, match=f"'at': '{true}'"):
+        Datetime("at", "UTC", given).encode(cells)
+    with pytest.raises(ValueError, match=f"'at': '{true}'"):
+        fitted(cells, time_format={"at": given})
+
+
+@pytest.mark.parametrize(
+    ("cells", "first"),
+    [
+        (TIMES.dt.strftime("%Y%m%d").astype(int), "2026-01-07"),
+        (TIMES.dt.strftime("%Y%m%d%H%M%S").astype(int), EVENING),
+        (TIMES.dt.strftime("%H:%M"), "1970-01-01 21:10"),
+        (TIMES.dt.strftime("%b %e %T.250"), f"{date.today().year}-01-07 21:10:37.25"),
+    ],
+)
+def test_the_hinted_pattern_reads_the_column(cells, first):
+    with pytest.warns(match="looks like a clock") as caught:
+        infer_schema(pd.DataFrame({"at": cells, "x": 1.5}))
+    hinted = re.search("{'at': '(.*)'}", str(caught[0].message))[1]
+    assert fitted(cells, time_format=hinted)[1][0] == pd.Timestamp(first).timestamp()
+
+
+def test_times_of_day_and_durations_are_told_apart():
+    column, seconds = fitted(["8:07 AM", "9:30:05 pm", "7:00:00"] * 20)
+    assert (column.kind, *seconds[:3]) == ("datetime", 29_220, 77_405, 25_200)
+    column, seconds = fitted(["0:02:41", "00:00:07.5", "26:00:00"] * 20)
+    assert (column.kind, *seconds[:3]) == ("number", 161, 7.5, 93_600)
+    assert fitted(["08:00:00"] * 20, numeric="at")[1][0] == 28_800
+
+
+def test_text_from_one_zone_reads_other_zones_as_its_datetimes_do():
+    local = TIMES.dt.tz_localize("America/New_York")
+    (text, seconds), typed = fitted(local.astype(str)), fitted(local)[0]
+    for other in (local.dt.tz_convert("UTC"), local.dt.tz_convert("Asia/Tokyo").astype(str)):
+        assert text.encode(other).tolist() == typed.encode(other).tolist() == seconds.tolist()
+    assert text.encode_one("2026-07-06T09:00-04:00") % 86_400 == 9 * 3_600
+    everywhere, _ = fitted(["2026-01-05T09:00+09:00", "2026-01-05T09:00-05:00"] * 10)
+    assert everywhere.encode_one("2026-01-05T09:00+02:00") % 86_400 == 9 * 3_600
+
+
+def test_utc_an_hour_from_training_may_be_a_change_of_clocks_and_is_pointed_out():
+    paris, _ = fitted(["2026-01-05T09:00+01:00"] * 20)
+    with pytest.warns(match="times in UTC, an hour from"):
+        assert paris.encode_one("2026-01-06T08:00Z") % 86_400 == 8 * 3_600
+    london, _ = fitted(["2026-01-05T09:00+00:00"] * 10 + ["2026-07-05T09:00+01:00"] * 10)
+    with warnings.catch_warnings(action="error"):
+        assert london.encode_one("2026-12-06T09:00+00:00") % 86_400 == 9 * 3_600

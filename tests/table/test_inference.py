@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pyod_context.table.frames import as_frame
 from pyod_context.table.inference import MAX_COLUMNS, infer_schema
 
 N = 120
@@ -25,7 +26,12 @@ def read(values, **options):
         (["1.5", " 2 ", "NA", ""], "number"),
         ([Decimal("1.5"), Decimal(2)], "number"),
         (pd.Series(pd.to_timedelta([1, 2] * 60, unit="h")), "number"),
+        (["-", "-", "0.25"], "number"),
+        (["\u22121.5", "2"], "number"),
+        (["P0D", "P-1DT2H41M44S"], "number"),
         (["a", "b"], "category"),
+        (["+", "-"], "category"),
+        ([f"A{i:02}.11" for i in range(40)], "category"),
         ([True, False, None], "category"),
         (["NA", "None", "nan"], "category"),
         (["007", "12"], "category"),
@@ -63,6 +69,9 @@ def test_a_named_context_of_whole_numbers_that_repeat_is_a_category(values, kind
         (["1.5", "2", "3", "12 kg"], "12 kg"),
         (["1,5", "2,5"], "1,5"),
         (["1,234.50", "$12"], "1,234.50"),
+        (["USD 9.99", "USD 19.99"], "USD 9.99"),
+        (["₹1,53,000", "₹99"], "₹1,53,000"),
+        (["kr. 12,50"], "kr. 12,50"),
         ([f"{i} kg" for i in range(60)], "0 kg"),
         (["01/02/2026", "03/02/2026"], "01/02/2026"),
     ],
@@ -151,6 +160,10 @@ POPULAR = RNG.permutation(3_000)[RNG.zipf(1.2, 20_000) % 3_000]
         ("merchant", np.where(RNG.random(20_000) < 0.05, -1, POPULAR)),
         ("store_id", RNG.geometric(0.1, 2_000)),
         ("shopID", RNG.geometric(0.1, 2_000)),
+        ("id.resp_p", RNG.choice([22, 53, 80, 443], 2_000)),
+        ("pan", RNG.choice(RNG.integers(4 * 10**15, 6 * 10**15, 40), 2_000).astype(str)),
+        ("caller", RNG.choice([f"+141555501{n:02}" for n in range(40)], 2_000)),
+        ("merchant", 1234567890123456789 + RNG.integers(40, size=2_000)),
     ],
 )
 def test_whole_numbers_that_look_like_identifiers_are_categories_with_one_warning(name, ids):
@@ -179,3 +192,27 @@ def test_measurements_in_whole_numbers_stay_numbers(n_rows):
     columns |= {f"cents {sd}": rng.lognormal(7, sd, n_rows) for sd in (0.1, 0.3, 1)}
     columns |= {"paid": rng.exponential(200, n_rows), "age": rng.uniform(18, 90, n_rows)}
     assert set(infer_schema(pd.DataFrame(columns).round()).describe()) == {"number"}
+
+
+def test_durations_as_text_are_no_identifiers():
+    durations = pd.Series(pd.to_timedelta(RNG.permutation(10**5)[:400], "s"))
+    assert read(durations.astype(str))[1].tolist() == durations.dt.total_seconds().tolist()
+
+
+def test_spaces_around_a_value_make_no_other():
+    assert read(["FR ", "DE", "FR"])[1][:3].tolist() == [2, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("known", "changed"), [("02134", "2134"), ("FR", "FR\u200b"), ("@a", "'@a")]
+)
+def test_what_a_spreadsheet_has_changed_gets_a_warning(known, changed):
+    schema = infer_schema(pd.DataFrame({"x": [known, "other"] * 10}))
+    with pytest.warns(match=f"for '{known}'"):
+        schema.encode_record({"x": changed})
+
+
+@pytest.mark.skipif(not hasattr(np.dtypes, "StringDType"), reason="It is new in NumPy 2.")
+def test_an_array_of_numpys_own_strings():
+    frame = as_frame(np.array([["a", "1.5"], ["b", "2"]] * 10, np.dtypes.StringDType()))
+    assert infer_schema(frame).describe().tolist() == ["category", "number"]
