@@ -14,6 +14,9 @@ from pyod_context.table.time import Instant, Timeline, read_times
 Window: TypeAlias = str | timedelta | np.timedelta64 | float
 """A duration such as "10min"; or a number, where time is a number."""
 
+_FIRST, _LAST = (np.datetime64(day, "s").astype(float) for day in ("0001-01-03", "9999-12-29"))
+"""A zone has rules only between these. A time beyond, such as 9999-12-31, counts as the last."""
+
 
 def length_of(window: Window, timeline: Timeline, parameter: str = "window") -> float:
     """In the timeline's units."""
@@ -48,6 +51,7 @@ def bounds_of(
     if not (isinstance(timeline, Instant) and timeline.zone):
         starts = _floor(times, length)
         return starts, _floor(starts + 1.5 * length, length)
+    times = times.clip(_FIRST + length, _LAST - 2 * length)
     local = as_given(np.append(times, times + length), timeline).tz_localize(None).dropna()
     marks = local.floor(step := pd.Timedelta(seconds=length)).unique()
     marks = marks.union(marks + step)
@@ -66,6 +70,8 @@ def as_given(times: np.ndarray, timeline: Timeline) -> pd.Index:
     if isinstance(timeline, Position):
         is_whole = np.all(times % 1 == 0) and np.all(np.abs(times) < 2**63)
         return pd.Index(times.astype(np.int64) if is_whole else times)
+    if isinstance(timeline, Instant):
+        times = times.clip(_FIRST, _LAST)
     index = pd.DatetimeIndex(np.round(times * 1e6).astype("datetime64[us]"))
     if not isinstance(timeline, Instant):
         return index
