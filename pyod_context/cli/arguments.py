@@ -241,7 +241,7 @@ def _files(command: argparse.ArgumentParser, output: str, *, required: bool = Tr
         action="append",
         type=_time_format,
         metavar="[COLUMN=]FORMAT",
-        help="dmy, mdy, a pattern such as '%%d.%%m.%%Y %%H:%%M', Unix s, ms, us or ns, or excel",
+        help="dmy, mdy, ymd, a pattern such as '%%Y%%m%%d %%H:%%M', Unix s, ms, us or ns, or excel",
     )
     csv.add_argument(
         "--sep",
@@ -291,7 +291,7 @@ def _time_format(text: str) -> tuple[str, str]:
 
 
 def _format(text: str) -> str:
-    if not re.fullmatch(rf"(csv|jsonl)({'|'.join(COMPRESSIONS)})?|parquet", text := text.lower()):
+    if not re.fullmatch(rf"(csv|jsonl?)({'|'.join(COMPRESSIONS)})?|parquet", text := text.lower()):
         raise argparse.ArgumentTypeError(f"{text!r} is not csv, jsonl, parquet or such as csv.gz")
     return text
 

@@ -10,8 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from pyod_context.cli.inputs.cells import frame_for
+from pyod_context.cli.messages import traced, with_flags
 from pyod_context.cli.writing import check_outputs, write
 from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.table.errors import CellError
 from pyod_context.table.sampling import Reservoir
 
 _MOST_ROWS = 2**16
@@ -34,7 +36,13 @@ class Watch:
 
     def drift(self) -> pd.DataFrame:
         schema = self._detector.metadata.schema
-        return self._detector.drift(frame_for(schema, self._sample.table, self._options))
+        drift = self._detector.drift(frame := frame_for(schema, self._sample.table, self._options))
+        for name in drift.index[drift["drifted"]]:
+            try:
+                schema[name].encode(frame[name])
+            except CellError as error:
+                drift.at[name, "detail"] = with_flags(traced(error, [self._options.data]))
+        return drift
 
 
 def run(options: Namespace) -> None:

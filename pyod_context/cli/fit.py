@@ -82,7 +82,7 @@ def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
     if formats := options.time_format:
         by_column = {match_case(name, names): format for name, format in formats}
         if "" in by_column and len(formats) > 1:
-            raise ValueError("Give each of several --time-format its column, as in time=dmy.")
+            raise ValueError("Give each of several --time-format its column, as in created=dmy.")
         given["time_format"] = by_column.get("", by_column)
     if options.context in (["auto"], ["none"]):
         given["context"] = "auto" if options.context == ["auto"] else None

@@ -18,9 +18,12 @@ _PARAMETER = re.compile(
 
 
 def complain(level: str, message: object) -> None:
-    """Print one line, with the library's parameters spelled as flags."""
-    text = _PARAMETER.sub(_as_flag, str(message))
-    print(f"pyod-context: {level}: {' '.join(text.splitlines())}", file=sys.stderr)
+    print(f"pyod-context: {level}: {with_flags(message)}", file=sys.stderr)
+
+
+def with_flags(message: object) -> str:
+    """As one line, with the library's parameters spelled as flags."""
+    return " ".join(_PARAMETER.sub(_as_flag, str(message)).splitlines())
 
 
 def traced(error: CellError, inputs: Iterable[Data]) -> str:

@@ -6,17 +6,24 @@ from collections.abc import Callable, Iterable, Iterator
 import pyarrow as pa
 import pyarrow.dataset
 
+from pyod_context.table.warnings import warn
+
 
 def open_parquet(path: str | os.PathLike[str], label: object) -> pyarrow.dataset.Dataset:
-    """A file, or a folder whose files may each lack some columns."""
+    """A file, or a folder whose files may each lack some columns. Partitions stay text."""
     try:
         found = pyarrow.dataset.dataset(os.fspath(path), format="parquet", partitioning="hive")
-        schemas = [found.schema, *(part.physical_schema for part in found.get_fragments())]
-        if len(schemas) == 1:
+        if not (own := {part.path: part.physical_schema for part in found.get_fragments()}):
             raise ValueError(f"{label} has no Parquet files.")
-        if all(schema.equals(schemas[1]) for schema in schemas[2:]):
-            return found
-        return found.replace_schema(pa.unify_schemas(schemas, promote_options="permissive"))
+        schema = pa.unify_schemas([*own.values()], promote_options="permissive")
+        _warn_of_absent_columns(schema, own)
+        keys = [pa.field(n, pa.string()) for n in found.schema.names if n not in schema.names]
+        return pyarrow.dataset.dataset(
+            os.fspath(path),
+            pa.schema([*schema, *keys], schema.metadata),
+            "parquet",
+            partitioning=pyarrow.dataset.partitioning(pa.schema(keys), flavor="hive"),
+        )
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise ValueError(
             f"{label} is not a Parquet file or a folder of alike ones. In Python, pass other "
@@ -47,3 +54,13 @@ def in_blocks(tables: Iterable[pa.Table], size: Callable[[pa.Table], int]) -> It
             yield joined[:most]
     if waiting:
         yield pa.concat_tables(waiting)
+
+
+def _warn_of_absent_columns(whole: pa.Schema, parts: dict[str, pa.Schema]) -> None:
+    for path, own in parts.items():
+        if absent := [n for n in {*whole.names} - {*own.names} if not n.startswith("__index_")]:
+            warn(
+                f"{path} has no column {min(absent)!r}, as other files of its folder do. Those "
+                "cells count as missing."
+            )
+            return

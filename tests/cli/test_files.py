@@ -19,6 +19,8 @@ HARMLESS = {
     "spaces after commas": CLEAN.replace(",", ", "),
     "spreadsheet booleans": CLEAN.replace("True", "TRUE").replace("False", "FALSE"),
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator on the rows alone": HEADER + "\n" + BODY.replace("\n", ",\n"),
+    "trailing separators on the header alone": "\ufeff" + HEADER + ",,\n" + BODY,
 }
 NEED_A_FLAG = {
     "semicolons": (CLEAN.replace(",", ";").encode(), "--sep ;"),
@@ -27,6 +29,10 @@ NEED_A_FLAG = {
     "both": (today().to_csv(index=False, sep=";", decimal=",").encode(), "--sep ; --decimal ,"),
     "title": (f"Payments\n{CLEAN}".encode(), "--skip-rows 1"),
     "padded title": (f"Payments,,,,,,,,,\n{CLEAN}".encode(), "--skip-rows 1"),
+    "json": (
+        today().to_json(orient="records", lines=True, date_format="iso").encode(),
+        "--format jsonl",
+    ),
     "utf-16": (CLEAN.encode("utf-16"), "--encoding utf-16"),
     "cp1252": (CLEAN.replace("\n", ",é\n").encode("cp1252"), "--encoding cp1252"),
 }
@@ -121,3 +127,46 @@ def test_ids_with_thousands_marks_match_in_fit_and_score(cli):
 def test_a_parquet_files_row_labels_are_not_learned(cli):
     history().sample(200, random_state=0).to_parquet("data.parquet")
     assert "index" not in cli("fit data.parquet --detector cadi -o model.onnx")
+
+
+@pytest.mark.parametrize("gap", ["-", "N/A"])
+def test_marks_are_read_in_a_column_that_is_mostly_gaps(cli, gap):
+    sizes = np.resize([gap, gap, gap, "1,530.5", "602"], 60)
+    pd.DataFrame({"user": "ann", "size": sizes}).to_csv("data.csv", index=False)
+    line = "fit data.csv --context user --detector cadi -o model.onnx"
+    assert "pass --thousands ," in cli(line, fails=True)
+    assert "number:    size" in cli(f"{line} --thousands ,")
+
+
+def test_serial_days_with_a_decimal_comma(cli):
+    rows = history()[["user", "time", "amount"]]
+    days = (rows["time"] - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")
+    rows.assign(time=days).to_csv("data.csv", index=False, sep=";", decimal=",")
+    cli("fit data.csv --detector cadi -o model.onnx --sep ; --decimal , --time-format excel")
+    for more in ("", "--time-format excel"):
+        cli(f"score model.onnx data.csv -o out.parquet --sep ; --decimal , {more}")
+        found = pd.read_parquet("out.parquet")["score"]
+        assert_parity(found, OnnxDetector("model.onnx").decision_function(rows))
+
+
+def test_whole_amounts_with_points_for_thousands_are_doubted(cli):
+    rows = history()[["user"]].assign(amount=(history()["amount"] * 40).round().astype(int))
+    rows.assign(amount=rows["amount"] / 1_000).to_csv("plain.csv", index=False)
+    rows["amount"] = rows["amount"].map("{:,}".format).str.replace(",", ".")
+    rows.to_csv("german.csv", index=False)
+    line = "fit {}.csv --context user --detector cadi -o model.onnx".format
+    assert "pass --decimal ," in cli(line("german"))
+    assert "warning" not in cli(line("german") + " --decimal ,") + cli(line("plain"))
+
+
+def test_a_file_without_a_header_is_doubted(cli):
+    Path("data.csv").write_text(history()[["user", "amount"]].to_csv(index=False, header=False))
+    assert "starts with what looks like a row" in cli("fit data.csv --detector cadi -o model.onnx")
+
+
+@pytest.mark.parametrize("name", ["data.xlsx", "data.csv.zip", "data.tar.gz"])
+def test_a_workbook_or_an_archive_is_refused_by_name(cli, exported, name):
+    Path("data.csv").write_text(CLEAN)
+    assert "not supported" in cli(f"score {exported()} data.csv -o {name}", fails=True)
+    Path(name).write_bytes(b"PK\x03\x04")
+    assert "not supported" in cli(f"score {exported()} {name} -o out.csv", fails=True)

@@ -87,6 +87,63 @@ def test_a_folder_of_parquet_with_partitions(cli, exported):
     assert "inside logs" in cli(f"score {exported()} logs -o logs/out.parquet", fails=True)
 
 
+def test_a_partition_keeps_its_leading_zeros(cli, exported):
+    ROWS.assign(branch="007").to_parquet("logs", partition_cols="branch")
+    score(cli, exported, "logs")
+    assert set(pd.read_csv("out.csv", dtype=str)["branch"]) == {"007"}
+
+
+def test_a_column_that_one_file_of_a_folder_lacks_is_named(cli, exported):
+    Path("logs").mkdir()
+    ROWS.to_parquet("logs/a.parquet")
+    ROWS.rename(columns={"amount": "sum"}).to_parquet("logs/b.parquet")
+    assert re.search(r"\.parquet has no column '(amount|sum)'", score(cli, exported, "logs"))
+
+
+def test_parquet_files_keep_their_values_or_are_refused(cli, exported):
+    ROWS.assign(amount=7, shop=None).to_parquet("a.parquet")
+    ROWS.to_parquet("b.parquet")
+    score(cli, exported, "a.parquet b.parquet")
+    assert_scored(pd.read_csv("out.csv")["score"][90:])
+    for times in (ROWS["time"].dt.date, ROWS["time"].dt.tz_localize("Asia/Tokyo")):
+        ROWS.assign(time=times).to_parquet("a.parquet")
+        error = score(cli, exported, "a.parquet b.parquet", fails=True)
+        assert re.search("b.parquet is unlike.*time", error)
+
+
+def test_json_scores_alike_as_lines_records_frames_and_structs(cli):
+    events = [
+        {
+            "who": {"id": f"u{n % 3}", "geo": {"city": "abc"[n % 3]} if n % 9 else None},
+            "tags": [["a", "b"], ["a"], []][n % 4 % 3],
+            "kb": n % 7 + 0.5,
+        }
+        | ({"error": "denied"} if n == 100 else {})
+        for n in range(200)
+    ]
+    Path("log.json.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, events)).encode()))
+    cli("fit log.json.gz --context who.id --detector cadi -o model.onnx")
+    served, few = OnnxDetector("model.onnx"), events[:12]
+    assert {*served.columns_.index} == {"who.id", "who.geo.city", "tags", "kb", "error"}
+    Path("few.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, few)).encode()))
+    Path("none").touch()
+    assert "No line has 'error'" in cli("score model.onnx none few.gz --format jsonl -o out.csv")
+    wanted, few = pd.read_csv("out.csv")["score"], [event | {"error": None} for event in few]
+    assert_parity([served.score_record(event).score for event in few], wanted)
+    for table in (few, pd.DataFrame(few), pa.Table.from_pylist(few)):
+        assert_parity(served.decision_function(table), wanted)
+
+
+def test_joined_files_are_pointed_out(cli):
+    Path("data.csv").write_text(ROWS[["user", "shop"]].to_csv(index=False) * 2)
+    assert "line 92 repeats the header" in cli("fit data.csv --detector cadi -o model.onnx")
+
+
+def test_drift_names_the_line_of_a_cell_that_it_cannot_read(cli, exported):
+    Path("data.csv").write_text(changed(7, with_cell(2, "?!")))
+    assert re.search("data.csv, line 7.*--categorical amount", cli(f"drift {exported()} data.csv"))
+
+
 def test_update_skips_only_the_files_that_it_has_learned(cli):
     for name, rows in {"a": history(), "b": ROWS[:50], "c": ROWS[50:]}.items():
         rows.to_csv(f"{name}.csv", index=False)
@@ -178,6 +235,12 @@ def test_a_failure_in_a_long_file_ends_with_status_1(exported):
     [
         (TEXTS["csv"] + "Total,,9000.5,,,,,,,\n", "line 92 looks like a total"),
         (TEXTS["csv"] + ",,9000.5,,,,,,,\n", "line 92 looks like a total"),
+        (changed(30, lambda line: line + "u1 Total,,90.5,,,,,,,\n"), "line 31 looks like a total"),
+        (changed(91, with_cell(0, "Total")), "line 91 looks like a total"),
+        (
+            changed(12, with_cell(4, '55"'), changed(11, with_cell(4, '"x')).splitlines(True)),
+            "line 11: a quoted cell holds",
+        ),
         (
             changed(
                 20, with_cell(9, 'y"'), changed(11, with_cell(4, '"x')).splitlines(True)
@@ -237,10 +300,11 @@ def test_following_the_hint_gives_the_clean_result(cli, form):
         assert_parity(pd.read_parquet("out.parquet")["score"], wanted)
 
 
-@pytest.mark.parametrize("command", ["score", "cases", "report"])
-def test_the_end_of_time_gets_a_score_and_a_reason(cli, command):
-    history().to_csv("past.csv", index=False)
-    cli("fit past.csv --context user --time time --detector cadi -o model.onnx")
+@pytest.mark.parametrize("zone", [None, "UTC", "America/New_York"])
+@pytest.mark.parametrize("command", ["score", "cases --window 1h", "report"])
+def test_the_end_of_time_gets_a_score_and_a_reason(cli, command, zone):
+    history().assign(time=history()["time"].dt.tz_localize(zone)).to_parquet("past.parquet")
+    cli("fit past.parquet --context user --time time --detector cadi -o model.onnx")
     Path("data.csv").write_text(changed(5, with_cell(1, "9999-12-31 23:59:59.999")))
     cli(f"{command} model.onnx data.csv --top 90 -o out.txt")
     assert not re.search(r"\b(nan|inf)\b", Path("out.txt").read_text())

@@ -10,14 +10,15 @@ from typing import Self
 import pandas as pd
 import pyarrow as pa
 
-from pyod_context.table.columns import Datetime, map_distinct
-from pyod_context.table.dates import check_format
+from pyod_context.table.columns import Category, Column, Datetime, map_distinct
+from pyod_context.table.dates import UNITS, check_format
 from pyod_context.table.errors import CellError, quoted
-from pyod_context.table.frames import as_frame, resolve
+from pyod_context.table.frames import Name, as_frame, resolve
 from pyod_context.table.schema import Schema
-from pyod_context.table.values import as_text, is_number
+from pyod_context.table.values import MINUS, NO_NUMBER, as_text, is_blank, is_number
+from pyod_context.table.warnings import warn
 
-THOUSANDS = {",": ",", ".": r"\.", "'": "['\u2019]", "space": "[ \u00a0\u202f]"}
+THOUSANDS = {",": ",", ".": r"\.", "'": "['\u2019]", "space": "[ \u00a0\u2009\u202f]"}
 """What --thousands takes, and the marks that each stands for."""
 
 
@@ -37,7 +38,7 @@ class Marks:
     @classmethod
     def that_read(cls, values: Iterable[object]) -> list[Self]:
         """The plainest marks, for each decimal mark, under which all values are numbers."""
-        texts = [text for text in map(as_text, values) if text]
+        texts = [text for text in map(as_text, values) if not is_blank(text)]
         found = {}
         for decimal, thousands in product(",.", ("space", "'", ",", None)):
             marks = cls(decimal, thousands)
@@ -54,7 +55,11 @@ class Marks:
 
     def numbers_in(self, frame: pd.DataFrame) -> list[str]:
         """The text columns that mostly hold such numbers, or that should. An address is none."""
-        texts = ((n, c[c != ""]) for n, c in frame.items() if pd.api.types.is_string_dtype(c))
+        texts = (
+            (name, cells[~cells.str.lower().isin(NO_NUMBER)])
+            for name, cells in frame.items()
+            if pd.api.types.is_string_dtype(cells)
+        )
         return [
             name
             for name, cells in texts
@@ -86,8 +91,9 @@ class Marks:
 
     @property
     def _number(self) -> str:
-        whole = rf"\d*|[1-9]\d{{0,2}}({self._group}\d{{2,3}})*{self._group}\d{{3}}"
-        return rf"[-+]?({whole})([{self.decimal}]\d+)?([eE][-+]?\d+)?"
+        whole = rf"\d+|[1-9]\d{{0,2}}({self._group}\d{{2,3}})*{self._group}\d{{3}}"
+        fraction = rf"[{self.decimal}]\d+"
+        return rf"[-+{MINUS}]?(({whole})({fraction})?|{fraction})([eE][-+]?\d+)?"
 
 
 def frame_for(schema: Schema, table: pa.Table, options: Namespace) -> pd.DataFrame:
@@ -98,12 +104,16 @@ def frame_for(schema: Schema, table: pa.Table, options: Namespace) -> pd.DataFra
     for name in {*map(str, kinds.index)} - {*frame.columns}:
         if re.fullmatch(r"column \d+", name):
             frame[name] = ""
-    frame = _with_times(schema, schema.select(frame), options.time_format or ())
-    if (marks := Marks.of(options)) == Marks():
-        return frame
-    # Whole-number IDs were numbers first, and lost their thousands marks in `fit`.
-    whole = [c.name for c in schema.categories if "".join(c.vocabulary).isdecimal()]
-    return marks.removed(frame, [*kinds.index[kinds.isin(["number", "position"])], *whole])
+    if options.data and options.data.is_sparse:
+        frame = _with_absent_fields(frame, [str(column.name) for column in schema.columns])
+    frame, others = schema.select(frame), _in_other_formats(schema, options.time_format or ())
+    if (marks := Marks.of(options)) != Marks():
+        columns = (others.get(column.name, column) for column in schema.columns)
+        frame = marks.removed(frame, [c.name for c in columns if _is_written_as_numbers(c)])
+    for column in others.values():
+        times = map_distinct(frame[column.name], column.read, object)
+        frame[column.name] = pd.Series(times, dtype=object)
+    return frame
 
 
 def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> str:
@@ -112,21 +122,32 @@ def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> 
     return matches[0] if len(matches) == 1 and matches[0] not in taken else name
 
 
-def _with_times(
-    schema: Schema, frame: pd.DataFrame, formats: Sequence[tuple[str, str]]
-) -> pd.DataFrame:
-    """In other formats than training's. One without a column's name serves every datetime."""
+def _with_absent_fields(frame: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
+    """A few lines of JSON may all lack an optional field. Without most, it is another log."""
+    absent = [name for name in wanted if name not in frame]
+    if not 0 < len(absent) < len(wanted) / 2:
+        return frame
+    warn(f"No line has {', '.join(map(repr, absent))}. Those cells count as missing.")
+    return frame.assign(**dict.fromkeys(absent, ""))
+
+
+def _in_other_formats(schema: Schema, formats: Sequence[tuple[str, str]]) -> dict[Name, Datetime]:
+    """Than training's. One without a column's name serves every datetime."""
     dated = {str(c.name): c for c in schema.columns if isinstance(c, Datetime)}
+    changed = {}
     for name, format in formats:
         check_format(format)
-        for found in resolve(
-            match_case(name, dated) if name else [*dated], [*dated], "--time-format"
-        ):
-            column = replace(dated[str(found)], format=format)
-            frame[column.name] = pd.Series(
-                map_distinct(frame[column.name], column.read, object), dtype=object
-            )
-    return frame
+        wanted = match_case(name, dated) if name else [*dated]
+        for column in (dated[str(found)] for found in resolve(wanted, [*dated], "--time-format")):
+            changed[column.name] = replace(column, format=format)
+    return changed
+
+
+def _is_written_as_numbers(column: Column) -> bool:
+    """Whole-number IDs were numbers first, and lost their thousands marks in `fit`."""
+    if isinstance(column, Category):
+        return "".join(column.vocabulary).isdecimal()
+    return not isinstance(column, Datetime) or column.format in UNITS
 
 
 def _is_bare(text: str) -> bool:

@@ -4,19 +4,19 @@ import shutil
 import sys
 import tempfile
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 import pyarrow as pa
 from tqdm import tqdm
 
 from pyod_context.cli.inputs.cells import match_case
 from pyod_context.cli.inputs.delimited import Csv
-from pyod_context.cli.inputs.files import File, format_of
+from pyod_context.cli.inputs.files import File, compression_of, format_of
 from pyod_context.cli.inputs.json_lines import JsonLines
 from pyod_context.cli.inputs.parquet import Parquet
 from pyod_context.table.errors import CellError
@@ -27,7 +27,9 @@ from pyod_context.table.values import as_text
 STANDARD = Path("-")
 """Standard input, or standard output."""
 
-_READERS: dict[str, type[Csv | JsonLines | Parquet]] = {
+Part: TypeAlias = Csv | JsonLines | Parquet
+
+_READERS: dict[str, type[Part]] = {
     "csv": Csv,
     "jsonl": JsonLines,
     "parquet": Parquet,
@@ -38,7 +40,7 @@ _BATCH_ROWS, _BATCH_BYTES = 2**16, 2**24
 
 @dataclass(frozen=True)
 class Data:
-    parts: tuple[Csv | JsonLines | Parquet, ...]
+    parts: tuple[Part, ...]
     quiet: bool
 
     def __str__(self) -> str:
@@ -53,15 +55,23 @@ class Data:
     def names(self) -> list[str]:
         """Those of the first file, in its order. Only JSON's files may differ in their fields."""
         names = [*self.parts[0].names]
+        as_frame(pa.table([[]] * len(names), names))  # It refuses a name that is used twice.
         for part in self.parts[1:]:
             own = [match_case(name, names, part.names) for name in part.names]
-            if (odd := {*own} ^ {*names}) and not isinstance(part, JsonLines):
+            if (odd := {*own} ^ {*names}) and not self.is_sparse:
                 raise ValueError(
                     f"Only one of {self.parts[0].file} and {part.file} has a column {min(odd)!r}. "
                     "Files that are read together must have the same."
                 )
             names += [name for name in own if name not in names]
+        if not names:
+            raise ValueError(f"{self} is empty.")
         return names
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether a row simply leaves out what it lacks."""
+        return isinstance(self.parts[0], JsonLines)
 
     def batches(self) -> Iterator[pa.Table]:
         """One or more, with a progress bar."""
@@ -89,14 +99,33 @@ class Data:
         return None
 
     def _tables(self) -> Iterator[pa.Table]:
-        schema, names = None, self.names
+        schema = self._schema()
         for part in self.parts:
             for table in part.tables():
-                if len(self.parts) > 1:
-                    own = [match_case(name, names, part.names) for name in part.names]
-                    cells, absent = dict(zip(own, table.columns, strict=True)), [""] * len(table)
-                    table = pa.table({name: cells.get(name, absent) for name in names})
-                yield table.cast(schema := schema or table.schema)
+                cells, absent = (
+                    self._by_name(part, table.columns),
+                    [""] * len(table) * self.is_sparse,
+                )
+                yield pa.table({name: cells.get(name, absent) for name in self.names}).cast(schema)
+
+    def _schema(self) -> pa.Schema:
+        """Types that hold every file's values as they are."""
+        merged = pa.schema((name, pa.null()) for name in self.names)
+        for part in self.parts:
+            own = pa.schema(self._by_name(part, part.types))
+            try:
+                merged = pa.unify_schemas([merged, own], promote_options="permissive")
+            except pa.ArrowException as error:
+                raise ValueError(
+                    f"{part.file} is unlike the files before it, so give it alone. {error}"
+                ) from None
+        return merged
+
+    def _by_name(self, part: Part, columns: Iterable[Any]) -> dict[str, Any]:
+        own = part.names
+        if own != self.names:
+            own = [match_case(name, self.names, own) for name in own]
+        return dict(zip(own, columns, strict=True))
 
 
 @contextmanager
@@ -118,7 +147,10 @@ def _batch_rows(some: pa.Table) -> int:
 
 def _file(path: Path, options: Namespace, spare: Path) -> File:
     label = "standard input" if path == STANDARD else str(path)
-    file = File(path, label, options.format or ("parquet" if path.is_dir() else path.name))
+    ending = options.format or ("parquet" if path.is_dir() else path.name)
+    if compression_of(path.name) and not compression_of(ending):
+        ending += path.suffix
+    file = File(path, label, ending)
     if path != STANDARD and not path.exists():
         raise FileNotFoundError(f"There is no file {path}.")
     if path != STANDARD and (path.is_file() or path.is_dir()):

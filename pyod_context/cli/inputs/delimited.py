@@ -8,14 +8,14 @@ from argparse import Namespace
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property
 from itertools import islice, tee
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from pyod_context.cli.inputs.doubts import doubts, looks_like_a_row
 from pyod_context.cli.inputs.files import MAX_ROW_BYTES, TOO_LONG, File
 from pyod_context.table.errors import quoted
 from pyod_context.table.frames import MAX_COLUMNS
@@ -26,10 +26,6 @@ MAX_FILE_COLUMNS = 10 * MAX_COLUMNS
 
 _OPEN_QUOTE = 'a quote opens a cell, and none closes it. Inside quotes, write one as "".'
 
-_ROWS_TO_TELL = 10
-"""Among fewer, a row with gaps of its own is nothing special."""
-
-_TOTAL = r"(?i)^((grand |sub-?)?totals?|sum(me)?|gesamt)(:| \(.*\))?$"
 _BREAK = re.compile(r"[\r\n]")
 
 
@@ -41,15 +37,18 @@ class Csv:
     @cached_property
     def names(self) -> list[str]:
         """A separator at the end of each line adds no column."""
-        named = max(place for place, name in enumerate(self._header, 1) if name)
+        header = self._header
         with closing(self._records()) as records:
-            rows = [cells for _, cells in islice(records, 1, 1_000)]
-        filled = (place for cells in rows for place, cell in enumerate(cells, 1) if cell.strip())
-        kept = self._header[: max(named, max(filled, default=0))]
-        return [name or f"column {place}" for place, name in enumerate(kept, 1)]
+            width = max(len(_unpadded(cells)) for _, cells in islice(records, 1_000))
+        return [name or f"column {place}" for place, name in enumerate(header[:width], 1)]
+
+    @property
+    def types(self) -> list[pa.DataType]:
+        return [pa.string()] * len(self.names)
 
     def tables(self) -> Iterator[pa.Table]:
-        width, n_rows = len(self.names), -1
+        # The header comes as row -1, unless it has another width and is skipped.
+        width, n_rows = len(self.names), -(len(self._header) == self._width)
         for columns in self._columns():
             # Spreadsheets save a blank line as a row of empty cells.
             is_filled = pc.not_equal(pc.binary_join_element_wise(*columns, ""), "")
@@ -59,7 +58,8 @@ class Csv:
                 if (row := pc.index(pc.not_equal(beyond, ""), True).as_py()) >= 0:
                     raise ValueError(f"{self.place(n_rows + row)}: a cell has no header above it.")
             yield (table := table.select(range(width)).rename_columns(self.names))
-            self._warn_of_totals(table, n_rows)
+            for row, doubt in doubts(table, self._has_plain_marks and not n_rows):
+                warn(f"{self.place(n_rows + row)} {doubt}")
             n_rows += len(table)
 
     def place(self, row: int) -> str:
@@ -70,12 +70,19 @@ class Csv:
     def _header(self) -> list[str]:
         with closing(self._records()) as records:
             names = [name.strip() for name in next(records, (0, []))[1]]
-            below = next(records, (0, []))[1] if 1 < len(names) <= MAX_FILE_COLUMNS else []
+            is_table = 1 < len(names) <= MAX_FILE_COLUMNS and not names[0].startswith('{"')
+            below = next(records, (0, []))[1] if is_table else []
         if not names:
             raise ValueError(f"{self.file} is empty.")
         if len(names) > MAX_FILE_COLUMNS:
             raise ValueError(
                 f"{self.file} has too many columns; the limit is {MAX_FILE_COLUMNS:,}."
+            )
+        if names[0].startswith('{"'):
+            raise ValueError(f"{self.file} starts as JSON does. Pass --format jsonl")
+        if names[0].startswith("#separator"):
+            raise ValueError(
+                f"{self.file} is a log of Zeek's. Pipe it through zeek-cut -m, with --sep tab"
             )
         if len(names) == 1 and (other := re.search(r"[;,\t|]", names[0])):
             sep = "tab" if other[0] == "\t" else repr(other[0])
@@ -85,11 +92,19 @@ class Csv:
                 f"{self.file} starts with {quoted(next(filter(None, names)))}, not a header. Skip "
                 "a title with --skip-rows."
             )
+        if looks_like_a_row(names, below):
+            warn(f"{self.file} starts with what looks like a row, and that is taken as its header.")
         return names
+
+    @cached_property
+    def _width(self) -> int:
+        """Of the rows, with any empty cells at their ends."""
+        with closing(self._records()) as records:
+            return len([*islice(records, 2)][-1][1])
 
     def _columns(self) -> Iterator[list[pa.Array]]:
         """Every line as trimmed text, the header too."""
-        options, names = self.options, [*map(str, range(len(self._header)))]
+        options, names = self.options, [*map(str, range(self._width))]
         try:
             with self.file.open() as stream:
                 for batch in pyarrow.csv.open_csv(
@@ -104,7 +119,7 @@ class Csv:
                     pyarrow.csv.ParseOptions(
                         delimiter=options.sep,
                         newlines_in_values=True,
-                        invalid_row_handler=partial(_skip_if_blank, options.sep),
+                        invalid_row_handler=self._skip_or_refuse,
                     ),
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
                 ):
@@ -121,15 +136,21 @@ class Csv:
     @cached_property
     def _checked(self) -> None:
         """Raises at the first line that is broken."""
-        sep, width = self.options.sep, len(self._header)
+        sep, width = self.options.sep, self._width
         for line, cells in self._records():
-            for cell in (cell for cell in cells if _BREAK.search(cell) and width > 2):
-                if any(inner.count(sep) == width - 1 for inner in cell.splitlines()[1:-1]):
-                    warn(f"{self.file.line(line)}: a quoted cell holds what look like whole rows.")
+            own = _BREAK.split(sep.join(cells)) if width > 1 else []
+            if sum(part.count(sep) == width - 1 for part in own) > 1:
+                warn(
+                    f"{self.file.line(line)}: a quoted cell holds what look like whole rows, which "
+                    'are not read as such. Inside quotes, write a quote as "".'
+                )
 
     def _records(self) -> Generator[tuple[int, list[str]], None, None]:
-        """The line on which each starts, and its cells. Blank ones are left out."""
-        sep, limit, width = self.options.sep, csv.field_size_limit(MAX_ROW_BYTES), 0
+        """The line on which each starts, and its cells. Blank ones are left out. The header alone
+        may differ in the separators at its end.
+        """
+        sep, limit = self.options.sep, csv.field_size_limit(MAX_ROW_BYTES)
+        header, width = list[str](), 0
         line, lines = self.options.skip_rows + 1, self.file.lines(self.options.encoding)
         ahead, behind = tee(islice(lines, self.options.skip_rows, None))
         reader = csv.reader(ahead, delimiter=sep)
@@ -139,8 +160,12 @@ class Csv:
                 if _BREAK.search("".join(cells)):
                     next(csv.reader(own, delimiter=sep, strict=True))
                 if any(map(str.strip, cells)):
-                    if len(cells) != (width := width or len(cells)):
+                    if header and not width:
+                        is_padding = len(_unpadded(cells)) <= len(_unpadded(header)) <= len(cells)
+                        width = len(cells) if is_padding else len(header)
+                    if header and len(cells) != width:
                         raise ValueError(f"{self.file.line(line)}: {_mismatch(len(cells), width)}")
+                    header = header or cells
                     yield line, cells
                 line += len(own)
         except csv.Error as error:
@@ -150,20 +175,18 @@ class Csv:
             csv.field_size_limit(limit)
             lines.close()
 
-    def _warn_of_totals(self, table: pa.Table, first: int) -> None:
-        is_named = reduce(pc.or_, (pc.match_substring_regex(c, _TOTAL) for c in table.columns[:2]))
-        gaps = np.column_stack([pc.equal(cells, "") for cells in table.columns])
-        is_total = np.asarray(is_named) & gaps.any(axis=1)
-        # Without a label: the last row, if half its cells are empty where no other row's are.
-        is_total[-1:] |= (
-            len(gaps) > _ROWS_TO_TELL and np.mean(gaps[-1] & ~gaps[:-1].any(axis=0)) >= 0.5
-        )
-        for row in np.flatnonzero(is_total)[:1].tolist():
-            warn(f"{self.place(first + row)} looks like a total, and is taken as a row. Delete it.")
+    @property
+    def _has_plain_marks(self) -> bool:
+        return self.options.decimal == "." and not self.options.thousands
+
+    def _skip_or_refuse(self, row: pyarrow.csv.InvalidRow) -> str:
+        """A blank line is skipped, and so is a header with more or fewer separators at its end."""
+        cells = [cell.strip() for cell in next(csv.reader([row.text], delimiter=self.options.sep))]
+        return "skip" if _unpadded(cells) in ([], _unpadded(self._header)) else "error"
 
 
-def _skip_if_blank(sep: str, row: pyarrow.csv.InvalidRow) -> str:
-    return "error" if row.text.strip(f' \t"{sep}') else "skip"
+def _unpadded(cells: list[str]) -> list[str]:
+    return cells[: max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)]
 
 
 def _mismatch(found: int, width: int) -> str:

@@ -20,7 +20,10 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 
-_FORMATS = {".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_FORMATS = {".parquet": "parquet", ".pq": "parquet"} | dict.fromkeys(
+    (".json", ".jsonl", ".ndjson"), "jsonl"
+)
+_FOREIGN = {".7z", ".ods", ".rar", ".tar", ".tgz", ".xls", ".xlsm", ".xlsx", ".xz", ".zip"}
 
 
 def compression_of(name: Path | str) -> str | None:
@@ -30,9 +33,13 @@ def compression_of(name: Path | str) -> str | None:
 def format_of(name: Path | str) -> str:
     """By a name such as log.jsonl.gz, or just its end. Any other is CSV."""
     path = Path(f"_.{Path(name).name}")
-    return _FORMATS.get(
-        (path.with_suffix("") if compression_of(name) else path).suffix.lower(), "csv"
-    )
+    ending = (path.with_suffix("") if compression_of(name) else path).suffix.lower()
+    if ending in _FOREIGN:
+        raise ValueError(
+            f"{name}: {ending} files are not supported. Use CSV, JSON Lines or Parquet: plain, or "
+            f"as {', '.join(COMPRESSIONS)}."
+        )
+    return _FORMATS.get(ending, "csv")
 
 
 @dataclass(frozen=True)

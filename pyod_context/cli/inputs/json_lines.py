@@ -5,6 +5,7 @@ are parsed with their numbers as written, and pandas flattens them.
 """
 
 import json
+import re
 from argparse import Namespace
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -17,6 +18,8 @@ import pyarrow as pa
 
 from pyod_context.cli.inputs.delimited import MAX_FILE_COLUMNS
 from pyod_context.cli.inputs.files import MAX_ROW_BYTES, File
+from pyod_context.table.nesting import as_cell
+from pyod_context.table.values import as_text
 
 _LINES_AT_ONCE = 2**12
 """A table has a cell for each of them in each column that any has, so it stays small."""
@@ -31,21 +34,27 @@ class JsonLines:
 
     @cached_property
     def names(self) -> list[str]:
-        """Any line may bring a new field, so this reads them all."""
-        names: dict[str, None] = {}
+        """Any line may bring a new field, so this reads them all. A null in place of an object is
+        no field of its own.
+        """
+        names, filled = dict[str, None](), set[str]()
         for frame in self._frames():
             names |= dict.fromkeys(frame.columns)
+            filled.update(frame.columns[frame.notna().any()])
             if len(names) > MAX_FILE_COLUMNS:
                 raise ValueError(
                     f"{self.file} has too many fields; the limit is {MAX_FILE_COLUMNS:,}."
                 )
-        if not names:
-            raise ValueError(f"{self.file} is empty.")
-        return [*names]
+        outer = {name[: dot.start()] for name in names for dot in re.finditer(r"\.", name)}
+        return [name for name in names if name in filled or name not in outer]
+
+    @property
+    def types(self) -> list[pa.DataType]:
+        return [pa.string()] * len(self.names)
 
     def tables(self) -> Iterator[pa.Table]:
         for frame in self._frames():
-            cells = {name: pa.array([*map(_as_cell, c.tolist())]) for name, c in frame.items()}
+            cells = {name: pa.array([*map(_as_text, c.tolist())]) for name, c in frame.items()}
             absent = pa.array([""] * len(frame))
             yield pa.table({name: cells.get(name, absent) for name in self.names})
 
@@ -81,8 +90,7 @@ class JsonLines:
         return record
 
 
-def _as_cell(value: object) -> str:
+def _as_text(value: object) -> str:
     """A list stays whole, as JSON. An absent field comes as NaN."""
-    if isinstance(value, str):
-        return value.strip().encode(errors="backslashreplace").decode()
-    return "" if value is None or isinstance(value, float) else json.dumps(value)
+    text = json.dumps(value) if isinstance(value, bool) else as_text(as_cell(value))
+    return text.strip().encode(errors="backslashreplace").decode()

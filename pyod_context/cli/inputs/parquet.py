@@ -20,10 +20,14 @@ class Parquet:
 
     @property
     def names(self) -> list[str]:
-        return without_index(self._dataset.schema.empty_table()).column_names
+        return self._no_rows.column_names
+
+    @property
+    def types(self) -> list[pa.DataType]:
+        return self._no_rows.schema.types
 
     def tables(self) -> Iterator[pa.Table]:
-        yield without_index(self._dataset.schema.empty_table())
+        yield self._no_rows
         for batch in scan(self._dataset):
             yield without_index(pa.table(batch))
 
@@ -36,6 +40,10 @@ class Parquet:
         else:
             part = parts[-1]
         return f"{part.path if self.file.path.is_dir() else self.file}, row {row + 1}"
+
+    @cached_property
+    def _no_rows(self) -> pa.Table:
+        return without_index(self._dataset.schema.empty_table())
 
     @cached_property
     def _dataset(self) -> pyarrow.dataset.Dataset:
