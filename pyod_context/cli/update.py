@@ -79,14 +79,15 @@ def _reviewed(options: Namespace, schema: Schema) -> tuple[pd.DataFrame, np.ndar
             f"{path} has no column {name!r}. {nearest(name, table.column_names)} Add one with 1 "
             "for an anomaly and 0 for a normal row, or name it in --verdict-column."
         )
-    new = _read(options, options.data) if table.num_columns == 1 and options.data else table
+    source = options.data if table.num_columns == 1 and options.data else path
+    new = table if source is path else _read(options, source)
     if len(table) != len(new):
         raise ValueError(
             f"{path} has {len(table):,} verdicts for {len(new):,} rows. Blank lines do not count: "
             "write NA for a row that was not reviewed."
         )
     try:
-        rows = frame_for(schema, new, options)
+        rows = frame_for(schema, new, Namespace(**vars(options) | {"data": source}))
         return rows, read_verdicts(as_frame(table)[name].to_numpy(object), rows.index)
     except CellError as error:
         error.column = error.column or name

@@ -181,8 +181,10 @@ class Csv:
 
     def _skip_or_refuse(self, row: pyarrow.csv.InvalidRow) -> str:
         """A blank line is skipped, and so is a header with more or fewer separators at its end."""
-        cells = [cell.strip() for cell in next(csv.reader([row.text], delimiter=self.options.sep))]
-        return "skip" if _unpadded(cells) in ([], _unpadded(self._header)) else "error"
+        is_header = row.actual_columns == len(self._header) and all(
+            name.replace('"', '""') in row.text for name in self._header
+        )
+        return "skip" if is_header or not row.text.strip(f' \t"{self.options.sep}') else "error"
 
 
 def _unpadded(cells: list[str]) -> list[str]:
