@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyod_context.fitting.leaving_out import leave_out
 from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.scales import (
     UNKNOWN_ROWS,
@@ -20,6 +21,7 @@ from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import Calibration, FittedState, Method
 from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.scorer import Scorer, settled
+from pyod_context.scoring.statistics.frequencies import Frequencies
 from pyod_context.table.schema import Encoded
 
 _CALIBRATED_RESOLUTION = 0.1
@@ -57,7 +59,7 @@ def calibrate(
         worth = fitted.context_worth * (_ACTOR_WORTH if features.trusts_context else 1)
         rarity = Rarity.fit(features, lesson.group_counts, rows, worth)
         scorer = replace(scorer, adjustments=(scales, rarity))
-        scores = replace(scorer, adjustments=(rarity.less_one(),)).adjust(scores, rows)
+        scores = scores + _left_out(rarity, lesson)
     tally = grouping_of(features).tally(sample.rows.groups, rows.groups[:0])
     return scorer, Calibration(method, training_rows, *tally, fitted.synthetic, validated), scores
 
@@ -95,6 +97,15 @@ def _training_sample(
     reference = scorer.scores(validation)
     both = np.append(match(raw, reference) if method == "held_out" else raw, reference)
     return _Sample(rows.join(validation), both, fitted.resolution, rows.size, validation)
+
+
+def _left_out(rarity: Rarity, lesson: Lesson) -> np.ndarray:
+    """What each training row's context would add, had the row been new."""
+    rows, nats = lesson.rows, np.empty(lesson.rows.size)
+    counted = Frequencies(rarity.counts, ()), rows._replace(codes=rows.groups)
+    for is_chosen, others in leave_out(*counted, lesson.periods):
+        nats[is_chosen] = replace(rarity, counts=others.overall).nats(rows.take(is_chosen))
+    return nats * rarity.weight
 
 
 def _fit_scales(

@@ -106,3 +106,21 @@ def test_a_users_own_date_is_no_clock(name):
     rows = pd.DataFrame({"user": user, "signed_up": signed_up, "shop": shop})
     detector = make(name, categorical="shop", contamination=0.01).fit(rows[:2_000])
     assert detector.predict(rows[2_000:].assign(shop=(shop[2_000:] + 9) % 30)).mean() > 0.9
+
+
+@pytest.mark.parametrize("name", ["CWAE", "CADI"])
+def test_a_chosen_context_keeps_the_rate_where_newcomers_are_routine(name):
+    """Half the rows are of visitors who come for one session, which must not vouch for them."""
+    rng, n = np.random.default_rng(0), 16_000
+    session = np.arange(n) // 8
+    user = np.where(session % 2, session + 100, rng.integers(5, size=n))
+    log = pd.DataFrame(
+        {
+            "time": pd.date_range("2026-01-01", periods=n, freq="5s"),
+            "user": [f"u{number}" for number in user],
+            "size": user % 7 * 0.5 + rng.normal(size=n),
+        }
+    )
+    detector = make(name, "auto", candidates="user", contamination=0.02).fit(log[:8_000])
+    assert detector.context_ == ("user",)
+    assert 0.005 < detector.predict(log[8_000:]).mean() < 0.04

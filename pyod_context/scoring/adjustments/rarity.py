@@ -64,10 +64,6 @@ class Rarity:
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         return {"context: rarity": change}
 
-    def less_one(self) -> Self:
-        """The rarity as each training row would find it without its own count."""
-        return replace(self, counts=self.counts.less_one())
-
     def nats(self, rows: Rows) -> Array:
         counted, n = self.counts.surprise(rows.groups), self.n_categorical
         bins, far = counted[:, n : len(self.counts.tables)], student(rows.covariates)
