@@ -26,7 +26,6 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
     """Refuse, before any work is done, an output that cannot be written or would destroy a file."""
     taken = list(inputs)
     for output in filter(None, outputs):
-        format_of(output)
         check_writable(output)
         for other in taken:
             if other.is_dir() and output.resolve().is_relative_to(other.resolve()):

@@ -104,8 +104,14 @@ def _is_in(format: str, name: Name, cells: pd.Series, *, is_time: bool) -> bool:
     if format in dates.ORDERS:
         sample = [value if dates.is_time(value) else "no date" for value in sample]
     texts = [as_text(value) for value in sample if not isinstance(value, dates.TIME_TYPES)]
-    texts = [text for text in texts if not (is_number(text) and dates.is_readable(text, None))]
-    return mostly(texts, partial(dates.is_readable, format=format))
+    return mostly(texts, partial(_is_written_as, format))
+
+
+def _is_written_as(format: str, text: str) -> bool:
+    """strptime would take 15 for 01:05, so a number must have all of the pattern's digits."""
+    if not dates.is_readable(text, format):
+        return False
+    return not is_number(text) or dates.as_time(text, format).strftime(format) == text.strip()
 
 
 def unit_of(name: Name, sample: list[Any]) -> str:

@@ -28,9 +28,6 @@ WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
 SUMMER_TIME = 3_600
 """The seconds by which the offsets of one zone may differ."""
 
-_FAULTS = (*["is not one as it stands"] * 2, "has two readings", "has three readings")
-"""By how many formats would read a cell."""
-
 
 @dataclass(frozen=True)
 class Category:
@@ -49,19 +46,18 @@ class Category:
 
         Without `gaps`, a missing value stays an unknown one.
         """
-        places, values = distinct(self._flat(cells))
+        places, values = distinct(cells)
         self._refuse_too_many(len(values))
         texts = [*map(as_text, values), as_text(None)]
         met = dict.fromkeys(texts[place] for place in pd.unique(places).tolist())
-        new = tuple(text for text in _unpadded(met) if text not in self._codes and (text or gaps))
+        new = tuple(
+            text for text in _without_spaced(met) if text not in self._codes and (text or gaps)
+        )
         self._refuse_too_many(len(self.vocabulary) + sum(map(bool, new)))
         return replace(self, vocabulary=self.vocabulary + new) if new else self
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        return map_distinct(self._flat(cells), self.encode_one, np.int32)
-
-    def values_in(self, cells: pd.Series) -> list[Any]:
-        return distinct(self._flat(cells))[1]
+        return map_distinct(cells, self.encode_one, np.int32)
 
     def encode_one(self, value: object) -> int:
         text = value if type(value) is str else as_text(as_cell(value))
@@ -83,9 +79,10 @@ class Category:
         pairs = ((text, self._folded[fold(text)]) for text in self.vocabulary)
         return next((pair for pair in pairs if pair[0].strip() != pair[1].strip()), None)
 
-    def _flat(self, cells: pd.Series) -> pd.Series:
-        """Lists are refused, unless training had them as JSON's text."""
-        return cells.map(as_cell) if cells.dtype == object and self._holds_lists else cells
+    @cached_property
+    def holds_lists(self) -> bool:
+        """As JSON's text. Any other column refuses them."""
+        return any(text.startswith(('["', "[]")) for text in self.vocabulary)
 
     def _refuse_too_many(self, n_values: int) -> None:
         if n_values > MAX_CATEGORIES:
@@ -98,10 +95,6 @@ class Category:
         return {text: code for code, text in enumerate(self.vocabulary, 1)}
 
     @cached_property
-    def _holds_lists(self) -> bool:
-        return any(text.startswith(('["', "[]")) for text in self.vocabulary)
-
-    @cached_property
     def _respelled(self) -> dict[str, int]:
         return {respell(text): code for text, code in reversed(self._codes.items())}
 
@@ -112,10 +105,11 @@ class Category:
 
 @dataclass(frozen=True)
 class Number:
-    """Measurements, as float64 with NaN for missing."""
+    """Measurements, as float64 with NaN for missing. If it `is_timed`, 0:02:41 is 161."""
 
     kind: ClassVar[str] = "number"
     name: Name
+    is_timed: bool = False
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         if cells.dtype.kind in "biuf":
@@ -126,7 +120,7 @@ class Number:
         try:
             return as_number(TRUTH.get(value.lower(), value) if isinstance(value, str) else value)
         except (TypeError, ValueError):
-            if (seconds := dates.stopwatch(value)) is not None:
+            if self.is_timed and (seconds := dates.stopwatch(value)) is not None:
                 return seconds
             message = (
                 f"Column {self.name!r} holds numbers, but {quoted(value)} is not one. Correct it, "
@@ -193,7 +187,8 @@ class Datetime:
         if not options:
             cure = "Correct it, or give its pattern for strptime in time_format=."
         cure += f" If it holds no times, fit with categorical=[{self.name!r}]."
-        fault = _FAULTS[len(options)]
+        readings = {2: "has two readings", 3: "has three readings"}
+        fault = readings.get(len(options), "is not one as it stands")
         message = f"Column {self.name!r} holds datetimes, but {quoted(value)} {fault}. {cure}"
         raise CellError(message, self.name, value)
 
@@ -216,7 +211,7 @@ class Datetime:
 Column: TypeAlias = Category | Number | Datetime
 
 
-def _unpadded(texts: Collection[str]) -> Iterator[str]:
+def _without_spaced(texts: Collection[str]) -> Iterator[str]:
     """Without those that are another with spaces around it, and so get its code."""
     return (text for text in texts if (bare := text.strip()) == text or bare not in texts)
 

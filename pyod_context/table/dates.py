@@ -30,7 +30,7 @@ _CLOCK = (
     r"(?P<clock>\d\d?:\d\d(?::\d\d(?:[.,]\d{1,6})?)?)(?:(?<=[.,]\d{6})\d+)?"
     r"(?P<half>[ \u202f]?[ap]m)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
 )
-_THEN = rf"(?:(?:t|:|,? +(?:@ |at )?){_CLOCK}(?(zone)(?: \(?[a-z]+\)?|\[[\w/]+\])?))?"
+_THEN = rf"(?:(?:t|:|,? +(?:@ |at )?){_CLOCK}(?: \(\w+\)|(?(zone)(?: [a-z]+|\[[\w/]+\])))?)?"
 _DAY, _YEAR = r"(?P<day>\d\d?)", r"(?P<year>\d{4})"
 _SHAPES = [
     re.compile(shape, re.IGNORECASE | re.ASCII)
@@ -51,14 +51,13 @@ _ISO = re.compile(
 _VERSION = re.compile(r"\d+\.\d+\.\d\d")
 _MINUTE = re.compile(r"([01]?\d|2[0-3]):[0-5]\d", re.ASCII)
 _TIME_OF_DAY = re.compile(rf"(?ai){_MINUTE.pattern}(?=.)(:[0-5]\d(\.\d+)?)?( ?[ap]m)?")
-_STOPWATCH = re.compile(r"(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
+_STOPWATCH = re.compile(r"(?:(\d{1,6}) days?, )?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)", re.ASCII)
 _PERIOD = re.compile(
     r"((?:19|20)\d\d(?:Q[1-4]|-\d\d)?)|(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d", re.ASCII
 )
 _SYSLOG = re.compile(rf"{_NAMED} +{_DAY} {_CLOCK}", re.IGNORECASE)
-_ANY_DATE_AND_CLOCK = re.compile(
-    r"[\[(]?(?=.*(\d{4}|-\w{3}-))\w{2,9}[-/., \w]{4,16}\d\d([:.])\d\d\2\d\d.{0,16}"
-)
+_ANY_DATE_AND_CLOCK = re.compile(r"[\[(]?(?=.*\d{4})\w{2,9}[-/., \w]{4,16}\d\d:\d\d:\d\d.{0,16}")
+_ORACLE = re.compile(rf"\d\d-{_NAMED}-\d{{2,4}} \d\d\.\d\d\.\d\d.{{0,16}}", re.IGNORECASE)
 _COMPACT = re.compile(
     r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:([T_-]?)[0-2]\d[0-5]\d[0-5]\d(Z?))?"
 )
@@ -99,13 +98,14 @@ def is_time(value: object) -> bool:
 def stopwatch(value: object) -> float | None:
     """The seconds in a text such as 0:02:41, if it is one."""
     found = _STOPWATCH.fullmatch(value.strip()) if isinstance(value, str) else None
-    return found and (int(found[1]) * 60 + int(found[2])) * 60 + float(found[3])
+    return found and float(np.dot([*map(float, found.groups("0"))], [86_400, 3_600, 60, 1]))
 
 
 def needs_pattern(value: object) -> bool:
     """Whether it looks like a time in a shape that we do not read."""
-    shapes = (_SYSLOG, _COMPACT, _MINUTE, _ANY_DATE_AND_CLOCK)
-    return any(shape.fullmatch(as_text(value).strip()) for shape in shapes)
+    shapes = (_SYSLOG, _COMPACT, _MINUTE, _ORACLE, _ANY_DATE_AND_CLOCK)
+    text = as_text(value).strip()
+    return len(text) > len("1:10") and any(shape.fullmatch(text) for shape in shapes)
 
 
 def order_of(values: list[Any]) -> str | None:

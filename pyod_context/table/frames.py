@@ -32,8 +32,10 @@ def as_frame(table: Table) -> pd.DataFrame:
     if isinstance(table, pd.DataFrame):
         frame = table
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
+        # Polars' own export has no lists of string views, which pandas cannot take.
+        arrow = pa.table(table.to_arrow() if hasattr(table, "to_arrow") else table)
         # Arrow's own dtypes keep large integer IDs exact next to missing values.
-        frame = without_index(pa.table(table)).to_pandas(types_mapper=_exact_integers)
+        frame = without_index(arrow).to_pandas(types_mapper=_exact_integers)
     elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
         frame = pd.DataFrame(list(table), dtype=object)
     elif getattr(getattr(table, "dtype", None), "names", None):

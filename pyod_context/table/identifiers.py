@@ -1,24 +1,26 @@
 """Tell names from measurements, and IDs that recur from those that never do."""
 
 import re
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import distinct
 from pyod_context.table.frames import Name
+from pyod_context.table.values import as_text
 
 _ROWS_TO_TELL_AN_ID = 50
 """In fewer rows, ordinary values may never repeat by chance."""
 
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|code|port|zip|(zip|post)code|(card|phone|account)[\W_]?(no|number)?))$"
-    r"|[a-z](ID|Id)$|^id\.\w+_p$"
+    r"(?i:(^|[\W_])(id|code|port|zip|(zip|post)code|(card|phone|account)[\W_]?(no|number)))$"
+    r"|[a-z](ID|Id)$|(?i:^(card|phone|account))$|^id\.\w+_p$"
 )
 """The last are Zeek's ports."""
 
-_LEAST_DIGITS = 10
-"""A telephone's or a card's number has as many, and amounts so large seldom all have the same."""
+_LONG = re.compile(r"\d{15,}(\.0)?|\+\d{10,}")
+"""A card's number, or a telephone's. Bytes and nanoseconds are seldom all so many."""
 
 _LEAST_VALUES = 200
 """Ages and percentages fill their range evenly too, but have fewer."""
@@ -38,12 +40,9 @@ def is_counter(whole: np.ndarray) -> bool:
     return bool(np.all(whole[1:] > whole[:-1]) or whole.max() - n * n / 20 < whole.min())
 
 
-def are_long(whole: np.ndarray) -> bool:
-    """Whether whole numbers have as many digits as only a name or a clock does."""
-    least, most = (len(f"{end:.0f}") for end in (whole.min(), whole.max()))
-    return (
-        whole.min() > 0 and least >= _LEAST_DIGITS and (least == most or least > _LEAST_DIGITS + 2)
-    )
+def are_long(sample: list[Any]) -> bool:
+    """Whether whole numbers all have as many digits as only a name or a clock does."""
+    return all(_LONG.fullmatch(as_text(value).strip()) for value in sample)
 
 
 def is_identifier(name: Name, whole: np.ndarray) -> bool:

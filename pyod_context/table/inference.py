@@ -24,15 +24,17 @@ _FEW_NAMES = 200
 """Among more, such as commands or tokens, letter case is likely to be meant."""
 
 _PADDED = re.compile(r"0\d+")
-_CURRENCY = r"[$£¥฿\u20a0-\u20bf]"
+_SIGN = r"[$£¥฿\u20a0-\u20bf]"
+_CURRENCY = rf"{_SIGN}|[A-Z]{{1,2}}\$|kr[.\s]|(USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK)\s"
 _PUNCTUATED = re.compile(
-    rf"""[-+({MINUS}]?({_CURRENCY}|[A-Z]{{1,2}}\$|kr\.?|[A-Z]{{3}}(?=\s.*[.,]\d\d$))?\s?[-+]?
-    (\d{{1,3}}(?P<group>[.,'\s])\d{{2,3}}((?P=group)\d{{2,3}})*(?<=\d{{3}})((?!(?P=group))[.,]\d+)?
+    rf"""[-+({MINUS}]?({_CURRENCY})?\s?[-+]?
+    (\d{{1,3}}(?P<group>[.,'\s])\d{{3}}((?P=group)\d{{3}})*((?!(?P=group))[.,]\d+)?
+    | \d\d?(,\d\d)+,\d{{3}}(\.\d+)?  # India's lakhs
     | \d+([.,]\d+)?)
-    (\s?([%)-]|{_CURRENCY}))?""",
+    (\s?([%)-]|{_SIGN}|kr\.))?""",
     re.VERBOSE,
 )
-_WITH_UNIT = re.compile(_PUNCTUATED.pattern + r"(\s[^\W\d]{1,3}\.? | [^\W\d]{1,2})?", re.VERBOSE)
+_WITH_UNIT = re.compile(_PUNCTUATED.pattern + r"(\s[^\W\d]{1,3} | [^\W\d]{1,2})?", re.VERBOSE)
 _ADDRESS = re.compile(r"(\d{1,3}\.){3}\d{1,3}|0\d+([.,'\s]\d+)+")
 """They may pass for thousands, but are names: an IP address, or groups with a leading zero."""
 
@@ -75,7 +77,7 @@ def infer_schema(
         elif name in time:
             columns[name] = clocks.as_timeline(name, cells)
         elif name in numbers:
-            columns[name] = Number(name)
+            columns[name] = Number(name, any(map(stopwatch, some_values(cells))))
         elif name in (*categories, *entities) or (
             time and name in context and _names_actors(cells)
         ):
@@ -108,7 +110,7 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
         return _infer_numbers(name, cells, is_context)
     declared = isinstance(cells.dtype, pd.CategoricalDtype)
     if not declared and _are_laps(sample):
-        return Number(name)
+        return Number(name, is_timed=True)
     if not declared and (cells.dtype.kind == "M" or mostly(sample, is_time)):
         return clocks.as_datetime(name, cells)
     if not declared and _holds_numbers(cells, sample, is_context):
@@ -117,11 +119,12 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
 
 
 def _are_laps(sample: list[Any]) -> bool:
-    """Whether texts such as 0:02:41 are durations: mostly under an hour, or some over a day."""
+    """Whether texts such as 0:02:41 are durations: varied and mostly short, or over a day."""
     seconds = [seconds for seconds in map(stopwatch, sample) if seconds is not None]
     if len(seconds) <= len(sample) / 2:
         return False
-    return 0 < float(np.median(seconds)) < 3_600 or max(seconds) > 86_400
+    is_short = len({*seconds}) > _FEW_VALUES and 0 < float(np.median(seconds)) < 3_600
+    return is_short or max(seconds) > 86_400
 
 
 def _names_actors(cells: pd.Series) -> bool:
@@ -144,7 +147,9 @@ def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> boo
         return False
     is_mixed = not all(is_blank(value) or is_number(value) for value in values)
     whole = all(as_number(value) % 1 == 0 for value in sample if is_number(value))
-    return not (is_context and whole and is_mixed)
+    # A web log's users may be numbers, names and mostly dashes.
+    is_code = is_context or cells.isin(["-"]).mean() > 0.5
+    return not (is_code and whole and is_mixed)
 
 
 def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | None:
@@ -159,14 +164,14 @@ def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | N
 
 def _whole_ids(column: Column | None, cells: pd.Series) -> np.ndarray | None:
     """The column's numbers, if they look like identifiers."""
-    if not (isinstance(column, Number) and (sample := some_values(cells))):
+    if not isinstance(column, Number) or column.is_timed or not (sample := some_values(cells)):
         return None
     name, first, numbers = column.name, sample[0], _finite_numbers(column.name, cells)
-    if is_duration(first) or not is_number(first) or not len(numbers) or np.any(numbers % 1):
+    if is_duration(first) or not len(numbers) or np.any(numbers % 1):
         return None
     if is_identifier(name, numbers):
         return numbers
-    is_long = isinstance(name, str) and are_long(numbers)
+    is_long = isinstance(name, str) and are_long(sample)
     return (
         numbers if is_long and not (clocks.unit_of(name, sample) or needs_pattern(first)) else None
     )

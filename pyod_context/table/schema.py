@@ -16,6 +16,7 @@ from pyod_context.table.columns import (
     Datetime,
     Number,
     Position,
+    distinct,
 )
 from pyod_context.table.frames import (
     Name,
@@ -27,7 +28,7 @@ from pyod_context.table.frames import (
     nearest,
     refuse_index,
 )
-from pyod_context.table.nesting import inner_column, inner_value
+from pyod_context.table.nesting import as_cell, inner_column, inner_value
 from pyod_context.table.values import as_text
 from pyod_context.table.warnings import warn
 
@@ -120,7 +121,10 @@ class Schema:
                 refuse_index(frame, [name])
                 raise _missing(name, labels)
             frame, place_of[str(name)] = frame.assign(**{str(name): cells}), frame.shape[1]
-        return frame.iloc[:, [place_of[str(name)] for name in names]].set_axis(names, axis=1)
+        frame = frame.iloc[:, [place_of[str(name)] for name in names]].set_axis(names, axis=1)
+        for column in (column for column in self.categories if column.holds_lists):
+            frame[column.name] = frame[column.name].astype(object).map(as_cell)
+        return frame
 
     def encode(self, frame: pd.DataFrame) -> Encoded:
         """Encode a frame that `select` returned."""
@@ -161,7 +165,7 @@ class Schema:
     def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
         """Given each category's count of unseen cells. A column gets one warning at most."""
         for column, count in zip(self.categories, counts, strict=True):
-            if count and not column.warn_of_twins(column.values_in(cells := frame[column.name])):
+            if count and not column.warn_of_twins(distinct(cells := frame[column.name])[1]):
                 _warn_if_mostly_unseen(column, cells, count)
 
     def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
@@ -247,7 +251,7 @@ def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
         return Datetime(
             name, details["zone"], details.get("format"), (*details.get("offsets", ()),)
         )
-    return Position(name) if kind == Position.kind else Number(name)
+    return (Position if kind == Position.kind else Number)(name, details.get("is_timed", False))
 
 
 def _missing(name: Name, present: list[Any]) -> ValueError:

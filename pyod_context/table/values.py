@@ -16,14 +16,14 @@ NO_NUMBER = frozenset(
 """Texts that stand for a missing value among numbers or times. In a category they are values."""
 
 _DURATION = re.compile(
-    r"-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?|-?P(?=.*\d)(-?\d+D)?(T(\d+H)?(\d+M)?([\d.]+S)?)?",
+    r"-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?|P0D|-?P(?=.*\d)(-?\d+D)?T(\d+H)?(\d+M)?([\d.]+S)?",
     re.ASCII,
 )
 """As pandas and Polars write them."""
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 _POLARS_TIME = re.compile(
-    r"(?:(\d{4}-\d\d-\d\d)[T ])?(\d\d:\d\d:\d\d)(?:\.(\d*?)0*)?(?:([+-]\d\d):?(\d\d))?"
+    r"(?:(\d{4}-\d\d-\d\d)[T ])?(\d\d:\d\d:\d\d)(?:\.(\d{0,9}))?(?:([+-]\d\d):?(\d\d))?"
 )
 _FRACTION = re.compile(r"-?\d{1,7}\.\d+")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
@@ -56,14 +56,16 @@ def as_text(value: Any) -> str:
 def respell(text: str) -> str:
     """One spelling for what other programs and dtypes write in several.
 
-    Those are 7 and 7.0; True, TRUE and 1; a date and its midnight; a time with a T or with zeros
-    at its end; a fraction and its float32; bytes and their text.
+    Those are 7 and 7.0, in a list too; True, TRUE and 1; a date and its midnight; a time with a T
+    or with zeros at its end; a fraction and its float32; bytes and their text.
     """
     text = text.strip()
     if time := _POLARS_TIME.fullmatch(text):
         day, clock, fraction, *zone = time.groups("")
-        text = f"{day} {clock}.{fraction}".strip(" .") + "".join(zone)
+        text = f"{day} {clock}.{fraction.rstrip('0')}".strip(" .") + "".join(zone)
     text = text[2:-1] if text[:2] + text[-1:] == "b''" else text.removesuffix(" 00:00:00")
+    if text.startswith('["'):
+        return re.sub(r'(?<=\d)\.0+"', '"', text)
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     if _FRACTION.fullmatch(text) and repr(float(text)) == text:

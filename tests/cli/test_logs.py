@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pytest
 
@@ -101,7 +102,7 @@ def test_a_column_that_one_file_of_a_folder_lacks_is_named(cli, exported):
 
 
 def test_parquet_files_keep_their_values_or_are_refused(cli, exported):
-    ROWS.assign(amount=7, shop=None).to_parquet("a.parquet")
+    ROWS.assign(amount=7, shop=None).astype({"user": "category"}).to_parquet("a.parquet")
     ROWS.to_parquet("b.parquet")
     score(cli, exported, "a.parquet b.parquet")
     assert_scored(pd.read_csv("out.csv")["score"][90:])
@@ -111,27 +112,42 @@ def test_parquet_files_keep_their_values_or_are_refused(cli, exported):
         assert re.search("b.parquet is unlike.*time", error)
 
 
-def test_json_scores_alike_as_lines_records_frames_and_structs(cli):
+@pytest.mark.parametrize("flags", ["", "--time at"])
+def test_json_scores_alike_as_lines_records_frames_and_structs(cli, flags):
     events = [
         {
-            "who": {"id": f"u{n % 3}", "geo": {"city": "abc"[n % 3]} if n % 9 else None},
-            "tags": [["a", "b"], ["a"], []][n % 4 % 3],
+            "at": f"2026-01-01T{n // 60:02}:{n % 60:02}:00",
+            "who": {"id": f"u{n % 3}", "geo": {"city.name": "abc"[n % 3]} if n % 9 else None},
+            "tags": [[1.0, 2.5], [1.0], []][n % 4 % 3],
             "kb": n % 7 + 0.5,
         }
         | ({"error": "denied"} if n == 100 else {})
         for n in range(200)
     ]
     Path("log.json.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, events)).encode()))
-    cli("fit log.json.gz --context who.id --detector cadi -o model.onnx")
+    cli(f"fit log.json.gz --context who.id --detector cadi -o model.onnx --save d.npz {flags}")
     served, few = OnnxDetector("model.onnx"), events[:12]
-    assert {*served.columns_.index} == {"who.id", "who.geo.city", "tags", "kb", "error"}
+    assert {*served.columns_.index} == {"at", "who.id", "who.geo.city.name", "tags", "kb", "error"}
     Path("few.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, few)).encode()))
     Path("none").touch()
     assert "No line has 'error'" in cli("score model.onnx none few.gz --format jsonl -o out.csv")
     wanted, few = pd.read_csv("out.csv")["score"], [event | {"error": None} for event in few]
-    assert_parity([served.score_record(event).score for event in few], wanted)
-    for table in (few, pd.DataFrame(few), pa.Table.from_pylist(few)):
+    stream = served.stream()
+    assert_parity([stream.score_record(event).score for event in few], wanted)
+    for table in (few, pd.DataFrame(few), pa.Table.from_pylist(few), pl.DataFrame(few)):
         assert_parity(served.decision_function(table), wanted)
+        assert not served.drift(table)["drifted"].any()
+    pd.DataFrame(few).to_parquet("few.parquet")
+    assert "Took 12 rows" in cli("update d.npz few.parquet -o model.onnx")
+
+
+@pytest.mark.parametrize(
+    "last", ["Colgate Total,5,1", "Lump sum,5,", '"1 Main St",5,"Flat 2\nLeeds"', "soap,-999,1"]
+)
+def test_ordinary_rows_raise_no_doubt(cli, last):
+    rows = "".join(f"soap,{1 + n / 7 + 0.0004:.3f},{n % 5}\n" for n in range(40))
+    Path("data.csv").write_text(f"product,price,months\n{rows}{last}\n")
+    assert "warning" not in cli("fit data.csv --ignore months --detector cadi -o model.onnx")
 
 
 def test_joined_files_are_pointed_out(cli):
@@ -191,6 +207,7 @@ BROKEN = {
     "cell.csv": (changed(50, with_cell(2, "12 EUR"), SPACIOUS), "line 51: Column 'amount'"),
     "date.csv": (changed(7, with_cell(1, "2026-02-30")), "line 7: Column 'time'"),
     "huge cell.csv": (changed(9, with_cell(4, "x" * 10**7)), "line 9: a row may be 4 MiB"),
+    "long first row.csv": (changed(2, lambda line: line[:-1] + ",\n"), "line 2: Expected 10"),
     "short row.csv": (changed(33, lambda line: line[:9] + "\n"), "line 33: Expected 10 columns"),
     "empty.csv": ("", " is empty"),
     "empty.jsonl": ("\n", " is empty"),

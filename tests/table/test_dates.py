@@ -47,6 +47,7 @@ def assert_reads(cells, **options):
         "[Wed Jan 07 21:10:37.000000 2026]",
         "Jan 7, 2026, 9:10:37\u202fPM",
         "2026-01-07 21:10:37 +0100 CET",
+        "2026-01-07 21:10:37 (UTC)",
         "2026-01-07T21:10:37+01:00[Europe/Paris]",
         "Wed Jan 07 21:10:37 UTC 2026",
     ],
@@ -115,6 +116,11 @@ def test_a_format_that_cannot_work_is_refused(format, message):
         fitted(TIMES.astype(str).str[:4] + "x", time_format=format)
 
 
+def test_a_pattern_for_no_named_column_leaves_other_numbers_alone():
+    frame = pd.DataFrame({"at": ["0930", "1745"] * 20, "items": [15, 23] * 20})
+    assert infer_schema(frame, time_format="%H%M").describe().tolist() == ["datetime", "number"]
+
+
 def test_salaries_are_no_clock():
     salaries = np.random.default_rng(0).uniform(40_000, 50_000, 200)
     assert infer_schema(pd.DataFrame({"pay": salaries}))["pay"].kind == "number"
@@ -173,8 +179,12 @@ def test_the_hinted_pattern_reads_the_column(cells, first):
 def test_times_of_day_and_durations_are_told_apart():
     column, seconds = fitted(["8:07 AM", "9:30:05 pm", "7:00:00"] * 20)
     assert (column.kind, *seconds[:3]) == ("datetime", 29_220, 77_405, 25_200)
-    column, seconds = fitted(["0:02:41", "00:00:07.5", "26:00:00"] * 20)
+    column, seconds = fitted(["0:02:41", "00:00:07.5", "1 day, 2:00:00"] * 20)
     assert (column.kind, *seconds[:3]) == ("number", 161, 7.5, 93_600)
+    assert fitted([f"0:{minutes:02}:00" for minutes in range(40)])[0].kind == "number"
+    assert fitted(["00:05:00", "00:05:00", "14:00:00"] * 20)[0].kind == "datetime"
+    with pytest.raises(ValueError, match="'10:30:00' is not one"):
+        fitted(["1.5"] * 20)[0].encode_one("10:30:00")
     assert fitted(["08:00:00"] * 20, numeric="at")[1][0] == 28_800
 
 

@@ -31,6 +31,11 @@ def read(values, **options):
         (["P0D", "P-1DT2H41M44S"], "number"),
         (["a", "b"], "category"),
         (["+", "-"], "category"),
+        (["-"] * 20 + ["1001", "1002", "bob"], "category"),
+        (["10.15.100", "11.20.101"], "category"),
+        (["TLS 1.10", "ICD 250.00"], "category"),
+        (["P1D", "P7D", "P1M"], "category"),
+        (["1:10", "1:20"], "category"),
         ([f"A{i:02}.11" for i in range(40)], "category"),
         ([True, False, None], "category"),
         (["NA", "None", "nan"], "category"),
@@ -191,6 +196,8 @@ def test_measurements_in_whole_numbers_stay_numbers(n_rows):
     columns = {f"bell {sd}": rng.normal(0, sd, n_rows) for sd in (30, 100, 300, 3_000)}
     columns |= {f"cents {sd}": rng.lognormal(7, sd, n_rows) for sd in (0.1, 0.3, 1)}
     columns |= {"paid": rng.exponential(200, n_rows), "age": rng.uniform(18, 90, n_rows)}
+    columns |= {f"bytes {size}": rng.normal(size, size / 12, n_rows) for size in (6e9, 3e13)}
+    columns |= {"payments_per_card": rng.poisson(5, n_rows)}
     assert set(infer_schema(pd.DataFrame(columns).round()).describe()) == {"number"}
 
 

@@ -105,7 +105,7 @@ def frame_for(schema: Schema, table: pa.Table, options: Namespace) -> pd.DataFra
         if re.fullmatch(r"column \d+", name):
             frame[name] = ""
     if options.data and options.data.is_sparse:
-        frame = _with_absent_fields(frame, [str(column.name) for column in schema.columns])
+        frame = _with_absent_fields(frame, schema.columns)
     frame, others = schema.select(frame), _in_other_formats(schema, options.time_format or ())
     if (marks := Marks.of(options)) != Marks():
         columns = (others.get(column.name, column) for column in schema.columns)
@@ -122,10 +122,11 @@ def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> 
     return matches[0] if len(matches) == 1 and matches[0] not in taken else name
 
 
-def _with_absent_fields(frame: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
-    """A few lines of JSON may all lack an optional field. Without most, it is another log."""
-    absent = [name for name in wanted if name not in frame]
-    if not 0 < len(absent) < len(wanted) / 2:
+def _with_absent_fields(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
+    """A few lines of JSON may all lack an optional field. But not a time, nor most fields."""
+    optional = (str(column.name) for column in columns if column.kind in ("category", "number"))
+    absent = [name for name in optional if name not in frame]
+    if not 0 < len(absent) < len(columns) / 2:
         return frame
     warn(f"No line has {', '.join(map(repr, absent))}. Those cells count as missing.")
     return frame.assign(**dict.fromkeys(absent, ""))

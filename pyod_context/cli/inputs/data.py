@@ -99,27 +99,22 @@ class Data:
         return None
 
     def _tables(self) -> Iterator[pa.Table]:
-        schema = self._schema()
+        schema = pa.schema((name, pa.null()) for name in self.names)
+        for part in self.parts:
+            with _alike(part):
+                own = pa.schema(self._by_name(part, map(self._shared, part.types)))
+                schema = pa.unify_schemas([schema, own], promote_options="permissive")
         for part in self.parts:
             for table in part.tables():
-                cells, absent = (
-                    self._by_name(part, table.columns),
-                    [""] * len(table) * self.is_sparse,
-                )
-                yield pa.table({name: cells.get(name, absent) for name in self.names}).cast(schema)
+                cells, empty = self._by_name(part, table.columns), pa.repeat("", len(table))
+                with _alike(part):
+                    table = pa.table({n: cells.get(n, empty) for n in self.names}).cast(schema)
+                yield table
 
-    def _schema(self) -> pa.Schema:
-        """Types that hold every file's values as they are."""
-        merged = pa.schema((name, pa.null()) for name in self.names)
-        for part in self.parts:
-            own = pa.schema(self._by_name(part, part.types))
-            try:
-                merged = pa.unify_schemas([merged, own], promote_options="permissive")
-            except pa.ArrowException as error:
-                raise ValueError(
-                    f"{part.file} is unlike the files before it, so give it alone. {error}"
-                ) from None
-        return merged
+    def _shared(self, kind: pa.DataType) -> pa.DataType:
+        """One file may have as a dictionary what another has as plain values."""
+        is_mixed = pa.types.is_dictionary(kind) and any(kind not in p.types for p in self.parts)
+        return kind.value_type if is_mixed else kind
 
     def _by_name(self, part: Part, columns: Iterable[Any]) -> dict[str, Any]:
         own = part.names
@@ -139,6 +134,16 @@ def opened(paths: Sequence[Path], options: Namespace) -> Iterator[Data]:
             raise ValueError("A file is named twice, so its rows would count twice.")
         reader = _READERS[formats.pop()]
         yield Data(tuple(reader(file, options) for file in files), options.quiet)
+
+
+@contextmanager
+def _alike(part: Part) -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise ValueError(
+            f"{part.file} is unlike the other files, so give it alone. {error}"
+        ) from None
 
 
 def _batch_rows(some: pa.Table) -> int:

@@ -48,7 +48,7 @@ class Csv:
 
     def tables(self) -> Iterator[pa.Table]:
         # The header comes as row -1, unless it has another width and is skipped.
-        width, n_rows = len(self.names), -(len(self._header) == self._width)
+        width, n_rows = len(self.names), -1 if len(self._header) == self._width else 0
         for columns in self._columns():
             # Spreadsheets save a blank line as a row of empty cells.
             is_filled = pc.not_equal(pc.binary_join_element_wise(*columns, ""), "")
@@ -137,13 +137,16 @@ class Csv:
     def _checked(self) -> None:
         """Raises at the first line that is broken."""
         sep, width = self.options.sep, self._width
-        for line, cells in self._records():
-            own = _BREAK.split(sep.join(cells)) if width > 1 else []
-            if sum(part.count(sep) == width - 1 for part in own) > 1:
-                warn(
-                    f"{self.file.line(line)}: a quoted cell holds what look like whole rows, which "
-                    'are not read as such. Inside quotes, write a quote as "".'
-                )
+        doubted = (
+            line
+            for line, cells in self._records()
+            if sum(part.count(sep) == width - 1 for part in _BREAK.split(sep.join(cells))) > 1
+        )
+        if (first := min(doubted, default=None)) and width > 1:
+            warn(
+                f"{self.file.line(first)}: a quoted cell holds what look like whole rows, which "
+                'are not read as such. Inside quotes, write a quote as "".'
+            )
 
     def _records(self) -> Generator[tuple[int, list[str]], None, None]:
         """The line on which each starts, and its cells. Blank ones are left out. The header alone
@@ -162,7 +165,9 @@ class Csv:
                 if any(map(str.strip, cells)):
                     if header and not width:
                         is_padding = len(_unpadded(cells)) <= len(_unpadded(header)) <= len(cells)
-                        width = len(cells) if is_padding else len(header)
+                        width, first = len(cells) if is_padding else len(header), line
+                    if len(cells) == len(header) != width:  # Then the first row was the odd one.
+                        raise ValueError(f"{self.file.line(first)}: {_mismatch(width, len(cells))}")
                     if header and len(cells) != width:
                         raise ValueError(f"{self.file.line(line)}: {_mismatch(len(cells), width)}")
                     header = header or cells

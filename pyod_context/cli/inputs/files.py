@@ -37,7 +37,7 @@ def format_of(name: Path | str) -> str:
     if ending in _FOREIGN:
         raise ValueError(
             f"{name}: {ending} files are not supported. Use CSV, JSON Lines or Parquet: plain, or "
-            f"as {', '.join(COMPRESSIONS)}."
+            f"as {', '.join(COMPRESSIONS)}. If an input is one of those, name it in --format."
         )
     return _FORMATS.get(ending, "csv")
 
