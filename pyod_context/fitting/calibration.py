@@ -56,10 +56,13 @@ def calibrate(
         # The training rows' scores now lie like the validation rows', and are more.
         validated = np.zeros(0)
     if method == "held_out" and features.blamed_context:
-        worth = fitted.context_worth * (_ACTOR_WORTH if features.trusts_context else 1)
-        rarity = Rarity.fit(features, lesson.group_counts, rows, worth)
-        scorer = replace(scorer, adjustments=(scales, rarity))
-        scores = scores + _left_out(rarity, lesson)
+        rarity = Rarity.fit(features, lesson.group_counts, rows, fitted.context_worth)
+        nats = _left_out(rarity, lesson)
+        rarity = _of_actors(rarity, nats, rows) if features.trusts_context else rarity
+        scorer, scores = (
+            replace(scorer, adjustments=(scales, rarity)),
+            scores + nats * rarity.weight,
+        )
     tally = grouping_of(features).tally(sample.rows.groups, rows.groups[:0])
     return scorer, Calibration(method, training_rows, *tally, fitted.synthetic, validated), scores
 
@@ -99,13 +102,21 @@ def _training_sample(
     return _Sample(rows.join(validation), both, fitted.resolution, rows.size, validation)
 
 
+def _of_actors(rarity: Rarity, left_out: np.ndarray, rows: Rows) -> Rarity:
+    """A new value counts in full if no training row was one: by Good and Turing, none is due."""
+    of_a_new_one = rarity.nats(rows.take(slice(1)).without([0])).item()
+    is_closed = left_out.max() < of_a_new_one - 1  # A single other row takes off log 5.
+    novelty = 1 / _ACTOR_WORTH if is_closed else 1.0
+    return replace(rarity, weight=rarity.weight * _ACTOR_WORTH, novelty=novelty)
+
+
 def _left_out(rarity: Rarity, lesson: Lesson) -> np.ndarray:
-    """What each training row's context would add, had the row been new."""
+    """The nats of each training row's context, had the row been new."""
     rows, nats = lesson.rows, np.empty(lesson.rows.size)
     counted = Frequencies(rarity.counts, ()), rows._replace(codes=rows.groups)
     for is_chosen, others in leave_out(*counted, lesson.periods):
         nats[is_chosen] = replace(rarity, counts=others.overall).nats(rows.take(is_chosen))
-    return nats * rarity.weight
+    return nats
 
 
 def _fit_scales(

@@ -11,6 +11,7 @@ from pyod_context.scoring.features import ColumnSums, Features
 from pyod_context.scoring.rows import Rows, Scored, fill_missing
 from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.state.codec import stored
+from pyod_context.table.columns import UNSEEN
 
 _COVARIATE_SHARE = 0.15
 """A far number in the context counts for little: it also shifts what the model expects, and lies
@@ -29,6 +30,7 @@ class Rarity:
     """Adds -log P(c), less its `typical` value, in calibrated units.
 
     A continuous context is taken for Student's t, and its bins only say how often it is missing.
+    The nats of an unseen category count `novelty` times.
     """
 
     counts: Counts
@@ -37,6 +39,7 @@ class Rarity:
     typical: float
     columns: ColumnSums
     covariate_share: float = 0.3
+    novelty: float = 1.0
 
     @classmethod
     def fit(cls, features: Features, counts: Counts, rows: Rows, worth: float) -> Self:
@@ -68,4 +71,7 @@ class Rarity:
         counted, n = self.counts.surprise(rows.groups), self.n_categorical
         bins, far = counted[:, n : len(self.counts.tables)], student(rows.covariates)
         continuous = np.where(np.isnan(rows.covariates), bins, far * self.covariate_share)
-        return np.hstack([counted[:, :n], continuous]).sum(axis=1) - self.typical
+        nats = np.hstack([counted[:, :n], continuous]).sum(axis=1) - self.typical
+        if self.novelty == 1:
+            return nats
+        return np.where(rows.groups[:, 0] == UNSEEN, nats * self.novelty, nats)
