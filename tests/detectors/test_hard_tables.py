@@ -56,6 +56,29 @@ def test_quiet_users_do_not_fill_the_queue_where_auto_chose_them(n_users):
     assert (detector.explain(rows)["user"] * [1, -1] > 0).all()
 
 
+def levels():
+    """Forty users, each with a level of `x` that is far from most others'."""
+    rng = np.random.default_rng(0)
+    user = rng.integers(40, size=2_000)
+    x, y = user + rng.normal(0, 0.5, 2_000), rng.normal(size=2_000)
+    return pd.DataFrame({"user": [f"u{number}" for number in user], "x": x, "y": y})
+
+
+@pytest.mark.filterwarnings("ignore:Most values")
+@pytest.mark.parametrize("name", CONTEXTUAL)
+def test_a_newcomers_unknown_level_hides_no_other_cell(name):
+    detector, new = make(name, contamination=0.02).fit(levels()), levels()[:300].assign(user="new")
+    assert detector.predict(new).mean() < 0.15
+    assert detector.predict(new.assign(y=12)).mean() > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:Most values")
+@pytest.mark.parametrize("name", ["CWAE", "CADI"])
+def test_a_new_value_of_a_chosen_context_is_flagged_where_none_was_to_come(name):
+    detector = make(name, "auto", candidates="user", contamination=0.02).fit(levels())
+    assert detector.predict(levels()[:300].assign(user="new")).mean() > 0.95
+
+
 def test_a_few_huge_amounts_in_training_do_not_hide_large_ones():
     """Amounts reach down to zero, so on a log scale the small ones would fill the queue."""
     rows = spending(9_000, n_users=30)

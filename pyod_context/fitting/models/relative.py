@@ -48,6 +48,8 @@ def _fit_features(lesson: Lesson) -> tuple[RelativeFeatures, np.ndarray]:
     features, rows, n = lesson.features, lesson.rows, len(lesson.features.codes)
     statistics, spread = lesson.statistics(len(features.groups))
     relative = RelativeFeatures(statistics.frequencies, statistics.effects, np.zeros(n))
+    relative = replace(relative, widens=bool(lesson.held_out.any()))
+    spread = relative.widened(spread, rows.groups, own_rows=1)
     if features.direction:
         relative = replace(relative, signs=features.signs_of([f.name for f in features.values]))
     if features.column_weights:

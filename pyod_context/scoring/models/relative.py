@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,6 +33,7 @@ class RelativeFeatures:
     becomes its distance from the context's location in the context's scale, 0 if it is missing
     or on the harmless side of `signs`. `weights` stretch the features. A category that has some
     `slack` counts only its surprise beyond that, and members see it only in the row's greatest.
+    If it `widens`, a context without rows has the scale of all rows, and not that within one.
     """
 
     frequencies: Frequencies
@@ -40,16 +42,26 @@ class RelativeFeatures:
     signs: np.ndarray | None = None
     weights: np.ndarray | float = 1.0
     slack: np.ndarray | None = None
+    widens: bool = False
 
     def __call__(self, rows: Rows, spread: Spread | None = None) -> Array:
         """`spread` replaces the groups' own, for rows that are left out of their statistics."""
         overall = self.frequencies.overall.probability(rows.codes)
         surprise = self.frequencies.surprise(rows.groups, rows.codes, overall)
-        distance = (spread or self.effects(rows.groups)).standardise(rows.values)
+        spread = spread or self.widened(self.effects(rows.groups), rows.groups)
+        distance = spread.standardise(rows.values)
         if self.signs is not None:
             distance = np.where(distance * self.signs < 0, 0, distance)
         numbers = np.where(np.isnan(rows.values), 0, distance)
         return np.hstack([self.eased(surprise - self.mean_surprise), numbers])
+
+    def widened(self, spread: Spread, groups: Array, own_rows: int = 0) -> Spread:
+        """s² = within² + Σ between², over the groups that have no rows but the row's own."""
+        if not (self.widens and self.effects.residuals and len(self.effects.centre)):
+            return spread
+        tables = enumerate(self._doubts[own_rows])
+        doubt = sum(look_up(table, groups[:, place]) for place, table in tables)
+        return spread._replace(log_scale=np.log(np.exp(2 * spread.log_scale) + doubt) / 2)
 
     def eased(self, surprise: Array) -> Array:
         if self.slack is None:
@@ -84,6 +96,17 @@ class RelativeFeatures:
     @property
     def width(self) -> int:
         return len(self.mean_surprise) + len(self.effects.centre)
+
+    @cached_property
+    def _doubts(self) -> list[list[np.ndarray]]:
+        """For new rows and for counted ones: each part's between², in the groups without others."""
+        parts = self.effects.residuals
+        between = [
+            (np.abs(part.means) * part.counts).sum(axis=0) / (part.counts.sum(axis=0) + 1)
+            for part in parts
+        ]
+        pairs = [*zip(parts, between, strict=True)]
+        return [[(part.counts <= own) * far**2 for part, far in pairs] for own in (0, 1)]
 
 
 @stored("estimator")
