@@ -76,12 +76,22 @@ def detectors():
         "wrapper-own": ContextWrapper(KNN(), context="user", min_context_rows=40, random_state=0),
     }
     fitted = {name: detector.fit(history()) for name, detector in unfitted.items()}
+    fitted["cadi-actors"] = CADI(candidates="user", **FOREST).fit(of_many_users())
     fitted["cwae-recalibrated"].recalibrate(history(), contamination=0.2)
     for name in ("cwae-updated", "wrapper-updated"):
         fitted[name].partial_fit(later())
         fitted[name].feedback(history(), history()["shop"] == "groceries")
         fitted[name].feedback(later()[-5:], [0] * 5)
     return fitted
+
+
+def of_many_users():
+    """Each with a level of their own. Times are text with an offset."""
+    rows, user = history(), np.arange(200) % 20
+    times = rows["time"].dt.tz_localize("Etc/GMT+5").astype(str)
+    return rows.assign(
+        user=[f"u{n}" for n in user], amount=5 * user + rows["amount"] % 3, time=times
+    )
 
 
 def later():
