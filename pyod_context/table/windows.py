@@ -53,7 +53,9 @@ def bounds_of(
         return starts, _floor(starts + 1.5 * length, length)
     times = times.clip(_FIRST + length, _LAST - 2 * length)
     local = as_given(np.append(times, times + length), timeline).tz_localize(None).dropna()
-    marks = local.floor(step := pd.Timedelta(seconds=length)).unique()
+    # In nanoseconds, which pandas 2 would take, time ends in 2262.
+    step = pd.Timedelta(np.timedelta64(max(round(length * 1e6), 1), "us"))
+    marks = local.floor(step).unique()
     marks = marks.union(marks + step)
     passes = (
         marks.tz_localize(timeline.zone, np.full(len(marks), is_summer), "shift_forward")
