@@ -49,7 +49,8 @@ def as_text(value: Any) -> str:
     if is_missing(value):
         return ""
     if isinstance(value, float | np.floating | Decimal):
-        return str(int(value)) if math.isfinite(value) and value % 1 == 0 else str(float(value))
+        is_whole = math.isfinite(value) and value == int(value)
+        return str(int(value) if is_whole else float(value))
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 

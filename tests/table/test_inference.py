@@ -124,6 +124,7 @@ def test_times_are_read_on_the_training_wall_clock():
         (7, [7.0, "7", "7.0", np.int8(7), " 7"]),
         (True, ["True", "TRUE", np.True_, 1]),
         ("7.0", [7]),
+        (str(10**30), [Decimal(10**30)]),
         (0.65, [np.float32(0.65)]),
         (pd.Timestamp("2026-03-01"), [date(2026, 3, 1)]),
     ],
