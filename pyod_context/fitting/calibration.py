@@ -59,10 +59,8 @@ def calibrate(
         rarity = Rarity.fit(features, lesson.group_counts, rows, fitted.context_worth)
         nats = _left_out(rarity, lesson)
         rarity = _of_actors(rarity, nats, rows) if features.trusts_context else rarity
-        scorer, scores = (
-            replace(scorer, adjustments=(scales, rarity)),
-            scores + nats * rarity.weight,
-        )
+        scorer = replace(scorer, adjustments=(scales, rarity))
+        scores = scores + nats * rarity.weight
     tally = grouping_of(features).tally(sample.rows.groups, rows.groups[:0])
     return scorer, Calibration(method, training_rows, *tally, fitted.synthetic, validated), scores
 

@@ -42,10 +42,13 @@ def as_frame(table: Table) -> pd.DataFrame:
         frame = pd.DataFrame({name: _plain(table[name]) for name in table.dtype.names})
     else:
         frame = pd.DataFrame(_as_matrix(table), copy=False)
-    repeated = [name for name, n in Counter(map(str, frame.columns)).items() if n > 1]
-    if repeated:
-        raise ValueError(f"The column name {repeated[0]!r} is used more than once.")
+    refuse_repeated(frame.columns)
     return frame
+
+
+def refuse_repeated(names: Iterable[object]) -> None:
+    if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
+        raise ValueError(f"The column name {repeated[0]!r} is used more than once.")
 
 
 def without_index(table: pa.Table) -> pa.Table:

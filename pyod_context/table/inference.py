@@ -164,17 +164,18 @@ def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | N
 
 def _whole_ids(column: Column | None, cells: pd.Series) -> np.ndarray | None:
     """The column's numbers, if they look like identifiers."""
-    if not isinstance(column, Number) or column.is_timed or not (sample := some_values(cells)):
+    if not isinstance(column, Number) or column.is_timed:
         return None
-    name, first, numbers = column.name, sample[0], _finite_numbers(column.name, cells)
-    if is_duration(first) or not len(numbers) or np.any(numbers % 1):
+    name, numbers = column.name, _finite_numbers(column.name, cells)
+    if not len(numbers) or np.any(numbers % 1):
+        return None
+    if not (sample := some_values(cells)) or is_duration(sample[0]):
         return None
     if is_identifier(name, numbers):
         return numbers
-    is_long = isinstance(name, str) and are_long(sample)
-    return (
-        numbers if is_long and not (clocks.unit_of(name, sample) or needs_pattern(first)) else None
-    )
+    if not (isinstance(name, str) and are_long(sample)):
+        return None
+    return None if clocks.unit_of(name, sample) or needs_pattern(sample[0]) else numbers
 
 
 def _as_ids(name: Name, cells: pd.Series, ids: np.ndarray) -> Category | None:

@@ -20,7 +20,7 @@ from pyod_context.cli.inputs.files import File, compression_of, format_of
 from pyod_context.cli.inputs.json_lines import JsonLines
 from pyod_context.cli.inputs.parquet import Parquet
 from pyod_context.table.errors import CellError
-from pyod_context.table.frames import as_frame
+from pyod_context.table.frames import as_frame, refuse_repeated
 from pyod_context.table.scanning import in_blocks
 from pyod_context.table.values import as_text
 
@@ -55,7 +55,7 @@ class Data:
     def names(self) -> list[str]:
         """Those of the first file, in its order. Only JSON's files may differ in their fields."""
         names = [*self.parts[0].names]
-        as_frame(pa.table([[]] * len(names), names))  # It refuses a name that is used twice.
+        refuse_repeated(names)
         for part in self.parts[1:]:
             own = [match_case(name, names, part.names) for name in part.names]
             if (odd := {*own} ^ {*names}) and not self.is_sparse:

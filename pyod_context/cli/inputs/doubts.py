@@ -14,6 +14,7 @@ _ROWS_TO_TELL = 10
 """Among fewer, a row with gaps of its own is nothing special, nor are three decimals."""
 
 _ROWS_TO_PROBE = 1_000
+"""Among so many true fractions, some would have fewer than three decimals."""
 
 _TOTAL = r"(?i)^((grand |sub-?)?totals?|sum(me)?|gesamt(ergebnis)?)(:| \(.*\))?$"
 _SUBTOTAL = r" (Total|Ergebnis)$"

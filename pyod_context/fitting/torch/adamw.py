@@ -1,7 +1,7 @@
 """AdamW (Loshchilov and Hutter, 2019), with all of a network's weights as one vector.
 
-`torch.optim` imports torch's compiler when first used, which takes longer than most fits, and its
-care for each tensor is a sixth of a small network's step. A test holds this to its results.
+`torch.optim` imports torch's compiler when first used, which takes longer than most fits.
+A test holds this to its results.
 """
 
 import math
