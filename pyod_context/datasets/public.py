@@ -94,6 +94,10 @@ def _loaders() -> dict[str, Callable[[], Dataset]]:
         **{f"alerts-{site}": partial(events.alerts, site) for site in events.SITES},
         "masquerade": events.masquerade,
         "cards": events.cards,
+        "hdfs": events.hdfs,
+        "cloudwalk": events.cloudwalk,
+        "batadal": events.batadal,
+        **{f"nab-{name}": partial(events.nab, file) for name, file in events.NAB.items()},
     }
 
 

@@ -25,6 +25,9 @@ pytestmark = pytest.mark.usefixtures("real_data")
         ("qcad-fish", 159, 20),
         ("masquerade", 50 * 15_000, 231 * 100),
         ("cards", 1_754_155, 14_681),
+        ("batadal", 8_761 + 4_177, 492),
+        ("cloudwalk", 3_199, 391),
+        ("nab-taxi", 10_320, 1_035),
     ],
 )
 def test_published_sizes(name, rows, anomalies):
@@ -37,6 +40,12 @@ def test_an_alert_log_is_in_time_order_with_its_attacks_named():
     assert len(log.X) == 45_544
     assert log.X["time"].is_monotonic_increasing
     assert ((log.notes["attack"] != "-") == log.y).all()
+
+
+def test_hdfs_has_a_session_for_each_line():
+    log = load_dataset("hdfs")
+    sessions = log.X["session"].groupby([log.notes["is_test"], log.y]).nunique()
+    assert sessions.tolist() == [4_855, 5_583, 16_838]
 
 
 def test_an_oddbench_table_keeps_its_clean_training_part():
