@@ -208,4 +208,11 @@ SUITES = {
     "numeric": ODDS + ADBENCH,
     "odd": _named("odd-"),
 }
+HALVES = {
+    f"{suite}/{name}": ("design", "unseen")[place % 2]
+    for suite, names in SUITES.items()
+    for place, name in enumerate(names)
+}
+"""Every table's key. The model is designed on every other table, and the rest only judge it."""
+
 SITES = _named("alerts-")
