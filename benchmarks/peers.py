@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from pyod.models.base import BaseDetector
 from sklearn.compose import ColumnTransformer, make_column_selector
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.mixture import GaussianMixture
 from sklearn.pipeline import make_pipeline
@@ -65,6 +66,20 @@ def mixture_scores(task: Task, seed: int, max_train: int) -> np.ndarray:
     return -np.mean([mixture.fit(train).score_samples(test) for mixture in mixtures], axis=0)
 
 
+def forest_residuals(task: Task, seed: int) -> np.ndarray:
+    """A random forest predicts the content's numbers from the context; the score is its miss.
+
+    Training rows that rank themselves get the out-of-bag prediction.
+    """
+    context = list(np.atleast_1d(task.context))
+    x, total = as_matrices(task.train[context])[0], np.zeros(len(task.train))
+    for _, y in task.train.drop(columns=context).items():
+        forest = RandomForestRegressor(oob_score=True, random_state=seed).fit(x, y)
+        residual = y.to_numpy() - forest.oob_prediction_
+        total += (residual / residual.std()) ** 2
+    return total
+
+
 def group_statistics(task: Task) -> np.ndarray:
     """What an analyst would write with `groupby`, averaged over the context columns.
 
@@ -74,7 +89,7 @@ def group_statistics(task: Task) -> np.ndarray:
     """
     train, test = task.train, task.train if task.test is None else task.test
     context = [] if task.context == "auto" else list(np.atleast_1d(task.context))
-    groups = [_groups(train[name], test[name]) for name in context]
+    groups = [groups_of(train[name], test[name]) for name in context]
     scores = np.zeros(len(test))
     for known, new in groups or [(np.zeros(len(train)), np.zeros(len(test)))]:
         for name in train.columns.drop(context):
@@ -83,7 +98,7 @@ def group_statistics(task: Task) -> np.ndarray:
     return scores
 
 
-def _groups(train: pd.Series, test: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+def groups_of(train: pd.Series, test: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     if train.dtype.kind not in "iuf":
         return train.to_numpy(str), test.to_numpy(str)
     edges = train.quantile([0.2, 0.4, 0.6, 0.8])
