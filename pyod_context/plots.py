@@ -50,21 +50,17 @@ def plot_thresholds(detector: "Detector | OnnxDetector", ax: Axes | None = None)
 
 
 def plot_histogram(detector: "Detector", ax: Axes | None = None) -> Axes:
-    """The histogram that `contamination="auto"` cuts, with NPSAE's synthetic scores on top."""
-    synthetic = detector._fitted_state().synthetic_scores()
-    counts, edges = histogram(np.append(detector.decision_scores_, synthetic))
+    """The raw scores that `contamination="auto"` cuts, with NPSAE's synthetic ones on top."""
+    state = detector._fitted_state()
+    raw, synthetic = state.to_raw(detector.decision_scores_), state.calibration.synthetic
+    counts, edges = histogram(np.append(raw, synthetic))
     ax = ax or plt.subplots()[1]
     if len(synthetic):
         ax.stairs(counts, edges, fill=True, color=_ALARM, label="synthetic")
-    ax.stairs(
-        np.histogram(detector.decision_scores_, edges)[0],
-        edges,
-        fill=True,
-        color=_CALM,
-        label="training",
-    )
-    ax.axvline(detector.threshold_, color="black", linestyle="--", label="threshold")
-    ax.set(title="Scores", xlabel="score", ylabel="rows", yscale="log")
+    ax.stairs(np.histogram(raw, edges)[0], edges, fill=True, color=_CALM, label="training")
+    cut = state.to_raw(np.array([detector.threshold_])).item()
+    ax.axvline(cut, color="black", linestyle="--", label="threshold")
+    ax.set(title="Scores", xlabel="raw score", ylabel="rows", yscale="log")
     ax.legend(frameon=False)
     return ax
 

@@ -40,7 +40,7 @@ def test_many_thresholds_are_points(ax):
 def test_the_histogram_has_its_cut(ax):
     plots.plot_histogram(fitted("NPSAE"), ax)
     assert [patch.get_data().values.sum() for patch in ax.patches] == [880, 800]
-    assert ax.lines[0].get_xdata()[0] == fitted("NPSAE").threshold_
+    assert ax.lines[0].get_xdata()[0] == fitted("NPSAE").context_thresholds_["threshold"].item()
 
 
 def test_one_rows_contributions_keep_users_text(ax):

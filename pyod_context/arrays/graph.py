@@ -26,13 +26,15 @@ class Graph:
     ----------
     portable
         Whether every node must be one that CUDA runs.
+    narrow
+        The type that `arrays.narrow` gives.
     looked_up
         The table and codes behind each tensor that came from `Tensor.look_up`. Casting such a
         tensor casts its table, once, and not every row.
     """
 
-    def __init__(self, *, portable: bool) -> None:
-        self.portable = portable
+    def __init__(self, *, portable: bool, narrow: type = np.float32) -> None:
+        self.portable, self.narrow = portable, narrow
         self.looked_up: dict[str, tuple[np.ndarray, Tensor]] = {}
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []

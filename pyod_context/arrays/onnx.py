@@ -83,7 +83,7 @@ RECORDERS.update(
         np.bitwise_or: partial(_apply, "Or"),
         np.invert: partial(_apply, "Not"),
         np.take_along_axis: lambda x, places, axis: x.op("GatherElements", places, axis=axis),
-        arrays.narrow: lambda x: x.astype(np.float32),
+        arrays.narrow: lambda x: x.astype(x.graph.narrow),
         arrays.round_off: lambda x: x.astype(np.float32).astype(np.float64),
         # The Runtime's own Softplus and ReduceSumSquare take three times as long.
         arrays.softplus: lambda x: np.maximum(x, np.log1p(np.exp(np.minimum(x, _LINEAR_FROM)))),

@@ -57,8 +57,8 @@ def run(options: Namespace) -> None:
     }
     details: dict[str, dict] = {
         "values": sizes,
-        "direction": metadata.direction,
-        "weight": metadata.column_weights,
+        "direction": metadata.description.direction,
+        "weight": metadata.description.column_weights,
     }
     for title, known in details.items():
         if known:

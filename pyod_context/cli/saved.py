@@ -55,7 +55,7 @@ class Saved:
             members = getattr(detector._fitted_state().scorer.model, "members", ())
         for member in members:
             if isinstance(member, Estimator) and type(member.detector).__name__ in WRAPPED:
-                member.detector.fit(np.asarray(member.taught_on, np.float64))
+                member.detector.fit(np.asarray(member.fitted_on, np.float64))
         return cls(detector, files)
 
 

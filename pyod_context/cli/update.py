@@ -50,7 +50,7 @@ def run(options: Namespace) -> None:
         done.append(f"{len(rows):,} rows")
     if reviewed:
         frame, verdicts = reviewed
-        _warn_of_strangers(detector._fitted_state().schema, frame, options.verdicts)
+        _warn_of_unknown_values(detector._fitted_state().schema, frame, options.verdicts)
         _warn_of_lost_seconds(detector, frame, options.verdicts)
         detector.feedback(frame, verdicts)
         done.append(f"{np.sum(verdicts == 1):,} confirmed and {np.sum(verdicts == 0):,} dismissed")
@@ -96,7 +96,7 @@ def _reviewed(options: Namespace, schema: Schema) -> tuple[pd.DataFrame, np.ndar
         raise ValueError(f"{path}: {error}") from None
 
 
-def _warn_of_strangers(schema: Schema, rows: pd.DataFrame, path: Data) -> None:
+def _warn_of_unknown_values(schema: Schema, rows: pd.DataFrame, path: Data) -> None:
     """Reviewed rows were nearly always learned first. But a spreadsheet turns 007 into 7."""
     for column in schema.categories:
         cells = rows[column.name]

@@ -20,22 +20,23 @@ from pyod_context.fitting.calibration import recalibrate
 from pyod_context.fitting.history.incidents import judge, thresholded_on
 from pyod_context.fitting.large.fit import fit_source
 from pyod_context.fitting.large.sources import opened
-from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
 from pyod_context.fitting.profiles import fit_profiles
 from pyod_context.fitting.thresholds import (
-    Candidate,
     Contamination,
+    HistogramRule,
     check_contamination,
     fit_threshold,
 )
+from pyod_context.fitting.training import FittedModel, Training
 from pyod_context.fitting.updating.experience import Experience
-from pyod_context.fitting.updating.teaching import rescored
+from pyod_context.fitting.updating.retraining import rescored
 from pyod_context.fitting.updating.update import Update
 from pyod_context.fitting.updating.waiting import read_wait
 from pyod_context.fitting.verdicts.feedback import add_verdicts, with_verdicts, without_verdicts
 from pyod_context.scoring.drift.compare import find_drift
 from pyod_context.scoring.drift.profile import Profile
+from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
 from pyod_context.table.clocks import TimeFormat
 from pyod_context.table.frames import Names, Table
@@ -94,7 +95,7 @@ class Detector(PlainPickle, PyodConventions):
         rate = min(self.contamination_, 0.5)  # NPSAE's published rule may flag every row.
         update = Update(self._plan(), self.adapt_after, self.threshold_, rate)
         if fit := update(self._state, kept := self._kept("be updated"), X):
-            like = self._state if fit.experience.taught_at == kept.taught_at else None
+            like = self._state if fit.experience.trained_at == kept.trained_at else None
             self.__dict__.update(self._attributes(fit, self.contamination_, like))
         return self
 
@@ -199,11 +200,16 @@ class Detector(PlainPickle, PyodConventions):
         return self._fitted_state().context_thresholds(self.threshold_)
 
     @abstractmethod
-    def _fit_model(self, lesson: Lesson) -> FittedModel: ...
+    def _fit_model(self, training: Training) -> FittedModel: ...
+
+    def _n_counted(self, features: Features) -> int:
+        """By how many columns of `Rows.groups` the model wants its content counted."""
+        return len(features.groups)
 
     def _plan(self) -> Plan:
         return Plan(
             self._fit_model,
+            self._n_counted,
             self.calibration,
             holds_out=self.calibration != "max",
             categorical=self.categorical,
@@ -212,9 +218,8 @@ class Detector(PlainPickle, PyodConventions):
             time_format=self.time_format,
         )
 
-    def _candidate(self) -> Candidate:
-        """Which proposal of the histogram rule `contamination="auto"` takes."""
-        return "highest"
+    def _histogram_rule(self) -> HistogramRule:
+        return HistogramRule()
 
     def _check_parameters(self) -> None:
         check_contamination(self.contamination)
@@ -256,7 +261,7 @@ class Detector(PlainPickle, PyodConventions):
         like: FittedState | None = None,
     ) -> dict:
         """The threshold is set before any verdicts, which are then measured from it."""
-        cut = fit_threshold(state, scores, rule, self._candidate())
+        cut = fit_threshold(state, scores, rule, self._histogram_rule())
         share = float(rule) if isinstance(rule, Real) else None
         state = with_verdicts(state, experience, cut, like) if experience else state
         return {"_state": state, "_experience": experience} | self._pyod_attributes(

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from pyod_context.detectors.contextual import ContextualDetector
 from pyod_context.detectors.parameters import check_counts, check_range
-from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.forest import Grower
+from pyod_context.fitting.training import FittedModel, Training
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,8 +36,8 @@ class CADI(ContextualDetector):
         """As King et al. run it: per-context maxima, and an automatic contamination."""
         return cls(**{"calibration": "max", "contamination": "auto", **parameters})
 
-    def _fit_model(self, lesson: Lesson) -> FittedModel:
-        return Grower(self.n_estimators, self.max_samples, self.max_depth, self.margin)(lesson)
+    def _fit_model(self, training: Training) -> FittedModel:
+        return Grower(self.n_estimators, self.max_samples, self.max_depth, self.margin)(training)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

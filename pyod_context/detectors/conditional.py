@@ -6,15 +6,21 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+import numpy as np
+
 from pyod_context.detectors.contextual import ContextualDetector
 from pyod_context.detectors.parameters import check_choice, check_counts
 from pyod_context.detectors.trained import TrainedDetector
 from pyod_context.fitting.fields import quantile_bins
-from pyod_context.fitting.lesson import FittedModel, Lesson
-from pyod_context.fitting.models.views import fit_likelihood, fit_views
+from pyod_context.fitting.models.row_model import fit_likelihood, fit_row_model
 from pyod_context.fitting.plan import Plan
 from pyod_context.fitting.selection import ByTraining, Contest, Selection
 from pyod_context.fitting.settings import Architecture, Objective, Recipe
+from pyod_context.fitting.statistics import fit_statistics
+from pyod_context.fitting.training import FittedModel, Training
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.rows import Rows
+from pyod_context.scoring.scorer import Model
 
 KING_ET_AL: dict[str, Any] = {
     "contamination": "max",
@@ -72,16 +78,24 @@ class ConditionalDetector(ContextualDetector, TrainedDetector):
             self.max_categories,
         )
 
-    def _fit_model(self, lesson: Lesson) -> FittedModel:
-        return fit_views(self._recipe(), lesson)
+    def _fit_model(self, training: Training) -> FittedModel:
+        return fit_row_model(self._recipe(), training)
+
+    def _n_counted(self, features: Features) -> int:
+        return features.n_categorical if self.context_statistics else 0
 
     def _chooser(self) -> Callable[[Contest], Selection]:
         if self.selection == "counts":
             return super()._chooser()
         schedule = replace(self._schedule(), epochs=1, verbose=False)
         recipe = replace(self._recipe(), schedule=schedule)
+
+        def fit_one_epoch(features: Features, rows: Rows, rng: np.random.Generator) -> Model:
+            statistics = fit_statistics(features, rows, self._n_counted(features))
+            return fit_likelihood(recipe, Training.of(features, rows, statistics, rng))
+
         return ByTraining(
-            lambda lesson: fit_likelihood(recipe, lesson)[0],
+            fit_one_epoch,
             most_rows=_VALIDATION_BATCHES * self.batch_size,
             verbose=bool(self.verbose),
         )

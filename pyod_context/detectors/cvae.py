@@ -16,18 +16,19 @@ class CVAE(ConditionalAutoencoder):
 
     Parameters
     ----------
-    kl_weight : float, default 1
-        β in Σ cross-entropy + β · KL.
+    kl_weight : float, default 0.03
+        β in Σ cross-entropy + β · KL. At the published 1, the latent of a network that predicts
+        hidden cells collapses, and the rest of the row goes unseen.
 
     The others are those of `CWAE`.
     """
 
-    kl_weight: float = 1.0
+    kl_weight: float = 0.03
 
     @classmethod
     def from_paper(cls, **parameters: Any) -> Self:
         """A CVAE with the published parameters, but for those given."""
-        return cls(**PUBLISHED_AUTOENCODER | parameters)
+        return cls(**{**PUBLISHED_AUTOENCODER, "kl_weight": 1.0, **parameters})
 
     def _architecture(self) -> Architecture:
         return replace(super()._architecture(), variational=True)

@@ -5,11 +5,14 @@ from typing import Any, Self
 
 from pyod_context.detectors.parameters import check_choice, check_counts, check_range
 from pyod_context.detectors.trained import TrainedDetector
-from pyod_context.fitting.fields import tame_range, unit_range
-from pyod_context.fitting.lesson import FittedModel, Lesson
+from pyod_context.fitting.fields import range_without_sentinels, unit_range
 from pyod_context.fitting.models.reconstruction import Reconstructor
 from pyod_context.fitting.plan import Plan
-from pyod_context.fitting.thresholds import Candidate, Contamination
+from pyod_context.fitting.thresholds import Candidate, Contamination, HistogramRule
+from pyod_context.fitting.training import FittedModel, Training
+
+_MOST_FLAGGED = 0.01
+"""The method learns from normal rows, so each training row that it flags is a false alarm."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -59,14 +62,16 @@ class NPSAE(TrainedDetector):
 
     def _plan(self) -> Plan:
         plan = super()._plan()
-        return replace(plan, number_field=tame_range if plan.holds_out else unit_range)
+        return replace(plan, number_field=range_without_sentinels if plan.holds_out else unit_range)
 
-    def _fit_model(self, lesson: Lesson) -> FittedModel:
+    def _fit_model(self, training: Training) -> FittedModel:
         noise = self.noise_draws, self.noise_units, self.noise_share
-        return Reconstructor(self._schedule(), self.mean_weight, self.latent_share, *noise)(lesson)
+        return Reconstructor(self._schedule(), self.mean_weight, self.latent_share, *noise)(
+            training
+        )
 
-    def _candidate(self) -> Candidate:
-        return self.candidate
+    def _histogram_rule(self) -> HistogramRule:
+        return HistogramRule(self.candidate, _MOST_FLAGGED)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

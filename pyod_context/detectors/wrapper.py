@@ -6,9 +6,9 @@ from pyod.models.base import BaseDetector
 
 from pyod_context.detectors.contextual import ContextualDetector
 from pyod_context.detectors.parameters import check_counts
-from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.members import Members
-from pyod_context.scoring.models.tails import is_tail_detector
+from pyod_context.fitting.training import FittedModel, Training
+from pyod_context.scoring.models.ecdf import is_tail_detector
 from pyod_context.table.warnings import warn
 
 _BATCH_DEPENDENT = {
@@ -52,8 +52,8 @@ class ContextWrapper(ContextualDetector):
     min_context_rows: int | None = None
     n_jobs: int | None = None
 
-    def _fit_model(self, lesson: Lesson) -> FittedModel:
-        return Members(self.base_estimator, self.min_context_rows, self.n_jobs)(lesson)
+    def _fit_model(self, training: Training) -> FittedModel:
+        return Members(self.base_estimator, self.min_context_rows, self.n_jobs)(training)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -12,18 +12,22 @@ from pyod_context.runtime.options import open_on_cpu
 from pyod_context.table.schema import Encoded
 
 TOLERANCE = 1e-4
-"""Absolute plus relative. Float32's rounding, through a few layers, stays ten times below it."""
+"""Absolute plus relative."""
 
 _MOST_TIED = 0.01
-"""A row that is equally near two prototypes has one score, but two right sets of contributions. So
+"""A row that is equally near two centres has one score, but two right sets of contributions. So
 this share of the rows may differ in those."""
 
 _BYTES_TO_CHECK_AT_ONCE = 2**26
 """Of the graph's widest tensor, which bounds the memory that a large sample needs."""
 
 
+class ParityError(ValueError):
+    """A graph and Python disagree."""
+
+
 def check_parity(
-    content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int
+    content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int, tolerance: float
 ) -> None:
     """Raise unless the graph gives `rows` the scores and contributions that Python does."""
     session, size = open_on_cpu(content), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
@@ -31,12 +35,12 @@ def check_parity(
     for start in range(0, len(rows.codes), size):
         chunk = rows.take(slice(start, start + size))
         wanted = subject.compute(chunk)
-        given = feeds(subject.schema, form, chunk)
-        if subject.history:
-            given[HISTORY] = probe_past(chunk, subject.history)
+        given = feeds(subject.description.schema, form, chunk)
+        if history := subject.description.history:
+            given[HISTORY] = probe_past(chunk, history)
         found = session.run([*wanted], given)
         for (output, ours), graphs in zip(wanted.items(), found, strict=True):
-            wrong = np.argwhere(~np.isclose(graphs, ours, rtol=TOLERANCE, atol=TOLERANCE))
+            wrong = np.argwhere(~np.isclose(graphs, ours, rtol=tolerance, atol=tolerance))
             allowed[output] -= len(np.unique(wrong[:, 0]))
             if allowed[output] < 0:
                 place = tuple(wrong[0])
@@ -44,7 +48,7 @@ def check_parity(
                     output, f"the {output!r} of "
                 )
                 hint = " LOF's score is ambiguous where distances tie." * ("LOF" in subject.name)
-                raise ValueError(
+                raise ParityError(
                     f"Nothing was written: the graph of {subject.name} scores {what}row "
                     f"{start + place[0]} of the check as {graphs[place]:.7g}, and Python as "
                     f"{ours[place]:.7g}.{hint}"

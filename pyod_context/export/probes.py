@@ -1,4 +1,4 @@
-"""Made-up rows on which to compare a graph with Python. No training row is kept for this."""
+"""Rows on which to compare a graph with Python. None of them goes into the file."""
 
 import numpy as np
 
@@ -11,8 +11,11 @@ _ROWS = 256
 """Enough to meet every kind of cell in every column, in a few milliseconds."""
 
 
-def probe_features(features: Features) -> Encoded:
-    """Common, rare and unseen categories; ordinary, far and missing numbers."""
+def probe_features(features: Features, kept: Encoded | None) -> Encoded:
+    """Make up common, rare and unseen categories, and ordinary, far and missing numbers.
+
+    Some `kept` training rows are added, since only real rows lie where a model is sharpest.
+    """
     rng, schema = np.random.default_rng(0), features.schema
     codes = np.empty((_ROWS, len(schema.categories)), np.int32)
     for place, category in enumerate(schema.categories):
@@ -31,7 +34,12 @@ def probe_features(features: Features) -> Encoded:
         else:
             numbers[:, place] = rng.uniform(0, 2e9, _ROWS)
     numbers[rng.random(numbers.shape) < 0.03] = np.nan
-    return Encoded(codes, numbers)
+    made_up = Encoded(codes, numbers)
+    return (
+        made_up
+        if kept is None
+        else made_up.join(kept.take(slice(None, None, len(kept.codes) // _ROWS + 1)))
+    )
 
 
 def probe_past(rows: Encoded, history: History) -> np.ndarray:

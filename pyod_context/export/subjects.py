@@ -1,8 +1,7 @@
 """The two kinds of thing that can be exported, behind one face."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -12,21 +11,19 @@ from sklearn.exceptions import NotFittedError
 
 from pyod_context.arrays import Array, reshape_rows
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
-from pyod_context.export.history import history_input, with_history
-from pyod_context.export.probes import probe_features, probe_numbers, probe_past
+from pyod_context.export.history import compute_history, record_history
+from pyod_context.export.probes import probe_features, probe_numbers
 from pyod_context.export.ties import settle_ties
 from pyod_context.fitting.thresholds import cut_below
 from pyod_context.runtime.format import ALONE, PARTS
 from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
+from pyod_context.scoring.description import Description
 from pyod_context.scoring.drift.profile import Profile
-from pyod_context.scoring.history.history import History
-from pyod_context.scoring.models.tails import Tails, is_tail_detector
-from pyod_context.scoring.scorer import DETECTOR, Itemised
+from pyod_context.scoring.models.ecdf import EmpiricalCdfs, is_tail_detector
+from pyod_context.scoring.scorer import Itemised
 from pyod_context.table.columns import Number
-from pyod_context.table.expectations import Expectation
-from pyod_context.table.frames import Name, Table, as_frame, has_names, names_of
+from pyod_context.table.frames import Table, as_frame, has_names, names_of
 from pyod_context.table.schema import Encoded, Schema
-from pyod_context.table.verdicts import Tally
 
 # Where PyOD's detectors keep something as wide as their training data.
 _WIDTHS: dict[str, Callable[[Any], int]] = {
@@ -51,23 +48,16 @@ class Subject:
     compute
         The same in Python, which the graph must match.
     probes
-        Made-up rows to compare the two on.
+        Rows to compare the two on.
     """
 
     name: str
-    schema: Schema
+    description: Description
     threshold: float
     record: Callable[[Encoded], dict[str, Any]]
     compute: Callable[[Encoded], dict[str, Array]]
     probes: Encoded
     context_thresholds: pd.DataFrame
-    context: tuple[Name, ...] = ()
-    expectations: tuple[Expectation, ...] = ()
-    direction: dict[Name, str] = field(default_factory=dict)
-    column_weights: dict[Name, float] = field(default_factory=dict)
-    history: History | None = None
-    part_names: tuple[Name, ...] = (DETECTOR,)
-    tallies: tuple[Tally, ...] = ()
     profiles: tuple[Profile, ...] = ()
 
 
@@ -78,44 +68,39 @@ def subject_of(model: Any, sample: Table | None) -> Subject:
 
 def _of_ours(detector: Any) -> Subject:
     state, threshold = detector._fitted_state(), detector.threshold_
-    features, history = state.scorer.features, state.history
+    scorer, history = state.scorer, state.history
 
-    def outputs(
-        rows: Encoded, scored: Itemised, past: Callable[[History], Array]
-    ) -> dict[str, Any]:
-        own = {"score": scored.scores, "contributions": scored.cells.astype(np.float32)}
-        if not history:
-            return own
-        alone, names = scored.scores, state.scorer.part_names
-        unlifted = alone - lift_in(scored.parts, names) if CONFIRMED in names else alone
-        return own | with_history(history, state.schema, rows, alone, unlifted, past(history))
+    def own(scored: Itemised) -> dict[str, Any]:
+        return {"score": scored.scores, "contributions": scored.cells.astype(np.float32)}
+
+    def unlifted(scored: Itemised) -> Array:
+        names = scorer.part_names
+        return scored.scores - lift_in(scored.parts, names) if CONFIRMED in names else scored.scores
 
     def record(rows: Encoded) -> dict[str, Array]:
-        scored = state.scorer.itemise(rows)
-        found = outputs(rows, scored, partial(history_input, rows)) | {PARTS: scored.parts}
+        found = own(scored := scorer.itemise(rows)) | {PARTS: scored.parts}
+        if history:
+            found |= record_history(history, state.schema, rows, scored.scores, unlifted(scored))
         known = np.append(detector.decision_scores_, state.calibration.validation_scores)
         # An event whose past adds nothing has the score that it has alone.
         settled = [name for name in ("score", ALONE) if name in found]
         return found | {name: settle_ties(found[name], known, threshold) for name in settled}
 
     def compute(rows: Encoded) -> dict[str, Array]:
-        return outputs(rows, state.scorer.compute_itemised(rows), partial(probe_past, rows))
+        found = own(scored := scorer.compute_itemised(rows))
+        if history:
+            found |= compute_history(history, state.schema, rows, scored.scores, unlifted(scored))
+        return found
 
+    kept = detector._experience
     return Subject(
         _name(detector),
-        state.schema,
+        state.description,
         threshold,
         record,
         compute,
-        probe_features(features),
+        probe_features(scorer.features, kept and kept.sample.rows),
         state.context_thresholds(threshold),
-        features.context,
-        state.expectations,
-        features.direction,
-        features.column_weights,
-        history,
-        state.scorer.part_names,
-        state.tallies,
         detector._profiles(),
     )
 
@@ -131,7 +116,9 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
         float(model.threshold_),
     )
     if is_tail_detector(model):
-        known = (score := Tails.like(model, model.X_train))(np.asarray(model.X_train, float))
+        known = (score := EmpiricalCdfs.like(model, model.X_train))(
+            np.asarray(model.X_train, float)
+        )
     # PyThresh cuts on a scale of its own. A tail detector scores a lone row a little apart, which
     # would move a whole tie across.
     is_tied = is_tail_detector(model) and np.sum(model.decision_scores_ == threshold) > 1
@@ -152,7 +139,7 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
 
     return Subject(
         _name(model),
-        schema,
+        Description(schema),
         threshold,
         record,
         lambda rows: {"score": score(rows.numbers)},

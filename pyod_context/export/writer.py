@@ -11,14 +11,18 @@ import pyod_context
 from pyod_context.arrays.graph import Graph
 from pyod_context.export.inputs import Form, input_columns, read_inputs
 from pyod_context.export.layout import row_shapes, turn_columns
-from pyod_context.export.parity import check_parity
+from pyod_context.export.parity import TOLERANCE, ParityError, check_parity
 from pyod_context.export.subjects import Subject, subject_of
 from pyod_context.runtime.files import replacing
 from pyod_context.runtime.format import ALONE, PARTS, Metadata
 from pyod_context.table.frames import Table, as_frame
+from pyod_context.table.schema import Encoded
 
 MAX_BYTES = 2**31 - 2**20
 """Protobuf's limit, less room for the names and shapes that a graph's own count leaves out."""
+
+_FLOAT32_MARGIN = 2
+"""A float32 graph must pass the check by this factor, since other rows may round a little worse."""
 
 
 def to_onnx(
@@ -32,7 +36,8 @@ def to_onnx(
 
     The graph's scores and contributions are first checked against Python's. If they differ by more
     than 1e-4, absolute plus relative, or anything else fails, nothing is written. One row in a
-    hundred may differ in its contributions alone, since a tie has two right answers.
+    hundred may differ in its contributions alone, since a tie has two right answers. A model that
+    is too sharp for float32 is written in float64, which scores more slowly.
 
     Parameters
     ----------
@@ -43,7 +48,7 @@ def to_onnx(
         "raw" takes text and numbers, and suits plain ONNX Runtime in any language. "encoded" takes
         codes in place of text, and every node runs on CUDA. `OnnxDetector` serves both.
     sample : table, optional
-        Rows to check on, in place of made-up ones. They are not stored. For a plain PyOD model, a
+        Rows to check on, in place of our own. They are not stored. For a plain PyOD model, a
         DataFrame also gives the columns their names.
     """
     if inputs not in ("raw", "encoded"):
@@ -51,42 +56,43 @@ def to_onnx(
     if sample is not None and not len(as_frame(sample)):
         raise ValueError("sample has no rows to check the graph on. Pass some, or leave it out.")
     subject = subject_of(model, sample)
-    schema = subject.schema
+    schema = subject.description.schema
     rows = subject.probes if sample is None else schema.encode(schema.select(sample))
-    proto, metadata = _build(subject, inputs)
-    content = proto.SerializeToString()
-    check_parity(content, subject, inputs, rows, metadata.row_bytes)
+    try:
+        content = _checked(subject, inputs, rows, np.float32, TOLERANCE / _FLOAT32_MARGIN)
+    except ParityError:
+        content = _checked(subject, inputs, rows, np.float64, TOLERANCE)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
-def _build(subject: Subject, form: Form) -> tuple[onnx.ModelProto, Metadata]:
-    graph = Graph(portable=form == "encoded")
-    outputs = subject.record(read_inputs(graph, subject.schema, form))
+def _checked(subject: Subject, form: Form, rows: Encoded, dtype: type, tolerance: float) -> bytes:
+    proto, metadata = _build(subject, form, Graph(portable=form == "encoded", narrow=dtype))
+    content = proto.SerializeToString()
+    check_parity(content, subject, form, rows, metadata.row_bytes, tolerance)
+    return content
+
+
+def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto, Metadata]:
+    model = subject.description
+    outputs = subject.record(read_inputs(graph, model.schema, form))
     graph.output("score", outputs["score"])
     # Not "greater", so that a row without a score never passes as normal.
     graph.output("label", (~(outputs["score"] <= subject.threshold)).astype(np.int64))
-    graph.landmark(PARTS, outputs[PARTS], len(subject.part_names))
-    if subject.expectations:
-        graph.output("contributions", outputs["contributions"], len(subject.expectations))
-    if subject.history:
+    graph.landmark(PARTS, outputs[PARTS], len(model.part_names))
+    if model.expectations:
+        graph.output("contributions", outputs["contributions"], len(model.expectations))
+    if model.history:
         graph.output(ALONE, outputs[ALONE])
         graph.output("oddness", outputs["oddness"])
-        graph.output("signals", outputs["signals"], len(subject.history.signals.listed))
+        graph.output("signals", outputs["signals"], len(model.history.signals.listed))
     metadata = Metadata.describe(
+        model,
         detector=subject.name,
         threshold=subject.threshold,
-        context=subject.context,
         context_thresholds=subject.context_thresholds,
-        schema=subject.schema,
-        inputs=input_columns(subject.schema, form),
-        expectations=subject.expectations,
-        direction=subject.direction,
-        column_weights=subject.column_weights,
-        part_names=subject.part_names,
-        tallies=subject.tallies,
+        inputs=input_columns(model.schema, form),
         profiles=subject.profiles,
-        history=subject.history,
         versions={
             "pyod_context": pyod_context.__version__,
             "pyod": version("pyod"),

@@ -5,139 +5,157 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pyod_context.fitting.leaving_out import leave_out
-from pyod_context.fitting.lesson import FittedModel, Lesson
-from pyod_context.fitting.scales import (
-    UNKNOWN_ROWS,
-    Grouping,
-    scales_of_maxima,
-    scales_of_spreads,
-    with_unknown_contexts,
-)
-from pyod_context.fitting.tails import match
-from pyod_context.scoring.adjustments.rarity import Rarity
+from pyod_context.fitting.maxima import scales_of_maxima
+from pyod_context.fitting.rarity import fit_rarity
+from pyod_context.fitting.shifts import Observed, fit_shifts
+from pyod_context.fitting.tails import fit_score_tail, tail_width
+from pyod_context.fitting.training import FittedModel, Training
+from pyod_context.scoring.adjustments.calibration import TailCalibration
 from pyod_context.scoring.adjustments.scales import Scales
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import Calibration, FittedState, Method
+from pyod_context.scoring.grouping import grouping_of
 from pyod_context.scoring.rows import Rows
-from pyod_context.scoring.scorer import Scorer, settled
-from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.scoring.scorer import Adjustment, Scorer, settled
+from pyod_context.scoring.statistics.counts import shrinkage
+from pyod_context.table.columns import UNSEEN
 from pyod_context.table.schema import Encoded
 
-_CALIBRATED_RESOLUTION = 0.1
-"""Scores are in deviations by then, and a tenth of one is a trifle."""
+_UNKNOWN_ROWS = 1_000
+"""So many rows place the rate of false alarms in unknown contexts to about a tenth."""
 
-_ACTOR_WORTH = 0.1
-"""Of a kind's rarity. In full, the quietest actors fill the queue with their ordinary rows."""
+_RESOLUTION = 0.1
+"""The smallest meaningful difference between two calibrated scores."""
+
+_PRIOR_ROWS = 20
+"""So few held-out rows measure a width about as well as taking it for unchanged does."""
 
 
-class _Sample(NamedTuple):
-    """Rows to calibrate on. The first `n_training` trained the model, which never saw `fresh`."""
+class Calibrated(NamedTuple):
+    """A model without history, and its training rows' scores as new rows would get them.
 
-    rows: Rows
+    `score_resolution` is the smallest meaningful difference between two scores.
+    """
+
+    state: FittedState
     scores: np.ndarray
-    resolution: float
-    n_training: int
-    fresh: Rows
+    score_resolution: float
 
 
 def calibrate(
-    lesson: Lesson, fitted: FittedModel, method: Method, validation: Rows | None
-) -> tuple[Scorer, Calibration, np.ndarray]:
-    """Return also the training rows' scores, as new rows would get them."""
-    features, rows = lesson.features, lesson.rows
-    scorer = Scorer(features, fitted.model)
-    sample = _training_sample(scorer, lesson, fitted, method, validation)
-    training_rows = lesson.group_rows
-    scales, scores = _fit_scales(scorer, method, training_rows, sample)
-    scorer = replace(scorer, adjustments=(scales,))
-    scores, validated = np.split(scores, [rows.size])
+    training: Training, fitted: FittedModel, method: Method, validation: Rows | None
+) -> Calibrated:
+    features, rows, raw = training.features, training.new_rows, settled(fitted.raw)
+    scorer, validated = Scorer(features, fitted.model), np.zeros(0)
+    every = rows if validation is None else rows.join(validation)
     if method == "held_out":
-        # The training rows' scores now lie like the validation rows', and are more.
-        validated = np.zeros(0)
-    if method == "held_out" and features.blamed_context:
-        rarity = Rarity.fit(features, lesson.group_counts, rows, fitted.context_worth)
-        nats = _left_out(rarity, lesson)
-        rarity = _of_actors(rarity, nats, rows) if features.trusts_context else rarity
-        scorer = replace(scorer, adjustments=(scales, rarity))
-        scores = scores + nats * rarity.weight
-    tally = grouping_of(features).tally(sample.rows.groups, rows.groups[:0])
-    return scorer, Calibration(method, training_rows, *tally, fitted.synthetic, validated), scores
+        scorer, scores = _with_tail(scorer, training, raw, fitted.resolution, validation)
+        resolution = _RESOLUTION
+    else:
+        raw = raw if validation is None else np.append(raw, scorer.scores(validation))
+        scales = _published_scales(features, method, raw, every.groups, fitted.resolution)
+        scorer = replace(scorer, adjustments=(scales,))
+        scores, validated = np.split(scorer.adjust(raw, every), [rows.size])
+        resolution = fitted.resolution / np.exp(scales.overall[1])
+    counted = training.rows if validation is None else training.rows.join(validation)
+    tally = grouping_of(features).tally(counted.groups, rows.groups[:0])
+    group_rows = training.statistics.group_rows
+    calibration = Calibration(method, group_rows, *tally, fitted.synthetic, validated)
+    return Calibrated(FittedState(scorer, calibration, (), ()), scores, float(resolution))
 
 
 def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.ndarray]:
     """Calibrate on rows that the model did not learn from. Return also their scores.
 
-    The new scales correct those from `fit`, so a context that is absent keeps its own.
+    This corrects the calibration from `fit`, so a context that is absent keeps its own shift.
     """
-    calibration, (first, *later) = state.calibration, state.scorer.adjustments
-    scorer = replace(state.scorer, adjustments=(first,))
-    rows = scorer.features.compute(encoded)
-    sample = _Sample(rows, scorer.scores(rows), _CALIBRATED_RESOLUTION, 0, rows)
-    correction, scores = _fit_scales(scorer, calibration.method, calibration.training_rows, sample)
-    others = tuple(adjustment for adjustment in later if not isinstance(adjustment, Scales))
-    groups, group_rows = grouping_of(scorer.features).tally(rows.groups, calibration.groups)
+    calibration, features, steps = (
+        state.calibration,
+        state.scorer.features,
+        state.scorer.adjustments,
+    )
+    corrections = [step for step in steps if step.calibrates][1:]
+    kept = tuple(step for step in steps if not any(step is old for old in corrections))
+    scorer, rows = replace(state.scorer, adjustments=kept), features.compute(encoded)
+    scores = scorer.scores(rows)
+    correction: Adjustment
+    if calibration.method == "held_out":
+        tail, sizes = fit_score_tail(scores, 1.0), _shifted(features, calibration.training_rows)
+        observed = Observed(tail.of_one(scores), rows.groups, _sizes(rows, sizes))
+        correction = TailCalibration(tail, observed.cut, fit_shifts(observed, observed.cut, sizes))
+    else:
+        correction = _published_scales(
+            features, calibration.method, scores, rows.groups, _RESOLUTION
+        )
+    groups, group_rows = grouping_of(features).tally(rows.groups, calibration.groups)
     state = replace(
         state,
-        scorer=replace(scorer, adjustments=(first, correction, *others)),
+        scorer=replace(scorer, adjustments=(*kept, correction)),
         calibration=replace(
             calibration, groups=groups, group_rows=group_rows, validation_scores=np.zeros(0)
         ),
     )
-    return state, replace(scorer, adjustments=others).adjust(scores, rows)
+    return state, replace(scorer, adjustments=(correction,)).adjust(scores, rows)
 
 
-def _training_sample(
-    scorer: Scorer, lesson: Lesson, fitted: FittedModel, method: Method, validation: Rows | None
-) -> _Sample:
-    rows, held_out, raw = lesson.rows, lesson.held_out, settled(fitted.raw)
-    if method == "held_out":
-        raw[~held_out] = match(raw[~held_out], raw[held_out])
-    if validation is None:
-        return _Sample(rows, raw, fitted.resolution, rows.size, rows.take(held_out))
-    reference = scorer.scores(validation)
-    both = np.append(match(raw, reference) if method == "held_out" else raw, reference)
-    return _Sample(rows.join(validation), both, fitted.resolution, rows.size, validation)
+def _with_tail(
+    scorer: Scorer, training: Training, raw: np.ndarray, resolution: float, validation: Rows | None
+) -> tuple[Scorer, np.ndarray]:
+    """Calibrate on the training rows, once their scores lie like those of rows never learned."""
+    features, rows, held_out = scorer.features, training.new_rows, training.held_out
+    model, group_rows = scorer, _shifted(features, training.statistics.group_rows)
+    sizes = training.out_of_fold(lambda x, others: _sizes(x, _shifted(features, others.group_rows)))
+    raw[~held_out] = _like(raw[~held_out], raw[held_out], resolution, may_fall=False)
+    if features.blamed_context:
+        rarity, added = fit_rarity(training, max(tail_width(raw), resolution))
+        scorer, raw = replace(scorer, adjustments=(rarity,)), raw + added
+    if validation is not None:
+        raw = _like(raw, scorer.scores(validation), resolution, may_fall=True)
+
+    tail = fit_score_tail(raw, resolution)
+    own = observed = Observed(tail.of_one(raw), rows.groups, sizes)
+    for part in range(len(group_rows)):
+        # Rows with their context blanked make up for too few that had a new one.
+        n_wanted = max(_UNKNOWN_ROWS - np.count_nonzero(rows.groups[:, part] == UNSEEN), 0)
+        blanked = rows.take(np.argsort(-training.ranks)[:n_wanted]).without([part])
+        nats = tail.of_one(model.scores(blanked))
+        observed = observed.join(Observed(nats, blanked.groups, _sizes(blanked, group_rows)))
+    last = TailCalibration(tail, own.cut, fit_shifts(observed, own.cut, group_rows))
+    return replace(scorer, adjustments=(*scorer.adjustments, last)), own.scores(last)
 
 
-def _of_actors(rarity: Rarity, left_out: np.ndarray, rows: Rows) -> Rarity:
-    """A new value counts in full if no training row was one: by Good and Turing, none is due."""
-    of_a_new_one = rarity.nats(rows.take(slice(1)).without([0])).item()
-    is_closed = left_out.max() < of_a_new_one - 1  # A single other row takes off log 5.
-    novelty = 1 / _ACTOR_WORTH if is_closed else 1.0
-    return replace(rarity, weight=rarity.weight * _ACTOR_WORTH, novelty=novelty)
+def _like(
+    scores: np.ndarray, reference: np.ndarray, resolution: float, *, may_fall: bool
+) -> np.ndarray:
+    """Shift and stretch `scores` to the median and the width of `reference`.
 
-
-def _left_out(rarity: Rarity, lesson: Lesson) -> np.ndarray:
-    """The nats of each training row's context, had the row been new."""
-    rows, nats = lesson.rows, np.empty(lesson.rows.size)
-    counted = Frequencies(rarity.counts, ()), rows._replace(codes=rows.groups)
-    for is_chosen, others in leave_out(*counted, lesson.periods):
-        nats[is_chosen] = replace(rarity, counts=others.overall).nats(rows.take(is_chosen))
-    return nats
-
-
-def _fit_scales(
-    scorer: Scorer, method: Method, training_rows: tuple[np.ndarray, ...], sample: _Sample
-) -> tuple[Scales, np.ndarray]:
-    """The scales to put after `scorer`, and the sample's scores under them."""
-    rows, raw, resolution, n_training, fresh = sample
-    # Scales by context would cancel the evidence that an untrusted context carries.
-    grouping = grouping_of(scorer.features) if scorer.features.trusts_context else Grouping(())
-    if method is None:
-        return Scales(np.zeros(2)), raw
-    if method == "max":
-        scales = scales_of_maxima(grouping, raw, rows.groups, resolution)
-        return scales, scales.spread(rows.groups).standardise(raw)
-    is_training = np.arange(rows.size) < n_training
-    scales, own = scales_of_spreads(
-        grouping, raw, rows.groups, resolution, training_rows, is_training
+    This is how rows that a model learned lose their advantage. That advantage is never negative, so
+    held-out rows that score lower were only lucky.
+    """
+    centre, widths = (
+        np.median(scores),
+        [tail_width(x) + resolution / 2 for x in (scores, reference)],
     )
-    scores = own.standardise(raw)
-    # Blanked, training rows keep little advantage, and that beats the noise of too few fresh ones.
-    pool = fresh if fresh.size >= UNKNOWN_ROWS else rows
-    return with_unknown_contexts(scales, pool, scorer.scores, scores, training_rows), scores
+    shift, stretch = np.median(reference) - centre, np.log(widths[1] / widths[0])
+    if not may_fall:
+        shift, stretch = max(shift, 0), max(stretch, 0)
+    stretch *= shrinkage(len(reference), _PRIOR_ROWS)
+    return centre + shift + (scores - centre) * np.exp(stretch)
 
 
-def grouping_of(features: Features) -> Grouping:
-    return Grouping(features.group_sizes[: features.n_calibrated])
+def _published_scales(
+    features: Features, method: Method, raw: np.ndarray, groups: np.ndarray, resolution: float
+) -> Scales:
+    if method is None:
+        return Scales(np.zeros(2))
+    return scales_of_maxima(features, raw, groups, resolution)
+
+
+def _shifted(features: Features, group_rows: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    """Shifts by context would cancel the evidence that an untrusted context carries."""
+    return group_rows[: features.n_calibrated * features.trusts_context]
+
+
+def _sizes(rows: Rows, group_rows: tuple[np.ndarray, ...]) -> np.ndarray:
+    sizes = [own[codes] for own, codes in zip(group_rows, rows.groups.T, strict=False)]
+    return np.reshape(sizes, (len(group_rows), rows.size)).T

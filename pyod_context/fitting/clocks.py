@@ -1,10 +1,11 @@
-"""Which cycles of the clock a training span can tell anything about."""
+"""Whether a table has a clock, its periods, and which cycles of it training can tell about."""
 
 import numpy as np
 
 from pyod_context.scoring.fields import Clock
-from pyod_context.table.columns import WEEKDAYS
+from pyod_context.table.columns import WEEKDAYS, Datetime
 from pyod_context.table.frames import Name
+from pyod_context.table.schema import Encoded, Schema
 
 _HOUR, _DAY = 3_600, 86_400
 _HOURS = tuple(f"{hour:02}:00" for hour in range(24))
@@ -12,6 +13,31 @@ _HOURS = tuple(f"{hour:02}:00" for hour in range(24))
 _LEAST_TURNS = 2
 """A cycle counts once training has gone round it more often than this. Until then, an hour or a
 weekday without rows may only be one that has not come yet, and a busy one may be one incident."""
+
+N_PERIODS = 8
+"""Each far outlasts a session, and leaving one out costs the counts only an eighth."""
+
+_FIXED_SHARE = 0.95
+"""A log's events often share their second with the last one, but not as often as this."""
+
+
+def find_clock(schema: Schema, rows: Encoded) -> np.ndarray | None:
+    """The times of the first datetime that is when a row happened, and not such as a birthday."""
+    for column in schema.columns:
+        times = schema.cells(rows, column.name)
+        if isinstance(column, Datetime) and not any(_fixes(codes, times) for codes in rows.codes.T):
+            return times
+    return None
+
+
+def ranks_of(times: np.ndarray) -> np.ndarray:
+    """Each row's place in order of time. Rows without a time come last."""
+    return np.argsort(np.argsort(times, kind="stable"))
+
+
+def periods_of(ranks: np.ndarray) -> np.ndarray:
+    """Cut ranked rows into consecutive parts of about equal size."""
+    return ranks * N_PERIODS // len(ranks)
 
 
 def clocks(name: Name, seconds: np.ndarray) -> list[Clock]:
@@ -32,3 +58,12 @@ def _is_time_of_day(seconds: np.ndarray) -> bool:
 def _turns(times: np.ndarray, cycle: Clock) -> float:
     """A pause counts for one turn at most, so a stray date decades away covers next to nothing."""
     return float(np.minimum(np.diff(times) / (cycle.step_seconds * len(cycle.steps)), 1).sum())
+
+
+def _fixes(codes: np.ndarray, times: np.ndarray) -> bool:
+    """Whether most rows have the same time as the last row before them with their code."""
+    order = np.argsort(codes, kind="stable")
+    later, earlier = order[1:], order[:-1]
+    has_both = (codes[later] == codes[earlier]) & ~np.isnan(times[later])
+    is_same = times[later] == times[earlier]
+    return np.sum(has_both & is_same) > _FIXED_SHARE * np.sum(has_both)

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from pyod_context.scoring.statistics.counts import padded
-from pyod_context.scoring.statistics.effects import Effects, GroupSums, Spread, log_ratio
+from pyod_context.scoring.statistics.counts import less, padded
+from pyod_context.scoring.statistics.effects import Effects, GroupSums, log_ratio
 from pyod_context.table.columns import UNSEEN
 
 _PASSES = 3
@@ -29,16 +29,14 @@ _LEAST_MEAN_RATIO = 0.1
 """Where the least deviation holds, nearly all ratios are 0, and must not be blown up to 1."""
 
 
-def fit_effects(
-    groups: np.ndarray, sizes: Sequence[int], values: np.ndarray, least_strength: float = 0.0
-) -> tuple[Effects, Spread]:
-    """Return the model, and each row's spread as the other rows alone would give it."""
+def fit_effects(groups: np.ndarray, sizes: Sequence[int], values: np.ndarray) -> Effects:
+    """Each scale comes from leave-one-out residuals, so it holds for new rows."""
     present = ~np.isnan(values)
     parts = [_Members(codes, size, present) for codes, size in zip(groups.T, sizes, strict=True)]
     centre = _mean(values.clip(-_WILD, _WILD), present)
     residuals, shift = _locations(
         parts,
-        [_no_rows(size, len(centre), least_strength) for size in sizes],
+        [_no_rows(size, len(centre), 0.0) for size in sizes],
         values - centre,
         lambda distance: _deviation(distance, present),
     )
@@ -48,12 +46,11 @@ def fit_effects(
     for members, size in zip(parts, sizes, strict=True):
         ratio = _ratio(distance, log_scale)
         excess = ratio / np.maximum(_mean(ratio, present), _LEAST_MEAN_RATIO) - 1
-        known = _no_rows(size, len(centre), max(least_strength, _LEAST_SCALE_STRENGTH))
+        known = _no_rows(size, len(centre), _LEAST_SCALE_STRENGTH)
         sums, left_out = members.add_up(excess, known)
         excesses.append(sums)
         log_scale = log_scale + log_ratio(left_out)
-    effects = Effects(centre, log_deviation, residuals, tuple(excesses))
-    return effects, Spread(centre + shift, log_scale)
+    return Effects(centre, log_deviation, residuals, tuple(excesses))
 
 
 def with_more_rows(
@@ -86,20 +83,27 @@ def with_more_rows(
     )
 
 
-def spread_of_others(effects: Effects, groups: np.ndarray, values: np.ndarray) -> Spread:
-    """For some of the rows that the sums hold: their spread as the other rows would give it.
+def without_some_rows(effects: Effects, groups: np.ndarray, values: np.ndarray) -> Effects:
+    """Take rows that the sums hold out of them.
 
     What each row once added is not kept, so it is taken to be what the row would add now.
     """
-    limit = _CLIP * np.exp(effects.log_deviation)
+    limit, present = _CLIP * np.exp(effects.log_deviation), ~np.isnan(values)
     residual = (values - effects(groups).location).clip(-limit, limit)
-    location, log_scale = (np.broadcast_to(x, values.shape) for x in effects.overall)
-    for codes, sums in zip(groups.T, effects.residuals, strict=False):
-        location = location + _mean_without(sums, codes, sums.means[codes] + residual)
-    for codes, sums in zip(groups.T, effects.excesses, strict=False):
+    location, log_scale, residuals, excesses = effects.centre, effects.log_deviation, [], []
+    parts = [
+        _Members(g, len(sums.counts), present)
+        for g, sums in zip(groups.T, effects.residuals, strict=False)
+    ]
+    for members, sums in zip(parts, effects.residuals, strict=True):
+        target = sums.means[members.codes] + residual
+        residuals.append(members.take_out(target, sums))
+        location = location + _mean_without(sums, members.codes, target)
+    for members, sums in zip(parts, effects.excesses, strict=True):
         excess = _ratio(np.abs(values - location), log_scale) - 1
-        log_scale = log_scale + log_ratio(_mean_without(sums, codes, excess))
-    return Spread(location, log_scale)
+        excesses.append(members.take_out(excess, sums))
+        log_scale = log_scale + log_ratio(_mean_without(sums, members.codes, excess))
+    return replace(effects, residuals=tuple(residuals), excesses=tuple(excesses))
 
 
 def recentred(effects: Effects) -> Effects:
@@ -132,6 +136,12 @@ class _Members:
             known, counts=self._counts, sums=self._adder @ own, squares=self._adder @ own**2
         )
         return sums, _mean_without(sums, self.codes, target)
+
+    def take_out(self, target: np.ndarray, known: GroupSums) -> GroupSums:
+        """Each group's sums without these rows. The strengths stay."""
+        counts = less(known.counts, self._counts)
+        sums = known.sums - self._adder @ np.where(self._counted, target, 0.0)
+        return replace(known, counts=counts, sums=sums * (counts > 0))
 
 
 def _locations(
@@ -187,5 +197,5 @@ def _mean(values: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 def _deviation(distances: np.ndarray, present: np.ndarray) -> np.ndarray:
     """The mean distance, with the wild ones clipped."""
-    tame = np.minimum(distances, _WILD * _mean(np.minimum(distances, _WILD), present))
-    return np.maximum(_mean(tame, present), _LEAST_DEVIATION)
+    clipped = np.minimum(distances, _WILD * _mean(np.minimum(distances, _WILD), present))
+    return np.maximum(_mean(clipped, present), _LEAST_DEVIATION)

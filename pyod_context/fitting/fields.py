@@ -14,14 +14,14 @@ NumberField: TypeAlias = Callable[[Name, np.ndarray], Scaled | Binned]
 """How a detector wants its numbers: from a column's name and training values to a field."""
 
 _ROWS_TO_SCALE = 100_000
-"""Enough to place the ends of the bulk, which leave out one row in a thousand."""
+"""Enough to place the limits of winsorizing, which clips one row in a thousand."""
 
-_BULK = (0.001, 0.999)
+_WINSORIZED = (0.001, 0.999)
 """Values beyond these quantiles are clipped, so that a few wild ones set no scale."""
 
 _VAST, _MOST_WILD_ONE_IN = 10, 20
 """A gap this many times as wide as the values below it is too wide even for a log-normal's tail.
-At most one distinct value in twenty can lie beyond it, or they are a mode of their own."""
+At most one value and one row in twenty can lie beyond it, or they are a mode of their own."""
 
 _LINEAR_DEVIATIONS = 10
 """A column stays nearly linear this far out, which keeps the shape of ordinary values."""
@@ -36,6 +36,9 @@ amounts stand out. If the column holds zeros, they must stay near the rest."""
 _FLAT_UNITS, _FLAT_SPREAD = 30, 0.3
 """Where nearly all values are equal, these put the farthest of the others at about 11."""
 
+_STEPS_IN_A_DEVIATION = 30
+"""Rounding by so small a step stays within the least width of any density."""
+
 _ROUNDING = 1e-6
 """Relative differences this small come from float32, and not from the data."""
 
@@ -44,13 +47,16 @@ def standard(name: Name, numbers: np.ndarray) -> Scaled:
     """Zero mean and unit variance, on a log scale if that makes the column far less skewed."""
     finite = _finite(numbers)
     finite = finite[:: max(1, len(finite) // _ROWS_TO_SCALE)]
-    bulk, median = clip_to_bulk(finite), float(np.median(finite))
-    if not np.ptp(bulk):
+    clipped, median = winsorize(finite), float(np.median(finite))
+    if not np.ptp(clipped):
         unit = float(np.ptp(finite)) / _FLAT_UNITS or _tiny(median)
         return Scaled(name, median, unit, spread=_FLAT_SPREAD)
-    field = _logarithmic(name, bulk) or Scaled(name, median, _LINEAR_DEVIATIONS * float(bulk.std()))
-    squashed = scale(field, bulk)
-    return replace(field, centre=float(squashed.mean()), spread=float(squashed.std()))
+    least = _least_deviation(clipped, median)
+    linear = Scaled(name, median, _LINEAR_DEVIATIONS * max(float(clipped.std()), least))
+    field = (clipped.std() > least and _logarithmic(name, clipped)) or linear
+    squashed = scale(field, clipped)
+    spread = max(float(squashed.std()), least / linear.unit)
+    return replace(field, centre=float(squashed.mean()), spread=spread)
 
 
 def unit_range(name: Name, numbers: np.ndarray) -> Scaled:
@@ -60,9 +66,9 @@ def unit_range(name: Name, numbers: np.ndarray) -> Scaled:
     return Scaled(name, low, (width or _tiny(low)) / _ROUNDING, spread=float(np.log1p(_ROUNDING)))
 
 
-def tame_range(name: Name, numbers: np.ndarray) -> Scaled:
+def range_without_sentinels(name: Name, numbers: np.ndarray) -> Scaled:
     """The same, but that a few wild values do not squash the others."""
-    return unit_range(name, tame(_finite(numbers)))
+    return unit_range(name, clip_sentinels(_finite(numbers)))
 
 
 def quantile_bins(name: Name, numbers: np.ndarray, n_bins: int, *, closed: bool) -> Binned:
@@ -89,37 +95,49 @@ def scale(field: Scaled, numbers: np.ndarray) -> np.ndarray:
     return Scaled.read([field], numbers)
 
 
-def clip_to_bulk(numbers: np.ndarray) -> np.ndarray:
-    return tame(numbers.clip(*np.quantile(numbers, _BULK, method="nearest")))
+def winsorize(numbers: np.ndarray) -> np.ndarray:
+    return clip_sentinels(numbers.clip(*np.quantile(numbers, _WINSORIZED, method="nearest")))
 
 
-def tame(numbers: np.ndarray) -> np.ndarray:
+def clip_sentinels(numbers: np.ndarray) -> np.ndarray:
     """Clip the few values, such as a 999999 for "unknown", that lie beyond a vast gap."""
-    values = np.unique(numbers)
-    return numbers.clip(-_last_tame(-values[::-1]), _last_tame(values))
+    values, counts = np.unique(numbers, return_counts=True)
+    return numbers.clip(-_last_real(-values[::-1], counts[::-1]), _last_real(values, counts))
 
 
-def _last_tame(values: np.ndarray) -> float:
+def _last_real(values: np.ndarray, counts: np.ndarray) -> float:
     """Of sorted distinct values, the highest that is not beyond a vast gap."""
-    top = values[-max(2, len(values) // _MOST_WILD_ONE_IN + 1) :]
+    rows_beyond = counts.sum() - counts.cumsum()
+    top = values[rows_beyond <= max(1, counts.sum() // _MOST_WILD_ONE_IN)]
+    top = top[-max(2, len(values) // _MOST_WILD_ONE_IN + 1) :]
     spans = top[:-1] - values[(len(values) - 1) // 4]
     is_last = (np.diff(top) > _VAST * spans) & (spans > 0)
     return float(top[is_last.argmax() if is_last.any() else -1])
 
 
-def _logarithmic(name: Name, bulk: np.ndarray) -> Scaled | None:
+def _least_deviation(clipped: np.ndarray, median: float) -> float:
+    """Another export of the same table may keep just two decimals, or three digits below 1.
+
+    A near-constant column that has more is scaled as if it varied widely enough to hide that.
+    """
+    decimals = max(2, 2 - int(np.floor(np.log10(abs(median))))) if median else 30
+    is_finer = not np.allclose(clipped, clipped.round(decimals), rtol=_ROUNDING, atol=0)
+    return _STEPS_IN_A_DEVIATION * 10.0**-decimals * is_finer
+
+
+def _logarithmic(name: Name, clipped: np.ndarray) -> Scaled | None:
     """A log scale, if the column wants one and it at least halves the skew.
 
     A few anomalies skew any column, and a log would then hide the next ones. So it must not
     overcorrect the column without its highest values either.
     """
-    if bulk.min() < 0:
+    if clipped.min() < 0:
         return None
-    low, high = np.quantile(bulk[bulk > 0], [0.02, 0.98])
-    field = Scaled(name, 0.0, float(low) / (_ROOM_BELOW if bulk.min() else _ROOM_FOR_ZEROS))
-    least_skew = 0.0 if bulk.min() and high > _WIDE_RATIO * low else _SKEWED
-    is_skewed = _skew(bulk) > max(least_skew, 2 * abs(_skew(scale(field, bulk))))
-    body = bulk.clip(max=high)
+    low, high = np.quantile(clipped[clipped > 0], [0.02, 0.98])
+    field = Scaled(name, 0.0, float(low) / (_ROOM_BELOW if clipped.min() else _ROOM_FOR_ZEROS))
+    least_skew = 0.0 if clipped.min() and high > _WIDE_RATIO * low else _SKEWED
+    is_skewed = _skew(clipped) > max(least_skew, 2 * abs(_skew(scale(field, clipped))))
+    body = clipped.clip(max=high)
     return field if is_skewed and _skew(body) >= -_skew(scale(field, body)) else None
 
 

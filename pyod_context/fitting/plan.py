@@ -10,19 +10,21 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pyod_context.fitting.calibration import calibrate
+from pyod_context.fitting.calibration import Calibrated, calibrate
+from pyod_context.fitting.clocks import find_clock
 from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
 from pyod_context.fitting.history.habits import Habit
 from pyod_context.fitting.history.incidents import Judged, judge, thresholded_on
 from pyod_context.fitting.history.learning import Stretch, fit_history, tail_scale
-from pyod_context.fitting.leaving_out import find_clock, hold_out, periods_of
-from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.selection import Contest, Selection, names_actors
+from pyod_context.fitting.statistics import fit_statistics
+from pyod_context.fitting.training import FittedModel, Training
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
+from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.table.clocks import TimeFormat
 from pyod_context.table.columns import UNSEEN
 from pyod_context.table.expectations import Expectation
@@ -42,14 +44,6 @@ from pyod_context.table.time import Timeline, timeline_of, times_of
 
 MIN_ROWS = 10
 """With fewer, nothing is left to learn from once some are held out."""
-
-
-class Taught(NamedTuple):
-    """A model without history, and its training rows' scores. A `trifle` between two is none."""
-
-    state: FittedState
-    alone: np.ndarray
-    trifle: float
 
 
 class Fit(NamedTuple):
@@ -73,7 +67,8 @@ class Plan:
         What picks one of `candidates`, where no `context` is named.
     """
 
-    fit_model: Callable[[Lesson], FittedModel]
+    fit_model: Callable[[Training], FittedModel]
+    n_counted: Callable[[Features], int]
     calibration: Method
     holds_out: bool
     categorical: Names
@@ -94,9 +89,9 @@ class Plan:
         rows = schema.encode(frame := schema.select(frame))
         timeline = self.timeline_of(schema, frame)
         times = times_of(timeline, frame)
-        taught = self.fit_rows(schema, rows, validation, rng)
-        stretch = Stretch(rows, times, taught.alone, np.ones(len(times), bool))
-        return self.finish(taught, stretch, timeline, [stretch], validation, rng)
+        calibrated = self.fit_rows(schema, rows, validation, rng)
+        stretch = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool))
+        return self.finish(calibrated, stretch, timeline, [stretch], validation, rng)
 
     def schema_of(self, frame: pd.DataFrame) -> Schema:
         for wanted in (self.context, self.time, self.entities, self.candidates):
@@ -122,7 +117,7 @@ class Plan:
 
     def fit_rows(
         self, schema: Schema, rows: Encoded, validation: Table | None, rng: np.random.Generator
-    ) -> Taught:
+    ) -> Calibrated:
         """All that judges a row by itself."""
         fresh = (
             None if validation is None else encode_to_calibrate(schema, validation, "validation")
@@ -130,7 +125,8 @@ class Plan:
         context, losses = Selection(named := self.named_context(schema.names))
         if self.choose:
             time, _ = self._time_and_entities(schema.names)
-            among = [name for name in self._among(schema) if name not in time]
+            # History follows a context's actors. Where there are none, the clock may be it.
+            among = [n for n in self._among(schema) if n not in time or not schema.categories]
             context, losses = self.choose(
                 Contest(schema, rows, fresh, among, self.number_field, rng)
             )
@@ -141,33 +137,35 @@ class Plan:
         features = fit_features(schema, rows, self.number_field, context, trusts_context=trusts)
         features = replace(features, is_chosen=is_chosen)
         features = with_emphasis(features, self.direction, self.column_weights)
-        taught = self.teach(self.lesson(features, rows, rng), fresh)
+        calibrated = self.fit_and_calibrate(features, rows, fresh, rng)
         expected = tuple(Expectation.fit(schema, rows, name, context) for name in features.scored)
-        state = replace(taught.state, expectations=expected, candidate_losses=losses)
-        return taught._replace(state=state)
+        state = replace(calibrated.state, expectations=expected, candidate_losses=losses)
+        return calibrated._replace(state=state)
 
-    def lesson(self, features: Features, rows: Encoded, rng: np.random.Generator) -> Lesson:
-        """Even without `time`, a table with a clock is taken for a log."""
-        schema, n_rows = features.schema, len(rows.codes)
+    def fit_and_calibrate(
+        self,
+        features: Features,
+        rows: Encoded,
+        validation: Encoded | None,
+        rng: np.random.Generator,
+        totals: Statistics | None = None,
+    ) -> Calibrated:
+        """Where the rows are a sample, `totals` are the statistics of all rows."""
+        schema, computed = features.schema, features.compute(rows)
         times, (time, _) = None, self._time_and_entities(schema.names)
-        if self.holds_out:
+        if self.holds_out:  # Even without `time`, a table with a clock is taken for a log.
             times = schema.cells(rows, time[0]) if time else find_clock(schema, rows)
-        held_out = hold_out(n_rows, times, rng) & self.holds_out
-        periods = None if times is None else periods_of(times)
-        return Lesson(features, features.compute(rows), held_out, rng, periods)
-
-    def teach(self, lesson: Lesson, fresh: Encoded | None) -> Taught:
-        """The model and its calibration."""
-        checked = None if fresh is None else lesson.features.compute(fresh)
-        fitted = self.fit_model(lesson)
-        scorer, calibration, scores = calibrate(lesson, fitted, self.calibration, checked)
-        twins = lesson.rows.take(np.zeros(2, int))
-        trifle = np.ptp(scorer.adjust(np.array([0, fitted.resolution]), twins))
-        return Taught(FittedState(scorer, calibration, (), ()), scores, float(trifle))
+        if totals:
+            statistics = totals.of_groups(computed.groups)
+        else:
+            statistics = fit_statistics(features, computed, self.n_counted(features))
+        training = Training.of(features, computed, statistics, rng, self.holds_out, times)
+        checked = None if validation is None else features.compute(validation)
+        return calibrate(training, self.fit_model(training), self.calibration, checked)
 
     def finish(
         self,
-        taught: Taught,
+        calibrated: Calibrated,
         own: Stretch,
         timeline: Timeline | None,
         stretches: Iterable[Stretch],
@@ -175,17 +173,19 @@ class Plan:
         rng: np.random.Generator,
     ) -> Fit:
         """Add any history. The model's `own` rows are those that the `stretches` want judged."""
-        state, alone, trifle = taught
+        state, alone, resolution = calibrated
         habits, judged, schema = tuple[Habit, ...](), Judged.alone(alone), state.schema
         if timeline:
             features, entities = state.scorer.features, self._time_and_entities(schema.names)[1]
             history, habits, judged = fit_history(
-                features, timeline, entities, tail_scale(alone, trifle), own.times, stretches
+                features, timeline, entities, tail_scale(alone, resolution), own.times, stretches
             )
             checked = state.calibration.validation_scores
             fresh = judge(history, schema, validation, checked) if len(checked) else judged
             state = thresholded_on(replace(state, history=history), fresh)
-        return Fit(state, judged.scores, Experience.of_fit(state, own, judged, habits, trifle, rng))
+        return Fit(
+            state, judged.scores, Experience.of_fit(state, own, judged, habits, resolution, rng)
+        )
 
     def _time_and_entities(
         self, names: tuple[Name, ...]

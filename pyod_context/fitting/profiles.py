@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from pyod_context.fitting.clocks import find_clock, periods_of, ranks_of
 from pyod_context.fitting.fields import quantile_bins
-from pyod_context.fitting.leaving_out import find_clock, periods_of
 from pyod_context.fitting.updating.kept import Sample
 from pyod_context.scoring.drift.profile import NEW, OTHER, Profile, gap_code, typical_size
 from pyod_context.table.columns import UNSEEN, Category, Column, Number
@@ -20,7 +20,7 @@ def fit_profiles(schema: Schema, sample: Sample) -> tuple[Profile, ...]:
     """Doubted rows may be the very drift."""
     sample = sample.take(~sample.is_doubted)
     times = find_clock(schema, sample.rows) if np.isnan(sample.times).all() else sample.times
-    periods = np.zeros(sample.size, int) if times is None else periods_of(times)
+    periods = np.zeros(sample.size, int) if times is None else periods_of(ranks_of(times))
     return tuple(_profile(c, schema.cells(sample.rows, c.name), periods) for c in schema.columns)
 
 

@@ -10,12 +10,12 @@ from tqdm import tqdm
 
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, quantile_bins
-from pyod_context.fitting.lesson import Lesson
-from pyod_context.scoring.rows import in_chunks
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.rows import Rows, in_chunks
 from pyod_context.scoring.scorer import Model
 from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.scoring.statistics.frequencies import Frequencies
-from pyod_context.table.columns import Category
+from pyod_context.table.columns import Category, Datetime, Number
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
@@ -76,6 +76,10 @@ def by_counts(contest: Contest) -> Selection:
     def gain(candidate: Name) -> tuple[float, float]:
         """The mean of log P(Y | c) - log P(Y), and its standard error."""
         parts, others = np.flatnonzero(names == candidate), np.flatnonzero(names != candidate)
+        if type(schema[candidate]) is Number:  # A reading does not explain the time.
+            others = others[[not isinstance(schema[name], Datetime) for name in names[others]]]
+        if not len(others):
+            return 0.0, 0.0
         others = others[:: -(-len(others) // _MOST_COMPARED)]
         counts = Frequencies.of(
             codes[:, parts], [*sizes[parts]], codes[:, others], [*sizes[others]]
@@ -99,7 +103,7 @@ def by_counts(contest: Contest) -> Selection:
 class ByTraining:
     """King et al.'s Algorithm 1: train for one epoch with each candidate, and with none."""
 
-    fit_one_epoch: Callable[[Lesson], Model]
+    fit_one_epoch: Callable[[Features, Rows, np.random.Generator], Model]
     most_rows: int
     verbose: bool
 
@@ -114,7 +118,7 @@ class ByTraining:
         def loss(*context: Name) -> float:
             features = fit_features(schema, train, number_field, context, trusts_context=True)
             rows, new = features.compute(train), features.compute(tested)
-            model = self.fit_one_epoch(Lesson(features, rows, np.zeros(rows.size, bool), rng))
+            model = self.fit_one_epoch(features, rows, rng)
             content = in_chunks(model, model.chunk_rows, new).scores
             return float(np.mean(content + context_loss(rows.groups, new.groups)))
 

@@ -107,3 +107,10 @@ class Recipe:
     schedule: Schedule
     statistics: bool
     max_categories: int | None
+
+    @property
+    def calibrates_cells(self) -> bool:
+        """The published models add up plain negative log-likelihoods instead."""
+        return self.objective.shown == "some" or (
+            self.objective.shown == "none" and self.statistics
+        )

@@ -1,107 +1,45 @@
-"""What a model knows of each context: sums over all rows so far, however few of those are kept."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+"""Count rows into `Statistics`, and out of them again."""
 
 import numpy as np
 
-from pyod_context.fitting.effects import fit_effects, with_more_rows
+from pyod_context.fitting.effects import fit_effects, with_more_rows, without_some_rows
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.rows import Rows
-from pyod_context.scoring.statistics.counts import Counts, add_padded, rows_by_group
-from pyod_context.scoring.statistics.effects import Effects, GroupSums, Spread
+from pyod_context.scoring.statistics.counts import add_padded, grown, less, rows_by_group
 from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.scoring.statistics.totals import Statistics
 
 
-@dataclass(frozen=True)
-class Statistics:
-    """The rows of every column of `Rows.groups`, and the content by the first few of them."""
+def fit_statistics(features: Features, rows: Rows, n_parts: int) -> Statistics:
+    """The content is counted by the first `n_parts` columns of the groups."""
+    groups, sizes = rows.groups[:, :n_parts], features.group_sizes[:n_parts]
+    return Statistics(
+        group_rows(features, rows),
+        Frequencies.of(groups, sizes, rows.codes, features.code_sizes),
+        fit_effects(groups, sizes, rows.values),
+    )
 
-    group_rows: tuple[np.ndarray, ...]
-    frequencies: Frequencies
-    effects: Effects
 
-    @classmethod
-    def of(cls, features: Features, rows: Rows, n_parts: int) -> tuple[Self, Spread]:
-        """Return also each row's spread as the other rows alone would give it."""
-        groups, sizes = rows.groups[:, :n_parts], features.group_sizes[:n_parts]
-        effects, left_out = fit_effects(groups, sizes, rows.values)
-        frequencies = Frequencies.of(groups, sizes, rows.codes, features.code_sizes)
-        return cls(group_rows(features, rows), frequencies, effects), left_out
+def add_rows(statistics: Statistics, features: Features, rows: Rows) -> Statistics:
+    """The `features` may have newer codes than the statistics."""
+    n_parts = len(statistics.frequencies.parts)
+    groups, sizes = rows.groups[:, :n_parts], features.group_sizes[:n_parts]
+    return Statistics(
+        tuple(map(add_padded, statistics.group_rows, group_rows(features, rows))),
+        statistics.frequencies + Frequencies.of(groups, sizes, rows.codes, features.code_sizes),
+        with_more_rows(statistics.effects, groups, sizes, rows.values),
+    )
 
-    @property
-    def n_rows(self) -> int:
-        return self.frequencies.overall.n_rows
 
-    @property
-    def group_counts(self) -> Counts:
-        """As `group_rows`, and with the rows of unknown context."""
-        unknown = (max(self.n_rows - rows.sum(), 0) for rows in self.group_rows)
-        tables = (np.append(n, rows[1:]) for n, rows in zip(unknown, self.group_rows, strict=True))
-        return Counts(tuple(tables), self.n_rows)
-
-    def with_rows(self, features: Features, rows: Rows) -> Self:
-        """`features` may have newer codes than the statistics."""
-        n_parts = len(self.frequencies.parts)
-        groups, sizes = rows.groups[:, :n_parts], features.group_sizes[:n_parts]
-        return type(self)(
-            tuple(map(add_padded, self.group_rows, group_rows(features, rows))),
-            self.frequencies + Frequencies.of(groups, sizes, rows.codes, features.code_sizes),
-            with_more_rows(self.effects, groups, sizes, rows.values),
-        )
-
-    def __add__(self, other: Self) -> Self:
-        """Both have come from one `emptied`."""
-        return type(self)(
-            tuple(map(add_padded, self.group_rows, other.group_rows)),
-            self.frequencies + other.frequencies,
-            self.effects + other.effects,
-        )
-
-    def emptied(self) -> Self:
-        """Of no rows, but measured from the same centre and deviation."""
-        none = self.faded([np.zeros(len(rows)) for rows in self.group_rows], 0.0)
-        return none.of_groups(np.zeros((0, len(self.group_rows)), int))
-
-    def faded(self, shares: Sequence[np.ndarray], overall: float) -> Self:
-        """With only these shares of each group's rows, and of all."""
-
-        def fade(counts: np.ndarray, share: np.ndarray | float) -> np.ndarray:
-            return np.rint(counts * share).astype(counts.dtype)
-
-        def fade_sums(sums: GroupSums, share: np.ndarray) -> GroupSums:
-            return sums.map(lambda table: table * share[:, None])
-
-        counts, effects = self.frequencies.overall, self.effects
-        parts = (
-            replace(
-                pairs,
-                counts=fade(pairs.counts, share[pairs.keys // sum(counts.sizes)]),
-                group_rows=fade(pairs.group_rows, share),
-            )
-            for pairs, share in zip(self.frequencies.parts, shares, strict=False)
-        )
-        tables = tuple(fade(table, overall) for table in counts.tables)
-        return type(self)(
-            tuple(map(fade, self.group_rows, shares)),
-            Frequencies(Counts(tables, round(counts.n_rows * overall)), tuple(parts)),
-            replace(
-                effects,
-                residuals=tuple(map(fade_sums, effects.residuals, shares)),
-                excesses=tuple(map(fade_sums, effects.excesses, shares)),
-            ),
-        )
-
-    def of_groups(self, groups: np.ndarray) -> Self:
-        """Enough to score rows of these groups: without the pairs of others, which are the bulk."""
-        parts, width = [], sum(self.frequencies.overall.sizes)
-        for pairs, codes in zip(self.frequencies.parts, groups.T, strict=False):
-            is_wanted = np.bincount(codes, minlength=len(pairs.group_rows)) > 0
-            bounds = np.searchsorted(pairs.keys, np.arange(len(is_wanted) + 1) * width)
-            kept = is_wanted.repeat(np.diff(bounds))
-            parts.append(replace(pairs, keys=pairs.keys[kept], counts=pairs.counts[kept]))
-        return replace(self, frequencies=replace(self.frequencies, parts=tuple(parts)))
+def remove_rows(statistics: Statistics, features: Features, rows: Rows) -> Statistics:
+    """Take out rows that were counted. The other rows' counts then grow to stand for as many."""
+    ratio = statistics.n_rows / max(statistics.n_rows - rows.size, 1)
+    sizes = map(less, statistics.group_rows, group_rows(features, rows))
+    return Statistics(
+        tuple(grown(own, ratio) for own in sizes),
+        statistics.frequencies.without(rows.groups, rows.codes, ratio),
+        without_some_rows(statistics.effects, rows.groups, rows.values),
+    )
 
 
 def group_rows(features: Features, rows: Rows) -> tuple[np.ndarray, ...]:

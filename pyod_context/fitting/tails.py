@@ -1,71 +1,86 @@
-"""Make one set of scores lie like another, above all in the upper tail, where thresholds are."""
+"""Fit the `Tail` of some out-of-sample misses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pyod_context.fitting.fields import tame
-from pyod_context.scoring.statistics.effects import Spread
+from pyod_context.scoring.statistics.counts import PSEUDO_COUNT
+from pyod_context.scoring.tail import CellTails, Tail
 
-_UPPER = np.linspace(0.8, 0.99, 96)
-"""The quantiles that measure a width: those where users set thresholds. They lie close, since a
-log's scores come in large runs of ties, and a few quantiles would jump from run to run."""
+_KNOTS = 9
+"""They lie evenly in nats, so a tail that ends at 1% has one at each 0.6 nats."""
 
-_LOW, _MIDDLE, _HIGH = np.linspace((0.8, 0.925, 0.97), (0.9, 0.975, 0.99), 20).T
-"""The quantiles at which tails are matched: about 5% false alarms, and either side of that."""
-
-_ROWS_TO_HALF_TRUST = 20
-"""So few reference rows measure a width about as well as taking it for unchanged."""
-
-_LONG_TAIL = 1.6
-"""The roughness of exponential scores. That of a bell is 1.1."""
-
-_LEAST_STRETCH = 0.15
-"""So that a set of nearly identical rows does not magnify trifles."""
+_OUTLIER_SHARE, _LEAST_OUTLIERS = 0.01, 3
+"""The worst misses may be anomalies, and must not teach that so large a miss is normal."""
 
 
-def match(scores: np.ndarray, reference: np.ndarray) -> np.ndarray:
-    """Shift and stretch `scores` to lie like `reference`, as far as its size can tell.
+class Limits(NamedTuple):
+    """The bounds on a tail's slope, in nats for a unit of miss, and whether it `trims` outliers.
 
-    This is how the scores of rows that a model learned from lose their advantage.
+    The upper bound keeps trivial differences trivial. It is also the slope beyond the last knot.
     """
-    (centre, width), (goal, goal_width) = _centre_and_width(scores), _centre_and_width(reference)
-    trust = len(reference) / (len(reference) + _ROWS_TO_HALF_TRUST)
-    change, doubt = np.log(goal_width / width), _doubt(scores, width, len(reference))
-    return goal + (scores - centre) * np.exp(trust * (change - np.clip(change, -doubt, doubt)))
+
+    least_slope: float
+    most_slope: float
+    trims: bool
 
 
-def correction(raw: np.ndarray, spread: Spread, goal: np.ndarray, trust: float) -> np.ndarray:
-    """What to add to some rows' location and log scale, so that they score like `goal`."""
-    (middle, width), (aim, goal_width) = _tail(spread.standardise(raw)), _tail(goal)
-    stretch = max(width / goal_width, _LEAST_STRETCH) ** trust if goal_width else 1.0
-    # A tail too narrow to be stretched in full is matched at its foot, or all of it would be high.
-    middle += max(_LEAST_STRETCH * goal_width - width, 0) / 2
-    shift = aim + trust * (middle - aim) - aim * stretch
-    return np.array([shift * np.exp(np.mean(spread.log_scale)), np.log(stretch)])
+COUNTED = Limits(0.0, 1.0, trims=False)
+"""A category's surprise is a true log-probability. Its rarest values are part of its tail."""
+
+_MEASURED = Limits(1.0, 4.0, trims=True)
+"""A number's surprise comes from Student's t, whose tail is too heavy to judge by: normal errors
+thin out four times as fast. The lower bound keeps anomalies in training from flattening it."""
 
 
-def bulk(scores: np.ndarray) -> np.ndarray:
-    """With the wildest hundredth of the rows clipped."""
-    return tame(np.minimum(scores, np.quantile(scores, 0.99, method="lower")))
+def fit_tail(misses: np.ndarray, limits: Sequence[Limits]) -> Tail:
+    """Follow each column's empirical survival function. A row without a miss has NaN."""
+    columns = map(_knots_and_slopes, misses.T, limits)
+    return Tail(*map(np.array, zip(*columns, strict=True)))
 
 
-def _doubt(scores: np.ndarray, width: float, n_rows: int) -> float:
-    """Two standard errors of the log of a sample's width, beyond those of an ordinary long tail.
+def fit_score_tail(scores: np.ndarray, resolution: float) -> Tail:
+    """Fit the tail of one component in any units. No less than `resolution` counts as a nat."""
+    most_slope = 1 / max(tail_width(scores) / 2, resolution)
+    return fit_tail(scores[:, None], [Limits(0.0, most_slope, trims=True)])
 
-    Where nine rows in ten are alike, that width says mostly how many others the sample happens to
-    hold.
+
+def fit_cell_tails(misses: np.ndarray, places: np.ndarray, is_new: np.ndarray) -> CellTails:
+    """The arguments are as for `CellTails`, of rows out of fold."""
+    were_new, n_numbers = is_new[places], misses.shape[1] - places.shape[1]
+    known = np.where(np.pad(were_new, [(0, 0), (0, n_numbers)]), np.nan, misses)
+    tail = fit_tail(known, [COUNTED] * places.shape[1] + [_MEASURED] * n_numbers)
+    return CellTails(tail, is_new, nats_if_new(were_new, misses.shape[1]))
+
+
+def nats_if_new(were_new: np.ndarray, n_fields: int) -> np.ndarray:
+    """-log of how often each column's values were new, which is Good and Turing's estimate.
+
+    Rarity beyond that of the outliers counts once for each field of the row. In a closed set, a new
+    value then outranks a row that is a little odd in every cell.
     """
-    roughness = scores.clip(*np.quantile(scores, _UPPER[[0, -1]])).std() / np.ptp(_UPPER) / width
-    return 2 * np.sqrt(max(roughness**2 - _LONG_TAIL**2, 0) / n_rows)
+    nats = -np.log((were_new.sum(axis=0) + PSEUDO_COUNT) / len(were_new))
+    return nats + np.maximum(nats + np.log(_OUTLIER_SHARE), 0) * (n_fields - 1)
 
 
-def _tail(scores: np.ndarray) -> tuple[float, float]:
-    """The upper tail's middle and width."""
-    low, middle, high = np.quantile(bulk(scores), [_LOW, _MIDDLE, _HIGH]).mean(axis=1)
-    return middle, high - low
+def tail_width(scores: np.ndarray) -> float:
+    """The mean excess over the median, with the outliers winsorized."""
+    ordered, middle = np.sort(scores), len(scores) // 2
+    highest = ordered[max(len(scores) - 1 - _n_outliers(len(scores)), middle)]
+    return float(ordered[middle:].clip(max=highest).mean() - ordered[middle])
 
 
-def _centre_and_width(scores: np.ndarray) -> tuple[float, float]:
-    """The median, and how far above it the upper tail lies. Ties do not make that zero."""
-    tamed = bulk(scores)
-    centre, *tail = np.quantile(tamed, [0.5, *_UPPER])
-    return centre, max(np.mean(tail) - centre, tamed.std() / 10, 1e-9)
+def _knots_and_slopes(misses: np.ndarray, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
+    known = np.zeros(1) if np.isnan(misses).all() else np.sort(misses[~np.isnan(misses)])
+    n = len(known)
+    rows_from_knot = np.geomspace(n, min(1 + limits.trims * _n_outliers(n), n), _KNOTS)
+    knots = known[n - rows_from_knot.round().astype(int)]
+    rises, runs = np.diff(-np.log(n - np.searchsorted(known, knots))), np.diff(knots)
+    slopes = np.full(_KNOTS, limits.most_slope)
+    np.divide(rises, runs, out=slopes[:-1], where=rises < runs * limits.most_slope)
+    return knots, np.maximum(slopes, limits.least_slope)
+
+
+def _n_outliers(n_rows: int) -> int:
+    return max(round(_OUTLIER_SHARE * n_rows), _LEAST_OUTLIERS)

@@ -2,11 +2,11 @@
 
 from copy import deepcopy
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from pyod_context.fitting.fields import tame
+from pyod_context.fitting.fields import clip_sentinels
 from pyod_context.scoring.fitted import FittedState
 
 Contamination: TypeAlias = float | Literal["auto", "max"] | Any
@@ -20,8 +20,15 @@ _MOST_BINS = 10_000
 _HEAD_SHARE = 0.4
 """Head/tail breaks go on while the head is a minority, by the usual rule under 40%."""
 
-_MOST_FLAGGED = 0.05
-"""The share of anomalies that Alampay and Abu allow."""
+
+class HistogramRule(NamedTuple):
+    """Which proposal `contamination="auto"` takes, and how many training rows the highest may flag.
+
+    By default that is the 5% that Alampay and Abu allow anomalies to be.
+    """
+
+    candidate: Candidate = "highest"
+    most_flagged: float = 0.05
 
 
 def check_contamination(rule: Contamination) -> None:
@@ -39,54 +46,51 @@ def check_contamination(rule: Contamination) -> None:
 
 
 def fit_threshold(
-    state: FittedState, training: np.ndarray, rule: Contamination, candidate: Candidate
+    state: FittedState, training: np.ndarray, rule: Contamination, auto: HistogramRule
 ) -> float:
     """Apply a rule to the `training` rows' scores, or to the validation rows' if they are kept."""
-    validation, synthetic = state.calibration.validation_scores, state.synthetic_scores()
-    if not len(validation):
-        return threshold(training, rule, candidate, synthetic)
-    if isinstance(rule, str) and rule == "max":
-        return threshold(np.append(training, validation), rule)
-    in_proportion = np.resize(synthetic, len(synthetic) * len(validation) // len(training))
-    return threshold(validation, rule, candidate, in_proportion)
+    validation = state.calibration.validation_scores
+    scores = validation if len(validation) else training
+    if not isinstance(rule, str):
+        return threshold(scores, rule)
+    if rule == "max":
+        return float(np.append(training, validation).max())
+    # Nats fall off exponentially whatever the data, so only raw scores have a telling histogram.
+    raw, synthetic = state.to_raw(scores), state.calibration.synthetic
+    in_proportion = np.resize(synthetic, len(synthetic) * len(scores) // len(training))
+    return state.from_raw(np.array([histogram_threshold(raw, auto, in_proportion)])).item()
 
 
-def threshold(
-    scores: np.ndarray,
-    rule: Contamination,
-    candidate: Candidate = "highest",
-    synthetic: np.ndarray | None = None,
-) -> float:
-    """The cut that `rule` asks for. Rows are anomalies if they score above it."""
+def threshold(scores: np.ndarray, rule: Contamination) -> float:
+    """The cut that a share or a PyThresh object asks for. Rows above it are anomalies."""
     if isinstance(rule, Real):
         return cut_below(scores, float(rule) * len(scores))
-    if isinstance(rule, str):
-        is_max = rule == "max"
-        return float(scores.max()) if is_max else histogram_threshold(scores, candidate, synthetic)
     # A PyThresh object cuts on a scale of its own, so only its labels carry over.
     thresholder: Any = deepcopy(rule)
     return cut_below(scores, int(np.sum(thresholder.fit(scores).labels_)))
 
 
 def histogram_threshold(
-    scores: np.ndarray, candidate: Candidate = "highest", synthetic: np.ndarray | None = None
+    scores: np.ndarray, rule: HistogramRule, synthetic: np.ndarray | None = None
 ) -> float:
     """Alampay and Abu's threshold: head/tail breaks on a histogram, `synthetic` scores included.
 
     Each break proposes the midpoint of the bin whose count is nearest to it, the rightmost on a
-    tie. The paper takes the "lowest" proposal. The "highest" looks only right of the mode, and
-    flags at most the 5% that the paper allows anomalies to be.
+    tie. The paper takes the "lowest" proposal. The "highest" looks only right of the mode.
     """
     if not np.ptp(scores):
         return float(scores[0])
+    candidate, most_flagged = rule
     both = scores if synthetic is None else np.append(scores, synthetic)
-    counts, edges = histogram(both if candidate == "lowest" else tame(both))
+    counts, edges = histogram(both if candidate == "lowest" else clip_sentinels(both))
     first = 0 if candidate == "lowest" else min(int(counts.argmax()) + 1, len(counts) - 1)
     midpoints = ((edges[:-1] + edges[1:]) / 2)[first:][::-1]
     proposals = [midpoints[np.abs(counts[first:][::-1] - b).argmin()] for b in _breaks(counts)]
     if candidate == "lowest":
         return float(min(proposals))
-    return float(max(*proposals, np.quantile(tame(scores), 1 - _MOST_FLAGGED, method="higher")))
+    return float(
+        max(*proposals, np.quantile(clip_sentinels(scores), 1 - most_flagged, method="higher"))
+    )
 
 
 def histogram(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -182,18 +182,11 @@ class OnnxDetector:
 
     @cached_property
     def reviewer(self) -> Reviewer:
-        metadata = self.metadata
         return Reviewer(
-            metadata.schema,
-            metadata.context,
-            metadata.expectations,
-            metadata.column_weights,
-            metadata.history,
+            self.metadata.description,
             self._scores,
             lambda rows: self._run(self._explainer, rows),
-            metadata.part_names,
             lambda rows: self._run(self._itemiser, rows),
-            metadata.tallies,
             self._threads,
         )
 
@@ -204,7 +197,7 @@ class OnnxDetector:
 
     @cached_property
     def _explainer(self) -> Session:
-        if not self.metadata.expectations:
+        if not self.metadata.description.expectations:
             raise ValueError(
                 f"A plain {self.metadata.detector} has no scores for cells. "
                 "Fit it inside ContextWrapper to get reasons."
@@ -213,7 +206,7 @@ class OnnxDetector:
 
     @cached_property
     def _itemiser(self) -> Session:
-        if not self.metadata.part_names:
+        if not self.metadata.description.part_names:
             raise ValueError(
                 f"{self._arguments['source']} is from a release without score_parts. "
                 "Export the detector again."

@@ -15,6 +15,7 @@ from onnx.external_data_helper import uses_external_data
 
 from pyod_context.runtime import history as history_format
 from pyod_context.runtime.files import refusing_damage
+from pyod_context.scoring.description import Description
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.history.history import History
 from pyod_context.table.expectations import Expectation
@@ -65,40 +66,35 @@ class Metadata:
     @classmethod
     def describe(
         cls,
+        model: Description,
         *,
         detector: str,
         threshold: float,
-        context: tuple[Name, ...],
         context_thresholds: pd.DataFrame,
-        schema: Schema,
         inputs: Mapping[str, list[Name]],
-        expectations: tuple[Expectation, ...],
-        direction: Mapping[Name, str],
-        column_weights: Mapping[Name, float],
-        part_names: tuple[Name, ...],
-        tallies: tuple[Tally, ...],
         profiles: tuple[Profile, ...],
-        history: History | None,
         versions: Mapping[str, str],
     ) -> Self:
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
-        # As pairs, since JSON would turn a position into text.
-        emphasis = {"direction": [*direction.items()], "column_weights": [*column_weights.items()]}
         further = {
             "inputs": inputs,
-            PARTS: part_names,
-            "tallies": [*map(asdict, tallies)],
+            PARTS: model.part_names,
+            "tallies": [*map(asdict, model.tallies)],
             "profiles": [*map(asdict, profiles)],
+            "within_usual": next((entry.within for entry in model.expectations), None),
+            # As pairs, since JSON would turn a position into text.
+            "direction": [*model.direction.items()],
+            "column_weights": [*model.column_weights.items()],
         }
         values = {
-            "format_version": FORMAT_VERSION if history else 1,
+            "format_version": FORMAT_VERSION if model.history else 1,
             "threshold": threshold,
-            "context": context,
+            "context": model.context,
             "context_thresholds": groups.to_dict("split", index=False),
-            "schema": schema.to_json() | further | emphasis,
-            "usual": [entry.to_json() for entry in expectations],
+            "schema": model.schema.to_json() | further,
+            "usual": [entry.to_json() for entry in model.expectations],
             "versions": versions,
-            **({HISTORY: history_format.to_json(history)} if history else {}),
+            **({HISTORY: history_format.to_json(model.history)} if model.history else {}),
         }
         as_json = {
             k: json.dumps(v, separators=(",", ":"), allow_nan=False) for k, v in values.items()
@@ -138,28 +134,22 @@ class Metadata:
         return self._schema["inputs"]
 
     @_parsed
-    def direction(self) -> dict[Name, str]:
-        return dict(self._schema.get("direction", ()))
-
-    @_parsed
-    def column_weights(self) -> dict[Name, float]:
-        return dict(self._schema.get("column_weights", ()))
-
-    @_parsed
-    def part_names(self) -> tuple[Name, ...]:
-        return tuple(self._schema.get(PARTS, ()))
-
-    @_parsed
-    def tallies(self) -> tuple[Tally, ...]:
-        return tuple(Tally(**tally) for tally in self._schema.get("tallies", ()))
+    def description(self) -> Description:
+        further, usual = self._schema, json.loads(self.entries["usual"])
+        return Description(
+            self.schema,
+            self.context,
+            tuple(Expectation(**entry, within=further.get("within_usual")) for entry in usual),
+            dict(further.get("direction", ())),
+            dict(further.get("column_weights", ())),
+            self.history,
+            tuple(further.get(PARTS, ())),
+            tuple(Tally(**tally) for tally in further.get("tallies", ())),
+        )
 
     @_parsed
     def profiles(self) -> tuple[Profile, ...]:
         return tuple(Profile(**profile) for profile in self._schema.get("profiles", ()))
-
-    @_parsed
-    def expectations(self) -> tuple[Expectation, ...]:
-        return tuple(map(Expectation.from_json, json.loads(self.entries["usual"])))
 
     @_parsed
     def history(self) -> History | None:

@@ -17,6 +17,7 @@ import pandas as pd
 from pyod_context.scoring.history.foreignness import foreignness
 from pyod_context.scoring.history.history import Trace
 from pyod_context.scoring.review import Review
+from pyod_context.scoring.statistics.counts import shrinkage
 from pyod_context.table.frames import Name, Names, resolve
 from pyod_context.table.values import as_text
 from pyod_context.table.windows import Window, as_given, bounds_of, length_of
@@ -28,7 +29,7 @@ so from ten on that is the bar, and a thousand ordinary rows add up to nothing."
 _FOREIGN_WEIGHT = 2.0
 """A window of values that are all e times commoner for others counts as much as one wild row."""
 
-_ROWS_TO_HALF_TRUST = 20
+_PRIOR_ROWS = 20
 """A few rows may well all be someone else's by chance."""
 
 _FIGURES = ("start", "end", "n_rows", "score", "reason")
@@ -56,7 +57,7 @@ def find_cases(
         raise ValueError("Cases are windows of time, and this model has none. Fit it with time=.")
     history, events, frame = review.trace.history, review.trace.events, review.frame
     timeline, names = history.timeline, review.reviewer.schema.names
-    context = review.reviewer.context if by is None else resolve(by, names, "by")
+    context = review.reviewer.description.context if by is None else resolve(by, names, "by")
     for name in context:
         if name == timeline.name or name not in frame:
             raise ValueError(f"by: column {name!r} is the time, ignored or left out.")
@@ -101,7 +102,7 @@ def _tally(
     by_case = pd.DataFrame(by_kind, worst).groupby(case)
     n_rows, n_odd = np.bincount(cases), np.bincount(case, excess > 0).astype(int)
     odd = np.log1p(np.bincount(case, own) + by_case["lift"].max() * np.sqrt(n_odd))
-    trust = n_rows / (n_rows + _ROWS_TO_HALF_TRUST)
+    trust = shrinkage(n_rows, _PRIOR_ROWS)
     foreign = _FOREIGN_WEIGHT * trust * by_case["foreign"].mean().clip(lower=0)
     return pd.DataFrame(
         {

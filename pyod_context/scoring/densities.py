@@ -31,9 +31,12 @@ def student_of_squares(squares: Array, degrees: int, width: int) -> Array:
 
 def scaled_student(parameters: Array, residual: Array, log_scale: Array | float, n: int) -> Array:
     """log s + student((x - μ) / s). Each of `n` numbers has a location and a log scale."""
-    location, own_scale = parameters[:, 0 : 2 * n : 2], parameters[:, 1 : 2 * n : 2]
-    scale = _scale(own_scale + log_scale)
-    return np.log(scale) + student((residual - location) / scale)
+    scale = student_scale(parameters, log_scale, n)
+    return np.log(scale) + student((residual - parameters[:, 0 : 2 * n : 2]) / scale)
+
+
+def student_scale(parameters: Array, log_scale: Array | float, n: int) -> Array:
+    return _scale(parameters[:, 1 : 2 * n : 2] + log_scale)
 
 
 def gaussian_mixture(
@@ -51,9 +54,15 @@ def gaussian_mixture(
 
 def mixture_means(parameters: Array, n: int, k: int) -> Array:
     """Σ πₖ μₖ, from the parameters of `gaussian_mixture`."""
-    location, _, logits = (reshape_rows(part, n, k) for part in _mixture_parts(parameters, n, k))
-    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return (odds * location).sum(axis=-1) / odds.sum(axis=-1)
+    location, _, logits = _mixture_parts(parameters, n, k)
+    return _mixture_average(location, logits, n, k)
+
+
+def mixture_log_scales(parameters: Array, log_scale: Array, n: int, k: int) -> Array:
+    """Σ πₖ log σₖ, from the same."""
+    _, own_scale, logits = _mixture_parts(parameters, n, k)
+    scale = _scale(own_scale + log_scale[:, np.arange(n).repeat(k)])
+    return _mixture_average(np.log(scale), logits, n, k)
 
 
 def softmaxes(logits: Array, classes: Array, members: np.ndarray) -> Array:
@@ -69,6 +78,12 @@ def log_sum_exp(x: Array) -> Array:
     """Over the last axis."""
     peak = x.max(axis=-1, keepdims=True)
     return np.log(np.exp(x - peak).sum(axis=-1)) + peak.sum(axis=-1)
+
+
+def _mixture_average(values: Array, logits: Array, n: int, k: int) -> Array:
+    logits = reshape_rows(logits, n, k)
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return (odds * reshape_rows(values, n, k)).sum(axis=-1) / odds.sum(axis=-1)
 
 
 def _mixture_parts(parameters: Array, n: int, k: int) -> list[Array]:

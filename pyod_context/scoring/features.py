@@ -1,7 +1,7 @@
 """Which fields a model gets, split into context and content."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from dataclasses import field as attribute
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,9 @@ import pandas as pd
 from pyod_context.arrays import Array, dense
 from pyod_context.scoring.fields import Binned, Clock, Discrete, Field, Lookup, Scaled
 from pyod_context.scoring.rows import Rows, chunk_rows, in_chunks
+from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.state.codec import stored
+from pyod_context.table.columns import Category
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
@@ -140,6 +142,27 @@ class Features:
     def signs_of(self, names: Sequence[Name]) -> np.ndarray:
         """1 where only high values are anomalies, -1 where only low ones are, and else 0."""
         return np.array([_SIGNS[self.direction.get(name)] for name in names])
+
+    def new_codes(self, counts: Counts) -> np.ndarray:
+        """For the content's codes, end to end: whether each is a value that has no rows."""
+        tables = [np.zeros(0, bool)]
+        for field, rows in zip(self.codes, counts.tables, strict=True):
+            tables.append((rows == 0) & isinstance(field, Lookup))
+            if isinstance(field, Lookup) and (gap := self.schema[field.name].encode_one(None)):
+                tables[-1][int(gap)] = False
+        return np.concatenate(tables)
+
+    def widened(self, schema: Schema) -> "Features":
+        """The same fields, for a schema that has newer codes."""
+
+        def widen(field: Discrete) -> Discrete:
+            if not (isinstance(field, Lookup) and isinstance(own := schema[field.name], Category)):
+                return field
+            newer = (0.0,) * (own.size - field.size)
+            return Lookup(field.name, own.size, field.ordinals and field.ordinals + newer)
+
+        groups, codes = (tuple(map(widen, fields)) for fields in (self.groups, self.codes))
+        return replace(self, schema=schema, groups=groups, codes=codes)
 
     def describe_group(self, part: int, codes: np.ndarray) -> pd.Series:
         """The values behind some codes of one column of `Rows.groups`. None is unknown."""

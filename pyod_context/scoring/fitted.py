@@ -7,9 +7,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+import pyod_context.scoring.legacy  # noqa: F401  (It registers the kinds of earlier releases.)
+from pyod_context.scoring.description import Description
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.review import Reviewer
+from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.scorer import Scorer
 from pyod_context.state.codec import stored
 from pyod_context.table.expectations import Expectation
@@ -75,29 +78,39 @@ class FittedState:
         return self.scorer.features.schema
 
     @cached_property
-    def reviewer(self) -> Reviewer:
-        scorer, features = self.scorer, self.scorer.features
-        return Reviewer(
+    def description(self) -> Description:
+        features = self.scorer.features
+        return Description(
             self.schema,
             features.context,
             self.expectations,
+            features.direction,
             features.column_weights,
             self.history,
+            self.scorer.part_names,
+            self.tallies,
+        )
+
+    @cached_property
+    def reviewer(self) -> Reviewer:
+        scorer = self.scorer
+        return Reviewer(
+            self.description,
             lambda rows: scorer.compute(rows).scores,
             lambda rows: scorer.compute(rows).cells,
-            scorer.part_names,
             lambda rows: scorer.compute_itemised(rows).parts,
-            self.tallies,
         )
 
     def raw_scores(self, table: Table) -> np.ndarray:
         bare = replace(self, scorer=replace(self.scorer, adjustments=()), history=None)
         return bare.reviewer.scores(table)
 
-    def synthetic_scores(self) -> np.ndarray:
-        raw, features = self.calibration.synthetic, self.scorer.features
-        unknown = features.typical_rows(np.zeros((len(raw), len(features.groups)), np.int64))
-        return self.scorer.adjust(raw, unknown)
+    def from_raw(self, raw: np.ndarray) -> np.ndarray:
+        """The scores of rows of unknown context that have these raw scores."""
+        return self.scorer.adjust(raw, self._unknown(len(raw)))
+
+    def to_raw(self, scores: np.ndarray) -> np.ndarray:
+        return self.scorer.undo(scores, self._unknown(len(scores)))
 
     def context_thresholds(self, threshold: float) -> pd.DataFrame:
         """Each calibration group, its rows, and the raw score at which it reaches `threshold`."""
@@ -107,6 +120,10 @@ class FittedState:
         keys = [features.describe_group(p, groups[:, p]) for p in range(features.n_calibrated)]
         named = {f"{key.name} (context)" if key.name in figures else key.name: key for key in keys}
         return pd.DataFrame(named | figures).take(self._group_order()).reset_index(drop=True)
+
+    def _unknown(self, n_rows: int) -> Rows:
+        features = self.scorer.features
+        return features.typical_rows(np.zeros((n_rows, len(features.groups)), np.int64))
 
     def _group_order(self) -> np.ndarray:
         """Categories from the commonest down. Bins and times keep their own order."""

@@ -1,6 +1,6 @@
 """From a table to its scores and reasons. A detector and its exported file share all of this."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -10,18 +10,19 @@ import pandas as pd
 
 from pyod_context.scoring.adjustments.dismissals import DISMISSED
 from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
+from pyod_context.scoring.description import Description
 from pyod_context.scoring.history import words
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Memory
 from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.columns import Category
-from pyod_context.table.expectations import Expectation
+from pyod_context.table.expectations import WITHIN
 from pyod_context.table.frames import Name, Table
 from pyod_context.table.phrases import show, show_name
 from pyod_context.table.reasons import Words, top_reasons
 from pyod_context.table.schema import ROWS_TO_WARN, Encoded, Schema
 from pyod_context.table.values import as_text
-from pyod_context.table.verdicts import Tally, like_confirmed
+from pyod_context.table.verdicts import like_confirmed
 from pyod_context.table.warnings import warn
 
 _CLOSE_TO_MAIN = 1 / 3
@@ -34,23 +35,24 @@ class Reviewer:
 
     Attributes
     ----------
-    score_block, cells_block
-        The scores of encoded rows by themselves, and a contribution for each of `expectations`.
-    parts_block
-        A column for each of `part_names`. They add up to those scores.
+    score_block, cells_block, parts_block
+        For encoded rows by themselves: their scores, a contribution for each of the description's
+        `expectations`, and a column for each of its `part_names`.
     """
 
-    schema: Schema
-    context: tuple[Name, ...]
-    expectations: tuple[Expectation, ...]
-    column_weights: Mapping[Name, float]
-    history: History | None
+    description: Description
     score_block: Callable[[Encoded], np.ndarray]
     cells_block: Callable[[Encoded], np.ndarray]
-    part_names: tuple[Name, ...]
     parts_block: Callable[[Encoded], np.ndarray]
-    tallies: tuple[Tally, ...]
     threads: int = 1
+
+    @property
+    def schema(self) -> Schema:
+        return self.description.schema
+
+    @property
+    def history(self) -> History | None:
+        return self.description.history
 
     def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
         """Events see a `memory` and are counted in it. By default nothing is changed."""
@@ -68,7 +70,7 @@ class Reviewer:
     def select(self, table: Table) -> pd.DataFrame:
         """Warns of a context that has gone missing, since every score then changes."""
         frame = self.schema.select(table)
-        for name in self.context if len(frame) >= ROWS_TO_WARN else ():
+        for name in self.description.context if len(frame) >= ROWS_TO_WARN else ():
             some = frame[name].iloc[:: len(frame) // ROWS_TO_WARN].tolist()
             if not any(as_text(value).strip() for value in some):
                 warn(
@@ -88,9 +90,9 @@ class Reviewer:
     def alone_and_lift(self, rows: Encoded) -> np.ndarray:
         """As `Events` have them: (n, 2)."""
         own = np.zeros((len(rows.codes), 2))
-        if CONFIRMED in self.part_names:
+        if CONFIRMED in self.description.part_names:
             parts = self.parts_block(rows)
-            own[:, 0], own[:, 1] = parts.sum(axis=1), lift_in(parts, self.part_names)
+            own[:, 0], own[:, 1] = parts.sum(axis=1), lift_in(parts, self.description.part_names)
         else:
             own[:, 0] = self.score_block(rows)
         return own
@@ -129,7 +131,7 @@ class Review:
     def score_parts(self) -> pd.DataFrame:
         history = self.reviewer.history
         signals = self._nats.astype(np.float64) * (history.scale.unit if history else 1)
-        names = [*self.reviewer.part_names, *(history.signals.names if history else ())]
+        names = [*self._model.part_names, *(history.signals.names if history else ())]
         return pd.DataFrame(np.hstack([self._parts, signals]), self.frame.index, names)
 
     def reasons(self, top: int) -> pd.DataFrame:
@@ -143,14 +145,14 @@ class Review:
         One is "amount 9,400; usual for user u7: 20 to 85". A plain PyOD model gives none.
         """
         result: list[list[str]] = [[] for _ in range(len(self.frame))]
-        if self.frame.empty or not self.reviewer.expectations:
+        if self.frame.empty or not self._model.expectations:
             return result
         schema, reasons = self.reviewer.schema, self._reasons(top + (DISMISSED in self._names))
         reasons = reasons[reasons["column"] != DISMISSED]
         own, main = reasons["contribution"], reasons.groupby("row")["contribution"].transform("max")
         reasons = reasons[(own >= main) | (own > main.abs() * _CLOSE_TO_MAIN)]
         reasons = reasons.groupby("row").head(top)
-        contexts = {name: self.frame[name].to_numpy(object) for name in self.reviewer.context}
+        contexts = {name: self.frame[name].to_numpy(object) for name in self._model.context}
         own_columns = {column.name: column for column in schema.columns}
         for row, column, value, expected, given, _ in zip(
             *(cells.tolist() for _, cells in reasons.items()), strict=True
@@ -163,7 +165,10 @@ class Review:
                 near = "" if isinstance(own_columns[given], Category) else "near "
                 where = f"for {given} {near}{show(contexts[given][row], own_columns[given])}"
             cell = show(value, own_columns[column])
-            result[row].append(f"{column} {cell}; usual {where}: {expected}")
+            usual = f"usual {where}: {expected}"
+            if expected == WITHIN:
+                usual = f"common {where}, but not with the rest of this row"
+            result[row].append(f"{column} {cell}; {usual}")
         return result
 
     def main_reasons(self, is_wanted: np.ndarray) -> np.ndarray:
@@ -177,8 +182,8 @@ class Review:
 
         A dismissal is one, though it lowers the score: it ranks by how much.
         """
-        weights = self.reviewer.column_weights
-        is_blamed = [weights.get(entry.name, 1) > 0 for entry in self.reviewer.expectations]
+        weights = self._model.column_weights
+        is_blamed = [weights.get(entry.name, 1) > 0 for entry in self._model.expectations]
         signs = np.where(np.array(self._names, object) == DISMISSED, -1, 1)
         others = np.hstack([self._nats, self._verdicts])
         others[others * signs[len(is_blamed) :] <= 0] = np.nan
@@ -189,9 +194,9 @@ class Review:
         reviewer, some = self.reviewer, self.take(rows)
         if (name := self._names[place]) in self._verdict_names:
             return self._describe_verdicts(name, rows)
-        if some.trace and place >= len(reviewer.expectations):
-            return words.describe(some.trace, place - len(reviewer.expectations), some.frame)
-        entry = reviewer.expectations[place]
+        if some.trace and place >= len(self._model.expectations):
+            return words.describe(some.trace, place - len(self._model.expectations), some.frame)
+        entry = self._model.expectations[place]
         expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
         given = np.array([None, entry.by], object)[is_specific.astype(int)]
         return Words(some.frame[entry.name].to_numpy(object), expected, given)
@@ -202,12 +207,16 @@ class Review:
         if name == DISMISSED:
             excused = ["so its odd cells are excused"] * n
             return Words(["like dismissed alarms"] * n, excused, [None] * n)
-        records = like_confirmed(reviewer.tallies, reviewer.schema, self._encoded.take(rows))
+        records = like_confirmed(self._model.tallies, reviewer.schema, self._encoded.take(rows))
         for place in np.flatnonzero(records == ""):
-            column = reviewer.expectations[self._cells[rows[place]].argmax()].name
+            column = self._model.expectations[self._cells[rows[place]].argmax()].name
             cell = show(self.frame[column].iloc[rows[place]], reviewer.schema[column])
             records[place] = f"its oddest cell is {show_name(column)} {cell}"
         return Words(["like confirmed anomalies"] * n, records, [None] * n)
+
+    @property
+    def _model(self) -> Description:
+        return self.reviewer.description
 
     @cached_property
     def _encoded(self) -> Encoded:
@@ -216,26 +225,26 @@ class Review:
     @property
     def _names(self) -> list[Name]:
         history = self.reviewer.history
-        names = [entry.name for entry in self.reviewer.expectations]
+        names = [entry.name for entry in self._model.expectations]
         return [*names, *(history.signals.names if history else ()), *self._verdict_names]
 
     @property
     def _verdict_names(self) -> list[Name]:
-        return [name for name in self.reviewer.part_names if name in (CONFIRMED, DISMISSED)]
+        return [name for name in self._model.part_names if name in (CONFIRMED, DISMISSED)]
 
     @property
     def _verdicts(self) -> np.ndarray:
-        places = [self.reviewer.part_names.index(name) for name in self._verdict_names]
+        places = [self._model.part_names.index(name) for name in self._verdict_names]
         return self._parts[:, places] if places else np.zeros((len(self.frame), 0))
 
     @cached_property
     def _cells(self) -> np.ndarray:
-        reviewer, width = self.reviewer, len(self.reviewer.expectations)
+        reviewer, width = self.reviewer, len(self._model.expectations)
         return reviewer.each_block(reviewer.cells_block, self.frame, width, warns=self.is_new)
 
     @cached_property
     def _parts(self) -> np.ndarray:
-        reviewer, width = self.reviewer, len(self.reviewer.part_names)
+        reviewer, width = self.reviewer, len(self._model.part_names)
         return reviewer.each_block(reviewer.parts_block, self.frame, width, warns=self.is_new)
 
     @property

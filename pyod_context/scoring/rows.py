@@ -1,6 +1,6 @@
 """What goes into a model, and what comes out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -50,7 +50,7 @@ class Rows(NamedTuple):
         return Rows(*(array[rows] for array in self))
 
     def join(self, other: "Rows") -> "Rows":
-        return Rows(*map(np.concatenate, zip(self, other, strict=True)))
+        return join([self, other])
 
     def without(self, parts: list[int]) -> "Rows":
         """The same rows with some columns of `groups` unknown, and the covariates behind them."""
@@ -78,7 +78,12 @@ def in_chunks(formula: Callable[..., Result], size: int, *tables: Any) -> Result
     """Compute a formula on `size` rows of its tables at a time. All are named tuples of arrays."""
     starts = range(0, max(len(tables[0][0]), 1), size)
     chunks = [formula(*(table.take(slice(at, at + size)) for table in tables)) for at in starts]
-    return type(chunks[0])(*map(np.concatenate, zip(*chunks, strict=True)))
+    return join(chunks)
+
+
+def join(tables: Sequence[Result]) -> Result:
+    """Put named tuples of arrays end to end."""
+    return type(tables[0])(*map(np.concatenate, zip(*tables, strict=True)))
 
 
 def fill_missing(values: Array, filler: float | np.ndarray = 0) -> Array:

@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 
 from pyod_context.arrays import Array, reshape_rows, round_off
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.rows import Rows, Scored, in_chunks
+from pyod_context.scoring.statistics.effects import Effects
+from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.state.codec import stored
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded
@@ -22,26 +25,54 @@ DETECTOR = "detector: raw score"
 
 
 class Model(Protocol):
+    """What gives rows their raw scores. `partial_fit` needs nothing more of it than this."""
+
     adds_cells: ClassVar[bool]
     """Whether a raw score is the sum of the row's cells."""
 
     def __call__(self, rows: Rows) -> Scored:
-        """Give rows their raw scores, each by itself alone."""
+        """Score each row by itself alone."""
 
     @property
     def chunk_rows(self) -> int:
         """How many rows Python should score at a time."""
 
+    @property
+    def statistics(self) -> tuple[Frequencies, Effects] | None:
+        """The counts and sums by context that it uses, if any."""
 
-class Adjustment(Protocol):
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        """The same model with other statistics, and with any newer codes of the `features`."""
+
+    def memorises(self, features: Features, groups: np.ndarray) -> bool:
+        """Whether it must be trained again to follow a change in any of these contexts."""
+
+
+class Adjustment:
+    """A step from raw scores towards final ones. By default it learns nothing from later rows."""
+
+    calibrates: ClassVar[bool] = False
+    is_from_verdicts: ClassVar[bool] = False
+
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
         """Change the scores, and the cells that the change is due to."""
-
-    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
-        """The scores that it would turn into these. That gives each context's raw threshold."""
+        raise NotImplementedError
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
-        """The `change` that it made to some scores, as one named part or more."""
+        """Split the `change` that it made to some scores into one named part or more."""
+        raise NotImplementedError
+
+    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
+        """The scores that it would turn into these, for a typical row of each context."""
+        return scores
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        """The same step once more rows have been counted."""
+        return self
+
+    def with_threshold(self, threshold: float) -> Self:
+        """The same step once the threshold has moved a little."""
+        return self
 
 
 class Itemised(NamedTuple):
@@ -102,6 +133,10 @@ class Scorer:
         for adjustment in reversed(self.adjustments):
             scores = adjustment.undo(scores, rows)
         return scores
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> "Scorer":
+        adjustments = (step.with_statistics(features, statistics) for step in self.adjustments)
+        return Scorer(features, self.model.with_statistics(features, statistics), (*adjustments,))
 
     def _score(self, rows: Rows) -> Scored:
         return self._adjust(self._raw(rows), rows)

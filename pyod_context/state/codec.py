@@ -16,18 +16,26 @@ from pyod_context.table.schema import Schema
 from pyod_context.table.time import Instant
 from pyod_context.table.verdicts import Tally
 
-Kind = TypeVar("Kind", bound=type)
+Class = TypeVar("Class", bound=type)
 
 _WRITERS: dict[type, Callable[[Any], dict[str, Any]]] = {}
 _READERS: dict[str, Callable[..., Any]] = {}
 
 
-def stored(kind: str) -> Callable[[Kind], Kind]:
-    """Let a dataclass be stored, under a name that must never change."""
+def stored(kind: str, **first_names: str) -> Callable[[Class], Class]:
+    """Let a dataclass be stored, under a name that must never change.
 
-    def register(cls: Kind) -> Kind:
-        names = [field.name for field in fields(cls)]
-        _register(cls, kind, lambda value: {name: getattr(value, name) for name in names}, cls)
+    Nor may its fields' names, so `first_names` has the stored name of each renamed field.
+    """
+
+    def register(cls: Class) -> Class:
+        names = {first_names.get(field.name, field.name): field.name for field in fields(cls)}
+        _register(
+            cls,
+            kind,
+            lambda value: {key: getattr(value, name) for key, name in names.items()},
+            lambda **values: cls(**{names.get(key, key): value for key, value in values.items()}),
+        )
         return cls
 
     return register

@@ -1,6 +1,6 @@
 """What each column usually holds in each context, in words. `reasons` is built on this."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -9,10 +9,13 @@ import pandas as pd
 
 from pyod_context.table.columns import UNSEEN, WEEKDAYS, Category, Column, Datetime
 from pyod_context.table.frames import Name
+from pyod_context.table.ranges import are_within
 from pyod_context.table.schema import Encoded, Schema
 
 LEAST_ROWS = 5
 """The words for a smaller group would give its rows away."""
+
+WITHIN = "depends on the rest of the row"
 
 _ROWS_TO_COMPARE = 20_000
 """Enough to tell which context column narrows another most."""
@@ -25,6 +28,9 @@ class Expectation:
     A group is a category's code, or a bin of `edges` counted from 1. Its words are
     `phrases[choices[group]]`. Phrase 0 describes all rows, and serves groups that are unknown or
     too small to describe without giving a row away.
+
+    A cell may be odd although it lies within those words. `within` then replaces them, so that a
+    reason never contradicts itself. Models of earlier releases have none.
     """
 
     name: Name
@@ -32,6 +38,7 @@ class Expectation:
     edges: Sequence[float]
     phrases: Sequence[str]
     choices: Sequence[int]
+    within: str | None = None
 
     @classmethod
     def fit(cls, schema: Schema, rows: Encoded, name: Name, context: Sequence[Name]) -> Self:
@@ -41,14 +48,14 @@ class Expectation:
         grouping = min(options, key=lambda g: g.disorder(schema[name], cells), default=None)
         overall = _describe(schema[name], cells, np.ones(len(cells), int)).get(1, "missing")
         if grouping is None:
-            return cls(name, None, [], [overall], [0])
+            return cls(name, None, [], [overall], [0], WITHIN)
         large = np.bincount(grouping.groups)[grouping.groups] >= LEAST_ROWS
         kept = large & (grouping.groups != UNSEEN)
         words = _describe(schema[name], cells[kept], grouping.groups[kept])
         places, phrases = pd.factorize(words)
         choices = np.zeros(grouping.size, int)
         choices[words.index] = places + 1
-        return cls(name, grouping.by, grouping.edges, [overall, *phrases], choices.tolist())
+        return cls(name, grouping.by, grouping.edges, [overall, *phrases], choices.tolist(), WITHIN)
 
     def revised(self, schema: Schema, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
         """With new words for some categories of `by`, from batches of their codes and cells."""
@@ -68,14 +75,13 @@ class Expectation:
         if self.by is not None:
             groups = _groups(schema[self.by], schema.cells(rows, self.by), self.edges)
         choices = np.asarray(self.choices)[groups]
-        return np.array(self.phrases, object)[choices], choices > 0
+        words = np.array(self.phrases, object)[choices]
+        if self.within:
+            words[are_within(schema[self.name], schema.cells(rows, self.name), words)] = self.within
+        return words, choices > 0
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**data)
+        return {name: value for name, value in asdict(self).items() if name != "within"}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A random sample of rows that come a few at a time: each draws a lot, and the lowest stay."""
+"""A random sample of rows that come a few at a time: reservoir sampling by random priority."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -18,23 +18,27 @@ class Reservoir:
     table: pa.Table
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._rng, self._lots, self._bar, self.n_rows = rng, np.zeros(0), 1.0, 0
+        self._rng, self._priorities, self._bar, self.n_rows = rng, np.zeros(0), 1.0, 0
 
     def add(self, rows: pa.Table, most: int) -> None:
-        lots = self._rng.random(len(rows))
-        new = rows.filter(lots < self._bar)
+        priorities = self._rng.random(len(rows))
+        new = rows.filter(priorities < self._bar)
         self.table = pa.concat_tables([self.table, new]) if self.n_rows else new
-        self._lots = np.append(self._lots, lots[lots < self._bar])
+        self._priorities = np.append(self._priorities, priorities[priorities < self._bar])
         self.n_rows += len(rows)
-        if len(self._lots) > most:
-            places = lowest(self._lots, most)
-            self.table, self._lots = self.table.take(places), self._lots[places]
-            self._bar = self._lots.max()
+        if len(self._priorities) > most:
+            places = lowest(self._priorities, most)
+            self.table, self._priorities = self.table.take(places), self._priorities[places]
+            self._bar = self._priorities.max()
 
 
-def lowest(lots: np.ndarray, most: int) -> np.ndarray:
+def lowest(priorities: np.ndarray, most: int) -> np.ndarray:
     """The places of the lowest few, in their own order."""
-    return np.sort(np.argpartition(lots, most)[:most]) if len(lots) > most else np.arange(len(lots))
+    return (
+        np.sort(np.argpartition(priorities, most)[:most])
+        if len(priorities) > most
+        else np.arange(len(priorities))
+    )
 
 
 def some_values(cells: pd.Series) -> list[Any]:

@@ -69,7 +69,7 @@ def test_a_column_of_thousands_of_values_has_a_bounded_softmax_and_still_counts(
     user = rng.integers(100, size=12_000)
     frame = pd.DataFrame({"user": user, "shop": [f"s{u}-{rng.integers(20)}" for u in user]})
     detector = make("CWAE", epoch_num=2).fit(frame)
-    assert detector._state.scorer.model.network.widths == [256]
+    assert detector._state.scorer.model.forecaster.network.widths == [256]
     rows = pd.concat([frame[:200], frame[:200].assign(user=(user[:200] + 1) % 100)])
     assert roc_auc_score(np.arange(400) >= 200, serve(detector).decision_function(rows)) > 0.99
 

@@ -30,7 +30,7 @@ def detector():
 
 
 def network_of(detector):
-    return detector._state.scorer.model.network
+    return detector._state.scorer.model.forecaster.network
 
 
 def by_hand(network, codes):
@@ -52,7 +52,9 @@ def by_hand(network, codes):
 
 def evidence_of(detector):
     scorer = detector._state.scorer
-    return scorer.model.tables(scorer.features(scorer.features.schema.encode(FRAME)), narrow)
+    return scorer.model.forecaster.tables(
+        scorer.features(scorer.features.schema.encode(FRAME)), narrow
+    )
 
 
 def classes_of(detector):

@@ -8,7 +8,7 @@ from sklearn.preprocessing import minmax_scale
 
 from pyod_context import NPSAE
 from pyod_context.fitting.models.reconstruction import add_latent_noise
-from pyod_context.fitting.thresholds import histogram_threshold
+from pyod_context.fitting.thresholds import HistogramRule, histogram_threshold
 from pyod_context.fitting.torch.shallow import ShallowAutoencoder, mean_loss
 from tests.support import numbers
 
@@ -26,7 +26,7 @@ def test_the_published_score_is_the_mean_squared_error_of_three_layers():
     synthetic = detector._state.calibration.synthetic
     assert len(synthetic) == 50
     assert detector.threshold_ == pytest.approx(
-        histogram_threshold(np.r_[errors, synthetic], "lowest"), rel=1e-3
+        histogram_threshold(np.r_[errors, synthetic], HistogramRule("lowest")), rel=1e-3
     )
 
 

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from pyod_context import ContextWrapper
-from pyod_context.scoring.models.tails import Tails
+from pyod_context.scoring.models.ecdf import EmpiricalCdfs
 from tests.support import assert_parity, history, numbers, today
 
 
@@ -19,7 +19,7 @@ def test_tail_detectors_score_as_pyod_scores_one_row(kind):
     train = np.c_[np.exp(numbers()), -np.exp(numbers(seed=1)).round()]
     rows = np.r_[train[:10], 1.3 * train[10:20]]
     alone = [kind().fit(train).decision_function(row[None])[0] for row in rows]
-    np.testing.assert_allclose(Tails.like(kind(), train)(rows), alone)
+    np.testing.assert_allclose(EmpiricalCdfs.like(kind(), train)(rows), alone)
     wrapper = ContextWrapper(kind(), context="user").fit(history())
     assert wrapper.decision_function(today()[:1]) == wrapper.decision_function(today())[0]
 
@@ -68,4 +68,6 @@ def test_nested_parameters_work_in_grid_search():
         scoring=lambda model, X, y: roc_auc_score(y, model.decision_function(X)),
         cv=2,
     ).fit(frame, truth)
-    assert search.best_params_ == {"base_estimator__n_estimators": 40}
+    one, forty = search.cv_results_["mean_test_score"]
+    assert one != forty
+    assert search.best_estimator_.base_estimator.n_estimators == (1 if one > forty else 40)

@@ -12,7 +12,9 @@ from sklearn.exceptions import NotFittedError
 from pyod_context import CADI, CWAE, ContextWrapper, register_converter, to_onnx
 from pyod_context.arrays.graph import Graph
 from pyod_context.export import converters
+from pyod_context.scoring.history.signals import Signals
 from tests.export.cases import feeds, open_file
+from tests.history.logs import past, timed
 from tests.support import ROOT, assert_parity, fitted, history, make, numbers, today
 
 
@@ -159,3 +161,27 @@ def test_a_network_that_is_very_sure_exports(serve):
     detector = make("CWAE", lr=0.05).fit(rows)
     odd = rows[:10].assign(currency="USD")
     assert_parity(serve(detector).decision_function(odd), detector.decision_function(odd))
+
+
+def test_a_model_that_is_too_sharp_for_float32_is_written_in_float64(serve, monkeypatch):
+    def difference():
+        found = serve(fitted("CWAE")).explain(today())
+        return np.abs(found - fitted("CWAE").explain(today())).to_numpy().mean()
+
+    in_float32 = difference()
+    monkeypatch.setattr("pyod_context.export.writer._FLOAT32_MARGIN", 1e6)
+    assert difference() < in_float32 / 3
+
+
+def test_the_check_covers_history(tmp_path, monkeypatch):
+    """Without an actor, the graph and Python must agree on the code that stands for everyone."""
+    detector = timed(context=None, entities=None).fit(past()[["time", "bytes"]])
+    detector.to_onnx(tmp_path / "model.onnx")
+    genuine = Signals.usual
+    monkeypatch.setattr(
+        Signals,
+        "usual",
+        lambda s, codes, past: genuine(s, codes * (type(codes) is np.ndarray), past),
+    )
+    with pytest.raises(ValueError, match="Nothing was written"):
+        detector.to_onnx(tmp_path / "model.onnx")

@@ -49,3 +49,8 @@ def test_a_warning_points_at_the_users_line(serve):
         with pytest.warns(UserWarning, match="not seen") as unseen:
             scorer.reasons(today().assign(shop="new"))
         assert left_out[0].filename == unseen[0].filename == __file__
+
+
+def test_the_maximum_is_the_highest_training_score():
+    detector = make("CADI", contamination="max").fit(history())
+    assert detector.threshold_ == detector.decision_scores_.max()

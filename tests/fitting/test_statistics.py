@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from pyod_context.fitting.effects import fit_effects
-from pyod_context.fitting.fields import quantile_bins, scale, standard
+from pyod_context.fitting.fields import clip_sentinels, quantile_bins, scale, standard
 from pyod_context.scoring.statistics.frequencies import Frequencies
 
 
@@ -25,18 +25,8 @@ def test_effects_recover_two_additive_parts_despite_outliers():
     clean = truth[0, groups[:, 0]] + truth[1, groups[:, 1]]
     values = clean + 0.2 * rng.normal(size=8000)
     values[::200] += 30
-    effects, _ = fit_effects(groups, [21, 21], values[:, None])
+    effects = fit_effects(groups, [21, 21], values[:, None])
     assert np.std(effects(groups).location[:, 0] - clean) < 0.06
-
-
-def test_a_row_has_no_say_in_its_own_location():
-    rng = np.random.default_rng(0)
-    groups = np.repeat(np.arange(1, 1001), 2)[:, None]
-    noise = rng.normal(size=2000)
-    values = np.repeat(rng.normal(size=1000), 2) + noise
-    effects, own = fit_effects(groups, [1001], values[:, None])
-    assert abs(np.corrcoef(own.location[:, 0], noise)[0, 1]) < 0.06
-    assert np.corrcoef(effects(groups).location[:, 0], noise)[0, 1] > 0.3
 
 
 def test_skewed_amounts_get_a_log_scale():
@@ -48,3 +38,16 @@ def test_closed_bins_take_numbers_beyond_the_range_as_unseen():
     field = quantile_bins("x", np.arange(8.0), 4, closed=True)
     numbers = np.array([[-1, 0, 1, 2, 5, 7, 8, np.nan]]).T
     assert field.read([field], numbers)[:, 0].tolist() == [0, 1, 1, 2, 3, 4, 0, 0]
+
+
+def test_a_sentinel_is_rare_or_it_is_a_mode_of_its_own():
+    flows = np.random.default_rng(0).normal(50, 0.1, 200)
+    assert clip_sentinels(np.append(flows, [0] * 5)).min() == flows.min()
+    assert clip_sentinels(np.append(flows, [0] * 5_000)).min() == 0
+
+
+def test_rounding_hardly_moves_a_near_constant_column():
+    pressures = np.random.default_rng(0).normal(2.974, 0.0005, 5_000)
+    field = standard("x", pressures)
+    assert np.abs(scale(field, pressures.round(2)) - scale(field, pressures)).max() < 0.05
+    assert scale(field, np.array([6.0])) > 5

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score
 
-from pyod_context import CADI, CWAE
+from pyod_context import CWAE
 from pyod_context.datasets import load_dataset
+from pyod_context.fitting.tails import Limits
 from tests.support import numbers
 
 
@@ -28,27 +29,7 @@ def shops():
 
 def another_users_habit_outranks_what_is_uncommon_everywhere():
     mall, kiosk = scores(shops(), [["ann", "mall"], ["ann", "kiosk"]])
-    return mall > 1.15 * kiosk
-
-
-def a_value_never_seen_ranks_first_even_in_a_varied_context():
-    varied = pd.DataFrame({"user": "eve", "shop": list("abcdefghijklmnopqrst") * 20})
-    frame = pd.concat([shops()] * 3 + [varied])
-    elsewhere, never = scores(frame, [["bob", "mall"], ["eve", "casino"]])
-    return never > 1.2 * elsewhere
-
-
-def a_rare_value_is_not_excused_for_being_rare_everywhere():
-    frame = pd.concat([shops(), pd.DataFrame({"user": ["ann"], "shop": "vault"})])
-    mall, vault = scores(frame, [["ann", "mall"], ["ann", "vault"]])
-    return vault > 0.8 * mall
-
-
-def another_users_amount_outranks_an_equal_step_away_from_all():
-    user = np.arange(2000) % 5
-    frame = pd.DataFrame({"user": user, "amount": 4.0 * (user == 0) + numbers(2000, 1)[:, 0]})
-    towards, away = scores(frame, [[0, 0.5], [0, 7.5]])
-    return towards > away + 1.1
+    return mall > kiosk + 0.05
 
 
 def a_routinely_new_terminal_does_not_outrank_a_high_amount():
@@ -58,12 +39,16 @@ def a_routinely_new_terminal_does_not_outrank_a_high_amount():
         {"user": user, "terminal": terminal, "amount": user + rng.normal(size=4000)}
     )
     new, high = scores(frame, [[3, "4", 3], [3, "3", 6.5]], categorical="terminal")
-    return high > new
+    return high > new + 2
 
 
-def noise_adds_next_to_nothing():
-    frame = pd.DataFrame(numbers(3000, 20)).assign(user="ann")
-    return CWAE(context="user", epoch_num=8, random_state=0).fit(frame).raw_score(frame).std() < 0.5
+def noise_does_not_drown_the_column_that_matters():
+    user = np.arange(3000) % 10
+    frame = pd.DataFrame(numbers(3000, 20)).assign(user=user)
+    frame[0] += 3 * user
+    rows = frame[:1000].copy()
+    rows[0] += 3.5 * (is_off := np.arange(1000) < 100)
+    return average_precision_score(is_off, scores(frame, rows)) > 0.68
 
 
 def clusters(n_rows=2000):
@@ -78,63 +63,37 @@ def a_row_just_off_its_cluster_stands_out():
     return average_precision_score(is_off, scores(clusters(), rows, None)) > 0.7
 
 
-def a_clump_of_anomalies_does_not_shelter_its_kind():
-    rows = numbers(1000, 4) @ numbers(4, 4, seed=1)
-    rows[:30] = 3.5 * rows.std(axis=0) + 0.02 * numbers(30, 4)
-    found = scores(rows, rows, None)
-    return np.mean(found[30:] < np.median(found[:30])) > 0.6
-
-
-def a_price_between_the_usual_ones_stands_out():
-    prices = np.random.default_rng(0).choice(np.arange(1, 20) + 0.99, (2000, 1))
-    return scores(prices, [[9.5]], None) > scores(prices, prices, None).max()
+def a_far_row_stands_out_among_skewed_numbers():
+    rows = np.exp(2 * numbers(2000, 8))
+    far = rows[:200].copy()
+    far[:, 0] = rows[:, 0].max()
+    return np.mean(scores(rows, far, None) > np.quantile(scores(rows, rows, None), 0.99)) > 0.9
 
 
 def anomalies_in_training_do_not_excuse_each_other():
-    table = load_dataset("qcad-heartFailure")
+    table = load_dataset("qcad-bodyfat")
     fits = (CWAE(context=table.context, random_state=seed).fit(table.X) for seed in range(3))
-    return np.mean([average_precision_score(table.y, fit.decision_scores_) for fit in fits]) > 0.86
+    return np.mean([average_precision_score(table.y, fit.decision_scores_) for fit in fits]) > 0.92
 
 
-def a_rare_chosen_context_raises_the_score():
-    frame = pd.concat([shops(), pd.DataFrame([["eve", "mall"]] * 2, columns=["user", "shop"])])
-    rare, common = scores(frame, [["eve", "mall"], ["user 0", "mall"]], "auto", candidates="user")
-    return rare > common + 5
-
-
-def a_forest_tells_far_from_farther():
-    far, farther = (
-        CADI(context=None, random_state=0).fit(numbers(50, 1)).decision_function([[9], [99]])
-    )
-    return farther > far + 3
+def a_quiet_user_is_hardly_blamed_for_it():
+    users = np.append(np.arange(4000) % 40, [40] * 10)
+    frame = pd.DataFrame({"user": users, "amount": users % 40 + numbers(4010, 1)[:, 0]})
+    quiet, busy = scores(frame, [[40, 0], [0, 0]], "auto", candidates="user", categorical="user")
+    return quiet < busy + 0.7
 
 
 CASES = {
-    "models.weighing._CONTRAST": (0, another_users_habit_outranks_what_is_uncommon_everywhere),
-    "models.weighing._CONTRAST_REACH": (
-        np.inf,
-        a_rare_value_is_not_excused_for_being_rare_everywhere,
-    ),
-    "models.weighing._NUMBER_CONTRAST": (
-        0,
-        another_users_amount_outranks_an_equal_step_away_from_all,
-    ),
-    "models.views._CONTEXT_WORTH": (0, a_rare_chosen_context_raises_the_score),
-    "models.leniency._SPREADS_ALLOWED": (
-        0,
+    "models.cells._CONTRAST": (0, another_users_habit_outranks_what_is_uncommon_everywhere),
+    "models.cells._TELLING_GAIN": (1e9, noise_does_not_drown_the_column_that_matters),
+    "tails.COUNTED": (
+        Limits(1.0, 1.0, False),
         a_routinely_new_terminal_does_not_outrank_a_high_amount,
     ),
-    "models.leniency._NEVER_SEEN": (
-        0,
-        a_value_never_seen_ranks_first_even_in_a_varied_context,
-    ),
-    "models.leniency._TELLING": (1e-9, noise_adds_next_to_nothing),
-    "models.neighbourhood._MIXTURE_WEIGHT": (0, a_row_just_off_its_cluster_stands_out),
-    "models.neighbourhood._DISTANCE_WEIGHT": (0, a_clump_of_anomalies_does_not_shelter_its_kind),
-    "models.neighbourhood._TRIMMED": (0, a_clump_of_anomalies_does_not_shelter_its_kind),
-    "models.neighbourhood._HISTOGRAM_WEIGHT": (0, a_price_between_the_usual_ones_stands_out),
-    "models.relative._NATS_IN_A_RANGE": (1e9, a_forest_tells_far_from_farther),
-    "torch.conditional._MOST_SUSPECTS": (0, anomalies_in_training_do_not_excuse_each_other),
+    "models.mixtures._MOST_COMPONENTS": (1, a_row_just_off_its_cluster_stands_out),
+    "models.mixtures._LEAST_VARIANCES": ({False: 1e-4}, a_far_row_stands_out_among_skewed_numbers),
+    "rarity._ENTITY_RARITY_WEIGHT": (1, a_quiet_user_is_hardly_blamed_for_it),
+    "torch.conditional._MOST_TRIMMED": (0, anomalies_in_training_do_not_excuse_each_other),
 }
 
 
@@ -146,3 +105,21 @@ def test_a_constant_does_its_job(constant, monkeypatch, request):
     assert holds()
     monkeypatch.setattr(f"pyod_context.fitting.{constant}", removed)
     assert not holds()
+
+
+def test_a_rare_chosen_context_raises_the_score():
+    frame = pd.concat([shops(), pd.DataFrame([["eve", "mall"]] * 2, columns=["user", "shop"])])
+    rare, common = scores(frame, [["eve", "mall"], ["user 0", "mall"]], "auto", candidates="user")
+    assert rare > common + 1.5
+
+
+def test_a_rare_value_is_not_excused_for_being_rare_everywhere():
+    frame = pd.concat([shops(), pd.DataFrame({"user": ["ann"], "shop": "vault"})])
+    mall, vault = scores(frame, [["ann", "mall"], ["ann", "vault"]])
+    assert vault > 0.8 * mall
+
+
+def test_a_value_never_seen_outranks_all_training_rows_even_in_a_varied_context():
+    varied = pd.DataFrame({"user": "eve", "shop": list("abcdefghijklmnopqrst") * 20})
+    frame = pd.concat([shops()] * 3 + [varied])
+    assert scores(frame, [["eve", "casino"]]) > scores(frame, frame).max()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from pyod_context import OnnxDetector
-from tests.history.logs import DAWN, burst, later, past, timed, trained, with_burst
+from tests.history.logs import DAWN, awkward, burst, later, past, timed, trained, with_burst
 from tests.support import assert_parity, fitted, today
 
 
@@ -125,3 +125,10 @@ def test_the_checksum_covers_the_history(served, tmp_path):
 
 def test_no_rows_change_nothing(served):
     assert served.stream().decision_function(later()[:0]).shape == (0,)
+
+
+def test_records_and_batches_agree_where_there_is_no_actor(serve):
+    detector = timed(context=None, entities=None).fit(past()[["time", "bytes"]])
+    log, stream = awkward()[["time", "bytes"]], serve(detector).stream()
+    scores = [stream.score_record(event).score for event in log.to_dict("records")]
+    assert_parity(scores, detector.decision_function(log))

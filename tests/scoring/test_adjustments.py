@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from pyod_context.scoring.scorer import Adjustment
 from pyod_context.state.codec import stored
 from tests.support import assert_parity, fitted, today
 
 
 @stored("test_surcharge")
 @dataclass(frozen=True)
-class Surcharge:
+class Surcharge(Adjustment):
     """All that a new adjustment needs."""
 
     rate: float
@@ -28,7 +29,7 @@ class Surcharge:
         return self.rate * np.where(rows.groups[:, 0] == 1, 1.0, 0.0)
 
 
-def test_a_new_adjustment_scores_pickles_recalibrates_and_exports_with_no_further_code(serve):
+def test_a_new_adjustment_scores_pickles_recalibrates_updates_and_exports_as_it_is(serve):
     plain, detector = fitted("CWAE"), deepcopy(fitted("CWAE"))
     scorer = detector._state.scorer
     scorer = replace(scorer, adjustments=(*scorer.adjustments, Surcharge(50.0)))
@@ -47,4 +48,7 @@ def test_a_new_adjustment_scores_pickles_recalibrates_and_exports_with_no_furthe
         assert_parity(scoring.score_parts(today())["surcharge"], 50 * is_charged)
     assert detector.recalibrate(today()).predict(today())[~is_charged].sum() == pytest.approx(
         max(10 - is_charged.sum(), 0)
+    )
+    assert_parity(
+        detector.partial_fit(today()[:5]).score_parts(today())["surcharge"], 50 * is_charged
     )

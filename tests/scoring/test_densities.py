@@ -46,7 +46,7 @@ def test_the_training_loss_is_what_the_scorer_computes(name, parameters):
     detector = make(name, ["user", "items"], numeric="items", epoch_num=1, **parameters)
     scorer, rows = detector.fit(history())._state.scorer, today()
     rows.loc[::7, "amount"] = np.nan
-    tables = scorer.model.tables
+    tables = scorer.model.forecaster.tables
     evidence = tables(scorer.features(scorer.features.schema.encode(rows)), narrow)
     module = ConditionalNetwork(
         detector._recipe().architecture,

@@ -30,11 +30,12 @@ def test_they_lead_from_explain_to_the_score():
     parts, cells = detector.score_parts(rows), detector.explain(rows)
     assert list(parts) == [*cells, "calibration: location", "calibration: scale"]
     assert_parity(parts[cells.columns], cells)
-    # The raw score at which a user is flagged follows from the two, as it does in the table.
-    location = -parts["calibration: location"]
-    scale = (detector.raw_score(rows) - location) / parts.sum(axis=1)
-    published = detector.context_thresholds_.set_index("user")["threshold"]
-    assert_parity(location + scale * detector.threshold_, rows["user"].map(published))
+    # A row is flagged where its raw score passes its user's threshold in the table.
+    published = rows["user"].map(detector.context_thresholds_.set_index("user")["threshold"])
+    is_flagged = parts.sum(axis=1) > detector.threshold_
+    assert 0 < is_flagged.sum() < len(rows)
+    assert is_flagged.tolist() == (cells.sum(axis=1) > published).tolist()
+    assert (parts.groupby(rows["user"])["calibration: location"].std().dropna() < 1e-6).all()
 
 
 def test_a_forest_is_one_part_since_it_adds_no_cells():

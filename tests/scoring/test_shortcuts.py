@@ -6,7 +6,8 @@ from scipy.stats import multivariate_t
 
 from pyod_context.arrays import narrow
 from pyod_context.scoring.models.embeddings import Embeddings
-from pyod_context.scoring.models.neighbourhood import Mixture
+from pyod_context.scoring.models.forecaster import VIEWS
+from pyod_context.scoring.models.mixtures import Mixture
 from tests.support import fitted, today
 
 RNG = np.random.default_rng(0)
@@ -30,8 +31,8 @@ def test_the_table_by_context_holds_what_the_network_and_the_counts_give(name):
     schema, model = scorer.features.schema, scorer.model
     table = today().assign(country=lambda t: t["country"].astype(str).where(t.index % 7 > 0, "new"))
     rows = scorer.features(schema.encode(schema.select(table)))
-    assert model._by_context.surprises is not None
-    afresh = model.score(rows, model.tables(rows, model.network.precision))
+    assert model.forecaster._by_context.surprises is not None
+    afresh = model.score(rows, model.forecaster(rows, VIEWS, tabulated=False))
     np.testing.assert_allclose(model(rows).cells, afresh.cells, atol=1e-9)
 
 
@@ -46,4 +47,5 @@ def test_a_mixture_scores_by_its_likeliest_component():
     ]
     assert {*np.argmax(densities, axis=0)} == {0, 1}
     wanted = -np.log(2 * np.pi * np.max(densities, axis=0))
-    np.testing.assert_allclose(Mixture(weight, bias, log_peaks, True)(x, x), wanted)
+    mixture = Mixture(weight, bias, log_peaks, True)
+    np.testing.assert_allclose(mixture.miss(mixture.distances(x)), wanted)

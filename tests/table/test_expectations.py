@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -5,10 +7,11 @@ from pyod_context.table.expectations import Expectation
 from pyod_context.table.inference import infer_schema
 
 
-def expected(frame, name, context):
+def expected(frame, name, context, within=None):
     schema = infer_schema(frame, context=context)
     rows = schema.encode(schema.select(frame))
-    words, is_own = Expectation.fit(schema, rows, name, context).expected(schema, rows)
+    expectation = replace(Expectation.fit(schema, rows, name, context), within=within)
+    words, is_own = expectation.expected(schema, rows)
     return list(zip(words, is_own, strict=True))
 
 
@@ -40,3 +43,9 @@ def test_a_night_shift_spans_midnight():
         np.arange(70) % 4, unit="h"
     )
     assert expected(pd.DataFrame({"t": nights}), "t", ())[0] == ("22:00 to 02:00", False)
+
+
+def test_a_cell_within_the_usual_gets_other_words():
+    frame = pd.DataFrame({"user": "a", "x": np.arange(0.0, 101, 10)})
+    words = [words for words, _ in expected(frame, "x", ("user",), within="within")]
+    assert words == ["10 to 90", *["within"] * 9, "10 to 90"]

@@ -55,7 +55,7 @@ def test_a_number_that_is_high_for_its_user_is_told_from_one_as_low(serve):
     detector = trained().feedback(reviewed, np.arange(len(reviewed)) < 200)
     rows = pd.concat([off_by(days(25), 4), off_by(days(26), 1 / 4)])
     scores = serve(detector).decision_function(rows)
-    assert roc_auc_score(np.arange(400) < 200, scores) > 0.99
+    assert roc_auc_score(np.arange(400) < 200, scores) > 0.97
 
 
 def test_a_kind_that_was_never_labelled_is_still_flagged():

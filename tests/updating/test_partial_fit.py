@@ -22,6 +22,7 @@ def sample(request, monkeypatch):
     """Once rows outgrow the sample, only the statistics hold them all."""
     if request.param == "sampled":
         monkeypatch.setattr(kept, "_MOST_ROWS", 3_000)
+    return request.param
 
 
 @pytest.mark.parametrize("name", MAKERS)
@@ -38,7 +39,9 @@ def test_the_first_call_is_a_fit_and_later_ones_export(name, serve):
 @pytest.mark.parametrize("name", ["CWAE", "ContextWrapper"])
 def test_ten_chunks_end_like_one_fit(name, sample):
     rows, is_fraud = make_payments(30_000, n_users=300, contamination=0.02, random_state=0)
-    whole, updated = make(name, contamination=0.02), make(name, contamination=0.02)
+    # A fixed number of epochs would give the small sample too few steps.
+    steps = {"epoch_num": None} if name == "CWAE" and sample == "sampled" else {}
+    whole, updated = (make(name, contamination=0.02, **steps) for _ in range(2))
     for start in range(0, 15_000, 1_500):
         updated.partial_fit(rows[start : start + 1_500])
     one, ten = (
@@ -131,7 +134,7 @@ def test_false_alarms_hold_over_thirty_updates(name, time, sample):
     assert 0.67 < np.mean(flagged[-15:]) / 0.1 < 1.5
 
 
-def test_smoothing_changes_only_when_the_model_is_taught():
+def test_smoothing_changes_only_when_the_model_is_retrained():
     def strengths(detector):
         return detector._state.scorer.model.features.frequencies.parts[0].strength.tolist()
 

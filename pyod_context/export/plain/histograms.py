@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pyod_context.arrays import Array, look_up_each, search_each
-from pyod_context.scoring.models.tails import Tails
+from pyod_context.scoring.models.ecdf import EmpiricalCdfs
 
 
 def convert_hbos(model: Any, x: Array) -> Array:
@@ -30,4 +30,4 @@ def convert_loda(model: Any, x: Array) -> Array:
 
 
 def convert_tail_detector(model: Any, x: Array) -> Array:
-    return Tails.like(model, model.X_train)(x)
+    return EmpiricalCdfs.like(model, model.X_train)(x)

@@ -11,7 +11,7 @@ from pyod_context.fitting.history.peaks import Peaks
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import COUNTS, EVER, GAP, ODDNESS
 from pyod_context.scoring.history.tracks import NOBODY, Events, Track
-from pyod_context.scoring.statistics.counts import add_padded, padded
+from pyod_context.scoring.statistics.counts import add_padded, padded, shrinkage
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import Category
 from pyod_context.table.frames import Name
@@ -26,7 +26,7 @@ _LEAST_WINDOWS = 16
 _MEAN_GAPS = 2.0
 """Among events at random times, one gap in seven is longer than this many mean ones."""
 
-_EVENTS_TO_HALF_TRUST = 20
+_PRIOR_EVENTS = 20
 """An actor with fewer is taken to meet new values about as often as all do."""
 
 _EVENTS_TO_ACCEPT = 3
@@ -121,7 +121,7 @@ class Habit:
         """
         once, n_events = self.n_once.clip(0), self.n_events
         typical = once.sum() / max(np.count_nonzero(n_events), 1)
-        return np.log1p(once + typical * _EVENTS_TO_HALF_TRUST / (n_events + _EVENTS_TO_HALF_TRUST))
+        return np.log1p(once + typical * (1 - shrinkage(n_events, _PRIOR_EVENTS)))
 
 
 def no_habits(history: History) -> tuple[Habit, ...]:

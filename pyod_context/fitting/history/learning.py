@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyod_context.fitting.fields import clip_sentinels
 from pyod_context.fitting.history.habits import (
     Habit,
     learn_habits,
@@ -16,7 +17,6 @@ from pyod_context.fitting.history.habits import (
 )
 from pyod_context.fitting.history.incidents import Judged
 from pyod_context.fitting.history.spans import choose_spans, sane_times
-from pyod_context.fitting.tails import bulk
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Fading, Snapshot
@@ -160,12 +160,12 @@ def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]
 
 
 def tail_scale(alone: np.ndarray, resolution: float) -> TailScale:
-    """Of scores in which a difference of `resolution` is a trifle.
+    """Measure the upper tail of scores whose smallest meaningful difference is `resolution`.
 
     Where they have no upper tail to speak of, their spread or the model's own nats serve.
     """
-    tamed = bulk(alone)
-    centre, odd_from, high = np.quantile(tamed, [0.5, 1 - _ODD_SHARE, 1 - _TAIL_SHARE])
-    unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), tamed.std(), _LEAST_UNIT * resolution)
+    clipped = clip_sentinels(np.minimum(alone, np.quantile(alone, 0.99, method="lower")))
+    centre, odd_from, high = np.quantile(clipped, [0.5, 1 - _ODD_SHARE, 1 - _TAIL_SHARE])
+    unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), clipped.std(), _LEAST_UNIT * resolution)
     scale = TailScale(float(centre), float(unit), float(odd_from), 0.0)
     return replace(scale, mean_oddness=float(scale.oddness(alone).mean()))

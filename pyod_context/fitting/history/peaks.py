@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from pyod_context.scoring.statistics.counts import less, padded
+from pyod_context.scoring.statistics.counts import less, padded, shrinkage
 from pyod_context.state.codec import stored
 
 _INCIDENT_SHARES, _INCIDENT_WINDOWS = (0.01, 0.1), 10
 """An actor's ten highest windows are taken for incidents, if that is within these shares of all.
 An incident fills few windows however many rows it has, and a habit fills many."""
 
-_WINDOWS_TO_HALF_TRUST = 3
+_PRIOR_WINDOWS = 3
 """An actor with fewer is judged mostly by all actors' peaks. One with more is never held to less
 than its own, or a busy server would always be in a burst."""
 
@@ -72,8 +72,8 @@ class Peaks:
         is_high = _ranks(self.actors) <= _incidents(self.n_windows)[self.actors]
         np.minimum.at(own, self.actors[is_high], self.levels[is_high])
         own[self.n_windows == 0] = self.overall
-        shrunk = self.overall + (own - self.overall) * others / (others + _WINDOWS_TO_HALF_TRUST)
-        is_own = (others >= _WINDOWS_TO_HALF_TRUST) & (own > self.overall)
+        shrunk = self.overall + (own - self.overall) * shrinkage(others, _PRIOR_WINDOWS)
+        is_own = (others >= _PRIOR_WINDOWS) & (own > self.overall)
         return np.where(is_own, own, shrunk).clip(0)
 
 

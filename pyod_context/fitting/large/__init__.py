@@ -1,1 +1,1 @@
-"""Fit on more rows than memory holds: a sample teaches the model, and every row is counted."""
+"""Fit on more rows than memory holds: the model trains on a sample, and every row is counted."""

@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from pyod_context.fitting.calibration import grouping_of
-from pyod_context.fitting.scales import Grouping
-from pyod_context.fitting.statistics import Statistics
+from pyod_context.fitting.statistics import add_rows
 from pyod_context.fitting.updating.restating import statistics_of
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState
+from pyod_context.scoring.grouping import Grouping, grouping_of
+from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.table.schema import Encoded
 
 
@@ -31,7 +31,7 @@ class Census:
     def with_rows(self, features: Features, encoded: Encoded) -> Self:
         rows = features.compute(encoded)
         tally = self.grouping.tally(rows.groups, self.groups, self.group_rows)
-        return type(self)(self.statistics.with_rows(features, rows), self.grouping, *tally)
+        return type(self)(add_rows(self.statistics, features, rows), self.grouping, *tally)
 
     def __add__(self, other: Self) -> Self:
         both = np.vstack([self.groups, other.groups]), np.append(self.group_rows, other.group_rows)

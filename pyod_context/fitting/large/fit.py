@@ -1,6 +1,6 @@
 """From a source to fitted state.
 
-sample -> schema, features -> count all rows -> teach on the sample -> [history of all rows]
+sample -> schema, features -> count all rows -> train on the sample -> [history of all rows]
 """
 
 import tempfile
@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from pyod_context.fitting.calibration import Calibrated
 from pyod_context.fitting.history.learning import Stretch
 from pyod_context.fitting.large.census import Census
 from pyod_context.fitting.large.shelf import Shelf
 from pyod_context.fitting.large.sources import Source
-from pyod_context.fitting.plan import Fit, Plan, Taught, encode_to_calibrate
+from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
 from pyod_context.fitting.updating.restating import restated, statistics_of
-from pyod_context.fitting.updating.teaching import teach_on_totals
+from pyod_context.fitting.updating.retraining import retrain_on_totals
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.table.columns import Category, Number
 from pyod_context.table.frames import Name, Table
@@ -44,15 +45,15 @@ def fit_source(
 
     state = _counted(plan.fit_rows(schema, rows, validation, rng).state, source)
     fresh = None if validation is None else encode_to_calibrate(state.schema, validation, "")
-    taught = teach_on_totals(plan, state, statistics_of(state), rows, fresh, rng)
-    own = Stretch(rows, times, taught.alone, np.ones(len(times), bool))
+    calibrated = retrain_on_totals(plan, state, statistics_of(state), rows, fresh, rng)
+    own = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool))
     with tempfile.TemporaryDirectory() as folder:
         shelf = Shelf(Path(folder), np.sort(times)[:: max(round(share * len(times)), 1)][1:])
         if timeline:
-            for stretch in _stretches(source, timeline, taught, rows, share, rng):
+            for stretch in _stretches(source, timeline, calibrated, rows, share, rng):
                 shelf.put(stretch)
             own = Stretch.join(*(stretch.take(stretch.is_judged) for stretch in shelf))
-        fit = plan.finish(taught, own, timeline, shelf, validation, rng)
+        fit = plan.finish(calibrated, own, timeline, shelf, validation, rng)
     return fit._replace(experience=fit.experience.of_more_rows(n_rows))
 
 
@@ -83,23 +84,23 @@ def _counted(state: FittedState, source: Source) -> FittedState:
 def _stretches(
     source: Source,
     timeline: Timeline,
-    taught: Taught,
+    calibrated: Calibrated,
     sample: Encoded,
     share: float,
     rng: np.random.Generator,
 ) -> Iterator[Stretch]:
-    schema, alone = taught.state.schema, _as_strangers(taught, sample)
+    schema, alone = calibrated.state.schema, _out_of_sample(calibrated, sample)
     for frame in map(schema.select, source.frames()):
         rows, is_judged = schema.encode(frame), rng.random(len(frame)) < share
         yield Stretch(rows, times_of(timeline, frame), alone(rows), is_judged)
 
 
-def _as_strangers(taught: Taught, sample: Encoded) -> Callable[[Encoded], np.ndarray]:
+def _out_of_sample(calibrated: Calibrated, sample: Encoded) -> Callable[[Encoded], np.ndarray]:
     """Scores counted rows as new ones: without their own count, and lying as the sample's do."""
-    state, totals = taught.state, statistics_of(taught.state)
+    state, totals = calibrated.state, statistics_of(calibrated.state)
     less = replace(totals, frequencies=totals.frequencies.less_one())
     scorer = restated(state, state.scorer.features, less).scorer
-    found, wanted = np.sort(scorer.compute(sample).scores), np.sort(taught.alone)
+    found, wanted = np.sort(scorer.compute(sample).scores), np.sort(calibrated.scores)
 
     def alone(rows: Encoded) -> np.ndarray:
         scores = scorer.compute(rows).scores

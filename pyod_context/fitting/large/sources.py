@@ -15,7 +15,6 @@ import pyarrow.dataset
 from tqdm import tqdm
 
 from pyod_context.fitting.large.census import Census
-from pyod_context.fitting.updating.restating import widened
 from pyod_context.scoring.features import Features
 from pyod_context.table.frames import Table, as_frame
 from pyod_context.table.sampling import Reservoir
@@ -45,7 +44,7 @@ class Source:
         """With codes for all values, and with all rows."""
         for frame in self.frames():
             schema, rows = features.schema.learn(features.schema.select(frame), features.context)
-            features = widened(features, schema)
+            features = features.widened(schema)
             census = census.with_rows(features, rows)
         return features, census
 

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from pyod_context.fitting.large.census import Census
 from pyod_context.fitting.large.sources import Source, rows_to_hold
-from pyod_context.fitting.updating.restating import widened
 from pyod_context.runtime.spark import numbered
 from pyod_context.scoring.features import Features
 from pyod_context.table.columns import UNSEEN, Category
@@ -51,7 +50,7 @@ class SparkSource(Source):
         return as_frame(pa.concat_tables(_fetch(some, self.names))), n_rows
 
     def count(self, features: Features, census: Census) -> tuple[Features, Census]:
-        features = widened(features, self._with_all_values(features.schema, features.context))
+        features = features.widened(self._with_all_values(features.schema, features.context))
         names = [str(column.name) for column in features.schema.columns]
         frame = self.frame.select([*map(self._column, names)])
         if features.n_categorical and features.group_sizes[0] > _MANY_CONTEXTS:

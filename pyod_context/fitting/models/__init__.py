@@ -1,1 +1,1 @@
-"""A file for each kind of model. Each turns a `Lesson` into a `FittedModel`."""
+"""A file for each kind of model. Each turns a `Training` into a `FittedModel`."""

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.relative import fit_relative
+from pyod_context.fitting.training import FittedModel, Training
 from pyod_context.scoring.models.forest import Forest, MassForest, Tree
 from pyod_context.scoring.models.relative import RelativeFeatures, RelativeModel
 
@@ -26,11 +26,11 @@ class Grower:
     max_depth: int
     margin: float
 
-    def __call__(self, lesson: Lesson) -> FittedModel:
-        return fit_relative(lesson, partial(self._fit, lesson))
+    def __call__(self, training: Training) -> FittedModel:
+        return fit_relative(training, partial(self._fit, training))
 
-    def _fit(self, lesson: Lesson, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
-        features, _, held_out, rng, *_ = lesson
+    def _fit(self, training: Training, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
+        features, held_out, rng = training.features, training.held_out, training.rng
         learned = x[~held_out]
         size = min(self.max_samples, len(learned))
         trees = [

@@ -9,10 +9,10 @@ import numpy as np
 from joblib import Parallel, delayed
 from sklearn.base import clone
 
-from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.models.relative import fit_relative
+from pyod_context.fitting.training import FittedModel, Training
+from pyod_context.scoring.models.ecdf import EmpiricalCdfs, is_tail_detector
 from pyod_context.scoring.models.relative import Estimator, RelativeFeatures, RelativeModel
-from pyod_context.scoring.models.tails import Tails, is_tail_detector
 from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.counts import Counts
 
@@ -31,18 +31,19 @@ class Members:
     min_context_rows: int | None
     n_jobs: int | None
 
-    def __call__(self, lesson: Lesson) -> FittedModel:
-        return fit_relative(lesson, partial(self._fit, lesson))
+    def __call__(self, training: Training) -> FittedModel:
+        return fit_relative(training, partial(self._fit, training))
 
-    def _fit(self, lesson: Lesson, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
-        features, rows, held_out, rng, *_ = lesson
-        routes = self._routes(lesson)
+    def _fit(self, training: Training, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
+        features, rows = training.features, training.rows
+        held_out, rng = training.held_out, training.rng
+        routes = self._routes(training)
         # The shared model learns from every context, since it must serve unseen ones.
-        taught = [~held_out] + [
+        subsets = [~held_out] + [
             ~held_out & (routes[rows.groups[:, 0]] == member)
             for member in range(1, routes.max(initial=0) + 1)
         ]
-        jobs = (delayed(_fit_member)(self._seeded_base(rng), x[chosen]) for chosen in taught)
+        jobs = (delayed(_fit_member)(self._seeded_base(rng), x[chosen]) for chosen in subsets)
         members, scores = zip(*Parallel(self.n_jobs)(jobs), strict=True)
 
         stretches = np.array([(scores[0].std() or 1) / (own.std() or 1) for own in scores])
@@ -50,7 +51,7 @@ class Members:
         columns = features.column_sums(features.content)
         model = RelativeModel(relative, columns, members, routes, shifts, stretches)
         raw = np.empty(rows.size)
-        for chosen, own, shift, stretch in zip(taught, scores, shifts, stretches, strict=True):
+        for chosen, own, shift, stretch in zip(subsets, scores, shifts, stretches, strict=True):
             raw[chosen] = own * stretch + shift
         if held_out.any():
             raw[held_out] = model.ask_members(x[held_out], rows.groups[held_out])
@@ -59,8 +60,8 @@ class Members:
         size = float(np.median(np.abs(raw)))
         return FittedModel(model, raw, _LEAST_RESOLUTION + _RELATIVE_RESOLUTION * size)
 
-    def _routes(self, lesson: Lesson) -> np.ndarray:
-        features, rows, held_out, *_ = lesson
+    def _routes(self, training: Training) -> np.ndarray:
+        features, rows, held_out = training.features, training.rows, training.held_out
         if not (self.min_context_rows and features.groups):
             return np.zeros(0, int)
         counts = Counts.of(rows.groups[~held_out, :1], features.group_sizes[:1])
@@ -76,7 +77,7 @@ class Members:
 def _fit_member(base: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
     """The fitted member, and its own scores for its training rows."""
     if is_tail_detector(base):
-        tails = Tails.like(base, x)
+        tails = EmpiricalCdfs.like(base, x)
         return tails, tails(x)
     base.fit(x)
     return Estimator(base, x.astype(np.float32)), np.asarray(base.decision_scores_, float)

@@ -1,9 +1,24 @@
-"""Fit a mixture to a row's numbers."""
+"""Fit mixtures to the numbers of a table that has no trusted context."""
+
+from dataclasses import replace
 
 import numpy as np
 from sklearn.mixture import GaussianMixture
 
-from pyod_context.scoring.models.neighbourhood import Mixture
+from pyod_context.fitting.fields import winsorize
+from pyod_context.fitting.tails import fit_score_tail
+from pyod_context.fitting.training import Training
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.fields import FARTHEST, in_units
+from pyod_context.scoring.models.mixtures import Mixture, Mixtures, Standardised
+from pyod_context.scoring.statistics.counts import shrinkage
+
+_LEAST_VARIANCES = {False: 1e-4, True: 0.05}
+"""By `is_linear`. A fine mixture of the scaled numbers sees repeated values and tight relations,
+and a coarse one of plainly standardised numbers sees far ones. No one scale suits every table."""
+
+_MOST_COMPONENTS, _MOST_ROWS = 48, 4_000
+"""More of either found no more anomalies."""
 
 _MULTIPLY_ADDS = 40_000
 """For each row scored: about one and a half passes. A wide table gets fewer components."""
@@ -12,26 +27,42 @@ _ROWS_IN_A_COMPONENT = 10
 """On average. With fewer, a component learns its rows by heart."""
 
 _PRIOR_ROWS = 2
-"""Each covariance is pulled this far to the average's diagonal, so none is flat by chance."""
+"""Each covariance is shrunk this far towards the average's diagonal, so none is flat by chance."""
 
 _TOLERANCE = 0.02
 """In nats for each number of a row. Training further sharpens components, and finds no more."""
 
 
+def fit_mixtures(training: Training) -> Mixtures:
+    features, rng = training.features, training.rng
+    learned, checked = (
+        training.rows.take(rng.permutation(np.flatnonzero(mask))[:_MOST_ROWS]).numbers
+        for mask in (~training.held_out, training.unlearned)
+    )
+    is_complete = ~np.isnan(training.rows.numbers).any(axis=0)
+    # A cluster of infinities would leave the other rows no digits.
+    learned = np.where(np.abs(learned) < FARTHEST / 100, learned, np.nan)
+    columns = features.column_sums(features.numbers)
+    mixtures = Mixtures(
+        _standardise(features, learned), (), (), 1.0 * is_complete[:, None], columns
+    )
+    members, tails = [], []
+    for is_linear, least_variance in _LEAST_VARIANCES.items():
+        member = fit_mixture(mixtures.points(learned, is_linear), is_linear, least_variance, rng)
+        misses = member.miss(member.distances(mixtures.points(checked, is_linear)))
+        members.append(member)
+        tails.append(fit_score_tail(misses, 1.0))
+    return replace(mixtures, members=tuple(members), tails=tuple(tails))
+
+
 def fit_mixture(
-    numbers: np.ndarray,
-    is_used: np.ndarray,
-    is_linear: bool,
-    most_components: int,
-    least_variance: float,
-    rng: np.random.Generator,
+    x: np.ndarray, is_linear: bool, least_variance: float, rng: np.random.Generator
 ) -> Mixture:
     """Components of one row are dropped: they would shelter an anomaly, and give a row away."""
-    x = numbers[:, is_used]
     n_rows, width = x.shape
     affordable = min(n_rows // _ROWS_IN_A_COMPONENT, _MULTIPLY_ADDS // width**2)
     fitted = GaussianMixture(
-        max(1, min(most_components, affordable)),
+        max(1, min(_MOST_COMPONENTS, affordable)),
         tol=_TOLERANCE * width,
         reg_covar=least_variance,
         init_params="random_from_data",
@@ -39,12 +70,19 @@ def fit_mixture(
     ).fit(x)
     sizes = fitted.weights_ * n_rows
     prior = np.diag(np.einsum("k,kii->i", fitted.weights_, fitted.covariances_))
-    trust = (sizes / (sizes + _PRIOR_ROWS))[:, None, None]
+    trust = shrinkage(sizes, _PRIOR_ROWS)[:, None, None]
     kept = sizes.round() > 1
     covariances = (trust * fitted.covariances_ + (1 - trust) * prior)[kept]
     whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
-    weight = np.zeros((len(is_used), kept.sum() * width))
-    weight[is_used] = whiteners.reshape(-1, width).T
     bias = -np.einsum("kij,kj->ki", whiteners, fitted.means_[kept]).ravel()
     log_peaks = np.log(sizes[kept]) + np.log(np.einsum("kii->ki", whiteners)).sum(axis=1)
-    return Mixture(weight, bias, log_peaks, is_linear)
+    return Mixture(whiteners.reshape(-1, width).T, bias, log_peaks, is_linear)
+
+
+def _standardise(features: Features, numbers: np.ndarray) -> Standardised:
+    """A column that hardly varies takes its field's own unit."""
+    centre, spread = np.array([(field.centre, field.spread) for field in features.numbers]).T
+    units = np.apply_along_axis(winsorize, 0, in_units(np.nan_to_num(numbers), centre, spread))
+    least = spread * (1 + np.abs(np.median(units, axis=0)))
+    deviation = np.where(units.std(axis=0) > least / 2, units.std(axis=0), least)
+    return Standardised(centre, spread, units.mean(axis=0), deviation)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyod_context.fitting.lesson import FittedModel, Lesson
 from pyod_context.fitting.settings import Schedule
+from pyod_context.fitting.training import FittedModel, Training
 from pyod_context.scoring.models.reconstruction import OneHot, ReconstructionModel
 from pyod_context.scoring.rows import in_chunks
 from pyod_context.scoring.statistics.classes import Classes
@@ -32,10 +32,11 @@ class Reconstructor:
     noise_units: int
     noise_share: float
 
-    def __call__(self, lesson: Lesson) -> FittedModel:
+    def __call__(self, training: Training) -> FittedModel:
         from pyod_context.fitting.torch.shallow import train_shallow
 
-        features, rows, held_out, rng, *_ = lesson
+        features, rows = training.features, training.rows
+        held_out, rng = training.held_out, training.rng
         seed, learned = int(rng.integers(2**63)), rows.take(~held_out)
         n_present = np.maximum((~np.isnan(rows.values)).sum(axis=0), 1)
         one_hot = OneHot(

@@ -15,12 +15,12 @@ from pyod_context.scoring.statistics.counts import PSEUDO_COUNT
 _ROWS_TO_CHECK, _WAYS_TO_HIDE = 512, 3
 """Enough to tell when training starts to overfit, at the cost of a few steps for each check."""
 
-_MOST_SUSPECTS, _SUSPECT_SHARE = 150, (0.01, 0.12)
-"""The rows least likely in their context are suspects: about as many as a network can learn by
+_MOST_TRIMMED, _TRIMMED_SHARE = 150, (0.01, 0.12)
+"""Training trims the rows least likely in their context: about as many as a network can learn by
 heart. Their share is at most what history is likely to hold, and below 1% is not worth finding."""
 
-_SUSPECT_WEIGHT = 0.3
-"""Not 0, since most suspects are normal rows that the network has yet to fit."""
+_TRIMMED_WEIGHT = 0.3
+"""It is not 0, since most trimmed rows are normal ones that the network has yet to fit."""
 
 _FIRST_HEAD, _FIRST_EMBEDDINGS = 0.1, 0.3
 """Shares of the usual first weights. A short training would not unlearn all their noise."""
@@ -53,18 +53,18 @@ def train_conditional(
     learned, checked = (Batch.of(evidence.take(rows), device) for rows in (~held_out, chosen))
     numbered = torch.from_numpy(columns)
 
-    least, most = _SUSPECT_SHARE if recipe.objective.shown != "all" else (0, 0)
-    share = min(most, _MOST_SUSPECTS / len(held_out))
+    least, most = _TRIMMED_SHARE if recipe.objective.shown != "all" else (0, 0)
+    share = min(most, _MOST_TRIMMED / len(held_out))
     is_trusted = torch.ones(len(learned.facts), device=device)
 
     def loss(rows: torch.Tensor) -> torch.Tensor:
-        """A suspect shows none of its cells, or one odd cell would learn to excuse the next."""
+        """A trimmed row shows none of its cells, or one odd cell would learn to excuse the next."""
         batch, trusted = learned.take(rows), is_trusted.index_select(0, rows)
         losses = row_losses(recipe.objective, network, batch, numbered, generator, trusted[:, None])
-        return losses @ (trusted.clamp(min=_SUSPECT_WEIGHT) / len(rows))
+        return losses @ (trusted.clamp(min=_TRIMMED_WEIGHT) / len(rows))
 
     def check() -> float:
-        """Name the suspects anew. Then hide the held-out rows' cells, alike at every check."""
+        """Choose the rows to trim. Then hide the held-out rows' cells, alike at every check."""
         if share > least:
             losses = context_losses(network, learned)
             is_trusted[:] = losses <= losses.quantile(1 - share)

@@ -1,1 +1,1 @@
-"""Carry on from a fit: the statistics take every new row, and a sample teaches the model anew."""
+"""Update a fit: the statistics take every new row, and the model trains again on a sample."""

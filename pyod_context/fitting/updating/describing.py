@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.stats import norm
 
-from pyod_context.fitting.statistics import Statistics
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fields import Clock, Lookup, in_units
 from pyod_context.scoring.statistics.counts import padded
+from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.table.expectations import LEAST_ROWS, Expectation
 from pyod_context.table.frames import Name
 

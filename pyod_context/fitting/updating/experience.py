@@ -23,26 +23,32 @@ from pyod_context.table.sampling import lowest
 
 _SAMPLES_TO_RENEW = 8
 """A row is e times as likely to be in the sample as one that came so many samples' worth of rows
-before it. So however many rows went before, the model is taught on the present in the end."""
+before it. So however many rows went before, the model trains on the present in the end."""
 
 
-@stored("experience")
+@stored(
+    "experience",
+    score_resolution="trifle",
+    n_trained="n_taught",
+    trained_at="taught_at",
+    n_updates="n_turns",
+)
 @dataclass(frozen=True)
 class Experience:
-    """Its size is bounded, but for the `habits` of each actor.
+    """The kept rows and verdicts. Their size is bounded, but for the `habits` of each actor.
 
     Attributes
     ----------
     is_whole
         Whether the sample has had room for every row so far.
-    n_turns, n_added
+    n_updates, n_added
         The updates since the fit, and their rows.
     n_learned
         The rows that those updates have learned.
-    n_taught, taught_at
-        How many rows the model was last taught on, and what `n_learned` was then.
-    trifle
-        A difference between scores that means nothing.
+    n_trained, trained_at
+        How many rows the model was last trained on, and what `n_learned` was then.
+    score_resolution
+        The smallest meaningful difference between two scores.
     """
 
     sample: Sample
@@ -52,11 +58,11 @@ class Experience:
     habits: tuple[Habit, ...]
     is_whole: bool
     seed: int
-    trifle: float
-    n_taught: int
-    taught_at: int = 0
+    score_resolution: float
+    n_trained: int
+    trained_at: int = 0
     n_learned: int = 0
-    n_turns: int = 0
+    n_updates: int = 0
     n_added: int = 0
 
     @classmethod
@@ -66,38 +72,38 @@ class Experience:
         own: Stretch,
         judged: Judged,
         habits: tuple[Habit, ...],
-        trifle: float,
+        score_resolution: float,
         rng: np.random.Generator,
     ) -> Self:
-        lots = -rng.standard_exponential(n_rows := len(own.times))
-        kept = lowest(lots, sample_size(state.schema))
+        priority = -rng.standard_exponential(n_rows := len(own.times))
+        kept = lowest(priority, sample_size(state.schema))
         rows, zeros = (*own.rows.take(kept), own.times[kept]), np.zeros(len(kept), np.int32)
         scores = own.alone[kept], judged.nats[kept], ~judged.in_incident[kept]
-        sample = Sample(*rows, lots[kept], zeros, (zeros + LEARNED).astype(np.int8), *scores)
+        sample = Sample(*rows, priority[kept], zeros, (zeros + LEARNED).astype(np.int8), *scores)
         none, no_flags = (rows[0][:0], rows[1][:0], rows[2][:0]), np.zeros(0, bool)
         no_past = np.zeros((0, state.history.width if state.history else 0), np.float32)
         no_actors = np.zeros((0, n_actors(state.scorer.features)), np.int64)
         return cls(
             sample,
-            Waiting(*none, lots[:0], zeros[:0], no_past, no_actors, *[no_flags] * 3),
+            Waiting(*none, priority[:0], zeros[:0], no_past, no_actors, *[no_flags] * 3),
             Verdicts(*none, no_flags),
             DismissedEvents(*none, no_past),
             habits,
             is_whole=len(kept) == n_rows,
             seed=int(rng.integers(2**63)),
-            trifle=trifle,
-            n_taught=n_rows,
+            score_resolution=score_resolution,
+            n_trained=n_rows,
         )
 
     def of_more_rows(self, n_rows: int) -> Self:
         """As if the rows of the fit were drawn from so many, which the statistics hold."""
-        lots = self.sample.lots + np.log(self.sample.size / n_rows)
-        return replace(self, sample=replace(self.sample, lots=lots), is_whole=False)
+        priority = self.sample.priority + np.log(self.sample.size / n_rows)
+        return replace(self, sample=replace(self.sample, priority=priority), is_whole=False)
 
     def generator(self) -> np.random.Generator:
         """The same until the next update, so that a run can be repeated."""
-        return np.random.default_rng([self.seed, self.n_turns])
+        return np.random.default_rng([self.seed, self.n_updates])
 
-    def draw_lots(self, n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
+    def draw_priorities(self, n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
         """Logs of uniform draws, lower for each later update."""
         return -rng.standard_exponential(n_rows) - self.n_added / (_SAMPLES_TO_RENEW * most)

@@ -15,7 +15,7 @@ LEARNED, WAITING, REFUSED, SUSPECT = range(4)
 """A suspect row waits too. It was flagged among far too many of its actor's."""
 
 _MOST_ROWS, _MOST_CELLS, _LEAST_ROWS = 2**17, 2**21, 2**12
-"""Of a sample: about all that a network's training gets through, in at most 16 MiB of cells."""
+"""A sample holds about all that a network's training gets through, in at most 16 MiB of cells."""
 
 
 def sample_size(schema: Schema) -> int:
@@ -62,32 +62,34 @@ class Kept:
         return pd.Index(pd.util.hash_pandas_object(cells, index=False))
 
 
-@stored("sample")
+@stored(
+    "sample", priority="lots", update_index="turns", row_score="alone", sets_threshold="is_calm"
+)
 @dataclass(frozen=True)
 class Sample(Kept):
     """A random sample of all rows, learned or not.
 
     Attributes
     ----------
-    lots
-        Drawn for each row. The lowest stay.
-    turns
-        Which update brought each; 0 for the fit.
-    alone, nats
-        Each one's score as a new row, before any verdicts; and what its history added.
-    is_calm
-        Whether it may set the threshold. A row of an incident may not.
+    priority
+        A random draw for each row. The rows with the lowest stay in the sample.
+    update_index
+        The update that brought each row; 0 for the fit.
+    row_score, nats
+        Each row's score as a new row, before any verdicts; and what its history added.
+    sets_threshold
+        Whether the row may count towards the threshold. A row of an incident may not.
     """
 
-    lots: np.ndarray
-    turns: np.ndarray
+    priority: np.ndarray
+    update_index: np.ndarray
     status: np.ndarray
-    alone: np.ndarray
+    row_score: np.ndarray
     nats: np.ndarray
-    is_calm: np.ndarray
+    sets_threshold: np.ndarray
 
     def scores(self, history: History | None) -> np.ndarray:
-        return self.alone + self.nats * (history.scale.unit if history else 0)
+        return self.row_score + self.nats * (history.scale.unit if history else 0)
 
     @property
     def learned(self) -> Self:
@@ -96,23 +98,23 @@ class Sample(Kept):
     @property
     def is_usual(self) -> np.ndarray:
         """Which rows may say what a normal score is. If none may, all must."""
-        is_usual = self.is_calm & ~self.is_doubted
+        is_usual = self.sets_threshold & ~self.is_doubted
         return is_usual | ~is_usual.any()
 
     @property
     def is_doubted(self) -> np.ndarray:
-        """Other rows that wait are not, or every tail would be too thin."""
+        """Suspect and refused rows. Doubting all that wait would make every tail too thin."""
         return np.isin(self.status, (SUSPECT, REFUSED))
 
 
-@stored("waiting")
+@stored("waiting", priority="lots", update_index="turns")
 @dataclass(frozen=True)
 class Waiting(Kept):
     """Rows that are not learned yet: flagged ones, and those that passed beside suspect ones.
 
     Attributes
     ----------
-    lots, turns
+    priority, update_index
         As in `Sample`.
     past
         As in `Trace`.
@@ -124,8 +126,8 @@ class Waiting(Kept):
         Whether it is a stray that need wait for only one update.
     """
 
-    lots: np.ndarray
-    turns: np.ndarray
+    priority: np.ndarray
+    update_index: np.ndarray
     past: np.ndarray
     known: np.ndarray
     is_flagged: np.ndarray

@@ -7,7 +7,7 @@ import numpy as np
 from pyod_context.fitting.history.habits import accept_habits, learn_habits
 from pyod_context.fitting.history.incidents import Judged, thresholded_on
 from pyod_context.fitting.plan import Fit, Plan
-from pyod_context.fitting.statistics import group_rows
+from pyod_context.fitting.statistics import add_rows, group_rows
 from pyod_context.fitting.thresholds import cut_below
 from pyod_context.fitting.updating.events import moved_on, trace_of, without_streaks
 from pyod_context.fitting.updating.experience import Experience
@@ -19,8 +19,8 @@ from pyod_context.fitting.updating.kept import (
     Waiting,
     sample_size,
 )
-from pyod_context.fitting.updating.restating import restated, statistics_of, widened, with_rows
-from pyod_context.fitting.updating.teaching import is_outdated, rejudged, retaught
+from pyod_context.fitting.updating.restating import restated, statistics_of, with_rows
+from pyod_context.fitting.updating.retraining import is_outdated, rejudged, retrained
 from pyod_context.fitting.updating.waiting import (
     DAY,
     Settled,
@@ -51,8 +51,8 @@ _SAMPLES_WAITING = 8
 """A week of days as large as the sample. Beyond that, a random few of the flagged rows wait."""
 
 _LATEST_SHARE, _LEAST_FLAGGED = 3 / 8, 200
-"""Of a full sample. Older scores come from poorer statistics, so the threshold is set on the latest
-rows, if they are enough to place its rate to a tenth."""
+"""The threshold is set on the latest rows, since older scores come from poorer statistics. They are
+this share of a full sample, or more if that is needed to place the rate to a tenth."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ class Update:
         if frame.empty:
             return None
         schema, rows = state.schema.learn(frame, old.context)
-        features = widened(old, schema)
+        features = old.widened(schema)
         times = times_of(history.timeline if history else None, frame)
-        experience = replace(experience, n_turns=experience.n_turns + 1)
+        experience = replace(experience, n_updates=experience.n_updates + 1)
         rng = experience.generator()
 
         state, sampled, arrived = self._judge(state, experience, features, rows, times, rng)
@@ -83,12 +83,12 @@ class Update:
         experience = _keep(experience, features, sampled, held, settled, rng)
 
         is_over = experience.sample.scores(state.history) > self.threshold
-        is_changed = np.isin(experience.sample.lots, held.lots[settled.is_change])
+        is_changed = np.isin(experience.sample.priority, held.priority[settled.is_change])
         if is_outdated(state, experience, held.rows.take(settled.is_change)):
-            state, experience = retaught(self.plan, state, experience, is_changed, rng)
+            state, experience = retrained(self.plan, state, experience, is_changed, rng)
         elif is_changed.any():
             experience = replace(experience, sample=rejudged(experience.sample, state, is_changed))
-        # Teaching changes the scale of the scores, so the threshold carries over by its rank.
+        # Retraining changes the scale of the scores, so the threshold carries over by its rank.
         threshold = cut_below(experience.sample.scores(state.history), is_over.sum())
         judged = _latest(experience.sample, state, threshold, self.rate)
         return Fit(thresholded_on(state, judged), judged.scores, experience)
@@ -113,8 +113,8 @@ class Update:
             judged, past, times = Judged.of(trace), trace.past, trace.events.times
 
         is_flagged = judged.scores > self.threshold
-        lots = experience.draw_lots(len(times), sample_size(schema), rng)
-        shared = (*rows, times, lots, np.full(len(times), experience.n_turns, np.int32))
+        priority = experience.draw_priorities(len(times), sample_size(schema), rng)
+        shared = (*rows, times, priority, np.full(len(times), experience.n_updates, np.int32))
         n_known = rows_known(state, known, experience.n_learned)
         is_burst = judged.in_incident | (alone <= self.threshold)
         status, is_slight = self._standing(
@@ -153,14 +153,14 @@ class Update:
     ) -> Settled:
         """A row that has a verdict need not wait."""
         verdicts = verdicts_on(held, experience.verdicts, features.schema)
-        has_waited = held.is_slight & (held.turns < experience.n_turns)
+        has_waited = held.is_slight & (held.update_index < experience.n_updates)
         is_held = ~has_passed & np.isnan(verdicts) & ~has_waited
         is_open = is_held & held.is_flagged
         passed = features.compute(held.rows.take(~is_open & (verdicts != 1)))
         waiting, sizes = held.take(is_open), group_rows(features, passed)
         sizes = tuple(map(add_padded, state.calibration.training_rows, sizes))
         actors = actors_of(features, waiting.rows, experience.n_learned + passed.size, sizes)
-        ages, wait = self._ages(held, state.history, experience.n_turns)
+        ages, wait = self._ages(held, state.history, experience.n_updates)
         found = settle(waiting, actors, ages[is_open], wait, self.rate)
         masks = np.array([verdicts != 1, verdicts == 1, np.zeros(held.size, bool)])
         masks[:, is_open] = found[:3]
@@ -169,17 +169,17 @@ class Update:
         return with_companions(settled, is_held & ~is_open, ages >= wait, codes)
 
     def _ages(
-        self, waiting: Waiting, history: History | None, turn: int
+        self, waiting: Waiting, history: History | None, update_index: int
     ) -> tuple[np.ndarray, float]:
         """How long each row has waited, and how long it must: in updates, or in time."""
         is_dated = bool(history and isinstance(history.timeline, Datetime))
-        wait, n_turns = read_wait(self.adapt_after, is_dated), turn - waiting.turns
+        wait, n_updates = read_wait(self.adapt_after, is_dated), update_index - waiting.update_index
         if isinstance(wait, int):
-            return n_turns, wait
+            return n_updates, wait
         assert history
         # A row without a time takes an update for a day.
         ages = history.fading.end - waiting.times
-        return np.where(np.isnan(ages), n_turns * DAY, ages), wait
+        return np.where(np.isnan(ages), n_updates * DAY, ages), wait
 
 
 def _learn(
@@ -189,7 +189,7 @@ def _learn(
     learned = held.take(settled.is_learned)
     rows = features.compute(learned.rows)
     if settled.is_change.any():
-        statistics = statistics_of(state).with_rows(features, rows.take(slice(0)))
+        statistics = add_rows(statistics_of(state), features, rows.take(slice(0)))
         everyone, *shares = settled.shares
         shares += [np.full(size, everyone[0]) for size in features.group_sizes[len(shares) :]]
         state = restated(state, features, statistics.faded(shares, everyone[0]))
@@ -223,13 +223,13 @@ def _keep(
         )
     sample = sample.join(sampled)
     status = sample.status.copy()
-    status[np.isin(sample.lots, held.lots[settled.is_learned])] = LEARNED
-    status[np.isin(sample.lots, held.lots[settled.is_refused])] = REFUSED
+    status[np.isin(sample.priority, held.priority[settled.is_learned])] = LEARNED
+    status[np.isin(sample.priority, held.priority[settled.is_refused])] = REFUSED
     waiting = held.take(~settled.is_learned & ~settled.is_refused)
     return replace(
         experience,
-        sample=replace(sample, status=status).take(lowest(sample.lots, most)),
-        waiting=waiting.take(lowest(waiting.lots, _SAMPLES_WAITING * most)),
+        sample=replace(sample, status=status).take(lowest(sample.priority, most)),
+        waiting=waiting.take(lowest(waiting.priority, _SAMPLES_WAITING * most)),
         is_whole=experience.is_whole and sample.size <= most,
         n_added=experience.n_added + sampled.size,
     )
@@ -242,10 +242,10 @@ def _latest(sample: Sample, state: FittedState, threshold: float, rate: float) -
     of them an attack would raise it. With none it would sink, where false alarms come in runs.
     """
     enough = round(max(_LATEST_SHARE * sample_size(state.schema), _LEAST_FLAGGED / rate))
-    sample = sample.take(np.sort(np.lexsort([sample.lots, -sample.turns])[:enough]))
+    sample = sample.take(np.sort(np.lexsort([sample.priority, -sample.update_index])[:enough]))
     scores, is_counted = sample.scores(state.history), sample.is_usual
     is_over = scores > threshold
     room = max(rate * is_counted.sum() - np.sum(is_counted & is_over), 0) / (1 - rate)
-    places = np.flatnonzero(sample.is_calm & sample.is_doubted & is_over)
+    places = np.flatnonzero(sample.sets_threshold & sample.is_doubted & is_over)
     is_counted[places[np.argsort(scores[places])[: round(room)]]] = True
     return Judged(scores, sample.nats, ~is_counted)

@@ -137,7 +137,7 @@ def usual_rates(
 def with_companions(
     settled: Settled, is_beside: np.ndarray, is_due: np.ndarray, actors: np.ndarray
 ) -> Settled:
-    """A row that passed, but `is_beside` suspect ones, shares the fate of its `actors`' others."""
+    """A suspect actor's unflagged rows, `is_beside`, are learned or refused with its others."""
     is_change, is_refused = np.zeros((2, len(actors)), bool)
     for codes in actors.T:
         is_change |= _alike(codes, settled.is_change) > 0

@@ -17,11 +17,9 @@ from pyod_context.fitting.updating.kept import (
     Verdicts,
     sample_size,
 )
-from pyod_context.fitting.updating.restating import statistics_of, widened, with_rows
+from pyod_context.fitting.updating.restating import statistics_of, with_rows
 from pyod_context.fitting.verdicts.kinds import Reviewed, fit_dismissals
 from pyod_context.fitting.verdicts.likeness import fit_likeness
-from pyod_context.scoring.adjustments.dismissals import Dismissals
-from pyod_context.scoring.adjustments.likeness import Likeness
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.history import History, Trace
@@ -51,7 +49,7 @@ def add_verdicts(
     schema, rows = state.schema.learn(frame[is_known], old.context)
     state = without_verdicts(state)
     if schema != state.schema:
-        features = widened(old, schema)
+        features = old.widened(schema)
         state = with_rows(state, features, features.compute(rows.take(slice(0))))
     times = times_of(history.timeline if history else None, frame[is_known])
     new = Verdicts(*rows, times, labels[is_known] == 1)
@@ -75,7 +73,7 @@ def verdicts_on(kept: Kept, verdicts: Verdicts, schema: Schema) -> np.ndarray:
 
 
 def without_verdicts(state: FittedState) -> FittedState:
-    kept = (a for a in state.scorer.adjustments if not isinstance(a, Likeness | Dismissals))
+    kept = (step for step in state.scorer.adjustments if not step.is_from_verdicts)
     return replace(state, scorer=replace(state.scorer, adjustments=tuple(kept)), tallies=())
 
 
@@ -94,22 +92,22 @@ def with_verdicts(
     if not verdicts.size:
         return state
     if like:
-        now = [field.size for field in features.discrete], threshold, statistics_of(state).effects
-        taught = like.scorer.adjustments[len(without_verdicts(like).scorer.adjustments) :]
-        added = [a.carried_on(*now) if isinstance(a, Likeness) else a for a in taught]
+        statistics = statistics_of(state)
+        learned = (step for step in like.scorer.adjustments if step.is_from_verdicts)
+        added = [s.with_statistics(features, statistics).with_threshold(threshold) for s in learned]
         tallies = like.tallies
     else:
-        added, tallies = _taught_by_verdicts(state, experience, threshold)
+        added, tallies = _fit_adjustments(state, experience, threshold)
     scorer = replace(state.scorer, adjustments=(*state.scorer.adjustments, *added))
     return replace(state, scorer=scorer, tallies=tallies)
 
 
-def _taught_by_verdicts(
+def _fit_adjustments(
     state: FittedState, experience: Experience, threshold: float
 ) -> tuple[list[Adjustment], tuple[Tally, ...]]:
     verdicts, features = experience.verdicts, state.scorer.features
     rng, sample = experience.generator(), experience.sample
-    scale = tail_scale(sample.alone[sample.is_usual], experience.trifle)
+    scale = tail_scale(sample.row_score[sample.is_usual], experience.score_resolution)
     sample = sample.take(rng.permutation(sample.size)[:_ROWS_TO_COMPARE])
     added, tallies = list[Adjustment](), tuple[Tally, ...]()
     if verdicts.is_anomaly.any():
@@ -140,8 +138,7 @@ def _reviewed(
     verdicts = verdicts.take(slice(-sample_size(schema) // 4, None))
     (scores, cells), firsts = state.scorer.compute(verdicts.rows), np.zeros(verdicts.size)
     if history:
-        is_first = [signal.kind == "first" for signal in history.signals.listed]
-        nats = trace_of(history, schema, events, events.past).nats[:, is_first].sum(axis=1)
+        nats = trace_of(history, schema, events, events.past).of_signal("first")
         firsts = verdicts.matched(events, nats * history.scale.unit, schema, 0.0)
     chosen = np.flatnonzero(scores + firsts > above)[-most:]
     rows = state.scorer.features.compute(verdicts.rows.take(chosen))

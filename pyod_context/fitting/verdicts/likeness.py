@@ -1,7 +1,5 @@
 """Fit what lifts rows that are like the confirmed anomalies."""
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
@@ -18,7 +16,7 @@ _LEAST_OF_EACH = 10
 """With fewer anomalies, or fewer normal rows, no network is trained."""
 
 _MOST_ANOMALIES, _MOST_NORMAL = 10_000, 30_000
-"""To train on, which bounds its cost. Records count all verdicts."""
+"""The network trains on at most so many, which bounds its cost. Records count all verdicts."""
 
 _UNREVIEWED = 0.05
 """Rows that score below all but this share of the reviewed ones are taken for normal. Verdicts
@@ -28,22 +26,17 @@ _FLAGGED_ODDS = 0.2
 """A row is flagged for its likeness alone if about one in six such rows is an anomaly."""
 
 _DOUBT, _CONVINCING = 1.0, 4.0
-"""In standard errors of what the network gains over the score: from no trust, to all."""
+"""Trust rises from none to all as the network gains so many standard errors over the score."""
 
 _SPANS = np.array([0.25, 1, 4])
-"""Of a record, in the history's longest span: from a day to a fortnight, after a month."""
+"""A record fades over these multiples of history's longest span: about a day to a fortnight."""
 
 _RAMPS, _RAMPS_IN_ALL, _ANOMALIES_ON_A_RAMP, _STEEPEST = 32, 96, 20, 0.02
-"""For a number, at most; and for all. None is narrower than a fiftieth of a deviation, or it would
-magnify a graph's rounding."""
+"""The most ramps for one number, and for all. None is narrower than a fiftieth of a deviation, or
+it would magnify a graph's rounding."""
 
 _SUSPICION = 2.0
 """In nats, for each e-fold of a category's confirmed anomalies beyond what chance gives it."""
-
-
-class Taught(NamedTuple):
-    likeness: Likeness
-    tallies: list[np.ndarray]
 
 
 def fit_likeness(
@@ -53,27 +46,27 @@ def fit_likeness(
     threshold: float,
     unit: float,
     rng: np.random.Generator,
-) -> Taught:
+) -> tuple[Likeness, list[np.ndarray]]:
     """Return also each code's recent anomalies and normal rows. The `sample` is shuffled."""
     features, is_anomaly = state.scorer.features, verdicts.is_anomaly
     anomalies, missed = verdicts.rows.take(is_anomaly), np.zeros(verdicts.size)
     missed[is_anomaly] = expit((threshold - state.scorer.compute(anomalies).scores) / unit - 1)
-    records, is_taught = _records(state, verdicts, missed)
+    records, is_trained_on = _records(state, verdicts, missed)
     ramps = _ramps(features.compute(anomalies).numbers)
     effects, now = statistics_of(state).effects, tuple(record.now() for record in records)
     has_effects = effects.parts and len(effects.centre)
     inputs = VerdictInputs(threshold, unit, *ramps, now, effects if has_effects else None)
     layers, trust = tuple[Layer, ...](), 0.0
     if _are_enough(is_anomaly):
-        is_taught |= not _are_enough(is_anomaly[is_taught])
-        layers, trust = _train(state, verdicts, is_taught, sample, inputs, records, rng)
+        is_trained_on |= not _are_enough(is_anomaly[is_trained_on])
+        layers, trust = _train(state, verdicts, is_trained_on, sample, inputs, records, rng)
     tallies, rows = [record.tallies() for record in records], features.compute(sample.rows)
     suspicions = [
         _suspicion(record, codes) * unit * (1 - trust) * isinstance(field, Lookup)
         for field, record, codes in zip(features.discrete, records, rows.discrete.T, strict=True)
     ]
     kept = tuple(table if table.any() else table[:0] for table in suspicions)
-    return Taught(Likeness(inputs, layers if trust else (), trust, kept), tallies)
+    return Likeness(inputs, layers if trust else (), trust, kept), tallies
 
 
 def _are_enough(is_anomaly: np.ndarray) -> bool:
@@ -83,7 +76,7 @@ def _are_enough(is_anomaly: np.ndarray) -> bool:
 def _records(
     state: FittedState, verdicts: Verdicts, missed: np.ndarray
 ) -> tuple[list[Record], np.ndarray]:
-    """And which verdicts to train on. The earliest met records that had only just begun."""
+    """Return also the verdicts to train on. The earliest met records that had only just begun."""
     features, history, times = state.scorer.features, state.history, verdicts.times
     columns = zip(features.discrete, features.compute(verdicts.rows).discrete.T, strict=True)
     given = [(field, (codes, field.size, verdicts.is_anomaly, missed)) for field, codes in columns]
@@ -115,7 +108,7 @@ def _ramps(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 def _train(
     state: FittedState,
     verdicts: Verdicts,
-    is_taught: np.ndarray,
+    is_trained_on: np.ndarray,
     sample: Kept,
     inputs: VerdictInputs,
     records: list[Record],
@@ -123,19 +116,19 @@ def _train(
 ) -> tuple[tuple[Layer, ...], float]:
     from pyod_context.fitting.torch.classifier import train_classifier
 
-    def told(kept: Kept, places: np.ndarray) -> np.ndarray:
+    def inputs_of(kept: Kept, places: np.ndarray) -> np.ndarray:
         rows = state.scorer.features.compute(kept.rows)
         both = zip(records, rows.discrete.T, strict=True)
         met = [record.then(codes, kept.times, places) for record, codes in both]
         return inputs.with_records(state.scorer.compute(kept.rows), rows, met)
 
-    is_anomaly, rate = verdicts.is_anomaly, float(verdicts.is_anomaly[is_taught].mean())
-    anomalies = rng.permutation(np.flatnonzero(is_taught & is_anomaly))[:_MOST_ANOMALIES]
-    normal = rng.permutation(np.flatnonzero(is_taught & ~is_anomaly))[:_MOST_NORMAL]
+    is_anomaly, rate = verdicts.is_anomaly, float(verdicts.is_anomaly[is_trained_on].mean())
+    anomalies = rng.permutation(np.flatnonzero(is_trained_on & is_anomaly))[:_MOST_ANOMALIES]
+    normal = rng.permutation(np.flatnonzero(is_trained_on & ~is_anomaly))[:_MOST_NORMAL]
     places = np.append(anomalies, normal)
-    x, y = told(verdicts.take(places), places), is_anomaly[places]
+    x, y = inputs_of(verdicts.take(places), places), is_anomaly[places]
     others = sample.take(slice(len(y)))
-    unreviewed = told(others, np.full(others.size, -1))
+    unreviewed = inputs_of(others, np.full(others.size, -1))
     unreviewed = unreviewed[unreviewed[:, 0] < np.quantile(x[:, 0], _UNREVIEWED)]
     hidden, output, log_odds = train_classifier(
         np.vstack([x, unreviewed]), np.append(y, np.zeros(len(unreviewed), bool)), rng

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from pyod_context.arrays import Array
 from pyod_context.scoring.rows import Rows, Scored, fill_missing
+from pyod_context.scoring.scorer import Adjustment
 from pyod_context.state.codec import stored
 
 DISMISSED = "verdicts: dismissed"
@@ -17,7 +19,7 @@ _SOFTENING = 0.01
 
 @stored("dismissals")
 @dataclass(frozen=True)
-class Dismissals:
+class Dismissals(Adjustment):
     """A row of a dismissed kind loses the part of its score that the kind's odd cells explain.
 
     So it is still flagged for anything else that is wrong with it.
@@ -34,6 +36,8 @@ class Dismissals:
         What the odd cells also add by way of other cells, and as first times in history.
     """
 
+    is_from_verdicts: ClassVar[bool] = True
+
     kinds: np.ndarray
     columns: np.ndarray
     lows: np.ndarray
@@ -47,10 +51,6 @@ class Dismissals:
         share = share_of(scored.cells, np.minimum(matches @ self.excused, 1))
         lead = np.maximum(scored.scores - self.centre, 0) + (matches * self.echoes).max(axis=1)
         return scored._replace(scores=scored.scores - lead * share)
-
-    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
-        """A context's threshold is that of a row which no verdict speaks of."""
-        return scores
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         return {DISMISSED: change}

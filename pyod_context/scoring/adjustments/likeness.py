@@ -1,16 +1,19 @@
-"""How like the confirmed anomalies a row is, by a small network that verdicts have taught."""
+"""How like the confirmed anomalies a row is, by a small network trained on verdicts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from pyod_context.arrays import Array, look_up, reshape_rows
+from pyod_context.scoring.features import Features
 from pyod_context.scoring.models.layer import Layer
 from pyod_context.scoring.rows import Rows, Scored, fill_missing
+from pyod_context.scoring.scorer import Adjustment
 from pyod_context.scoring.statistics.counts import padded
 from pyod_context.scoring.statistics.effects import Effects
+from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.state.codec import stored
 
 CONFIRMED = "verdicts: confirmed"
@@ -60,15 +63,15 @@ class VerdictInputs:
         if self.effects:
             distances = fill_missing(self.effects(rows.groups).standardise(rows.values))
             surprises = np.hstack([surprises, distances])
-        told = [np.sign(surprises) * np.log1p(np.abs(surprises)), numbers.clip(-_FAR, _FAR)]
+        inputs = [np.sign(surprises) * np.log1p(np.abs(surprises)), numbers.clip(-_FAR, _FAR)]
         if len(self.columns):
-            told.append(((numbers[:, self.columns] - self.starts) / self.widths).clip(0, 1))
-        return np.hstack([*told, *records])
+            inputs.append(((numbers[:, self.columns] - self.starts) / self.widths).clip(0, 1))
+        return np.hstack([*inputs, *records])
 
 
 @stored("likeness")
 @dataclass(frozen=True)
-class Likeness:
+class Likeness(Adjustment):
     """Moves a score towards threshold + unit * the network's log odds, as far as its `trust`.
 
     It is a network and no forest, since a split would magnify a graph's rounding without bound.
@@ -81,6 +84,8 @@ class Likeness:
         What a category's confirmed anomalies add to its rows' scores until the network is trusted.
     """
 
+    is_from_verdicts: ClassVar[bool] = True
+
     inputs: VerdictInputs
     layers: tuple[Layer, ...]
     trust: float
@@ -92,24 +97,26 @@ class Likeness:
             hidden, output = self.layers
             log_odds = output(hidden.relu(self.inputs(scored, rows)))[:, 0]
             lead = scores - threshold
-            taught = lead + (log_odds * self.inputs.unit - lead) * self.trust
+            moved = lead + (log_odds * self.inputs.unit - lead) * self.trust
             least = np.minimum(lead * (1 - self.trust * (1 - _NOVELTY)), lead * _FALL)
-            scores = np.maximum(taught, least) + threshold
+            scores = np.maximum(moved, least) + threshold
         return scored._replace(scores=sum(_each(self.suspicions, rows.discrete), scores))
 
-    def carried_on(self, sizes: Sequence[int], threshold: float, effects: Effects) -> Self:
-        """For newer codes, which have no record, and for a threshold that has moved a little."""
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        """Newer codes have no record."""
 
         def grown(tables: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-            return tuple(padded(t, n) if t.size else t for t, n in zip(tables, sizes, strict=True))
+            both = zip(tables, features.discrete, strict=True)
+            return tuple(
+                padded(table, field.size) if table.size else table for table, field in both
+            )
 
-        inputs = replace(self.inputs, threshold=threshold, records=grown(self.inputs.records))
-        inputs = replace(inputs, effects=inputs.effects and effects)
+        effects = self.inputs.effects and statistics.effects
+        inputs = replace(self.inputs, records=grown(self.inputs.records), effects=effects)
         return replace(self, inputs=inputs, suspicions=grown(self.suspicions))
 
-    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
-        """A context's threshold is that of a row which no verdict speaks of."""
-        return scores
+    def with_threshold(self, threshold: float) -> Self:
+        return replace(self, inputs=replace(self.inputs, threshold=threshold))
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         return {CONFIRMED: change}

@@ -1,4 +1,4 @@
-"""How rare a row's context is. That counts where the context was chosen, and so is not trusted."""
+"""How rare a row's context is. That counts where the context was chosen, and so is data too."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,70 +8,55 @@ import numpy as np
 from pyod_context.arrays import Array, reshape_rows
 from pyod_context.scoring.densities import student
 from pyod_context.scoring.features import ColumnSums, Features
-from pyod_context.scoring.rows import Rows, Scored, fill_missing
+from pyod_context.scoring.rows import Rows, Scored
+from pyod_context.scoring.scorer import Adjustment
 from pyod_context.scoring.statistics.counts import Counts
+from pyod_context.scoring.statistics.totals import Statistics
+from pyod_context.scoring.tail import Tail
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import UNSEEN
 
-_COVARIATE_SHARE = 0.15
-"""A far number in the context counts for little: it also shifts what the model expects, and lies
-far from its neighbours."""
 
-_LEAST_DEVIATION = 0.5
-"""In nats. Where all rows are about equally likely, trifles would otherwise get a vast weight."""
-
-_ROWS_TO_WEIGH = 20_000
-"""Enough to know a mean deviation to 1%."""
+def context_miss(counts: Counts, rows: Rows, n_categorical: int) -> Array:
+    """-log P(c): by its count for a category or a gap, and under Student's t for a number."""
+    counted = counts.surprise(rows.groups)
+    gaps = counted[:, n_categorical : len(counts.tables)]
+    numbers = np.where(np.isnan(rows.covariates), gaps, student(rows.covariates))
+    return np.hstack([counted[:, :n_categorical], numbers]).sum(axis=1)
 
 
-@stored("rarity")
+@stored("context_rarity")
 @dataclass(frozen=True)
-class Rarity:
-    """Adds -log P(c), less its `typical` value, in calibrated units.
+class ContextRarity(Adjustment):
+    """Adds the context's nats, less a `typical` row's, to the raw score as one more cell.
 
-    A continuous context is taken for Student's t, and its bins only say how often it is missing.
-    The nats of an unseen category count `novelty` times.
+    A nat is worth `weight` in the units of the raw score. A new category adds `if_new` instead.
     """
 
     counts: Counts
     n_categorical: int
-    weight: float
+    tail: Tail
     typical: float
+    weight: float
+    if_new: float
     columns: ColumnSums
-    covariate_share: float = 0.3
-    novelty: float = 1.0
-
-    @classmethod
-    def fit(cls, features: Features, counts: Counts, rows: Rows, worth: float) -> Self:
-        """A calibrated unit is taken for the mean deviation of -log P(row), columns independent.
-
-        A nat of the context is `worth` so many of the content's.
-        """
-        columns = features.column_sums(features.groups[:1])
-        rarity = cls(counts, features.n_categorical, 1.0, 0.0, columns, _COVARIATE_SHARE)
-        sample = rows.take(slice(None, None, max(1, rows.size // _ROWS_TO_WEIGH)))
-        nats = rarity.nats(sample)
-        categories = Counts.of(sample.codes, features.code_sizes).surprise(sample.codes)
-        total = nats + categories.sum(axis=1) + student(fill_missing(sample.values)).sum(axis=1)
-        deviation = max(float(np.abs(total - total.mean()).mean()), _LEAST_DEVIATION)
-        return replace(rarity, weight=worth / deviation, typical=float(nats.mean()))
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
-        nats = self.nats(rows)
-        cells = self.columns(reshape_rows(nats, 1), scored.cells)
-        return Scored(scored.scores + nats * self.weight, cells)
+        added = self.contribution(rows)
+        return Scored(scored.scores + added, self.columns(reshape_rows(added, 1), scored.cells))
+
+    def contribution(self, rows: Rows) -> Array:
+        nats = self.tail.of_one(context_miss(self.counts, rows, self.n_categorical))
+        known = (nats - self.typical) * self.weight
+        if not self.n_categorical:
+            return known
+        return np.where(rows.groups[:, 0] == UNSEEN, self.if_new, known)
 
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
-        return scores - self.nats(rows) * self.weight
+        return scores - self.contribution(rows)
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         return {"context: rarity": change}
 
-    def nats(self, rows: Rows) -> Array:
-        counted, n = self.counts.surprise(rows.groups), self.n_categorical
-        bins, far = counted[:, n : len(self.counts.tables)], student(rows.covariates)
-        continuous = np.where(np.isnan(rows.covariates), bins, far * self.covariate_share)
-        nats = np.hstack([counted[:, :n], continuous]).sum(axis=1) - self.typical
-        if self.novelty == 1:
-            return nats
-        return np.where(rows.groups[:, 0] == UNSEEN, nats * self.novelty, nats)
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        return replace(self, counts=statistics.group_counts)

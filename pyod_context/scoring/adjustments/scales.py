@@ -1,21 +1,27 @@
-"""Calibration by context: (score - location) / scale, by the row's group."""
+"""A linear calibration by context, which King et al.'s maxima and earlier releases use."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 
 from pyod_context.arrays import Array, look_up, look_up_sparse
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.grouping import Grouping
 from pyod_context.scoring.rows import Rows, Scored
+from pyod_context.scoring.scorer import Adjustment
+from pyod_context.scoring.statistics.counts import padded
 from pyod_context.scoring.statistics.effects import Spread
+from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.state.codec import stored
 
 
 @stored("scales")
 @dataclass(frozen=True)
-class Scales:
-    """Each row's location and log scale, as a sum of entries that are (location, log scale) pairs.
+class Scales(Adjustment):
+    """score = (raw - location) / scale. A row's (location, log scale) is a sum of such entries.
 
     Attributes
     ----------
@@ -27,6 +33,8 @@ class Scales:
     least_log_scale
         A floor, for stored models that have a scale for each group.
     """
+
+    calibrates: ClassVar[bool] = True
 
     overall: np.ndarray
     tables: tuple[np.ndarray, ...] = ()
@@ -46,6 +54,15 @@ class Scales:
         """The location is taken off. The rest is what dividing by the scale then does."""
         stretch = change + self.spread(rows.groups).location
         return {"calibration: location": change - stretch, "calibration: scale": stretch}
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        """Newer codes have the entry of an unknown context."""
+        scales = replace(self, tables=tuple(map(padded, self.tables, features.group_sizes)))
+        if not self.strides:
+            return scales
+        grouping = Grouping([len(table) for table in scales.tables])
+        codes = self.keys[:, None] // self.strides % [len(table) for table in self.tables]
+        return replace(scales, strides=grouping.strides, keys=grouping.keys(codes))
 
     def spread(self, groups: Array) -> Spread:
         codes = [groups[:, part] for part in range(len(self.tables))]

@@ -42,7 +42,7 @@ class History:
     followed
         The categories behind `Events.ids`.
     duration
-        Of training.
+        How long training lasted.
     remembered
         The memory at the end of training.
     """
@@ -159,6 +159,10 @@ class Trace:
     def nats(self) -> np.ndarray:
         return self.history.signals(self.history.actor_codes(self.events), self.past)
 
+    def of_signal(self, kind: str) -> np.ndarray:
+        """Each event's nats from one kind of signal, over all tracks."""
+        return self.nats[:, [s.kind == kind for s in self.history.signals.listed]].sum(axis=1)
+
     @property
     def scores(self) -> np.ndarray:
         return self.history.signals.scores(self.events.alone, self.nats)
@@ -166,7 +170,7 @@ class Trace:
     @property
     def in_incident(self) -> np.ndarray:
         """Whether each is in a burst that no threshold should be set by."""
-        return self.nats[:, : len(self.history.tracks)].sum(axis=1) > _INCIDENT
+        return self.of_signal("rate") > _INCIDENT
 
     @property
     def is_late(self) -> np.ndarray:

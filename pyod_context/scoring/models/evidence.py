@@ -1,17 +1,19 @@
 """What a conditional network is told about a row."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from pyod_context.arrays import Array, look_up
+from pyod_context.scoring.features import Features
 from pyod_context.scoring.rows import Rows, fill_missing
 from pyod_context.scoring.statistics.classes import Classes
-from pyod_context.scoring.statistics.counts import less
-from pyod_context.scoring.statistics.effects import Effects, Spread
+from pyod_context.scoring.statistics.counts import padded
+from pyod_context.scoring.statistics.effects import Effects
+from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.state.codec import stored
 
 INPUT_LIMIT = 5.0
@@ -72,16 +74,13 @@ class EvidenceTables:
     group_rows: tuple[np.ndarray, ...]
     ordinals: tuple[np.ndarray, ...]
 
-    def __call__(
-        self, rows: Rows, precision: Callable[[Array], Array], shift: Spread | None = None
-    ) -> Evidence:
-        """`shift` replaces the groups' effects, for rows that are left out of their own."""
+    def __call__(self, rows: Rows, precision: Callable[[Array], Array]) -> Evidence:
         values = precision(fill_missing(rows.values))
         facts = [fill_missing(rows.covariates).clip(-INPUT_LIMIT, INPUT_LIMIT)]
         facts.append(~np.isnan(rows.covariates))
         location = log_scale = values * 0
         if self.group_rows and len(self.effects.centre):
-            location, log_scale = map(precision, shift or self.effects.shift(rows.groups))
+            location, log_scale = map(precision, self.effects.shift(rows.groups))
             facts += [location.clip(-_LOCATION_LIMIT, _LOCATION_LIMIT), log_scale]
         facts += [look_up(table, rows.groups[:, part]) for part, table in enumerate(self._facts)]
         return Evidence(
@@ -94,9 +93,15 @@ class EvidenceTables:
             log_scale,
         )
 
-    def less_one(self) -> Self:
-        """The groups' sizes as each counted row would find them without itself."""
-        return replace(self, group_rows=tuple(less(n, 1) for n in self.group_rows))
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        ordinals = zip(self.ordinals, features.group_sizes, strict=False)
+        return type(self)(
+            self.group_classes.widened(features.group_sizes),
+            self.content_classes.widened(features.code_sizes),
+            statistics.effects,
+            statistics.group_rows[: len(self.group_rows)],
+            tuple(padded(old, size) if len(old) else old for old, size in ordinals),
+        )
 
     @cached_property
     def _facts(self) -> list[np.ndarray]:

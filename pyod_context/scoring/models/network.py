@@ -76,6 +76,12 @@ class Network:
             parameters, residual, log_scale, self.n_values, self.n_components
         )
 
+    def log_scales(self, parameters: Array, log_scale: Array) -> Array:
+        """How widely each number is expected to spread."""
+        if self.n_components is None:
+            return np.log(densities.student_scale(parameters, log_scale, self.n_values))
+        return densities.mixture_log_scales(parameters, log_scale, self.n_values, self.n_components)
+
     def locations(self, parameters: Array) -> Array:
         """Where each number is expected, from its context's own location."""
         if self.n_components is None:

@@ -1,15 +1,16 @@
 """NPSAE's model: the error of a shallow autoencoder."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 
 from pyod_context.arrays import Array
-from pyod_context.scoring.features import ColumnSums
+from pyod_context.scoring.features import ColumnSums, Features
 from pyod_context.scoring.models.layer import Layer
 from pyod_context.scoring.rows import Rows, Scored, chunk_rows, fill_missing
 from pyod_context.scoring.statistics.classes import Classes
+from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.state.codec import stored
 
 _LOGIT_LIMIT = 700
@@ -46,6 +47,7 @@ class ReconstructionModel:
     """
 
     adds_cells: ClassVar[bool] = True
+    statistics: ClassVar[None] = None
 
     one_hot: OneHot
     encoder: Layer
@@ -66,3 +68,10 @@ class ReconstructionModel:
     @property
     def chunk_rows(self) -> int:
         return chunk_rows(len(self.encoder.weight))
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        classes = self.one_hot.classes.widened(features.code_sizes)
+        return replace(self, one_hot=replace(self.one_hot, classes=classes))
+
+    def memorises(self, features: Features, groups: np.ndarray) -> bool:
+        return len(groups) > 0

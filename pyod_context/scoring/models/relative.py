@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from pyod_context.arrays import Array, by_route, look_up, operation
+from pyod_context.arrays import Array, by_route, look_up, operation, softplus
 from pyod_context.scoring.densities import student
-from pyod_context.scoring.features import ColumnSums
+from pyod_context.scoring.features import ColumnSums, Features
 from pyod_context.scoring.rows import Rows, Scored
-from pyod_context.scoring.statistics.effects import Effects, Spread
+from pyod_context.scoring.statistics.counts import padded
+from pyod_context.scoring.statistics.effects import Effects, GroupSums, Spread
 from pyod_context.scoring.statistics.frequencies import Frequencies
+from pyod_context.scoring.statistics.totals import Statistics
+from pyod_context.scoring.tail import CellTails, Tail
 from pyod_context.state.codec import stored
 from pyod_context.table.schema import BLOCK_ROWS
 
@@ -44,31 +47,24 @@ class RelativeFeatures:
     slack: np.ndarray | None = None
     widens: bool = False
 
-    def __call__(self, rows: Rows, spread: Spread | None = None) -> Array:
-        """`spread` replaces the groups' own, for rows that are left out of their statistics."""
+    def __call__(self, rows: Rows) -> Array:
         overall = self.frequencies.overall.probability(rows.codes)
         surprise = self.frequencies.surprise(rows.groups, rows.codes, overall)
-        spread = spread or self.widened(self.effects(rows.groups), rows.groups)
-        distance = spread.standardise(rows.values)
+        distance = self._spread(rows.groups).standardise(rows.values)
         if self.signs is not None:
             distance = np.where(distance * self.signs < 0, 0, distance)
         numbers = np.where(np.isnan(rows.values), 0, distance)
         return np.hstack([self.eased(surprise - self.mean_surprise), numbers])
 
-    def widened(self, spread: Spread, groups: Array, own_rows: int = 0) -> Spread:
-        """s² = within² + Σ between², over the groups that have no rows but the row's own."""
-        if not (self.widens and self.effects.residuals and len(self.effects.centre)):
-            return spread
-        tables = enumerate(self._doubts[own_rows])
-        doubt = sum(look_up(table, groups[:, place]) for place, table in tables)
-        return spread._replace(log_scale=np.log(np.exp(2 * spread.log_scale) + doubt) / 2)
+    def with_statistics(self, statistics: Statistics) -> Self:
+        return replace(self, frequencies=statistics.frequencies, effects=statistics.effects)
 
     def eased(self, surprise: Array) -> Array:
         if self.slack is None:
             return surprise
         return np.maximum(surprise - self.slack, np.where(self.slack, 0, -np.inf))
 
-    def in_nats(self, features: Array) -> Array:
+    def surprises(self, features: Array) -> Array:
         """Features as surprises, which compare across kinds of column."""
         n = len(self.mean_surprise)
         z = features[:, n : self.width] / _DEVIATIONS_IN_A_SCALE
@@ -97,35 +93,59 @@ class RelativeFeatures:
     def width(self) -> int:
         return len(self.mean_surprise) + len(self.effects.centre)
 
+    def _spread(self, groups: Array) -> Spread:
+        """s² = within² + Σ between², over the row's groups that have no rows."""
+        spread = self.effects(groups)
+        if not (self.widens and self.effects.residuals and len(self.effects.centre)):
+            return spread
+        doubt = sum(look_up(table, groups[:, place]) for place, table in enumerate(self._doubts))
+        return spread._replace(log_scale=np.log(np.exp(2 * spread.log_scale) + doubt) / 2)
+
     @cached_property
-    def _doubts(self) -> list[list[np.ndarray]]:
-        """For new rows and for counted ones: each part's between², in the groups without others."""
-        parts = self.effects.residuals
-        between = [
-            (np.abs(part.means) * part.counts).sum(axis=0) / (part.counts.sum(axis=0) + 1)
-            for part in parts
-        ]
-        pairs = [*zip(parts, between, strict=True)]
-        return [[(part.counts <= own) * far**2 for part, far in pairs] for own in (0, 1)]
+    def _doubts(self) -> list[np.ndarray]:
+        """Each part's between², in its groups without rows."""
+
+        def doubt(part: GroupSums) -> np.ndarray:
+            between = (np.abs(part.means) * part.counts).sum(axis=0) / (part.counts.sum(axis=0) + 1)
+            return (part.counts <= 0) * between**2
+
+        return list(map(doubt, self.effects.residuals))
 
 
-@stored("estimator")
+@stored("either_odd")
+@dataclass(frozen=True)
+class EitherOdd:
+    """A row is odd if the members say so, or if one of its cells is: log(exp(a) + exp(b)).
+
+    a is the nats of the members' score, and b those of the row's worst cell. Alone, a forest scores
+    alike all that lies past its training rows, and loses one odd cell among many.
+    """
+
+    members: Tail
+    cells: CellTails
+
+    def __call__(self, scores: Array, worst: Array) -> Array:
+        nats = self.members.of_one(scores)
+        return nats + softplus(worst[:, 0] - nats)
+
+
+@stored("estimator", fitted_on="taught_on")
 @dataclass(frozen=True)
 class Estimator:
     """A fitted PyOD detector. In a graph, its converter stands in for it.
 
-    The rows that it was `taught_on` let a file without pickle make it again.
+    The rows that it was `fitted_on` let a file without pickle make it again.
     """
 
     detector: Any
-    taught_on: np.ndarray | None = None
+    fitted_on: np.ndarray | None = None
 
     @operation
     def __call__(self, x: Array) -> Array:
         return self.detector.decision_function(x) if len(x) else np.zeros(0)
 
 
-@stored("relative_model")
+@stored("members_model")
 @dataclass(frozen=True)
 class RelativeModel:
     """Ordinary detectors on features that are relative to the context.
@@ -138,9 +158,8 @@ class RelativeModel:
         The member for each value of the first context column.
     shifts, stretches : (members,)
         What puts each member's scores on the first one's scale.
-    reach, slope
-        A forest scores all that lies past its training rows alike. So the score rises by `slope`
-        for each nat that the row's greatest surprise exceeds `reach`.
+    either
+        The published CADI has none: there the members' score is the raw score.
     """
 
     adds_cells: ClassVar[bool] = False
@@ -153,18 +172,38 @@ class RelativeModel:
     routes: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     shifts: np.ndarray = field(default_factory=lambda: np.zeros(1))
     stretches: np.ndarray = field(default_factory=lambda: np.ones(1))
-    reach: float = 0.0
-    slope: float = 0.0
+    either: EitherOdd | None = None
 
     def __call__(self, rows: Rows) -> Scored:
-        features = self.features(rows)
-        nats = self.features.in_nats(features)
-        greatest = self.features.greatest(nats)
-        scores = self.ask_members(self.features.for_members(features, greatest), rows.groups)
-        return Scored(scores + self.beyond(greatest) if self.slope else scores, self.columns(nats))
+        relative = self.features
+        cells = relative.surprises(features := relative(rows))
+        x = relative.for_members(features, relative.greatest(cells))
+        scores = self.ask_members(x, rows.groups)
+        if not self.either:
+            return Scored(scores, self.columns(cells))
+        nats = self.either.cells(cells, rows.codes + relative.frequencies.overall.offsets)
+        # A typical cell has one nat.
+        return Scored(self.either(scores, relative.greatest(nats)), self.columns(nats - 1))
 
-    def beyond(self, greatest: Array) -> Array:
-        return np.maximum(greatest[:, 0] - self.reach, 0) * self.slope
+    @property
+    def statistics(self) -> tuple[Frequencies, Effects]:
+        return self.features.frequencies, self.features.effects
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        routes, either = self.routes, self.either
+        is_new = features.new_codes(statistics.frequencies.overall)
+        return replace(
+            self,
+            features=self.features.with_statistics(statistics),
+            routes=padded(routes, features.group_sizes[0]) if len(routes) else routes,
+            either=either and replace(either, cells=replace(either.cells, is_new=is_new)),
+        )
+
+    def memorises(self, features: Features, groups: np.ndarray) -> bool:
+        """The shared member knows a category only by its statistics."""
+        if not features.n_categorical:
+            return len(groups) > 0
+        return bool(len(self.routes) and self.routes[groups[:, 0]].any())
 
     def ask_members(self, x: Array, groups: Array) -> Array:
         if len(self.members) == 1:

@@ -1,5 +1,6 @@
 """A bound on how many values of a column a model tells apart."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -7,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from pyod_context.arrays import Array, look_up_each
-from pyod_context.scoring.statistics.counts import Counts
+from pyod_context.scoring.statistics.counts import PSEUDO_COUNT, Counts, padded
 from pyod_context.state.codec import stored
+from pyod_context.table.columns import UNSEEN
 
 
 @stored("classes")
@@ -35,3 +37,17 @@ class Classes:
 
     def __call__(self, codes: Array) -> Array:
         return look_up_each(self.tables, codes)
+
+    def widened(self, sizes: Sequence[int]) -> Self:
+        """Newer codes are in class 0."""
+        return type(self)(tuple(map(padded, self.tables, sizes)))
+
+    def remainders(self, counts: Counts) -> np.ndarray:
+        """-log P(code | its class), end to end. A code without rows counts as unseen."""
+        parts = []
+        for rows, table in zip(counts.tables, self.tables, strict=True):
+            is_counted = (rows > 0) | (np.arange(len(rows)) == UNSEEN)
+            shares = rows + PSEUDO_COUNT
+            totals = np.bincount(table, shares * is_counted)[table]
+            parts.append(np.log(np.maximum(totals, PSEUDO_COUNT) / shares))
+        return np.concatenate([np.zeros(0), *parts])

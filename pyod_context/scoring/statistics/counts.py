@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
 from pyod_context.arrays import Array, look_up
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import UNSEEN
+
+Amount = TypeVar("Amount", float, np.ndarray)
 
 PSEUDO_COUNT = 0.25
 """Added to every count, so that an unseen value is five times as unlikely as one seen once."""
@@ -77,6 +79,16 @@ def offsets_of(sizes: Sequence[int]) -> np.ndarray:
 def less(counts: np.ndarray, some: np.ndarray | int) -> np.ndarray:
     """No count goes below 0. One that has faded may hold fewer rows than are taken out of it."""
     return np.maximum(counts - some, 0)
+
+
+def grown(counts: np.ndarray, ratio: float) -> np.ndarray:
+    """Scale counts up by whole rows. A value seen once stays so, and is as surprising as it was."""
+    return counts + np.floor(less(counts, 1) * (ratio - 1)).astype(counts.dtype)
+
+
+def shrinkage(n: Amount, prior_count: float) -> Amount:
+    """n / (n + k): how far an estimate from n observations is trusted over a prior worth k."""
+    return n / (n + prior_count)
 
 
 def padded(table: np.ndarray, size: int) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from pyod_context.arrays import Array, look_up, look_up_sparse
-from pyod_context.scoring.statistics.counts import Counts, add_padded, less, rows_by_group
+from pyod_context.scoring.statistics.counts import Counts, add_padded, grown, less, rows_by_group
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import UNSEEN
 
@@ -64,9 +64,7 @@ class Frequencies:
     ) -> Self:
         overall, parts = Counts.of(codes, sizes), []
         for group, size in zip(groups.T, n_groups, strict=True):
-            known = group != UNSEEN
-            keys = group[known, None] * sum(sizes) + overall.offsets + codes[known]
-            found, counts = np.unique(keys, return_counts=True)
+            found, counts = _count_pairs(group, codes, overall)
             parts.append(Pairs.smoothed(found, counts, rows_by_group(group, size), overall))
         return cls(overall, tuple(parts))
 
@@ -99,30 +97,18 @@ class Frequencies:
         )
         return replace(self, overall=self.overall.less_one(), parts=tuple(parts))
 
-    def without(self, groups: np.ndarray, codes: np.ndarray) -> Self:
-        """The counts less some of the rows that they hold. The strengths stay."""
-        n_groups = [len(pairs.group_rows) for pairs in self.parts]
-        some, parts = self.of(groups[:, : len(n_groups)], n_groups, codes, self.overall.sizes), []
-        for ours, theirs in zip(self.parts, some.parts, strict=True):
+    def without(self, groups: np.ndarray, codes: np.ndarray, ratio: float) -> Self:
+        """Take out some counted rows, and scale the other rows' counts up by a `ratio`."""
+        overall, parts = self.overall, []
+        for ours, group in zip(self.parts, groups.T, strict=False):
+            keys, own = _count_pairs(group, codes, overall)
             counts = ours.counts.copy()
-            counts[np.searchsorted(ours.keys, theirs.keys)] -= theirs.counts
-            group_rows = less(ours.group_rows, theirs.group_rows)
-            parts.append(replace(ours, counts=counts.clip(0), group_rows=group_rows))
-        tables = tuple(map(less, self.overall.tables, some.overall.tables))
-        overall = Counts(tables, max(self.overall.n_rows - len(codes), 0))
-        return replace(self, overall=overall, parts=tuple(parts))
-
-    def grown_to(self, n_rows: int) -> Self:
-        """As if of so many rows. Counts grow by whole rows, so a rare value keeps its count, and is
-        exactly as surprising as new rows will find such values."""
-
-        def grown(counts: np.ndarray) -> np.ndarray:
-            return counts + np.floor(counts * (n_rows / max(self.overall.n_rows, 1) - 1))
-
-        parts = (
-            replace(p, counts=grown(p.counts), group_rows=grown(p.group_rows)) for p in self.parts
-        )
-        overall = Counts(tuple(map(grown, self.overall.tables)), n_rows)
+            counts[np.searchsorted(ours.keys, keys)] -= own
+            sizes = less(ours.group_rows, rows_by_group(group, len(ours.group_rows)))
+            left = grown(counts.clip(0), ratio), grown(sizes, ratio)
+            parts.append(Pairs(ours.keys, *left, ours.strength))
+        tables = map(less, overall.tables, Counts.of(codes, overall.sizes).tables)
+        overall = replace(overall, tables=tuple(grown(table, ratio) for table in tables))
         return replace(self, overall=overall, parts=tuple(parts))
 
     def surprise(self, groups: Array, codes: Array, prior: Array) -> Array:
@@ -151,6 +137,13 @@ class Frequencies:
             return pairs.keys
         group, field, code = _unpack(pairs.keys, self.overall)
         return group * sum(wider.sizes) + wider.offsets[field] + code
+
+
+def _count_pairs(group: np.ndarray, codes: np.ndarray, overall: Counts) -> tuple[np.ndarray, ...]:
+    """The sorted keys of the pairs in some rows, and their counts."""
+    known = group != UNSEEN
+    keys = group[known, None] * sum(overall.sizes) + overall.offsets + codes[known]
+    return np.unique(keys, return_counts=True)
 
 
 def _unpack(keys: np.ndarray, overall: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ def is_tail_detector(detector: object) -> bool:
 
 @stored("tails")
 @dataclass(frozen=True)
-class Tails:
+class EmpiricalCdfs:
     """PyOD pools the rows to score with the training rows, so a score depends on its batch.
 
     This gives what PyOD gives for a batch of one row, but with the training data's skew.

@@ -1,0 +1,80 @@
+"""Fit the model behind CWAE, CVAE and CMDN."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pyod_context.fitting.models.cells import fit_cell_scores
+from pyod_context.fitting.models.forecaster import fit_forecaster
+from pyod_context.fitting.models.mixtures import fit_mixtures
+from pyod_context.fitting.settings import Recipe
+from pyod_context.fitting.tails import tail_width
+from pyod_context.fitting.training import FittedModel, Training
+from pyod_context.scoring.features import Features
+from pyod_context.scoring.models.forecaster import VIEWS, Forecasts
+from pyod_context.scoring.models.row_model import RowModel, Sides
+from pyod_context.scoring.rows import Rows, in_chunks
+from pyod_context.scoring.statistics.totals import Statistics
+
+_NETWORK_WEIGHT = 0.25
+"""Beside the mixtures, on a table of numbers alone, the network counts for this share of one of
+them. It counts for more as the share of categories grows, since only it sees those."""
+
+_GAP_NATS = 5.0
+"""The most that a missing number contributes: more than an ordinary cell, less than a wild one."""
+
+_RESOLUTION = {"all": 1e-6, "some": 1.0, "none": 1.0}
+"""In nats. A network that sees what it reconstructs has tiny losses, and they are all there is."""
+
+
+def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
+    features, rows = training.features, training.new_rows
+    share = _share_of_numbers(features) if recipe.objective.shown == "some" else 0.0
+    # Where mixtures do most of the work, they get most of the time.
+    recipe = replace(recipe, schedule=replace(recipe.schedule, effort=1 - share / 2))
+    model = fit_likelihood(recipe, training)
+
+    def forecast(rows: Rows, others: Statistics) -> Forecasts:
+        forecaster = model.forecaster.with_statistics(features, others)
+        views = VIEWS if recipe.calibrates_cells else model.views
+        return in_chunks(lambda x: forecaster(x, views, tabulated=False), model.chunk_rows, rows)
+
+    def raw_scores(model: RowModel) -> np.ndarray:
+        return in_chunks(model.score, model.chunk_rows, rows, forecasts).scores
+
+    forecasts = training.out_of_fold(forecast)
+    if recipe.calibrates_cells:
+        scores = fit_cell_scores(training, forecasts)
+        model = replace(model, cell_scores=scores)
+        if share:
+            plain = replace(model, columns=replace(model.columns, weights=1.0), sides=None)
+            weight = _NETWORK_WEIGHT / share / max(tail_width(raw_scores(plain)), 1)
+            scores, mixtures = replace(scores, weight=weight), fit_mixtures(training)
+            model = replace(model, cell_scores=scores, mixtures=mixtures)
+    return FittedModel(model, raw_scores(model), _RESOLUTION[recipe.objective.shown])
+
+
+def fit_likelihood(recipe: Recipe, training: Training) -> RowModel:
+    """Fit the model that scores by the plain -log P(content | context)."""
+    features, rows = training.features, training.rows
+    is_complete = ~np.isnan(rows.values).any(axis=0)
+    return RowModel(
+        fit_forecaster(recipe, training),
+        min(np.log(rows.size), _GAP_NATS) * is_complete,
+        features.column_sums(features.content),
+        _sides(features),
+    )
+
+
+def _share_of_numbers(features: Features) -> float:
+    """It is 0 under a trusted context, where mixtures that ignore it have no place."""
+    n_fields = len(features.numbers) + len(features.codes) + features.n_categorical
+    return 0.0 if features.trusts_context else len(features.numbers) / n_fields
+
+
+def _sides(features: Features) -> Sides | None:
+    if not features.direction:
+        return None
+    places = {field.name: place for place, field in enumerate(features.values)}
+    numbers = np.array([places.get(name, 0) for name in features.scored])
+    return Sides(numbers, features.signs_of(features.scored))
