@@ -4,40 +4,57 @@ from contextlib import ExitStack
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 
-from benchmarks import false_alarms, runner, suites
-from benchmarks.protocol import HALVES
+from benchmarks import false_alarms, planted, runner, suites
+from benchmarks.protocol import HALVES, suite_task
+from pyod_context import CWAE
+from pyod_context.fitting.rarity import fit_rarity
+from pyod_context.fitting.tails import nats_if_new
 
 MECHANISMS = {
     "nothing": {},
-    "contrast": {"models.weighing._CONTRAST": 0, "models.weighing._NUMBER_CONTRAST": 0},
-    "the contrast's reach": {"models.weighing._CONTRAST_REACH": np.inf},
-    "allowances": {"models.leniency._SPREADS_ALLOWED": 0, "models.leniency._TELLING": 1e-9},
-    "ceilings": {"models.leniency._LEAST_CEILING": 1e3},
-    "mixtures": {"models.neighbourhood._MIXTURE_WEIGHT": 0},
-    "k-means": {"models.neighbourhood._DISTANCE_WEIGHT": 0},
-    "histograms": {"models.neighbourhood._HISTOGRAM_WEIGHT": 0},
-    "trimming": {"torch.conditional._MOST_SUSPECTS": 0},
+    "weights of views": {"models.cells._LEAST_WEIGHT": 1e9},
+    "contrast": {"models.cells._CONTRAST": 0},
+    "discount of noise": {"models.cells._chances": lambda gains: np.full(len(gains), 0.999)},
+    "choice of passes": {"models.forecaster._DEALS": 1},
+    "trimmed training": {"torch.conditional._MOST_TRIMMED": 0},
+    "lift of new values": {"tails.nats_if_new": lambda were_new, _: nats_if_new(were_new, 1)},
+    "fine mixture": {"models.mixtures._LEAST_VARIANCES": {True: 0.05}},
+    "coarse mixture": {"models.mixtures._LEAST_VARIANCES": {False: 1e-4}},
+    "both mixtures": {"models.row_model._share_of_numbers": lambda features: 0.0},
+    "network beside mixtures": {"models.row_model._NETWORK_WEIGHT": 0},
+    "rarity of a context": {"calibration.fit_rarity": lambda training, _: fit_rarity(training, 0)},
+    "shifts by context": {"shifts._LOWEST": 0.0, "shifts._HIGHEST": 0.0},
+    "scales by size": {"shifts._SCALE_PRIOR_ROWS": np.inf},
 }
-"""For each mechanism, the values of constants in `pyod_context.fitting` that switch it off."""
+"""For each mechanism, what to replace in `pyod_context.fitting` to switch it off."""
+
+FALSE_ALARMS = "false alarms, worst band"
 
 
 def measure(table: str, detector: str, seed: int) -> dict:
     with ExitStack() as patches:
-        for constant, value in MECHANISMS[detector].items():
-            patches.enter_context(patch(f"pyod_context.fitting.{constant}", value))
-        if table in HALVES:
-            return suites.measure(table, "CWAE", seed)
-        rates = list(false_alarms.measure("payments", "CWAE", seed).values())
-        return {"figure": np.nanmax(rates)}
+        for name, value in MECHANISMS[detector].items():
+            patches.enter_context(patch(f"pyod_context.fitting.{name}", value))
+        if table == FALSE_ALARMS:
+            return {"figure": np.nanmax([*false_alarms.measure("payments", "CWAE", seed).values()])}
+        task = suite_task(table, seed)
+        fitted = CWAE(context=task.context, random_state=seed).fit(task.train)
+    figures = {"figure": suites.figure_of(task, suites.our_scores(fitted, task))}
+    if task.test is None:
+        return figures
+    return figures | planted.caught(planted.clean_task(table, seed), seed, fitted)
 
 
 def main() -> None:
     chosen = runner.options(__doc__, seeds=1)
     tables = suites.QUICK if chosen.quick else [key for key in HALVES if HALVES[key] == "design"]
-    runs = runner.run("ablation", measure, [*tables, "false alarms"], MECHANISMS, chosen)
+    runs = runner.run("ablation", measure, [*tables, FALSE_ALARMS], MECHANISMS, chosen)
     runs["suite"] = runs["table"].str.split("/").str[0]
-    runner.write("ablation", {"Without": runner.mean_and_spread(runs, "suite", "figure").T})
+    by_suite = runner.mean_and_spread(runs, "suite", "figure").T
+    caught = runs.groupby("detector", sort=False)[planted.KINDS].mean()
+    runner.write("ablation", {"Without": pd.concat([by_suite, caught], axis=1)})
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from pyod.models.base import BaseDetector
 
 from benchmarks import runner
 from benchmarks.peers import groups_of, our_detector
@@ -93,15 +94,21 @@ def one_line(kind: str, task: Task) -> Callable[[pd.DataFrame], np.ndarray]:
     return scores
 
 
-def measure(table: str, detector: str, seed: int) -> dict:
-    task, figures = clean_task(table, seed), {}
-    if detector != "pandas":
-        fitted = our_detector(detector, seed, context=task.context).fit(task.train)
+def caught(task: Task, seed: int, detector: BaseDetector | None) -> dict:
+    """The share of each kind of error that a fitted detector catches, or else the rival."""
+    figures = {}
     for kind in KINDS:
         if len(rows := plant(kind, task, seed)):
-            score = one_line(kind, task) if detector == "pandas" else fitted.decision_function
+            score = one_line(kind, task) if detector is None else detector.decision_function
             figures[kind] = np.mean(score(rows) > np.quantile(score(task.test), 1 - FLAGGED))
     return figures
+
+
+def measure(table: str, detector: str, seed: int) -> dict:
+    task = clean_task(table, seed)
+    if detector == "pandas":
+        return caught(task, seed, None)
+    return caught(task, seed, our_detector(detector, seed, context=task.context).fit(task.train))
 
 
 def measure_payments(table: str, detector: str, seed: int) -> dict:

@@ -1,21 +1,26 @@
 """The six suites: swaps, qcad, mixed, paper, numeric and odd."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+from pyod.models.base import BaseDetector
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks import runner
 from benchmarks.peers import (
+    forest_residuals,
     group_statistics,
     mixture_scores,
     our_detector,
     peer_scores,
     pyod_detector,
 )
-from benchmarks.protocol import SUITES, Task, suite_task
+from benchmarks.protocol import HALVES, Task, suite_task
 
 OURS = ["CWAE", "ContextWrapper"]
-PEERS = ["IForest", "KNN", "ECOD", "AutoEncoder", "LUNAR", "mixtures", "groupby"]
+PEERS = ["IForest", "KNN", "ECOD", "AutoEncoder", "LUNAR", "mixtures", "groupby", "forest"]
 MAX_TRAIN = {"LUNAR": 2_000, "mixtures": 5_000}  # They need minutes for 20,000 rows.
 QUICK = ["swaps/cmc", "qcad/fish", "mixed/seismic", "paper/sf", "numeric/glass", "odd/ThreatType"]
 
@@ -25,16 +30,30 @@ def scores(name: str, task: Task, seed: int) -> np.ndarray:
         return group_statistics(task)
     if name == "mixtures":
         return mixture_scores(task, seed, MAX_TRAIN[name])
+    if name == "forest":
+        return forest_residuals(task, seed)
     if name in PEERS:
         return peer_scores(pyod_detector(name, seed), task, MAX_TRAIN.get(name))
     detector = our_detector(name, seed, context=task.context).fit(task.train)
+    with tempfile.TemporaryDirectory() as folder:  # This raises if the file scores differently.
+        detector.to_onnx(Path(folder, "model.onnx"))
+    return our_scores(detector, task)
+
+
+def our_scores(detector: BaseDetector, task: Task) -> np.ndarray:
     return detector.decision_scores_ if task.test is None else detector.decision_function(task.test)
+
+
+def figure_of(task: Task, scores: np.ndarray) -> float:
+    metric = average_precision_score if task.test is None else roc_auc_score
+    return metric(task.labels, scores)
 
 
 def measure(table: str, detector: str, seed: int) -> dict:
     task = suite_task(table, seed)
-    metric = average_precision_score if table.startswith("qcad") else roc_auc_score
-    return {"figure": metric(task.labels, scores(detector, task, seed))}
+    if detector == "forest" and not table.startswith("qcad"):  # It needs content of numbers alone.
+        return {}
+    return {"figure": figure_of(task, scores(detector, task, seed))}
 
 
 def plot(runs: pd.DataFrame) -> None:
@@ -59,10 +78,12 @@ def plot(runs: pd.DataFrame) -> None:
 
 def main() -> None:
     chosen = runner.options(__doc__)
-    tables = [f"{suite}/{name}" for suite, names in SUITES.items() for name in names]
-    runs = runner.run("suites", measure, QUICK if chosen.quick else tables, OURS + PEERS, chosen)
+    runs = runner.run("suites", measure, QUICK if chosen.quick else HALVES, OURS + PEERS, chosen)
+    runs = runs.dropna(subset="figure")
     runs["suite"] = runs["table"].str.split("/").str[0]
-    by = {f"By {key}": runner.mean_and_spread(runs, key, "figure") for key in ("suite", "table")}
+    runs["half"] = runs["suite"] + ", " + runs["table"].map(HALVES)
+    keys = ("suite", "half", "table")
+    by = {f"By {key}": runner.mean_and_spread(runs, key, "figure") for key in keys}
     runner.write("suites", by)
     plot(runs)
 

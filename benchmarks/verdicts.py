@@ -17,7 +17,10 @@ from pyod_context import CWAE
 TABLES = ["sales", "bank", "census", "nsl-kdd", "annthyroid", "mammography", "magic.gamma"]
 REVIEWS = ["top 10", "top 100", "top 1000", "random 20", "random 1000"]
 WAYS = ["no verdicts", "feedback", "boosting", "boosting, helped"]
-CARD_WAYS = ["no verdicts", "feedback", "handbook's forest", "handbook's forest, daily"]
+CARD_WAYS = ["no verdicts", "feedback", "handbook's forest", "handbook's forest, daily", "boosting"]
+BOOSTING = {"learning_rate": 0.05, "l2_regularization": 1.0}
+"""At scikit-learn's defaults, boosting is unsteady on so rare a class."""
+
 CARD_SHIFTS = {"the handbook's days": 0, "42 days later": 42}
 """The design was chosen on the first. The second shares no judged day with its protocol."""
 
@@ -32,6 +35,14 @@ def card_scores(way: str, day: pd.Series, seed: int) -> pd.Series:
             if today == 129 or way.endswith("daily"):
                 forest = handbook_forest(features, data.y, today - day, seed)
             scores[day == today] = forest.predict_proba(features[day == today])[:, 1]
+        return scores
+    if way == "boosting":  # On the handbook's features, daily, with every verdict that we get.
+        features = handbook_features(payments, data.y)
+        for today in range(129, 136):
+            known = day.between(85, today - DELAY - 1)
+            booster = HistGradientBoostingClassifier(**BOOSTING, random_state=seed)
+            booster.fit(features[known], data.y[known])
+            scores[day == today] = booster.decision_function(features[day == today])
         return scores
     roles = {"context": "customer", "time": "time", "entities": "terminal"}
     detector = CWAE(**roles, contamination=0.01, random_state=seed)
