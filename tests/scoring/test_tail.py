@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pyod_context.fitting.tails import COUNTED, Limits, fit_cell_tails, fit_score_tail, fit_tail
+from pyod_context.scoring.tail import Tail
+
+RNG = np.random.default_rng(0)
+
+
+def test_a_tail_by_hand():
+    tail = Tail(knots=np.array([[1.0, 2.0, 4.0]]), slopes=np.array([[0.5, 2.0, 3.0]]))
+    misses, nats = np.array([-1.0, 1, 2, 3, 4, 10]), np.array([-1.0, 0, 0.5, 2.5, 4.5, 22.5])
+    assert tail.of_one(misses) == pytest.approx(nats)
+    assert tail.undo(nats) == pytest.approx(misses)
+
+
+@pytest.mark.parametrize("draw", [RNG.exponential, RNG.lognormal, RNG.rayleigh])
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e6])
+def test_nats_are_minus_the_log_of_how_many_normal_rows_miss_by_more(draw, unit):
+    tail = fit_score_tail(unit * draw(size=50_000), resolution=unit / 100)
+    nats = tail.of_one(unit * draw(size=200_000))
+    for level in (0.5, 1, 2, 3, 4):
+        assert -np.log(np.mean(nats > level)) == pytest.approx(level, abs=0.15)
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(st.lists(st.integers(-3, 3) | st.floats(-1e9, 1e9), min_size=1, max_size=300))
+def test_a_larger_miss_always_gets_more_nats(misses):
+    tail = fit_score_tail(np.array(misses, float), resolution=0.1)
+    farther = max(misses) + max(np.ptp(misses), 1) * np.geomspace(1, 1e6, 20)
+    assert (np.diff(tail.of_one(np.sort(misses))) > -1e-3).all()
+    assert (np.diff(tail.of_one(farther)) > 0).all()
+
+
+def test_anomalies_in_training_do_not_teach_that_their_misses_are_normal():
+    clean = RNG.exponential(size=10_000)
+    dirty = np.append(clean, np.full(80, 50.0))
+    assert fit_score_tail(dirty, 0.01).of_one(np.array([50.0])) > 40
+    assert fit_tail(dirty[:, None], [COUNTED]).of_one(np.array([50.0])) < 6
+
+
+def test_a_trivial_difference_stays_trivial_where_all_rows_are_alike():
+    tail = fit_tail(1e-9 * RNG.random((1_000, 1)), [Limits(0.0, 1.0, trims=True)])
+    assert tail.of_one(np.array([0.01])) == pytest.approx(0.01, abs=1e-6)
+
+
+def test_a_new_value_costs_what_good_and_turing_estimate():
+    """In the first column a fifth of the values were new, and in the second none."""
+    places = np.column_stack([np.arange(1_000) % 5 > 0, np.full(1_000, 3)])
+    is_new = np.array([True, False, True, False])
+    routine, never = fit_cell_tails(RNG.exponential(size=(1_000, 2)), places, is_new).if_new
+    assert routine == pytest.approx(np.log(5), abs=0.01)
+    assert never > np.log(1_000) + 3
