@@ -47,6 +47,10 @@ _LEAST_UNIT = 10
 """In resolutions: half a nat of a network's own. Where no cell tells much, calibration magnifies
 what little they differ by, and a burst must still outrank that."""
 
+_BURST_GROWTH = 3.0
+"""Four times an actor's usual peak is then about to be flagged at 1%, and forty events where two
+are usual outrank an amount that is ten times too high."""
+
 
 class Stretch(NamedTuple):
     """Training rows, with their scores by themselves. Those `is_judged` are wanted with a past."""
@@ -167,5 +171,5 @@ def tail_scale(alone: np.ndarray, resolution: float) -> TailScale:
     clipped = clip_sentinels(np.minimum(alone, np.quantile(alone, 0.99, method="lower")))
     centre, odd_from, high = np.quantile(clipped, [0.5, 1 - _ODD_SHARE, 1 - _TAIL_SHARE])
     unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), clipped.std(), _LEAST_UNIT * resolution)
-    scale = TailScale(float(centre), float(unit), float(odd_from), 0.0)
+    scale = TailScale(float(centre), float(unit), float(odd_from), 0.0, _BURST_GROWTH)
     return replace(scale, mean_oddness=float(scale.oddness(alone).mean()))

@@ -27,8 +27,8 @@ from pyod_context.table.time import Timeline, tidy
 _EVENTS_AT_ONCE = 2**14
 """Their pasts stay in the processor's cache while they are counted and judged."""
 
-_INCIDENT = 10.0
-"""In nats of rate: twelve times an actor's usual peak, which normal rows all but never reach."""
+_INCIDENT = 2.0
+"""In e-folds beyond the margin: twelve times an actor's usual peak, which normal rows all but never reach."""
 
 
 @stored("history")
@@ -170,7 +170,7 @@ class Trace:
     @property
     def in_incident(self) -> np.ndarray:
         """Whether each is in a burst that no threshold should be set by."""
-        return self.of_signal("rate") > _INCIDENT
+        return self.of_signal("rate") > self.history.scale.of_burst(_INCIDENT)
 
     @property
     def is_late(self) -> np.ndarray:

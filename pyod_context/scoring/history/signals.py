@@ -20,8 +20,7 @@ _MARGIN = 0.5
 """A log. Some normal windows pass the usual peak of a count or a gap, but few by 65%."""
 
 _BURST_WEIGHT = 3.0
-"""A count that is x e-folds beyond the margin gets x (3 + x) nats. Four times the usual peak is
-then about to be flagged at 1%, and forty times outranks any one odd cell."""
+"""The nats for a count's first e-fold beyond the margin, before its `TailScale.growth`."""
 
 _STREAK_WEIGHT = 1.5
 """After one wild row, an ordinary one stays below the threshold. After a dozen, it does not."""
@@ -45,15 +44,21 @@ class TailScale:
         The median score.
     odd_from, mean_oddness
         The score from which a row adds to its actors' oddness, and what a normal row adds.
+    growth
+        A count that is x e-folds beyond the margin gets x (3 + growth * x) nats.
     """
 
     centre: float
     unit: float
     odd_from: float
     mean_oddness: float
+    growth: float = 1.0
 
     def nats(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.centre) / self.unit
+
+    def of_burst(self, beyond: Array) -> Array:
+        return beyond * (beyond * self.growth + _BURST_WEIGHT)
 
     def oddness(self, alone: Array) -> Array:
         return ((alone - self.odd_from) / self.unit).clip(0, _MOST_ODDNESS)
@@ -81,7 +86,7 @@ class Signals:
         excess = list(map(np.subtract, self.levels(past), self.usual(codes, past)))
         n, width = self.n_actors, len(self.tracks)
         beyond = np.maximum(reduce(np.maximum, excess[COUNTS:]) - _MARGIN, 0)
-        bursts = beyond * (beyond + _BURST_WEIGHT)
+        bursts = self.scale.of_burst(beyond)
         parts = [
             bursts[:, :n],
             # A pair is blamed only for what its actor's own rate does not show.
