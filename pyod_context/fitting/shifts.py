@@ -16,10 +16,10 @@ from pyod_context.scoring.statistics.counts import shrinkage
 from pyod_context.table.columns import UNSEEN
 
 _SHARE = 0.1
-"""The shifts give every context about this share of its rows above one cut."""
+"""The shifts leave every context at most about this share of its rows above one cut."""
 
-_BAND_PRIOR_ROWS, _GROUP_PRIOR_ROWS = 50, 400
-"""With so many rows, a band or a group gets about half of its shift. A context with few rows is
+_GROUP_PRIOR_ROWS = 400
+"""With so many rows, a group gets about half of its shift. A context with few rows is
 calibrated mostly on all rows, so its own odd ones excuse little."""
 
 _BAND_PRIOR_CONTEXTS = 3
@@ -30,8 +30,9 @@ _N_BANDS = len(SIZE_BANDS) + 1
 _SCALE_PRIOR_ROWS = 20
 """So many rows above the cut measure a scale about as well as taking it for 1 does."""
 
-_LOWEST, _HIGHEST, _LEAST_SCALE = -2.0, 30.0, 0.5
-"""In nats. A lower shift or scale would magnify trivial differences in a dull context."""
+_HIGHEST, _LEAST_SCALE = 30.0, 0.5
+"""Shifts lie from 0 to so many nats. A negative one, or a lower scale, would magnify trivial
+differences in a dull context."""
 
 
 class Observed(NamedTuple):
@@ -63,7 +64,7 @@ def fit_shifts(
         np.array([*map(_n_contexts, every_band, observed.groups.T)]), _BAND_PRIOR_CONTEXTS
     )
     for bands, trust in zip(every_band, trusts, strict=True):
-        by_band.append(trust * _solve(excess, bands, _N_BANDS, _BAND_PRIOR_ROWS))
+        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0))
         excess = excess - by_band[-1][bands]
     for sizes, codes in zip(group_rows, observed.groups.T, strict=False):
         is_known = codes != UNSEEN
@@ -92,12 +93,16 @@ def _n_contexts(bands: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def _solve(excess: np.ndarray, levels: np.ndarray, n_levels: int, prior_rows: int) -> np.ndarray:
-    """Bisect for each level's u: its rows with excess above u = share * (rows + prior rows * u)."""
+    """Bisect for each level's u: its rows with excess above u = share * (rows + prior rows * u).
+
+    Two standard errors are added on the right, so that chance alone shifts next to no level.
+    """
     n_rows = np.bincount(levels, minlength=n_levels)
-    low, high = np.full(n_levels, _LOWEST), np.full(n_levels, _HIGHEST)
+    by_chance = _SHARE * n_rows + 2 * np.sqrt(_SHARE * (1 - _SHARE) * n_rows)
+    low, high = np.zeros(n_levels), np.full(n_levels, _HIGHEST)
     for _ in range(12):
         middle = (low + high) / 2
         n_above = np.bincount(levels, excess > middle[levels], n_levels)
-        is_low = n_above > _SHARE * (n_rows + prior_rows * middle)
+        is_low = n_above > by_chance + _SHARE * prior_rows * middle
         low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
-    return high
+    return low
