@@ -29,9 +29,9 @@ class Limits(NamedTuple):
 COUNTED = Limits(0.0, 1.0, trims=False)
 """A category's surprise is a true log-probability. Its rarest values are part of its tail."""
 
-_MEASURED = Limits(1.0, 4.0, trims=True)
+_MEASURED = Limits(2.0, 4.0, trims=True)
 """A number's surprise comes from Student's t, whose tail is too heavy to judge by: normal errors
-thin out four times as fast. The lower bound keeps anomalies in training from flattening it."""
+thin out two to four times as fast. The lower bound holds even with anomalies in training."""
 
 
 def fit_tail(misses: np.ndarray, limits: Sequence[Limits]) -> Tail:

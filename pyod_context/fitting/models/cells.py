@@ -20,7 +20,7 @@ _CONTRAST = 0.5
 """Under a trusted context, this share of a category's overall surprise is taken off its miss. A
 value that is common elsewhere but not here then outranks one that is uncommon everywhere."""
 
-_USUAL_DOUBT = 0.75
+_USUAL_DOUBT = 0.95
 """A forecast's width counts against its number up to this quantile of the training rows' widths."""
 
 _ROWS_TO_CENTRE = 2_000
