@@ -9,6 +9,7 @@ import pandas as pd
 from benchmarks import false_alarms, planted, runner, suites
 from benchmarks.protocol import HALVES, suite_task
 from pyod_context import CWAE
+from pyod_context.fitting.models.mixtures import _SHAPES
 from pyod_context.fitting.rarity import fit_rarity
 from pyod_context.fitting.tails import nats_if_new
 
@@ -20,12 +21,13 @@ MECHANISMS = {
     "choice of passes": {"models.forecaster._DEALS": 1},
     "trimmed training": {"torch.conditional._MOST_TRIMMED": 0},
     "lift of new values": {"tails.nats_if_new": lambda were_new, _: nats_if_new(were_new, 1)},
-    "fine mixture": {"models.mixtures._LEAST_VARIANCES": {True: 0.05}},
-    "coarse mixture": {"models.mixtures._LEAST_VARIANCES": {False: 1e-4}},
-    "both mixtures": {"models.row_model._share_of_numbers": lambda features: 0.0},
+    "fine mixture, scaled": {"models.mixtures._SHAPES": _SHAPES[1:]},
+    "fine mixture, plain": {"models.mixtures._SHAPES": _SHAPES[::2]},
+    "coarse mixture": {"models.mixtures._SHAPES": _SHAPES[:2]},
+    "all mixtures": {"models.row_model._share_of_numbers": lambda features: 0.0},
     "network beside mixtures": {"models.row_model._NETWORK_WEIGHT": 0},
     "rarity of a context": {"calibration.fit_rarity": lambda training, _: fit_rarity(training, 0)},
-    "shifts by context": {"shifts._LOWEST": 0.0, "shifts._HIGHEST": 0.0},
+    "shifts by context": {"shifts._HIGHEST": 0.0},
     "scales by size": {"shifts._SCALE_PRIOR_ROWS": np.inf},
 }
 """For each mechanism, what to replace in `pyod_context.fitting` to switch it off."""

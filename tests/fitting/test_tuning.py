@@ -7,6 +7,7 @@ from sklearn.metrics import average_precision_score
 
 from pyod_context import CWAE
 from pyod_context.datasets import load_dataset
+from pyod_context.fitting.models.mixtures import Shape
 from pyod_context.fitting.tails import Limits
 from tests.support import numbers
 
@@ -90,8 +91,11 @@ CASES = {
         Limits(1.0, 1.0, False),
         a_routinely_new_terminal_does_not_outrank_a_high_amount,
     ),
-    "models.mixtures._MOST_COMPONENTS": (1, a_row_just_off_its_cluster_stands_out),
-    "models.mixtures._LEAST_VARIANCES": ({False: 1e-4}, a_far_row_stands_out_among_skewed_numbers),
+    "models.mixtures._ROWS_IN_A_COMPONENT": (10**6, a_row_just_off_its_cluster_stands_out),
+    "models.mixtures._SHAPES": (
+        [Shape(False, 1e-4, 48)],
+        a_far_row_stands_out_among_skewed_numbers,
+    ),
     "rarity._ENTITY_RARITY_WEIGHT": (1, a_quiet_user_is_hardly_blamed_for_it),
     "torch.conditional._MOST_TRIMMED": (0, anomalies_in_training_do_not_excuse_each_other),
 }

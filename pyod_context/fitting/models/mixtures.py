@@ -1,6 +1,7 @@
 """Fit mixtures to the numbers of a table that has no trusted context."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.mixture import GaussianMixture
@@ -13,12 +14,21 @@ from pyod_context.scoring.fields import FARTHEST, in_units
 from pyod_context.scoring.models.mixtures import Mixture, Mixtures, Standardised
 from pyod_context.scoring.statistics.counts import shrinkage
 
-_LEAST_VARIANCES = {False: 1e-4, True: 0.05}
-"""By `is_linear`. A fine mixture of the scaled numbers sees repeated values and tight relations,
-and a coarse one of plainly standardised numbers sees far ones. No one scale suits every table."""
 
-_MOST_COMPONENTS, _MOST_ROWS = 48, 4_000
-"""More of either found no more anomalies."""
+class Shape(NamedTuple):
+    """Whether a mixture takes plainly standardised numbers, and how fine it may be."""
+
+    is_linear: bool
+    least_variance: float
+    most_components: int
+
+
+_SHAPES = Shape(False, 1e-4, 48), Shape(True, 1e-4, 16), Shape(True, 0.05, 48)
+"""Fine mixtures see repeated values and tight relations, in the scaled numbers and in the plain
+ones. A coarse mixture sees far values. No one scale suits every table."""
+
+_MOST_ROWS = 4_000
+"""That is about 80 for a component. More found no more anomalies."""
 
 _MULTIPLY_ADDS = 40_000
 """For each row scored: about one and a half passes. A wide table gets fewer components."""
@@ -47,24 +57,26 @@ def fit_mixtures(training: Training) -> Mixtures:
         _standardise(features, learned), (), (), 1.0 * is_complete[:, None], columns
     )
     members, tails = [], []
-    for is_linear, least_variance in _LEAST_VARIANCES.items():
-        member = fit_mixture(mixtures.points(learned, is_linear), is_linear, least_variance, rng)
-        misses = member.miss(member.distances(mixtures.points(checked, is_linear)))
+    for shape in _SHAPES:
+        member = fit_mixture(mixtures.points(learned, shape.is_linear), shape, rng)
+        misses = member.miss(member.distances(mixtures.points(checked, shape.is_linear)))
         members.append(member)
         tails.append(fit_score_tail(misses, 1.0))
     return replace(mixtures, members=tuple(members), tails=tuple(tails))
 
 
-def fit_mixture(
-    x: np.ndarray, is_linear: bool, least_variance: float, rng: np.random.Generator
-) -> Mixture:
-    """Components of one row are dropped: they would shelter an anomaly, and give a row away."""
+def fit_mixture(x: np.ndarray, shape: Shape, rng: np.random.Generator) -> Mixture:
+    """Fit Gaussians by EM, and make each one's peak as high as its share of the rows.
+
+    By its density, a small and tight clump would seem the most normal place of all. Components of
+    one row are dropped: they would shelter an anomaly, and give a row away.
+    """
     n_rows, width = x.shape
     affordable = min(n_rows // _ROWS_IN_A_COMPONENT, _MULTIPLY_ADDS // width**2)
     fitted = GaussianMixture(
-        max(1, min(_MOST_COMPONENTS, affordable)),
+        max(1, min(shape.most_components, affordable)),
         tol=_TOLERANCE * width,
-        reg_covar=least_variance,
+        reg_covar=shape.least_variance,
         init_params="random_from_data",
         random_state=int(rng.integers(2**31)),
     ).fit(x)
@@ -75,8 +87,7 @@ def fit_mixture(
     covariances = (trust * fitted.covariances_ + (1 - trust) * prior)[kept]
     whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
     bias = -np.einsum("kij,kj->ki", whiteners, fitted.means_[kept]).ravel()
-    log_peaks = np.log(sizes[kept]) + np.log(np.einsum("kii->ki", whiteners)).sum(axis=1)
-    return Mixture(whiteners.reshape(-1, width).T, bias, log_peaks, is_linear)
+    return Mixture(whiteners.reshape(-1, width).T, bias, np.log(sizes[kept]), shape.is_linear)
 
 
 def _standardise(features: Features, numbers: np.ndarray) -> Standardised:

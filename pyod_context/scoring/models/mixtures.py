@@ -42,14 +42,16 @@ class Standardised:
 @stored("mixture")
 @dataclass(frozen=True)
 class Mixture:
-    """A point's miss is -log of the density of its likeliest component, a multivariate Student's t.
+    """A point's miss is min (-log peak + (v + d) / 2 · log(1 + D² / v)) over the components.
+
+    That is Student's t in d dimensions, where D is the Mahalanobis distance.
 
     Attributes
     ----------
     weight, bias : (numbers, components * width) and (components * width,)
         They whiten a point for every component at once.
     log_peaks : (components,)
-        The log of each one's share times its density at its centre.
+        The log of each one's height at its centre.
     is_linear
         Whether it takes `Standardised` numbers, and not the fields' scaled ones.
     """
