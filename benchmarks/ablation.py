@@ -11,7 +11,6 @@ from benchmarks.protocol import HALVES, suite_task
 from pyod_context import CWAE
 from pyod_context.fitting.models.mixtures import _SHAPES
 from pyod_context.fitting.rarity import fit_rarity
-from pyod_context.fitting.tails import nats_if_new
 
 MECHANISMS = {
     "nothing": {},
@@ -20,7 +19,7 @@ MECHANISMS = {
     "discount of noise": {"models.cells._chances": lambda gains: np.full(len(gains), 0.999)},
     "choice of passes": {"models.forecaster._DEALS": 1},
     "trimmed training": {"torch.conditional._MOST_TRIMMED": 0},
-    "lift of new values": {"tails.nats_if_new": lambda were_new, _: nats_if_new(were_new, 1)},
+    "lift of new values": {"tails._NOVELTY": 0},
     "fine mixture, scaled": {"models.mixtures._SHAPES": _SHAPES[1:]},
     "fine mixture, plain": {"models.mixtures._SHAPES": _SHAPES[::2]},
     "coarse mixture": {"models.mixtures._SHAPES": _SHAPES[:2]},

@@ -14,6 +14,9 @@ _KNOTS = 9
 _OUTLIER_SHARE, _LEAST_OUTLIERS = 0.01, 3
 """The worst misses may be anomalies, and must not teach that so large a miss is normal."""
 
+_NOVELTY = 4.0
+"""With less, a new value in a closed set can lose to the mixtures' unbounded nats."""
+
 
 class Limits(NamedTuple):
     """The bounds on a tail's slope, in nats for a unit of miss, and whether it `trims` outliers.
@@ -57,11 +60,11 @@ def fit_cell_tails(misses: np.ndarray, places: np.ndarray, is_new: np.ndarray) -
 def nats_if_new(were_new: np.ndarray, n_fields: int) -> np.ndarray:
     """-log of how often each column's values were new, which is Good and Turing's estimate.
 
-    Rarity beyond that of the outliers counts once for each field of the row. In a closed set, a new
-    value then outranks a row that is a little odd in every cell.
+    Rarity beyond that of the outliers adds its square for each field of the row. In a closed set, a
+    new value then outranks a row that is odd in every cell.
     """
     nats = -np.log((were_new.sum(axis=0) + PSEUDO_COUNT) / len(were_new))
-    return nats + np.maximum(nats + np.log(_OUTLIER_SHARE), 0) * (n_fields - 1)
+    return nats + _NOVELTY * n_fields * np.maximum(nats + np.log(_OUTLIER_SHARE), 0) ** 2
 
 
 def tail_width(scores: np.ndarray) -> float:
@@ -76,10 +79,14 @@ def _knots_and_slopes(misses: np.ndarray, limits: Limits) -> tuple[np.ndarray, n
     n = len(known)
     rows_from_knot = np.geomspace(n, min(1 + limits.trims * _n_outliers(n), n), _KNOTS)
     knots = known[n - rows_from_knot.round().astype(int)]
-    rises, runs = np.diff(-np.log(n - np.searchsorted(known, knots))), np.diff(knots)
-    slopes = np.full(_KNOTS, limits.most_slope)
-    np.divide(rises, runs, out=slopes[:-1], where=rises < runs * limits.most_slope)
-    return knots, np.maximum(slopes, limits.least_slope)
+    wanted = np.log(n / (n - np.searchsorted(known, knots)))
+    slopes, reached = np.full(_KNOTS, limits.most_slope), 0.0
+    # A segment makes up for the nats that the bounds have kept from the earlier ones.
+    for place, run in enumerate(np.diff(knots)):
+        if (rise := wanted[place + 1] - reached) < run * limits.most_slope:
+            slopes[place] = max(rise / run if run else 0.0, limits.least_slope)
+        reached += slopes[place] * run
+    return knots, slopes
 
 
 def _n_outliers(n_rows: int) -> int:

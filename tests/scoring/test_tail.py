@@ -46,6 +46,12 @@ def test_a_trivial_difference_stays_trivial_where_all_rows_are_alike():
     assert tail.of_one(np.array([0.01])) == pytest.approx(0.01, abs=1e-6)
 
 
+def test_a_rare_miss_gets_its_nats_though_the_bounds_flatten_the_common_ones():
+    misses = np.append(RNG.random(9_600) / 10, 10 + RNG.random(400) / 10)
+    found = fit_tail(misses[:, None], [COUNTED]).of_one(np.array([10.0]))
+    assert found == pytest.approx(-np.log(0.04), abs=0.5)
+
+
 def test_a_new_value_costs_what_good_and_turing_estimate():
     """In the first column a fifth of the values were new, and in the second none."""
     places = np.column_stack([np.arange(1_000) % 5 > 0, np.full(1_000, 3)])

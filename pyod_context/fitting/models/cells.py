@@ -26,9 +26,11 @@ _USUAL_DOUBT = 0.95
 _ROWS_TO_CENTRE = 2_000
 """So many rows give a typical contribution to a few hundredths of a nat."""
 
-_CHANCE, _TELLING_GAIN = 0.25, 0.3
-"""An anomaly is taken to show in so many of the fields that can be forecast. A field whose
-forecasts gain only so many nats is as likely to be noise."""
+_UNTRUSTED_CHANCE = 0.25
+"""A row in the wrong context is odd in all that the context tells. Others show in fewer fields."""
+
+_TELLING_GAIN = 0.3
+"""In nats. An anomaly is taken to show in a field with even odds if its forecasts gain so much."""
 
 
 def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
@@ -49,7 +51,8 @@ def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
     found, places = np.where(is_known, misses(forecasts), np.nan), rows.codes + counts.offsets
     tails = fit_cell_tails(found, places, features.new_codes(counts))
 
-    log_odds = logit(_chances(overall - np.minimum(row, context)))
+    most = 1.0 if features.trusts_context else _UNTRUSTED_CHANCE
+    log_odds = logit(most * _chances(overall - np.minimum(row, context)))
     some = slice(None, None, rows.size // _ROWS_TO_CENTRE + 1)
     typical = _mean(softplus(tails(found[some], places[some]) + log_odds), is_known[some])
     return CellScores(misses, tails, log_odds, typical)
@@ -68,7 +71,7 @@ def _view_weights(features: Features, row_gains: np.ndarray, gains: np.ndarray) 
 def _chances(gains: np.ndarray) -> np.ndarray:
     """The chance that an anomaly shows in each field. All fields of noise count as one."""
     noise = 1 - shrinkage(np.maximum(gains, 0), _TELLING_GAIN)
-    return _CHANCE * (1 - noise * shrinkage(noise.sum(), 1))
+    return 1 - noise * shrinkage(noise.sum(), 1)
 
 
 def _mean(cells: np.ndarray, is_known: np.ndarray) -> np.ndarray:
