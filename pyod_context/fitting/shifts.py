@@ -57,19 +57,19 @@ class Observed(NamedTuple):
 def fit_shifts(
     observed: Observed, cut: float, group_rows: Sequence[np.ndarray]
 ) -> tuple[Shifts, ...]:
-    """Fit each term on what the earlier ones leave: the sizes, the groups, and then the scales."""
+    """Fit each term on what the earlier ones leave: the groups, the sizes, and then the scales."""
     excess, by_band, by_group, log_scales = observed.nats - cut, [], [], []
     every_band = band_of(observed.sizes.T)
     trusts = shrinkage(
         np.array([*map(_n_contexts, every_band, observed.groups.T)]), _BAND_PRIOR_CONTEXTS
     )
-    for bands, trust in zip(every_band, trusts, strict=True):
-        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0))
-        excess = excess - by_band[-1][bands]
     for sizes, codes in zip(group_rows, observed.groups.T, strict=False):
         is_known = codes != UNSEEN
         by_group.append(_solve(excess[is_known], codes[is_known], len(sizes), _GROUP_PRIOR_ROWS))
         excess = excess - by_group[-1][codes]
+    for bands, trust in zip(every_band, trusts, strict=True):
+        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0))
+        excess = excess - by_band[-1][bands]
     for bands, trust in zip(every_band, trusts, strict=True):
         log_scales.append(trust * _log_scales(excess, bands))
         excess = excess / np.exp(log_scales[-1][bands])
