@@ -23,7 +23,7 @@ from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
 from pyod_context.table.verdicts import Tally
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """It adds history. A file without any is written as version 1, which every release reads."""
 
 PRODUCER = "pyod_context"

@@ -44,8 +44,8 @@ _TAIL_SHARE = 0.01
 """The unit is measured from the median out to here, where most users set their threshold."""
 
 _LEAST_UNIT = 10
-"""In resolutions: half a nat of a network's own. Where no cell tells much, calibration magnifies
-what little they differ by, and a burst must still outrank that."""
+"""In resolutions, which makes one nat of calibrated scores. A smaller unit would let one odd row
+make a streak where nearly all rows tie."""
 
 _BURST_GROWTH = 3.0
 """Four times an actor's usual peak is then about to be flagged at 1%, and forty events where two

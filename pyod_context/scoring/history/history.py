@@ -28,7 +28,7 @@ _EVENTS_AT_ONCE = 2**14
 """Their pasts stay in the processor's cache while they are counted and judged."""
 
 _INCIDENT = 2.0
-"""In e-folds beyond the margin: twelve times an actor's usual peak, which normal rows all but never reach."""
+"""In e-folds beyond the margin: twelve times an actor's usual peak, which few normal rows reach."""
 
 
 @stored("history")
@@ -170,7 +170,7 @@ class Trace:
     @property
     def in_incident(self) -> np.ndarray:
         """Whether each is in a burst that no threshold should be set by."""
-        return self.of_signal("rate") > self.history.scale.of_burst(_INCIDENT)
+        return self.of_signal("rate") > self.history.scale.of_burst(np.array(_INCIDENT))
 
     @property
     def is_late(self) -> np.ndarray:
