@@ -20,8 +20,9 @@ _CONTRAST = 0.5
 """Under a trusted context, this share of a category's overall surprise is taken off its miss. A
 value that is common elsewhere but not here then outranks one that is uncommon everywhere."""
 
-_USUAL_DOUBT = 0.95
-"""A forecast's width counts against its number up to this quantile of the training rows' widths."""
+_USUAL_DOUBT = 0.95, 0.5
+"""A forecast's width counts against its number up to this quantile of the training rows' widths;
+or beside a gap that training never had, up to their median."""
 
 _ROWS_TO_CENTRE = 2_000
 """So many rows give a typical contribution to a few hundredths of a nat."""
@@ -45,10 +46,15 @@ def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
     # A value that is rarer than if all were equally common is no other context's habit.
     uniform = np.log([*counts.sizes, *[1] * len(features.values)])
     misses = Misses(
-        weights, np.where(weights[OVERALL] < 0, uniform, np.inf), np.zeros(len(features.values))
+        weights,
+        np.where(weights[OVERALL] < 0, uniform, np.inf),
+        np.zeros((2, len(features.values))),
     )
     misses = replace(misses, widest=np.quantile(misses.doubt(forecasts), _USUAL_DOUBT, axis=0))
-    found, places = np.where(is_known, misses(forecasts), np.nan), rows.codes + counts.offsets
+    found, places = (
+        np.where(is_known, misses(forecasts, np.zeros((1, 1), bool)), np.nan),
+        rows.codes + counts.offsets,
+    )
     tails = fit_cell_tails(found, places, features.new_codes(counts))
 
     most = 1.0 if features.trusts_context else _UNTRUSTED_CHANCE

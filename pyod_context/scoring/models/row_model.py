@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from pyod_context.arrays import Array, softplus
+from pyod_context.arrays import Array, narrow, softplus
 from pyod_context.scoring.features import ColumnSums, Features
 from pyod_context.scoring.models.forecaster import CONTEXT, ROW, Forecaster, Forecasts
 from pyod_context.scoring.models.mixtures import Mixtures
@@ -44,26 +44,28 @@ class Misses:
     weights : (views, fields)
     most_overall : (fields,)
         A cap on the overall view, where that counts against the others.
-    widest : (continuous fields,)
-        The log of a forecast's scale over its context's.
+    widest : (2, continuous fields)
+        The log of a forecast's scale over its context's: in any row, and in one that has a gap
+        where training had none.
     """
 
     weights: np.ndarray
     most_overall: np.ndarray
     widest: np.ndarray
 
-    def __call__(self, forecasts: Forecasts) -> Array:
+    def __call__(self, forecasts: Forecasts, has_gap: Array) -> Array:
+        """`has_gap` is (n, 1)."""
         overall = np.minimum(forecasts.overall, self.most_overall)
         views = zip((forecasts.row, forecasts.context, overall), self.weights, strict=True)
         first, *others = (surprises * weights for surprises, weights in views if weights.any())
         total = sum(others, first)
-        n_fields = self.weights.shape[1]
-        n, excess = n_fields - len(self.widest), np.maximum(self.doubt(forecasts) - self.widest, 0)
+        n_fields, widest = self.weights.shape[1], np.where(has_gap, self.widest[1], self.widest[0])
+        n, excess = n_fields - self.widest.shape[1], np.maximum(self.doubt(forecasts) - widest, 0)
         return np.hstack([total[:, :n], total[:, n:n_fields] - excess])
 
     def doubt(self, forecasts: Forecasts) -> Array:
         """The log of each number's scale in its forecasts, over that in its context."""
-        weights = self.weights[:, self.weights.shape[1] - len(self.widest) :]
+        weights = self.weights[:, self.weights.shape[1] - self.widest.shape[1] :]
         return forecasts.row_scale * weights[ROW] + forecasts.context_scale * weights[CONTEXT]
 
 
@@ -83,8 +85,8 @@ class CellScores:
     typical: np.ndarray
     weight: float = 1.0
 
-    def __call__(self, forecasts: Forecasts, places: Array) -> Array:
-        nats = self.tails(self.misses(forecasts), places)
+    def __call__(self, forecasts: Forecasts, places: Array, has_gap: Array) -> Array:
+        nats = self.tails(self.misses(forecasts, has_gap), places)
         return (softplus(nats + self.log_odds) - self.typical) * self.weight
 
 
@@ -116,7 +118,8 @@ class RowModel:
     def score(self, rows: Rows, forecasts: Forecasts) -> Scored:
         fields, n = forecasts.row, len(self.forecaster.network.content.sizes)
         if self.cell_scores:
-            fields = self.cell_scores(forecasts, self.forecaster.places(rows))
+            has_gap = narrow(np.isnan(rows.values)) @ self.if_missing[:, None] > 0
+            fields = self.cell_scores(forecasts, self.forecaster.places(rows), has_gap)
         if len(self.if_missing):
             numbers = fields[:, n : n + len(self.if_missing)]
             numbers = np.where(np.isnan(rows.values), self.if_missing, numbers)
