@@ -82,7 +82,7 @@ def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.n
     if calibration.method == "held_out":
         tail, sizes = fit_score_tail(scores, 1.0), _shifted(features, calibration.training_rows)
         observed = Observed(tail.of_one(scores), rows.groups, _sizes(rows, sizes))
-        correction = TailCalibration(tail, observed.cut, fit_shifts(observed, observed.cut, sizes))
+        correction = TailCalibration(tail, fit_shifts(observed, sizes, observed.nats))
     else:
         correction = _published_scales(
             features, calibration.method, scores, rows.groups, _RESOLUTION
@@ -120,7 +120,7 @@ def _with_tail(
         blanked = rows.take(np.argsort(-training.ranks)[:n_wanted]).without([part])
         nats = tail.of_one(model.scores(blanked))
         observed = observed.join(Observed(nats, blanked.groups, _sizes(blanked, group_rows)))
-    last = TailCalibration(tail, own.cut, fit_shifts(observed, own.cut, group_rows))
+    last = TailCalibration(tail, fit_shifts(observed, group_rows, own.nats))
     return replace(scorer, adjustments=(*scorer.adjustments, last)), own.scores(last)
 
 

@@ -1,11 +1,13 @@
 """Fit where each context's upper tail lies, by its size and identity, with shrinkage."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pyod_context.scoring.adjustments.calibration import (
+    CUT,
     SIZE_BANDS,
     Shifts,
     TailCalibration,
@@ -15,8 +17,8 @@ from pyod_context.scoring.rows import join
 from pyod_context.scoring.statistics.counts import shrinkage
 from pyod_context.table.columns import UNSEEN
 
-_SHARE = 0.1
-"""The shifts leave every context at most about this share of its rows above one cut."""
+_SHARE = math.exp(-CUT)
+"""The shifts give every context about this share of its rows above `CUT`."""
 
 _GROUP_PRIOR_ROWS = 400
 """With so many rows, a group gets about half of its shift. A context with few rows is
@@ -30,9 +32,8 @@ _N_BANDS = len(SIZE_BANDS) + 1
 _SCALE_PRIOR_ROWS = 20
 """So many rows above the cut measure a scale about as well as taking it for 1 does."""
 
-_HIGHEST, _LEAST_SCALE = 30.0, 0.5
-"""Shifts lie from 0 to so many nats. A negative one, or a lower scale, would magnify trivial
-differences in a dull context."""
+_LOWEST, _HIGHEST, _LEAST_SCALE = -1.0, 30.0, 0.5
+"""In nats. A lower shift or scale would magnify trivial differences in a dull context."""
 
 
 class Observed(NamedTuple):
@@ -41,10 +42,6 @@ class Observed(NamedTuple):
     nats: np.ndarray
     groups: np.ndarray
     sizes: np.ndarray
-
-    @property
-    def cut(self) -> float:
-        return float(np.quantile(self.nats, 1 - _SHARE))
 
     def join(self, other: "Observed") -> "Observed":
         return join([self, other])
@@ -55,20 +52,28 @@ class Observed(NamedTuple):
 
 
 def fit_shifts(
-    observed: Observed, cut: float, group_rows: Sequence[np.ndarray]
+    observed: Observed, group_rows: Sequence[np.ndarray], every: np.ndarray
 ) -> tuple[Shifts, ...]:
-    """Fit each term on what the earlier ones leave: the groups, the sizes, and then the scales."""
-    excess, by_band, by_group, log_scales = observed.nats - cut, [], [], []
+    """Fit each term on what the earlier ones leave: the groups, the sizes, and then the scales.
+
+    Where nearly all rows tie, the nats of `every` row fall far short of `CUT`. No group is then
+    lifted towards it.
+    """
+    found = float(np.quantile(every, 1 - _SHARE))
+    excess, by_band, by_group, log_scales = observed.nats - max(found, CUT + _LOWEST), [], [], []
+    lowest = _LOWEST if found > CUT + _LOWEST else 0.0
     every_band = band_of(observed.sizes.T)
     trusts = shrinkage(
         np.array([*map(_n_contexts, every_band, observed.groups.T)]), _BAND_PRIOR_CONTEXTS
     )
     for sizes, codes in zip(group_rows, observed.groups.T, strict=False):
         is_known = codes != UNSEEN
-        by_group.append(_solve(excess[is_known], codes[is_known], len(sizes), _GROUP_PRIOR_ROWS))
+        by_group.append(
+            _solve(excess[is_known], codes[is_known], len(sizes), _GROUP_PRIOR_ROWS, lowest)
+        )
         excess = excess - by_group[-1][codes]
     for bands, trust in zip(every_band, trusts, strict=True):
-        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0))
+        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0, 0.0))
         excess = excess - by_band[-1][bands]
     for bands, trust in zip(every_band, trusts, strict=True):
         log_scales.append(trust * _log_scales(excess, bands))
@@ -92,17 +97,19 @@ def _n_contexts(bands: np.ndarray, codes: np.ndarray) -> np.ndarray:
     return np.bincount(np.unique(keys) % _N_BANDS, minlength=_N_BANDS)
 
 
-def _solve(excess: np.ndarray, levels: np.ndarray, n_levels: int, prior_rows: int) -> np.ndarray:
+def _solve(
+    excess: np.ndarray, levels: np.ndarray, n_levels: int, prior_rows: int, lowest: float
+) -> np.ndarray:
     """Bisect for each level's u: its rows with excess above u = share * (rows + prior rows * u).
 
-    Two standard errors are added on the right, so that chance alone shifts next to no level.
+    The two sides may differ by two standard errors, so that chance shifts next to no level.
     """
     n_rows = np.bincount(levels, minlength=n_levels)
-    by_chance = _SHARE * n_rows + 2 * np.sqrt(_SHARE * (1 - _SHARE) * n_rows)
-    low, high = np.zeros(n_levels), np.full(n_levels, _HIGHEST)
-    for _ in range(12):
+    chance = 2 * np.sqrt(_SHARE * (1 - _SHARE) * n_rows)
+    low, high = np.full(n_levels, lowest), np.full(n_levels, _HIGHEST)
+    for _ in range(16):
         middle = (low + high) / 2
         n_above = np.bincount(levels, excess > middle[levels], n_levels)
-        is_low = n_above > by_chance + _SHARE * prior_rows * middle
+        is_low = n_above > _SHARE * (n_rows + prior_rows * middle) + np.sign(middle) * chance
         low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
-    return low
+    return np.where(n_rows, low, 0)

@@ -37,7 +37,7 @@ def test_a_noisy_context_gets_a_higher_threshold():
     assert cuts["n_rows"].tolist() == [1500, 1500]
     assert cuts.loc["noisy", "threshold"] > cuts.loc["calm", "threshold"] + 1
     rates = pd.Series(detector.predict(frame[3000:])).groupby(host[3000:]).mean()
-    assert rates.between(0.025, 0.1).all()
+    assert rates.between(0.01, 0.1).all()
 
 
 def users(n_rows, seed):

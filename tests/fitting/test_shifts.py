@@ -15,7 +15,7 @@ def terms_of(sizes, lifts, scales=1):
     observed = Observed(
         CUT + excess + np.take(lifts, codes), codes[:, None] + 1, sizes[codes + 1, None]
     )
-    shifts, log_scales = fit_shifts(observed, CUT, [sizes])[0].table[1:].T
+    shifts, log_scales = fit_shifts(observed, [sizes], observed.nats)[0].table[1:].T
     return shifts, np.exp(log_scales)
 
 

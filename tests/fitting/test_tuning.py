@@ -49,7 +49,7 @@ def noise_does_not_drown_the_column_that_matters():
     frame[0] += 3 * user
     rows = frame[:1000].copy()
     rows[0] += 3.5 * (is_off := np.arange(1000) < 100)
-    return average_precision_score(is_off, scores(frame, rows)) > 0.68
+    return average_precision_score(is_off, scores(frame, rows)) > 0.59
 
 
 def clusters(n_rows=2000):

@@ -1,5 +1,6 @@
 """From raw scores to nats that mean the same in every context."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +16,9 @@ from pyod_context.scoring.statistics.counts import padded
 from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.scoring.tail import Tail
 from pyod_context.state.codec import stored
+
+CUT = math.log(10)
+"""In nats: the upper tail is the worst tenth of the rows."""
 
 SIZE_BANDS = np.array([1, 2, 3, 5, 10, 20, 50])
 """In rows. A band begins at each, after that of no rows. Larger contexts are all known as well."""
@@ -51,7 +55,7 @@ class Shifts:
 @stored("tail_calibration")
 @dataclass(frozen=True)
 class TailCalibration(Adjustment):
-    """score = tail(raw) - shift, and the part of that above `cut` is divided by a scale.
+    """score = tail(raw) - shift, and the part of that above `CUT` is divided by a scale.
 
     The shift and the log scale are sums over the first few columns of `Rows.groups`.
     """
@@ -59,7 +63,6 @@ class TailCalibration(Adjustment):
     calibrates: ClassVar[bool] = True
 
     tail: Tail
-    cut: float
     shifts: tuple[Shifts, ...] = ()
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
@@ -89,7 +92,7 @@ class TailCalibration(Adjustment):
         return replace(self, shifts=tuple(shifts))
 
     def _stretched(self, scores: Array, log_factor: Array) -> Array:
-        return np.minimum(scores, self.cut) + np.maximum(scores - self.cut, 0) * np.exp(log_factor)
+        return np.minimum(scores, CUT) + np.maximum(scores - CUT, 0) * np.exp(log_factor)
 
     def _terms(self, rows: Rows) -> list[Array]:
         return [look_up(s.table, rows.groups[:, part]) for part, s in enumerate(self.shifts)]
