@@ -52,7 +52,7 @@ def test_docstrings():
     "page", [*PAGES, ROOT / "export" / "README.md"], ids=lambda page: page.name
 )
 def test_links(page):
-    links = re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text(encoding="utf-8"))
+    links = re.findall(r"\]\((?!https:)([^)#]*)[^)]*\)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 

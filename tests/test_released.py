@@ -57,17 +57,27 @@ def test_a_saved_stream_carries_on():
     assert resumed[0] > served.decision_function(burst()[20:])[0] + 5
 
 
-@pytest.mark.parametrize("name", ["cwae-updated", "wrapper-updated"])
+@pytest.mark.parametrize("name", ["2/cwae-updated", "2/wrapper-updated", "2-6792749/cwae-updated"])
 def test_a_stored_detector_goes_on_learning(name):
-    detector, rows = load(RELEASED / "2" / f"{name}.pickle.gz"), burst().assign(shop="groceries")
+    detector, rows = load(RELEASED / f"{name}.pickle.gz"), burst().assign(shop="groceries")
     n_rows = len(detector.decision_scores_)
     assert len(detector.partial_fit(burst()[:1]).decision_scores_) == n_rows + 1
-    for scorer in (detector, load(RELEASED / "2" / f"{name}.onnx")):
+    for scorer in (detector, load(RELEASED / f"{name}.onnx")):
         assert scorer.drift(rows.assign(amount=None)).loc["amount", "drifted"]
         assert_parity(
             (parts := scorer.score_parts(rows)).sum(axis=1), scorer.decision_function(rows)
         )
         assert parts["verdicts: confirmed"].all()
+
+
+@pytest.mark.filterwarnings("ignore:Most of these events are older")
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("2-*/*.pickle.gz")), ids=lambda p: p.name)
+def test_a_retired_model_takes_in_a_few_rows_and_is_replaced_after_many(path, serve):
+    detector = load(path).set_params(adapt_after=0)
+    for rows in (later()[:3], later()[3:]):
+        found = detector.partial_fit(rows).decision_function(rows_to_score())
+        assert_parity(serve(detector).decision_function(rows_to_score()), found)
+    assert ".legacy." not in type(detector._state.scorer.model).__module__
 
 
 @pytest.mark.parametrize("name", ["cwae", "iforest"])

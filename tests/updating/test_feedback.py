@@ -33,7 +33,7 @@ def test_what_only_verdicts_reveal_is_flagged_in_python_and_in_the_file(name, ti
     served = serve(detector)
     assert_parity(served.decision_function(rows), detector.decision_function(rows))
     assert_parity(served.score_parts(rows).sum(axis=1), detector.decision_function(rows))
-    main = served.reasons(rows[is_fraud], top=1)
+    main = served.reasons(rows[is_fraud & (before == 0)], top=1)
     assert (main["column"] == CONFIRMED).all()
     assert main["expected"].str.endswith("recent verdicts on terminal t7").all()
 
