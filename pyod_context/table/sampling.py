@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -52,4 +53,6 @@ def some_values(cells: pd.Series) -> list[Any]:
 
 
 def mostly(sample: list[Any], test: Callable[[Any], bool]) -> bool:
-    return sum(n for value, n in Counter(sample).items() if test(value)) > len(sample) / 2
+    """Whether most values pass. It stops testing once they cannot."""
+    n_failed = accumulate(n for value, n in Counter(sample).items() if not test(value))
+    return bool(sample) and all(2 * n < len(sample) for n in n_failed)

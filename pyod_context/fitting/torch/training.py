@@ -11,8 +11,9 @@ from tqdm import tqdm
 from pyod_context.fitting.settings import Schedule
 from pyod_context.fitting.torch.adamw import AdamW
 
-_CHECKS = 10
-"""Spread over training. The best of ten is near the best of all, since the loss is flat there."""
+_CHECKS, _LEAST_STEPS_APART = 10, 8
+"""The best of ten checks is near the best of all, since the loss is flat there. A check costs a
+few steps, so a very short training has fewer."""
 
 _ROWS_AT_FULL_DECAY = 1_000
 """Weight decay is a prior, so beyond this many rows it falls as they grow."""
@@ -58,7 +59,7 @@ def train(
         pace = _one_cycle(step / (steps + 1)) if schedule.optimizer == "adamw" else 1.0
         optimizer.step(value := loss(batch), schedule.lr * pace)
         total += value.detach()
-        if check and (steps - step) % max(1, steps // _CHECKS) == 0:
+        if check and (steps - step) % max(_LEAST_STEPS_APART, steps // _CHECKS) == 0:
             with torch.no_grad():
                 if (checked := check()) < best:
                     best, best_weights = checked, optimizer.weights.clone()
