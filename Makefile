@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-deploy test-spark test-lowest fuzz benchmarks
+.PHONY: demo test lint test-slow test-deploy test-spark test-lowest fuzz benchmarks
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,10 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tutorial's month of daily updates, on real data.
+test-slow: .venv/.test
+	$(BIN)/pytest -m slow
 
 # Installs into fresh environments with pip and npm, so it needs Node.js and the network.
 test-deploy: .venv/.test
