@@ -25,7 +25,7 @@ _GROUP_PRIOR_ROWS = 400
 calibrated mostly on all rows, so its own odd ones excuse little."""
 
 _BAND_PRIOR_CONTEXTS = 3
-"""A band of fewer contexts shows their own ways, and not what their size does."""
+"""A band's terms are shrunk by its number of contexts, since a few say little of their size."""
 
 _N_BANDS = len(SIZE_BANDS) + 1
 

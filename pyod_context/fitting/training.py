@@ -23,7 +23,7 @@ from pyod_context.table.columns import UNSEEN
 Found = TypeVar("Found")
 
 _HELD_OUT_SHARE, _LEAST_HELD_OUT = 0.15, 4
-"""So few rows cost the model little. A width needs four."""
+"""So few rows cost the model little. It takes four to estimate the spread of their scores."""
 
 
 class Fold(NamedTuple):
@@ -106,7 +106,7 @@ class Training:
         return folds
 
     def _as_encoded(self, rows: Rows, others: Statistics) -> Rows:
-        """The published methods hold no rows out, and know every training value."""
+        """Recode values that the other folds lack as unseen, except in the published methods."""
         if not self.held_out.any():
             return rows
         groups, counts = rows.groups.copy(), others.frequencies.overall

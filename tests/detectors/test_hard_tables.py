@@ -136,3 +136,25 @@ def test_one_training_row_for_each_context(name):
 def test_a_forest_of_few_rows_sees_a_far_value(name, n_rows):
     detector = make(name, contamination=0.02).fit(spending(n_rows))
     assert detector.predict(spending(15, seed=1).assign(amount=1e6)).all()
+
+
+def plain_numbers(seed=0):
+    return pd.DataFrame(numbers(2000, seed=seed), columns=list("abcd"))
+
+
+@pytest.mark.parametrize("emphasis", [{"direction": {"a": "high"}}, {"column_weights": {"a": 0}}])
+def test_a_harmless_value_does_not_hide_a_wild_one(emphasis):
+    detector = make("CWAE", None, contamination=0.01, **emphasis).fit(plain_numbers())
+    assert detector.predict(plain_numbers(1).assign(a=-10, b=8)).mean() > 0.95
+
+
+def test_nor_does_a_gap(serve):
+    detector = make("CWAE", None, contamination=0.01).fit(plain_numbers())
+    assert serve(detector).predict(plain_numbers(1).assign(a=np.nan, b=8)).mean() > 0.95
+
+
+def test_a_rare_gap_in_one_of_two_related_columns_is_no_wild_value():
+    train, rows = (x.assign(b=x["a"] + 0.05 * x["b"]) for x in map(plain_numbers, (0, 1)))
+    train.loc[:19, "b"] = np.nan
+    detector = make("CWAE", None, contamination=0.01, epoch_num=None).fit(train)
+    assert detector.predict(rows.assign(b=np.nan)).mean() < 0.35

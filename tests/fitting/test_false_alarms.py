@@ -6,7 +6,7 @@ from pyod.models.lof import LOF
 
 from pyod_context import CWAE, ContextWrapper
 from pyod_context.datasets import make_payments
-from tests.support import CONTEXTUAL, make
+from tests.support import CONTEXTUAL, make, numbers
 
 
 @pytest.mark.parametrize("name", CONTEXTUAL)
@@ -124,3 +124,8 @@ def test_a_chosen_context_keeps_the_rate_where_newcomers_are_routine(name):
     detector = make(name, "auto", candidates="user", contamination=0.02).fit(log[:8_000])
     assert detector.context_ == ("user",)
     assert 0.005 < detector.predict(log[8_000:]).mean() < 0.04
+
+
+def test_mixtures_that_overfit_a_small_table_do_not_set_its_threshold():
+    fits = (make("CWAE", None, contamination=0.01).fit(numbers(300, seed=s)) for s in range(4))
+    assert 0.002 < np.mean([fit.predict(numbers(2_000, seed=9)) for fit in fits]) < 0.02

@@ -28,7 +28,8 @@ _ROWS_TO_CENTRE = 2_000
 """So many rows give a typical contribution to a few hundredths of a nat."""
 
 _UNTRUSTED_CHANCE = 0.25
-"""A row in the wrong context is odd in all that the context tells. Others show in fewer fields."""
+"""The most chance that an anomaly shows in a field, without a trusted context. With one it is 1,
+since a row in the wrong context is odd in every field that the context predicts."""
 
 _TELLING_GAIN = 0.3
 """In nats. An anomaly is taken to show in a field with even odds if its forecasts gain so much."""

@@ -31,10 +31,17 @@ _MOST_ROWS = 4_000
 """That is about 80 for a component. More found no more anomalies."""
 
 _MULTIPLY_ADDS = 40_000
-"""For each row scored: about one and a half passes. A wide table gets fewer components."""
+"""A mixture may cost so much for a row, about one and a half passes. A wide table gets fewer
+components."""
 
 _ROWS_IN_A_COMPONENT = 10
 """On average. With fewer, a component learns its rows by heart."""
+
+_MOST_TO_CROSS_VALIDATE, _FOLDS = 1_500, 4
+"""Mixtures overfit so few rows by more than the few held-out ones can measure."""
+
+_RARE_GAPS = 0.05
+"""Rows with a rarer gap are too few to get components of their own."""
 
 _PRIOR_ROWS = 2
 """Each covariance is shrunk this far towards the average's diagonal, so none is flat by chance."""
@@ -43,18 +50,19 @@ _TOLERANCE = 0.02
 """In nats for each number of a row. Training further sharpens components, and finds no more."""
 
 
-def fit_mixtures(training: Training) -> Mixtures:
+def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
+    """The network counts for `network_weight` of one mixture."""
     features, rng = training.features, training.rng
     learned, checked = (
         training.rows.take(rng.permutation(np.flatnonzero(mask))[:_MOST_ROWS]).numbers
         for mask in (~training.held_out, training.unlearned)
     )
-    is_complete = ~np.isnan(training.rows.numbers).any(axis=0)
-    # A cluster of infinities would leave the other rows no digits.
-    learned = np.where(np.abs(learned) < FARTHEST / 100, learned, np.nan)
+    is_complete = np.isnan(training.rows.numbers).mean(axis=0) < _RARE_GAPS
+    learned = _finite(learned)
     columns = features.column_sums(features.numbers)
+    stand_in = 1 + len(_SHAPES) / network_weight
     mixtures = Mixtures(
-        _standardise(features, learned), (), (), 1.0 * is_complete[:, None], columns
+        _standardise(features, learned), (), (), 1.0 * is_complete[:, None], columns, stand_in
     )
     members, tails = [], []
     for shape in _SHAPES:
@@ -63,6 +71,22 @@ def fit_mixtures(training: Training) -> Mixtures:
         members.append(member)
         tails.append(fit_score_tail(misses, 1.0))
     return replace(mixtures, members=tuple(members), tails=tuple(tails))
+
+
+def optimism(mixtures: Mixtures, training: Training) -> np.ndarray:
+    """How many more nats each row of a small table gets from mixtures fitted on the other folds."""
+    rows, added = training.rows, np.zeros(training.rows.size)
+    if rows.size > _MOST_TO_CROSS_VALIDATE:
+        return added
+    folds = training.ranks * _FOLDS // rows.size
+    for shape, member, tail in zip(_SHAPES, mixtures.members, mixtures.tails, strict=True):
+        x = mixtures.points(_finite(rows.numbers), shape.is_linear)
+        for fold in range(_FOLDS):
+            own = (folds == fold) & ~training.held_out
+            other = fit_mixture(x[folds != fold], shape, training.rng)
+            honest, found = (tail.of_one(m.miss(m.distances(x[own]))) for m in (other, member))
+            added[own] += honest - found
+    return added * ~mixtures.skips(rows)[:, 0]
 
 
 def fit_mixture(x: np.ndarray, shape: Shape, rng: np.random.Generator) -> Mixture:
@@ -88,6 +112,11 @@ def fit_mixture(x: np.ndarray, shape: Shape, rng: np.random.Generator) -> Mixtur
     whiteners = np.linalg.inv(np.linalg.cholesky(covariances))
     bias = -np.einsum("kij,kj->ki", whiteners, fitted.means_[kept]).ravel()
     return Mixture(whiteners.reshape(-1, width).T, bias, np.log(sizes[kept]), shape.is_linear)
+
+
+def _finite(numbers: np.ndarray) -> np.ndarray:
+    """Take infinities for gaps. A cluster of them would leave the other rows no digits."""
+    return np.where(np.abs(numbers) < FARTHEST / 100, numbers, np.nan)
 
 
 def _standardise(features: Features, numbers: np.ndarray) -> Standardised:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyod_context.fitting.models.cells import fit_cell_scores
 from pyod_context.fitting.models.forecaster import fit_forecaster
-from pyod_context.fitting.models.mixtures import fit_mixtures
+from pyod_context.fitting.models.mixtures import fit_mixtures, optimism
 from pyod_context.fitting.settings import Recipe
 from pyod_context.fitting.tails import tail_width
 from pyod_context.fitting.training import FittedModel, Training
@@ -49,9 +49,11 @@ def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
         if share:
             plain = replace(model, columns=replace(model.columns, weights=1.0), sides=None)
             weight = _NETWORK_WEIGHT / share / max(tail_width(raw_scores(plain)), 1)
-            scores, mixtures = replace(scores, weight=weight), fit_mixtures(training)
+            scores = replace(scores, weight=weight)
+            mixtures = fit_mixtures(training, _NETWORK_WEIGHT / share)
             model = replace(model, cell_scores=scores, mixtures=mixtures)
-    return FittedModel(model, raw_scores(model), _RESOLUTION[recipe.objective.shown])
+    raw = raw_scores(model) + (optimism(model.mixtures, training) if model.mixtures else 0)
+    return FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
 
 
 def fit_likelihood(recipe: Recipe, training: Training) -> RowModel:
@@ -67,9 +69,10 @@ def fit_likelihood(recipe: Recipe, training: Training) -> RowModel:
 
 
 def _share_of_numbers(features: Features) -> float:
-    """It is 0 under a trusted context, where mixtures that ignore it have no place."""
-    n_fields = len(features.numbers) + len(features.codes) + features.n_categorical
-    return 0.0 if features.trusts_context else len(features.numbers) / n_fields
+    """It is 0 where mixtures have no place: they know of no context, direction or weight."""
+    if features.trusts_context or features.direction or features.column_weights:
+        return 0.0
+    return len(features.numbers) / (len(features.numbers + features.codes) + features.n_categorical)
 
 
 def _sides(features: Features) -> Sides | None:

@@ -176,7 +176,7 @@ class Forecaster:
         return surprises + look_up(self.remainders, self.places(rows)).astype(surprises.dtype)
 
     def _counted(self, logits: Array, rows: Rows, evidence: Evidence) -> Array:
-        """In its context, the network gives a category only the prior of its counts."""
+        """The surprise under the context's counts, with the network's probability as the prior."""
         prior = self._categories(self._context_pass, logits, rows, evidence)
         if self.most_prior:
             prior = np.minimum(prior, self.most_prior)

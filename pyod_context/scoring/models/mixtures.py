@@ -51,7 +51,7 @@ class Mixture:
     weight, bias : (numbers, components * width) and (components * width,)
         They whiten a point for every component at once.
     log_peaks : (components,)
-        The log of each one's height at its centre.
+        The log of each one's weight, such as its number of rows.
     is_linear
         Whether it takes `Standardised` numbers, and not the fields' scaled ones.
     """
@@ -84,7 +84,7 @@ class Mixture:
 
     @cached_property
     def _stretches(self) -> np.ndarray:
-        """A lower peak acts as a longer way to the highest, so a row needs only one logarithm."""
+        """Factors that fold the peaks into the distances, so that a row needs one logarithm."""
         return np.exp((self.log_peaks.max() - self.log_peaks) * 2 / (_DEGREES + self._width))
 
     @cached_property
@@ -105,7 +105,9 @@ class Mixtures:
     tails
         One for each mixture.
     is_complete : (numbers, 1)
-        1 for a number that training never lacked. The mixtures do not judge a row that lacks it.
+        1 for a number that training seldom lacked. The mixtures do not judge a row that lacks it.
+    stand_in
+        What multiplies the network's contributions in such a row, to make up for them.
     """
 
     standardised: Standardised
@@ -113,6 +115,7 @@ class Mixtures:
     tails: tuple[Tail, ...]
     is_complete: np.ndarray
     columns: ColumnSums
+    stand_in: float
 
     def __call__(self, rows: Rows) -> Array:
         """The contributions to each scored column. A typical row has one nat, and gets 0."""
@@ -121,8 +124,11 @@ class Mixtures:
             distances = member.distances(x := self.points(numbers, member.is_linear))
             nats = narrow(tail(reshape_rows(member.miss(distances), 1)) - 1)
             parts.append(member.shares(x, distances) * nats)
-        has_gap = narrow(np.isnan(numbers)) @ self.is_complete > 0
-        return self.columns(np.where(has_gap, 0, sum(parts[1:], parts[0])))
+        return self.columns(np.where(self.skips(rows), 0, sum(parts[1:], parts[0])))
+
+    def skips(self, rows: Rows) -> Array:
+        """(n, 1): whether each row lacks a number that the mixtures need."""
+        return narrow(np.isnan(rows.numbers)) @ self.is_complete > 0
 
     def points(self, numbers: Array, is_linear: bool) -> Array:
         return self.standardised.points(numbers) if is_linear else narrow(fill_missing(numbers))

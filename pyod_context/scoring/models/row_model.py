@@ -27,7 +27,7 @@ class Sides:
     signs: np.ndarray
 
     def __call__(self, cells: Array, offsets: Array) -> Array:
-        """A number that is off to the harmless side is at most typical."""
+        """Cap a contribution at 0 where its number deviates in the harmless direction."""
         return np.where(offsets[:, self.places] * self.signs < 0, np.minimum(cells, 0), cells)
 
 
@@ -64,7 +64,7 @@ class Misses:
         return np.hstack([total[:, :n], total[:, n:n_fields] - excess])
 
     def doubt(self, forecasts: Forecasts) -> Array:
-        """The log of each number's scale in its forecasts, over that in its context."""
+        """The weighted log ratio of each number's forecast scale to its context's scale."""
         weights = self.weights[:, self.weights.shape[1] - self.widest.shape[1] :]
         return forecasts.row_scale * weights[ROW] + forecasts.context_scale * weights[CONTEXT]
 
@@ -120,6 +120,8 @@ class RowModel:
         if self.cell_scores:
             has_gap = narrow(np.isnan(rows.values)) @ self.if_missing[:, None] > 0
             fields = self.cell_scores(forecasts, self.forecaster.places(rows), has_gap)
+        if self.mixtures:
+            fields = np.where(self.mixtures.skips(rows), fields * self.mixtures.stand_in, fields)
         if len(self.if_missing):
             numbers = fields[:, n : n + len(self.if_missing)]
             numbers = np.where(np.isnan(rows.values), self.if_missing, numbers)
