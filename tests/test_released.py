@@ -92,7 +92,12 @@ def test_a_detector_saved_by_the_command_line_carries_on(name, tmp_path):
 
 
 def test_every_version_is_kept():
-    assert Counter(path.parent.name for path in FILES) == {"1": 45, "2": 55, "2-6792749": 26}
+    assert Counter(path.parent.name for path in FILES) == {
+        "1": 45,
+        "2": 55,
+        "2-6792749": 26,
+        "3": 22,
+    }
 
 
 def test_a_newer_pickle_is_refused():
