@@ -76,7 +76,7 @@ def forest_residuals(task: Task, seed: int) -> np.ndarray:
     for _, y in task.train.drop(columns=context).items():
         forest = RandomForestRegressor(oob_score=True, random_state=seed).fit(x, y)
         residual = y.to_numpy() - forest.oob_prediction_
-        total += (residual / residual.std()) ** 2
+        total += np.log1p((residual / np.median(np.abs(residual))) ** 2)
     return total
 
 
