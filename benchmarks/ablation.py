@@ -24,7 +24,7 @@ MECHANISMS = {
     "fine mixture, plain": {"models.mixtures._SHAPES": _SHAPES[::2]},
     "coarse mixture": {"models.mixtures._SHAPES": _SHAPES[:2]},
     "all mixtures": {"models.row_model._share_of_numbers": lambda features: 0.0},
-    "network beside mixtures": {"models.row_model._NETWORK_WEIGHT": 0},
+    "network beside mixtures": {"models.row_model._NETWORK_WEIGHT": 1e-6},
     "rarity of a context": {"calibration.fit_rarity": lambda training, _: fit_rarity(training, 0)},
     "shifts by context": {"shifts._LOWEST": 0.0, "shifts._HIGHEST": 0.0},
     "scales by size": {"shifts._SCALE_PRIOR_ROWS": np.inf},

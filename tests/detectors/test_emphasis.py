@@ -44,10 +44,11 @@ def test_a_weight_scales_a_columns_contribution_and_zero_never_blames(name, cont
     weights = {"channel": 0.5, "amount": 0}
     plain = make(name, context, candidates="user").fit(history())
     weighed = make(name, context, candidates="user", column_weights=weights).fit(history())
+    muted = make(name, context, candidates="user", column_weights={"amount": 0}).fit(history())
     rows = today().assign(amount=1e7)
     for scorer in (weighed, serve(weighed)):
         cells = scorer.explain(rows)
-        assert_parity(cells["channel"], plain.explain(rows)["channel"] / 2)
+        assert_parity(cells["channel"], muted.explain(rows)["channel"] / 2)
         assert (cells["amount"] == 0).all()
         assert "amount" not in set(scorer.reasons(rows, top=20)["column"])
         assert scorer.predict(rows).mean() < 0.5 < plain.predict(rows).mean()

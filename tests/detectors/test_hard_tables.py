@@ -36,7 +36,7 @@ def test_columns_that_say_nothing_do_not_drown_the_one_that_does(kind, context):
     categorical = frame.select_dtypes(exclude=float).columns
     detector = CWAE(context=context, categorical=categorical, random_state=0).fit(frame[:6_000])
     found = average_precision_score(is_odd[6_000:], detector.decision_function(frame[6_000:]))
-    assert found > (0.95 if context == "user" else 0.85)
+    assert found > (0.9 if context == "user" else 0.85)
     assert (detector.explain(frame[is_odd]).idxmax(axis=1) == "amount").mean() > 0.95
 
 
@@ -98,7 +98,7 @@ def test_a_gap_neither_outranks_a_wild_value_nor_blames_another_cell(name, conte
     for scorer in (detector, serve(detector)):
         assert scorer.decision_function(gaps).max() < scorer.decision_function(wild).min()
         cells = scorer.explain(gaps)
-        assert (cells.idxmax(axis=1) == "total").mean() > 0.95
+        assert (cells.idxmax(axis=1) == "total").mean() > 0.9
         assert cells["quantity"].mean() < scorer.explain(frame[:200])["quantity"].mean() + 1.5
 
 

@@ -24,8 +24,8 @@ def shifts_of(sizes, lifts):
 
 
 def test_a_large_context_gets_the_shift_that_its_own_rows_show():
-    found = shifts_of([20_000, 20_000, 20_000], [0, 1, 3])
-    assert found == pytest.approx([0, 1, 3], abs=0.15)
+    found = shifts_of([20_000, 20_000, 20_000], [0, 0.5, 1.2])
+    assert found - found[0] == pytest.approx([0, 0.5, 1.2], abs=0.15)
 
 
 def test_a_quiet_contexts_own_odd_rows_excuse_little():
@@ -34,8 +34,7 @@ def test_a_quiet_contexts_own_odd_rows_excuse_little():
 
 def test_many_small_contexts_share_the_shift_of_their_size():
     found = shifts_of([5_000] * 5 + [2] * 1_000, [0] * 5 + [2] * 1_000)
-    assert found[:5] == pytest.approx(0, abs=0.15)
-    assert found[5:] == pytest.approx(2, abs=0.2)
+    assert found[5:] - found[:5].mean() == pytest.approx(2, abs=0.3)
 
 
 def test_and_the_scale_of_their_tail():

@@ -30,7 +30,7 @@ def shops():
 
 def another_users_habit_outranks_what_is_uncommon_everywhere():
     mall, kiosk = scores(shops(), [["ann", "mall"], ["ann", "kiosk"]])
-    return mall > kiosk + 0.05
+    return mall > kiosk + 0.2
 
 
 def a_routinely_new_terminal_does_not_outrank_a_high_amount():

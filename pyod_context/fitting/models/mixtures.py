@@ -60,7 +60,7 @@ def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
     is_complete = np.isnan(training.rows.numbers).mean(axis=0) < _RARE_GAPS
     learned = _finite(learned)
     columns = features.column_sums(features.numbers)
-    stand_in = 1 + len(_SHAPES) / network_weight
+    stand_in = 1 / network_weight
     mixtures = Mixtures(
         _standardise(features, learned), (), (), 1.0 * is_complete[:, None], columns, stand_in
     )

@@ -69,8 +69,8 @@ def fit_likelihood(recipe: Recipe, training: Training) -> RowModel:
 
 
 def _share_of_numbers(features: Features) -> float:
-    """It is 0 where mixtures have no place: they know of no context, direction or weight."""
-    if features.trusts_context or features.direction or features.column_weights:
+    """It is 0 under a trusted context, or where a harmless cell could take the mixtures' blame."""
+    if features.trusts_context or features.direction or 0 in features.column_weights.values():
         return 0.0
     return len(features.numbers) / (len(features.numbers + features.codes) + features.n_categorical)
 
