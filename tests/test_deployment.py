@@ -169,7 +169,7 @@ def test_an_install_fits_exports_and_serves(origin, source, tmp_path):
     code = "import pyod_context.datasets as d; print(d.__file__, len(d.list_datasets()))"
     assert run(python, "-c", code).split() == [
         str(packages / "pyod_context/datasets/__init__.py"),
-        "95",
+        "101",
     ]
 
 
