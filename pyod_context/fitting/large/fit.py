@@ -18,7 +18,7 @@ from pyod_context.fitting.large.census import Census
 from pyod_context.fitting.large.shelf import Shelf
 from pyod_context.fitting.large.sources import Source
 from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
-from pyod_context.fitting.updating.restating import restated, statistics_of
+from pyod_context.fitting.updating.restating import leaving_one_out, restated, statistics_of
 from pyod_context.fitting.updating.retraining import retrain_on_totals
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.table.columns import Category, Number
@@ -97,9 +97,7 @@ def _stretches(
 
 def _out_of_sample(calibrated: Calibrated, sample: Encoded) -> Callable[[Encoded], np.ndarray]:
     """Scores counted rows as new ones: without their own count, and lying as the sample's do."""
-    state, totals = calibrated.state, statistics_of(calibrated.state)
-    less = replace(totals, frequencies=totals.frequencies.less_one())
-    scorer = restated(state, state.scorer.features, less).scorer
+    scorer = leaving_one_out(calibrated.state)
     found, wanted = np.sort(scorer.compute(sample).scores), np.sort(calibrated.scores)
 
     def alone(rows: Encoded) -> np.ndarray:

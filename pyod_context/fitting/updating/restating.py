@@ -8,6 +8,7 @@ from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.grouping import grouping_of
 from pyod_context.scoring.rows import Rows
+from pyod_context.scoring.scorer import Scorer
 from pyod_context.scoring.statistics.totals import Statistics
 
 
@@ -29,6 +30,13 @@ def restated(state: FittedState, features: Features, statistics: Statistics) -> 
         calibration=replace(before, training_rows=statistics.group_rows),
         expectations=redescribed(state.expectations, features, statistics, before.training_rows),
     )
+
+
+def leaving_one_out(state: FittedState) -> Scorer:
+    """The scorer that a counted row would meet without its own count."""
+    totals = statistics_of(state)
+    less = replace(totals, frequencies=totals.frequencies.less_one())
+    return state.scorer.with_statistics(state.scorer.features, less)
 
 
 def with_rows(state: FittedState, features: Features, rows: Rows) -> FittedState:

@@ -5,12 +5,13 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from pyod_context.fitting.updating.kept import Kept, Verdicts
-from pyod_context.fitting.updating.restating import statistics_of
+from pyod_context.fitting.updating.restating import leaving_one_out, statistics_of
 from pyod_context.fitting.verdicts.records import RecentRecord, Record
 from pyod_context.scoring.adjustments.likeness import Likeness, VerdictInputs
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.models.layer import Layer
+from pyod_context.scoring.rows import Scored, join
 
 _LEAST_OF_EACH = 10
 """With fewer anomalies, or fewer normal rows, no network is trained."""
@@ -120,7 +121,7 @@ def _train(
         rows = state.scorer.features.compute(kept.rows)
         both = zip(records, rows.discrete.T, strict=True)
         met = [record.then(codes, kept.times, places) for record, codes in both]
-        return inputs.with_records(state.scorer.compute(kept.rows), rows, met)
+        return inputs.with_records(_as_it_came(state, kept), rows, met)
 
     is_anomaly, rate = verdicts.is_anomaly, float(verdicts.is_anomaly[is_trained_on].mean())
     anomalies = rng.permutation(np.flatnonzero(is_trained_on & is_anomaly))[:_MOST_ANOMALIES]
@@ -136,6 +137,19 @@ def _train(
     thinning = np.log(rate / (1 - rate) * len(normal) / len(anomalies))
     output = Layer(output.weight, output.bias + thinning - np.log(_FLAGGED_ODDS))
     return (hidden, output), _trust(log_odds[: len(y)], x[:, :1], y)
+
+
+def _as_it_came(state: FittedState, kept: Kept) -> Scored:
+    """Score events that have been learned since without their own count.
+
+    Flagged events are not learned. The network would otherwise tell them by their new values.
+    """
+    is_learned = kept.times <= (state.history.fading.end if state.history else -np.inf)
+    parts = (
+        scorer.compute(kept.rows.take(rows))
+        for scorer, rows in ((state.scorer, ~is_learned), (leaving_one_out(state), is_learned))
+    )
+    return join([*parts]).take(np.argsort(np.argsort(is_learned, kind="stable")))
 
 
 def _trust(log_odds: np.ndarray, scores: np.ndarray, is_anomaly: np.ndarray) -> float:
