@@ -20,7 +20,7 @@ _CONTRAST = 0.5
 """Under a trusted context, this share of a category's overall surprise is taken off its miss. A
 value that is common elsewhere but not here then outranks one that is uncommon everywhere."""
 
-_USUAL_DOUBT = 0.95, 0.5
+_USUAL_WIDTHS = 0.95, 0.5
 """A forecast's width counts against its number up to this quantile of the training rows' widths;
 or beside a gap that training never had, up to their median."""
 
@@ -32,7 +32,7 @@ _UNTRUSTED_CHANCE = 0.25
 since a row in the wrong context is odd in every field that the context predicts."""
 
 _TELLING_GAIN = 0.3
-"""In nats. An anomaly is taken to show in a field with even odds if its forecasts gain so much."""
+"""In nats. A field whose forecasts gain so much counts as half noise."""
 
 
 def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
@@ -51,7 +51,9 @@ def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
         np.where(weights[OVERALL] < 0, uniform, np.inf),
         np.zeros((2, len(features.values))),
     )
-    misses = replace(misses, widest=np.quantile(misses.doubt(forecasts), _USUAL_DOUBT, axis=0))
+    misses = replace(
+        misses, widest=np.quantile(misses.log_widths(forecasts), _USUAL_WIDTHS, axis=0)
+    )
     found, places = (
         np.where(is_known, misses(forecasts, np.zeros((1, 1), bool)), np.nan),
         rows.codes + counts.offsets,

@@ -60,10 +60,8 @@ def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
     is_complete = np.isnan(training.rows.numbers).mean(axis=0) < _RARE_GAPS
     learned = _finite(learned)
     columns = features.column_sums(features.numbers)
-    stand_in = 1 / network_weight
-    mixtures = Mixtures(
-        _standardise(features, learned), (), (), 1.0 * is_complete[:, None], columns, stand_in
-    )
+    standardised, needed = _standardise(features, learned), 1.0 * is_complete[:, None]
+    mixtures = Mixtures(standardised, (), (), needed, columns, 1 / network_weight)
     members, tails = [], []
     for shape in _SHAPES:
         member = fit_mixture(mixtures.points(learned, shape.is_linear), shape, rng)
@@ -73,7 +71,7 @@ def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
     return replace(mixtures, members=tuple(members), tails=tuple(tails))
 
 
-def optimism(mixtures: Mixtures, training: Training) -> np.ndarray:
+def overfit(mixtures: Mixtures, training: Training) -> np.ndarray:
     """How many more nats each row of a small table gets from mixtures fitted on the other folds."""
     rows, added = training.rows, np.zeros(training.rows.size)
     if rows.size > _MOST_TO_CROSS_VALIDATE:

@@ -6,7 +6,7 @@ import numpy as np
 
 from pyod_context.fitting.models.cells import fit_cell_scores
 from pyod_context.fitting.models.forecaster import fit_forecaster
-from pyod_context.fitting.models.mixtures import fit_mixtures, optimism
+from pyod_context.fitting.models.mixtures import fit_mixtures, overfit
 from pyod_context.fitting.settings import Recipe
 from pyod_context.fitting.tails import tail_width
 from pyod_context.fitting.training import FittedModel, Training
@@ -44,15 +44,13 @@ def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
 
     forecasts = training.out_of_fold(forecast)
     if recipe.calibrates_cells:
-        scores = fit_cell_scores(training, forecasts)
-        model = replace(model, cell_scores=scores)
+        model = replace(model, cell_scores=(scores := fit_cell_scores(training, forecasts)))
         if share:
-            plain = replace(model, columns=replace(model.columns, weights=1.0), sides=None)
-            weight = _NETWORK_WEIGHT / share / max(tail_width(raw_scores(plain)), 1)
-            scores = replace(scores, weight=weight)
-            mixtures = fit_mixtures(training, _NETWORK_WEIGHT / share)
-            model = replace(model, cell_scores=scores, mixtures=mixtures)
-    raw = raw_scores(model) + (optimism(model.mixtures, training) if model.mixtures else 0)
+            unweighted = replace(model, columns=replace(model.columns, weights=1.0))
+            weight, width = _NETWORK_WEIGHT / share, max(tail_width(raw_scores(unweighted)), 1)
+            scores = replace(scores, weight=weight / width)
+            model = replace(model, cell_scores=scores, mixtures=fit_mixtures(training, weight))
+    raw = raw_scores(model) + (overfit(model.mixtures, training) if model.mixtures else 0)
     return FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
 
 

@@ -95,7 +95,7 @@ class Mixture:
         return centres, np.linalg.norm(roots, axis=2)
 
 
-@stored("mixtures")
+@stored("mixtures", network_factor="stand_in")
 @dataclass(frozen=True)
 class Mixtures:
     """Each mixture's nats, shared out among the row's numbers.
@@ -106,7 +106,7 @@ class Mixtures:
         One for each mixture.
     is_complete : (numbers, 1)
         1 for a number that training seldom lacked. The mixtures do not judge a row that lacks it.
-    stand_in
+    network_factor
         What multiplies the network's contributions in such a row, to make up for them.
     """
 
@@ -115,7 +115,7 @@ class Mixtures:
     tails: tuple[Tail, ...]
     is_complete: np.ndarray
     columns: ColumnSums
-    stand_in: float
+    network_factor: float
 
     def __call__(self, rows: Rows) -> Array:
         """The contributions to each scored column. A typical row has one nat, and gets 0."""

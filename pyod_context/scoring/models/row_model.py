@@ -36,8 +36,8 @@ class Sides:
 class Misses:
     """How far each field is from its forecasts: a weighted sum of their negative log-likelihoods.
 
-    A wide forecast makes every number less likely, but that counts only up to `widest`. A gap or a
-    newcomer widens the forecasts of other cells, and is no evidence against them.
+    A wide forecast makes every number less likely, but that counts only up to `widest`. That
+    lessens the blame that a gap or a newcomer puts on other cells by widening their forecasts.
 
     Attributes
     ----------
@@ -60,10 +60,13 @@ class Misses:
         first, *others = (surprises * weights for surprises, weights in views if weights.any())
         total = sum(others, first)
         n_fields, widest = self.weights.shape[1], np.where(has_gap, self.widest[1], self.widest[0])
-        n, excess = n_fields - self.widest.shape[1], np.maximum(self.doubt(forecasts) - widest, 0)
+        n, excess = (
+            n_fields - self.widest.shape[1],
+            np.maximum(self.log_widths(forecasts) - widest, 0),
+        )
         return np.hstack([total[:, :n], total[:, n:n_fields] - excess])
 
-    def doubt(self, forecasts: Forecasts) -> Array:
+    def log_widths(self, forecasts: Forecasts) -> Array:
         """The weighted log ratio of each number's forecast scale to its context's scale."""
         weights = self.weights[:, self.weights.shape[1] - self.widest.shape[1] :]
         return forecasts.row_scale * weights[ROW] + forecasts.context_scale * weights[CONTEXT]
@@ -121,7 +124,8 @@ class RowModel:
             has_gap = narrow(np.isnan(rows.values)) @ self.if_missing[:, None] > 0
             fields = self.cell_scores(forecasts, self.forecaster.places(rows), has_gap)
         if self.mixtures:
-            fields = np.where(self.mixtures.skips(rows), fields * self.mixtures.stand_in, fields)
+            factor = self.mixtures.network_factor
+            fields = np.where(self.mixtures.skips(rows), fields * factor, fields)
         if len(self.if_missing):
             numbers = fields[:, n : n + len(self.if_missing)]
             numbers = np.where(np.isnan(rows.values), self.if_missing, numbers)
