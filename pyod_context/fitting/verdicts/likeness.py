@@ -149,7 +149,8 @@ def _as_it_came(state: FittedState, kept: Kept) -> Scored:
         scorer.compute(kept.rows.take(rows))
         for scorer, rows in ((state.scorer, ~is_learned), (leaving_one_out(state), is_learned))
     )
-    return join([*parts]).take(np.argsort(np.argsort(is_learned, kind="stable")))
+    order = np.argsort(np.argsort(is_learned, kind="stable"))
+    return Scored(*(array[order] for array in join([*parts])))
 
 
 def _trust(log_odds: np.ndarray, scores: np.ndarray, is_anomaly: np.ndarray) -> float:
