@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pyod_context.datasets import events
+from pyod_context.datasets import events, logs
 from pyod_context.datasets.dataset import Dataset
 from pyod_context.datasets.download import fetch, files_in
 from pyod_context.table.frames import nearest
@@ -94,10 +94,16 @@ def _loaders() -> dict[str, Callable[[], Dataset]]:
         **{f"alerts-{site}": partial(events.alerts, site) for site in events.SITES},
         "masquerade": events.masquerade,
         "cards": events.cards,
-        "hdfs": events.hdfs,
-        "cloudwalk": events.cloudwalk,
-        "batadal": events.batadal,
-        **{f"nab-{name}": partial(events.nab, file) for name, file in events.NAB.items()},
+        "hdfs": logs.hdfs,
+        "loans": logs.loans,
+        **{f"can-{attack}": partial(logs.can, attack) for attack in ("replay", "fuzzed-id")},
+        "web": logs.web,
+        "sshd": logs.sshd,
+        "cloudwalk": logs.cloudwalk,
+        "bitcoin-otc": logs.bitcoin_otc,
+        "skab": logs.skab,
+        "batadal": logs.batadal,
+        **{f"nab-{name}": partial(logs.nab, file) for name, file in logs.NAB.items()},
     }
 
 
