@@ -23,9 +23,10 @@ class Shape(NamedTuple):
     most_components: int
 
 
-_SHAPES = Shape(False, 1e-4, 48), Shape(True, 1e-4, 16), Shape(True, 0.05, 48)
+_SHAPES = Shape(False, 1e-4, 48), Shape(True, 1e-4, 16), Shape(True, 0.05, 48), Shape(False, 0.3, 2)
 """Fine mixtures see repeated values and tight relations, in the scaled numbers and in the plain
-ones. A coarse mixture sees far values. No one scale suits every table."""
+ones. A coarse mixture sees far values. A broad one sees anomalies that are so many in training
+that the others give them components. No one scale suits every table."""
 
 _MOST_ROWS = 4_000
 """That is about 80 for a component. More found no more anomalies."""
