@@ -18,6 +18,9 @@ _ONE_TURN = np.log(2)
 """In nats. The counts may hold two Mondays or three, so a weekday or an hour that is up to twice as
 rare as usual says nothing. A forest ignores scale, and would flag whole days for less."""
 
+_WORST_RESOLUTION = 0.5
+"""In nats. Beyond the worst cells of training, each nat then counts up to twice."""
+
 
 def fit_relative(
     training: Training, fit_members: Callable[[RelativeFeatures, np.ndarray], FittedModel]
@@ -31,8 +34,12 @@ def fit_relative(
     counts = relative.frequencies.overall
     places = training.new_rows.codes + counts.offsets
     cells = fit_cell_tails(surprises, places, training.features.new_codes(counts))
-    either = EitherOdd(fit_score_tail(fitted.raw, fitted.resolution), cells)
-    raw = either(fitted.raw, relative.greatest(cells(surprises, places)))
+    worst = relative.greatest(cells(surprises, places))
+    tails = (
+        fit_score_tail(fitted.raw, fitted.resolution),
+        fit_score_tail(worst[:, 0], _WORST_RESOLUTION),
+    )
+    raw = (either := EitherOdd(tails[0], cells, tails[1]))(fitted.raw, worst)
     assert isinstance(fitted.model, RelativeModel)
     return FittedModel(replace(fitted.model, either=either), raw, 1.0)
 

@@ -117,16 +117,18 @@ class RelativeFeatures:
 class EitherOdd:
     """A row is odd if the members say so, or if one of its cells is: log(exp(a) + exp(b)).
 
-    a is the nats of the members' score, and b those of the row's worst cell. Alone, a forest scores
-    alike all that lies past its training rows, and loses one odd cell among many.
+    a is the nats of the members' score, and b those of the row's worst cell among all rows' `worst`.
+    Alone, a forest scores alike all that lies past its training rows, and loses one odd cell among
+    many.
     """
 
     members: Tail
     cells: CellTails
+    worst: Tail | None = None
 
     def __call__(self, scores: Array, worst: Array) -> Array:
         nats = self.members.of_one(scores)
-        return nats + softplus(worst[:, 0] - nats)
+        return nats + softplus((self.worst(worst) if self.worst else worst)[:, 0] - nats)
 
 
 @stored("estimator", fitted_on="taught_on")
