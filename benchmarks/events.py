@@ -38,7 +38,8 @@ def ours(name: str, log: Log, seed: int, cases: np.ndarray) -> tuple[np.ndarray,
     if detector.time is None:
         by_case = rivals.case_scores(log, np.append(detector.decision_scores_, scores), cases)
         return scores, detector.threshold_, by_case
-    ranked = detector.cases(log.test, log.window).set_index([log.context, "start"])["score"]
+    ranked = detector.cases(log.test, log.window).query("n_rows > 0")  # Absences have no label.
+    ranked = ranked.set_index([log.context, "start"])["score"]
     return scores, detector.threshold_, ranked.sort_index().to_numpy()
 
 

@@ -4,21 +4,15 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import runner
+from benchmarks.log_splits import CLOUDWALK
 from benchmarks.peers import our_detector
 from benchmarks.protocol import load
 from pyod_context.datasets import make_payments
 
-CLOUDWALK = {
-    "context": "user_id",
-    "time": "transaction_date",
-    "entities": ["card_number", "device_id", "merchant_id"],
-    "direction": {"transaction_amount": "high"},
-    "contamination": 0.05,
-}
 CALLS = {
     "hdfs": {"context": "session", "time": "position"},
     "hdfs, no time": {"context": "session", "ignore": "position"},
-    "cloudwalk, at 5%": CLOUDWALK,
+    "cloudwalk, at 5%": CLOUDWALK | {"contamination": 0.05},
     "batadal": {"time": "DATETIME"},
     "batadal, rounded too": {"time": "DATETIME"},
     "nab-taxi": {"time": "timestamp"},
