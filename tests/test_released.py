@@ -40,10 +40,8 @@ def test_it_opens_whole(path, serve):
     scorers, wanted = [stored := load(path)], recorded(path)
     if not isinstance(stored, OnnxDetector):
         scorers += [pickle.loads(pickle.dumps(stored)), serve(load(path))]
-        # This trains the verdicts' networks again, and rounding in training adds up.
         again = serve(load(path).recalibrate()).decision_function(rows_to_score())
-        tolerance = 1e-2 if "updated" in path.name else 1e-4
-        assert again == pytest.approx(wanted["score"].to_numpy(), tolerance, tolerance)
+        assert again == pytest.approx(wanted["score"].to_numpy(), 1e-4, 1e-4)
     for scorer in scorers:
         found = answers(scorer, rows_to_score())[wanted.columns]
         pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)

@@ -136,7 +136,8 @@ class Detector(PlainPickle, PyodConventions):
             if experience:
                 sample = rescored(experience.sample, before, state.scorer)
                 experience = replace(experience, sample=sample)
-        self.__dict__.update(self._thresholded(state, scores, experience, rule), _rule=rule)
+        like = self._state if X is None and rule == self._rule else None
+        self.__dict__.update(self._thresholded(state, scores, experience, rule, like), _rule=rule)
         return self
 
     def decision_function(self, X: Table) -> np.ndarray:
