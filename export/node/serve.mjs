@@ -4,7 +4,8 @@
 import { readFileSync } from "node:fs";
 import * as ort from "onnxruntime-web";
 import protobuf from "protobufjs";
-import { Memory } from "./history.mjs";
+import { keysBy, Memory } from "./history.mjs";
+import { OldMemory } from "./history-2.mjs";
 
 const model = readFileSync(process.argv[2]);
 const records = JSON.parse(readFileSync(process.argv[3], "utf8"));
@@ -48,14 +49,17 @@ function feedsOf(rows) {
 const session = await ort.InferenceSession.create(model);
 const results = [];
 if (history) {
-  const memory = new Memory(history, schema);
+  const memory = history.tables ? new Memory(history) : new OldMemory(history);
+  const keysOf = keysBy(history, schema);
   for (const record of records) {
-    const time = timeOf(record);
-    const keys = memory.keys(time, (name) => cell(name, record[name]));
-    const past = memory.past(time, keys);
-    const feeds = { ...feedsOf([record]), history: new ort.Tensor("float32", past, [1, past.length]) };
-    results.push(await session.run(feeds, ["score", "label", "oddness"]));
-    memory.count(time, keys, results.at(-1).oddness.data[0]);
+    const [time, feeds] = [timeOf(record), feedsOf([record])];
+    const run = (inputs) => {
+      for (const [name, [type, row]] of Object.entries(inputs)) {
+        feeds[name] = new ort.Tensor(type, row, [1, row.length]);
+      }
+      return session.run(feeds);
+    };
+    results.push(await memory.meet(time, keysOf(time, (name) => cell(name, record[name])), run));
   }
 } else {
   results.push(await session.run(feedsOf(records), ["score", "label"]));

@@ -17,5 +17,4 @@ def run(options: Namespace) -> None:
         [(_, review)] = job.reviews()
         cases = find_cases(review, options.window, job.by, options.top)
         write([pa.Table.from_pandas(cases.table, preserve_index=False)], options.output, options)
-    n_cases = cases.members.max(initial=-1) + 1
-    report(f"Ranked {n_cases:,} cases of {len(review.frame):,} events.", options.output)
+    report(f"Ranked {cases.n_cases:,} cases of {len(review.frame):,} events.", options.output)

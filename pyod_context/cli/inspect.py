@@ -33,7 +33,8 @@ def run(options: Namespace) -> None:
             "time": history.timeline.name,
             "tracks": [track.name for track in history.tracks],
             "spans": [show_duration(span, history.timeline) for span in history.fading.spans],
-            "keys": len(history.remembered.keys),
+            "keys": history.remembered.n_keys,
+            "signals": history.names,
         }
     if options.json:
         print(json.dumps(facts, indent=2))
@@ -42,9 +43,10 @@ def run(options: Namespace) -> None:
     print(f"detector:  {metadata.detector}")
     print(f"context:   {', '.join(map(str, metadata.context)) or 'none'}")
     if history:
-        time, tracks, spans, keys = facts["history"].values()
+        time, tracks, spans, keys, signals = facts["history"].values()
         print(f"time:      {time}, counted over {', '.join(spans)}")
         print(f"history:   {', '.join(tracks)}; {keys:,} keys remembered")
+        print("signals:  ", "\n           ".join(signals))
     print(f"threshold: {metadata.threshold:.6g}, on the score, in every context")
     print(f"inputs:    {', '.join(value.name for value in model.graph.input)}")
     print(f"versions:  format {facts['format_version']}, {versions}\n")

@@ -36,9 +36,8 @@ class Ledger:
         self._digest, none = detector.metadata.history_digest, np.zeros(0, np.uint64)
         self._state = as_arrays(history.remembered) | {"last_run": none, "samples": none}
         if path.exists():
-            saved = read_state(path, self._digest)
-            as_snapshot(saved, history.fading.width)  # Or a part that is lost would start afresh.
-            self._state |= saved
+            self._state = {"last_run": none, "samples": none} | read_state(path, self._digest)
+            as_snapshot(self._state, history)  # Or a part that is lost would start afresh.
 
     def review(self, frame: pd.DataFrame) -> Review:
         reviewer, history = self._reviewer, self._history
@@ -49,9 +48,7 @@ class Ledger:
             before = self._to_start_from(own)
         is_counted = self._counted(events.times, prints, before)
         new = events._replace(times=np.where(is_counted, np.nan, events.times))
-        trace = history.trace(
-            new, memory := history.memory(as_snapshot(before, history.fading.width))
-        )
+        trace = history.trace(new, memory := history.memory(as_snapshot(before, history)))
         if n_late := trace.is_late.sum():
             warn(
                 f"{n_late:,} events are older than others that {self._path} has counted. They are "
@@ -76,8 +73,8 @@ class Ledger:
     def _to_start_from(self, prints: np.ndarray) -> dict[str, np.ndarray]:
         last_run = self._state["last_run"]
         prefix = _BEFORE if len(last_run) and _among(last_run, prints).all() else ""
-        names = (name for name in self._state if not name.startswith(_BEFORE))
-        return {name: self._state[prefix + name] for name in names}
+        memory = as_arrays(as_snapshot(self._state, self._history, prefix))
+        return memory | {name: self._state[prefix + name] for name in ("last_run", "samples")}
 
     def _counted(
         self, times: np.ndarray, prints: np.ndarray, state: dict[str, np.ndarray]

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from pyod_context.cli.job import Job, running
 from pyod_context.cli.writing import report, with_scores, write
+from pyod_context.scoring.cases.variety import varied
 from pyod_context.scoring.review import highest
 
 
@@ -24,7 +25,7 @@ def run(options: Namespace) -> None:
             is_wanted = scores > job.threshold
             n_rows, n_flagged = n_rows + len(scores), n_flagged + int(is_wanted.sum())
             if options.top is not None:
-                rows = highest(scores, options.top)
+                rows = varied(review, job.threshold, options.top)
                 table, review, scores = table.take(rows), review.take(rows), scores[rows]
                 is_wanted = np.ones(len(rows), bool)
             yield with_scores(table, scores, job.threshold, review.main_reasons(is_wanted))

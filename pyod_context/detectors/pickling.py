@@ -4,10 +4,11 @@ from typing import Any
 
 import pandas as pd
 
+from pyod_context.detectors import version2
 from pyod_context.state import version1
 from pyod_context.state.codec import decode, encode
 
-STATE_VERSION = 2
+STATE_VERSION = 3
 """Raise it when a stored kind or field changes its meaning, and migrate as `version1` does."""
 
 
@@ -26,7 +27,8 @@ class PlainPickle:
             )
         if version == 1:
             state = version1.migrate(state)
-        self.__dict__.update({name: decode(value) for name, value in state.items()})
+        attributes = {name: decode(value) for name, value in state.items()}
+        self.__dict__.update(version2.migrate(attributes) if version <= 2 else attributes)
 
 
 def _plain(parameter: Any) -> Any:

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import numpy as np
 
+from pyod_context.export.history import probe_history
 from pyod_context.export.inputs import Form, feeds
-from pyod_context.export.probes import probe_past
 from pyod_context.export.subjects import Subject
-from pyod_context.runtime.format import HISTORY
+from pyod_context.runtime.format import NEW_ENTRIES
 from pyod_context.runtime.options import open_on_cpu
 from pyod_context.table.schema import Encoded
 
@@ -37,10 +37,13 @@ def check_parity(
         wanted = subject.compute(chunk)
         given = feeds(subject.description.schema, form, chunk)
         if history := subject.description.history:
-            given[HISTORY] = probe_past(chunk, history)
+            given |= probe_history(history, len(chunk.codes))
         found = session.run([*wanted], given)
         for (output, ours), graphs in zip(wanted.items(), found, strict=True):
-            wrong = np.argwhere(~np.isclose(graphs, ours, rtol=tolerance, atol=tolerance))
+            is_close = np.isclose(
+                graphs, ours, tolerance, tolerance, equal_nan=output == NEW_ENTRIES
+            )
+            wrong = np.argwhere(~is_close)
             allowed[output] -= len(np.unique(wrong[:, 0]))
             if allowed[output] < 0:
                 place = tuple(wrong[0])

@@ -4,7 +4,6 @@ import numpy as np
 
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fields import Binned, Scaled, in_units
-from pyod_context.scoring.history.history import History
 from pyod_context.table.schema import Encoded
 
 _ROWS = 256
@@ -40,13 +39,6 @@ def probe_features(features: Features, kept: Encoded | None) -> Encoded:
         if kept is None
         else made_up.join(kept.take(slice(None, None, len(kept.codes) // _ROWS + 1)))
     )
-
-
-def probe_past(rows: Encoded, history: History) -> np.ndarray:
-    """Gaps and sums of every size, zero and unknown among them. The same for as many rows."""
-    rng, shape = np.random.default_rng(0), (len(rows.codes), history.width)
-    sizes = np.where(rng.random(shape) < 0.1, np.nan, np.floor(rng.lognormal(1, 3, shape)))
-    return sizes.astype(np.float32)
 
 
 def probe_numbers(width: int, model: object) -> Encoded:

@@ -11,11 +11,11 @@ from sklearn.exceptions import NotFittedError
 
 from pyod_context.arrays import Array, reshape_rows
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
-from pyod_context.export.history import compute_history, record_history
+from pyod_context.export.history import history_inputs, history_outputs, probe_history
 from pyod_context.export.probes import probe_features, probe_numbers
 from pyod_context.export.ties import settle_ties
 from pyod_context.fitting.thresholds import cut_below
-from pyod_context.runtime.format import ALONE, PARTS
+from pyod_context.runtime.format import ALONE, CELLS, PARTS, PAST
 from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.drift.profile import Profile
@@ -73,14 +73,15 @@ def _of_ours(detector: Any) -> Subject:
     def own(scored: Itemised) -> dict[str, Any]:
         return {"score": scored.scores, "contributions": scored.cells.astype(np.float32)}
 
-    def unlifted(scored: Itemised) -> Array:
+    def of_history(rows: Encoded, scored: Itemised, given: dict[str, Array]) -> dict[str, Array]:
         names = scorer.part_names
-        return scored.scores - lift_in(scored.parts, names) if CONFIRMED in names else scored.scores
+        lift = lift_in(scored.parts, names) if CONFIRMED in names else np.zeros(1)
+        return history_outputs(history, state.schema, rows, scored.scores, lift, given)
 
-    def record(rows: Encoded) -> dict[str, Array]:
+    def record(rows: Any) -> dict[str, Array]:
         found = own(scored := scorer.itemise(rows)) | {PARTS: scored.parts}
         if history:
-            found |= record_history(history, state.schema, rows, scored.scores, unlifted(scored))
+            found |= of_history(rows, scored, history_inputs(history, rows.codes.graph))
         known = np.append(detector.decision_scores_, state.calibration.validation_scores)
         # An event whose past adds nothing has the score that it has alone.
         settled = [name for name in ("score", ALONE) if name in found]
@@ -89,7 +90,8 @@ def _of_ours(detector: Any) -> Subject:
     def compute(rows: Encoded) -> dict[str, Array]:
         found = own(scored := scorer.compute_itemised(rows))
         if history:
-            found |= compute_history(history, state.schema, rows, scored.scores, unlifted(scored))
+            found |= of_history(rows, scored, probe_history(history, len(rows.codes)))
+            del found[CELLS], found[PAST]
         return found
 
     kept = detector._experience

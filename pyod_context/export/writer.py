@@ -14,7 +14,7 @@ from pyod_context.export.layout import row_shapes, turn_columns
 from pyod_context.export.parity import TOLERANCE, ParityError, check_parity
 from pyod_context.export.subjects import Subject, subject_of
 from pyod_context.runtime.files import replacing
-from pyod_context.runtime.format import ALONE, PARTS, Metadata
+from pyod_context.runtime.format import ALONE, CELLS, NEW_ENTRIES, PARTS, PAST, SIGNALS, Metadata
 from pyod_context.table.frames import Table, as_frame
 from pyod_context.table.schema import Encoded
 
@@ -82,10 +82,12 @@ def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto,
     graph.landmark(PARTS, outputs[PARTS], len(model.part_names))
     if model.expectations:
         graph.output("contributions", outputs["contributions"], len(model.expectations))
-    if model.history:
+    if history := model.history:
         graph.output(ALONE, outputs[ALONE])
-        graph.output("oddness", outputs["oddness"])
-        graph.output("signals", outputs["signals"], len(model.history.signals.listed))
+        graph.output(SIGNALS, outputs[SIGNALS], len(history.signals))
+        graph.output(NEW_ENTRIES, outputs[NEW_ENTRIES], 2 * sum(history.layout.entry_widths))
+        graph.landmark(CELLS, outputs[CELLS], len(history.layout.read))
+        graph.landmark(PAST, outputs[PAST], history.layout.past_width)
     metadata = Metadata.describe(
         model,
         detector=subject.name,

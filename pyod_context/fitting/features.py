@@ -48,6 +48,11 @@ def fit_features(
     return Features(schema, context, trusts_context, (*groups, *bins), covariates, *fields(content))
 
 
+def presence(name: Name) -> Binned:
+    """A field that tells only whether a number or a time is missing."""
+    return Binned(name, edges=(), codes=(1,), missing=2)
+
+
 def _fields(
     column: Column, cells: np.ndarray, number_field: NumberField, context: tuple[Name, ...]
 ) -> list[Field]:
@@ -56,7 +61,7 @@ def _fields(
         return [Lookup(column.name, column.size, _ordinals(column))]
     if isinstance(column, Datetime):
         return [*clocks(column.name, cells)]
-    is_missing = Binned(column.name, edges=(), codes=(1,), missing=2)
+    is_missing = presence(column.name)
     if isinstance(column, Position):
         return [is_missing]
     field = number_field(column.name, cells)

@@ -15,12 +15,12 @@ from pyod_context.fitting.clocks import find_clock
 from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
-from pyod_context.fitting.history.habits import Habit
 from pyod_context.fitting.history.incidents import Judged, judge, thresholded_on
 from pyod_context.fitting.history.learning import Stretch, fit_history, tail_scale
 from pyod_context.fitting.selection import Contest, Selection, names_actors
 from pyod_context.fitting.statistics import fit_statistics
 from pyod_context.fitting.training import FittedModel, Training
+from pyod_context.fitting.trends import with_trends
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
@@ -123,8 +123,8 @@ class Plan:
             None if validation is None else encode_to_calibrate(schema, validation, "validation")
         )
         context, losses = Selection(named := self.named_context(schema.names))
+        time, _ = self._time_and_entities(schema.names)
         if self.choose:
-            time, _ = self._time_and_entities(schema.names)
             # History follows a context's actors. Where there are none, the clock may be it.
             among = [n for n in self._among(schema) if n not in time or not schema.categories]
             context, losses = self.choose(
@@ -137,6 +137,8 @@ class Plan:
         features = fit_features(schema, rows, self.number_field, context, trusts_context=trusts)
         features = replace(features, is_chosen=is_chosen)
         features = with_emphasis(features, self.direction, self.column_weights)
+        if time and self.holds_out:
+            features = with_trends(features, rows, *time)
         calibrated = self.fit_and_calibrate(features, rows, fresh, rng)
         expected = tuple(Expectation.fit(schema, rows, name, context) for name in features.scored)
         state = replace(calibrated.state, expectations=expected, candidate_losses=losses)
@@ -174,18 +176,16 @@ class Plan:
     ) -> Fit:
         """Add any history. The model's `own` rows are those that the `stretches` want judged."""
         state, alone, resolution = calibrated
-        habits, judged, schema = tuple[Habit, ...](), Judged.alone(alone), state.schema
+        judged, schema = Judged.alone(alone), state.schema
         if timeline:
             features, entities = state.scorer.features, self._time_and_entities(schema.names)[1]
-            history, habits, judged = fit_history(
+            history, judged = fit_history(
                 features, timeline, entities, tail_scale(alone, resolution), own.times, stretches
             )
             checked = state.calibration.validation_scores
             fresh = judge(history, schema, validation, checked) if len(checked) else judged
             state = thresholded_on(replace(state, history=history), fresh)
-        return Fit(
-            state, judged.scores, Experience.of_fit(state, own, judged, habits, resolution, rng)
-        )
+        return Fit(state, judged.scores, Experience.of_fit(state, own, judged, resolution, rng))
 
     def _time_and_entities(
         self, names: tuple[Name, ...]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyod_context.scoring.statistics.counts import PSEUDO_COUNT
-from pyod_context.scoring.tail import CellTails, Tail
+from pyod_context.scoring.tail import CellTails, Tail, as_novelty
 
 _KNOTS = 9
 """They lie evenly in nats, so a tail that ends at 1% has one at each 0.6 nats."""
@@ -60,11 +60,11 @@ def fit_cell_tails(misses: np.ndarray, places: np.ndarray, is_new: np.ndarray) -
 def nats_if_new(were_new: np.ndarray, n_fields: int) -> np.ndarray:
     """-log of how often each column's values were new, which is Good and Turing's estimate.
 
-    Rarity beyond that of the outliers adds its square for each other field of the row. In a closed
-    set, a new value then outranks a row that is odd in every cell.
+    It is lifted for each other field of the row. In a closed set, a new value then outranks a row
+    that is odd in every cell.
     """
     nats = -np.log((were_new.sum(axis=0) + PSEUDO_COUNT) / len(were_new))
-    return nats + _NOVELTY * (n_fields - 1) * np.maximum(nats + np.log(_OUTLIER_SHARE), 0) ** 2
+    return as_novelty(nats, _NOVELTY * (n_fields - 1))
 
 
 def tail_width(scores: np.ndarray) -> float:

@@ -192,7 +192,8 @@ class OnnxDetector:
 
     @cached_property
     def _event_scorer(self) -> Session:
-        outputs, graph_rows = ["score", format.ALONE, "oddness"], self._arguments["cuda_graph_rows"]
+        outputs = [format.NEW_ENTRIES, "score", format.ALONE, format.CELLS, format.PAST]
+        graph_rows = self._arguments["cuda_graph_rows"]
         return Session(self._model(), outputs, self.device_, graph_rows and 1)
 
     @cached_property

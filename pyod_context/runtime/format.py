@@ -23,7 +23,7 @@ from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
 from pyod_context.table.verdicts import Tally
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """It adds history. A file without any is written as version 1, which every release reads."""
 
 PRODUCER = "pyod_context"
@@ -31,8 +31,15 @@ PRODUCER = "pyod_context"
 CODES, MEASURES = "codes", "measures"
 """The tensors that hold `Encoded` rows in either form of graph."""
 
-HISTORY, ALONE = "history", "alone"
-"""Where rows are events: the input that tells their past, and their score without it."""
+HISTORY = "history"
+"""The entry of the metadata that a file has if its rows are events."""
+
+TIMES, ENTRIES = "times", "entries"
+ALONE, SIGNALS, NEW_ENTRIES = "alone", "signals", "new_entries"
+"""The further inputs and outputs of such a file."""
+
+CELLS, PAST = "cells", "past"
+"""The tensors from which a record's signals are put into words."""
 
 PARTS = "parts"
 """The tensor that itemises a score. It is no output, since clients may count on their number."""
@@ -108,6 +115,11 @@ class Metadata:
     @property
     def detector(self) -> str:
         return self.entries["detector"]
+
+    @property
+    def moves_entries(self) -> bool:
+        """Whether the graph has history's step, as it has from version 4."""
+        return self.entries["format_version"] not in ("1", "2", "3")
 
     @_parsed
     def row_bytes(self) -> int:

@@ -1,17 +1,20 @@
 """A `History` as the JSON of a file's `history` entry. export/FORMAT.md specifies it."""
 
 import base64
+import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from pyod_context.scoring.history.history import History
-from pyod_context.scoring.history.memory import Fading, Snapshot
-from pyod_context.scoring.history.signals import TailScale
-from pyod_context.scoring.history.tracks import Track
+from pyod_context.scoring.history.memory import Fading
+from pyod_context.scoring.history.pauses import Pauses
+from pyod_context.scoring.history.store import Snapshot, Table
+from pyod_context.scoring.legacy import history as legacy
+from pyod_context.state.codec import decode, encode
 from pyod_context.table.columns import Datetime, Position
 from pyod_context.table.time import Instant
 
@@ -19,45 +22,85 @@ _TIMELINES = {timeline.kind: timeline for timeline in (Instant, Datetime, Positi
 
 
 def to_json(history: History) -> dict[str, Any]:
-    tracks = [
-        vars(track) | {"usual": _pack(track.usual), "value_rows": _pack(track.value_rows)}
-        for track in history.tracks
-    ]
-    return asdict(history.fading) | {
+    fading, remembered = history.fading, history.remembered
+    served = tuple(signal.served() for signal in history.signals)
+    widths = zip(history.tracks, history.layout.entry_widths, strict=True)
+    return {
         "time": {"kind": history.timeline.kind, **asdict(history.timeline)},
-        "followed": history.followed,
-        "tracks": tracks,
-        "signals": history.signals.names,
-        "scale": asdict(history.scale),
-        "duration": history.duration,
-        "keys": _pack(history.remembered.keys),
-        "entries": _pack(history.remembered.entries),
+        "end": fading.end,
+        "longest_lull": fading.longest_lull if math.isfinite(fading.longest_lull) else None,
+        "tracks": [{"actor": t.actor, "value": t.value, "width": width} for t, width in widths],
+        "tables": [{name: _pack(x) for name, x in vars(t).items()} for t in remembered.tables],
+        "pauses": remembered.pauses.bounds.tolist(),
+        "signals": history.names,
+        "unit": history.scale.unit,
+        "model": _as_json(encode(replace(history, signals=served, remembered=Snapshot(())))),
     }
 
 
 def from_json(data: Mapping[str, Any]) -> History:
+    if "model" not in data:
+        return _of_formats_2_and_3(data).current()
+    tables = (Table(_unpack(**t["keys"]), _unpack(**t["entries"])) for t in data["tables"])
+    pauses = Pauses(data["end"], np.reshape(data["pauses"], (-1, 2)))
+    return replace(decode(_as_plain(data["model"])), remembered=Snapshot((*tables,), pauses))
+
+
+def _of_formats_2_and_3(data: Mapping[str, Any]) -> legacy.History:
     time = dict(data["time"])
     tracks = (
-        Track(**track | {key: _unpack(**track[key]) for key in ("usual", "value_rows")})
+        legacy.Track(**track | {key: _unpack(**track[key]) for key in ("usual", "value_rows")})
         for track in data["tracks"]
     )
-    return History(
+    return legacy.History(
         _TIMELINES[time.pop("kind")](**time),
         tuple(data["followed"]),
         tuple(tracks),
         Fading(tuple(data["spans"]), data["streak_span"], data["end"], data["patience"]),
-        TailScale(**data["scale"]),
+        legacy.TailScale(**data["scale"]),
         data["duration"],
-        Snapshot(_unpack(**data["keys"]), _unpack(**data["entries"])),
+        legacy.Snapshot(_unpack(**data["keys"]), _unpack(**data["entries"])),
     )
+
+
+def _as_json(value: Any) -> Any:
+    """The plain form of stored state has bytes and infinities, which JSON lacks."""
+    if isinstance(value, dict):
+        return {name: _as_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_as_json, value)]
+    if isinstance(value, bytes):
+        return {"$bytes": _squeezed(value)}
+    return (
+        {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+    )
+
+
+def _as_plain(value: Any) -> Any:
+    match value:
+        case {"$bytes": text}:
+            return _restored(text)
+        case {"$float": text}:
+            return float(text)
+        case dict():
+            return {name: _as_plain(item) for name, item in value.items()}
+        case list():
+            return tuple(map(_as_plain, value))
+    return value
 
 
 def _pack(array: np.ndarray) -> dict[str, Any]:
     little = array.astype(array.dtype.newbyteorder("<"))
-    data = base64.b64encode(zlib.compress(little.tobytes(), level=1)).decode()
-    return {"dtype": array.dtype.name, "shape": array.shape, "data": data}
+    return {"dtype": array.dtype.name, "shape": array.shape, "data": _squeezed(little.tobytes())}
 
 
 def _unpack(dtype: str, shape: list[int], data: str) -> np.ndarray:
-    content = zlib.decompress(base64.b64decode(data))
-    return np.frombuffer(content, np.dtype(dtype).newbyteorder("<")).reshape(shape)
+    return np.frombuffer(_restored(data), np.dtype(dtype).newbyteorder("<")).reshape(shape)
+
+
+def _squeezed(content: bytes) -> str:
+    return base64.b64encode(zlib.compress(content, level=1)).decode()
+
+
+def _restored(text: str) -> bytes:
+    return zlib.decompress(base64.b64decode(text))

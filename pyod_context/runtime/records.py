@@ -1,7 +1,7 @@
 """Score one row at a time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -37,11 +37,15 @@ def score_record(
     """As `Reviewer.scores` would, without the cost of a DataFrame."""
     reviewer = detector.reviewer
     row, trace = reviewer.schema.encode_record(record := reviewer.schema.named(record)), None
-    if history := reviewer.history:
+    if not (history := reviewer.history):
+        scores = reviewer.score_block(row)
+    elif detector.metadata.moves_entries:
         graph = partial(detector._event_scorer, *row)
         scores, trace = history.score_record(reviewer.schema, record, memory, graph)
     else:
-        scores = reviewer.score_block(row)
+        events = reviewer.events(reviewer.schema.select([record]), warns=False)
+        trace = replace(history.trace(events, memory), memory=None)
+        scores = trace.scores
     score = scores.item()
     if score != score:
         raise not_finite("The record")

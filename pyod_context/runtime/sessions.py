@@ -8,14 +8,14 @@ import onnx
 
 from pyod_context.arrays.pruning import prune
 from pyod_context.runtime.cuda.buffers import Arrays, Pinned, Replayed
-from pyod_context.runtime.format import CODES, HISTORY, MEASURES
+from pyod_context.runtime.format import CODES, ENTRIES, MEASURES, TIMES
 from pyod_context.runtime.options import open_on_cpu
 
-_STARTS = (CODES, MEASURES, HISTORY)
+_STARTS = (CODES, MEASURES, TIMES, ENTRIES)
 
 
 class Session:
-    """From encoded rows, and any past, to some outputs."""
+    """From encoded rows, and any entries, to some outputs."""
 
     def __init__(
         self, model: onnx.ModelProto, outputs: Sequence[str], device: str, graph_rows: int | None
@@ -31,5 +31,5 @@ class Session:
             self._run = Replayed(part, graph_rows, usual) if graph_rows else usual
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        """The codes, the numbers, and the past if an output needs it."""
+        """The codes, the numbers, and the times and entries if an output needs them."""
         return self._run({name: arrays[place] for name, place in self._inputs})

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +16,7 @@ import pyarrow as pa
 
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.pauses import Pauses
 from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.columns import Datetime
 from pyod_context.table.frames import Name, as_frame
@@ -33,10 +35,10 @@ _NOT_FOR_ARROW = re.compile(r"interval( (year|month).*)?")
 
 _UTC = re.compile(r"(Etc/)?(UTC|GMT|UCT|Z|Zulu)?([+-]0+(:?00)?)?")
 
-_TIME, _ALONE, _LIFT, _ID, _ROW = (
-    f"_pyod_context_{name}" for name in ("time", "alone", "lift", "id", "row")
+_TIME, _ALONE, _LIFT, _ID, _CELL, _ROW = (
+    f"_pyod_context_{name}" for name in ("time", "alone", "lift", "id", "cell", "row")
 )
-"""The columns that carry events from step to step. There is an `_ID` for each of `Events.ids`."""
+"""The columns that carry events from step to step. `_ID` and `_CELL` are numbered."""
 
 _loaded: dict[str, OnnxDetector] = {}
 """The model that this Python worker used last. Spark reuses workers from task to task."""
@@ -65,8 +67,8 @@ def score_spark(
 
     The file is read on the driver and sent with the job. Each worker loads it once, and needs only
     the serving install of this package. Events get the scores of one machine: they are shuffled
-    once for each actor column, and so come back in another order. Their first time is found at
-    once.
+    once for each actor column, and so come back in another order. Any pauses in them are found
+    at once.
     """
     from pyspark.sql import functions
 
@@ -91,19 +93,19 @@ def score_spark(
         )
 
     if history := detector.metadata.history:
-        ids = _id_columns(history)
-        carried = dict.fromkeys([_TIME, _ALONE, _LIFT], "double") | dict.fromkeys(ids, "long")
+        ids, cells = _numbered_columns(history)
+        carried = {
+            n: "long" if n in ids else "double" for n in (_TIME, _ALONE, _LIFT, *ids, *cells)
+        }
         times = frame.select(frame[places[history.timeline.name]])
-        times = through(times, _with_times, **{_TIME: "double"})
-        first = times.where(times[_TIME] > history.fading.end).agg(functions.min(_TIME))
-        resumed = first.fillna(np.inf).collect()[0][0]
+        pauses = _pauses(history, through(times, _with_times, **{_TIME: "double"}))
         # Equal times keep the order of the input.
         frame = frame.withColumn(_ROW, functions.monotonically_increasing_id())
         frame = through(frame, _as_events, **carried, score="double")
-        for track, place in zip(history.tracks, history.actor_places, strict=True):
+        for track, (place, _) in zip(history.tracks, history.places, strict=True):
             if track.value is None:
                 ordered = frame.repartition(ids[place]).sortWithinPartitions(_TIME, _ROW)
-                frame = through(ordered, partial(_add_history, track.actor, resumed))
+                frame = through(ordered, partial(_add_history, track.actor, pauses))
         frame = frame.drop(_ROW, *carried)
     else:
         frame = through(frame, _score, score="double")
@@ -147,27 +149,48 @@ def _with_times(worker: _Worker, batches: Batches) -> Batches:
         yield _with(batch, **{_TIME: times})
 
 
+def _pauses(history: History, times: "DataFrame") -> Pauses:
+    """No pause fits within the longest lull, so the first and last time in each such step tell."""
+    from pyspark.sql import functions
+
+    fading, time = history.fading, times[_TIME]
+    steps = times.where(time > fading.end).groupBy(functions.floor(time / fading.longest_lull))
+    bounds = np.ravel(
+        [row[1:] for row in steps.agg(functions.min(time), functions.max(time)).collect()]
+    )
+    found = history.remembered.pauses.after(np.sort(bounds), fading.end, fading.longest_lull)
+    # A partition has only some events, and must take no gap of its own for a pause.
+    return replace(found, latest=np.inf)
+
+
 def _as_events(worker: _Worker, batches: Batches) -> Batches:
     """Each row's score starts as that of its own cells."""
     for batch in batches:
-        times, ids, alone, lift = worker.served.reviewer.events(worker.select(batch))
-        named = dict(zip(_id_columns(worker.history), ids.T, strict=True))
+        times, ids, cells, alone, lift = worker.served.reviewer.events(worker.select(batch))
+        named = dict(
+            zip(chain(*_numbered_columns(worker.history)), [*ids.T, *cells.T], strict=True)
+        )
         yield _with(batch, **{_TIME: times, _ALONE: alone, _LIFT: lift}, **named, score=alone)
 
 
-def _add_history(actor: Name | None, resumed: float, worker: _Worker, batches: Batches) -> Batches:
-    """A partition has all the events of some values of `actor`, in order of time."""
-    history = worker.history.of_actor(actor)
-    memory = history.memory(replace(history.remembered, resumed=resumed))
+def _add_history(actor: Name | None, pauses: Pauses, worker: _Worker, batches: Batches) -> Batches:
+    """A partition has all the events of some values of `actor`, so its signals are right there."""
+    history = worker.history
+    memory = history.memory(replace(history.remembered, pauses=pauses))
+    is_own = np.array([signal.track.actor == actor for signal in history.signals])
     for batch in batches:
-        names = [_TIME, _ALONE, _LIFT, "score", *_id_columns(history)]
-        times, alone, lift, scores, *ids = (batch[name].to_numpy() for name in names)
-        added = history.scores(Events(times, np.column_stack(ids), alone, lift), memory) - alone
-        yield _with(batch.drop_columns("score"), score=scores + added)
+        times, alone, lift, scores = (batch[n].to_numpy() for n in (_TIME, _ALONE, _LIFT, "score"))
+        ids, cells = (
+            np.column_stack([batch[n] for n in names]) for names in _numbered_columns(history)
+        )
+        nats = history.trace(Events(times, ids, cells, alone, lift), memory).nats
+        yield _with(batch.drop_columns("score"), score=history.total(scores, nats[:, is_own]))
 
 
-def _id_columns(history: History) -> list[str]:
-    return [f"{_ID}{place}" for place in range(1 + len(history.followed))]
+def _numbered_columns(history: History) -> tuple[list[str], list[str]]:
+    """For `Events.ids` and `Events.cells`."""
+    ids, cells = (range(len(names)) for names in (history.layout.followed, history.layout.read))
+    return [f"{_ID}{place}" for place in ids], [f"{_CELL}{place}" for place in cells]
 
 
 def _with(batch: pa.RecordBatch, **added: np.ndarray) -> pa.RecordBatch:

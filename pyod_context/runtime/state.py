@@ -9,9 +9,12 @@ from zipfile import BadZipFile
 import numpy as np
 
 from pyod_context.runtime.files import refusing_damage, replacing
-from pyod_context.scoring.history.memory import Snapshot
+from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.pauses import Pauses
+from pyod_context.scoring.history.store import Snapshot, Table
+from pyod_context.scoring.legacy import history as legacy
 
-STREAM_VERSION = 1
+STREAM_VERSION = 2
 
 UNREADABLE = (
     BadZipFile,
@@ -53,13 +56,30 @@ def read_state(path: str | os.PathLike[str], model: str) -> dict[str, np.ndarray
 
 
 def as_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
-    return {name: np.asarray(value) for name, value in vars(snapshot).items()}
+    arrays = {
+        "n_events": snapshot.n_events,
+        "latest": snapshot.pauses.latest,
+        "pauses": snapshot.pauses.bounds,
+    }
+    for table in snapshot.tables:
+        arrays |= {f"keys_{table.width}": table.keys, f"entries_{table.width}": table.entries}
+    return {name: np.asarray(value) for name, value in arrays.items()}
 
 
-def as_snapshot(arrays: Mapping[str, np.ndarray], width: int) -> Snapshot:
-    """`width` is that of the model's entries."""
+def as_snapshot(arrays: Mapping[str, np.ndarray], history: History, prefix: str = "") -> Snapshot:
+    """From the arrays of either version whose names have a `prefix`."""
+    own = {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
+    widths = [table.width for table in history.remembered.tables]
     with refusing_damage("The saved stream"):
-        keys, entries = arrays["keys"], arrays["entries"]
-        if (keys.dtype, entries.dtype, entries.shape) != (np.uint64, float, (*keys.shape, width)):
-            raise ValueError("its keys and entries do not match.")
-        return Snapshot(keys, entries, int(arrays["n_events"]), float(arrays["resumed"]))
+        if "resumed" in own:
+            parts = own["keys"], own["entries"], int(own["n_events"]), float(own["resumed"])
+            snapshot = legacy.Snapshot(*parts).current(history.fading.end)
+        else:
+            tables = (Table(own[f"keys_{width}"], own[f"entries_{width}"]) for width in widths)
+            pauses = Pauses(float(own["latest"]), own["pauses"].reshape(-1, 2))
+            snapshot = Snapshot(tuple(tables), pauses, int(own["n_events"]))
+        for table, width in zip(snapshot.tables, widths, strict=True):
+            found = table.keys.dtype, table.entries.dtype, table.entries.shape
+            if found != (np.uint64, float, (*table.keys.shape, width)):
+                raise ValueError("its keys and entries do not match.")
+    return snapshot

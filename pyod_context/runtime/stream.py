@@ -27,7 +27,7 @@ class Stream:
     def __init__(self, detector: "OnnxDetector", state: str | os.PathLike[str] | None) -> None:
         self._detector, self._turn, history = detector, Lock(), detector.metadata.history
         saved = None if state is None else read_state(state, detector.metadata.history_digest)
-        snapshot = as_snapshot(saved, history.fading.width) if saved and history else None
+        snapshot = as_snapshot(saved, history) if saved and history else None
         self._memory = history.memory(snapshot) if history else None
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.arrays import Array, dense
+from pyod_context.scoring.calendar import MonthEnd
 from pyod_context.scoring.fields import Binned, Clock, Discrete, Field, Lookup, Scaled
 from pyod_context.scoring.rows import Rows, chunk_rows, in_chunks
 from pyod_context.scoring.statistics.counts import Counts
@@ -67,13 +68,17 @@ class Features:
     direction: dict[Name, str] = attribute(default_factory=dict)
     column_weights: dict[Name, float] = attribute(default_factory=dict)
     is_chosen: bool = False
+    month_end: MonthEnd | None = None
 
     def __call__(self, rows: Encoded) -> Rows:
+        values = self._read(self.values, rows, np.float64)
+        if self.month_end:
+            values = self.month_end(values, self.schema.cells(rows, self.month_end.time))
         return Rows(
             self._read(self.groups, rows, np.int64),
             self._read(self.covariates, rows, np.float64),
             self._read(self.codes, rows, np.int64),
-            self._read(self.values, rows, np.float64),
+            values,
         )
 
     def compute(self, rows: Encoded) -> Rows:

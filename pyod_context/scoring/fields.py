@@ -59,8 +59,7 @@ class Clock:
     @classmethod
     def read(cls, fields: Sequence[Self], seconds: Array) -> Array:
         step_seconds, n_steps = np.array([(f.step_seconds, len(f.steps)) for f in fields]).T
-        step = np.floor(seconds.clip(-_LATEST, _LATEST) / step_seconds)
-        place = step - np.floor(step / n_steps) * n_steps
+        place = turn_of(seconds, step_seconds, n_steps)
         return np.where(np.isnan(seconds), n_steps, place).astype(np.int64) + 1
 
 
@@ -128,3 +127,9 @@ def in_units(values: Array, centre: float | np.ndarray, spread: float | np.ndarr
     """Scaled values back on a linear scale: (x - origin) / unit."""
     squashed = values * spread + centre
     return np.sign(squashed) * np.expm1(np.minimum(np.abs(squashed), _LARGEST_LOG))
+
+
+def turn_of(seconds: Array, length: float | np.ndarray, n_steps: int | np.ndarray) -> Array:
+    """Which step of a cycle each time falls in, from 0, as a float."""
+    step = np.floor(seconds.clip(-_LATEST, _LATEST) / length)
+    return step - np.floor(step / n_steps) * n_steps

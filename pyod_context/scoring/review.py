@@ -11,7 +11,6 @@ import pandas as pd
 from pyod_context.scoring.adjustments.dismissals import DISMISSED
 from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
 from pyod_context.scoring.description import Description
-from pyod_context.scoring.history import words
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Memory
 from pyod_context.scoring.history.tracks import Events
@@ -25,8 +24,9 @@ from pyod_context.table.values import as_text
 from pyod_context.table.verdicts import like_confirmed
 from pyod_context.table.warnings import warn
 
-_CLOSE_TO_MAIN = 1 / 3
-"""A further reason is worth a phrase if it contributes this share of what the main one does."""
+_CLOSE_TO_MAIN, _TELLING = 1 / 3, 7.0
+"""A further reason is worth a phrase if it contributes this share of what the main one does, or so
+many nats that it would be flagged alone."""
 
 
 @dataclass(frozen=True)
@@ -79,9 +79,14 @@ class Reviewer:
         return frame
 
     def events(self, frame: pd.DataFrame, *, warns: bool = True) -> Events:
-        assert self.history
-        own = self.each_block(self.alone_and_lift, frame, 2, warns=warns)
-        return self.history.events(self.schema, frame, own)
+        history = self.history
+        assert history
+
+        def compute(rows: Encoded) -> np.ndarray:
+            return np.hstack([self.alone_and_lift(rows), history.cells(self.schema, rows)])
+
+        own = self.each_block(compute, frame, 2 + len(history.layout.read), warns=warns)
+        return history.events(self.schema, frame, own)
 
     @property
     def each_block(self) -> Callable[..., np.ndarray]:
@@ -131,7 +136,7 @@ class Review:
     def score_parts(self) -> pd.DataFrame:
         history = self.reviewer.history
         signals = self._nats.astype(np.float64) * (history.scale.unit if history else 1)
-        names = [*self._model.part_names, *(history.signals.names if history else ())]
+        names = [*self._model.part_names, *(history.names if history else ())]
         return pd.DataFrame(np.hstack([self._parts, signals]), self.frame.index, names)
 
     def reasons(self, top: int) -> pd.DataFrame:
@@ -144,21 +149,28 @@ class Review:
 
         One is "amount 9,400; usual for user u7: 20 to 85". A plain PyOD model gives none.
         """
-        result: list[list[str]] = [[] for _ in range(len(self.frame))]
+        return [[*things.values()] for things in self.things(top)]
+
+    def things(self, top: int) -> list[dict[object, str]]:
+        """The `phrases`, each under its subject: a kind of signal, or a column and its cell."""
+        result: list[dict[object, str]] = [{} for _ in range(len(self.frame))]
         if self.frame.empty or not self._model.expectations:
             return result
         schema, reasons = self.reviewer.schema, self._reasons(top + (DISMISSED in self._names))
         reasons = reasons[reasons["column"] != DISMISSED]
         own, main = reasons["contribution"], reasons.groupby("row")["contribution"].transform("max")
-        reasons = reasons[(own >= main) | (own > main.abs() * _CLOSE_TO_MAIN)]
+        reasons = reasons[
+            (own >= main) | (own > (main.abs() * _CLOSE_TO_MAIN).clip(upper=_TELLING))
+        ]
         reasons = reasons.groupby("row").head(top)
         contexts = {name: self.frame[name].to_numpy(object) for name in self._model.context}
+        kinds = {s.name: s.kind for s in (self.trace.history.signals if self.trace else ())}
         own_columns = {column.name: column for column in schema.columns}
         for row, column, value, expected, given, _ in zip(
             *(cells.tolist() for _, cells in reasons.items()), strict=True
         ):
             if column not in own_columns:
-                result[row].append(f"{value}; {expected}")
+                result[row].setdefault(kinds.get(column, column), f"{value}; {expected}")
                 continue
             where = "overall"
             if given is not None:
@@ -168,7 +180,7 @@ class Review:
             usual = f"usual {where}: {expected}"
             if expected == WITHIN:
                 usual = f"common {where}, but not with the rest of this row"
-            result[row].append(f"{column} {cell}; {usual}")
+            result[row][column, cell] = f"{column} {cell}; {usual}"
         return result
 
     def main_reasons(self, is_wanted: np.ndarray) -> np.ndarray:
@@ -195,7 +207,9 @@ class Review:
         if (name := self._names[place]) in self._verdict_names:
             return self._describe_verdicts(name, rows)
         if some.trace and place >= len(self._model.expectations):
-            return words.describe(some.trace, place - len(self._model.expectations), some.frame)
+            return some.trace.describe(
+                place - len(self._model.expectations), reviewer.schema, some.frame
+            )
         entry = self._model.expectations[place]
         expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
         given = np.array([None, entry.by], object)[is_specific.astype(int)]
@@ -226,7 +240,7 @@ class Review:
     def _names(self) -> list[Name]:
         history = self.reviewer.history
         names = [entry.name for entry in self._model.expectations]
-        return [*names, *(history.signals.names if history else ()), *self._verdict_names]
+        return [*names, *(history.names if history else ()), *self._verdict_names]
 
     @property
     def _verdict_names(self) -> list[Name]:

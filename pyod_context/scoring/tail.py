@@ -36,6 +36,9 @@ class Tail:
         """The same for a lone component: (n,) to (n,)."""
         return self(reshape_rows(misses, 1))[:, 0]
 
+    def component(self, place: int) -> "Tail":
+        return Tail(self.knots[place : place + 1], self.slopes[place : place + 1])
+
     def undo(self, nats: np.ndarray) -> np.ndarray:
         """The misses of a lone component that get these nats."""
         (knots,), (slopes,) = self.knots, self.slopes
@@ -73,3 +76,8 @@ class CellTails:
         nats, n = self.tail(misses), len(self.if_new)
         categories = np.where(look_up(self.is_new, places), self.if_new, nats[:, :n])
         return np.hstack([categories, nats[:, n : len(self.tail.knots)]])
+
+
+def as_novelty(nats: Array, weight: float) -> Array:
+    """Lift the nats of something never seen, by the square of their excess over log 100."""
+    return nats + np.maximum(nats - np.log(100), 0) ** 2 * weight

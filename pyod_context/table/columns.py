@@ -63,6 +63,10 @@ class Category:
         text = value if type(value) is str else as_text(as_cell(value))
         return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
 
+    def spell(self, code: int) -> str:
+        """A code's value, for a reader."""
+        return (self.vocabulary[code - 1] or "missing") if code else "a new value"
+
     def warn_of_twins(self, values: Iterable[object]) -> bool:
         """Whether any is unseen, and yet a known value to a reader."""
         for text in (text for text in map(as_text, values) if text not in self._codes):

@@ -60,7 +60,9 @@ def infer_schema(
     ignored = resolve(ignore, names, "ignore")
     _refuse_overlap(categories, numbers, "categorical and numeric")
     _refuse_overlap(context, ignored, "context and ignore")
-    _refuse_overlap(time, (*context, *entities), "time and context or entities")
+    by_name = dict(zip(names, (cells for _, cells in frame.items()), strict=True))
+    actors = [name for name in context if name in time and _names_actors(by_name[name])]
+    _refuse_overlap(time, (*actors, *entities), "time and context or entities")
     _refuse_overlap(time, (*categories, *ignored), "time and categorical or ignore")
     _refuse_overlap(entities, (*numbers, *ignored), "entities and numeric or ignore")
     if len(names) - len(ignored) > MAX_COLUMNS:

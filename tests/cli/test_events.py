@@ -49,7 +49,7 @@ def test_a_file_in_any_order_and_any_number_of_batches(cli, monkeypatch):
     cli("score model.onnx reversed.csv -o out.csv")
     assert_parity(pd.read_csv("out.csv")["score"], trained().decision_function(LOG[::-1]))
     cli("score model.onnx reversed.csv --top 1 -o out.csv")
-    assert pd.read_csv("out.csv")["reason"][0].startswith("about 39 events in 30 minutes for ")
+    assert pd.read_csv("out.csv")["reason"][0].startswith("40 events in 30 minutes for ")
 
 
 def test_each_day_carries_on_and_running_it_twice_counts_it_once(cli):
@@ -151,7 +151,7 @@ def test_the_report_draws_each_case_and_keeps_text_as_text(cli):
     assert "<img" not in page
     assert "<h3>user =&lt;img src=x&gt;</h3>" in first
     assert "Tue 2026-03-24 06:00 to 07:00 &middot; 40 events" in first
-    assert re.search(r"<title>40, 3\d flagged</title>", first)
+    assert re.search(r"<title>40, 40 flagged</title>", first)
     cli("cases model.onnx log.csv -o cases.csv")
     assert pd.read_csv("cases.csv")["user"][0] == f"'{name}"
 

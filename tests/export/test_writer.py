@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from pyod_context import CADI, CWAE, ContextWrapper, register_converter, to_onnx
 from pyod_context.arrays.graph import Graph
 from pyod_context.export import converters
-from pyod_context.scoring.history.signals import Signals
+from pyod_context.scoring.history.registers import Past
 from tests.export.cases import feeds, open_file
 from tests.history.logs import past, timed
 from tests.support import ROOT, assert_parity, fitted, history, make, numbers, today
@@ -177,11 +177,9 @@ def test_the_check_covers_history(tmp_path, monkeypatch):
     """Without an actor, the graph and Python must agree on the code that stands for everyone."""
     detector = timed(context=None, entities=None).fit(past()[["time", "bytes"]])
     detector.to_onnx(tmp_path / "model.onnx")
-    genuine = Signals.usual
+    genuine = Past.codes
     monkeypatch.setattr(
-        Signals,
-        "usual",
-        lambda s, codes, past: genuine(s, codes * (type(codes) is np.ndarray), past),
+        Past, "codes", lambda past, *args: genuine(past, *args) * (type(past.array) is np.ndarray)
     )
     with pytest.raises(ValueError, match="Nothing was written"):
         detector.to_onnx(tmp_path / "model.onnx")

@@ -82,7 +82,8 @@ def test_events_in_any_order_leave_the_memory_of_a_fit_in_memory(monkeypatch):
     whole, large = timed().fit(past()), timed().fit(reader(past().sample(frac=1, random_state=0)))
     one, other = (d._state.history for d in (whole, large))
     assert other.fading.end == one.fading.end
-    assert sorted(other.remembered.entries[:, 1]) == sorted(one.remembered.entries[:, 1])
+    events = (np.concatenate([t.entries[:, 1] for t in h.remembered.tables]) for h in (one, other))
+    assert np.array_equal(*map(np.sort, events))
     assert large.predict(burst()).mean() > 0.8
     assert large.predict(later()).mean() < 0.03
 

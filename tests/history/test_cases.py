@@ -13,7 +13,7 @@ def test_a_burst_is_the_first_case(name, serve):
     assert list(cases) == ["user", "start", "end", "n_rows", "score", "reason"]
     start = TODAY + pd.Timedelta(hours=30)
     assert cases.iloc[0, :4].tolist() == ["u7", start, start + pd.Timedelta("10min"), 40]
-    assert "about 39 events in 30 minutes for user u7; usually under" in cases["reason"][0]
+    assert "40 events in 30 minutes for user u7; usually under" in cases["reason"][0]
     assert cases["score"].is_monotonic_decreasing
     assert cases["reason"].iloc[-1] == "nothing unusual"
     served = serve(trained(name)).cases(with_burst(), "10min")

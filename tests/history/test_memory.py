@@ -1,3 +1,5 @@
+"""The store against plain definitions of what it holds, in batches and by the graph's rule."""
+
 import math
 from itertools import pairwise
 from unittest.mock import patch
@@ -7,47 +9,78 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyod_context.scoring.history import memory as module
-from pyod_context.scoring.history.memory import EVER, GAP, Fading, Memory, Snapshot
+from pyod_context.scoring.history import memory as memory_module
+from pyod_context.scoring.history import store
+from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.memory import Fading
+from pyod_context.scoring.history.registers import Count, Ever, Lag, Repeats
+from pyod_context.scoring.history.rule import advance
+from pyod_context.scoring.history.scale import TailScale
+from pyod_context.scoring.history.signal import Signal
+from pyod_context.scoring.history.signals.breadth import Partners
+from pyod_context.scoring.history.signals.streak import Oddness
+from pyod_context.scoring.history.tracks import Events, Track
 
-FADING = Fading(spans=(2.0, 30.0), streak_span=30.0, end=-1.0, patience=1_000.0)
+ACTOR, PAIR, SPANS = Track(0, "actor", None, 1.0), Track(1, "actor", "value", 1.0), (2.0, 30.0)
+SUMS = [Ever(ACTOR), Oddness(ACTOR, 30.0), Count(ACTOR, SPANS)]
+IN_ORDER = [Lag(ACTOR, ("value",)), Lag(ACTOR, ("value",), 2), Repeats(ACTOR, ("value",))]
+PARTNERS = Partners(ACTOR, PAIR, SPANS)
+examples = settings(deadline=None, derandomize=True, max_examples=200)
 
 
-def fresh(fading=FADING):
-    return Memory(fading, Snapshot.empty(fading.width))
+class Everything(Signal):
+    registers, columns = (*SUMS, *IN_ORDER, PARTNERS, Count(PAIR, SPANS)), ("value",)
 
 
-def observe(memory, *events):
-    """Events are (key, time, oddness), on one track. The result has a row for each."""
-    keys, times, oddness = np.array(events, float).reshape(-1, 3).T
-    return memory.observe(keys.astype(np.uint64)[None], times, oddness)[:, 0].T
+def history(end=-1.0, patience=1_000.0, lull=math.inf):
+    parts = (
+        None,
+        (ACTOR, PAIR),
+        (Everything(track=ACTOR),),
+        Fading(SPANS, 30.0, end, patience, lull),
+    )
+    blank = History(*parts, TailScale(0, 1, 0, 0), 1.0, None, ())
+    empty = store.Snapshot.empty(blank.layout.entry_widths)
+    return History(*parts, blank.scale, 1.0, empty, ())
 
 
-def by_definition(events, is_lane=False):
+def as_events(events):
+    """Each is (actor, time, oddness, value). An actor or a value of 0 is missing."""
+    actors, times, oddness, values = np.array(events, float).reshape(-1, 4).T
+    ids = np.column_stack([actors * 0 + 1, actors, values]).astype(np.int64)
+    return Events(times, ids, np.column_stack([actors, values + 1]), oddness, 0 * oddness)
+
+
+def observe(own, memory, events, registers=SUMS):
+    """A row for each event: its actor's gap, and then the registers."""
+    past = own.trace(as_events(events), memory).seen
+    return np.hstack([past.gap(ACTOR), *(past[register] for register in registers)])
+
+
+def sums_by_definition(events, is_lane=False):
     """Each event's past, as plain sums over the events that came before it."""
     pasts, late = [], []
-    for place, (key, time, _) in enumerate(events):
-        earlier = [(t, odd) for k, t, odd in events[:place] if k == key]
+    for place, (actor, time, *_) in enumerate(events):
+        earlier = [(t, odd) for a, t, odd, _ in events[:place] if a == actor]
         last = max((t for t, _ in earlier), default=math.nan)
-        counts = [sum(math.exp((t - time) / span) for t, _ in earlier) for span in (2, 30)]
+        counts = [sum(math.exp((t - time) / span) for t, _ in earlier) for span in SPANS]
         oddness = sum(odd * math.exp((t - time) / 30) for t, odd in earlier)
         pasts.append([time - last, len(earlier), oddness, *counts])
-        if not key or time < last:
-            pasts[-1] = [math.nan] * 5
+        if not actor or time < last:
+            pasts[-1] = [math.nan, math.nan, 0, 0, 0]
             late.append(place)
-    for place, among_late in zip(
-        late, [] if is_lane else by_definition([events[i] for i in late], True), strict=False
-    ):
+    lane = [] if is_lane else sums_by_definition([events[i] for i in late], True)
+    for place, among_late in zip(late, lane, strict=False):
         pasts[place][3:] = among_late[3:]
     return pasts
 
 
-EVENT = st.tuples(st.integers(0, 4), st.integers(0, 60), st.integers(0, 5))
+EVENT = st.tuples(st.integers(0, 4), st.integers(0, 60), st.integers(0, 5), st.integers(0, 3))
 BATCHES = st.lists(st.lists(EVENT, max_size=25), max_size=5)
 
 
 def test_a_case_worked_by_hand():
-    past = observe(fresh(), (7, 0, 3), (7, 2, 0), (8, 2, 0), (7, 2, 0))
+    past = observe(history(), None, [(7, 0, 3, 1), (7, 2, 0, 1), (8, 2, 0, 1), (7, 2, 0, 1)])
     slow = math.exp(-2 / 30)
     wanted = [
         [np.nan, 0, 0, 0, 0],
@@ -55,76 +88,109 @@ def test_a_case_worked_by_hand():
         [np.nan, 0, 0, 0, 0],
         [0, 2, 3 * slow, 1 + 1 / math.e, 1 + slow],
     ]
-    np.testing.assert_allclose(past, wanted, rtol=1e-6)
+    np.testing.assert_allclose(past, wanted)
 
 
-@settings(deadline=None, derandomize=True, max_examples=300)
+@examples
 @given(BATCHES, st.booleans())
 def test_any_batches_give_the_sums_of_the_definition(batches, restarts):
     """Each batch is in order, but overlaps the others: so there are ties and late events."""
-    batches, memory, found = [sorted(batch, key=lambda e: e[1]) for batch in batches], fresh(), []
+    batches, found = [sorted(batch, key=lambda event: event[1]) for batch in batches], []
+    memory = (own := history()).memory()
     for batch in batches:
-        found += list(observe(memory, *batch))
-        memory = Memory(FADING, memory.snapshot()) if restarts else memory
-    wanted = list(by_definition([event for batch in batches for event in batch]))
-    np.testing.assert_allclose(found, wanted, rtol=1e-6, atol=1e-9)
+        found += list(observe(own, memory, batch))
+        memory = own.memory(memory.snapshot()) if restarts else memory
+    wanted = sums_by_definition([event for batch in batches for event in batch])
+    np.testing.assert_allclose(found, wanted, atol=1e-9)
 
 
-@settings(deadline=None, derandomize=True, max_examples=300)
-@given(st.lists(st.tuples(EVENT, st.integers(0, 4)), max_size=40))
-def test_one_event_at_a_time_follows_the_rule_of_batches(events):
-    """On two tracks, with a pause after training, mistaken times and frequent trims."""
-    fading = Fading((2.0, 30.0), 30.0, end=20.0, patience=25.0)
-    arrays, numbers = fresh(fading), fresh(fading)
-    with patch.multiple(module, _EVENTS_BETWEEN_TRIMS=7, MOST_KEYS=5):
-        for (key, time, oddness), other in events:
-            keys = [key, other * 10]
-            past, count = numbers.meet(keys, time)
-            count(oddness)
-            given = np.array(keys, np.uint64)[:, None], np.array([time], float), np.array([oddness])
-            np.testing.assert_allclose(
-                past[0], arrays.observe(*given).ravel(), rtol=1e-6, atol=1e-9
-            )
-    ours, theirs = numbers.snapshot(), arrays.snapshot()
-    assert (ours.n_events, ours.resumed, *ours.keys) == (
-        theirs.n_events,
-        theirs.resumed,
-        *theirs.keys,
-    )
-    np.testing.assert_allclose(ours.entries, theirs.entries)
+@examples
+@given(st.lists(EVENT, max_size=40))
+def test_lags_runs_and_partners_are_those_of_the_definition(events):
+    events = sorted((event for event in events if event[0]), key=lambda event: event[1])
+    found = observe(history(), None, events, [*IN_ORDER, PARTNERS])[:, 1:]
+    for place, (actor, time, _, _) in enumerate(events):
+        earlier = [(t, value) for a, t, _, value in events[:place] if a == actor]
+        cells = [0, 0, *(value + 1 for _, value in earlier)]
+        run = next(n for n, cell in enumerate(cells[::-1]) if cell != cells[-1] or not cell)
+        latest = {value: t for t, value in earlier if value}
+        partners = [sum(math.exp((t - time) / span) for t in latest.values()) for span in SPANS]
+        assert found[place] == pytest.approx([cells[-1], cells[-2], max(run - 1, 0), *partners])
 
 
-def test_no_gap_counts_the_pause_after_training():
-    memory = fresh(Fading((2.0,), 2.0, end=10.0, patience=1e3))
-    past = observe(memory, (1, 7, 0), (2, 9, 0), (1, 500, 0), (1, 520, 0), (2, 530, 0))
-    assert past[2:, GAP].tolist() == [3, 20, 31]
+def test_a_late_event_leaves_the_order_as_it_was():
+    memory = (own := history()).memory()
+    observe(own, memory, [(1, 10, 0, 1), (1, 20, 0, 2)])
+    assert not observe(own, memory, [(1, 15, 0, 3)], IN_ORDER)[0, 1:].any()
+    assert observe(own, memory, [(1, 30, 0, 1)], [*IN_ORDER, Ever(ACTOR)]).tolist() == [
+        [10, 3, 2, 0, 3]
+    ]
 
 
-def test_a_time_far_in_the_future_does_not_blind_its_key():
-    memory = fresh()
-    observe(memory, (1, 1e12, 0))
-    assert observe(memory, (1, 5, 0), (1, 6, 0), (1, 7, 0))[:, EVER].tolist() == [1, 2, 3]
+@examples
+@given(st.lists(EVENT, max_size=40))
+def test_the_rule_of_the_graph_is_that_of_batches(events):
+    """With a pause after training, outages, mistaken times and frequent trims."""
+    own = history(end=20.0, patience=25.0, lull=8.0)
+    in_batches, by_rule = own.memory(), own.memory()
+    with (
+        patch.object(memory_module, "_EVENTS_BETWEEN_TRIMS", 7),
+        patch.object(store, "MOST_KEYS", 9),
+    ):
+        for event in map(as_events, events):
+
+            def graph(times, entries, event=event):
+                past, moved = advance(own.layout, own.scale, 25.0, event, times, entries)
+                return [moved, past.array]
+
+            keys = own.keys(event, event.times <= 20)[:, 0].tolist()
+            (past,) = by_rule.meet(keys, event.times.item(), graph)
+            np.testing.assert_allclose(past, own.trace(event, in_batches).past, atol=1e-9)
+    ours, theirs = by_rule.snapshot(), in_batches.snapshot()
+    assert ours.pauses.bounds.tolist() == theirs.pauses.bounds.tolist()
+    for one, other in zip(ours.tables, theirs.tables, strict=True):
+        assert one.keys.tolist() == other.keys.tolist()
+        np.testing.assert_allclose(one.entries, other.entries)
+
+
+def test_pauses_are_the_time_after_training_and_any_long_lull():
+    own = history(end=10.0, lull=50.0)
+    memory = own.memory(store.Snapshot(own.remembered.tables, store.Pauses(10.0)))
+    times = [40, 60, 70, 300, 310]
+    past = own.trace(as_events([(n % 2 + 1, t, 0, 1) for n, t in enumerate(times)]), memory).seen
+    assert memory.snapshot().pauses.bounds.tolist() == [[10, 40], [70, 300]]
+    assert past.paused(ACTOR)[:, 0].tolist() == [0, 0, 0, 230, 230]
+
+
+def test_a_time_far_in_the_future_blinds_neither_its_key_nor_silence():
+    memory = (own := history(lull=50.0)).memory()
+    for events in ([(2, 1, 0, 1)], [(1, 1e12, 0, 1)]):
+        observe(own, memory, events)
+    assert observe(own, memory, [(1, t, 0, 1) for t in (5, 6, 7)])[:, 1].tolist() == [1, 2, 3]
+    assert own.trace(as_events([(2, 40, 0, 1)]), memory).seen.paused(ACTOR) == 4
 
 
 @pytest.fixture
 def small(monkeypatch):
-    monkeypatch.setattr(module, "MOST_KEYS", 5)
-    monkeypatch.setattr(module, "_EVENTS_BETWEEN_TRIMS", 16)
+    monkeypatch.setattr(store, "MOST_KEYS", 5)
+    monkeypatch.setattr(memory_module, "_EVENTS_BETWEEN_TRIMS", 16)
 
 
-def test_the_longest_silent_keys_are_forgotten_first(small):
-    memory = fresh()
-    observe(memory, *[(key, key, 0) for key in range(1, 16)], (1, 16, 0))
-    assert memory.snapshot().keys.tolist() == [1, 12, 13, 14, 15]
+@pytest.mark.parametrize(("most_numbers", "kept"), [(1e9, [12, 13, 14, 15, 16]), (25, [15, 16])])
+def test_the_longest_silent_keys_are_forgotten_first(small, monkeypatch, most_numbers, kept):
+    monkeypatch.setattr(store, "MOST_NUMBERS", most_numbers)
+    memory = (own := history()).memory()
+    observe(own, memory, [*((key, key, 0, 0) for key in range(1, 16)), (1, 16, 0, 0)])
+    assert sorted(memory.snapshot()[10].entries[:, store.LAST]) == kept
 
 
 def test_every_split_forgets_alike(small):
-    rng = np.random.default_rng(0)
-    events = list(zip(rng.integers(1, 12, 200), np.arange(200) // 9, rng.random(200), strict=True))
-    whole = observe(fresh(), *events)
-    assert (whole[100:, EVER] == 0).any()
-    memory, parts = fresh(), []
+    rng, own = np.random.default_rng(0), history()
+    events = np.column_stack([rng.integers(1, 12, 200), np.arange(200) // 9, np.ones((200, 2))])
+    whole = observe(own, None, events)
+    assert (whole[100:, 1] == 0).any()
+    memory, parts = own.memory(), []
     for start, stop in pairwise([0, 1, 2, 16, 45, 46, 131, 200]):
-        parts.append(observe(memory, *events[start:stop]))
-        memory = Memory(FADING, memory.snapshot())
-    np.testing.assert_allclose(np.vstack(parts), whole, rtol=1e-6, atol=1e-9)
+        parts.append(observe(own, memory, events[start:stop]))
+        memory = own.memory(memory.snapshot())
+    np.testing.assert_allclose(np.vstack(parts), whole, atol=1e-9)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from pyod_context import CWAE, NPSAE, ContextWrapper
-from pyod_context.fitting.history.learning import MAX_ACTORS
+from pyod_context.fitting.history.proposals import MAX_ACTORS
 from tests.history.logs import TODAY, burst, later, past, timed, trained, with_burst
 from tests.support import CONTEXTUAL, QUICK, make
 
@@ -25,7 +25,7 @@ def test_a_burst_of_ordinary_rows_is_caught_and_explained(name):
     assert not flagged[-40]
     reason = main_reason(trained(name), with_burst())
     assert reason["column"] in ("user: rate", "terminal: rate")
-    assert reason["value"].startswith("about 39 events in 30 minutes for ")
+    assert reason["value"].startswith("40 events in 30 minutes for ")
     assert reason["expected"] in ("usually under 2", "usually under 3")
 
 
@@ -232,9 +232,7 @@ def test_a_stray_date_in_training_changes_neither_the_spans_nor_the_end(stray):
     log = past()
     log.loc[5, "time"] = pd.Timestamp(stray)
     assert timed().fit(log).explain(burst(1, terminal=120))["user with terminal: first"][0] > 1
-    assert main_reason(timed().fit(log), with_burst())["value"].startswith(
-        "about 39 events in 30 m"
-    )
+    assert main_reason(timed().fit(log), with_burst())["value"].startswith("40 events in 30 m")
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,9 @@ class Judged(NamedTuple):
 
 def judge(history: History, schema: Schema, table: Table, alone: np.ndarray) -> Judged:
     """Rows other than training's, given their scores by themselves."""
-    own = np.column_stack([alone, np.zeros(len(alone))])
-    return Judged.of(history.trace(history.events(schema, schema.select(table), own)))
+    cells = history.cells(schema, schema.encode(frame := schema.select(table)))
+    own = np.column_stack([alone, np.zeros(len(alone)), cells])
+    return Judged.of(history.trace(history.events(schema, frame, own)))
 
 
 def thresholded_on(state: FittedState, judged: Judged) -> FittedState:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pyod_context.scoring.history.tracks import NOBODY, Events
 from pyod_context.table.columns import Position
 from pyod_context.table.time import Timeline
 
@@ -46,13 +45,17 @@ def sane_times(times: np.ndarray, timeline: Timeline) -> np.ndarray:
     return times[stretches == stretches[low]]
 
 
+def longest_lull(times: np.ndarray) -> float:
+    """Twice the third longest gap between sorted times. The two longer may have been outages."""
+    gaps = np.sort(np.diff(times))
+    return 2 * float(gaps[-3]) if len(gaps) >= 3 and gaps[-3] else np.inf
+
+
 def choose_spans(
-    events: Events, actor: int, times: np.ndarray, timeline: Timeline
+    actors: pd.Series, own_times: pd.Series, times: np.ndarray, timeline: Timeline
 ) -> tuple[tuple[float, ...], float]:
-    """From the first actor's quickest repeats to a good part of training; and that of a streak."""
-    log = pd.DataFrame({"actor": events.ids[:, actor], "time": events.times})
-    log = log[log["actor"] != NOBODY].sort_values("time")
-    gaps = log.groupby("actor")["time"].diff().loc[lambda gap: gap > 0]
+    """From an actor's quickest repeats to a good part of all `times`; and that of a streak."""
+    gaps = own_times.groupby(actors).diff().loc[lambda gap: gap > 0]
     longest = np.ptp(times) / _LONGEST_SPANS_IN_TRAINING
     shortest = np.fmin(gaps.quantile(_QUICK_GAPS), longest / _LEAST_RANGE)
     # Dates tell nothing of hours.
@@ -62,7 +65,7 @@ def choose_spans(
     spans = sorted(
         {_rounded(span, timeline) for span in np.geomspace(shortest, longest, int(count))}
     )
-    streak = _EVENTS_IN_A_STREAK * gaps.groupby(log["actor"]).median().median()
+    streak = _EVENTS_IN_A_STREAK * gaps.groupby(actors).median().median()
     return tuple(spans), _nearest(spans, np.fmin(streak, longest))
 
 

@@ -74,7 +74,7 @@ def _share_of_numbers(features: Features) -> float:
 
 
 def _sides(features: Features) -> Sides | None:
-    if not features.direction:
+    if not features.signs_of(features.scored).any():
         return None
     places = {field.name: place for place, field in enumerate(features.values)}
     numbers = np.array([places.get(name, 0) for name in features.scored])

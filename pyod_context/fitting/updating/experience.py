@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from pyod_context.fitting.history.habits import Habit
 from pyod_context.fitting.history.incidents import Judged
 from pyod_context.fitting.history.learning import Stretch
 from pyod_context.fitting.updating.kept import (
@@ -18,6 +17,7 @@ from pyod_context.fitting.updating.kept import (
 )
 from pyod_context.fitting.updating.waiting import n_actors
 from pyod_context.scoring.fitted import FittedState
+from pyod_context.scoring.legacy.history import Habit
 from pyod_context.state.codec import stored
 from pyod_context.table.sampling import lowest
 
@@ -35,7 +35,7 @@ before it. So however many rows went before, the model trains on the present in 
 )
 @dataclass(frozen=True)
 class Experience:
-    """The kept rows and verdicts. Their size is bounded, but for the `habits` of each actor.
+    """The kept rows and verdicts. Their size is bounded.
 
     Attributes
     ----------
@@ -49,13 +49,14 @@ class Experience:
         How many rows the model was last trained on, and what `n_learned` was then.
     score_resolution
         The smallest meaningful difference between two scores.
+    habits
+        Only as state version 2 stored them. They move into the history's signals on loading.
     """
 
     sample: Sample
     waiting: Waiting
     verdicts: Verdicts
     dismissed: DismissedEvents
-    habits: tuple[Habit, ...]
     is_whole: bool
     seed: int
     score_resolution: float
@@ -64,6 +65,7 @@ class Experience:
     n_learned: int = 0
     n_updates: int = 0
     n_added: int = 0
+    habits: tuple[Habit, ...] = ()
 
     @classmethod
     def of_fit(
@@ -71,7 +73,6 @@ class Experience:
         state: FittedState,
         own: Stretch,
         judged: Judged,
-        habits: tuple[Habit, ...],
         score_resolution: float,
         rng: np.random.Generator,
     ) -> Self:
@@ -81,14 +82,13 @@ class Experience:
         scores = own.alone[kept], judged.nats[kept], ~judged.in_incident[kept]
         sample = Sample(*rows, priority[kept], zeros, (zeros + LEARNED).astype(np.int8), *scores)
         none, no_flags = (rows[0][:0], rows[1][:0], rows[2][:0]), np.zeros(0, bool)
-        no_past = np.zeros((0, state.history.width if state.history else 0), np.float32)
+        no_past = np.zeros((0, state.history.layout.past_width if state.history else 0))
         no_actors = np.zeros((0, n_actors(state.scorer.features)), np.int64)
         return cls(
             sample,
             Waiting(*none, priority[:0], zeros[:0], no_past, no_actors, *[no_flags] * 3),
             Verdicts(*none, no_flags),
             DismissedEvents(*none, no_past),
-            habits,
             is_whole=len(kept) == n_rows,
             seed=int(rng.integers(2**63)),
             score_resolution=score_resolution,

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyod_context.fitting.history.habits import accept_habits, learn_habits
 from pyod_context.fitting.history.incidents import Judged, thresholded_on
 from pyod_context.fitting.plan import Fit, Plan
 from pyod_context.fitting.statistics import add_rows, group_rows
@@ -38,7 +37,6 @@ from pyod_context.fitting.verdicts.feedback import verdicts_on, without_verdicts
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.history import History
-from pyod_context.scoring.history.tracks import known_events
 from pyod_context.scoring.statistics.counts import add_padded
 from pyod_context.table.columns import Datetime
 from pyod_context.table.frames import Table
@@ -106,10 +104,10 @@ class Update:
         known, bare, schema = state.schema.as_known(rows), without_verdicts(state), features.schema
         alone, lift = state.reviewer.alone_and_lift(known).T
         plain = bare.scorer.compute(known).scores if experience.verdicts.size else alone
-        judged, past = Judged.alone(alone), np.zeros((len(times), 0), np.float32)
+        judged, past = Judged.alone(alone), np.zeros((len(times), 0))
         if history := state.history:
-            events = known_events(schema, history.followed, rows, times, alone)._replace(lift=lift)
-            history, trace = moved_on(history, schema, events)
+            events = history.known_events(schema, rows, times, alone)._replace(lift=lift)
+            history, trace = moved_on(history, events)
             judged, past, times = Judged.of(trace), trace.past, trace.events.times
 
         is_flagged = judged.scores > self.threshold
@@ -185,7 +183,7 @@ class Update:
 def _learn(
     state: FittedState, experience: Experience, features: Features, held: Waiting, settled: Settled
 ) -> tuple[FittedState, Experience]:
-    """Add the learned rows to the statistics and the habits, once changed pasts have faded."""
+    """Add the learned rows to the statistics and the baselines, once changed pasts have faded."""
     learned = held.take(settled.is_learned)
     rows = features.compute(learned.rows)
     if settled.is_change.any():
@@ -194,14 +192,13 @@ def _learn(
         shares += [np.full(size, everyone[0]) for size in features.group_sizes[len(shares) :]]
         state = restated(state, features, statistics.faded(shares, everyone[0]))
     state = with_rows(state, features, rows)
-    habits, schema = experience.habits, features.schema
     if history := state.history:
-        changed = held.take(settled.is_change)
+        changed, schema = held.take(settled.is_change), features.schema
+        history = history.learned(trace_of(history, schema, learned, learned.past))
         change = trace_of(history, schema, changed, changed.past)
-        habits = learn_habits(habits, schema, trace_of(history, schema, learned, learned.past))
-        habits = accept_habits(habits, schema, change)
+        history = history.with_signals(lambda signal, past: signal.accepting(past), change)
         state = replace(state, history=without_streaks(history, change.events))
-    return state, replace(experience, habits=habits, n_learned=experience.n_learned + rows.size)
+    return state, replace(experience, n_learned=experience.n_learned + rows.size)
 
 
 def _keep(

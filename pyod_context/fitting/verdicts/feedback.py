@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pyod_context.fitting.history.habits import accept_habits, learn_habits, with_habits
 from pyod_context.fitting.history.learning import tail_scale
 from pyod_context.fitting.updating.events import trace_of
 from pyod_context.fitting.updating.experience import Experience
@@ -23,7 +22,6 @@ from pyod_context.fitting.verdicts.likeness import fit_likeness
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.history import History, Trace
-from pyod_context.scoring.history.tracks import known_events
 from pyod_context.scoring.scorer import Adjustment
 from pyod_context.table.frames import Table
 from pyod_context.table.schema import Schema
@@ -80,15 +78,16 @@ def without_verdicts(state: FittedState) -> FittedState:
 def with_verdicts(
     state: FittedState, experience: Experience, threshold: float, like: FittedState | None = None
 ) -> FittedState:
-    """For a state that has none. Any history gets its usual levels here, dismissals included.
+    """For a state that has none. What any history excuses for dismissals is worked out anew.
 
     What they have taught a state `like` this one, with the same model, need not be learned again.
     """
     verdicts, schema, features = experience.verdicts, state.schema, state.scorer.features
     if history := state.history:
         trace = trace_of(history, schema, experience.dismissed, experience.dismissed.past)
-        habits = learn_habits(experience.habits, schema, trace.take(np.zeros(0, int)))
-        state = replace(state, history=with_habits(history, accept_habits(habits, schema, trace)))
+        history = history.learned(trace.take(np.zeros(0, int)))
+        history = history.with_signals(lambda signal, past: signal.excusing(past), trace)
+        state = replace(state, history=history)
     if not verdicts.size:
         return state
     if like:
@@ -163,7 +162,7 @@ def _with_dismissed_events(
     places = identities[is_last].get_indexer(new.identities(schema))
     past[places >= 0] = waiting.past[is_last][places[places >= 0]]
     alone = events.alone[~np.isnan(labels)]
-    events = known_events(schema, history.followed, new.rows, new.times, alone)
+    events = history.known_events(schema, new.rows, new.times, alone)
     is_excused = ~new.is_anomaly & (
         Trace(history, events, past).scores > np.maximum(alone, threshold)
     )

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pyod_context.scoring.history.memory import running_sums
+from pyod_context.scoring.history.scan import running_sums
 
 _PRIOR_ROWS = 0.3
 """A share of anomalies starts from so many rows at the overall rate: one verdict outweighs it."""

@@ -1,4 +1,4 @@
-"""What each actor did lately, and how that compares with what is usual for it.
+"""What each actor did before, and how well that forecasts its next event.
 
-events -> a key for each track -> the memory's sums before each event -> signals
+events -> a key for each track -> the registers under that key -> each signal's miss -> nats
 """

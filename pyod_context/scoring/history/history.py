@@ -2,36 +2,42 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from pyod_context.scoring.history.memory import EVER, NO_KEY, Fading, Memory, Snapshot
-from pyod_context.scoring.history.signals import Signals, TailScale
+from pyod_context.arrays import Array
+from pyod_context.scoring.history.memory import Fading, Memory
+from pyod_context.scoring.history.registers import Ever, Layout, Past
+from pyod_context.scoring.history.scale import TailScale
+from pyod_context.scoring.history.sessions import Sessions
+from pyod_context.scoring.history.signal import Signal
+from pyod_context.scoring.history.signals.rate import Rate
+from pyod_context.scoring.history.store import Snapshot
 from pyod_context.scoring.history.tracks import (
     EVERYONE,
+    NO_KEY,
+    NOBODY,
     Events,
     Track,
     identify,
     key_of,
-    read_events,
 )
+from pyod_context.scoring.history.wording import Wording
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import UNSEEN
+from pyod_context.table.columns import map_distinct
 from pyod_context.table.frames import Name
-from pyod_context.table.schema import Schema
-from pyod_context.table.time import Timeline, tidy
+from pyod_context.table.reasons import Words
+from pyod_context.table.schema import Encoded, Schema
+from pyod_context.table.time import Timeline, read_times, tidy
 
 _EVENTS_AT_ONCE = 2**14
 """Their pasts stay in the processor's cache while they are counted and judged."""
 
-_INCIDENT = 2.0
-"""In e-folds beyond the margin: twelve times an actor's usual peak, which few normal rows reach."""
 
-
-@stored("history")
+@stored("history_of_signals")
 @dataclass(frozen=True)
 class History:
     """A `Memory` is the only thing that its methods change. Without one, events see the end of
@@ -39,142 +45,246 @@ class History:
 
     Attributes
     ----------
-    followed
-        The categories behind `Events.ids`.
     duration
         How long training lasted.
     remembered
         The memory at the end of training.
+    value_rows
+        For each track: how many training events it had with each code of its value.
     """
 
     timeline: Timeline
-    followed: tuple[Name, ...]
     tracks: tuple[Track, ...]
+    signals: tuple[Signal, ...]
     fading: Fading
     scale: TailScale
     duration: float
     remembered: Snapshot
+    value_rows: tuple[np.ndarray, ...]
+    sessions: Sessions | None = None
+
+    @cached_property
+    def layout(self) -> Layout:
+        registers = [*map(Ever, self.tracks), *(r for s in self.signals for r in s.registers)]
+        followed = [name for track in self.tracks for name in (track.actor, track.value)]
+        read = [*(t.actor for t in self.tracks), *(n for s in self.signals for n in s.columns)]
+        return Layout(
+            self.tracks,
+            tuple(dict.fromkeys(registers)),
+            tuple(dict.fromkeys([None, *followed])),
+            tuple(dict.fromkeys(read)),
+        )
+
+    @cached_property
+    def followed(self) -> list[Name]:
+        """The columns behind `Events.ids`, but for the first."""
+        return [name for name in self.layout.followed if name is not None]
+
+    @property
+    def names(self) -> list[str]:
+        return [signal.name for signal in self.signals]
+
+    @property
+    def is_fresh(self) -> np.ndarray:
+        """For each signal: whether it takes a fresh chance at every event."""
+        return np.array([not signal.is_lasting for signal in self.signals])
 
     def memory(self, snapshot: Snapshot | None = None) -> Memory:
-        return Memory(self.fading, self.remembered if snapshot is None else snapshot)
+        return Memory(self.layout, self.fading, self.remembered if snapshot is None else snapshot)
+
+    def cells(self, schema: Schema, rows: Encoded) -> Array:
+        """As `Events` have them."""
+        flags = rows.codes if schema.categories else np.isnan(rows.numbers)
+        everyone = flags[:, :1].astype(np.float64) * 0 + EVERYONE
+        columns = (
+            everyone if n is None else schema.columns_of(rows, [n]) for n in self.layout.read
+        )
+        return np.hstack([column.astype(np.float64) for column in columns])
 
     def events(self, schema: Schema, frame: pd.DataFrame, own: np.ndarray) -> Events:
-        return read_events(schema, self.timeline, self.followed, frame, own)
+        """From a selected frame; and for each of its rows, its `alone`, `lift` and `cells`."""
+        names = self.followed
+        ids = [map_distinct(frame[n], partial(identify, schema[n]), np.int64) for n in names]
+        times, everyone = (
+            read_times(self.timeline, frame[self.timeline.name]),
+            np.full(len(frame), EVERYONE),
+        )
+        return Events(times, np.column_stack([everyone, *ids]), own[:, 2:], own[:, 0], own[:, 1])
+
+    def known_events(
+        self, schema: Schema, rows: Encoded, times: np.ndarray, alone: np.ndarray
+    ) -> Events:
+        """From rows whose values are all in the vocabulary."""
+        cells = ((schema.cells(rows, n), schema[n].encode_one(None)) for n in self.followed)
+        ids = [np.full(len(times), EVERYONE), *(np.where(c == gap, NOBODY, c) for c, gap in cells)]
+        return Events(times, np.column_stack(ids), self.cells(schema, rows), alone, 0 * alone)
+
+    def nats(self, past: Past) -> Array:
+        """What each signal adds: (n, signals)."""
+        own = {s.name: s.nats(past).sum(axis=1, keepdims=True) for s in self.signals}
+        return np.hstack(
+            [
+                np.maximum(own[s.name] - own[s.overlaps], 0) if s.overlaps else own[s.name]
+                for s in self.signals
+            ]
+        )
+
+    def total(self, alone: Array, nats: Array) -> Array:
+        return alone + nats.sum(axis=1) * self.scale.unit
 
     def score_record(
         self,
         schema: Schema,
         record: Mapping[Any, object],
         memory: Memory | None,
-        graph: Callable[[np.ndarray], list[np.ndarray]],
+        graph: Callable[..., list[np.ndarray]],
     ) -> tuple[np.ndarray, "Trace"]:
-        """Count and score one row. From its past, the `graph` gives `score`, `alone`, `oddness`."""
-        ids = [EVERYONE, *(identify(schema[name], record[name]) for name in self.followed)]
+        """Count and score one row. The `graph` gives its entries, score, alone, cells and past."""
+        names = self.followed
+        ids = [EVERYONE, *(identify(schema[name], record[name]) for name in names)]
         times = np.array([self.timeline.encode_one(record[self.timeline.name])])
         time = (times := tidy(self.timeline, times)).item()
-        places = zip(self.tracks, self.actor_places, self.value_places, strict=True)
         is_replay = time <= self.fading.end
-        keys = [key_of(track.number, is_replay, ids[a], ids[v]) for track, a, v in places]
-        past, count = (memory or self.memory()).meet(keys, time)
-        score, alone, oddness = graph(past)
-        count(oddness.item())
-        return score, Trace(self, Events(times, np.array([ids]), alone, np.zeros(1)), past)
+        keys = [key_of(n, is_replay, ids[a], ids[v]) for n, (a, v) in enumerate(self.places)]
+        score, alone, cells, past = (memory or self.memory()).meet(keys, time, graph)
+        return score, Trace(self, Events(times, np.array([ids]), cells, alone, 0 * alone), past)
 
     def scores(self, events: Events, memory: Memory | None = None) -> np.ndarray:
         """Count the events and score them, holding only a few pasts at a time."""
         scores = events.alone.copy()
-        for rows, trace in self._in_order(events, memory):
-            scores[rows] = trace.scores
+        for rows, past in self._in_order(events, memory or self.memory()):
+            scores[rows] = self.total(past.events.alone, self.nats(past))
         return scores
 
     def trace(self, events: Events, memory: Memory | None = None) -> "Trace":
         """Count the events, and keep what went before each."""
-        past = np.full((len(events.times), self.width), np.nan, np.float32, order="F")
+        past, memory = self._no_past(events).array, memory or self.memory()
         for rows, some in self._in_order(events, memory):
-            past[rows] = some.past
-        return Trace(self, events, past)
+            past[rows] = some.array
+        return Trace(self, events, past, memory)
 
-    def in_training(self, events: Events) -> np.ndarray:
-        """The entries of the events' keys at the end of training: (tracks, n, columns)."""
-        keys = self.keys(events, is_replay=False)
-        return self.remembered.recall(keys.ravel()).reshape(*keys.shape, self.fading.width)
+    def n_learned(self, events: Events) -> np.ndarray:
+        """How many events each one's keys had at the end of training: (tracks, n)."""
+        keys, layout = self.keys(events, is_replay=False), self.layout
+        tables = (self.remembered[width] for width in layout.entry_widths)
+        both = zip(self.tracks, tables, keys, strict=True)
+        return np.array(
+            [t.recall(own)[:, layout.in_entry[Ever(track)].start] for track, t, own in both]
+        )
 
-    def actor_codes(self, events: Events) -> np.ndarray:
-        """(n, tracks). An id beyond the vocabulary is unseen."""
-        ids = events.ids[:, self.actor_places]
-        return np.where(ids < [len(track.usual) for track in self.tracks], ids, UNSEEN)
+    def with_signals(self, change: Callable[[Signal, Past], Signal], trace: "Trace") -> Self:
+        """Change each signal, given the events that have a key on its track."""
+        pasts = [trace.seen.on(track) for track in self.tracks]
+        return replace(self, signals=tuple(change(s, pasts[s.track.number]) for s in self.signals))
 
-    def of_actor(self, actor: Name | None) -> Self:
-        """With one actor's tracks alone. Their signals need no other actor's events."""
-        return replace(self, tracks=tuple(t for t in self.tracks if t.actor == actor))
+    def learned(self, trace: "Trace") -> Self:
+        return self.with_signals(lambda signal, past: signal.learned(past), trace)
 
-    @cached_property
-    def signals(self) -> Signals:
-        return Signals(self.tracks, self.fading, self.scale)
-
-    @property
-    def width(self) -> int:
-        return self.fading.width * len(self.tracks)
-
-    @cached_property
-    def actor_places(self) -> list[int]:
-        """For each track, the column of `Events.ids` that has its actor."""
-        return [[None, *self.followed].index(track.actor) for track in self.tracks]
-
-    @cached_property
-    def value_places(self) -> list[int]:
-        return [[None, *self.followed].index(track.value) for track in self.tracks]
-
-    def _in_order(
-        self, events: Events, memory: Memory | None
-    ) -> Iterator[tuple[np.ndarray, "Trace"]]:
-        """Some rows at a time, in order of time, with their trace. A row needs a time for that."""
-        memory, order = memory or self.memory(), np.argsort(events.times, kind="stable")
-        order = order[: len(order) - np.count_nonzero(np.isnan(events.times))]
-        for start in range(0, len(order), _EVENTS_AT_ONCE):
-            some = events.take(rows := order[start : start + _EVENTS_AT_ONCE])
-            keys = self.keys(some, is_replay=some.times <= self.fading.end)
-            past = memory.observe(keys, some.times, self.scale.oddness(some.alone - some.lift))
-            yield rows, Trace(self, some, past.reshape(self.width, len(rows)).T)
+    def watched(self, trace: "Trace") -> Self:
+        return self.with_signals(lambda signal, past: signal.watched(past, self.duration), trace)
 
     def keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
         """(tracks, events)."""
-        ids = events.ids.T.astype(np.uint64)
-        numbers = np.array([[track.number] for track in self.tracks], np.uint64)
-        return key_of(numbers, is_replay, ids[self.actor_places], ids[self.value_places])
+        ids, (actors, values) = events.ids.T.astype(np.uint64), np.transpose(self.places)
+        numbers = np.arange(len(self.tracks), dtype=np.uint64)[:, None]
+        return key_of(numbers, is_replay, ids[actors], ids[values])
+
+    @cached_property
+    def places(self) -> list[tuple[int, int]]:
+        """For each track, the columns of `Events.ids` that have its actor and its value."""
+        place = self.layout.followed.index
+        return [(place(track.actor), place(track.value)) for track in self.tracks]
+
+    def _in_order(self, events: Events, memory: Memory) -> Iterator[tuple[np.ndarray, Past]]:
+        """Some rows at a time, in order of time, with their past. A row needs a time for that."""
+        order = np.argsort(events.times, kind="stable")
+        order = order[: len(order) - np.count_nonzero(np.isnan(events.times))]
+        while len(order):
+            rows, order = np.split(order, [min(_EVENTS_AT_ONCE, memory.room)])
+            past = self._no_past(some := events.take(rows))
+            memory.observe(self.keys(some, is_replay=some.times <= self.fading.end), past)
+            yield rows, past
+
+    def _no_past(self, events: Events) -> Past:
+        array = np.zeros((len(events.times), self.layout.past_width), order="F")
+        past = Past(self.layout, self.scale, events, array)
+        for track in self.tracks:
+            past.gap(track)[:] = past[Ever(track)][:] = np.nan
+        return past
 
 
 @dataclass(frozen=True)
 class Trace:
-    """Events, and the `past` of each: the graph's `history` input."""
+    """Events, and the `past` of each, as its history lays that out.
+
+    Attributes
+    ----------
+    memory
+        What has counted them, if it is at hand.
+    whole, rows
+        If these are some of a call's events: all of those, and the places of these.
+    """
 
     history: History
     events: Events
     past: np.ndarray
+    memory: Memory | None = None
+    whole: Events | None = None
+    rows: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
-        return replace(self, events=self.events.take(rows), past=self.past[rows])
+        whole, places = self._origin
+        return type(self)(
+            self.history, self.events.take(rows), self.past[rows], None, whole, places[rows]
+        )
+
+    @property
+    def seen(self) -> Past:
+        return Past(self.history.layout, self.history.scale, self.events, self.past)
 
     @cached_property
     def nats(self) -> np.ndarray:
-        return self.history.signals(self.history.actor_codes(self.events), self.past)
+        starts = range(0, max(len(self.past), 1), _EVENTS_AT_ONCE)
+        parts = (self.seen.take(slice(start, start + _EVENTS_AT_ONCE)) for start in starts)
+        return np.vstack([*map(self.history.nats, parts)])
 
     def of_signal(self, kind: str) -> np.ndarray:
         """Each event's nats from one kind of signal, over all tracks."""
-        return self.nats[:, [s.kind == kind for s in self.history.signals.listed]].sum(axis=1)
+        return self.nats[:, [signal.kind == kind for signal in self.history.signals]].sum(axis=1)
 
     @property
     def scores(self) -> np.ndarray:
-        return self.history.signals.scores(self.events.alone, self.nats)
+        return self.history.total(self.events.alone, self.nats)
 
     @property
     def in_incident(self) -> np.ndarray:
         """Whether each is in a burst that no threshold should be set by."""
-        return self.of_signal("rate") > self.history.scale.of_burst(np.array(_INCIDENT))
+        rates = (signal for signal in self.history.signals if isinstance(signal, Rate))
+        return np.any([rate.is_incident(self.seen) for rate in rates], axis=0)
 
     @property
     def is_late(self) -> np.ndarray:
         """Whether each came after a later event of its first actor."""
         has_actor = self.history.keys(self.events, is_replay=False)[0] != NO_KEY
-        has_no_past = np.isnan(self.past[:, EVER * len(self.history.tracks)])
+        has_no_past = np.isnan(self.seen[Ever(self.history.tracks[0])][:, 0])
         return has_actor & has_no_past & ~np.isnan(self.events.times)
+
+    def describe(self, place: int, schema: Schema, frame: pd.DataFrame) -> Words:
+        """The signal at a place, in words. The selected `frame` has these events."""
+        history, (whole, rows) = self.history, self._origin
+        keys = history.keys(whole, is_replay=whole.times <= history.fading.end)
+        wording = Wording(schema, history.timeline, frame, rows, keys, whole.times)
+        track, (found, expected) = (
+            history.signals[place].track,
+            history.signals[place].describe(self.seen, wording),
+        )
+        parts = found, wording.naming("with", track.value), wording.naming("for", track.actor)
+        return Words(
+            [*map("".join, zip(*parts, strict=True))], expected, [track.actor] * len(frame)
+        )
+
+    @property
+    def _origin(self) -> tuple[Events, np.ndarray]:
+        if self.whole is None or self.rows is None:
+            return self.events, np.arange(len(self.past))
+        return self.whole, self.rows

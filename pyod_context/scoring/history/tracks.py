@@ -1,26 +1,26 @@
 """What is followed through time: each actor, and each actor with a value of another column."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pandas as pd
 
-from pyod_context.scoring.history.memory import ALL_BITS
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import Column, map_distinct
+from pyod_context.table.columns import Column
 from pyod_context.table.frames import Name
-from pyod_context.table.schema import Encoded, Schema
-from pyod_context.table.time import Timeline, read_times
 from pyod_context.table.values import as_text, respell
 
 Ids = TypeVar("Ids", int, np.ndarray)
 
 NOBODY, EVERYONE = 0, 1
 """The id of a missing value; and that of the one actor of a model that has none."""
+
+NO_KEY = 0
+"""The key of an event that lacks a track's actor or its value."""
+
+ALL_BITS = 2**64 - 1
+"""Of a key."""
 
 _GOLDEN = 0x9E3779B97F4A7C15
 """2^64 over the golden ratio: the usual odd multiplier, which spreads neighbours far apart."""
@@ -34,6 +34,8 @@ class Events(NamedTuple):
     times : (n,)
     ids : (n, 1 + followed columns) int64
         EVERYONE, then the id of each column's value.
+    cells : (n, columns that signals read) float64
+        Codes and numbers, as they are encoded.
     alone : (n,)
         Each row's score by its own cells.
     lift : (n,)
@@ -43,6 +45,7 @@ class Events(NamedTuple):
 
     times: np.ndarray
     ids: np.ndarray
+    cells: np.ndarray
     alone: np.ndarray
     lift: np.ndarray
 
@@ -50,7 +53,7 @@ class Events(NamedTuple):
         return Events(*(array[rows] for array in self))
 
 
-@stored("track")
+@stored("followed")
 @dataclass(frozen=True)
 class Track:
     """An `actor` column, or a pair of one and a `value` column. None is all events as one actor.
@@ -58,49 +61,23 @@ class Track:
     Attributes
     ----------
     number
-        Keeps its keys apart from those of other tracks.
+        Its place among the tracks, which keeps its keys apart from theirs.
     weight
         From `column_weights`.
-    usual : (the actor's codes, levels)
-        How high each of `Signals.levels` usually gets. Code 0 serves unseen actors.
-    value_rows : (the value's codes,)
-        How many training events a pair had with each value.
     """
 
     number: int
     actor: Name | None
     value: Name | None
     weight: float
-    usual: np.ndarray
-    value_rows: np.ndarray
+
+    @property
+    def actor_name(self) -> str:
+        return "all events" if self.actor is None else str(self.actor)
 
     @property
     def name(self) -> str:
-        actor = "all events" if self.actor is None else self.actor
-        return str(actor) if self.value is None else f"{actor} with {self.value}"
-
-
-def read_events(
-    schema: Schema,
-    timeline: Timeline,
-    followed: Sequence[Name],
-    frame: pd.DataFrame,
-    own: np.ndarray,
-) -> Events:
-    """From a selected frame, and each of its rows' `alone` and `lift`."""
-    ids = [map_distinct(frame[n], partial(identify, schema[n]), np.int64) for n in followed]
-    times = read_times(timeline, frame[timeline.name])
-    return Events(times, np.column_stack([np.full(len(frame), EVERYONE), *ids]), *own.T)
-
-
-def known_events(
-    schema: Schema, followed: Sequence[Name], rows: Encoded, times: np.ndarray, alone: np.ndarray
-) -> Events:
-    """From rows whose values are all in the vocabulary."""
-    cells = ((schema.cells(rows, name), schema[name].encode_one(None)) for name in followed)
-    ids = [np.where(codes == gap, NOBODY, codes) for codes, gap in cells]
-    everyone = np.full(len(times), EVERYONE)
-    return Events(times, np.column_stack([everyone, *ids]), alone, np.zeros(len(times)))
+        return self.actor_name + ("" if self.value is None else f" with {self.value}")
 
 
 def identify(column: Column, value: object) -> int:

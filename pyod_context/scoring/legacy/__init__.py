@@ -3,6 +3,6 @@
 `partial_fit` keeps their statistics up to date until it next trains a model of today's kind.
 """
 
-from pyod_context.scoring.legacy import rarity, relative, views
+from pyod_context.scoring.legacy import history, rarity, relative, views
 
-__all__ = ["rarity", "relative", "views"]
+__all__ = ["history", "rarity", "relative", "views"]

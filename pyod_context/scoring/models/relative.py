@@ -117,7 +117,7 @@ class RelativeFeatures:
 class EitherOdd:
     """A row is odd if the members say so, or if one of its cells is: log(exp(a) + exp(b)).
 
-    a is the nats of the members' score, and b those of the row's worst cell among all rows' `worst`.
+    a is the nats of the members' score, and b those of the row's worst cell, by its own tail.
     Alone, a forest scores alike all that lies past its training rows, and loses one odd cell among
     many.
     """

@@ -9,7 +9,6 @@ from collections.abc import Collection
 import numpy as np
 
 from pyod_context.scoring.history.history import History
-from pyod_context.scoring.history.memory import EVER
 from pyod_context.scoring.history.tracks import NOBODY, Events
 from pyod_context.table.frames import Name
 
@@ -20,13 +19,13 @@ def foreignness(history: History, events: Events, actors: Collection[Name]) -> n
     Both count the actor's training events with this value: as many as it would have had at the
     other actors' rate, and as many as it had.
     """
-    found = history.in_training(events)[:, :, EVER]
+    found = history.n_learned(events)
     result = np.zeros(found.shape)
     for place, track in enumerate(history.tracks):
         if track.value is not None and track.actor in actors:
-            values = events.ids[:, history.value_places[place]]
-            anywhere = track.value_rows[np.where(values < len(track.value_rows), values, NOBODY)]
-            own, n_own = found[place], found[history.signals.owners[place]]
-            rate = (anywhere - own) / np.maximum(track.value_rows.sum() - n_own, 1)
+            values, rows = events.ids[:, history.places[place][1]], history.value_rows[place]
+            anywhere = rows[np.where(values < len(rows), values, NOBODY)]
+            own, n_own = found[place], found[[t.actor for t in history.tracks].index(track.actor)]
+            rate = (anywhere - own) / np.maximum(rows.sum() - n_own, 1)
             result[place] = track.weight * np.log((1 + rate * n_own) / (1 + own))
     return result.T

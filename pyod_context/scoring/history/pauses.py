@@ -1,0 +1,49 @@
+"""The times when no event came at all. Nothing is known of them, so no actor was silent then."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Self
+
+import numpy as np
+
+from pyod_context.state.codec import stored
+
+_MOST_PAUSES = 4_096
+"""Ten years of daily updates, each of which may start with one."""
+
+
+@stored("pauses")
+@dataclass(frozen=True)
+class Pauses:
+    """The `bounds`, (pauses, 2), of those before the `latest` event."""
+
+    latest: float = -np.inf
+    bounds: np.ndarray = field(default_factory=partial(np.zeros, (0, 2)))
+
+    def after(self, times: np.ndarray, end: float, longest_lull: float) -> Self:
+        """With the pauses before some sorted times: any long gap, and that after training's `end`.
+
+        An event within the last pause shows that it ended sooner, as if a time had been misdated.
+        """
+        latest, bounds = self.latest, self.bounds
+        if len(bounds) and len(within := times[(bounds[-1, 0] < times) & (times < bounds[-1, 1])]):
+            latest, bounds = within[0], np.vstack([bounds[:-1], [bounds[-1, 0], within[0]]])
+        before = np.maximum(np.append(latest, times[:-1]), latest)[: len(times)]
+        is_pause = ((times - before > longest_lull) | (before <= end)) & (times > before)
+        found = np.column_stack([before, times])[is_pause & np.isfinite(before)]
+        return type(self)(float(times.max(initial=latest)), np.vstack([bounds, found]))
+
+    def between(self, starts: np.ndarray, ends: np.ndarray | float) -> np.ndarray:
+        """How much of each interval was a pause. It is 0 for one that is reversed or unknown."""
+        if not len(self.bounds):
+            return np.zeros(len(starts))
+        until = partial(np.interp, xp=self.bounds.ravel(), fp=self._totals)
+        return np.fmax(until(ends) - until(starts), 0)
+
+    def trimmed(self) -> Self:
+        return replace(self, bounds=self.bounds[-_MOST_PAUSES:])
+
+    @cached_property
+    def _totals(self) -> np.ndarray:
+        """The paused time until each bound."""
+        return np.append(0, np.diff(self.bounds).cumsum().repeat(2)[:-1])

@@ -1,0 +1,112 @@
+"""A session as a whole: the order of its steps, their counts, and how it ends."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.scoring.history.transitions import Transitions
+from pyod_context.scoring.tail import Tail
+from pyod_context.state.codec import stored
+from pyod_context.table.frames import Name
+
+_MOST_PATTERNS = 2_048
+"""The commonest so many are kept. Each costs every distinct session a row of differences."""
+
+_NUMBERS_AT_ONCE = 2**22
+"""32 MiB of those differences."""
+
+
+class Judgement(NamedTuple):
+    """What is found in some sessions.
+
+    Attributes
+    ----------
+    misses : (sessions, 2)
+        The miss of its worst step, and its distance from the nearest pattern.
+    steps, surprises : (events + sessions, 4) and (events + sessions,)
+        As `Transitions` takes them, with the session first: each event's, and then each end.
+    worst : (sessions,)
+        The place of its worst step.
+    counts, nearest : (sessions, codes)
+        Its counts, and those of the nearest pattern.
+    """
+
+    misses: np.ndarray
+    steps: np.ndarray
+    surprises: np.ndarray
+    worst: np.ndarray
+    counts: np.ndarray
+    nearest: np.ndarray
+
+
+@stored("sessions")
+@dataclass(frozen=True)
+class Sessions:
+    """What training's sessions did in one `column`. Its methods take events in order of time.
+
+    Attributes
+    ----------
+    transitions
+        Their last code stands for the end of a session.
+    patterns : (patterns, codes)
+        The distinct counts of values that sessions had.
+    """
+
+    column: Name
+    transitions: Transitions
+    patterns: np.ndarray
+    tail: Tail | None = None
+
+    @classmethod
+    def of(cls, column: Name, size: int, sessions: np.ndarray, codes: np.ndarray) -> Self:
+        """`sessions` are numbered from 0, without a gap."""
+        blank = cls(column, Transitions(size + 1), np.zeros((0, size), np.int32))
+        patterns, sizes = np.unique(blank._counts(sessions, codes), axis=0, return_counts=True)
+        return replace(
+            blank,
+            transitions=blank.transitions.with_steps(blank._steps(sessions, codes) * [0, 1, 1, 1]),
+            patterns=patterns[np.argsort(-sizes, kind="stable")[:_MOST_PATTERNS]],
+        )
+
+    @property
+    def end(self) -> int:
+        return self.transitions.size - 1
+
+    def judge(self, sessions: np.ndarray, codes: np.ndarray) -> Judgement:
+        """A step's miss is log P(value) / P(value | the last one or two), averaged over both.
+
+        The distance is Bray and Curtis's, between logs of 1 + the counts.
+        """
+        codes = np.where(codes < self.end, codes, 0)
+        steps, counts = self._steps(sessions, codes), self._counts(sessions, codes)
+        alone, *in_order = np.log(self.transitions.chances(steps * [0, 1, 1, 1]))[:, :, 0]
+        surprises = alone - np.mean(in_order, axis=0)
+        worst = pd.Series(surprises).groupby(steps[:, 0]).idxmax().to_numpy(int)
+        distinct, places = np.unique(counts, axis=0, return_inverse=True)
+        known, n_parts = (
+            np.log1p(self.patterns),
+            distinct.size * len(self.patterns) // _NUMBERS_AT_ONCE,
+        )
+        nearest = [
+            np.abs(part[:, None] - known).sum(axis=2).argmin(axis=1)
+            for part in np.array_split(np.log1p(distinct), n_parts + 1)
+        ]
+        patterns = self.patterns[np.concatenate(nearest)[places.ravel()]]
+        own, other = np.log1p(counts), np.log1p(patterns)
+        distances = np.abs(own - other).sum(axis=1) / (own + other).sum(axis=1)
+        misses = np.column_stack([surprises[worst], distances])
+        return Judgement(misses, steps, surprises, worst, counts, patterns)
+
+    def _counts(self, sessions: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        size = (sessions.max(initial=-1) + 1) * self.end
+        counts = np.bincount(sessions * self.end + codes, minlength=size)
+        return counts.reshape(-1, self.end).astype(np.int32)
+
+    def _steps(self, sessions: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        every = np.arange(sessions.max(initial=-1) + 1)
+        sessions, codes = np.append(sessions, every), np.append(codes, 0 * every + self.end)
+        by_session = pd.Series(codes).groupby(sessions)
+        lags = (by_session.shift(lag, fill_value=self.transitions.size) for lag in (2, 1))
+        return np.column_stack([sessions, *lags, codes]).astype(np.int64)

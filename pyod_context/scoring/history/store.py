@@ -1,0 +1,118 @@
+"""Entries by key, in bounded memory. It knows nothing of what they hold but their latest time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from itertools import repeat
+from typing import Self
+
+import numpy as np
+
+from pyod_context.scoring.history.pauses import Pauses
+from pyod_context.state.codec import stored
+
+LAST = 0
+"""The column of an entry that holds its latest time."""
+
+MOST_KEYS, MOST_NUMBERS = 2**22, 2**26
+"""The keys are enough for a million actors with three pairs each. The numbers take 512 MiB."""
+
+
+@stored("entries")
+@dataclass(frozen=True)
+class Table:
+    """Sorted uint64 keys, and a row of `entries` for each."""
+
+    keys: np.ndarray
+    entries: np.ndarray
+
+    @property
+    def width(self) -> int:
+        return self.entries.shape[1]
+
+    def recall(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's entry. An unknown key has no latest time, and registers of 0."""
+        places, is_known = self._find(keys)
+        entries = np.zeros((len(keys), self.width))
+        entries[:, LAST] = np.nan
+        entries[is_known] = self.entries[places[is_known]]
+        return entries
+
+    def updated(self, keys: np.ndarray, entries: np.ndarray) -> Self:
+        order = np.argsort(keys)
+        places, is_known = self._find(keys[order])
+        is_new = ~is_known
+        moved = places + np.cumsum(is_new) - is_new
+        merged = np.insert(self.keys, places[is_new], keys[order][is_new])
+        origins = np.insert(np.arange(len(self.keys)), places[is_new], 0)
+        table = self.entries.take(origins, axis=0) if len(self.keys) else entries.copy()
+        table[moved] = entries[order]
+        return type(self)(merged, table)
+
+    def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        places = np.searchsorted(self.keys, keys)
+        if not len(self.keys):
+            return places, np.zeros(len(keys), bool)
+        return places, self.keys.take(places, mode="clip") == keys
+
+
+@stored("remembered")
+@dataclass(frozen=True)
+class Snapshot:
+    """A table for each width of entry, the narrowest first, after `n_events` since training."""
+
+    tables: tuple[Table, ...]
+    pauses: Pauses = field(default_factory=Pauses)
+    n_events: int = 0
+
+    @classmethod
+    def empty(cls, widths: Iterable[int]) -> Self:
+        return cls(
+            tuple(Table(np.zeros(0, np.uint64), np.zeros((0, w))) for w in sorted({*widths}))
+        )
+
+    def __getitem__(self, width: int) -> Table:
+        return next(table for table in self.tables if table.width == width)
+
+    @property
+    def n_keys(self) -> int:
+        return sum(len(table.keys) for table in self.tables)
+
+    def trimmed(self) -> Self:
+        """Without the keys that have been silent longest, if there are too many."""
+        tables, sizes = self.tables, [len(table.keys) for table in self.tables]
+        if sum(sizes) > MOST_KEYS or sum(table.entries.size for table in tables) > MOST_NUMBERS:
+            lasts = np.concatenate([table.entries[:, LAST] for table in tables])
+            latest = np.argsort(-lasts, kind="stable")[:MOST_KEYS]
+            widths = np.repeat([table.width for table in tables], sizes)[latest]
+            is_kept = np.zeros(len(lasts), bool)
+            is_kept[latest[widths.cumsum() <= MOST_NUMBERS]] = True
+            masks = zip(tables, np.split(is_kept, np.cumsum(sizes)[:-1]), strict=True)
+            tables = tuple(Table(table.keys[kept], table.entries[kept]) for table, kept in masks)
+        return replace(self, tables=tables, pauses=self.pauses.trimmed())
+
+
+class OpenTable:
+    """A table, which it never changes, and the `recent` entries that have been taken from it."""
+
+    def __init__(self, table: Table) -> None:
+        self._settled, self._slots, self.recent = table, dict[int, int](), table.entries[:0].copy()
+
+    def slot_of(self, key: int) -> int:
+        slot = self._slots.get(key)
+        return int(self.slots_of(np.array([key], np.uint64))[0]) if slot is None else slot
+
+    def slots_of(self, keys: np.ndarray) -> np.ndarray:
+        """Where distinct keys lie among the recent entries, which any that were not now join."""
+        slots = np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.int64, len(keys))
+        if len(new := keys[slots < 0]):
+            start, stop = len(self._slots), len(self._slots) + len(new)
+            if stop > len(self.recent):
+                self.recent = np.concatenate([self.recent, np.empty((stop, self._settled.width))])
+            self.recent[start:stop] = self._settled.recall(new)
+            self._slots.update(zip(new.tolist(), range(start, stop), strict=True))
+            slots[slots < 0] = np.arange(start, stop)
+        return slots
+
+    def closed(self) -> Table:
+        keys = np.fromiter(self._slots, np.uint64, len(self._slots))
+        return self._settled.updated(keys, self.recent[: len(keys)])
