@@ -26,7 +26,7 @@ export function keysBy({ tracks, end }, schema) {
     const id = (name) => {
       if (name === null) return 1;
       if (text(name).trim() === "") return null;
-      const ids = known.get(name);
+      const ids = known.get(name) ?? known.set(name, new Map()).get(name);
       if (!ids.has(text(name))) ids.set(text(name), ids.size + 1);
       return ids.get(text(name));
     };

@@ -24,6 +24,7 @@ from pyod_context.fitting.trends import with_trends
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
+from pyod_context.scoring.history.tracks import identifiers_in
 from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.table.clocks import TimeFormat
 from pyod_context.table.columns import UNSEEN
@@ -90,7 +91,9 @@ class Plan:
         timeline = self.timeline_of(schema, frame)
         times = times_of(timeline, frame)
         calibrated = self.fit_rows(schema, rows, validation, rng)
-        stretch = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool))
+        stretch = Stretch(
+            rows, times, calibrated.scores, np.ones(len(times), bool), identifiers_in(schema, frame)
+        )
         return self.finish(calibrated, stretch, timeline, [stretch], validation, rng)
 
     def schema_of(self, frame: pd.DataFrame) -> Schema:

@@ -74,8 +74,9 @@ def steps(found: list[tuple[str, bool]]) -> str:
     runs = [(*step, len([*same])) for step, same in groupby(found)]
     first_odd = next((place for place, run in enumerate(runs) if run[1]), 0)
     start = max(min(first_odd - _MOST_STEPS // 2, len(runs) - _MOST_STEPS), 0)
+    kinds = {True: "flagged", False: ""}
     shown = [
-        f"<span class='{'flagged' * is_odd}'>{escape(name)}{f' &times;{n:,}' * (n > 1)}</span>"
+        f"<span class='{kinds[is_odd]}'>{escape(name)}{f' &times;{n:,}' * (n > 1)}</span>"
         for name, is_odd, n in runs[start : start + _MOST_STEPS]
     ]
     parts = ["&hellip;"] * (start > 0) + shown + ["&hellip;"] * (start + _MOST_STEPS < len(runs))

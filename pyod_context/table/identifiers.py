@@ -8,6 +8,7 @@ import pandas as pd
 
 from pyod_context.table.columns import distinct
 from pyod_context.table.frames import Name
+from pyod_context.table.sampling import some_values
 from pyod_context.table.values import as_text
 
 _ROWS_TO_TELL_AN_ID = 50
@@ -30,6 +31,9 @@ _EVEN = 0.06
 
 _UNRELATED = 0.2
 """Neighbouring measurements are about equally common, which correlates their counts above this."""
+
+_REPEATS = 0.01
+"""An ID of events may repeat in this share of the rows, since training need not be clean."""
 
 
 def is_counter(whole: np.ndarray) -> bool:
@@ -69,3 +73,12 @@ def values_recur(cells: pd.Series) -> bool:
     places = distinct(cells)[0]
     counts = np.bincount(places[places >= 0])
     return len(cells) < _ROWS_TO_TELL_AN_ID or np.sum(counts == 1) <= len(cells) / 2
+
+
+def names_events(name: Name, cells: pd.Series) -> bool:
+    """Whether each row has an ID of its own: a word, and no row number that starts at 0 or 1."""
+    texts = [as_text(value).strip() for value in some_values(cells)]
+    is_word = bool(texts) and not any(" " in text for text in texts)
+    is_row_number = pd.to_numeric(cells, errors="coerce").min() in (0, 1)
+    is_unique = cells.dropna().duplicated().mean() <= _REPEATS
+    return isinstance(name, str) and is_word and is_unique and not is_row_number

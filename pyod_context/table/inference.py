@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,13 @@ from pyod_context.table import clocks
 from pyod_context.table.columns import Category, Column, Number, distinct
 from pyod_context.table.dates import is_time, needs_pattern, stopwatch
 from pyod_context.table.frames import MAX_COLUMNS, Name, Names, has_names, names_of, resolve
-from pyod_context.table.identifiers import are_long, is_counter, is_identifier, values_recur
+from pyod_context.table.identifiers import (
+    are_long,
+    is_counter,
+    is_identifier,
+    names_events,
+    values_recur,
+)
 from pyod_context.table.sampling import mostly, some_values
 from pyod_context.table.schema import Schema
 from pyod_context.table.values import MINUS, as_number, is_blank, is_duration, is_number
@@ -100,7 +107,8 @@ def infer_schema(
             "every one is a context, ignored or left out."
         )
     is_array = not has_names(frame) and all(dtype.kind in "iuf" for dtype in frame.dtypes)
-    return Schema(tuple(filter(None, columns.values())), names, is_array)
+    unique = (n for n in columns if time and not columns[n] and names_events(n, by_name[n]))
+    return Schema(tuple(filter(None, columns.values())), names, is_array, (*islice(unique, 1),))
 
 
 def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | None:

@@ -36,8 +36,11 @@ def show_duration(length: float, clock: Column) -> str:
     """Such as "a minute" or "36 hours"; or "16 units of position", where time is a plain number."""
     if not isinstance(clock, Datetime):
         return f"{float(f'{length:.2g}'):,.15g} units of {show_name(clock.name)}"
-    length = float(f"{length:.4g}")  # Two hours that have been through a logarithm are still so.
-    fitting = (unit for unit, size in _UNITS.items() if length >= 2 * size or length == size)
+    fitting = (
+        unit
+        for unit, size in _UNITS.items()
+        if length >= 1.99 * size or 0.99 < length / size < 1.01
+    )
     unit = next(fitting, "millisecond")
     count = max(round(length / _UNITS[unit]), 1)
     return f"{count:,} {unit}s" if count > 1 else f"{'an' if unit == 'hour' else 'a'} {unit}"

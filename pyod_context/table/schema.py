@@ -67,11 +67,14 @@ class Schema:
         Every column of the training table, left-out ones too: the order that an array must have.
     is_array
         Whether the training table was numbers without column names.
+    identifiers
+        Left-out columns whose values never repeat. History reads them where a table has them.
     """
 
     columns: tuple[Column, ...]
     names: tuple[Name, ...]
     is_array: bool
+    identifiers: tuple[Name, ...] = ()
 
     @cached_property
     def categories(self) -> tuple[Category, ...]:
@@ -121,6 +124,7 @@ class Schema:
                 refuse_index(frame, [name])
                 raise _missing(name, labels)
             frame, place_of[str(name)] = frame.assign(**{str(name): cells}), frame.shape[1]
+        names += [name for name in self.identifiers if str(name) in place_of]
         frame = frame.iloc[:, [place_of[str(name)] for name in names]].set_axis(names, axis=1)
         for column in (column for column in self.categories if column.holds_lists):
             frame[column.name] = frame[column.name].astype(object).map(as_cell)
@@ -178,7 +182,7 @@ class Schema:
                 by_text[str(name)] = inner_value(by_text, name)
             except KeyError:
                 raise _missing(name, list(copy)) from None
-        return {name: by_text[str(name)] for name in self._places}
+        return {name: by_text.get(str(name)) for name in (*self._places, *self.identifiers)}
 
     def encode_record(self, record: Mapping[Any, object]) -> Encoded:
         """Encode a record that `named` returned, without the cost of a DataFrame."""
@@ -222,12 +226,13 @@ class Schema:
 
     def to_json(self) -> dict[str, Any]:
         columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
-        return {"columns": columns, "names": self.names, "is_array": self.is_array}
+        further = {"identifiers": self.identifiers} if self.identifiers else {}
+        return {"columns": columns, "names": self.names, "is_array": self.is_array} | further
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         columns = tuple(_column_from_json(**column) for column in data["columns"])
-        return cls(columns, tuple(data["names"]), data["is_array"])
+        return cls(columns, tuple(data["names"]), data["is_array"], (*data.get("identifiers", ()),))
 
     def _goes_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:
         """The labels 0, 1, 2... are positions, unless the other table has integer labels too."""

@@ -6,7 +6,9 @@ import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector
+from tests.history import test_sessions
 from tests.history.logs import DAWN, burst, later, past, trained, with_burst
+from tests.history.test_forecasts import monitor, of_h2_from, two_days
 from tests.support import assert_parity
 
 LOG = with_burst().sort_values("time", ignore_index=True)
@@ -167,3 +169,38 @@ def test_the_usual_line_is_the_mean_in_training(cli):
 @pytest.mark.parametrize("command", ["cases", "score --state state", "report --window 1h"])
 def test_a_model_without_time_says_so(cli, command, exported):
     assert "Fit it with --time" in cli(f"{command} -o out", exported(), "log.csv", fails=True)
+
+
+def test_the_top_rows_are_not_all_of_one_flood(cli):
+    quiet = burst(1, "u8", terminal=108, app="c", bytes=3_000)
+    pd.concat([later(), burst(300), quiet]).to_csv("log.csv", index=False)
+    cli("score model.onnx log.csv --top 12 -o top.csv")
+    top = pd.read_csv("top.csv")
+    assert len(top) == 12
+    assert top["score"].is_monotonic_decreasing
+    assert 3_000 in top["bytes"].tolist()
+
+
+def test_inspect_lists_the_signals(cli):
+    assert "user: breadth of terminal\n" in cli("inspect model.onnx")
+
+
+def test_the_report_draws_a_reading_in_its_band_and_an_absence(cli):
+    log = two_days()[two_days()["host"].ne("h5") | (two_days().index < 12)]
+    log.assign(load=log["load"] + 4 * of_h2_from(10, log)).to_csv("hosts.csv", index=False)
+    monitor().to_onnx("hosts.onnx")
+    cli("report hosts.onnx hosts.csv -o report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert re.search(r"<h3>host h2</h3>.*<polygon class='band'.*load, recent mean", page)
+    assert re.search(r"<h3>host h5</h3>.* 0 events .*no event for 46 hours", page)
+
+
+@pytest.mark.filterwarnings("ignore:Most values of column 'order'")
+def test_the_report_marks_a_sessions_odd_steps(cli):
+    test_sessions.orders(1000, 30, odd=["open", "<b>", "pay"]).to_csv("orders.csv", index=False)
+    test_sessions.detector().to_onnx("orders.onnx")
+    cli("report orders.onnx orders.csv --window all -o report.html")
+    first = Path("report.html").read_text(encoding="utf-8").partition("</li>")[0]
+    assert "<span class=''>open</span>" in first
+    assert "<span class='flagged'>the end</span>" in first
+    assert "<b>" not in first

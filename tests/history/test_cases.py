@@ -120,3 +120,11 @@ def test_a_window_must_be_a_duration(window):
 def test_cases_need_time():
     with pytest.raises(ValueError, match="time="):
         fitted("CWAE").cases(today(), "1h")
+
+
+@pytest.mark.filterwarnings("ignore:Most values of column 'app'")
+def test_a_case_names_a_quiet_thing_beside_a_loud_one():
+    scan = burst(300, app="scanner", bytes=np.linspace(50, 60, 300))
+    reason = trained().cases(pd.concat([scan, burst(1, bytes=4_000)]), "1h")["reason"][0]
+    assert "app scanner" in reason
+    assert "bytes 4,000" in reason

@@ -16,8 +16,10 @@ from pyod_context.scoring.features import Features
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.scale import TailScale
 from pyod_context.scoring.history.signal import Signal
-from pyod_context.scoring.history.tracks import NO_KEY, Events
+from pyod_context.scoring.history.tracks import HASHED, NO_KEY, Events
+from pyod_context.scoring.rows import join
 from pyod_context.scoring.statistics.counts import add_padded
+from pyod_context.scoring.tail import Tail
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded
 from pyod_context.table.time import Timeline
@@ -43,6 +45,7 @@ class Stretch(NamedTuple):
     times: np.ndarray
     alone: np.ndarray
     is_judged: np.ndarray
+    identifiers: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Stretch":
         return Stretch(self.rows.take(rows), *(array[rows] for array in self[1:]))
@@ -70,29 +73,18 @@ def fit_history(
     memory, middle = whole.memory(), np.nanmedian(some_times[some_times <= times[-1]])
     # Times after those that were sampled are no strays, unless they lie far beyond.
     end, latest, wanted = times[-1], times[-1] + np.ptp(times), []
-    for rows, own_times, alone, is_judged in chain([first], rest):
+    for rows, own_times, alone, is_judged, identifiers in chain([first], rest):
         own_times = np.where(own_times <= latest, own_times, np.nan)
-        events = whole.known_events(schema, rows, own_times, alone)
+        events = whole.known_events(schema, rows, own_times, alone, identifiers)
         trace, is_early = whole.trace(events, memory), own_times < middle
-        parts = trace, trace.take(is_early), trace.take(~is_early)
-        both = zip((with_values_counted(whole, events), early, late), parts, strict=True)
-        whole, early, late = (history.watched(part).learned(part) for history, part in both)
+        traces = trace, trace.take(is_early), trace.take(~is_early)
+        taken = zip((with_values_counted(whole, events), early, late), traces, strict=True)
+        whole, early, late = (history.watched(part).learned(part) for history, part in taken)
         end = np.nanmax(own_times, initial=end)
         wanted.append((*events.take(is_judged), trace.past[is_judged]))
     *parts, past = map(np.concatenate, zip(*wanted, strict=True))
     trace = Trace(whole, Events(*parts), past)
-    is_early, pairs = trace.events.times < middle, zip(late.signals, early.signals, strict=True)
-    late = replace(late, signals=tuple(own if own.walks_back else other for own, other in pairs))
-    halves = (
-        replace(trace.take(is_early), history=late),
-        replace(trace.take(~is_early), history=early),
-    )
-    whole, *judges = _calibrated(whole, *halves)
-    both = (
-        Judged.of(replace(half, history=judge)) for half, judge in zip(halves, judges, strict=True)
-    )
-    order = np.argsort(np.argsort(~is_early, kind="stable"))
-    judged = Judged(*(np.concatenate(arrays)[order] for arrays in zip(*both, strict=True)))
+    whole, judged = _calibrated(trace, trace.events.times < middle, early, late)
     fading = replace(whole.fading, end=float(end), patience=_PATIENCE * whole.duration)
     return replace(whole, fading=fading, remembered=memory.settled()), judged
 
@@ -100,7 +92,7 @@ def fit_history(
 def with_values_counted(history: History, events: Events) -> History:
     has_keys = (history.keys(events, is_replay=False) != NO_KEY) & ~np.isnan(events.times)
     ids = (events.ids[own, value] for own, (_, value) in zip(has_keys, history.places, strict=True))
-    counts = map(add_padded, history.value_rows, map(np.bincount, ids))
+    counts = map(add_padded, history.value_rows, (np.bincount(own[own < HASHED]) for own in ids))
     return replace(history, value_rows=tuple(counts))
 
 
@@ -116,14 +108,31 @@ def tail_scale(alone: np.ndarray, resolution: float) -> TailScale:
     return replace(scale, mean_oddness=float(scale.oddness(alone).mean()))
 
 
-def _calibrated(whole: History, *halves: Trace) -> list[History]:
-    """The `whole` history and those of the halves, with the tails of the halves' misses."""
-    histories, columns = [whole, *(half.history for half in halves)], list[list[Signal]]()
-    for signals in zip(*(history.signals for history in histories), strict=True):
-        both = zip(signals[1:], halves, strict=True)
-        misses = np.vstack([signal.miss(half.seen.on(signal.track)) for signal, half in both])
-        slopes = (signals[0].limits(own[~np.isnan(own)]) for own in misses.T)
-        tail = fit_tail(misses, [Limits(least, most, trims=True) for least, most in slopes])
-        columns.append([signal.calibrated(tail) for signal in signals])
-    rows = zip(histories, zip(*columns, strict=True), strict=True)
-    return [replace(history, signals=signals) for history, signals in rows]
+def _calibrated(
+    trace: Trace, is_early: np.ndarray, early: History, late: History
+) -> tuple[History, Judged]:
+    """The trace's history with the tails of its misses, and its events as the other half judges."""
+    pairs = zip(late.signals, early.signals, strict=True)
+    late = replace(late, signals=tuple(own if own.walks_back else other for own, other in pairs))
+    halves = [(late, trace.take(is_early)), (early, trace.take(~is_early))]
+    tails = [
+        _tail(
+            signal,
+            [judge.signals[place].miss(half.seen.on(signal.track)) for judge, half in halves],
+        )
+        for place, signal in enumerate(trace.history.signals)
+    ]
+
+    def with_tails(history: History) -> History:
+        both = zip(history.signals, tails, strict=True)
+        return replace(history, signals=tuple(signal.calibrated(tail) for signal, tail in both))
+
+    judged = join([Judged.of(replace(half, history=with_tails(judge))) for judge, half in halves])
+    order = np.argsort(np.argsort(~is_early, kind="stable"))
+    return with_tails(trace.history), Judged(*(array[order] for array in judged))
+
+
+def _tail(signal: Signal, parts: list[np.ndarray]) -> Tail:
+    misses = np.vstack(parts)
+    slopes = (signal.limits(own[~np.isnan(own)]) for own in misses.T)
+    return fit_tail(misses, [Limits(least, most, trims=True) for least, most in slopes])

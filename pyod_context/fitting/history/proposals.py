@@ -53,7 +53,12 @@ def blank_history(
     lull = np.inf if tracks[0].actor is None else longest_lull(own_times.to_numpy())
     # While training lasts, no event is a replay.
     fading, duration = Fading(*spans, -np.inf, np.inf, lull), float(np.ptp(sane))
-    log = Log(features, timeline.name, own_times, cells, actors, tracks, fading, duration)
+    unique = tuple(
+        Track(n, tracks[0].actor, name, 1.0)
+        for n, name in enumerate(schema.identifiers, len(tracks))
+    )
+    log = Log(features, timeline.name, own_times, cells, actors, tracks, fading, duration, unique)
+    tracks += unique
     signals = tuple(signal for kind in KINDS for signal in kind.propose(log))
     none = (np.zeros(1, np.int64),) * len(tracks)
     history = History(timeline, tracks, signals, fading, scale, duration, Snapshot(()), none)

@@ -21,6 +21,7 @@ from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
 from pyod_context.fitting.updating.restating import leaving_one_out, restated, statistics_of
 from pyod_context.fitting.updating.retraining import retrain_on_totals
 from pyod_context.scoring.fitted import FittedState
+from pyod_context.scoring.history.tracks import identifiers_in
 from pyod_context.table.columns import Category, Number
 from pyod_context.table.frames import Name, Table
 from pyod_context.table.schema import Encoded, Schema
@@ -40,13 +41,13 @@ def fit_source(
     schema, share = plan.schema_of(frame), len(frame) / n_rows
     schema = _with_named_ids(schema, frame := schema.select(frame), plan, share)
     rows, timeline = schema.encode(frame), plan.timeline_of(schema, frame)
-    times = times_of(timeline, frame)
+    times, identifiers = times_of(timeline, frame), identifiers_in(schema, frame)
     del frame
 
     state = _counted(plan.fit_rows(schema, rows, validation, rng).state, source)
     fresh = None if validation is None else encode_to_calibrate(state.schema, validation, "")
     calibrated = retrain_on_totals(plan, state, statistics_of(state), rows, fresh, rng)
-    own = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool))
+    own = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool), identifiers)
     with tempfile.TemporaryDirectory() as folder:
         shelf = Shelf(Path(folder), np.sort(times)[:: max(round(share * len(times)), 1)][1:])
         if timeline:
@@ -92,7 +93,9 @@ def _stretches(
     schema, alone = calibrated.state.schema, _out_of_sample(calibrated, sample)
     for frame in map(schema.select, source.frames()):
         rows, is_judged = schema.encode(frame), rng.random(len(frame)) < share
-        yield Stretch(rows, times_of(timeline, frame), alone(rows), is_judged)
+        yield Stretch(
+            rows, times_of(timeline, frame), alone(rows), is_judged, identifiers_in(schema, frame)
+        )
 
 
 def _out_of_sample(calibrated: Calibrated, sample: Encoded) -> Callable[[Encoded], np.ndarray]:

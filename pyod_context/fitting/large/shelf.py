@@ -30,5 +30,5 @@ class Shelf:
             with path.open("rb") as file:
                 while file.tell() < size:
                     rows = Encoded(np.load(file), np.load(file))
-                    parts.append(Stretch(rows, np.load(file), np.load(file), np.load(file)))
+                    parts.append(Stretch(rows, *(np.load(file) for _ in Stretch._fields[1:])))
             yield Stretch.join(*parts)

@@ -37,6 +37,7 @@ from pyod_context.fitting.verdicts.feedback import verdicts_on, without_verdicts
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.tracks import identifiers_in
 from pyod_context.scoring.statistics.counts import add_padded
 from pyod_context.table.columns import Datetime
 from pyod_context.table.frames import Table
@@ -73,7 +74,10 @@ class Update:
         experience = replace(experience, n_updates=experience.n_updates + 1)
         rng = experience.generator()
 
-        state, sampled, arrived = self._judge(state, experience, features, rows, times, rng)
+        identifiers = identifiers_in(schema, frame)
+        state, sampled, arrived = self._judge(
+            state, experience, features, rows, times, identifiers, rng
+        )
         held = experience.waiting.join(arrived)
         has_passed = np.append(np.zeros(experience.waiting.size, bool), sampled.status == LEARNED)
         settled = self._settle(state, experience, features, held, has_passed)
@@ -98,6 +102,7 @@ class Update:
         features: Features,
         rows: Encoded,
         times: np.ndarray,
+        identifiers: np.ndarray,
         rng: np.random.Generator,
     ) -> tuple[FittedState, Sample, Waiting]:
         """The new rows as `decision_function` finds them. The state returned has no verdicts."""
@@ -106,8 +111,8 @@ class Update:
         plain = bare.scorer.compute(known).scores if experience.verdicts.size else alone
         judged, past = Judged.alone(alone), np.zeros((len(times), 0))
         if history := state.history:
-            events = history.known_events(schema, rows, times, alone)._replace(lift=lift)
-            history, trace = moved_on(history, events)
+            events = history.known_events(schema, rows, times, alone, identifiers)
+            history, trace = moved_on(history, events._replace(lift=lift))
             judged, past, times = Judged.of(trace), trace.past, trace.events.times
 
         is_flagged = judged.scores > self.threshold

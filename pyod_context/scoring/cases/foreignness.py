@@ -22,7 +22,7 @@ def foreignness(history: History, events: Events, actors: Collection[Name]) -> n
     found = history.n_learned(events)
     result = np.zeros(found.shape)
     for place, track in enumerate(history.tracks):
-        if track.value is not None and track.actor in actors:
+        if track.value is not None and track.actor in actors and history.value_rows[place].any():
             values, rows = events.ids[:, history.places[place][1]], history.value_rows[place]
             anywhere = rows[np.where(values < len(rows), values, NOBODY)]
             own, n_own = found[place], found[[t.actor for t in history.tracks].index(track.actor)]

@@ -60,8 +60,9 @@ def find_cases(
         history.fading.streak_span if window is None or is_whole else length_of(window, timeline)
     )
     # A followed column goes by its ids, under which 7 and "7" are one actor.
-    columns = {name: frame[name].array for name in frame.columns if name != timeline.name}
-    columns |= dict(zip(history.followed, events.ids.T[1:], strict=True))
+    schema = review.reviewer.schema
+    columns = {c.name: frame[c.name].array for c in schema.columns if c.name != timeline.name}
+    columns |= dict(zip(history.followed(schema), events.ids.T[1:], strict=False))
     contexts = numbered(events.ids[:, 0], *(columns[name] for name in context))
     if is_whole:
         times = pd.Series(events.times).groupby(contexts)
@@ -90,7 +91,11 @@ def _columns_to_group_by(review: Review, trace: Trace, by: Names) -> tuple[Name,
             n for n in review.reviewer.description.context if isinstance(schema[n], Category)
         )
     for name in (names := resolve(by, schema.names, "by")):
-        if name == trace.history.timeline.name or name not in review.frame:
+        if (
+            name == trace.history.timeline.name
+            or name not in review.frame
+            or name in schema.identifiers
+        ):
             raise ValueError(f"by: column {name!r} is the time, ignored or left out.")
     return names
 

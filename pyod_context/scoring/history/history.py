@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -22,12 +22,13 @@ from pyod_context.scoring.history.tracks import (
     NOBODY,
     Events,
     Track,
+    identifiers_in,
     identify,
+    identify_all,
     key_of,
 )
 from pyod_context.scoring.history.wording import Wording
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import map_distinct
 from pyod_context.table.frames import Name
 from pyod_context.table.reasons import Words
 from pyod_context.table.schema import Encoded, Schema
@@ -75,10 +76,9 @@ class History:
             tuple(dict.fromkeys(read)),
         )
 
-    @cached_property
-    def followed(self) -> list[Name]:
-        """The columns behind `Events.ids`, but for the first."""
-        return [name for name in self.layout.followed if name is not None]
+    def followed(self, schema: Schema) -> list[Name]:
+        """The categories behind `Events.ids`: after EVERYONE, and before any identifiers."""
+        return [n for n in self.layout.followed if n is not None and n not in schema.identifiers]
 
     @property
     def names(self) -> list[str]:
@@ -103,21 +103,29 @@ class History:
 
     def events(self, schema: Schema, frame: pd.DataFrame, own: np.ndarray) -> Events:
         """From a selected frame; and for each of its rows, its `alone`, `lift` and `cells`."""
-        names = self.followed
-        ids = [map_distinct(frame[n], partial(identify, schema[n]), np.int64) for n in names]
-        times, everyone = (
-            read_times(self.timeline, frame[self.timeline.name]),
-            np.full(len(frame), EVERYONE),
+        ids = [identify_all(schema[name], frame[name]) for name in self.followed(schema)]
+        every = np.column_stack(
+            [np.full(len(frame), EVERYONE), *ids, identifiers_in(schema, frame)]
         )
-        return Events(times, np.column_stack([everyone, *ids]), own[:, 2:], own[:, 0], own[:, 1])
+        times = read_times(self.timeline, frame[self.timeline.name])
+        return Events(times, every, own[:, 2:], own[:, 0], own[:, 1])
 
     def known_events(
-        self, schema: Schema, rows: Encoded, times: np.ndarray, alone: np.ndarray
+        self,
+        schema: Schema,
+        rows: Encoded,
+        times: np.ndarray,
+        alone: np.ndarray,
+        identifiers: np.ndarray | None = None,
     ) -> Events:
-        """From rows whose values are all in the vocabulary."""
-        cells = ((schema.cells(rows, n), schema[n].encode_one(None)) for n in self.followed)
+        """From rows whose values are all in the vocabulary. Kept rows have no `identifiers`."""
+        cells = ((schema.cells(rows, n), schema[n].encode_one(None)) for n in self.followed(schema))
         ids = [np.full(len(times), EVERYONE), *(np.where(c == gap, NOBODY, c) for c, gap in cells)]
-        return Events(times, np.column_stack(ids), self.cells(schema, rows), alone, 0 * alone)
+        if identifiers is None:
+            identifiers = np.full((len(times), len(schema.identifiers)), NOBODY)
+        return Events(
+            times, np.column_stack([*ids, identifiers]), self.cells(schema, rows), alone, 0 * alone
+        )
 
     def nats(self, past: Past) -> Array:
         """What each signal adds: (n, signals)."""
@@ -140,8 +148,8 @@ class History:
         graph: Callable[..., list[np.ndarray]],
     ) -> tuple[np.ndarray, "Trace"]:
         """Count and score one row. The `graph` gives its entries, score, alone, cells and past."""
-        names = self.followed
-        ids = [EVERYONE, *(identify(schema[name], record[name]) for name in names)]
+        ids = [EVERYONE, *(identify(schema[name], record[name]) for name in self.followed(schema))]
+        ids += [identify(None, record.get(name)) for name in schema.identifiers]
         times = np.array([self.timeline.encode_one(record[self.timeline.name])])
         time = (times := tidy(self.timeline, times)).item()
         is_replay = time <= self.fading.end

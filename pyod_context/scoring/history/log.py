@@ -35,6 +35,8 @@ class Log:
         The codes of each actor column. All events as one actor have the name None.
     tracks
         Those of the actors, the first actor's first, and then those of the pairs.
+    of_identifiers
+        The tracks of the first actor with each ID that never repeats.
     """
 
     features: Features
@@ -45,6 +47,7 @@ class Log:
     tracks: tuple[Track, ...]
     fading: Fading
     duration: float
+    of_identifiers: tuple[Track, ...]
 
     @property
     def first(self) -> Track:

@@ -17,8 +17,9 @@ _LEAST_EVENTS = 10
 _CLIPPED = 0.01
 """Each actor's levels are winsorized so far at either end, so that one wild one sets no spread."""
 
-_PRIOR_EVENTS = 2
-"""A slot of one weekday is shrunk so far towards that of all days, and that towards the mean."""
+_PRIORS = {(1, 2): 1e-9, (1,): 0.1, (): 1.0}
+"""In events, by the axes that are summed. The actor's mean comes first. A time of day is shrunk
+towards that, and a time of one weekday towards the time of day."""
 
 
 @stored("moments")
@@ -67,7 +68,7 @@ class Moments:
     def _tables(self) -> tuple[np.ndarray, np.ndarray]:
         n, total, squares = self.sums
         means: np.ndarray = np.zeros(1)
-        for axes, prior in (((1, 2), 1e-9), ((1,), _PRIOR_EVENTS), ((), _PRIOR_EVENTS)):
+        for axes, prior in _PRIORS.items():
             count, own = (x.sum(axis=axes, keepdims=True) for x in (n, total))
             means = means + (own / np.maximum(count, 1) - means) * shrinkage(count, prior)
         errors = (squares - 2 * means * total + n * means**2).sum(axis=(1, 2)).clip(0)

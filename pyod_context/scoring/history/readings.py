@@ -69,7 +69,7 @@ class Reading(Signal):
         features, actors = log.features, log.actors[log.first.actor].fillna(0).to_numpy(int)
         levels = np.where(np.isfinite(levels), levels, np.nan)
         centre = np.array([np.median(x[~np.isnan(x)]) for x in levels.T])
-        steps = [np.median(np.diff(np.unique(log.cells[name].dropna()))) for name in names]
+        steps = [_rounding(x[~np.isnan(x)]) for x in levels.T]
         resolution = np.maximum(steps, _RESOLUTION * np.nanmean(np.abs(levels - centre), axis=0))
 
         def blank(season: Season) -> Moments:
@@ -145,6 +145,12 @@ class Reading(Signal):
     def _forecast(self, past: Past) -> tuple[Array, Array]:
         slots = self._slots(past) if self.season.shape != (1, 1) else 0
         return self.moments.forecast(past.codes(self.track.actor, self.moments.n_actors), slots)
+
+
+def _rounding(levels: np.ndarray) -> float:
+    """How finely some levels are written. Where all are equal, a thousandth of that one."""
+    steps = np.diff(np.unique(levels))
+    return float(np.median(steps)) if len(steps) else abs(levels[0]) / 1_000 or 1.0
 
 
 def _seasons(log: Log, n_series: int) -> list[Season]:

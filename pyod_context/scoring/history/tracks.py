@@ -2,19 +2,25 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import Column
+from pyod_context.table.columns import Column, map_distinct
 from pyod_context.table.frames import Name
+from pyod_context.table.schema import Schema
 from pyod_context.table.values import as_text, respell
 
 Ids = TypeVar("Ids", int, np.ndarray)
 
 NOBODY, EVERYONE = 0, 1
 """The id of a missing value; and that of the one actor of a model that has none."""
+
+HASHED = 2**62
+"""The least id of a value that has no code."""
 
 NO_KEY = 0
 """The key of an event that lacks a track's actor or its value."""
@@ -80,10 +86,24 @@ class Track:
         return self.actor_name + ("" if self.value is None else f" with {self.value}")
 
 
-def identify(column: Column, value: object) -> int:
+def identify(column: Column | None, value: object) -> int:
     """A known value's code. Any other gets a hash, so that each newcomer has its own history."""
     text = value if type(value) is str else as_text(value)
-    return (int(column.encode_one(text)) or _hash(respell(text))) if text.strip() else NOBODY
+    code = int(column.encode_one(text)) if column else 0
+    return (code or _hash(respell(text))) if text.strip() else NOBODY
+
+
+def identify_all(column: Column | None, cells: pd.Series) -> np.ndarray:
+    return map_distinct(cells, partial(identify, column), np.int64)
+
+
+def identifiers_in(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
+    """The ids of the schema's `identifiers` in a selected frame: (n, identifiers)."""
+    ids = np.full((len(frame), len(schema.identifiers)), NOBODY)
+    for place, name in enumerate(schema.identifiers):
+        if name in frame:
+            ids[:, place] = identify_all(None, frame[name])
+    return ids
 
 
 def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
@@ -102,4 +122,4 @@ def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
 def _hash(text: str) -> int:
     """Above any code, and within int64."""
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest) >> 2 | 2**62
+    return int.from_bytes(digest) >> 2 | HASHED

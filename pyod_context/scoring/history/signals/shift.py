@@ -16,7 +16,22 @@ _READINGS = 8
 """The mean fades over so many, which takes its noise down to a quarter."""
 
 _LEAST_WEIGHT = _READINGS / 2
-"""A mean of fewer readings, as after a gap, is not judged."""
+"""A mean of fewer readings is not judged."""
+
+_SPANS_TO_SETTLE = 2.5
+"""After a gap, the mean lacks part of the day that its forecast assumes. It is judged again once
+that part has faded to a twelfth."""
+
+
+@dataclass(frozen=True)
+class Unbroken(Register):
+    """The time since the last gap that was longer than `gap`."""
+
+    gap: float
+
+    def step(self, past: Past) -> Step:
+        gap = past.gap(self.track)
+        return Step((gap <= self.gap).astype(np.float64), np.where(gap <= self.gap, gap, 0))
 
 
 @dataclass(frozen=True)
@@ -66,10 +81,15 @@ class Shift(Reading):
     @property
     def registers(self) -> tuple[Register, ...]:
         lags = (Lag(self.track, self.names, lag) for lag in (1, 2))
-        return *lags, Smoothed(self.track, self.names, self.span, self.bounds)
+        return (
+            *lags,
+            Unbroken(self.track, self.span / 2),
+            Smoothed(self.track, self.names, self.span, self.bounds),
+        )
 
     def levels(self, past: Past) -> Array:
-        smoothed, k = self.registers[-1], len(self.names)
+        (*_, unbroken, smoothed), k = self.registers, len(self.names)
         sums = past[smoothed] + smoothed.step(past).add
         weights = sums[:, k : 2 * k]
-        return sums[:, :k] / np.where(weights < _LEAST_WEIGHT, np.nan, weights)
+        is_settled = past[unbroken] * unbroken.step(past).keep >= _SPANS_TO_SETTLE * self.span
+        return sums[:, :k] / np.where(is_settled & (weights >= _LEAST_WEIGHT), weights, np.nan)
