@@ -42,9 +42,9 @@ def fit_sessions(log: Log) -> Sessions | None:
         max(columns, key=lambda c: log.order_gain(c, by_actor=False)),
         sessions % 2 == 1,
     )
-    misses = [
-        learned(column, ~half).judge(*events(column, half)).misses for half in (is_odd, ~is_odd)
-    ]
-    tails = map(fit_score_tail, np.vstack(misses).T, _RESOLUTIONS)
+    found = [learned(column, ~half).judge(*events(column, half)) for half in (is_odd, ~is_odd)]
+    # Each counts by its events. Many short ones, and those that the log cuts short, seldom miss.
+    misses = np.vstack([own.misses.repeat(own.counts.sum(axis=1), axis=0) for own in found])
+    tails = map(fit_score_tail, misses.T, _RESOLUTIONS)
     tail = Tail(*map(np.vstack, zip(*((t.knots, t.slopes) for t in tails), strict=True)))
     return replace(learned(column, sessions >= 0), tail=tail)

@@ -74,7 +74,7 @@ def find_cases(
     tally, wholes = windows.tally, _as_sessions(review, trace, context, cases) if is_whole else None
     found = tally.assign(start=starts[tally["worst"]], end=ends[tally["worst"]], case=tally.index)
     if wholes:
-        found["score"] += wholes.scores
+        found["score"] = wholes.scores(found["score"])
     if context == (history.tracks[0].actor,) and len(absences := find_absences(trace)):
         found = pd.concat([found, absences.assign(n_rows=0, case=-1, worst=-1)], ignore_index=True)
     ranked = found.sort_values(["score", "start"], ascending=[False, True], kind="stable")[:top]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 from pyod_context.scoring.history.history import Trace
 from pyod_context.scoring.history.sessions import Sessions
@@ -12,8 +13,9 @@ from pyod_context.table.phrases import show_name
 _ODD = 2.3
 """In nats. One normal session in ten has more, and only that counts."""
 
-_WEIGHT = 3.0
-"""Against a window's score, which is a logarithm. Among twenty events one often has an odd cell."""
+_WINDOW_KNEE = 10.0
+"""A window's score s counts as s² over this. Among twenty events one often has a slightly odd cell,
+and only a wild one says as much as a step out of order."""
 
 _DIFFERENCES = 3
 """Of the counts, so many are named."""
@@ -42,9 +44,9 @@ class Wholes:
         self._found = sessions.judge(cases[self._order], codes[self._order])
         self.nats = sessions.tail(self._found.misses)
 
-    @property
-    def scores(self) -> np.ndarray:
-        return _WEIGHT * (self.nats - _ODD).clip(0).sum(axis=1)
+    def scores(self, of_windows: pd.Series) -> pd.Series:
+        """Given the sessions' scores as windows."""
+        return (self.nats - _ODD).clip(0).sum(axis=1) + of_windows * of_windows.abs() / _WINDOW_KNEE
 
     def reasons(self, case: int) -> list[str]:
         tellers: list[Callable[[int], str]] = [self._step, self._counts]

@@ -75,14 +75,14 @@ class Sessions:
         return self.transitions.size - 1
 
     def judge(self, sessions: np.ndarray, codes: np.ndarray) -> Judgement:
-        """A step's miss is log P(value) / P(value | the last one or two), averaged over both.
+        """A step's miss is log P(value) / P(value | the last one or two), whichever is the less.
 
         The distance is Bray and Curtis's, between logs of 1 + the counts.
         """
         codes = np.where(codes < self.end, codes, 0)
         steps, counts = self._steps(sessions, codes), self._counts(sessions, codes)
         alone, *in_order = np.log(self.transitions.chances(steps * [0, 1, 1, 1]))[:, :, 0]
-        surprises = alone - np.mean(in_order, axis=0)
+        surprises = alone - np.max(in_order, axis=0)
         worst = pd.Series(surprises).groupby(steps[:, 0]).idxmax().to_numpy(int)
         distinct, places = np.unique(counts, axis=0, return_inverse=True)
         known, n_parts = (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ _LEAST_CAP, _CAP_SLOPE = 2.2, 4.0
 """A streak adds at most the first to an ordinary row, which then stays below the usual threshold.
 From the top tenth of rows on, each nat of the row's own lets it add the second."""
 
-_EPISODE_READINGS, _EPISODE_WEIGHT = 8, 3.0
+_EPISODE_WEIGHT = 3.0
 """Among regular readings a fault is an episode. There a streak says more than a row does."""
 
 _TOP_TENTH = math.log(5)
@@ -57,12 +57,14 @@ class Streak(Peaked):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        spans, span, episodic = log.fading.spans, log.fading.streak_span, {}
-        if log.period and log.readings:
-            spans = (span := _EPISODE_READINGS * log.period,)
-            episodic = {"least_cap": math.inf, "gain": _EPISODE_WEIGHT}
+        spans, span, is_episodic = (
+            log.fading.spans,
+            log.fading.streak_span,
+            log.period and log.readings,
+        )
         for track in log.of_actors:
-            yield cls(track=track, spans=spans, span=span, peaks=no_peaks(log, (span,)), **episodic)
+            own = cls(track=track, spans=spans, span=span, peaks=no_peaks(log, (span,)))
+            yield replace(own, least_cap=math.inf, gain=_EPISODE_WEIGHT) if is_episodic else own
 
     @property
     def registers(self) -> tuple[Register, ...]:
