@@ -89,7 +89,7 @@ def actors(n_actors: str) -> dict:
     held, peak = readings[-1], max(readings)
     saving = seconds(stream.save, STATE)
     with np.load(STATE) as state:
-        keys = len(state["keys"])
+        keys = sum(len(state[name]) for name in state if name.startswith("keys"))
     size = STATE.stat().st_size / 2**20
     return {
         "keys": keys,

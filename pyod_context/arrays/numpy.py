@@ -63,6 +63,15 @@ def sum_of_squares(x: Array) -> Array:
 
 
 @operation
+def hinges(x: Array, knots: np.ndarray, bends: np.ndarray) -> Array:
+    """Σ bends * max(x - knots, 0) over the last axis of both. The first term has no hinge."""
+    total, term = (x - knots[:, 0]) * bends[:, 0], np.empty_like(x, np.float64)
+    for knot, bend in zip(knots.T[1:], bends.T[1:], strict=True):
+        total += np.multiply(np.maximum(np.subtract(x, knot, term), 0, out=term), bend, term)
+    return total
+
+
+@operation
 def look_up(table: np.ndarray, codes: Array) -> Array:
     """table[codes]."""
     return table.take(codes, axis=0)
@@ -88,7 +97,7 @@ def look_up_sparse(
     """The value under each key `row * width + column`, or 0 if the sorted `keys` lack it."""
     wanted = row * width + column
     places = np.searchsorted(keys, wanted)
-    found = places < np.searchsorted(keys, wanted, "right")
+    found = keys.take(places, mode="clip") == wanted if len(keys) else places < 0
     result = np.zeros((*wanted.shape, *values.shape[1:]), values.dtype)
     result[found] = values[places[found]]
     return result

@@ -136,6 +136,12 @@ def _dense(x: Tensor, weight: Operand, bias: Operand | None) -> Tensor:
     return _apply("MatMul", x, weight) if bias is None else _apply("Gemm", x, weight, bias)
 
 
+@records(arrays.hinges)
+def _hinges(x: Any, knots: np.ndarray, bends: np.ndarray) -> Any:
+    floors = np.append(-np.inf, np.zeros(knots.shape[1] - 1))
+    return (np.maximum(x.reshape(len(knots), 1) - knots, floors) * bends).sum(axis=-1)
+
+
 @records(arrays.look_up_each)
 def _look_up_each(tables: Sequence[np.ndarray], codes: Any) -> Any:
     starts = np.cumsum([0, *map(len, tables)])[:-1]

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pyod_context.arrays import Array, look_up, reshape_rows
+from pyod_context.arrays import Array, hinges, look_up, reshape_rows
 from pyod_context.state.codec import stored
 
 
@@ -29,8 +29,7 @@ class Tail:
 
     def __call__(self, misses: Array) -> Array:
         """Turn misses, (n, components), into nats of the same shape."""
-        beyond = reshape_rows(misses, len(self.knots), 1) - self.knots
-        return (np.maximum(beyond, self._floors) * self._bends).sum(axis=-1)
+        return hinges(misses, self.knots, self._bends)
 
     def of_one(self, misses: Array) -> Array:
         """The same for a lone component: (n,) to (n,)."""
@@ -49,10 +48,6 @@ class Tail:
     @cached_property
     def _bends(self) -> np.ndarray:
         return np.diff(self.slopes, prepend=0)
-
-    @cached_property
-    def _floors(self) -> np.ndarray:
-        return np.append(-np.inf, np.zeros(self.knots.shape[1] - 1))
 
 
 @stored("cell_tails")

@@ -13,9 +13,8 @@ from pyod_context.table.phrases import show_name
 _ODD = 2.3
 """In nats. One normal session in ten has more, and only that counts."""
 
-_WINDOW_KNEE = 10.0
-"""A window's score s counts as s² over this. Among twenty events one often has a slightly odd cell,
-and only a wild one says as much as a step out of order."""
+_WINDOW_WEIGHT = 0.15
+"""Of a session's score as a window. Among twenty events, one often has an odd cell."""
 
 _DIFFERENCES = 3
 """Of the counts, so many are named."""
@@ -46,7 +45,7 @@ class Wholes:
 
     def scores(self, of_windows: pd.Series) -> pd.Series:
         """Given the sessions' scores as windows."""
-        return (self.nats - _ODD).clip(0).sum(axis=1) + of_windows * of_windows.abs() / _WINDOW_KNEE
+        return (self.nats - _ODD).clip(0).sum(axis=1) + of_windows * _WINDOW_WEIGHT
 
     def reasons(self, case: int) -> list[str]:
         tellers: list[Callable[[int], str]] = [self._step, self._counts]
