@@ -70,7 +70,7 @@ export class Memory {
 
   notePause(time) {
     const [{ end, longest_lull }, last] = [this.history, this.pauses.at(-1)];
-    if (last && last[0] < time && time < last[1]) this.latest = last[1] = time;
+    if (last && Math.max(last[0], end) < time && time < last[1]) this.latest = last[1] = time;
     const isLong = time - this.latest > (longest_lull ?? Infinity);
     if (time > this.latest && (isLong || this.latest <= end)) this.pauses.push([this.latest, time]);
     this.latest = Math.max(this.latest, time);

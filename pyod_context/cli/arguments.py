@@ -210,7 +210,7 @@ def _grouping(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--window",
         metavar="LENGTH",
-        help="of a case: such as 10min, or a number if time is one (default: from the data)",
+        help="such as 10min, a number if time is one, or all for sessions (default: from the data)",
     )
 
 

@@ -33,14 +33,15 @@ class ContextualDetector(Detector):
         X : table
         window : duration or number, optional
             Such as "10min"; a number, where time is a number. By default, about the time in which
-            a typical actor has sixteen events.
+            a typical actor has sixteen events. "all" judges each context as a finished session.
         by : column or list of columns, optional
             In place of the context, such as an entity that attacks many users.
 
         Returns
         -------
         DataFrame
-            The context columns, `start`, `end`, `n_rows`, `score` and `reason`.
+            The context columns, `start`, `end`, `n_rows`, `score` and `reason`. An actor that
+            should have appeared and did not has a case with `n_rows` 0.
         """
         return find_cases(self._fitted_state().reviewer.review(X), window, by).table
 

@@ -9,6 +9,7 @@ import numpy as np
 from pyod_context.scoring.fields import Binned, Scaled
 from pyod_context.table.columns import UNSEEN
 from pyod_context.table.frames import Name
+from pyod_context.table.rounding import FLOAT32_NOISE, coarser_step
 
 NumberField: TypeAlias = Callable[[Name, np.ndarray], Scaled | Binned]
 """How a detector wants its numbers: from a column's name and training values to a field."""
@@ -39,9 +40,6 @@ _FLAT_UNITS, _FLAT_SPREAD = 30, 0.3
 _STEPS_IN_A_DEVIATION = 30
 """Rounding by so small a step stays within the least width of any density."""
 
-_ROUNDING = 1e-6
-"""Relative differences this small come from float32, and not from the data."""
-
 
 def standard(name: Name, numbers: np.ndarray) -> Scaled:
     """Zero mean and unit variance, on a log scale if that makes the column far less skewed."""
@@ -63,7 +61,9 @@ def unit_range(name: Name, numbers: np.ndarray) -> Scaled:
     """The training range mapped onto [0, 1], linearly to one part in a million."""
     finite = _finite(numbers)
     low, width = float(finite.min()), float(np.ptp(finite))
-    return Scaled(name, low, (width or _tiny(low)) / _ROUNDING, spread=float(np.log1p(_ROUNDING)))
+    return Scaled(
+        name, low, (width or _tiny(low)) / FLOAT32_NOISE, spread=float(np.log1p(FLOAT32_NOISE))
+    )
 
 
 def range_without_sentinels(name: Name, numbers: np.ndarray) -> Scaled:
@@ -85,7 +85,7 @@ def quantile_bins(name: Name, numbers: np.ndarray, n_bins: int, *, closed: bool)
     codes = range(1, len(edges) + 2)
     if not closed:
         return Binned(name, tuple(edges), tuple(codes), UNSEEN)
-    slack = _ROUNDING * (values[-1] - values[0] or abs(values[0]) or 1)
+    slack = FLOAT32_NOISE * (values[-1] - values[0] or abs(values[0]) or 1)
     bounded = (float(values[0] - slack), *edges, float(values[-1] + slack))
     missing = len(codes) + 1 if np.isnan(numbers).any() else UNSEEN
     return Binned(name, bounded, (UNSEEN, *codes, UNSEEN), missing)
@@ -116,13 +116,8 @@ def _last_real(values: np.ndarray, counts: np.ndarray) -> float:
 
 
 def _least_deviation(clipped: np.ndarray, median: float) -> float:
-    """Another export of the same table may keep just two decimals, or three digits below 1.
-
-    A near-constant column that has more is scaled as if it varied widely enough to hide that.
-    """
-    decimals = max(2, 2 - int(np.floor(np.log10(abs(median))))) if median else 30
-    is_finer = not np.allclose(clipped, clipped.round(decimals), rtol=_ROUNDING, atol=0)
-    return _STEPS_IN_A_DEVIATION * 10.0**-decimals * is_finer
+    """A near-constant column is scaled as if it varied widely enough to hide a rounding."""
+    return _STEPS_IN_A_DEVIATION * coarser_step(clipped, median)
 
 
 def _logarithmic(name: Name, clipped: np.ndarray) -> Scaled | None:
@@ -149,7 +144,7 @@ def _finite(numbers: np.ndarray) -> np.ndarray:
 
 def _tiny(constant: float) -> float:
     """A unit for a constant column: any real change is many of these, and rounding is not."""
-    return 100 * _ROUNDING * (abs(constant) or 1)
+    return 100 * FLOAT32_NOISE * (abs(constant) or 1)
 
 
 def _skew(numbers: np.ndarray) -> float:

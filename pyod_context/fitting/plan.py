@@ -66,6 +66,8 @@ class Plan:
         context however it was found.
     choose
         What picks one of `candidates`, where no `context` is named.
+    steady
+        The columns that do not wander, if an earlier fit has settled that.
     """
 
     fit_model: Callable[[Training], FittedModel]
@@ -84,6 +86,7 @@ class Plan:
     direction: Mapping[Name, str] | None = None
     column_weights: Mapping[Name, float] | None = None
     choose: Callable[[Contest], Selection] | None = None
+    steady: tuple[Name, ...] | None = None
 
     def fit(self, table: Table, validation: Table | None, rng: np.random.Generator) -> Fit:
         schema = self.schema_of(frame := _enough_rows(as_frame(table), "X"))
@@ -141,7 +144,7 @@ class Plan:
         features = replace(features, is_chosen=is_chosen)
         features = with_emphasis(features, self.direction, self.column_weights)
         if time and self.holds_out:
-            features = with_trends(features, rows, *time)
+            features = with_trends(features, rows, time[0], self.steady)
         calibrated = self.fit_and_calibrate(features, rows, fresh, rng)
         expected = tuple(Expectation.fit(schema, rows, name, context) for name in features.scored)
         state = replace(calibrated.state, expectations=expected, candidate_losses=losses)

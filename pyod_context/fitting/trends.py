@@ -1,6 +1,7 @@
 """What time does to a log's numbers that a row's own cells cannot show: they wander, or peak at
 the end of a month."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -24,15 +25,21 @@ _LEAST_MONTHS, _SURE = 2, 5.0
 """A month's end counts if so many have all moved a number one way, by so many standard errors."""
 
 
-def with_trends(features: Features, rows: Encoded, time: Name) -> Features:
-    """Without the numbers that wander, which history judges by their changes."""
+def with_trends(
+    features: Features, rows: Encoded, time: Name, steady_before: Collection[Name] | None
+) -> Features:
+    """Without the numbers that wander, which history judges by their changes.
+
+    A model that is trained again keeps its history, and so the columns that were `steady_before`.
+    """
     schema, times = features.schema, features.schema.cells(rows, time)
     keys = [schema.cells(rows, n) for n in features.context if isinstance(schema[n], Category)]
-    actors = keys[0] if keys else np.zeros(len(times), int)
-    is_later = times > np.nanmedian(times)
-    names = {
-        f.name for f in features.values if _wanders(schema.cells(rows, f.name), actors, is_later)
-    }
+    actors, is_later = keys[0] if keys else np.zeros(len(times), int), times > np.nanmedian(times)
+    names = {field.name for field in features.values}
+    if steady_before is None:
+        names = {name for name in names if _wanders(schema.cells(rows, name), actors, is_later)}
+    else:
+        names -= {*steady_before}
     steady = replace(
         features,
         values=tuple(f for f in features.values if f.name not in names),

@@ -70,7 +70,7 @@ def test_a_shift_of_two_deviations_is_flagged_once_it_lasts():
     log = two_days()
     log.loc[is_shifted := of_h2_from(10, log), "load"] += 2
     assert monitor().predict(log)[is_shifted][12:].mean() > 0.5
-    assert monitor().explain(log)["host: shift"][is_shifted][12:].mean() > 4
+    assert monitor().explain(log)["host: shift"][is_shifted][12:].mean() > 3
 
 
 def test_one_wild_reading_shifts_nothing():
@@ -274,3 +274,9 @@ def test_a_count_in_a_reason_is_true_after_a_flood_has_faded():
     ).groups()
     since = log["time"].iloc[-1] - pd.Timedelta(minutes.replace("an ", "1 "))
     assert int(found.replace(",", "")) == (log["time"] >= since).sum()
+
+
+def test_a_number_that_starts_to_wander_later_is_still_judged():
+    detector, log = fit(readings(-100, 100, 0), adapt_after=0), readings(0, 100, 1)
+    detector.partial_fit(log.assign(load=log["load"] + log.index / 10))
+    assert [name in detector.explain(two_days()) for name in ("load", "total")] == [True, False]

@@ -55,6 +55,8 @@ def retrained(
         if history and plan.choose:
             kept = Selection(state.scorer.features.context, state.candidate_losses)
             plan = replace(plan, choose=lambda _: kept)
+        features = state.scorer.features
+        plan = replace(plan, steady=(*features.scored, *features.context))
         calibrated = plan.fit_rows(state.schema, sample.learned.rows, None, rng)
     else:
         calibrated = retrain_on_totals(

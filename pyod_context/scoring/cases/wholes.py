@@ -68,7 +68,7 @@ class Wholes:
         return f"{found} {transitions.after(step, self._value)}; usually {usual} comes then"
 
     def _counts(self, case: int) -> str:
-        own, nearest = self._found.counts[case], self._found.nearest[case]
+        own, nearest = self._found.counts[case], self._sessions.patterns[self._found.nearest[case]]
         differences = np.abs(np.log1p(own) - np.log1p(nearest))
         codes = np.argsort(-differences, kind="stable")[
             : min(np.count_nonzero(differences), _DIFFERENCES)

@@ -12,6 +12,7 @@ from pyod_context.scoring.history.tracks import Track
 from pyod_context.scoring.history.transitions import Transitions
 from pyod_context.table.columns import Category, Datetime, Number
 from pyod_context.table.frames import Name
+from pyod_context.table.rounding import coarser_step
 
 _NEWCOMERS = 0.2
 """Where newcomers have this share of the later events, actors are short-lived."""
@@ -112,7 +113,16 @@ class Log:
         features = self.features
         names = [column.name for column in features.schema.columns if type(column) is Number]
         judged = [n for n in names if n not in features.context and features.weights_of([n]).all()]
-        return [name for name in judged if self.cells[name].nunique() > 1]
+        return [
+            name
+            for name in judged
+            if self.cells[name].replace([np.inf, -np.inf], np.nan).nunique() > 1
+        ]
+
+    def rounding(self, name: Name) -> float:
+        """The step to which a later export might round a reading, if it is finer now."""
+        numbers = self.cells[name][np.isfinite(self.cells[name])].to_numpy()
+        return coarser_step(numbers, float(np.median(numbers)))
 
     def values(self, most: int) -> list[Category]:
         """The categories that are judged and are no actors, of at `most` so many codes."""

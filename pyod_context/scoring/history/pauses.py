@@ -26,7 +26,9 @@ class Pauses:
         An event within the last pause shows that it ended sooner, as if a time had been misdated.
         """
         latest, bounds = self.latest, self.bounds
-        if len(bounds) and len(within := times[(bounds[-1, 0] < times) & (times < bounds[-1, 1])]):
+        if len(bounds) and len(
+            within := times[(max(bounds[-1, 0], end) < times) & (times < bounds[-1, 1])]
+        ):
             latest, bounds = within[0], np.vstack([bounds[:-1], [bounds[-1, 0], within[0]]])
         before = np.maximum(np.append(latest, times[:-1]), latest)[: len(times)]
         is_pause = ((times - before > longest_lull) | (before <= end)) & (times > before)

@@ -69,7 +69,10 @@ class Reading(Signal):
         features, actors = log.features, log.actors[log.first.actor].fillna(0).to_numpy(int)
         levels = np.where(np.isfinite(levels), levels, np.nan)
         centre = np.array([np.median(x[~np.isnan(x)]) for x in levels.T])
-        steps = [_rounding(x[~np.isnan(x)]) for x in levels.T]
+        steps = [
+            max(_step(x[~np.isnan(x)]), log.rounding(n))
+            for n, x in zip(names, levels.T, strict=True)
+        ]
         resolution = np.maximum(steps, _RESOLUTION * np.nanmean(np.abs(levels - centre), axis=0))
 
         def blank(season: Season) -> Moments:
@@ -147,7 +150,7 @@ class Reading(Signal):
         return self.moments.forecast(past.codes(self.track.actor, self.moments.n_actors), slots)
 
 
-def _rounding(levels: np.ndarray) -> float:
+def _step(levels: np.ndarray) -> float:
     """How finely some levels are written. Where all are equal, a thousandth of that one."""
     steps = np.diff(np.unique(levels))
     return float(np.median(steps)) if len(steps) else abs(levels[0]) / 1_000 or 1.0

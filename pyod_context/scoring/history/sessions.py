@@ -12,10 +12,10 @@ from pyod_context.state.codec import stored
 from pyod_context.table.frames import Name
 
 _MOST_PATTERNS = 2_048
-"""The commonest so many are kept. Each costs every distinct session a row of differences."""
+"""The commonest so many are kept. Each is held against every distinct session."""
 
 _NUMBERS_AT_ONCE = 2**22
-"""32 MiB of those differences."""
+"""32 MiB of their overlaps."""
 
 
 class Judgement(NamedTuple):
@@ -29,8 +29,8 @@ class Judgement(NamedTuple):
         As `Transitions` takes them, with the session first: each event's, and then each end.
     worst : (sessions,)
         The place of its worst step.
-    counts, nearest : (sessions, codes)
-        Its counts, and those of the nearest pattern.
+    counts, nearest : (sessions, codes) and (sessions,)
+        Its counts, and the place of the nearest pattern.
     """
 
     misses: np.ndarray
@@ -85,19 +85,19 @@ class Sessions:
         surprises = alone - np.max(in_order, axis=0)
         worst = pd.Series(surprises).groupby(steps[:, 0]).idxmax().to_numpy(int)
         distinct, places = np.unique(counts, axis=0, return_inverse=True)
-        known, n_parts = (
-            np.log1p(self.patterns),
-            distinct.size * len(self.patterns) // _NUMBERS_AT_ONCE,
-        )
-        nearest = [
-            np.abs(part[:, None] - known).sum(axis=2).argmin(axis=1)
-            for part in np.array_split(np.log1p(distinct), n_parts + 1)
-        ]
-        patterns = self.patterns[np.concatenate(nearest)[places.ravel()]]
-        own, other = np.log1p(counts), np.log1p(patterns)
-        distances = np.abs(own - other).sum(axis=1) / (own + other).sum(axis=1)
+        n_parts = np.count_nonzero(distinct) * len(self.patterns) // _NUMBERS_AT_ONCE + 1
+        found = map(self._nearest, np.array_split(distinct, min(n_parts, len(distinct))))
+        nearest, distances = (np.concatenate(x)[places.ravel()] for x in zip(*found, strict=True))
         misses = np.column_stack([surprises[worst], distances])
-        return Judgement(misses, steps, surprises, worst, counts, patterns)
+        return Judgement(misses, steps, surprises, worst, counts, nearest)
+
+    def _nearest(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Only the values that a session has can overlap with a pattern."""
+        own, known, (rows, codes) = np.log1p(counts), np.log1p(self.patterns.T), counts.nonzero()
+        shared = np.minimum(own[rows, codes, None], known[codes])
+        overlaps = np.add.reduceat(shared, np.searchsorted(rows, np.arange(len(own))))
+        distances = 1 - 2 * overlaps / (own.sum(axis=1, keepdims=True) + known.sum(axis=0))
+        return distances.argmin(axis=1), distances.min(axis=1).round(12)
 
     def _counts(self, sessions: np.ndarray, codes: np.ndarray) -> np.ndarray:
         size = (sessions.max(initial=-1) + 1) * self.end

@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from pyod_context.arrays import Array, look_up, look_up_sparse
 from pyod_context.scoring.statistics.counts import PSEUDO_COUNT
@@ -55,13 +56,13 @@ class Transitions:
         return chances[1:]
 
     def likeliest(self, steps: np.ndarray) -> np.ndarray:
-        """For each step, the value that was likeliest to come."""
-        contexts, places = np.unique(steps[:, :3], axis=0, return_inverse=True)
-        values = np.arange(self.size)
-        every = (
-            np.column_stack([np.tile(context, (self.size, 1)), values]) for context in contexts
-        )
-        return np.array([self.chances(some)[-1].argmax() for some in every], int)[places.ravel()]
+        """For each step, the commonest value after its longest context that is known."""
+        values = self._values
+        commonest = pd.Series(self.counts).groupby(self.keys - values).idxmax()
+        by_context = pd.Series(values[commonest], commonest.index)
+        options = [by_context.reindex(contexts).to_numpy() for contexts in self._contexts(steps).T]
+        found = pd.DataFrame(np.transpose(options)).ffill(axis=1).iloc[:, -1]
+        return found.fillna(self._tables[2].argmax()).to_numpy(int)
 
     def after(self, step: np.ndarray, spell: Callable[[int], str]) -> str:
         """What came before one step, in words."""
@@ -75,10 +76,14 @@ class Transitions:
         parts = [actor, actor + last * base, actor + (before * base + last) * base]
         return np.hstack(parts) + np.arange(_ORDERS) * _APART
 
+    @property
+    def _values(self) -> np.ndarray:
+        return self.keys % _APART % (self.size + 1)
+
     @cached_property
     def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Sorted keys with their shares of P, then P(y). A context's total follows its values."""
-        values = self.keys % _APART % (self.size + 1)
+        values = self._values
         contexts, places, kinds = np.unique(
             self.keys - values, return_inverse=True, return_counts=True
         )

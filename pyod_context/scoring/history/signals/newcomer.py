@@ -30,6 +30,7 @@ class Newcomer(Signal):
     """The miss is -log of the `share` of events that newcomers have, less log n at the nth."""
 
     kind: ClassVar = "newcomer"
+    walks_back: ClassVar = False
     slopes: ClassVar = 0.5, 1.0
 
     share: float

@@ -16,8 +16,8 @@ from pyod_context.state.codec import stored
 from pyod_context.table.frames import Name
 from pyod_context.table.phrases import show_name
 
-_MOSTLY_MOVES = 0.5
-"""A column that repeats itself more often than this is a state, and no reading."""
+_MOSTLY_MOVES = 0.25
+"""A column that repeats itself more often than this, or would if it were rounded, is a state."""
 
 
 @stored("stuck")
@@ -40,7 +40,10 @@ class Stuck(Signal):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        repeats = {name: log.by_actor(log.cells[name]).diff() == 0 for name in log.readings}
+        repeats = {
+            name: log.by_actor(log.cells[name]).diff().abs() <= log.rounding(name)
+            for name in log.readings
+        }
         if log.period and (names := [n for n in repeats if repeats[n].mean() < _MOSTLY_MOVES]):
             weights, none = log.features.weights_of(names), np.zeros((1, 2, 2, len(names)), int)
             yield cls(track=log.first, names=tuple(names), column_weights=weights, counts=none)

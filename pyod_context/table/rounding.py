@@ -1,0 +1,13 @@
+"""How a column's numbers may be rounded in another export of the same table."""
+
+import numpy as np
+
+FLOAT32_NOISE = 1e-6
+"""Relative differences this small come from float32, and not from the data."""
+
+
+def coarser_step(numbers: np.ndarray, median: float) -> float:
+    """An export may keep just two decimals, or three digits below 1. That step, or 0."""
+    decimals = max(2, 2 - int(np.floor(np.log10(abs(median))))) if median else 30
+    is_finer = not np.allclose(numbers, numbers.round(decimals), rtol=FLOAT32_NOISE, atol=0)
+    return 10.0**-decimals * is_finer
