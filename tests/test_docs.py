@@ -62,5 +62,5 @@ def test_links(page):
 def test_the_demo(tmp_path):
     printed = run(sys.executable, ROOT / "examples" / "demo.py", tmp_path)
     assert float(re.search(r"AUROC (\S+)", printed)[1]) > 0.95
-    assert re.search(r"first cases:\s+.*about 4\d events in .*; usually under", printed)
+    assert re.search(r"first cases:\s+.*4\d events in .*; usually under", printed)
     assert "usual for user" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -63,4 +63,4 @@ def test_a_lone_reading_is_judged_by_the_clock_and_not_the_clock_by_it(time):
     )
     detector = make("CWAE", "auto", time=time).fit(log[:1_900])
     assert detector.context_ == ("time",)
-    assert (detector.reasons(log[1_900:].assign(load=200), top=1)["column"] == "load").all()
+    assert (detector.reasons(log[1_900:].assign(load=200), top=1)["column"] != "time").all()

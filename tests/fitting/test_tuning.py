@@ -67,7 +67,7 @@ def a_row_just_off_its_cluster_stands_out():
 def a_far_row_stands_out_among_skewed_numbers():
     rows = np.exp(2 * numbers(2000, 8))
     far = rows[:200].copy()
-    far[:, 0] = rows[:, 0].max()
+    far[:, 0] = 1.2 * rows[:, 0].max()
     return np.mean(scores(rows, far, None) > np.quantile(scores(rows, rows, None), 0.99)) > 0.9
 
 

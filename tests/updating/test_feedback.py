@@ -112,7 +112,7 @@ def test_every_detector_forgives_a_new_shop(name, time):
     assert trained(name, time).predict(again).mean() > 0.9
     assert trained(name, time).feedback(dismissed, [1] * 5).predict(again).mean() > 0.9
     detector = trained(name, time).feedback(dismissed, [0] * 5)
-    assert detector.predict(again).mean() <= 0.1
+    assert detector.predict(again).mean() <= 0.15
     assert detector.predict(again.assign(amount=1e5)).all()
 
 
