@@ -92,7 +92,7 @@ def _odd_reading(review: Review, trace: Trace, row: int) -> tuple[Reading, int] 
     )
     for name in blamed.sort_values(ascending=False).index[:3]:
         for signal in readings[::-1] if blamed[name] > blamed.max() / 3 else ():
-            if name == signal.name:
+            if name in (signal.name, f"{signal.track.name}: streak"):
                 return signal, int(signal.worst(trace.seen.take(slice(row, row + 1)))[1][0])
             if name in signal.names:
                 return signal, signal.names.index(name)

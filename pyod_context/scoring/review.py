@@ -152,7 +152,7 @@ class Review:
         return [[*things.values()] for things in self.things(top)]
 
     def things(self, top: int) -> list[dict[object, str]]:
-        """The `phrases`, each under its subject: a kind of signal, or a column and its cell."""
+        """The `phrases`, each under its subject: a kind of signal, a number or a category."""
         result: list[dict[object, str]] = [{} for _ in range(len(self.frame))]
         if self.frame.empty or not self._model.expectations:
             return result
@@ -180,7 +180,8 @@ class Review:
             usual = f"usual {where}: {expected}"
             if expected == WITHIN:
                 usual = f"common {where}, but not with the rest of this row"
-            result[row][column, cell] = f"{column} {cell}; {usual}"
+            is_category = isinstance(own_columns[column], Category)
+            result[row][column, cell * is_category] = f"{column} {cell}; {usual}"
         return result
 
     def main_reasons(self, is_wanted: np.ndarray) -> np.ndarray:

@@ -49,6 +49,10 @@ def are_long(sample: list[Any]) -> bool:
     return all(_LONG.fullmatch(as_text(value).strip()) for value in sample)
 
 
+def is_called_id(name: Name) -> bool:
+    return isinstance(name, str) and bool(_ID_NAME.search(name.strip()))
+
+
 def is_identifier(name: Name, whole: np.ndarray) -> bool:
     """Whether whole numbers are called IDs, or fill their range evenly with no likeness to their
     neighbours. A column without a name is never one: whoever made an array chose its numbers.
@@ -56,7 +60,7 @@ def is_identifier(name: Name, whole: np.ndarray) -> bool:
     if not isinstance(name, str):
         return False
     values, counts = np.unique(whole, return_counts=True)
-    if _ID_NAME.search(name.strip()):
+    if is_called_id(name):
         return len(values) > 2
     if len(values) < _LEAST_VALUES:
         return False

@@ -14,6 +14,7 @@ from pyod_context.table.dates import is_time, needs_pattern, stopwatch
 from pyod_context.table.frames import MAX_COLUMNS, Name, Names, has_names, names_of, resolve
 from pyod_context.table.identifiers import (
     are_long,
+    is_called_id,
     is_counter,
     is_identifier,
     names_events,
@@ -93,7 +94,9 @@ def infer_schema(
             columns[name] = _category(name, cells, name in context)
         elif name not in ignored:
             columns[name] = _infer_column(name, cells, name in context)
-            if name not in context and (ids := _whole_ids(columns[name], cells)) is not None:
+            if time and not columns[name] and _is_running_total(name, cells):
+                columns[name] = Number(name)
+            elif name not in context and (ids := _whole_ids(columns[name], cells)) is not None:
                 columns[name] = _as_ids(name, cells, ids)
                 guessed.append(name)
         if name in columns and name not in (*formats, *numbers, *categories, *entities):
@@ -170,6 +173,14 @@ def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | N
         repeats = cells.nunique() <= 0.9 * len(numbers)
         return _category(name, cells, is_context) if repeats else Number(name)
     return None if is_counter(numbers) else Number(name)
+
+
+def _is_running_total(name: Name, cells: pd.Series) -> bool:
+    """Whether numbers rise by more than a row ID does, and are neither called IDs nor a clock."""
+    if cells.dtype.kind not in "iuf" or clocks.unit_of(name, some_values(cells)):
+        return False
+    steps = np.diff(_finite_numbers(name, cells))
+    return bool(steps.min() > 0 and np.median(steps) > 2 and not is_called_id(name))
 
 
 def _whole_ids(column: Column | None, cells: pd.Series) -> np.ndarray | None:

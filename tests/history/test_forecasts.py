@@ -280,3 +280,12 @@ def test_a_number_that_starts_to_wander_later_is_still_judged():
     detector, log = fit(readings(-100, 100, 0), adapt_after=0), readings(0, 100, 1)
     detector.partial_fit(log.assign(load=log["load"] + log.index / 10))
     assert [name in detector.explain(two_days()) for name in ("load", "total")] == [True, False]
+
+
+def test_a_lone_running_total_is_no_row_id():
+    def alone(log):
+        return log.query("host == 'h0'")[["time", "total"]].astype({"total": int})
+
+    detector, log = fit(alone(readings(-200, 200, 0)), context="auto"), alone(two_days())
+    assert detector.predict(log).sum() <= 2
+    assert detector.predict(log.assign(total=log["total"] + 900 * (log.index > 100)))[17]

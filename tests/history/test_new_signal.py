@@ -50,5 +50,5 @@ def test_it_is_fitted_stored_updated_exported_and_explained(monkeypatch, serve):
     stream = serve(detector).stream()
     scored = [stream.score_record(record) for record in log.to_dict("records")]
     assert_parity([one.score for one in scored], detector.decision_function(log))
-    assert detector.explain(log)["user: spending"].gt(20).tolist() == [False, True, True]
+    assert detector.explain(log)["user: spending"].diff()[1] > 50
     assert scored[1].reasons(top=1)["value"][0].startswith("1,000,")

@@ -73,9 +73,13 @@ class Wholes:
         codes = np.argsort(-differences, kind="stable")[
             : min(np.count_nonzero(differences), _DIFFERENCES)
         ]
-        found = ", ".join(f"{own[code] or 'no'} of {self._value(code)}" for code in codes)
-        usual = ", ".join(str(nearest[code] or "none") for code in codes)
-        return f"it has {found}; the nearest in training has {usual}"
+        found = ", ".join(f"{self._value(code)} {_times(own[code])}" for code in codes)
+        usual = ", ".join(_times(nearest[code]) for code in codes)
+        return f"it has {found}; the nearest in training: {usual}"
 
     def _value(self, code: int) -> str:
         return "the end" if code == self._sessions.end else self._column.spell(code)
+
+
+def _times(count: int) -> str:
+    return {0: "never", 1: "once"}.get(count, f"{count:,} times")
