@@ -15,9 +15,9 @@ lint: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tutorial's month of daily updates, on real data.
+# Real data, many seeds and months of updates.
 test-slow: .venv/.test
-	$(BIN)/pytest -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadscope
 
 # Installs into fresh environments with pip and npm, so it needs Node.js and the network.
 test-deploy: .venv/.test

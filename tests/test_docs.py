@@ -26,17 +26,14 @@ def run_examples(text, names):
 
 
 def parts():
-    """A page's examples up to its "real data" mark, up to its "slow" mark, and all of them."""
+    """A page's examples up to its "real data" mark, and all of them."""
     for page in PAGES:
         text = page.read_text(encoding="utf-8")
-        quick, is_slow, _ = text.partition("<!-- slow -->")
-        offline, needs_data, _ = quick.partition("<!-- real data -->")
+        offline, needs_data, _ = text.partition("<!-- real data -->")
         if BLOCK.search(offline):
             yield pytest.param(offline, False, id=page.name)
         if needs_data:
-            yield pytest.param(quick, True, id=f"{page.name}-real-data")
-        if is_slow:
-            yield pytest.param(text, True, id=f"{page.name}-whole", marks=pytest.mark.slow)
+            yield pytest.param(text, True, id=f"{page.name}-real-data", marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(("text", "needs_data"), list(parts()))

@@ -30,6 +30,7 @@ pytestmark = pytest.mark.usefixtures("real_data")
         ("nab-taxi", 10_320, 1_035),
     ],
 )
+@pytest.mark.slow
 def test_published_sizes(name, rows, anomalies):
     data = load_dataset(name)
     assert (len(data.X), (data.y == 1).sum()) == (rows, anomalies)

@@ -45,6 +45,7 @@ def test_cwae_sees_a_cell_that_does_not_fit_its_row():
 
 
 @pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.slow
 def test_a_corrupted_cell_ranks_first_nine_times_in_ten(name):
     parameters = {} if name in ("CADI", "ContextWrapper") else {"epoch_num": None}
     detector, rows = make(name, **parameters).fit(TRAIN), TEST[IS_FRAUD[4_000:] == 0][:19]

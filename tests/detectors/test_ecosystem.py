@@ -48,6 +48,7 @@ def their_warnings():
 
 
 @pytest.mark.parametrize("name", MAKERS)
+@pytest.mark.slow
 def test_scikit_learn_checks(name):
     quick = {"CADI": {"n_estimators": 3}, "ContextWrapper": {}}.get(name, {"epoch_num": 1})
     with warnings.catch_warnings():

@@ -28,6 +28,7 @@ NOISE = {
 
 @pytest.mark.parametrize("kind", NOISE)
 @pytest.mark.parametrize("context", ["user", "auto"])
+@pytest.mark.slow
 def test_columns_that_say_nothing_do_not_drown_the_one_that_does(kind, context):
     rng, n = np.random.default_rng(0), 9_000
     user, is_odd = rng.integers(50, size=n), (rng.random(n) < 0.03) & (np.arange(n) >= 6_000)

@@ -7,6 +7,7 @@ from pyod_context import CWAE
 from tests.support import assert_parity
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.usefixtures("real_data"),
     pytest.mark.filterwarnings("ignore::UserWarning"),
 ]

@@ -25,6 +25,7 @@ def as_in_the_readme(name, time):
 
 @each_detector
 @with_and_without_time
+@pytest.mark.slow
 def test_a_huge_amount_is_flagged(name, time):
     """Each user pays once, so that no error follows another."""
     detector, rows = as_in_the_readme(name, time), LATER.drop_duplicates("user")

@@ -7,7 +7,7 @@ from benchmarks import protocol
 from benchmarks.events import measure
 from pyod_context import CWAE
 
-pytestmark = pytest.mark.usefixtures("real_data")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("real_data")]
 
 
 @pytest.mark.parametrize(("site", "least"), [("santos", 0.98), ("shaw", 0.97)])

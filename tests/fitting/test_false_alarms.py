@@ -10,6 +10,7 @@ from tests.support import CONTEXTUAL, make, numbers
 
 
 @pytest.mark.parametrize("name", CONTEXTUAL)
+@pytest.mark.slow
 def test_new_normal_rows_are_flagged_alike_in_contexts_of_every_size(name):
     """Over three tables, since a band of one has too few contexts to tell a rate by."""
     found = []
@@ -76,6 +77,7 @@ def test_clean_rows_on_the_maximum_pass_in_the_exported_file_too(serve):
 
 @pytest.mark.parametrize("name", ["CWAE", "CADI"])
 @pytest.mark.parametrize("time", [None, "time"])
+@pytest.mark.slow
 def test_a_rows_own_session_does_not_vouch_for_it(name, time):
     """Each visit to a page is five rows. Left out one at a time, no page would ever look new."""
     rng = np.random.default_rng(0)

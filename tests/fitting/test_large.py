@@ -65,6 +65,7 @@ def test_every_row_is_counted_and_the_detector_is_whole(name, serve):
 
 @pytest.mark.parametrize("name", ["CWAE", "ContextWrapper"])
 @pytest.mark.parametrize("order", ["time", "user"])
+@pytest.mark.slow
 def test_it_detects_as_well_as_a_fit_in_memory(name, order, monkeypatch):
     monkeypatch.setattr(sources, "MOST_ROWS", 5_000)  # Fewer place the threshold only to a fifth.
     train, test, is_fraud = payments()

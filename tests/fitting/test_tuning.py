@@ -102,6 +102,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("constant", CASES)
+@pytest.mark.slow
 def test_a_constant_does_its_job(constant, monkeypatch, request):
     removed, holds = CASES[constant]
     if holds is anomalies_in_training_do_not_excuse_each_other:

@@ -77,6 +77,9 @@ def detectors():
     }
     fitted = {name: detector.fit(history()) for name, detector in unfitted.items()}
     fitted["cadi-actors"] = CADI(candidates="user", **FOREST).fit(of_many_users())
+    fitted["cadi-readings"] = CADI(context="user", time="time", **FOREST).fit(regular())
+    sessions = CADI(context="user", time="time", entities="channel", **FOREST)
+    fitted["cadi-sessions"] = sessions.fit(short_lived())
     fitted["cwae-recalibrated"].recalibrate(history(), contamination=0.2)
     for name in ("cwae-updated", "wrapper-updated"):
         fitted[name].partial_fit(later())
@@ -91,6 +94,23 @@ def of_many_users():
     times = rows["time"].dt.tz_localize("Etc/GMT+5").astype(str)
     return rows.assign(
         user=[f"u{n}" for n in user], amount=5 * user + rows["amount"] % 3, time=times
+    )
+
+
+def regular():
+    """Two users report each hour. The items count upwards, and the shops come in runs."""
+    rows, hours = history(), np.arange(200) // 2
+    times = pd.Timestamp("2026-01-01") + pd.to_timedelta(hours, unit="h")
+    shops = np.where(hours // 9 % 2, "groceries", "fuel")
+    return rows.assign(user=["u0", "u1"] * 100, time=times, items=3 * hours + 1, shop=shops)
+
+
+def short_lived():
+    """Fifty users each take the same four steps, with invoices that never repeat."""
+    rows, steps = history(), ["fuel", "groceries", "fuel", "online"]
+    users, invoices = (f"u{n // 4}" for n in range(200)), (f"i{n}" for n in range(200))
+    return rows.assign(
+        user=[*users], time=np.sort(rows["time"]), shop=steps * 50, invoice=[*invoices]
     )
 
 

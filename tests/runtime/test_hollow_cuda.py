@@ -47,6 +47,7 @@ def check(python, files, folder):
     return version
 
 
+@pytest.mark.slow
 def test_the_installed_runtime_places_binds_and_captures_every_graph(files, tmp_path):
     check(sys.executable, files, tmp_path)
 

@@ -46,6 +46,7 @@ LIMITS = {
 }
 
 
+@pytest.mark.slow
 def test_each_limit_is_refused_in_little_memory(tmp_path):
     printed = run_python(SCRIPT, tmp_path, *LIMITS).splitlines()
     for line, limit in zip(printed, LIMITS.values(), strict=True):

@@ -42,6 +42,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("seed", range(2 * len(KINDS)))
+@pytest.mark.slow
 def test_every_route_gives_one_score(seed, tmp_path):
     """Each kind leads one table twice, the second time as its context."""
     rng, names = np.random.default_rng(seed), [*KINDS]

@@ -23,6 +23,7 @@ def taught(name="CWAE", time="time"):
 
 @pytest.mark.parametrize("name", CONTEXTUAL)
 @pytest.mark.parametrize("time", [None, "time"])
+@pytest.mark.slow
 def test_what_only_verdicts_reveal_is_flagged_in_python_and_in_the_file(name, time, serve):
     detector, rows = taught(name, time), days(20, 23)
     is_fraud = rows["terminal"] == "t7"

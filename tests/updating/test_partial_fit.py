@@ -37,6 +37,7 @@ def test_the_first_call_is_a_fit_and_later_ones_export(name, serve):
 
 
 @pytest.mark.parametrize("name", ["CWAE", "ContextWrapper"])
+@pytest.mark.slow
 def test_ten_chunks_end_like_one_fit(name, sample):
     rows, is_fraud = make_payments(30_000, n_users=300, contamination=0.02, random_state=0)
     # A fixed number of epochs would give the small sample too few steps.
@@ -74,23 +75,27 @@ def live(detector, n_days, odd):
 
 
 @pytest.mark.parametrize(("name", "time"), WAYS)
+@pytest.mark.slow
 def test_a_lasting_change_is_learned_after_ten_days(name, time):
     assert live(trained(name, time), 9, lambda day: 5) == 1
     assert live(trained(name, time), 12, lambda day: 5) < 0.5
 
 
 @pytest.mark.parametrize(("time", "wait"), [(None, 3), ("time", 3), ("time", "3D")])
+@pytest.mark.slow
 def test_the_pace_is_adjustable(time, wait):
     assert live(trained(time=time, adapt_after=wait), 2, lambda day: 5) == 1
     assert live(trained(time=time, adapt_after=wait), 5, lambda day: 5) == 0
 
 
 @pytest.mark.parametrize(("name", "time"), WAYS)
+@pytest.mark.slow
 def test_an_attack_is_never_learned_however_large(name, time):
     assert live(trained(name, time), 16, lambda day: 300 * (day in (1, 2, 3))) == 1
 
 
 @pytest.mark.parametrize(("name", "time"), WAYS[:3])
+@pytest.mark.slow
 def test_a_day_in_cents_leaves_the_queue_as_it_was(name, time):
     detector, odd = trained(name, time), payments(40, 10, amount=40)
     for day in range(20, 40):
@@ -126,6 +131,7 @@ def test_a_rule_that_flags_every_row_can_be_updated():
 
 
 @pytest.mark.parametrize(("name", "time"), WAYS[:3])
+@pytest.mark.slow
 def test_false_alarms_hold_over_thirty_updates(name, time, sample):
     detector, flagged = make(name, contamination=0.1, time=time).fit(days(0, 10)), []
     for day in range(10, 40):
