@@ -87,8 +87,9 @@ class Ledger:
                 "cannot go back that far. Leave those events out, or run without --state."
             )
         # Alike rows at one time alone, where more follow, are those of a log cut at that time.
+        # With an ID of their own, they are the same events.
         is_cut = len(np.unique(times[is_counted])) == 1 and not is_counted.all()
-        return is_counted & (not is_cut)
+        return is_counted & (not is_cut or bool(self._reviewer.schema.identifiers))
 
 
 def _fingerprints(events: Events, rows: Encoded) -> np.ndarray:

@@ -18,6 +18,9 @@ _WANDERS = 1.5
 """A number wanders if its later half lies so many times as far from the earlier half's median as
 that half does. For a steady number the ratio is about 0.85, and for a counter 4."""
 
+_RISES = 10
+"""A counter rises so many times for each reset, even if it is reset daily."""
+
 _LEAST_ROWS = 20
 """Of an actor in each half, to show where it lies."""
 
@@ -34,10 +37,10 @@ def with_trends(
     """
     schema, times = features.schema, features.schema.cells(rows, time)
     keys = [schema.cells(rows, n) for n in features.context if isinstance(schema[n], Category)]
-    actors, is_later = keys[0] if keys else np.zeros(len(times), int), times > np.nanmedian(times)
+    actors = keys[0] if keys else np.zeros(len(times), int)
     names = {field.name for field in features.values}
     if steady_before is None:
-        names = {name for name in names if _wanders(schema.cells(rows, name), actors, is_later)}
+        names = {name for name in names if _wanders(schema.cells(rows, name), actors, times)}
     else:
         names -= {*steady_before}
     steady = replace(
@@ -54,8 +57,18 @@ def with_trends(
     return replace(features, month_end=MonthEnd(time, shifts)) if shifts.any() else features
 
 
-def _wanders(cells: np.ndarray, actors: np.ndarray, is_later: np.ndarray) -> bool:
-    numbers = pd.Series(np.where(np.isfinite(cells), cells, np.nan))
+def _wanders(cells: np.ndarray, actors: np.ndarray, times: np.ndarray) -> bool:
+    """Whether a number counts upwards, or its later half has moved away from its earlier one."""
+    known = np.argsort(times, kind="stable")
+    known = known[np.isfinite(cells[known])]
+    numbers, actors, is_later = (
+        pd.Series(cells[known]),
+        actors[known],
+        times[known] > np.nanmedian(times),
+    )
+    changes = numbers.groupby(actors).diff()
+    if (changes > 0).sum() > max(_RISES * (changes < 0).sum(), len(changes) / 4, _LEAST_ROWS):
+        return True
     earlier, later = (numbers.where(half).groupby(actors) for half in (~is_later, is_later))
     is_known = np.minimum(earlier.transform("count"), later.transform("count")) >= _LEAST_ROWS
     distances = (numbers - earlier.transform("median")).abs()

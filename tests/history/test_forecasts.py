@@ -289,3 +289,46 @@ def test_a_lone_running_total_is_no_row_id():
     detector, log = fit(alone(readings(-200, 200, 0)), context="auto"), alone(two_days())
     assert detector.predict(log).sum() <= 2
     assert detector.predict(log.assign(total=log["total"] + 900 * (log.index > 100)))[17]
+
+
+def test_a_counter_that_was_reset_in_training_and_has_gaps_is_still_one():
+    def with_gaps(log):
+        return log.assign(total=log["total"].where(log.index % 7 < 3))
+
+    log = with_gaps(readings(-336, 336, 0))
+    log.loc[log["time"] < TODAY - 170 * HOUR, "total"] += 170_000
+    assert fit(log).predict(with_gaps(two_days())).mean() < 0.04
+
+
+@pytest.mark.filterwarnings("ignore:Most values of column 'host'")
+@pytest.mark.parametrize("how", ["after a gap", "after a missing cell", "of a newcomer"])
+def test_a_counters_drop_is_flagged(how):
+    log = two_days()
+    row, before = of_h2_from(20, log).idxmax(), of_h2_from(17, log) & ~of_h2_from(20, log)
+    log.loc[of_h2_from(20, log), "total"] -= 50_000
+    changed = {
+        "after a gap": log[~before],
+        "after a missing cell": log.assign(total=log["total"].mask(before)),
+        "of a newcomer": log.replace({"host": {"h2": "new"}}),
+    }[how]
+    jumps = monitor().explain(changed)["host: jump"]
+    assert jumps.idxmax() == row
+    assert jumps[row] > 10
+
+
+def test_jitter_and_missed_readings_after_an_exact_training_are_normal():
+    rng, log = np.random.default_rng(0), readings(0, 200, 1)
+    jittered = log.assign(time=log["time"] + pd.to_timedelta(rng.integers(120, size=1200), "s"))
+    assert not monitor().explain(jittered)["host: early"].any()
+    assert monitor().predict(log[rng.random(1200) > 0.1]).mean() < 0.03
+
+
+def test_a_host_that_comes_back_after_days_is_the_first_case():
+    log = readings(0, 120, 1)
+    case = monitor().cases(log[~of_h2_from(10, log) | of_h2_from(100, log)]).iloc[0]
+    assert case["reason"].startswith("first event in 4 days for host h2")
+
+
+def test_a_count_that_reaches_back_before_the_call_says_so():
+    detector = timed("CADI", adapt_after=0).fit(past()).partial_fit(burst()[:2])
+    assert main_reason(detector, burst()[2:], 39).startswith("at least 38 events in ")

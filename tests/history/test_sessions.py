@@ -97,3 +97,9 @@ def test_actors_that_last_have_one_case_each_too():
 
 def test_order_is_not_followed_where_it_tells_nothing():
     assert trained().explain(later()).filter(like="order").empty
+
+
+def test_a_session_that_has_ended_is_not_absent():
+    long = {f"long {n}": ["open", *["check"] * 25, *USUAL[2:]] for n in range(5)}
+    fitted = make("CADI", "order", time="time").fit(orders(0, 300, **long))
+    assert (fitted.cases(orders(1000, 900), "all")["n_rows"] > 0).all()

@@ -49,7 +49,7 @@ def _of_actors(
     history: History, silence: Silence, snapshot: Snapshot, start: float, end: float
 ) -> list[Absence]:
     """One that was long overdue before these events began has had its case."""
-    codes = np.flatnonzero(silence.n_events >= _LEAST_EVENTS)
+    codes = np.flatnonzero((silence.n_events >= _LEAST_EVENTS) & silence.are_expected)
     ids, usual = codes.astype(np.uint64), silence.longest_gaps(codes)
     keys = key_of(0 * ids, end <= history.fading.end, ids, 0 * ids + EVERYONE)
     lasts = snapshot[history.layout.entry_widths[0]].recall(keys)[:, LAST]

@@ -237,7 +237,7 @@ class Trace:
     events: Events
     past: np.ndarray
     memory: Memory | None = None
-    whole: Events | None = None
+    whole: "Trace | None" = None
     rows: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
@@ -279,20 +279,18 @@ class Trace:
 
     def describe(self, place: int, schema: Schema, frame: pd.DataFrame) -> Words:
         """The signal at a place, in words. The selected `frame` has these events."""
-        history, (whole, rows) = self.history, self._origin
-        keys = history.keys(whole, is_replay=whole.times <= history.fading.end)
-        wording = Wording(schema, history.timeline, frame, rows, keys, whole.times)
-        track, (found, expected) = (
-            history.signals[place].track,
-            history.signals[place].describe(self.seen, wording),
-        )
+        history, signal, (whole, rows) = self.history, self.history.signals[place], self._origin
+        times, track = whole.events.times, signal.track
+        keys = history.keys(whole.events, is_replay=times <= history.fading.end)
+        wording = Wording(schema, history.timeline, frame, rows, keys, whole.seen)
+        found, expected = signal.describe(self.seen, wording)
         parts = found, wording.naming("with", track.value), wording.naming("for", track.actor)
         return Words(
             [*map("".join, zip(*parts, strict=True))], expected, [track.actor] * len(frame)
         )
 
     @property
-    def _origin(self) -> tuple[Events, np.ndarray]:
+    def _origin(self) -> tuple["Trace", np.ndarray]:
         if self.whole is None or self.rows is None:
-            return self.events, np.arange(len(self.past))
+            return self, np.arange(len(self.past))
         return self.whole, self.rows

@@ -60,6 +60,14 @@ class Moments:
         means, spreads = self._tables
         return look_up(means, actors * self._n_slots + slots), look_up(spreads, actors)
 
+    def swings(self, actors: Array) -> Array:
+        """How far each level's mean goes up and down with the season."""
+        return look_up(self._swings, actors)
+
+    @cached_property
+    def _swings(self) -> np.ndarray:
+        return np.ptp(self._tables[0].reshape(self.n_actors, self._n_slots, -1), axis=1) / 2
+
     @property
     def _n_slots(self) -> int:
         return self.sums.shape[2] * self.sums.shape[3]

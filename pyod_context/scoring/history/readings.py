@@ -102,6 +102,10 @@ class Reading(Signal):
         """(n, names). NaN where there is none."""
         raise NotImplementedError
 
+    def doubt(self, past: Past) -> Array:
+        """From 0 to 1: the share of the season's swing that missed readings add to each spread."""
+        raise NotImplementedError
+
     @property
     def columns(self) -> tuple[Name, ...]:
         return (*self.names, self.season.time)
@@ -122,15 +126,13 @@ class Reading(Signal):
         return self.slopes[0] / drift**2, self.slopes[1] / drift**2
 
     def learned(self, past: Past) -> Self:
-        cells = past.codes(self.track.actor), self._slots(past), self.levels(past)
+        cells = past.codes(self.track.actor), self.slots(past), self.levels(past)
         return replace(self, moments=self.moments.with_levels(*cells))
 
     def band(self, past: Past) -> Band:
         """It ends where a miss starts to add nats."""
-        (means, spreads), reach = (
-            self._forecast(past),
-            np.expm1(self.tolerances / self.knee) * self.knee,
-        )
+        means, spreads = self._forecast(past)
+        reach = np.expm1(self.tolerances / self.knee) * self.knee
         return Band(self.levels(past), means - spreads * reach, means + spreads * reach)
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
@@ -142,12 +144,15 @@ class Reading(Signal):
             expected.append(f"{self.words[1]} {low} to {high}")
         return Phrases(found, expected)
 
-    def _slots(self, past: Past) -> Array:
+    def slots(self, past: Past) -> Array:
         return self.season(past.cells(self.season.time)[:, 0])
 
     def _forecast(self, past: Past) -> tuple[Array, Array]:
-        slots = self._slots(past) if self.season.shape != (1, 1) else 0
-        return self.moments.forecast(past.codes(self.track.actor, self.moments.n_actors), slots)
+        actors = past.codes(self.track.actor, self.moments.n_actors)
+        if self.season.shape == (1, 1):
+            return self.moments.forecast(actors, 0)
+        means, spreads = self.moments.forecast(actors, self.slots(past))
+        return means, spreads + self.doubt(past) * self.moments.swings(actors)
 
 
 def _step(levels: np.ndarray) -> float:

@@ -85,7 +85,7 @@ class Sessions:
         surprises = alone - np.max(in_order, axis=0)
         worst = pd.Series(surprises).groupby(steps[:, 0]).idxmax().to_numpy(int)
         distinct, places = np.unique(counts, axis=0, return_inverse=True)
-        n_parts = np.count_nonzero(distinct) * len(self.patterns) // _NUMBERS_AT_ONCE + 1
+        n_parts = int(np.count_nonzero(distinct)) * len(self.patterns) // _NUMBERS_AT_ONCE + 1
         found = map(self._nearest, np.array_split(distinct, min(n_parts, len(distinct))))
         nearest, distances = (np.concatenate(x)[places.ravel()] for x in zip(*found, strict=True))
         misses = np.column_stack([surprises[worst], distances])

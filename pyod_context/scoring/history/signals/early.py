@@ -18,6 +18,9 @@ from pyod_context.state.codec import stored
 _LEAST_SPREAD = 0.02
 """Of a log gap. A clock that kept better time in training may not always."""
 
+_ON_TIME = 0.15
+"""Of a log gap. So much jitter is never early, however exact training was."""
+
 _LEAST_GAP = 0.01
 """In periods. A shorter gap is no earlier."""
 
@@ -34,6 +37,7 @@ class Early(Signal):
     """The miss is how far the log gap falls short of the actor's mean, in its spreads.
 
     An event that is on time but for an intruder before it is judged by the two gaps together.
+    One that follows a delay is credited with that.
     """
 
     kind: ClassVar = "early"
@@ -42,6 +46,7 @@ class Early(Signal):
 
     least: float
     moments: Moments
+    on_time: float = _ON_TIME
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
@@ -62,8 +67,8 @@ class Early(Signal):
         delay = np.maximum(last - np.exp(mean), 0)
         follows_intruder = (np.abs(together) < before / 2) & (before > spread)
         shortfall = np.where(follows_intruder, together, alone)
-        shortfall = np.maximum(np.minimum(shortfall, mean - np.log(known + self.least + delay)), 0)
-        return np.where(np.isnan(gap), np.nan, shortfall / spread)
+        shortfall = np.minimum(shortfall, mean - np.log(known + self.least + delay))
+        return np.where(np.isnan(gap), np.nan, np.maximum(shortfall - self.on_time, 0) / spread)
 
     def learned(self, past: Past) -> Self:
         actors, levels = past.codes(self.track.actor), np.log(past.gap(self.track) + self.least)

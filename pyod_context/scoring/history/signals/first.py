@@ -31,7 +31,7 @@ class First(Capped):
     """
 
     kind: ClassVar = "first"
-    slopes: ClassVar = 1.0, 1.5
+    slopes: ClassVar = 1.5, 2.25
     walks_back: ClassVar = False
 
     owner: Track

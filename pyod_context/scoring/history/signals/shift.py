@@ -15,23 +15,11 @@ from pyod_context.state.codec import stored
 _READINGS = 8
 """The mean fades over so many, which takes its noise down to a quarter."""
 
-_LEAST_WEIGHT = _READINGS / 2
-"""A mean of fewer readings is not judged."""
+_FULL_WEIGHT = _READINGS + 0.5
+"""Of a mean that has missed no reading."""
 
-_SPANS_TO_SETTLE = 2.5
-"""After a gap, the mean lacks part of the day that its forecast assumes. It is judged again once
-that part has faded to a twelfth."""
-
-
-@dataclass(frozen=True)
-class Unbroken(Register):
-    """The time since the last gap that was longer than `gap`."""
-
-    gap: float
-
-    def step(self, past: Past) -> Step:
-        gap = past.gap(self.track)
-        return Step((gap <= self.gap).astype(np.float64), np.where(gap <= self.gap, gap, 0))
+_LEAST_WEIGHT = 0.7 * _FULL_WEIGHT
+"""A mean that lacks more, as after a gap, is not judged."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +39,8 @@ class Smoothed(OfCells):
     def step(self, past: Past) -> Step:
         a, b, c = self.held(past), *(past[Lag(self.track, self.names, lag)] for lag in (1, 2))
         median = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
-        counts, (low, high) = (
-            ((a != 0) & (b != 0) & (c != 0)).astype(np.float64),
-            np.transpose(self.bounds),
-        )
+        counts = ((a != 0) & (b != 0) & (c != 0)).astype(np.float64)
+        low, high = np.transpose(self.bounds)
         return Step(1.0, np.hstack([np.minimum(np.maximum(median, low), high) * counts, counts]))
 
 
@@ -81,15 +67,17 @@ class Shift(Reading):
     @property
     def registers(self) -> tuple[Register, ...]:
         lags = (Lag(self.track, self.names, lag) for lag in (1, 2))
-        return (
-            *lags,
-            Unbroken(self.track, self.span / 2),
-            Smoothed(self.track, self.names, self.span, self.bounds),
-        )
+        return *lags, Smoothed(self.track, self.names, self.span, self.bounds)
 
     def levels(self, past: Past) -> Array:
-        (*_, unbroken, smoothed), k = self.registers, len(self.names)
+        sums, weights = self._sums(past)
+        return sums / np.where(weights < _LEAST_WEIGHT, np.nan, weights)
+
+    def doubt(self, past: Past) -> Array:
+        """The forecast is of a mean that has missed no reading."""
+        return np.maximum(1 - self._sums(past)[1] / _FULL_WEIGHT, 0)
+
+    def _sums(self, past: Past) -> tuple[Array, Array]:
+        smoothed, k = self.registers[-1], len(self.names)
         sums = past[smoothed] + smoothed.step(past).add
-        weights = sums[:, k : 2 * k]
-        is_settled = past[unbroken] * unbroken.step(past).keep >= _SPANS_TO_SETTLE * self.span
-        return sums[:, :k] / np.where(is_settled & (weights >= _LEAST_WEIGHT), weights, np.nan)
+        return sums[:, :k], sums[:, k : 2 * k]

@@ -19,6 +19,9 @@ from pyod_context.state.codec import stored
 _MEAN_GAPS = 2.0
 """Among events at random times, one gap in seven is longer than this many mean ones."""
 
+_REGULAR_WEIGHT = 4.0
+"""An actor that keeps to a period is never silent by chance."""
+
 
 @stored("silence")
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +29,8 @@ class Silence(Capped):
     """The level is log(1 + the gap in `unit`s), less any pause in all events.
 
     What is usual is the actor's `longest`. Few events cannot show a long gap, so their mean over
-    the `duration` of the learned log sets a floor.
+    the `duration` of the learned log sets a floor. Actors `are_expected` back unless they are
+    short-lived.
     """
 
     kind: ClassVar = "silence"
@@ -34,13 +38,25 @@ class Silence(Capped):
 
     unit: float
     duration: float
+    are_expected: bool = False
+    gain: float = 1.0
     n_events: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
     longest: np.ndarray = field(default_factory=partial(np.zeros, 1))
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        unit = log.fading.spans[0]
-        return (cls(track=track, unit=unit, duration=log.duration) for track in log.of_actors)
+        for track in log.of_actors:
+            yield cls(
+                track=track,
+                unit=log.fading.spans[0],
+                duration=log.duration,
+                are_expected=not log.is_short_lived(track),
+                gain=_REGULAR_WEIGHT if log.has_beat and track == log.first else 1.0,
+            )
+
+    @property
+    def weights(self) -> float:
+        return self.track.weight * self.gain
 
     def levels(self, past: Past) -> Array:
         gaps = fill_missing(past.gap(self.track)) - past.paused(self.track)
