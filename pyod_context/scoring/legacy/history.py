@@ -148,7 +148,7 @@ class History:
             first = First(
                 **levels(_EVER), owner=owner, n_events=habit.n_events, n_once=habit.n_once
             )
-            return [rate, replace(first, tail=_tail({0: 1}), free=2.0)]
+            return [rate, replace(first, tail=_tail({0: 1}), free=2.0, routine=0.0)]
         silence = Silence(
             **levels(_GAP),
             unit=spans[0],

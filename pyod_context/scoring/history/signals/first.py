@@ -20,6 +20,9 @@ from pyod_context.state.codec import stored
 _PRIOR_EVENTS = 20
 """An actor with fewer is taken to meet new values about as often as all do."""
 
+_ROUTINE = 1.0
+"""In nats. A first time is no miss for an actor who has one in every three events."""
+
 
 @stored("first")
 @dataclass(frozen=True, kw_only=True)
@@ -31,10 +34,11 @@ class First(Capped):
     """
 
     kind: ClassVar = "first"
-    slopes: ClassVar = 1.5, 2.25
+    slopes: ClassVar = 0.5, 3.0
     walks_back: ClassVar = False
 
     owner: Track
+    routine: float = _ROUTINE
     n_events: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
     n_once: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
 
@@ -47,6 +51,9 @@ class First(Capped):
     def levels(self, past: Past) -> Array:
         so_far = fill_missing(past[Ever(self.owner)])
         return np.where(past[Ever(self.track)] == 0, np.log1p(so_far), 0)
+
+    def miss(self, past: Past) -> Array:
+        return np.maximum(self.excess(past) - self.routine, 0)
 
     def counted(self, past: Past, groups: np.ndarray, size: int) -> Self:
         ever = past[Ever(self.track)][:, 0].round()
@@ -64,7 +71,7 @@ class First(Capped):
         return replace(self, n_events=none, n_once=none, accepted=self.accepted[:1])
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        odds = np.exp(self.miss(past)[:, 0])
+        odds = np.exp(self.excess(past)[:, 0])
         return Phrases(
             ["first time"] * len(odds), [f"expected once in {n:,.0f} events" for n in odds]
         )
