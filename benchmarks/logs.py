@@ -8,6 +8,7 @@ from benchmarks import runner
 from benchmarks.log_rivals import RIVALS
 from benchmarks.log_splits import SPLITS, Split
 from benchmarks.peers import our_detector
+from pyod_context.scoring.history.signals import KINDS
 
 DESIGN = ["hdfs", "can-replay", "cloudwalk", "skab", "nab-taxi", "nab-temperature"]
 """The signals are designed on these, and the rest only judge them."""
@@ -27,11 +28,16 @@ def measure(table: str, detector: str, seed: int) -> dict:
     if detector == "rival":
         return {"precision": precision(split, RIVALS[table](split))}
     fitted = our_detector(detector, seed, contamination=0.01, **split.call).fit(split.train)
-    scores = fitted.decision_function(split.later)
-    flagged = np.mean(scores[split.labels == 0] > fitted.threshold_)
+    scores = (parts := fitted.score_parts(split.later)).sum(axis=1).to_numpy()
+    figures = {"flagged": np.mean(scores[split.labels == 0] > fitted.threshold_)}
     if split.is_of_sessions:
-        scores = fitted.cases(split.later, "all").set_index(split.context)["score"]
-    return {"precision": precision(split, scores), "flagged": flagged}
+        cases = fitted.cases(split.later, "all").set_index(split.context)
+        return figures | {"precision": precision(split, cases["score"])}
+    figures["precision"] = precision(split, scores)
+    for kind in (signal.kind for signal in KINDS):
+        if not (own := parts.filter(regex=f": {kind}")).empty:
+            figures[kind] = figures["precision"] - precision(split, scores - own.sum(axis=1))
+    return figures
 
 
 def main() -> None:
@@ -40,12 +46,15 @@ def main() -> None:
     runs = runner.run("logs", measure, tables, ["CWAE", "ContextWrapper", "rival"], chosen)
     runs["half"] = np.where(runs["table"].isin(DESIGN), "design", "other")
     ours = runs[runs["detector"] != "rival"]
+    by_table = ours[ours["detector"] == "CWAE"].groupby("table", sort=False).mean(numeric_only=True)
+    worth = by_table.reindex(columns=[signal.kind for signal in KINDS])
     runner.write(
         "logs",
         {
             "Average precision": runner.mean_and_spread(runs, "table", "precision"),
             "By half": runner.mean_and_spread(runs, "half", "precision"),
             "Normal rows flagged": runner.mean_and_spread(ours, "table", "flagged"),
+            "What each signal adds to CWAE": worth.dropna(how="all").dropna(axis=1, how="all"),
         },
     )
 

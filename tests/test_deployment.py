@@ -19,6 +19,9 @@ from tritonclient.utils import triton_to_np_dtype
 from pyod_context import OnnxDetector, to_onnx
 from tests.export.cases import MODELS, PLAIN, feeds, hard_rows, model_named, open_file
 from tests.history.logs import awkward, burst, past, timed, trained
+from tests.history.test_forecasts import monitor, two_days
+from tests.history.test_sessions import detector, orders
+from tests.released import write as released
 from tests.support import ROOT, assert_parity, fitted, history, numbers, run, today
 
 KIT = ROOT / "export"
@@ -150,6 +153,24 @@ def test_node_follows_the_update_rule(node, zone):
 
 
 @pytest.mark.deploy
+@pytest.mark.filterwarnings("ignore:Most values of column 'order'")
+@pytest.mark.parametrize("model", ["readings", "sessions", "format 2"])
+def test_node_needs_to_know_no_signal(node, model):
+    if model == "format 2":
+        shutil.copy(ROOT / "tests" / "released" / "2" / "cwae-events.onnx", "model.onnx")
+        log = released.burst()
+    else:
+        fit, log = {
+            "readings": (monitor, two_days().drop(range(60, 200))),
+            "sessions": (detector, orders(1000, 20).sort_values("time")),
+        }[model]
+        fit().to_onnx("model.onnx")
+    log.to_json("records.json", orient="records", date_format="iso")
+    wanted = OnnxDetector("model.onnx").decision_function(log)
+    assert_parity(json.loads(run(*node, "model.onnx", "records.json"))["score"], wanted)
+
+
+@pytest.mark.deploy
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_install_fits_exports_and_serves(origin, source, tmp_path):
     python = environment(tmp_path / "env")
@@ -169,7 +190,7 @@ def test_an_install_fits_exports_and_serves(origin, source, tmp_path):
     code = "import pyod_context.datasets as d; print(d.__file__, len(d.list_datasets()))"
     assert run(python, "-c", code).split() == [
         str(packages / "pyod_context/datasets/__init__.py"),
-        "101",
+        "108",
     ]
 
 

@@ -35,6 +35,7 @@ def recorded(path):
     return columns.rename(columns=lambda column: column.removeprefix(f"{name} "))
 
 
+@pytest.mark.filterwarnings("ignore:Most values of column 'shop'")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_it_opens_whole(path, serve):
     scorers, wanted = [stored := load(path)], recorded(path)
@@ -48,14 +49,24 @@ def test_it_opens_whole(path, serve):
         assert scorer.context_thresholds_["n_rows"].sum() == 200 or "updated" in path.name
 
 
-def test_a_saved_stream_carries_on():
-    served = OnnxDetector(RELEASED / "2" / "cwae-events.onnx", "cpu")
-    resumed = served.stream(RELEASED / "2" / "cwae-events.npz").decision_function(burst()[20:])
+@pytest.mark.parametrize("folder", ["2", "4"])
+def test_a_saved_stream_carries_on(folder, tmp_path):
+    served = OnnxDetector(model := RELEASED / folder / "cwae-events.onnx", "cpu")
+    state = shutil.copy(RELEASED / folder / "cwae-events.npz", tmp_path)
+    resumed = served.stream(state).decision_function(burst()[20:])
+    burst()[20:].to_csv(rows := tmp_path / "rows.csv", index=False)
+    for _ in range(2):  # A job that is run again takes its own place.
+        assert not main(
+            ["score", str(model), str(rows), "--state", state, "-o", f"{tmp_path}/s.csv"]
+        )
+        assert_parity(pd.read_csv(tmp_path / "s.csv")["score"], resumed)
     assert_parity(resumed, served.decision_function(burst())[20:])
     assert resumed[0] > served.decision_function(burst()[20:])[0] + 5
 
 
-@pytest.mark.parametrize("name", ["2/cwae-updated", "2/wrapper-updated", "2-6792749/cwae-updated"])
+@pytest.mark.parametrize(
+    "name", ["2/cwae-updated", "2/wrapper-updated", "2-6792749/cwae-updated", "4/cwae-updated"]
+)
 def test_a_stored_detector_goes_on_learning(name):
     detector, rows = load(RELEASED / f"{name}.pickle.gz"), burst().assign(shop="groceries")
     n_rows = len(detector.decision_scores_)
@@ -78,11 +89,11 @@ def test_a_retired_model_takes_in_a_few_rows_and_is_replaced_after_many(path, se
     assert ".legacy." not in type(detector._state.scorer.model).__module__
 
 
-@pytest.mark.parametrize("name", ["cwae", "iforest"])
+@pytest.mark.parametrize("name", ["2/saved-cwae", "2/saved-iforest", "4/saved-cwae"])
 def test_a_detector_saved_by_the_command_line_carries_on(name, tmp_path):
-    path = Path(shutil.copy(RELEASED / "2" / f"saved-{name}.npz", tmp_path))
+    path = Path(shutil.copy(RELEASED / f"{name}.npz", tmp_path))
     found = answers(Saved.read(path).detector, rows_to_score())
-    wanted = recorded(RELEASED / "2" / path.name)
+    wanted = recorded(RELEASED / f"{name}.npz")
     pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
     later().to_csv(tmp_path / "today.csv", index=False)
     assert not main(["update", str(path), f"{tmp_path}/today.csv", "-o", f"{tmp_path}/new.onnx"])
@@ -95,6 +106,7 @@ def test_every_version_is_kept():
         "2": 55,
         "2-6792749": 26,
         "3": 22,
+        "4": 14,
     }
 
 

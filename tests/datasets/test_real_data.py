@@ -28,6 +28,7 @@ pytestmark = pytest.mark.usefixtures("real_data")
         ("batadal", 8_761 + 4_177, 492),
         ("cloudwalk", 3_199, 391),
         ("nab-taxi", 10_320, 1_035),
+        ("skab", 37_401, 13_067),
     ],
 )
 @pytest.mark.slow

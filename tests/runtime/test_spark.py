@@ -11,6 +11,7 @@ from pyod_context import OnnxDetector, fit_spark, score_spark
 from pyod_context.datasets import make_payments
 from pyod_context.fitting.large import sources
 from tests.history.logs import awkward, past, timed
+from tests.history.test_forecasts import monitor, two_days
 from tests.support import ROOT, assert_parity, fitted, history, make, run, today
 
 # PySpark leaves sockets for the garbage collector, and warns of pandas releases newer than itself.
@@ -188,3 +189,12 @@ def test_a_fit_on_spark_is_as_good_as_a_local_one(spark, n_users, time, tmp_path
 def test_a_frame_without_rows_is_refused(spark, events):
     with pytest.raises(ValueError, match="too few rows"):
         fit_spark(make("CADI"), spark.read.parquet(events[1]).limit(0))
+
+
+def test_readings_with_an_outage_get_the_scores_of_one_machine(spark, tmp_path):
+    monitor().to_onnx(tmp_path / "model.onnx")
+    log = two_days().drop([*range(30, 250), 253]).sample(frac=1, random_state=0).reset_index()
+    log.to_parquet(tmp_path / "log.parquet", coerce_timestamps="us")
+    scored = score_spark(spark.read.parquet(str(tmp_path / "log.parquet")), tmp_path / "model.onnx")
+    found = scored.toPandas().set_index("index")["score"]
+    assert_parity(found[log["index"]], monitor().decision_function(log))
