@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from pyod_context.cli.arguments import parser
 from pyod_context.cli.inputs.data import opened
-from pyod_context.cli.messages import complain, traced
+from pyod_context.cli.messages import complain, out_of_memory, traced
 from pyod_context.table.errors import CellError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -45,15 +45,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # A reader such as head has had enough. Python would flush once more.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except (
-        ImportError,
-        MemoryError,
-        OSError,
-        RuntimeError,
-        TypeError,
-        ValueError,
-        pa.ArrowException,
-    ) as error:
+    except MemoryError as error:
+        complain("error", out_of_memory(error, arguments))
+        return 1
+    except (ImportError, OSError, RuntimeError, TypeError, ValueError, pa.ArrowException) as error:
         complain("error", error)
         return 1
     finally:

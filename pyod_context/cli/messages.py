@@ -5,7 +5,9 @@ import re
 import shlex
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Iterable
+from pathlib import Path
 
 from pyod_context.cli.inputs.cells import Marks
 from pyod_context.cli.inputs.data import Data
@@ -34,6 +36,18 @@ def traced(error: CellError, inputs: Iterable[Data]) -> str:
     if " holds numbers" in text and (options := Marks.that_read(error.others)):
         text += f" To read them as they are written, pass {' or '.join(map(str, options))}"
     return text
+
+
+def out_of_memory(error: MemoryError, options: Namespace) -> str:
+    """The error itself is often empty."""
+    given = vars(options)
+    files = [*(given.get("data") or ()), *(given.get("verdicts") or ())]
+    files += [given[name] for name in ("model", "detector") if isinstance(given.get(name), Path)]
+    detail = f" ({error})" if error.args else ""
+    return (
+        f"There is not enough memory for {', '.join(map(str, files))}{detail}. No file was "
+        "changed. Give the job more memory, or fewer rows at a time."
+    )
 
 
 def _as_flag(match: re.Match[str]) -> str:

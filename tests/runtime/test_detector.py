@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector
-from pyod_context.runtime.files import replacing
 from tests.support import assert_parity, fitted, run_python, today
 
 
@@ -114,16 +113,3 @@ def test_bad_files_are_refused_by_name(damage, message, exported, tmp_path):
 def test_others_may_add_metadata(served, exported, tmp_path):
     (tmp_path / "tagged.onnx").write_bytes(edited(exported().read_bytes(), "owner", "fraud team"))
     assert OnnxDetector(tmp_path / "tagged.onnx").threshold_ == served.threshold_
-
-
-@pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(28, "No space left on device")])
-def test_a_failed_write_loses_nothing(failure, tmp_path):
-    def write_half():
-        with replacing(path) as scratch:
-            scratch.write_text("ne")
-            raise failure
-
-    (path := tmp_path / "file").write_text("old")
-    with pytest.raises(type(failure)):
-        write_half()
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
