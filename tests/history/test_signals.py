@@ -231,8 +231,10 @@ def test_thresholds_set_on_other_rows_count_history():
 def test_a_stray_date_in_training_changes_neither_the_spans_nor_the_end(stray):
     log = past()
     log.loc[5, "time"] = pd.Timestamp(stray)
-    assert timed().fit(log).explain(burst(1, terminal=120))["user with terminal: first"][0] > 1
-    assert main_reason(timed().fit(log), with_burst())["value"].startswith("40 events in 30 m")
+    with pytest.warns(UserWarning, match=f"taken for a mistake: {stray}"):
+        detector = timed().fit(log)
+    assert detector.explain(burst(1, terminal=120))["user with terminal: first"][0] > 1
+    assert main_reason(detector, with_burst())["value"].startswith("40 events in 30 m")
 
 
 @pytest.mark.parametrize(
@@ -257,6 +259,7 @@ def test_mistakes_are_named(parameters, cells, message):
         timed("CADI", **parameters).fit(past()[:200].assign(**cells))
 
 
+@pytest.mark.filterwarnings("ignore:.*taken for a mistake")
 def test_time_belongs_to_the_wrapper_and_not_to_its_base(serve):
     log = past().drop(columns="terminal")
     assert serve(ContextWrapper(NPSAE(**QUICK), context="user", time="time").fit(log)).stream()

@@ -1,5 +1,6 @@
 """Go through the training events once, then learn each signal's baseline and calibrate its miss."""
 
+import hashlib
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import chain
@@ -10,19 +11,23 @@ import numpy as np
 from pyod_context.fitting.fields import clip_sentinels
 from pyod_context.fitting.history.incidents import Judged
 from pyod_context.fitting.history.proposals import blank_history
-from pyod_context.fitting.history.spans import sane_times
+from pyod_context.fitting.history.spans import measure_pace
 from pyod_context.fitting.tails import Limits, fit_tail
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.history.history import History, Trace
+from pyod_context.scoring.history.lineage import Lineage
 from pyod_context.scoring.history.scale import TailScale
 from pyod_context.scoring.history.signal import Signal
+from pyod_context.scoring.history.store import Snapshot
+from pyod_context.scoring.history.strays import describe_strays
 from pyod_context.scoring.history.tracks import HASHED, NO_KEY, Events
 from pyod_context.scoring.rows import join
 from pyod_context.scoring.statistics.counts import add_padded
 from pyod_context.scoring.tail import Tail
 from pyod_context.table.frames import Name
-from pyod_context.table.schema import Encoded
+from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.time import Timeline
+from pyod_context.table.warnings import warn
 
 _PATIENCE = 10
 """In lengths of training. No real event is so late."""
@@ -68,13 +73,17 @@ def fit_history(
     Each half of training is judged by the baselines of the other, so no burst makes itself usual.
     """
     schema, first = features.schema, next(rest := iter(stretches))
-    times = sane_times(np.append(some_times, first.times), timeline)
-    whole = early = late = blank_history(features, timeline, entities, scale, times, *first[:2])
-    memory, middle = whole.memory(), np.nanmedian(some_times[some_times <= times[-1]])
-    # Times after those that were sampled are no strays, unless they lie far beyond.
-    end, latest, wanted = times[-1], times[-1] + np.ptp(times), []
+    pace, start, end = measure_pace(some_times, timeline)
+    times = np.where(pace.strays(first.times, start, end), np.nan, first.times)
+    sane = np.append(some_times[(some_times >= start) & (some_times <= end)], times)
+    distinct = np.unique(sane[~np.isnan(sane)])
+    whole = early = late = blank_history(
+        features, timeline, entities, scale, distinct, first.rows, times
+    )
+    memory, middle, wanted, strays = whole.memory(), np.nanmedian(sane[: -len(times)]), [], []
     for rows, own_times, alone, is_judged, identifiers in chain([first], rest):
-        own_times = np.where(own_times <= latest, own_times, np.nan)
+        strays.extend(own_times[is_stray := pace.strays(own_times, start, end)])
+        own_times = np.where(is_stray, np.nan, own_times)
         events = whole.known_events(schema, rows, own_times, alone, identifiers)
         trace, is_early = whole.trace(events, memory), own_times < middle
         traces = trace, trace.take(is_early), trace.take(~is_early)
@@ -85,8 +94,13 @@ def fit_history(
     *parts, past = map(np.concatenate, zip(*wanted, strict=True))
     trace = Trace(whole, Events(*parts), past)
     whole, judged = _calibrated(trace, trace.events.times < middle, early, late)
-    fading = replace(whole.fading, end=float(end), patience=_PATIENCE * whole.duration)
-    return replace(whole, fading=fading, remembered=memory.settled()), judged
+    if strays:
+        found = describe_strays(timeline, np.array(strays), start, end)
+        warn(f"{found} History leaves such rows out.")
+    patience, remembered = _PATIENCE * whole.duration, memory.settled()
+    fading = replace(whole.fading, end=float(end), patience=patience, usual_lull=pace.lull)
+    lineage = Lineage.of(_digest(schema, remembered, judged), schema)
+    return replace(whole, fading=fading, remembered=remembered, lineage=lineage), judged
 
 
 def with_values_counted(history: History, events: Events) -> History:
@@ -106,6 +120,14 @@ def tail_scale(alone: np.ndarray, resolution: float) -> TailScale:
     unit = max((high - centre) / np.log(0.5 / _TAIL_SHARE), clipped.std(), _LEAST_UNIT * resolution)
     scale = TailScale(float(centre), float(unit), float(odd_from), 0.0)
     return replace(scale, mean_oddness=float(scale.oddness(alone).mean()))
+
+
+def _digest(schema: Schema, remembered: Snapshot, judged: Judged) -> str:
+    """Two fits share it only if they have the same values, events and scores."""
+    digest = hashlib.sha256(repr(schema).encode())
+    for array in (judged.scores, *(x for t in remembered.tables for x in (t.keys, t.entries))):
+        digest.update(array.tobytes())
+    return digest.hexdigest()
 
 
 def _calibrated(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from pyod_context.scoring.history.strays import Pace
 from pyod_context.table.columns import Position
 from pyod_context.table.time import Timeline
 
@@ -32,17 +33,20 @@ _ROUND_SECONDS = [
 """Spans are read in reasons, so they are durations that people say."""
 
 _STRAY_SHARE = 0.05
-"""Of the times at either end may be mistakes, such as 1970 or 9999."""
+"""The log's pace is measured without this share of the times at either end."""
 
 
-def sane_times(times: np.ndarray, timeline: Timeline) -> np.ndarray:
-    """The distinct times, sorted, less stray ones: those beyond a pause longer than the bulk."""
-    times = np.unique(times[~np.isnan(times)])
-    if len(times) < 2:
+def measure_pace(times: np.ndarray, timeline: Timeline) -> tuple[Pace, float, float]:
+    """From some times all over a log. Return also its start and its end, less any strays."""
+    distinct = np.unique(times[~np.isnan(times)])
+    if len(distinct) < 2:
         raise ValueError(f"time: column {timeline.name!r} has fewer than two different times.")
-    low, high = round(_STRAY_SHARE * len(times)), round((1 - _STRAY_SHARE) * len(times)) - 1
-    stretches = np.cumsum(np.diff(times, prepend=times[0]) > times[high] - times[low])
-    return times[stretches == stretches[low]]
+    n_outer = round(_STRAY_SHARE * len(distinct))
+    inner = distinct[n_outer : len(distinct) - n_outer]
+    lull = longest_lull(inner)
+    pace = Pace.of(timeline, np.ptp(inner), lull if np.isfinite(lull) else np.ptp(inner))
+    sane = times[~pace.strays(times, *[np.median(inner)] * 2)]
+    return pace, np.nanmin(sane), np.nanmax(sane)
 
 
 def longest_lull(times: np.ndarray) -> float:

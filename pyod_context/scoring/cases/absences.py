@@ -34,6 +34,7 @@ class Absence(NamedTuple):
 def find_absences(trace: Trace) -> pd.DataFrame:
     """With the fields of `Absence`, and a `score`."""
     history, times, found = trace.history, trace.events.times, []
+    times = times[~history.strays(times)]
     silence = next(signal for signal in history.signals if isinstance(signal, Silence))
     if silence.track.actor is not None and trace.memory and not np.isnan(times).all():
         snapshot, period = trace.memory.snapshot(), (np.nanmin(times), np.nanmax(times))
@@ -50,7 +51,8 @@ def _of_actors(
 ) -> list[Absence]:
     """One that was long overdue before these events began has had its case."""
     codes = np.flatnonzero((silence.n_events >= _LEAST_EVENTS) & silence.are_expected)
-    ids, usual = codes.astype(np.uint64), silence.longest_gaps(codes)
+    ids = history.lineage.ids(silence.track.actor, codes).astype(np.uint64)
+    usual = silence.longest_gaps(codes)
     keys = key_of(0 * ids, end <= history.fading.end, ids, 0 * ids + EVERYONE)
     lasts = snapshot[history.layout.entry_widths[0]].recall(keys)[:, LAST]
     before, now = (
