@@ -15,9 +15,13 @@ export function entriesOf({ keys, entries }) {
 }
 
 // Gives each track's key, or null. `text` gives a column's value as the `text` input takes it.
-export function keysBy({ tracks, end }, schema) {
+export function keysBy({ tracks, end, aliases = [] }, schema) {
   const codes = ({ vocabulary = [] }) => new Map(vocabulary.map((text, i) => [text, i + 1]));
   const known = new Map(schema.columns.map((column) => [column.name, codes(column)]));
+  for (const { name, ids } of aliases) {
+    const later = [...known.get(name).keys()].slice(-ids.shape[0]);
+    unpack(ids, BigInt64Array).forEach((id, place) => known.get(name).set(later[place], id));
+  }
   const mix = (key, id) => {
     const mixed = BigInt.asUintN(64, (key + BigInt(id)) * 0x9e3779b97f4a7c15n);
     return mixed ^ (mixed >> 32n);

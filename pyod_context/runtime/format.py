@@ -170,8 +170,13 @@ class Metadata:
 
     @cached_property
     def history_digest(self) -> str:
-        """Equal for the files of one fit, whatever their input form and threshold."""
+        """Equal for the files of one detector, whatever their input form and threshold."""
         return hashlib.sha256(self._history.encode()).hexdigest()
+
+    @property
+    def lineage(self) -> str:
+        """Equal for all updates of one fit."""
+        return (self.history and self.history.lineage.digest) or self.history_digest
 
     @_parsed
     def versions(self) -> dict[str, str]:

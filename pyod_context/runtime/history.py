@@ -1,6 +1,8 @@
 """A `History` as the JSON of a file's `history` entry. export/FORMAT.md specifies it."""
 
 import base64
+import hashlib
+import json
 import math
 import zlib
 from collections.abc import Mapping
@@ -23,6 +25,8 @@ _TIMELINES = {timeline.kind: timeline for timeline in (Instant, Datetime, Positi
 
 def to_json(history: History) -> dict[str, Any]:
     fading, remembered = history.fading, history.remembered
+    lineage = history.lineage
+    bare = replace(history, remembered=Snapshot(()), lineage=replace(lineage, aliases={}))
     served = tuple(signal.served() for signal in history.signals)
     widths = zip(history.tracks, history.layout.entry_widths, strict=True)
     return {
@@ -34,7 +38,8 @@ def to_json(history: History) -> dict[str, Any]:
         "pauses": remembered.pauses.bounds.tolist(),
         "signals": history.names,
         "unit": history.scale.unit,
-        "model": _as_json(encode(replace(history, signals=served, remembered=Snapshot(())))),
+        "aliases": [{"name": name, "ids": _pack(ids)} for name, ids in lineage.aliases.items()],
+        "model": _as_json(encode(replace(bare, signals=served))),
     }
 
 
@@ -43,7 +48,27 @@ def from_json(data: Mapping[str, Any]) -> History:
         return _of_formats_2_and_3(data).current()
     tables = (Table(_unpack(**t["keys"]), _unpack(**t["entries"])) for t in data["tables"])
     pauses = Pauses(data["end"], np.reshape(data["pauses"], (-1, 2)))
-    return replace(decode(_as_plain(data["model"])), remembered=Snapshot((*tables,), pauses))
+    bare = decode(_as_plain(data["model"]))
+    aliases = {own["name"]: _unpack(**own["ids"]) for own in data.get("aliases", ())}
+    lineage = replace(bare.lineage, aliases=aliases)
+    return replace(bare, remembered=Snapshot((*tables,), pauses), lineage=lineage)
+
+
+def digest_in_format_2(old: legacy.History, names: list[str]) -> str:
+    """The `Metadata.history_digest` of the file that an earlier release wrote for it."""
+    fading = {key: getattr(old.fading, key) for key in ("spans", "streak_span", "end", "patience")}
+    arrays = "usual", "value_rows"
+    data = fading | {
+        "time": {"kind": old.timeline.kind, **asdict(old.timeline)},
+        "followed": old.followed,
+        "tracks": [vars(t) | {key: _pack(getattr(t, key)) for key in arrays} for t in old.tracks],
+        "signals": names,
+        "scale": {key: value for key, value in asdict(old.scale).items() if key != "growth"},
+        "duration": old.duration,
+        "keys": _pack(old.remembered.keys),
+        "entries": _pack(old.remembered.entries),
+    }
+    return hashlib.sha256(json.dumps(data, separators=(",", ":")).encode()).hexdigest()
 
 
 def _of_formats_2_and_3(data: Mapping[str, Any]) -> legacy.History:

@@ -1,6 +1,6 @@
 """The columns that a detector was fitted on, and the encoder that they define."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -145,6 +145,7 @@ class Schema:
         frame: pd.DataFrame,
         *width: int,
         warns: bool = True,
+        often_new: Container[Name | None] = (),
         threads: int = 1,
     ) -> np.ndarray:
         """A result for each row of a selected frame, in bounded memory.
@@ -163,14 +164,16 @@ class Schema:
         with ThreadPoolExecutor(threads) as pool:
             unseen = [*(pool.map if min(threads, len(starts)) > 1 else map)(fill, starts)]
         if warns:
-            self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))))
+            self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))), often_new)
         return result
 
-    def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
+    def warn_of_unseen(
+        self, frame: pd.DataFrame, counts: np.ndarray, often_new: Container[Name | None] = ()
+    ) -> None:
         """Given each category's count of unseen cells. A column gets one warning at most."""
         for column, count in zip(self.categories, counts, strict=True):
             if count and not column.warn_of_twins(distinct(cells := frame[column.name])[1]):
-                _warn_if_mostly_unseen(column, cells, count)
+                _warn_if_mostly_unseen(column, cells, count * (column.name not in often_new))
 
     def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
         """A copy of a record, with the columns in use under their fitted names."""

@@ -1,7 +1,7 @@
 """All that a detector with `time=` learns of time, and the one way from events to their scores."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,13 +9,16 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.arrays import Array
+from pyod_context.scoring.history.lineage import Lineage
 from pyod_context.scoring.history.memory import Fading, Memory
 from pyod_context.scoring.history.registers import Ever, Layout, Past
 from pyod_context.scoring.history.scale import TailScale
 from pyod_context.scoring.history.sessions import Sessions
 from pyod_context.scoring.history.signal import Signal
 from pyod_context.scoring.history.signals.rate import Rate
+from pyod_context.scoring.history.signals.silence import Silence
 from pyod_context.scoring.history.store import Snapshot
+from pyod_context.scoring.history.strays import Pace
 from pyod_context.scoring.history.tracks import (
     EVERYONE,
     NO_KEY,
@@ -63,6 +66,30 @@ class History:
     remembered: Snapshot
     value_rows: tuple[np.ndarray, ...]
     sessions: Sessions | None = None
+    lineage: Lineage = field(default_factory=Lineage)
+
+    @cached_property
+    def pace(self) -> Pace:
+        return Pace.of(self.timeline, self.duration, self.fading.usual_lull)
+
+    def strays(self, times: np.ndarray) -> np.ndarray:
+        """Which of some times are taken for mistakes."""
+        return self.pace.strays(times, *self.bounds(times[:0]))
+
+    def bounds(self, times: np.ndarray) -> tuple[float, float]:
+        """About when the log began, and when it ends, with these further times."""
+        start = self.fading.end - self.duration - np.diff(self.remembered.pauses.bounds).sum()
+        return np.fmin.reduce(times, initial=start), np.fmax.reduce(times, initial=self.fading.end)
+
+    @property
+    def short_lived(self) -> list[Name | None]:
+        """The actors that are mostly new as a rule."""
+        silences = (signal for signal in self.signals if isinstance(signal, Silence))
+        return [s.track.actor for s in silences if self.fading.usual_lull and not s.are_expected]
+
+    def following(self, schema: Schema) -> Self:
+        """For a schema that has learned more values."""
+        return replace(self, lineage=self.lineage.following(schema, self.followed(schema)))
 
     @cached_property
     def layout(self) -> Layout:
@@ -140,22 +167,28 @@ class History:
     def total(self, alone: Array, nats: Array) -> Array:
         return alone + nats.sum(axis=1) * self.scale.unit
 
-    def score_record(
-        self,
-        schema: Schema,
-        record: Mapping[Any, object],
-        memory: Memory | None,
-        graph: Callable[..., list[np.ndarray]],
-    ) -> tuple[np.ndarray, "Trace"]:
-        """Count and score one row. The `graph` gives its entries, score, alone, cells and past."""
+    def identify(
+        self, schema: Schema, record: Mapping[Any, object]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `times` and `ids` of one event."""
         ids = [EVERYONE, *(identify(schema[name], record[name]) for name in self.followed(schema))]
         ids += [identify(None, record.get(name)) for name in schema.identifiers]
         times = np.array([self.timeline.encode_one(record[self.timeline.name])])
-        time = (times := tidy(self.timeline, times)).item()
+        return tidy(self.timeline, times), np.array([ids])
+
+    def score_event(
+        self,
+        times: np.ndarray,
+        ids: np.ndarray,
+        memory: Memory,
+        graph: Callable[..., list[np.ndarray]],
+    ) -> tuple[np.ndarray, "Trace"]:
+        """Count and score one event. The `graph` gives entries, score, alone, cells and past."""
+        time, [own] = times.item(), self.key_ids(ids).tolist()
         is_replay = time <= self.fading.end
-        keys = [key_of(n, is_replay, ids[a], ids[v]) for n, (a, v) in enumerate(self.places)]
-        score, alone, cells, past = (memory or self.memory()).meet(keys, time, graph)
-        return score, Trace(self, Events(times, np.array([ids]), cells, alone, 0 * alone), past)
+        keys = [key_of(n, is_replay, own[a], own[v]) for n, (a, v) in enumerate(self.places)]
+        score, alone, cells, past = memory.meet(keys, time, graph)
+        return score, Trace(self, Events(times, ids, cells, alone, 0 * alone), past)
 
     def scores(self, events: Events, memory: Memory | None = None) -> np.ndarray:
         """Count the events and score them, holding only a few pasts at a time."""
@@ -188,14 +221,30 @@ class History:
     def learned(self, trace: "Trace") -> Self:
         return self.with_signals(lambda signal, past: signal.learned(past), trace)
 
+    def faded(self, shares: Mapping[Name | None, np.ndarray]) -> Self:
+        """Given the shares of their pasts to keep, for some actor columns."""
+        signals = (
+            s.faded(shares[a]) if (a := s.track.actor) in shares else s for s in self.signals
+        )
+        return replace(self, signals=tuple(signals))
+
     def watched(self, trace: "Trace") -> Self:
         return self.with_signals(lambda signal, past: signal.watched(past, self.duration), trace)
 
     def keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
         """(tracks, events)."""
-        ids, (actors, values) = events.ids.T.astype(np.uint64), np.transpose(self.places)
+        ids, (actors, values) = (
+            self.key_ids(events.ids).T.astype(np.uint64),
+            np.transpose(self.places),
+        )
         numbers = np.arange(len(self.tracks), dtype=np.uint64)[:, None]
         return key_of(numbers, is_replay, ids[actors], ids[values])
+
+    def key_ids(self, ids: np.ndarray) -> np.ndarray:
+        """`Events.ids` as keys are made of them."""
+        if not self.lineage.aliases:
+            return ids
+        return np.column_stack([*map(self.lineage.ids, self.layout.followed, ids.T)])
 
     @cached_property
     def places(self) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,7 +34,9 @@ class Fading:
     patience
         An event that is later in coming than this shows that its key's latest time was a mistake.
     longest_lull
-        A longer time without any event is a pause.
+        A longer time without any event is a pause. Without actors, none is.
+    usual_lull
+        A shorter time without any event makes no stray of the next. It is 0 if unknown.
     """
 
     spans: tuple[float, ...]
@@ -41,6 +44,7 @@ class Fading:
     end: float
     patience: float
     longest_lull: float = math.inf
+    usual_lull: float = 0.0
 
 
 class Memory:
@@ -52,8 +56,19 @@ class Memory:
     """
 
     def __init__(self, layout: Layout, fading: Fading, snapshot: Snapshot) -> None:
-        self._layout, self._fading = layout, fading
+        self._layout, self._fading, self.n_late = layout, fading, 0
         self._start_from(snapshot)
+
+    @property
+    def latest(self) -> float:
+        return self._pauses.latest
+
+    def fork(self) -> "Memory":
+        """One that starts from here and leaves this one as it is, for as long as this one rests."""
+        fork = copy(self)
+        fork._tables = {width: OpenTable(table) for width, table in self._tables.items()}
+        fork._n_events = 0
+        return fork
 
     @property
     def room(self) -> int:
@@ -82,6 +97,7 @@ class Memory:
             scan.close()
             if len(late := scan.rows[scan.is_late]):
                 self._observe_late(number, keys[number], late, past)
+        self.n_late += int(scans[0].is_late.sum())
         self._pass(len(times))
 
     def meet(
@@ -96,6 +112,7 @@ class Memory:
                 places.append((table, slot := table.slot_of(key), slice(start, stop)))
                 lasts[number] = last = table.recent[slot, LAST]
                 if 0 < last - time <= self._fading.patience:
+                    self.n_late += not number
                     places.append(
                         (table, table.slot_of(key ^ ALL_BITS), slice(half + start, half + stop))
                     )

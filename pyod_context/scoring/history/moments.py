@@ -55,6 +55,9 @@ class Moments:
             np.add.at(total, cells, np.where(np.isnan(x), 0, x**power))
         return replace(self, sums=sums)
 
+    def faded(self, shares: np.ndarray) -> Self:
+        return replace(self, sums=self.sums * shares[: self.n_actors, None, None, None])
+
     def forecast(self, actors: Array, slots: Array | int) -> tuple[Array, Array]:
         """Each level's mean, and its spread. That is NaN for an actor with too few events."""
         means, spreads = self._tables

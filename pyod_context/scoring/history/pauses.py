@@ -42,6 +42,11 @@ class Pauses:
         until = partial(np.interp, xp=self.bounds.ravel(), fp=self._totals)
         return np.fmax(until(ends) - until(starts), 0)
 
+    def then(self, later: "Pauses") -> Self:
+        """With the `later` ones, as far as they lie after the latest event of these."""
+        bounds = later.bounds[later.bounds[:, 1] > self.latest].clip(self.latest)
+        return type(self)(max(self.latest, later.latest), np.vstack([self.bounds, bounds]))
+
     def trimmed(self) -> Self:
         return replace(self, bounds=self.bounds[-_MOST_PAUSES:])
 

@@ -129,6 +129,9 @@ class Reading(Signal):
         cells = past.codes(self.track.actor), self.slots(past), self.levels(past)
         return replace(self, moments=self.moments.with_levels(*cells))
 
+    def faded(self, shares: np.ndarray) -> Self:
+        return replace(self, moments=self.moments.faded(shares))
+
     def band(self, past: Past) -> Band:
         """It ends where a miss starts to add nats."""
         means, spreads = self._forecast(past)

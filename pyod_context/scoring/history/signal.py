@@ -71,6 +71,10 @@ class Signal:
         """With these events in its baseline. They all have a key on its track."""
         return self
 
+    def faded(self, shares: np.ndarray) -> Self:
+        """With only these shares of what it has learned of each actor, by code."""
+        return self
+
     def accepting(self, past: Past) -> Self:
         """With what these events did as usual for their actors, however seldom they do it."""
         return self

@@ -1,4 +1,4 @@
-"""Entries by key, in bounded memory. It knows nothing of what they hold but their latest time."""
+"""Entries by key, in bounded memory. It knows only the first two numbers of an entry."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -10,8 +10,8 @@ import numpy as np
 from pyod_context.scoring.history.pauses import Pauses
 from pyod_context.state.codec import stored
 
-LAST = 0
-"""The column of an entry that holds its latest time."""
+LAST, _N_EVENTS = 0, 1
+"""The columns of an entry that hold its latest time, and how many events it has counted."""
 
 MOST_KEYS, MOST_NUMBERS = 2**22, 2**26
 """The keys are enough for a million actors with three pairs each. The numbers take 512 MiB."""
@@ -48,6 +48,16 @@ class Table:
         table[moved] = entries[order]
         return type(self)(merged, table)
 
+    def merged(self, other: Self) -> Self:
+        """With the later entry for each key. Of two as late, that which has counted more events."""
+        own, others = self.recall(other.keys), other.entries
+        is_later = np.where(
+            own[:, LAST] == others[:, LAST],
+            own[:, _N_EVENTS] > others[:, _N_EVENTS],
+            own[:, LAST] > others[:, LAST],
+        )
+        return self.updated(other.keys[~is_later], others[~is_later])
+
     def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = np.searchsorted(self.keys, keys)
         if not len(self.keys):
@@ -77,6 +87,11 @@ class Snapshot:
     def n_keys(self) -> int:
         return sum(len(table.keys) for table in self.tables)
 
+    def merged(self, learned: "Snapshot") -> Self:
+        """With what an update has `learned`, which knows best of the pauses up to its own end."""
+        tables = tuple(map(Table.merged, self.tables, learned.tables))
+        return replace(self, tables=tables, pauses=learned.pauses.then(self.pauses))
+
     def trimmed(self) -> Self:
         """Without the keys that have been silent longest, if there are too many."""
         tables, sizes = self.tables, [len(table.keys) for table in self.tables]
@@ -94,8 +109,15 @@ class Snapshot:
 class OpenTable:
     """A table, which it never changes, and the `recent` entries that have been taken from it."""
 
-    def __init__(self, table: Table) -> None:
-        self._settled, self._slots, self.recent = table, dict[int, int](), table.entries[:0].copy()
+    def __init__(self, table: "Table | OpenTable") -> None:
+        self._settled, self._slots = table, dict[int, int]()
+        self.width: int = table.width
+        self.recent = np.zeros((0, self.width))
+
+    def recall(self, keys: np.ndarray) -> np.ndarray:
+        slots, entries = self._find(keys), self._settled.recall(keys)
+        entries[slots >= 0] = self.recent[slots[slots >= 0]]
+        return entries
 
     def slot_of(self, key: int) -> int:
         slot = self._slots.get(key)
@@ -103,11 +125,11 @@ class OpenTable:
 
     def slots_of(self, keys: np.ndarray) -> np.ndarray:
         """Where distinct keys lie among the recent entries, which any that were not now join."""
-        slots = np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.int64, len(keys))
+        slots = self._find(keys)
         if len(new := keys[slots < 0]):
             start, stop = len(self._slots), len(self._slots) + len(new)
             if stop > len(self.recent):
-                self.recent = np.concatenate([self.recent, np.empty((stop, self._settled.width))])
+                self.recent = np.concatenate([self.recent, np.empty((stop, self.width))])
             self.recent[start:stop] = self._settled.recall(new)
             self._slots.update(zip(new.tolist(), range(start, stop), strict=True))
             slots[slots < 0] = np.arange(start, stop)
@@ -115,4 +137,8 @@ class OpenTable:
 
     def closed(self) -> Table:
         keys = np.fromiter(self._slots, np.uint64, len(self._slots))
-        return self._settled.updated(keys, self.recent[: len(keys)])
+        settled = self._settled if isinstance(self._settled, Table) else self._settled.closed()
+        return settled.updated(keys, self.recent[: len(keys)])
+
+    def _find(self, keys: np.ndarray) -> np.ndarray:
+        return np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.int64, len(keys))

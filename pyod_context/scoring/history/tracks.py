@@ -10,6 +10,7 @@ import pandas as pd
 
 from pyod_context.state.codec import stored
 from pyod_context.table.columns import Column, map_distinct
+from pyod_context.table.fingerprints import GOLDEN
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
 from pyod_context.table.values import as_text, respell
@@ -27,9 +28,6 @@ NO_KEY = 0
 
 ALL_BITS = 2**64 - 1
 """Of a key."""
-
-_GOLDEN = 0x9E3779B97F4A7C15
-"""2^64 over the golden ratio: the usual odd multiplier, which spreads neighbours far apart."""
 
 
 class Events(NamedTuple):
@@ -57,6 +55,9 @@ class Events(NamedTuple):
 
     def take(self, rows: np.ndarray | slice) -> "Events":
         return Events(*(array[rows] for array in self))
+
+    def join(self, other: "Events") -> "Events":
+        return Events(*map(np.concatenate, zip(self, other, strict=True)))
 
 
 @stored("followed")
@@ -114,7 +115,7 @@ def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
     """
     key: Any = 0
     for part in (2 * number + 1 + is_replay, actor, value):
-        key = (key + part) * _GOLDEN & ALL_BITS
+        key = (key + part) * GOLDEN & ALL_BITS
         key ^= key >> 32
     return key * ((actor != NOBODY) & (value != NOBODY))
 

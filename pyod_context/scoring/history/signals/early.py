@@ -74,6 +74,9 @@ class Early(Signal):
         actors, levels = past.codes(self.track.actor), np.log(past.gap(self.track) + self.least)
         return replace(self, moments=self.moments.with_levels(actors, 0 * actors, levels))
 
+    def faded(self, shares: np.ndarray) -> Self:
+        return replace(self, moments=self.moments.faded(shares))
+
     def describe(self, past: Past, wording: Wording) -> Phrases:
         gaps, usual = past.gap(self.track)[:, 0], np.exp(self._forecast(past)[0][:, 0]) - self.least
         return Phrases(

@@ -72,6 +72,10 @@ class Stuck(Signal):
         np.add.at(counts, (actors[:, None], were, are, places), 1)
         return replace(self, counts=add_padded(self.counts, counts))
 
+    def faded(self, shares: np.ndarray) -> Self:
+        kept = self.counts * shares[: len(self.counts), None, None, None]
+        return replace(self, counts=np.rint(kept).astype(int))
+
     def describe(self, past: Past, wording: Wording) -> Phrases:
         worst = self.worst(past)
         counts = self.counts[past.codes(self.track.actor, len(self.counts)), :, :, worst[1]]
