@@ -127,10 +127,13 @@ class OnnxDetector:
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
         """Score one row, given as a mapping from column to value, with the least latency."""
-        return score_record(self, record, None)
+        return score_record(self, record)
 
     def stream(self, state: str | os.PathLike[str] | None = None) -> Stream:
-        """A scorer that remembers its events: from the end of training, or from a saved `state`."""
+        """A scorer that remembers its events: from the end of training, or from a saved `state`.
+
+        That may be the state of an earlier update of the same fit.
+        """
         return Stream(self, state)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,85 +1,144 @@
-"""A stream's saved state: one NumPy .npz file, without pickle. export/FORMAT.md specifies it."""
+"""What a stream remembers, and the .npz file that holds it. export/FORMAT.md specifies that."""
 
 import os
 from collections.abc import Mapping
-from pathlib import Path
-from tokenize import TokenError
-from zipfile import BadZipFile
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from pyod_context.runtime.files import refusing_damage, replacing
+from pyod_context.runtime.archives import UNREADABLE, Origin, read_archive, write_archive
+from pyod_context.runtime.files import refusing_damage
+from pyod_context.runtime.format import Metadata
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.pauses import Pauses
-from pyod_context.scoring.history.store import Snapshot, Table
+from pyod_context.scoring.history.store import LAST, Snapshot, Table
+from pyod_context.scoring.history.tracks import Events
+from pyod_context.scoring.ledger import Ledger
 from pyod_context.scoring.legacy import history as legacy
 
-STREAM_VERSION = 2
+STREAM_VERSION = 3
 
-UNREADABLE = (
-    BadZipFile,
-    EOFError,
-    KeyError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    TypeError,
-    ValueError,
-)
-"""What NumPy raises on a damaged archive."""
+_BEFORE = "before_"
 
 
-def write_state(path: str | os.PathLike[str], model: str, arrays: Mapping[str, np.ndarray]) -> None:
-    """Whole or not at all. `model` is the `Metadata.history_digest` that the state belongs to."""
-    with replacing(path) as scratch, scratch.open("wb") as file:
-        np.savez(file, stream_version=STREAM_VERSION, model=model, **arrays)  # type: ignore[arg-type]
+@dataclass(frozen=True)
+class Remembered:
+    """The memory, the events that it has counted, and any that lie too far `ahead` to count yet."""
+
+    snapshot: Snapshot
+    ledger: Ledger = field(default_factory=Ledger)
+    ahead: Events | None = None
+
+    @property
+    def n_events(self) -> int:
+        return self.snapshot.n_events + (len(self.ahead.times) if self.ahead else 0)
+
+    def carried_to(self, history: History) -> Self:
+        """For another update of the same fit, which may have learned events that this never saw."""
+        return replace(self, snapshot=self.snapshot.merged(history.remembered))
 
 
-def read_state(path: str | os.PathLike[str], model: str) -> dict[str, np.ndarray]:
-    try:
-        with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            arrays = dict(archive)
-        version, owner = int(arrays.pop("stream_version")), str(arrays.pop("model"))
-    except UNREADABLE:
-        raise ValueError(f"{path} is not a saved stream, or is truncated or damaged.") from None
-    if version > STREAM_VERSION:
-        raise ValueError(
-            f"{path} has stream version {version}, newer than this release reads "
-            f"({STREAM_VERSION}). Upgrade pyod_context."
-        )
-    if owner != model:
-        raise ValueError(
-            f"{path} was saved by a stream of another model. Use that model, or start a new "
-            "stream: this one remembers all up to the end of its own training."
-        )
-    return arrays
+@dataclass(frozen=True)
+class State:
+    """What is remembered `now`, and what was `before` a daily job's last run."""
+
+    now: Remembered | None
+    before: Remembered | None = None
+    origin: Origin | None = None
+
+    def write(self, path: str | os.PathLike[str], model: Metadata) -> Origin:
+        arrays = {"stream_version": STREAM_VERSION, "model": model.history_digest}
+        arrays |= {"fit": model.lineage} | _as_arrays(self.now)
+        arrays |= {_BEFORE + name: array for name, array in _as_arrays(self.before).items()}
+        return write_archive(path, arrays, self.origin)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], model: Metadata) -> Self:
+        try:
+            arrays, origin = read_archive(path)
+            version, owner = int(arrays["stream_version"]), str(arrays["model"])
+        except UNREADABLE:
+            raise ValueError(f"{path} is not a saved stream, or is truncated or damaged.") from None
+        if version > STREAM_VERSION:
+            raise ValueError(
+                f"{path} has stream version {version}, newer than this release reads "
+                f"({STREAM_VERSION}). Upgrade pyod_context."
+            )
+        is_own = owner == model.history_digest
+        if not is_own and str(arrays.get("fit", owner)) != model.lineage:
+            raise ValueError(
+                f"{path} was saved by a stream of another model. Use that model or an update of "
+                "it, or start a new stream: this one remembers all up to the end of its training."
+            )
+        if not (history := model.history):
+            return cls(None, None, origin)
+        before = {n.removeprefix(_BEFORE): x for n, x in arrays.items() if n.startswith(_BEFORE)}
+        with refusing_damage(path):
+            both = [_from_arrays(own, history, version) for own in (arrays, before) if own]
+        both = both if is_own else [own.carried_to(history) for own in both]
+        return cls(both[0], both[1] if before else None, origin)
 
 
-def as_arrays(snapshot: Snapshot) -> dict[str, np.ndarray]:
-    arrays = {
-        "n_events": snapshot.n_events,
-        "latest": snapshot.pauses.latest,
-        "pauses": snapshot.pauses.bounds,
-    }
+def _as_arrays(remembered: Remembered | None) -> dict[str, object]:
+    if not remembered:
+        return {}
+    snapshot, pauses = remembered.snapshot, remembered.snapshot.pauses
+    arrays: dict[str, object] = {"n_events": snapshot.n_events}
+    arrays |= {"latest": pauses.latest, "pauses": pauses.bounds}
     for table in snapshot.tables:
         arrays |= {f"keys_{table.width}": table.keys, f"entries_{table.width}": table.entries}
-    return {name: np.asarray(value) for name, value in arrays.items()}
+    arrays |= {f"ledger_{name}": array for name, array in vars(remembered.ledger).items()}
+    ahead = remembered.ahead._asdict() if remembered.ahead else {}
+    return arrays | {f"ahead_{name}": array for name, array in ahead.items()}
 
 
-def as_snapshot(arrays: Mapping[str, np.ndarray], history: History, prefix: str = "") -> Snapshot:
-    """From the arrays of either version whose names have a `prefix`."""
-    own = {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
-    widths = [table.width for table in history.remembered.tables]
-    with refusing_damage("The saved stream"):
-        if "resumed" in own:
-            parts = own["keys"], own["entries"], int(own["n_events"]), float(own["resumed"])
-            snapshot = legacy.Snapshot(*parts).current(history.fading.end)
-        else:
-            tables = (Table(own[f"keys_{width}"], own[f"entries_{width}"]) for width in widths)
-            pauses = Pauses(float(own["latest"]), own["pauses"].reshape(-1, 2))
-            snapshot = Snapshot(tuple(tables), pauses, int(own["n_events"]))
-        for table, width in zip(snapshot.tables, widths, strict=True):
-            found = table.keys.dtype, table.entries.dtype, table.entries.shape
-            if found != (np.uint64, float, (*table.keys.shape, width)):
-                raise ValueError("its keys and entries do not match.")
+def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Remembered:
+    snapshot = _snapshot(arrays, history, version)
+    if version < 3:
+        return _without_a_ledger(snapshot, history, is_of_a_job="last_run" in arrays)
+    times, prints, nats = (arrays[f"ledger_{name}"] for name in ("times", "prints", "nats"))
+    _check_shapes([times, prints, nats], [(len(times),)] * 3)
+    ledger, ahead = Ledger(times, prints, nats, float(arrays["ledger_horizon"])), None
+    if "ahead_times" in arrays:
+        ahead, layout = (
+            Events(*(arrays[f"ahead_{name}"] for name in Events._fields)),
+            history.layout,
+        )
+        n = len(ahead.times)
+        _check_shapes(
+            [*ahead], [(n,), (n, len(layout.followed)), (n, len(layout.read)), (n,), (n,)]
+        )
+    return Remembered(snapshot, ledger, ahead)
+
+
+def _snapshot(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Snapshot:
+    widths, n_events = [table.width for table in history.remembered.tables], int(arrays["n_events"])
+    if version == 1:
+        parts = arrays["keys"], arrays["entries"], n_events, float(arrays["resumed"])
+        snapshot = legacy.Snapshot(*parts).current(history.fading.end)
+    else:
+        tables = (Table(arrays[f"keys_{width}"], arrays[f"entries_{width}"]) for width in widths)
+        pauses = Pauses(float(arrays["latest"]), arrays["pauses"].reshape(-1, 2))
+        snapshot = Snapshot(tuple(tables), pauses, n_events)
+    for table, width in zip(snapshot.tables, widths, strict=True):
+        _check_shapes([table.keys, table.entries], [(len(table.keys),), (len(table.keys), width)])
+        if (table.keys.dtype, table.entries.dtype) != (np.uint64, float):
+            raise ValueError("its keys or entries have the wrong type.")
     return snapshot
+
+
+def _without_a_ledger(snapshot: Snapshot, history: History, *, is_of_a_job: bool) -> Remembered:
+    """A daily job of an earlier release has counted all events up to its latest."""
+    lasts = np.concatenate([table.entries[:, LAST] for table in snapshot.tables])
+    end = history.fading.end
+    latest = float(lasts[~history.pace.ahead(lasts, end)].max(initial=end))
+    snapshot = replace(snapshot, pauses=replace(snapshot.pauses, latest=latest))
+    return Remembered(snapshot, Ledger(horizon=latest if is_of_a_job and latest > end else -np.inf))
+
+
+def _check_shapes(arrays: list[np.ndarray], shapes: list[tuple[int, ...]]) -> None:
+    if [array.shape for array in arrays] != shapes or any(
+        a.dtype.kind not in "iuf" for a in arrays
+    ):
+        raise ValueError("its arrays do not match.")

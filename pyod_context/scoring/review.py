@@ -1,7 +1,7 @@
 """From a table to its scores and reasons. A detector and its exported file share all of this."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Self
 
@@ -12,7 +12,6 @@ from pyod_context.scoring.adjustments.dismissals import DISMISSED
 from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.history.history import History, Trace
-from pyod_context.scoring.history.memory import Memory
 from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.columns import Category
 from pyod_context.table.expectations import WITHIN
@@ -54,12 +53,11 @@ class Reviewer:
     def history(self) -> History | None:
         return self.description.history
 
-    def scores(self, table: Table, memory: Memory | None = None) -> np.ndarray:
-        """Events see a `memory` and are counted in it. By default nothing is changed."""
+    def scores(self, table: Table) -> np.ndarray:
         frame = self.select(table)
         if not self.history:
             return self.alone(frame)
-        return self.history.scores(self.events(frame), memory)
+        return self.history.scores(self.events(frame))
 
     def review(self, table: Table) -> "Review":
         frame = self.select(table)
@@ -90,7 +88,8 @@ class Reviewer:
 
     @property
     def each_block(self) -> Callable[..., np.ndarray]:
-        return partial(self.schema.each_block, threads=self.threads)
+        often_new = self.history.short_lived if self.history else ()
+        return partial(self.schema.each_block, threads=self.threads, often_new=often_new)
 
     def alone_and_lift(self, rows: Encoded) -> np.ndarray:
         """As `Events` have them: (n, 2)."""
@@ -113,20 +112,25 @@ class Reviewer:
 class Review:
     """The rows of a selected frame. Any few can be explained, each with the past that it had.
 
-    Only a table that `is_new` warns of unseen values: its oddest few rows are full of them.
+    Only a table that `is_new` warns of unseen values: its oddest few rows are full of them. A
+    stream has `given_scores`, since it knows those of the events that it is sent again.
     """
 
     reviewer: Reviewer
     frame: pd.DataFrame
     trace: Trace | None = None
     is_new: bool = False
+    given_scores: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
         trace = self.trace and self.trace.take(rows)
-        return replace(self, frame=self.frame.iloc[rows], trace=trace, is_new=False)
+        scores = None if self.given_scores is None else self.given_scores[rows]
+        return type(self)(self.reviewer, self.frame.iloc[rows], trace, given_scores=scores)
 
     @cached_property
     def scores(self) -> np.ndarray:
+        if self.given_scores is not None:
+            return self.given_scores
         return self.trace.scores if self.trace else self.reviewer.alone(self.frame)
 
     def explain(self) -> pd.DataFrame:

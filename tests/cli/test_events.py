@@ -1,4 +1,5 @@
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -74,10 +75,30 @@ def test_a_rolling_export_counts_each_event_once(cli):
     for start in range(0, 100, 20):
         LOG[start : start + 230].to_csv("rolling.csv", index=False)
         for _ in range(2):
-            assert_parity(run_day(cli, "rolling.csv")[-20:], wanted[start + 210 : start + 230])
+            assert_parity(run_day(cli, "rolling.csv"), wanted[start : start + 230])
     LOG[300:305].to_csv("few.csv", index=False)
-    assert "5 events were in the last run too" in run_day(cli, "few.csv", fails=False)
+    assert "5 events were in an earlier run too" in run_day(cli, "few.csv", fails=False)
     assert n_counted() == 310
+
+
+@pytest.mark.parametrize("has_amounts", [True, False])
+def test_a_rolling_export_of_dates_counts_each_event_once(cli, has_amounts):
+    """Without amounts, many events of a day are alike."""
+    log = pd.concat([later(), later().assign(time=later()["time"] + pd.Timedelta("3D"))])
+    log = log.assign(time=log["time"].dt.floor("D"), bytes=log["bytes"] if has_amounts else 20)
+    dates = log["time"].unique()
+    for yesterday, today in pairwise(dates):
+        log[log["time"].between(yesterday, today)].to_csv("rolling.csv", index=False)
+        last = run_day(cli, "rolling.csv")
+    assert n_counted() == len(log)
+    assert_parity(last, trained().decision_function(log)[-len(last) :])
+
+
+def test_a_misdated_row_is_scored_and_changes_no_later_day(cli):
+    stray = burst(1, start=DAWN + pd.Timedelta("30D"))
+    pd.concat([LOG[: CUTS[2]], stray]).to_csv("days.csv", index=False)
+    assert "taken for a mistake: 2026-04-23" in run_day(cli, "days.csv", fails=False)
+    assert_parity(run_day(cli, "day2.csv"), trained().decision_function(LOG)[CUTS[2] :])
 
 
 def test_another_formats_precision_is_the_same_day(cli):
@@ -97,9 +118,9 @@ def test_a_log_cut_among_alike_rows_loses_none(cli):
     assert_parity(found, trained().decision_function(log))
 
 
-def test_an_older_day_is_refused_and_nothing_is_lost(cli):
+def test_an_older_day_keeps_its_scores_and_a_failed_run_counts_nothing(cli):
     found = run_day(cli, "day0.csv") + run_day(cli, "day1.csv")
-    assert "in a run before the last" in run_day(cli, "day0.csv", fails=True)
+    assert_parity(run_day(cli, "day0.csv"), found[: CUTS[1]])
     cli("score model.onnx day2.csv --state state -o absent/out.csv", fails=True)
     assert_parity(found + run_day(cli, "day2.csv"), trained().decision_function(LOG))
 

@@ -85,10 +85,16 @@ def test_any_split_of_a_stream_gives_one_calls_scores(served, tmp_path_factory, 
     assert_parity(found, scores(log))
 
 
+@pytest.mark.filterwarnings("ignore:.* events have come after later ones")
 @examples
 @given(EVENTS)
 def test_late_events_are_counted_and_gain_nothing_from_later_ones(served, events):
-    log, stream = log_of([*events, (90_001, "u7", 107, 55.0)]), served.stream()
+    # Each has its own size, or it would be taken for one that is delivered again.
+    log, stream = (
+        log_of([*(e for e in events if e[0] != 90_000), (601, "u7", 107, 55.0)]),
+        served.stream(),
+    )
+    log["bytes"] += log.index / 100
     found = [stream.score_record(record).score for record in log.to_dict("records")]
     assert_same(found[-1], served.decision_function(log)[-1])
     for row, time in enumerate(log["time"]):

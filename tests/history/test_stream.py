@@ -6,9 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector
+from pyod_context.scoring import ledger
+from pyod_context.scoring.history.registers import Count, Ever
 from tests.history.logs import DAWN, awkward, burst, later, past, timed, trained, with_burst
 from tests.support import assert_parity, fitted, today
 
@@ -30,10 +33,113 @@ def test_a_stream_remembers_and_its_detector_does_not(served):
     assert scored[19].reasons(top=1)["value"][0].startswith("about 20 events")
 
 
-def test_an_event_dated_in_the_future_hides_no_burst(served):
+def send(stream, log, how):
+    if how == "records":
+        return [stream.score_record(record).score for record in log.to_dict("records")]
+    return stream.decision_function(log).tolist()
+
+
+HOW = pytest.mark.parametrize("how", ["records", "batches"])
+LOG = with_burst().sort_values("time", ignore_index=True)
+IN_THE_BURST = LOG.index[LOG["time"] >= DAWN][30]
+
+
+@HOW
+@pytest.mark.parametrize(("n", "days"), [(1, 2), (1, 10), (4, 365), (1, 70_000)])
+def test_misdated_events_change_nothing_over_a_restart(served, tmp_path, how, n, days):
+    stream, strays = served.stream(), burst(n, start=DAWN + pd.Timedelta(days=days))
+    send(stream, pd.concat([LOG[:IN_THE_BURST], strays]), how)
+    stream.save(tmp_path / "state")
+    with pytest.warns(UserWarning, match="taken for a mistake"):
+        found = send(served.stream(tmp_path / "state"), LOG[IN_THE_BURST:], how)
+    assert_parity(found, served.decision_function(LOG)[IN_THE_BURST:])
+
+
+@HOW
+def test_a_log_that_resumes_after_a_year_loses_no_event(served, how):
+    log, stream = burst(start=DAWN + pd.Timedelta(days=365)), served.stream()
+    found = [score for start in range(0, 40, 2) for score in send(stream, log[start:][:2], how)]
+    assert_parity(found, served.decision_function(log))
+
+
+@HOW
+def test_events_that_are_delivered_again_count_once_and_keep_their_scores(served, tmp_path, how):
+    stream, wanted = served.stream(), served.decision_function(LOG)
+    send(stream, LOG[:IN_THE_BURST], how)
+    stream.save(tmp_path / "state")
+    stream = served.stream(tmp_path / "state")
+    assert_parity(send(stream, LOG[100 : IN_THE_BURST - 1], how), wanted[100 : IN_THE_BURST - 1])
+    assert_parity(stream.decision_function(LOG[50:]), wanted[50:])
+
+
+@pytest.mark.filterwarnings("ignore:Left out as row IDs")
+def test_alike_records_in_one_instant_all_count_unless_they_share_an_id(serve):
+    served = serve(timed().fit(past().assign(id=[f"e{n + 7}" for n in range(len(past()))])))
+    alike = send(served.stream(), burst(seconds=0), "records")
+    retried = send(served.stream(), burst(seconds=0, id="e1"), "records")
+    assert alike[-1] > served.threshold_
+    assert_parity(retried, alike[:1] * 40)
+
+
+def test_events_before_all_that_the_ledger_keeps_are_not_counted(served, monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_EVENTS", 20)
     stream = served.stream()
-    stream.decision_function(burst(1, start=DAWN + np.timedelta64(180, "D")))
-    assert (stream.decision_function(burst())[-25:] > served.threshold_).all()
+    for rows in (*np.array_split(np.arange(IN_THE_BURST), 9), np.arange(IN_THE_BURST)):
+        stream.decision_function(LOG.iloc[rows])
+    assert len(stream._feed.remembered().ledger.times) < 80
+    found = stream.decision_function(LOG[IN_THE_BURST:])
+    assert_parity(found, served.decision_function(LOG)[IN_THE_BURST:])
+
+
+def test_a_burst_that_comes_newest_first_gets_a_warning(served):
+    with pytest.warns(UserWarning, match="10 events have come after later ones"):
+        send(served.stream(), burst()[::-1], "records")
+
+
+@pytest.mark.parametrize("user", ["u7", "new"])
+@pytest.mark.parametrize("n_learned", [0, 10, 40])
+def test_a_state_carries_over_to_later_updates(served, serve, tmp_path, user, n_learned):
+    """The updates have learned none, some or all of the burst, and given its values codes."""
+    before, flood = (
+        later()[later()["time"] < DAWN - pd.Timedelta("1h")],
+        burst(41, user, terminal=7),
+    )
+    first = burst(1, user, DAWN - pd.Timedelta("50min"), terminal=7)
+    stream = served.stream()
+    stream.decision_function(pd.concat([before, first, flood[:40]]))
+    stream.save(tmp_path / "state")
+    detector = (
+        deepcopy(trained()).partial_fit(before).partial_fit(pd.concat([first, flood[:n_learned]]))
+    )
+    updated = serve(detector)
+    for how in ("records", "batches"):
+        found = send(updated.stream(tmp_path / "state"), flood[40:], how)
+        assert found[0] > updated.threshold_ + 5
+    kept, carried = (
+        s._review(flood[40:])[0].trace for s in (stream, updated.stream(tmp_path / "state"))
+    )
+    counts = [c for r, c in kept.history.layout.in_past.items() if isinstance(r, Count | Ever)]
+    assert_parity(carried.past[:, np.r_[*counts]], kept.past[:, np.r_[*counts]])
+
+
+def test_a_stream_that_was_down_takes_in_what_the_update_learned(served, serve, tmp_path):
+    stream = served.stream()
+    stream.decision_function(LOG[:50])
+    stream.save(tmp_path / "state")
+    updated = serve(deepcopy(trained()).partial_fit(LOG[:IN_THE_BURST]))
+    found = updated.stream(tmp_path / "state").decision_function(LOG[IN_THE_BURST:])
+    assert_parity(found, updated.decision_function(LOG[IN_THE_BURST:]))
+
+
+def test_a_second_stream_does_not_save_over_the_firsts_work(served, tmp_path):
+    served.stream().save(state := tmp_path / "state")
+    first, second = served.stream(state), served.stream(state)
+    for rows in (LOG[:10], LOG[10:20]):
+        first.decision_function(rows)
+        first.save(state)
+    with pytest.raises(FileExistsError, match="Another job has written"):
+        second.save(state)
+    second.save(tmp_path / "other")
 
 
 def test_a_scored_record_can_go_to_another_process(served, exported):
@@ -91,6 +197,7 @@ def test_a_kill_during_save_leaves_the_earlier_state_whole(served, tmp_path):
     stream, log = served.stream(), with_burst().sort_values("time")
     stream.decision_function(log[:230])
     stream.save(state := tmp_path / "state")
+    state.chmod(0o600)
     code = """
 import os, signal, sys, numpy
 from pyod_context import OnnxDetector
@@ -106,6 +213,10 @@ stream.save(sys.argv[2])
     assert done.returncode == -signal.SIGKILL
     found = served.stream(state).decision_function(log[230:])
     assert_parity(found, served.decision_function(log)[230:])
+    assert (tmp_path / ".state.partial").stat().st_mode == state.stat().st_mode
+    stream.save(state)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "state"]
+    assert state.stat().st_mode & 0o777 == 0o600
 
 
 def test_a_model_without_time_streams_too_and_stays_version_1(exported, served, tmp_path):

@@ -1,0 +1,167 @@
+"""Count events as they are delivered: each once, and none whose time is a mistake."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.runtime.records import ScoredRecord, score_event, scored_record
+from pyod_context.runtime.state import Remembered
+from pyod_context.scoring.history.history import History, Trace
+from pyod_context.scoring.history.memory import Memory
+from pyod_context.scoring.history.strays import describe_strays
+from pyod_context.scoring.history.tracks import NOBODY, Events
+from pyod_context.scoring.ledger import OpenLedger
+from pyod_context.scoring.review import Review
+from pyod_context.table.fingerprints import fingerprints
+from pyod_context.table.schema import Encoded
+from pyod_context.table.warnings import warn
+
+if TYPE_CHECKING:
+    from pyod_context.runtime.detector import OnnxDetector
+
+
+class Feed:
+    """A memory, behind a ledger. `Ledger.repeats` says what it means that a feed `is_live`.
+
+    A few events far ahead of the rest are scored, but held back from the memory. If more follow
+    them, the log has resumed there. If the log goes on where it was, they were misdated.
+    """
+
+    def __init__(
+        self, detector: "OnnxDetector", remembered: Remembered | None, *, is_live: bool
+    ) -> None:
+        history = detector.metadata.history
+        assert history
+        remembered = remembered or Remembered(history.remembered)
+        self._detector, self._is_live, self._history = detector, is_live, history
+        self._memory, self._ahead = history.memory(remembered.snapshot), remembered.ahead
+        # Holding events back costs nothing, so the pace of training may speak against them too.
+        self._pace = replace(history.pace, rate=history.value_rows[0].sum() / history.duration)
+        self._ledger, self.n_repeats = OpenLedger(remembered.ledger), 0
+
+    @property
+    def n_late(self) -> int:
+        return self._memory.n_late
+
+    def remembered(self) -> Remembered:
+        return Remembered(self._memory.snapshot(), self._ledger.closed(), self._ahead)
+
+    def scores(self, frame: pd.DataFrame) -> np.ndarray:
+        """Of a selected frame. An event that was counted before has the past that it had then."""
+        return self._count(frame, keeps_past=False)[0]
+
+    def review(self, frame: pd.DataFrame) -> Review:
+        """The same with reasons, in which such an event sees only the past in the frame."""
+        scores, trace = self._count(frame, keeps_past=True)
+        return Review(self._detector.reviewer, frame, trace, given_scores=scores)
+
+    def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
+        """Nearly every event is new and near the last, and needs no DataFrame."""
+        detector, history, schema = self._detector, self._history, self._detector.reviewer.schema
+        row = schema.encode_record(record := schema.named(record))
+        times, ids = history.identify(schema, record)
+        prints = self._prints(row, ids)
+        is_near = not self._ahead and times[0] - self._latest <= self._pace.long_gap
+        if (
+            is_near
+            and detector.metadata.moves_entries
+            and not self._again(times, prints, ids)[0].any()
+        ):
+            scores, trace = score_event(detector, row, times, ids, self._memory)
+            self._ledger.add(times, prints, (scores - trace.events.alone) / history.scale.unit)
+        else:
+            scores, found = self._count(schema.select([record]), keeps_past=True, warns=False)
+            trace = replace(found, memory=None)
+        return scored_record(detector, record, scores, trace)
+
+    def n_known(self, frame: pd.DataFrame) -> int:
+        """How many of these events look like counted ones."""
+        events, prints = self._read(frame, warns=False)
+        ledger = self._ledger.closed()
+        return int(
+            np.sum((ledger.matches(events.times, prints) >= 0) | (events.times <= ledger.horizon))
+        )
+
+    def describe_held(self) -> str | None:
+        ahead = self._ahead
+        return ahead and describe_strays(self._history.timeline, ahead.times, -np.inf, self._latest)
+
+    @property
+    def _latest(self) -> float:
+        return max(self._memory.latest, self._history.fading.end)
+
+    def _count(
+        self, frame: pd.DataFrame, *, keeps_past: bool, warns: bool = True
+    ) -> tuple[np.ndarray, Trace]:
+        """The trace has no events unless it `keeps_past`."""
+        history, (events, prints) = self._history, self._read(frame, warns=warns)
+        is_again, nats = self._again(events.times, prints, events.ids)
+        new = events._replace(times=np.where(is_again, np.nan, events.times))
+        scores, past = self._count_new(new, keeps_past)
+        is_new = ~np.isnan(new.times)
+        added = (scores - events.alone) / history.scale.unit
+        self._ledger.add(new.times[is_new], prints[is_new], added[is_new])
+        if is_again.any():
+            self.n_repeats += int(is_again.sum())
+            if keeps_past or np.isnan(nats[is_again]).any():
+                alone = history.trace(events)
+                nats = np.where(np.isnan(nats), alone.nats.sum(axis=1), nats)
+                past = np.where(is_again[:, None], alone.past, past) if keeps_past else past
+            scores = np.where(is_again, events.alone + nats * history.scale.unit, scores)
+        return scores, Trace(history, events.take(slice(len(past))), past, self._memory)
+
+    def _count_new(self, events: Events, keeps_past: bool) -> tuple[np.ndarray, np.ndarray]:
+        history, pace, latest = self._history, self._pace, self._latest
+        held, times = self._ahead, events.times
+        if held and np.any((times > latest) & (times < held.times.min() - pace.long_gap)):
+            warn(f"{self.describe_held()} The stream has not counted such rows.")
+            held = None
+        both, n_held = (held.join(events), len(held.times)) if held else (events, 0)
+        is_ahead = pace.ahead(both.times, latest)
+        near = both._replace(times=np.where(is_ahead, np.nan, both.times))
+        scores, past = _through(history, near, self._memory, keeps_past)
+        self._ahead = both.take(is_ahead) if is_ahead.any() else None
+        if self._ahead:
+            trace = history.trace(self._ahead, self._memory.fork())
+            scores[is_ahead] = trace.scores
+            if keeps_past:
+                past[is_ahead] = trace.past
+        return scores[n_held:], past[n_held:]
+
+    def _read(self, frame: pd.DataFrame, *, warns: bool) -> tuple[Events, np.ndarray]:
+        reviewer = self._detector.reviewer
+        events = reviewer.events(frame, warns=warns)
+        return events, self._prints(reviewer.schema.encode(frame), events.ids)
+
+    def _prints(self, rows: Encoded, ids: np.ndarray) -> np.ndarray:
+        """Every update of a fit gives the same."""
+        history, schema = self._history, self._detector.reviewer.schema
+        return fingerprints(schema, history.lineage.as_fitted(rows), history.key_ids(ids))
+
+    def _again(
+        self, times: np.ndarray, prints: np.ndarray, ids: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which events were counted before, and the nats of their past if those are still known."""
+        nats, first = np.full(len(times), np.nan), np.fmin.reduce(times, initial=np.inf)
+        n_ids = len(self._detector.reviewer.schema.identifiers)
+        has_id = (ids[:, ids.shape[1] - n_ids :] != NOBODY).any(axis=1)
+        latest = self._ahead.times.max() if self._ahead else self._latest
+        # A lone event at the latest time shows nothing without an ID, and a search takes time.
+        if first > latest or (first == latest and self._is_live and has_id.tolist() == [False]):
+            return np.zeros(len(times), bool), nats
+        ledger = self._ledger.closed()
+        places = ledger.repeats(times, prints, has_id, is_live=self._is_live)
+        nats[places >= 0] = ledger.nats[places[places >= 0]]
+        return (places >= 0) | (times <= ledger.horizon), nats
+
+
+def _through(
+    history: History, events: Events, memory: Memory, keeps_past: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    if keeps_past:
+        trace = history.trace(events, memory)
+        return trace.scores, trace.past
+    return history.scores(events, memory), np.zeros((0, history.layout.past_width))
