@@ -1,4 +1,4 @@
-"""partial_fit: ten chunks beside one fit, and false alarms over thirty updates."""
+"""partial_fit: ten chunks beside one fit, and false alarms over a hundred updates."""
 
 import time
 
@@ -46,8 +46,11 @@ def chunks(table: str, detector: str, seed: int) -> dict:
     return {"one fit": one, "ten chunks": ten, "difference": ten - one}
 
 
-def thirty_days(table: str, detector: str, seed: int) -> dict:
-    """Fit on thirty days. Then score each of thirty more, and learn it. No row is a fraud."""
+def hundred_updates(table: str, detector: str, seed: int) -> dict:
+    """Fit on thirty days. Score and then learn each hundredth of the next hundred, or the rest.
+
+    No row is a fraud.
+    """
     if table.startswith("payments"):
         rows = make_payments(90_000, n_users=1_000, contamination=0, random_state=seed)[0]
         roles = {"context": "user"}
@@ -57,16 +60,14 @@ def thirty_days(table: str, detector: str, seed: int) -> dict:
     roles |= {"time": "time"} if table.endswith("time") else {}
     day = (rows["time"] - rows["time"].min().normalize()).dt.days
     model = our_detector(detector, seed, contamination=RATE, **roles).fit(rows[day < 30])
-    flagged, seconds = [], []
-    for today in range(30, 60):
-        flagged.append(model.predict(rows[day == today]).mean() / RATE)
+    later, flagged, seconds = rows[day.between(30, 129)].sort_values("time"), [], []
+    for places in np.array_split(np.arange(len(later)), 100):
+        flagged.append(model.predict(later.iloc[places]).mean() / RATE)
         start = time.perf_counter()
-        model.partial_fit(rows[day == today])
+        model.partial_fit(later.iloc[places])
         seconds.append(time.perf_counter() - start)
-    tens = zip(
-        ("days 1-10", "days 11-20", "days 21-30"), np.split(np.array(flagged), 3), strict=True
-    )
-    return {name: days.mean() for name, days in tens} | {
+    quarters = np.reshape(flagged, (4, -1)).mean(axis=1)
+    return {f"updates {25 * n + 1}-{25 * n + 25}": x for n, x in enumerate(quarters)} | {
         "median update, s": np.median(seconds),
         "longest, s": max(seconds),
     }
@@ -80,7 +81,7 @@ def main() -> None:
         return runs.drop(columns=["seed", "seconds"]).groupby(["detector", "table"]).mean()
 
     by_chunks = runner.run("chunks", chunks, TABLES[some], DETECTORS, chosen)
-    by_days = runner.run("days", thirty_days, LOGS[some], DETECTORS, chosen)
+    by_days = runner.run("days", hundred_updates, LOGS[some], DETECTORS, chosen)
     runner.write(
         "updates",
         {"AUROC": means(by_chunks), "Rows flagged, in times the asked rate": means(by_days)},

@@ -21,13 +21,18 @@ _FIXED_SHARE = 0.95
 """A log's events often share their second with the last one, but not as often as this."""
 
 
-def find_clock(schema: Schema, rows: Encoded) -> np.ndarray | None:
-    """The times of the first datetime that is when a row happened, and not such as a birthday."""
+def clock_column(schema: Schema, rows: Encoded) -> Name | None:
+    """The first datetime that is when a row happened, and not such as a birthday."""
     for column in schema.columns:
         times = schema.cells(rows, column.name)
         if isinstance(column, Datetime) and not any(_fixes(codes, times) for codes in rows.codes.T):
-            return times
+            return column.name
     return None
+
+
+def find_clock(schema: Schema, rows: Encoded) -> np.ndarray | None:
+    name = clock_column(schema, rows)
+    return None if name is None else schema.cells(rows, name)
 
 
 def ranks_of(times: np.ndarray) -> np.ndarray:

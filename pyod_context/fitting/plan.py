@@ -68,6 +68,9 @@ class Plan:
         What picks one of `candidates`, where no `context` is named.
     steady
         The columns that do not wander, if an earlier fit has settled that.
+    undated
+        A mask of the rows that showed a new habit. Their times would make the calibration expect
+        such a change at any moment, so they are spread among the others.
     """
 
     fit_model: Callable[[Training], FittedModel]
@@ -87,6 +90,7 @@ class Plan:
     column_weights: Mapping[Name, float] | None = None
     choose: Callable[[Contest], Selection] | None = None
     steady: tuple[Name, ...] | None = None
+    undated: np.ndarray | None = None
 
     def fit(self, table: Table, validation: Table | None, rng: np.random.Generator) -> Fit:
         schema = self.schema_of(frame := _enough_rows(as_frame(table), "X"))
@@ -163,6 +167,8 @@ class Plan:
         times, (time, _) = None, self._time_and_entities(schema.names)
         if self.holds_out:  # Even without `time`, a table with a clock is taken for a log.
             times = schema.cells(rows, time[0]) if time else find_clock(schema, rows)
+        if times is not None and self.undated is not None and self.undated.any():
+            times = np.where(self.undated, rng.permutation(times), times)
         if totals:
             statistics = totals.of_groups(computed.groups)
         else:
@@ -182,16 +188,19 @@ class Plan:
     ) -> Fit:
         """Add any history. The model's `own` rows are those that the `stretches` want judged."""
         state, alone, resolution = calibrated
-        judged, schema = Judged.alone(alone), state.schema
+        checked, schema = state.calibration.validation_scores, state.schema
+        judged = Judged.alone(alone)
         if timeline:
             features, entities = state.scorer.features, self._time_and_entities(schema.names)[1]
             history, judged = fit_history(
                 features, timeline, entities, tail_scale(alone, resolution), own.times, stretches
             )
-            checked = state.calibration.validation_scores
             fresh = judge(history, schema, validation, checked) if len(checked) else judged
             state = thresholded_on(replace(state, history=history), fresh)
-        return Fit(state, judged.scores, Experience.of_fit(state, own, judged, resolution, rng))
+        experience = Experience.of_fit(state, own, judged, resolution, rng)
+        if validation is not None:
+            experience = experience.calibrated_on(state, validation)
+        return Fit(state, judged.scores, experience)
 
     def _time_and_entities(
         self, names: tuple[Name, ...]

@@ -69,6 +69,8 @@ class Schedule:
         The share of the default number of steps to take.
     enough_steps
         Few tables gain anything from more, but for one more epoch.
+    n_rows_in_all
+        Where the rows are a sample, that epoch is as long as one of all rows would be.
     """
 
     epochs: int | None
@@ -80,6 +82,7 @@ class Schedule:
     verbose: bool
     effort: float = 1.0
     enough_steps: int = 600
+    n_rows_in_all: int = 0
 
     def steps_in_an_epoch(self, n_rows: int) -> int:
         return math.ceil(n_rows / self.batch_size)
@@ -89,7 +92,8 @@ class Schedule:
         if self.epochs:
             return self.epochs * epoch
         steps = min(max(_EPOCHS * epoch, _LEAST_STEPS), self.enough_steps)
-        return round(self.effort * (steps + min(epoch, _MOST_EXTRA_STEPS)))
+        extra = self.steps_in_an_epoch(max(n_rows, self.n_rows_in_all))
+        return round(self.effort * (steps + min(extra, _MOST_EXTRA_STEPS)))
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ def test_json_scores_alike_as_lines_records_frames_and_structs(cli, flags):
         assert_parity(served.decision_function(table), wanted)
         assert not served.drift(table)["drifted"].any()
     pd.DataFrame(few).to_parquet("few.parquet")
-    assert "Took 12 rows" in cli("update d.npz few.parquet -o model.onnx")
+    assert "12 of these rows were learned before" in cli("update d.npz few.parquet -o model.onnx")
 
 
 @pytest.mark.parametrize(

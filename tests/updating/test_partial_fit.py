@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 from pyod_context import NPSAE
 from pyod_context.datasets import make_payments
 from pyod_context.fitting.updating import kept, update
+from pyod_context.fitting.updating.reservoir import WAITING
 from tests.history.logs import burst, later, past, timed
 from tests.released.write import rows_to_score
 from tests.support import MAKERS, ROOT, assert_parity, make
@@ -115,7 +116,7 @@ def test_the_part_of_an_attack_that_passes_is_not_learned_either():
     for day in range(21, 26):
         detector.partial_fit(days(day).query("user != 'u0'"))
     assert rows_of_u0(detector) == before
-    assert detector._experience.waiting.size < 20
+    assert detector._experience.reservoir.having(WAITING).size < 20
 
 
 def test_a_newcomers_first_odd_rows_leave_no_streak():
@@ -147,7 +148,10 @@ def test_smoothing_changes_only_when_the_model_is_retrained():
     detector = make("CADI", adapt_after=0).fit(days(0, 20))
     before, loyal = strengths(detector), days(20).assign(terminal=lambda rows: rows["user"])
     assert strengths(detector.partial_fit(loyal)) == before
-    assert strengths(detector.partial_fit(pd.concat([loyal] * 9))) != before
+    assert (
+        strengths(detector.partial_fit(days(21, 30).assign(terminal=lambda rows: rows["user"])))
+        != before
+    )
 
 
 def test_the_memory_moves_on_as_a_streams_does():
@@ -167,7 +171,7 @@ def test_an_update_that_fails_changes_nothing(monkeypatch):
         detector.partial_fit(new.assign(amount="a lot"))
     with pytest.raises(TypeError, match="Only fit takes a path"):
         detector.partial_fit("today.parquet")
-    monkeypatch.setattr(update, "_latest", lambda *_: 1 / 0)  # The last step.
+    monkeypatch.setattr(update, "thresholded_on", lambda *_: 1 / 0)  # The last step.
     with pytest.raises(ZeroDivisionError):
         detector.partial_fit(new)
     assert pickle.dumps(detector) == before

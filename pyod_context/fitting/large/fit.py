@@ -18,8 +18,8 @@ from pyod_context.fitting.large.census import Census
 from pyod_context.fitting.large.shelf import Shelf
 from pyod_context.fitting.large.sources import Source
 from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
-from pyod_context.fitting.updating.restating import leaving_one_out, restated, statistics_of
-from pyod_context.fitting.updating.retraining import retrain_on_totals
+from pyod_context.fitting.updating.restating import leaving_one_out, restated
+from pyod_context.fitting.updating.retraining import refit
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.tracks import identifiers_in
 from pyod_context.table.columns import Category, Number
@@ -46,7 +46,7 @@ def fit_source(
 
     state = _counted(plan.fit_rows(schema, rows, validation, rng).state, source)
     fresh = None if validation is None else encode_to_calibrate(state.schema, validation, "")
-    calibrated = retrain_on_totals(plan, state, statistics_of(state), rows, fresh, rng)
+    calibrated = refit(plan, state, rows, rng, validation=fresh)
     own = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool), identifiers)
     with tempfile.TemporaryDirectory() as folder:
         shelf = Shelf(Path(folder), np.sort(times)[:: max(round(share * len(times)), 1)][1:])
@@ -55,7 +55,7 @@ def fit_source(
                 shelf.put(stretch)
             own = Stretch.join(*(stretch.take(stretch.is_judged) for stretch in shelf))
         fit = plan.finish(calibrated, own, timeline, shelf, validation, rng)
-    return fit._replace(experience=fit.experience.of_more_rows(n_rows))
+    return fit._replace(experience=fit.experience.of_more_rows(fit.state, n_rows))
 
 
 def _with_named_ids(schema: Schema, sample: pd.DataFrame, plan: Plan, share: float) -> Schema:

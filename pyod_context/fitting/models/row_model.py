@@ -31,7 +31,10 @@ def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
     features, rows = training.features, training.new_rows
     share = _share_of_numbers(features) if recipe.objective.shown == "some" else 0.0
     # Where mixtures do most of the work, they get most of the time.
-    recipe = replace(recipe, schedule=replace(recipe.schedule, effort=1 - share / 2))
+    schedule, n_in_all = replace(recipe.schedule, effort=1 - share / 2), training.statistics.n_rows
+    recipe = replace(
+        recipe, schedule=replace(schedule, n_rows_in_all=n_in_all * (n_in_all > rows.size))
+    )
     model = fit_likelihood(recipe, training)
 
     def forecast(rows: Rows, others: Statistics) -> Forecasts:

@@ -10,6 +10,7 @@ from pyod_context.scoring.grouping import grouping_of
 from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.scorer import Scorer
 from pyod_context.scoring.statistics.totals import Statistics
+from pyod_context.table.schema import Schema
 
 
 def statistics_of(state: FittedState) -> Statistics:
@@ -30,6 +31,21 @@ def restated(state: FittedState, features: Features, statistics: Statistics) -> 
         calibration=replace(before, training_rows=statistics.group_rows),
         expectations=redescribed(state.expectations, features, statistics, before.training_rows),
     )
+
+
+def widened(state: FittedState, schema: Schema) -> FittedState:
+    """With codes for the new values of a `schema`, of which no row is learned yet."""
+    if schema == state.schema:
+        return state
+    features = state.scorer.features.widened(schema)
+    none = features.typical_rows(state.calibration.groups[:0])
+    history = state.history and state.history.following(schema)
+    return replace(with_rows(state, features, none), history=history)
+
+
+def without_verdicts(state: FittedState) -> FittedState:
+    kept = (step for step in state.scorer.adjustments if not step.is_from_verdicts)
+    return replace(state, scorer=replace(state.scorer, adjustments=tuple(kept)), tallies=())
 
 
 def leaving_one_out(state: FittedState) -> Scorer:

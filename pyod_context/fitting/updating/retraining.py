@@ -4,23 +4,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyod_context.fitting.calibration import Calibrated
+from pyod_context.fitting.calibration import Calibrated, recalibrate
 from pyod_context.fitting.effects import recentred
 from pyod_context.fitting.history.learning import tail_scale
 from pyod_context.fitting.plan import MIN_ROWS, Plan
 from pyod_context.fitting.selection import Selection
+from pyod_context.fitting.updating.actors import actor_codes, rows_learned
 from pyod_context.fitting.updating.experience import Experience
-from pyod_context.fitting.updating.kept import LEARNED, Sample
+from pyod_context.fitting.updating.kept import sample_size
+from pyod_context.fitting.updating.reservoir import HELD_OUT, LEARNED, Reservoir
 from pyod_context.fitting.updating.restating import restated, statistics_of
-from pyod_context.fitting.updating.waiting import rows_known
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.scorer import Scorer
-from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.table.schema import Encoded
 
 _GROWTH_TO_RETRAIN, _SAMPLE_TO_RETRAIN = 1 / 12, 0.5
 """The model is trained again once its rows have grown by a twelfth, so all training together costs
-thirteen times the last. Once they outgrow the sample it gains less, and waits for half as many."""
+thirteen times the last; or by half a sample, so that it keeps up however many there are."""
 
 
 def is_outdated(state: FittedState, experience: Experience, changed: Encoded) -> bool:
@@ -28,90 +28,76 @@ def is_outdated(state: FittedState, experience: Experience, changed: Encoded) ->
 
     Most contexts it knows only through their statistics, which are up to date.
     """
-    share = _GROWTH_TO_RETRAIN if experience.is_whole else _SAMPLE_TO_RETRAIN
-    if experience.n_learned - experience.trained_at >= share * experience.n_trained:
-        return True
-    features = state.scorer.features
-    return state.scorer.model.memorises(features, features.compute(changed).groups)
+    features, n_before = state.scorer.features, experience.trained_at
+    enough = min(_GROWTH_TO_RETRAIN * n_before, _SAMPLE_TO_RETRAIN * sample_size(state.schema))
+    has_grown = experience.n_learned - n_before >= enough
+    return has_grown or state.scorer.model.memorises(features, features.compute(changed).groups)
 
 
 def retrained(
-    plan: Plan,
-    state: FittedState,
-    experience: Experience,
-    is_changed: np.ndarray,
-    rng: np.random.Generator,
+    plan: Plan, state: FittedState, experience: Experience, rng: np.random.Generator
 ) -> tuple[FittedState, Experience]:
-    """While the sample has every row, this is a fit on them. History stays as it is.
-
-    The sampled rows that `is_changed` were scored under habits that no longer hold.
-    """
-    sample, history = experience.sample, state.history
-    is_learned = sample.status == LEARNED
+    """Every kept row is scored anew, out of sample. History stays as it is, but for its unit."""
+    rows, history = experience.reservoir, state.history
+    is_learned = rows.status == LEARNED
     if is_learned.sum() < MIN_ROWS:
         return state, experience
-    if experience.is_whole:
-        # History follows the actors that it began with.
-        if history and plan.choose:
-            kept = Selection(state.scorer.features.context, state.candidate_losses)
-            plan = replace(plan, choose=lambda _: kept)
-        features = state.scorer.features
-        plan = replace(plan, steady=(*features.scored, *features.context))
-        calibrated = plan.fit_rows(state.schema, sample.learned.rows, None, rng)
-    else:
-        calibrated = retrain_on_totals(
-            plan, state, statistics_of(state), sample.learned.rows, None, rng
-        )
-
-    alone = rescored(sample, state.scorer, calibrated.state.scorer).row_score
-    alone[is_learned] = np.where(
-        is_changed[is_learned] | experience.is_whole, calibrated.scores, alone[is_learned]
+    plan = replace(plan, undated=rows.is_change[is_learned])
+    new, scores, resolution = refit(
+        plan, state, rows.rows.take(is_learned), rng, is_whole=experience.is_whole
+    )
+    alone = np.zeros(rows.size)
+    alone[is_learned], alone[~is_learned] = (
+        scores,
+        new.scorer.compute(rows.rows.take(~is_learned)).scores,
+    )
+    rows = replace(rows, row_score=alone)
+    if (held_out := rows.having(HELD_OUT)).size >= MIN_ROWS:
+        before, new = new.scorer, recalibrate(new, held_out.rows)[0]
+        rows = rescored(rows, before, new.scorer)
+    if new.scorer.features.context != state.scorer.features.context:
+        n_known = rows_learned(new, actor_codes(new, rows.rows), experience.n_learned)
+        is_suspect = rows.is_suspect.any(axis=1, keepdims=True).repeat(n_known.shape[1], axis=1)
+        rows = replace(rows, n_known=n_known, is_suspect=is_suspect)
+    experience = replace(
+        experience, reservoir=rows, score_resolution=resolution, trained_at=experience.n_learned
     )
     if history:
-        history = replace(
-            history, scale=tail_scale(alone[sample.is_usual], calibrated.score_resolution)
-        )
-    waiting = experience.waiting
-    if calibrated.state.scorer.features.context != state.scorer.features.context:
-        waiting = replace(
-            waiting, known=rows_known(calibrated.state, waiting.rows, experience.n_learned)
-        )
-    return replace(calibrated.state, history=history), replace(
-        experience,
-        sample=replace(sample, row_score=alone, nats=sample.nats * ~is_changed),
-        waiting=waiting,
-        score_resolution=calibrated.score_resolution,
-        n_trained=len(calibrated.scores),
-        trained_at=experience.n_learned,
-    )
+        sample = experience.sample
+        history = replace(history, scale=tail_scale(sample.row_score[sample.is_usual], resolution))
+    return replace(new, history=history), experience
 
 
-def retrain_on_totals(
+def refit(
     plan: Plan,
     state: FittedState,
-    totals: Statistics,
     rows: Encoded,
-    fresh: Encoded | None,
     rng: np.random.Generator,
+    *,
+    is_whole: bool = False,
+    validation: Encoded | None = None,
 ) -> Calibrated:
-    """The features and the words of `state` stay, since the totals are in their terms."""
-    features, frequencies = state.scorer.features, totals.frequencies.smoothed()
-    totals = replace(totals, frequencies=frequencies, effects=recentred(totals.effects))
-    calibrated = plan.fit_and_calibrate(features, rows, fresh, rng, totals)
+    """A fit on some `rows`. If they are a sample, the statistics of all and their features stay."""
+    features = state.scorer.features
+    if is_whole:
+        if state.history and plan.choose:  # It follows the actors that it began with.
+            plan = replace(
+                plan, choose=lambda _: Selection(features.context, state.candidate_losses)
+            )
+        plan = replace(plan, steady=(*features.scored, *features.context))
+        return plan.fit_rows(state.schema, rows, None, rng)
+    totals = statistics_of(state)
+    totals = replace(
+        totals, frequencies=totals.frequencies.smoothed(), effects=recentred(totals.effects)
+    )
+    calibrated = plan.fit_and_calibrate(features, rows, validation, rng, totals)
     groups, group_rows = state.calibration.groups, state.calibration.group_rows
     calibration = replace(calibrated.state.calibration, groups=groups, group_rows=group_rows)
     state = replace(state, scorer=calibrated.state.scorer, calibration=calibration)
     return calibrated._replace(state=restated(state, features, totals))
 
 
-def rejudged(sample: Sample, state: FittedState, is_changed: np.ndarray) -> Sample:
-    """Rows that were scored under habits that no longer hold."""
-    alone = sample.row_score.copy()
-    alone[is_changed] = state.scorer.compute(sample.rows.take(is_changed)).scores
-    return replace(sample, row_score=alone, nats=sample.nats * ~is_changed)
-
-
-def rescored(sample: Sample, old: Scorer, new: Scorer) -> Sample:
-    """Both scorers know the sample's rows, so only what they differ by carries over."""
-    change = new.compute(sample.rows).scores - old.compute(sample.rows).scores
-    return replace(sample, row_score=sample.row_score + change)
+def rescored(rows: Reservoir, old: Scorer, new: Scorer) -> Reservoir:
+    """Both scorers know these rows, so only what they differ by carries over."""
+    change = new.compute(rows.rows).scores - old.compute(rows.rows).scores
+    return replace(rows, row_score=rows.row_score + change)

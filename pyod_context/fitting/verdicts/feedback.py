@@ -8,25 +8,21 @@ import pandas as pd
 from pyod_context.fitting.history.learning import tail_scale
 from pyod_context.fitting.updating.events import trace_of
 from pyod_context.fitting.updating.experience import Experience
-from pyod_context.fitting.updating.kept import (
-    LEARNED,
-    REFUSED,
-    DismissedEvents,
-    Kept,
-    Verdicts,
-    sample_size,
-)
-from pyod_context.fitting.updating.restating import statistics_of, with_rows
+from pyod_context.fitting.updating.kept import DismissedEvents, Verdicts, sample_size, verdicts_on
+from pyod_context.fitting.updating.reservoir import WAITING
+from pyod_context.fitting.updating.restating import statistics_of, widened, without_verdicts
 from pyod_context.fitting.verdicts.kinds import Reviewed, fit_dismissals
 from pyod_context.fitting.verdicts.likeness import fit_likeness
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.history import History, Trace
+from pyod_context.scoring.history.strays import describe_strays
 from pyod_context.scoring.scorer import Adjustment
 from pyod_context.table.frames import Table
 from pyod_context.table.schema import Schema
 from pyod_context.table.time import times_of
 from pyod_context.table.verdicts import Tally, read_verdicts
+from pyod_context.table.warnings import warn
 
 _SAMPLES_KEPT = 8
 """Of verdicts: a million, for a narrow table. The oldest beyond that are forgotten."""
@@ -45,34 +41,18 @@ def add_verdicts(
     if not is_known.any():
         return state, experience
     schema, rows = state.schema.learn(frame[is_known], old.context)
-    state = without_verdicts(state)
-    if schema != state.schema:
-        features = old.widened(schema)
-        state = with_rows(state, features, features.compute(rows.take(slice(0))))
+    state = widened(without_verdicts(state), schema)
     times = times_of(history.timeline if history else None, frame[is_known])
     new = Verdicts(*rows, times, labels[is_known] == 1)
-    verdicts = _merged(experience.verdicts, new, schema)
-    experience = replace(experience, verdicts=verdicts)
-    if history:
+    experience = replace(experience, verdicts=_merged(experience.verdicts, new, schema))
+    if history := state.history:
+        _warn_of_strays(history, experience.verdicts.times, new.size)
         experience = _with_dismissed_events(
             state, history, experience, frame, labels, new, threshold
         )
-    sample = experience.sample
-    found = verdicts_on(sample, new, schema)
-    is_cleared = (found == 0) & (sample.status == REFUSED)
-    status = np.select([found == 1, is_cleared], [REFUSED, LEARNED], sample.status)
-    experience = replace(experience, sample=replace(sample, status=status.astype(np.int8)))
+    found = verdicts_on(experience.reservoir, new, schema)
+    experience = replace(experience, reservoir=experience.reservoir.with_verdicts(found))
     return with_verdicts(state, experience, threshold), experience
-
-
-def verdicts_on(kept: Kept, verdicts: Verdicts, schema: Schema) -> np.ndarray:
-    """The latest on each row: 1, 0 or NaN."""
-    return kept.matched(verdicts, verdicts.is_anomaly, schema, np.nan)
-
-
-def without_verdicts(state: FittedState) -> FittedState:
-    kept = (step for step in state.scorer.adjustments if not step.is_from_verdicts)
-    return replace(state, scorer=replace(state.scorer, adjustments=tuple(kept)), tallies=())
 
 
 def with_verdicts(
@@ -84,7 +64,7 @@ def with_verdicts(
     """
     verdicts, schema, features = experience.verdicts, state.schema, state.scorer.features
     if history := state.history:
-        trace = trace_of(history, schema, experience.dismissed, experience.dismissed.past)
+        trace = trace_of(history, schema, experience.dismissed)
         history = history.learned(trace.take(np.zeros(0, int)))
         history = history.with_signals(lambda signal, past: signal.excusing(past), trace)
         state = replace(state, history=history)
@@ -105,12 +85,20 @@ def _fit_adjustments(
     state: FittedState, experience: Experience, threshold: float
 ) -> tuple[list[Adjustment], tuple[Tally, ...]]:
     verdicts, features = experience.verdicts, state.scorer.features
+    if history := state.history:
+        is_stray = history.strays(verdicts.times)
+        times = verdicts.times.clip(*history.bounds(verdicts.times[~is_stray]))
+        verdicts = replace(verdicts, times=times)
     rng, sample = experience.generator(), experience.sample
     scale = tail_scale(sample.row_score[sample.is_usual], experience.score_resolution)
     sample = sample.take(rng.permutation(sample.size)[:_ROWS_TO_COMPARE])
     added, tallies = list[Adjustment](), tuple[Tally, ...]()
     if verdicts.is_anomaly.any():
-        likeness, counts = fit_likeness(state, verdicts, sample, threshold, scale.unit, rng)
+        rate = np.mean(sample.scores(state.history)[sample.is_usual] > threshold)
+        most_false = float(rate * max(experience.n_learned, verdicts.size))
+        likeness, counts = fit_likeness(
+            state, verdicts, sample, threshold, scale.unit, most_false, rng
+        )
         both = zip(features.discrete, counts, strict=True)
         tallies = tuple(Tally.of(f.name, own) for f, own in both if isinstance(f, Lookup))
         added += [likeness] if likeness.layers or any(map(len, likeness.suspicions)) else []
@@ -123,9 +111,17 @@ def _fit_adjustments(
     return added, tallies
 
 
+def _warn_of_strays(history: History, times: np.ndarray, n_new: int) -> None:
+    """Of the last few among the `times` of all verdicts."""
+    is_stray = history.strays(times)
+    if len(new := times[-n_new:][is_stray[-n_new:]]):
+        strays = describe_strays(history.timeline, new, *history.bounds(times[~is_stray]))
+        warn(f"{strays} Such verdicts count as if they came with the nearest of the others.")
+
+
 def _merged(old: Verdicts, new: Verdicts, schema: Schema) -> Verdicts:
     """The new verdicts on a row replace the old. Alike rows in one call each have their own."""
-    old = old.take(~old.identities(schema).isin(new.identities(schema)))
+    old = old.take(~old.is_among(new, schema))
     return old.join(new).take(slice(-_SAMPLES_KEPT * sample_size(schema), None))
 
 
@@ -137,8 +133,8 @@ def _reviewed(
     verdicts = verdicts.take(slice(-sample_size(schema) // 4, None))
     (scores, cells), firsts = state.scorer.compute(verdicts.rows), np.zeros(verdicts.size)
     if history:
-        nats = trace_of(history, schema, events, events.past).of_signal("first")
-        firsts = verdicts.matched(events, nats * history.scale.unit, schema, 0.0)
+        nats = trace_of(history, schema, events).of_signal("first")
+        firsts = np.append(nats, 0)[verdicts.places_in(events, schema)] * history.scale.unit
     chosen = np.flatnonzero(scores + firsts > above)[-most:]
     rows = state.scorer.features.compute(verdicts.rows.take(chosen))
     return Reviewed(rows, scores[chosen], cells[chosen], firsts[chosen])
@@ -154,18 +150,16 @@ def _with_dismissed_events(
     threshold: float,
 ) -> Experience:
     """A row's past is the one that it waits with, or else what the rows passed with it show."""
-    schema, waiting = state.schema, experience.waiting
+    schema, waiting = state.schema, experience.reservoir.having(WAITING)
     events = state.reviewer.events(frame, warns=False)
     past = history.trace(events).past[~np.isnan(labels)]
-    identities = waiting.identities(schema)
-    is_last = ~identities.duplicated("last")
-    places = identities[is_last].get_indexer(new.identities(schema))
-    past[places >= 0] = waiting.past[is_last][places[places >= 0]]
+    places = new.places_in(waiting, schema)
+    past[places >= 0] = waiting.past[places[places >= 0]]
     alone = events.alone[~np.isnan(labels)]
     events = history.known_events(schema, new.rows, new.times, alone)
     is_excused = ~new.is_anomaly & (
         Trace(history, events, past).scores > np.maximum(alone, threshold)
     )
-    dismissed = experience.dismissed.take(np.isnan(verdicts_on(experience.dismissed, new, schema)))
+    dismissed = experience.dismissed.take(~experience.dismissed.is_among(new, schema))
     dismissed = dismissed.join(DismissedEvents(*new.rows, new.times, past).take(is_excused))
     return replace(experience, dismissed=dismissed.take(slice(-_ROWS_TO_COMPARE, None)))
