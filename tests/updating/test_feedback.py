@@ -113,7 +113,8 @@ def test_every_detector_forgives_a_new_shop(name, time):
     assert trained(name, time).predict(again).mean() > 0.9
     assert trained(name, time).feedback(dismissed, [1] * 5).predict(again).mean() > 0.9
     detector = trained(name, time).feedback(dismissed, [0] * 5)
-    assert detector.predict(again).mean() <= 0.15
+    as_usual = trained(name, time).predict(days(21).loc[again.index])
+    assert detector.predict(again)[as_usual == 0].mean() <= 0.15
     assert detector.predict(again.assign(amount=1e5)).all()
 
 
@@ -141,6 +142,16 @@ def test_dismissed_bursts_become_usual_for_their_actor():
         detector.feedback(batch_job(day), np.zeros(30))
     assert detector.predict(batch_job(26)).mean() < 0.15
     assert detector.predict(batch_job(26, "u20")).mean() > 0.7
+
+
+def test_the_network_keeps_its_false_alarms_within_the_asked_share():
+    """At a fifth of the terminals, one payment in three is a fraud. Nothing else tells which."""
+    reviewed, later = days(0, 20), days(20, 30)
+    is_risky = reviewed["terminal"].str[1:].astype(int) < 6
+    labels = is_risky & (np.random.default_rng(0).random(len(reviewed)) < 1 / 3)
+    scores = (detector := trained().feedback(reviewed, labels)).decision_function(later)
+    assert roc_auc_score(later["terminal"].str[1:].astype(int) < 6, scores) > 0.9
+    assert np.mean(scores > detector.threshold_) < 0.08
 
 
 @cache

@@ -5,6 +5,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from pyod_context.fitting.updating.kept import Kept, Verdicts
+from pyod_context.fitting.updating.reservoir import Reservoir
 from pyod_context.fitting.updating.restating import leaving_one_out, statistics_of
 from pyod_context.fitting.verdicts.records import RecentRecord, Record
 from pyod_context.scoring.adjustments.likeness import Likeness, VerdictInputs
@@ -24,7 +25,8 @@ _UNREVIEWED = 0.05
 come from the top of a queue, and would otherwise teach that every row is suspect."""
 
 _FLAGGED_ODDS = 0.2
-"""A row is flagged for its likeness alone if about one in six such rows is an anomaly."""
+"""A row is flagged for its likeness alone if about one in six such rows is an anomaly.
+Where anomalies are common it takes more, so that false alarms keep within `contamination`."""
 
 _DOUBT, _CONVINCING = 1.0, 4.0
 """Trust rises from none to all as the network gains so many standard errors over the score."""
@@ -43,12 +45,16 @@ _SUSPICION = 2.0
 def fit_likeness(
     state: FittedState,
     verdicts: Verdicts,
-    sample: Kept,
+    sample: Reservoir,
     threshold: float,
     unit: float,
+    most_false: float,
     rng: np.random.Generator,
 ) -> tuple[Likeness, list[np.ndarray]]:
-    """Return also each code's recent anomalies and normal rows. The `sample` is shuffled."""
+    """Return also each code's recent anomalies and normal rows. The `sample` is shuffled.
+
+    The network may flag at most `most_false` of the dismissed rows.
+    """
     features, is_anomaly = state.scorer.features, verdicts.is_anomaly
     anomalies, missed = verdicts.rows.take(is_anomaly), np.zeros(verdicts.size)
     missed[is_anomaly] = expit((threshold - state.scorer.compute(anomalies).scores) / unit - 1)
@@ -60,7 +66,9 @@ def fit_likeness(
     layers, trust = tuple[Layer, ...](), 0.0
     if _are_enough(is_anomaly):
         is_trained_on |= not _are_enough(is_anomaly[is_trained_on])
-        layers, trust = _train(state, verdicts, is_trained_on, sample, inputs, records, rng)
+        layers, trust = _train(
+            state, verdicts, is_trained_on, sample, inputs, records, most_false, rng
+        )
     tallies, rows = [record.tallies() for record in records], features.compute(sample.rows)
     suspicions = [
         _suspicion(record, codes) * unit * (1 - trust) * isinstance(field, Lookup)
@@ -110,9 +118,10 @@ def _train(
     state: FittedState,
     verdicts: Verdicts,
     is_trained_on: np.ndarray,
-    sample: Kept,
+    sample: Reservoir,
     inputs: VerdictInputs,
     records: list[Record],
+    most_false: float,
     rng: np.random.Generator,
 ) -> tuple[tuple[Layer, ...], float]:
     from pyod_context.fitting.torch.classifier import train_classifier
@@ -135,7 +144,14 @@ def _train(
         np.vstack([x, unreviewed]), np.append(y, np.zeros(len(unreviewed), bool)), rng
     )
     thinning = np.log(rate / (1 - rate) * len(normal) / len(anomalies))
-    output = Layer(output.weight, output.bias + thinning - np.log(_FLAGGED_ODDS))
+    cut = np.log(_FLAGGED_ODDS) - thinning
+    if (allowed := most_false / np.sum(~is_anomaly)) < 1:
+        # History adds its nats on top. A row that the sample lacks gets those of a random other.
+        twins = verdicts.take(normal).places_in(sample, state.schema)
+        nats = sample.nats[np.where(twins < 0, rng.integers(sample.size, size=len(twins)), twins)]
+        cut = max(cut, np.quantile(log_odds[len(anomalies) : len(y)] + nats, 1 - allowed))
+    assert output.bias is not None
+    output = Layer(output.weight, output.bias - cut)
     return (hidden, output), _trust(log_odds[: len(y)], x[:, :1], y)
 
 
