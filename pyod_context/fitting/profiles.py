@@ -5,23 +5,26 @@ from dataclasses import replace
 import numpy as np
 
 from pyod_context.fitting.clocks import find_clock, periods_of, ranks_of
+from pyod_context.fitting.creep import find_creep
 from pyod_context.fitting.fields import quantile_bins
-from pyod_context.fitting.updating.kept import Sample
+from pyod_context.fitting.updating.reservoir import LEARNED, Reservoir
 from pyod_context.scoring.drift.profile import NEW, OTHER, Profile, gap_code, typical_size
+from pyod_context.scoring.features import Features
 from pyod_context.table.columns import UNSEEN, Category, Column, Number
 from pyod_context.table.expectations import LEAST_ROWS
-from pyod_context.table.schema import Schema
 
 _MOST_MARKS = 40
 """Edges then lie 2.5% of the rows apart, and no value with a greater share goes unnamed."""
 
 
-def fit_profiles(schema: Schema, sample: Sample) -> tuple[Profile, ...]:
+def fit_profiles(features: Features, sample: Reservoir) -> tuple[Profile, ...]:
     """Doubted rows may be the very drift."""
+    schema, learned = features.schema, sample.having(LEARNED)
     sample = sample.take(~sample.is_doubted)
     times = find_clock(schema, sample.rows) if np.isnan(sample.times).all() else sample.times
     periods = np.zeros(sample.size, int) if times is None else periods_of(ranks_of(times))
-    return tuple(_profile(c, schema.cells(sample.rows, c.name), periods) for c in schema.columns)
+    profiles = (_profile(c, schema.cells(sample.rows, c.name), periods) for c in schema.columns)
+    return tuple(replace(p, creep=find_creep(features, learned, p.name)) for p in profiles)
 
 
 def _profile(column: Column, cells: np.ndarray, periods: np.ndarray) -> Profile:

@@ -17,22 +17,29 @@ from pyod_context.table.values import as_text
 _LEAST_FACTOR, _NEAR_A_POWER = 1.5, 0.1
 """A smaller factor reads better as a shift. One within 0.1 of a whole log10 is a change of unit."""
 
+_MOST_NAMED = 5
+"""Actors in one line of text."""
+
 _ALIKE = 0.75
 """Of difflib's ratio: "Germany" is that like "germany." and "Germnay", and not like "Norway"."""
 
 
 def find_drift(profiles: Sequence[Profile], schema: Schema, table: Table) -> pd.DataFrame:
     frame = schema.select(table)
-    found = [_compare(profile, schema[profile.name], frame[profile.name]) for profile in profiles]
+    found = []
+    for profile in profiles:
+        distance, phrases = _compare(profile, schema[profile.name], frame[profile.name])
+        phrases += _of_creep(profile, schema, frame)
+        found.append((distance, bool(phrases), "; ".join(phrases)))
     index = pd.Index([profile.name for profile in profiles], name="column")
     return pd.DataFrame(found, index, ["distance", "drifted", "detail"])
 
 
-def _compare(profile: Profile, column: Column, given: pd.Series) -> tuple[float, bool, str]:
+def _compare(profile: Profile, column: Column, given: pd.Series) -> tuple[float, list[str]]:
     try:
         cells = column.encode(given)
     except ValueError as error:
-        return 1.0, True, f"cannot be read: {error}"
+        return 1.0, [f"cannot be read: {error}"]
     if isinstance(column, Category):
         cells[(given.isna() | (given.astype(object) == "")).to_numpy()] = gap_code(column)
     shares, totals = profile.measure(column, cells)
@@ -47,7 +54,21 @@ def _compare(profile: Profile, column: Column, given: pd.Series) -> tuple[float,
         phrases += _of_categories(profile, column, given, cells, shares, changes)
     elif changes[NEW:].any():
         phrases.append(_of_numbers(profile, column, cells, shares, changes))
-    return float(np.abs(shares - profile.shares).max()), bool(phrases), "; ".join(phrases)
+    return float(np.abs(shares - profile.shares).max()), phrases
+
+
+def _of_creep(profile: Profile, schema: Schema, frame: pd.DataFrame) -> list[str]:
+    """Of the actors that have rows in the frame."""
+    actors = {actor for actor, *_ in profile.creep}
+    codes = {actor: schema[actor].encode(frame[actor]) for actor in actors}
+    phrases, column = [], schema[profile.name]
+    for actor, code, first, latest in profile.creep:
+        if len(own := frame[actor][codes[actor] == code]):
+            now, then = (show(float(f"{x:.3g}"), column) for x in (latest, first))
+            name = show(own.iloc[0], schema[actor])
+            phrases.append(f"has crept for {actor} {name}: lately {now}, against {then} at first")
+    n_more = len(phrases) - _MOST_NAMED
+    return phrases[:_MOST_NAMED] + [f"and for {n_more} more"] * (n_more > 0)
 
 
 def _of_categories(

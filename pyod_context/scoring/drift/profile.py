@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,15 @@ _RANGE_BY_CHANCE = 8.0
 """The shares of eight parts of independent rows range over so many standard errors of the whole."""
 
 
+class Creep(NamedTuple):
+    """The `code` of an `actor` column, and the medians of its `first` and its `latest` rows."""
+
+    actor: Name
+    code: int
+    first: float
+    latest: float
+
+
 @dataclass(frozen=True)
 class Profile:
     """Of `n_rows` training rows.
@@ -34,6 +44,8 @@ class Profile:
         Those by an edge are shares of the rows that have a number.
     size
         The median size of the numbers that are not zero.
+    creep
+        The actors whose learned numbers have moved far, the furthest first.
     """
 
     name: Name
@@ -43,6 +55,7 @@ class Profile:
     lows: Sequence[float] = ()
     highs: Sequence[float] = ()
     size: float = 0.0
+    creep: Sequence[Creep] = ()
 
     def measure(self, column: Column, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The share of some encoded cells that meets each condition, and out of how many."""
