@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from pyod_context.detectors.cvae import CVAE
     from pyod_context.detectors.cwae import CWAE
     from pyod_context.detectors.npsae import NPSAE
+    from pyod_context.detectors.saving import load
     from pyod_context.detectors.spark import fit_spark
     from pyod_context.detectors.wrapper import ContextWrapper
     from pyod_context.export import register_converter, to_onnx
@@ -26,6 +27,7 @@ __all__ = [
     "ContextWrapper",
     "OnnxDetector",
     "fit_spark",
+    "load",
     "register_converter",
     "register_detectors",
     "score_spark",
@@ -42,6 +44,7 @@ _MODULES = {
     "ContextWrapper": "detectors.wrapper",
     "OnnxDetector": "runtime.detector",
     "fit_spark": "detectors.spark",
+    "load": "detectors.saving",
     "register_converter": "export",
     "register_detectors": "adengine",
     "score_spark": "runtime.spark",

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 from pyod_context import OnnxDetector
 from pyod_context.cli import main
-from pyod_context.cli.saved import Saved
 from pyod_context.runtime.format import Metadata
 from pyod_context.table.columns import Category, Datetime, Number
 from pyod_context.table.phrases import show
@@ -58,7 +57,7 @@ JSON = st.recursive(
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fuzz")
     trained().to_onnx(folder / "model.onnx")
-    Saved(trained(), ()).write(folder / "detector.npz")
+    trained().save(folder / "detector.npz")
     later()[:8].to_csv(folder / "rows.csv", index=False)
     later()[:8].to_json(folder / "rows.jsonl", orient="records", lines=True, date_format="iso")
     later()[:8].to_parquet(folder / "rows.parquet")

@@ -28,6 +28,7 @@ SIGNATURES = {
     "ContextWrapper": EVERY + CONTEXT + "base_estimator min_context_rows n_jobs",
     "OnnxDetector": "path device n_jobs cuda_graph_rows",
     "fit_spark": "detector frame",
+    "load": "path",
     "register_converter": "kind converter",
     "register_detectors": "engine",
     "score_spark": "frame path device",

@@ -6,12 +6,13 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
+import pyod_context
 from pyod_context import CWAE, OnnxDetector
 from pyod_context.cli import main
-from pyod_context.cli.saved import Saved
 from tests.released.write import answers, burst, later, rows_to_score
 from tests.support import ROOT, assert_parity, fitted, skip_if_its_libraries_are_newer
 
@@ -35,7 +36,7 @@ def recorded(path):
     return columns.rename(columns=lambda column: column.removeprefix(f"{name} "))
 
 
-@pytest.mark.filterwarnings("ignore:Most values of column 'shop'")
+@pytest.mark.filterwarnings("ignore:Most values of column")
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_it_opens_whole(path, serve):
     scorers, wanted = [stored := load(path)], recorded(path)
@@ -83,7 +84,8 @@ def test_a_stored_detector_goes_on_learning(name):
 @pytest.mark.parametrize("path", sorted(RELEASED.glob("2-*/*.pickle.gz")), ids=lambda p: p.name)
 def test_a_retired_model_takes_in_a_few_rows_and_is_replaced_after_many(path, serve):
     detector = load(path).set_params(adapt_after=0)
-    for rows in (later()[:3], later()[3:]):
+    new = later().assign(amount=later()["amount"] + 1)
+    for rows in (new[:3], new[3:]):
         found = detector.partial_fit(rows).decision_function(rows_to_score())
         assert_parity(serve(detector).decision_function(rows_to_score()), found)
     assert ".legacy." not in type(detector._state.scorer.model).__module__
@@ -92,12 +94,32 @@ def test_a_retired_model_takes_in_a_few_rows_and_is_replaced_after_many(path, se
 @pytest.mark.parametrize("name", ["2/saved-cwae", "2/saved-iforest", "4/saved-cwae"])
 def test_a_detector_saved_by_the_command_line_carries_on(name, tmp_path):
     path = Path(shutil.copy(RELEASED / f"{name}.npz", tmp_path))
-    found = answers(Saved.read(path).detector, rows_to_score())
+    found = answers(pyod_context.load(path), rows_to_score())
     wanted = recorded(RELEASED / f"{name}.npz")
     pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
     later().to_csv(tmp_path / "today.csv", index=False)
     assert not main(["update", str(path), f"{tmp_path}/today.csv", "-o", f"{tmp_path}/new.onnx"])
     assert "new" in OnnxDetector(tmp_path / "new.onnx").metadata.schema["user"].vocabulary
+
+
+@pytest.mark.parametrize("job", sorted(RELEASED.glob("*/job")), ids=lambda path: path.parent.name)
+def test_a_stored_job_counts_each_event_once_and_outlasts_an_update(job, tmp_path, monkeypatch):
+    def run(line, rows):
+        rows.to_csv("rows.csv", index=False)
+        assert not main(line.split())
+
+    def scores(rows):
+        run("score model.onnx rows.csv --state state.npz -o out.csv", rows)
+        return pd.read_csv("out.csv")["score"]
+
+    monkeypatch.chdir(shutil.copytree(job, tmp_path / "job"))
+    wanted = pd.read_csv("scores.csv")["score"]
+    assert_parity(scores(later()[20:40]), wanted[20:40])
+    assert_parity(scores(later()[30:50])[10:], wanted[40:50])
+    run("update detector.npz rows.csv -o model.onnx", later()[:20])
+    scores(later()[45:])
+    with np.load("state.npz") as state:
+        assert state["n_events"] == len(later())
 
 
 def test_every_version_is_kept():

@@ -12,15 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 import pyod_context
-from pyod_context.cli.detectors import NAMES, OURS, WRAPPED, class_of
 from pyod_context.cli.inputs.cells import (
     Marks,
     frame_for,
     match_case,
 )
-from pyod_context.cli.saved import Saved
 from pyod_context.cli.writing import check_outputs, with_scores, write
-from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.runtime.files import together
+from pyod_context.state.names import NAMES, OURS, WRAPPED, class_of
 from pyod_context.table.frames import as_frame
 
 if TYPE_CHECKING:
@@ -40,15 +39,17 @@ def run(options: Namespace) -> None:
     if (marks := Marks.of(options)) != Marks():
         source = _without_marks(source, marks, columns)
     detector.fit(source if table is None else pa.concat_tables(source.read()))
-    detector.to_onnx(options.output, inputs=options.inputs)
-    if table is not None:
-        served = OnnxDetector(options.output)
-        review = served.reviewer.review(frame_for(served.metadata.schema, table, options))
-        reasons = review.main_reasons(detector.labels_)
-        scored = with_scores(table, detector.decision_scores_, detector.threshold_, reasons)
-        write([scored], options.scores, options)
-    if options.save:
-        Saved(detector, tuple(part.file.digest() for part in data.parts)).write(options.save)
+    with together():
+        detector.to_onnx(options.output, inputs=options.inputs)
+        if table is not None:
+            reviewer = detector._fitted_state().reviewer
+            review = reviewer.review(frame_for(reviewer.schema, table, options))
+            reasons = review.main_reasons(detector.labels_)
+            scored = with_scores(table, detector.decision_scores_, detector.threshold_, reasons)
+            write([scored], options.scores, options)
+        if options.save:
+            detector._files = tuple(part.file.digest() for part in data.parts)
+            detector.save(options.save)
     _describe(detector, options)
 
 

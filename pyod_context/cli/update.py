@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+import pyod_context
 from pyod_context.cli.inputs.cells import frame_for, match_case
 from pyod_context.cli.inputs.data import Data
-from pyod_context.cli.saved import Saved
 from pyod_context.cli.writing import check_outputs, without_apostrophes
+from pyod_context.runtime.files import locked, together
 from pyod_context.table.columns import UNSEEN, Datetime
 from pyod_context.table.errors import CellError
 from pyod_context.table.frames import as_frame, nearest
@@ -27,15 +28,27 @@ _BY_CHANCE = 1e-3
 
 
 def run(options: Namespace) -> None:
-    """The detector is written last. So a run that fails loses nothing, and can be repeated."""
+    """Both files are replaced together. So a run that fails loses nothing, and can be repeated."""
     if not (options.data or options.verdicts):
         raise ValueError("There is nothing to learn. Give a file of new rows, --verdicts, or both.")
     inputs = [path for data in (options.data, options.verdicts) if data for path in data.paths]
     check_outputs([options.output, options.detector], inputs)
-    saved = Saved.read(options.detector)
-    detector, files, done = saved.detector, saved.files, []
-    schema = detector._fitted_state().schema
-    new = options.data and options.data.without(files)
+    with locked(options.detector):
+        detector = pyod_context.load(options.detector)
+        done = _learn(detector, options)
+        with together():
+            detector.to_onnx(options.output, inputs=options.inputs)
+            detector.save(options.detector)
+    print(
+        f"Took {'; '.join(done) or 'nothing new'}. The threshold is {detector.threshold_:.4g}. "
+        f"Wrote {options.output} and {options.detector}"
+    )
+
+
+def _learn(detector: Any, options: Namespace) -> list[str]:
+    """Return what it took, in words. A file that was learned before is not even read."""
+    schema, done = detector._fitted_state().schema, []
+    new = options.data and options.data.without(detector._files)
     if new and len(new.parts) < len(options.data.parts):
         old = ", ".join(str(part.file) for part in options.data.parts if part not in new.parts)
         warn(f"The rows of {old} were learned before, and are not counted again.")
@@ -45,21 +58,17 @@ def run(options: Namespace) -> None:
         rows = frame_for(schema, _read(options, new), options)
         for name, detail in detector.drift(rows).query("drifted")["detail"].items():
             warn(f"Column {name!r} has drifted: {detail}")
-        detector.partial_fit(rows)
-        files += tuple(part.file.digest() for part in new.parts)
-        done.append(f"{len(rows):,} rows")
+        n_before = detector._kept("be updated").n_added
+        n_new = detector.partial_fit(rows)._experience.n_added - n_before
+        detector._files += tuple(part.file.digest() for part in new.parts)
+        done += [f"{n_new:,} rows"] * bool(n_new)
     if reviewed:
         frame, verdicts = reviewed
         _warn_of_unknown_values(detector._fitted_state().schema, frame, options.verdicts)
         _warn_of_lost_seconds(detector, frame, options.verdicts)
         detector.feedback(frame, verdicts)
         done.append(f"{np.sum(verdicts == 1):,} confirmed and {np.sum(verdicts == 0):,} dismissed")
-    detector.to_onnx(options.output, inputs=options.inputs)
-    Saved(detector, files).write(options.detector)
-    print(
-        f"Took {'; '.join(done) or 'nothing new'}. The threshold is {detector.threshold_:.4g}. "
-        f"Wrote {options.output} and {options.detector}"
-    )
+    return done
 
 
 def _read(options: Namespace, data: Data) -> pa.Table:
@@ -109,7 +118,10 @@ def _warn_of_unknown_values(schema: Schema, rows: pd.DataFrame, path: Data) -> N
 
 def _warn_of_lost_seconds(detector: Any, rows: pd.DataFrame, path: Data) -> None:
     """A spreadsheet saves times as it shows them. The rows then match none that was learned."""
-    schema, learned = detector._fitted_state().schema, detector._kept("take verdicts").sample.rows
+    schema, learned = (
+        detector._fitted_state().schema,
+        detector._kept("take verdicts").reservoir.rows,
+    )
     for column in (column for column in schema.measures if isinstance(column, Datetime)):
         usual = np.mean(np.nan_to_num(schema.cells(learned, column.name)) % 60 == 0)
         seconds = np.nan_to_num(column.encode(rows[column.name])) % 60

@@ -13,8 +13,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
+from pyod_context.detectors import saving
 from pyod_context.detectors.conventions import PyodConventions
-from pyod_context.detectors.parameters import check_choice
+from pyod_context.detectors.parameters import check_choice, check_roles, roles_of
 from pyod_context.detectors.pickling import PlainPickle
 from pyod_context.fitting.calibration import recalibrate
 from pyod_context.fitting.history.incidents import judge, thresholded_on
@@ -30,10 +31,12 @@ from pyod_context.fitting.thresholds import (
 )
 from pyod_context.fitting.training import FittedModel, Training
 from pyod_context.fitting.updating.experience import Experience
+from pyod_context.fitting.updating.quarantine import read_wait
+from pyod_context.fitting.updating.restating import without_verdicts
 from pyod_context.fitting.updating.retraining import rescored
 from pyod_context.fitting.updating.update import Update
-from pyod_context.fitting.updating.waiting import read_wait
-from pyod_context.fitting.verdicts.feedback import add_verdicts, with_verdicts, without_verdicts
+from pyod_context.fitting.verdicts.feedback import add_verdicts, with_verdicts
+from pyod_context.runtime.archives import Origin
 from pyod_context.scoring.drift.compare import find_drift
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.features import Features
@@ -58,6 +61,9 @@ class Detector(PlainPickle, PyodConventions):
     _state: FittedState = field(init=False)
     _rule: Contamination = field(init=False)
     _experience: Experience | None = field(init=False, default=None)
+    _roles: dict[str, str] | None = field(init=False, default=None)
+    _origin: Origin | None = field(init=False, default=None)
+    _files: tuple[str, ...] = field(init=False, default=())
 
     def fit(self, X: Table, y: object = None, *, validation: Table | None = None) -> Self:
         """Learn what is normal. If this fails, the detector stays as it was.
@@ -80,6 +86,7 @@ class Detector(PlainPickle, PyodConventions):
                 else plan.fit(X, validation, rng)
             )
         fitted = self._attributes(fit, self.contamination) | {"_rule": self.contamination}
+        fitted |= {"_roles": roles_of(self), "_files": ()}
         self.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")} | fitted
         return self
 
@@ -87,11 +94,13 @@ class Detector(PlainPickle, PyodConventions):
         """Learn further rows, and any new values. If this fails, the detector stays as it was.
 
         Flagged rows wait for `adapt_after`. If their actor has gone on like that, they are its new
-        habit. With `time=`, the memory moves on to the last of these events.
+        habit. With `time=`, the memory moves on to the last of these events. Rows that were learned
+        before, and a few with stray times, are left out with a warning.
         """
         if not hasattr(self, "_state"):
             return self.fit(X)
         self._check_parameters()
+        check_roles(self, self._roles)
         rate = min(self.contamination_, 0.5)  # NPSAE's published rule may flag every row.
         update = Update(self._plan(), self.adapt_after, self.threshold_, rate)
         if fit := update(self._state, kept := self._kept("be updated"), X):
@@ -122,7 +131,7 @@ class Detector(PlainPickle, PyodConventions):
         """Set new thresholds without training again.
 
         With `X`, each context's scale comes from those rows, and `decision_scores_` and `labels_`
-        describe them. With `contamination`, that rule holds until the next `fit`.
+        describe them. With `contamination`, that rule holds. Both last through updates.
         """
         state, scores = without_verdicts(self._fitted_state()), self.decision_scores_
         experience, before = self._experience, state.scorer
@@ -134,8 +143,8 @@ class Detector(PlainPickle, PyodConventions):
                 judged = judge(state.history, state.schema, X, scores)
                 state, scores = thresholded_on(state, judged), judged.scores
             if experience:
-                sample = rescored(experience.sample, before, state.scorer)
-                experience = replace(experience, sample=sample)
+                rows = rescored(experience.reservoir, before, state.scorer)
+                experience = replace(experience, reservoir=rows).calibrated_on(state, X)
         like = self._state if X is None and rule == self._rule else None
         self.__dict__.update(self._thresholded(state, scores, experience, rule, like), _rule=rule)
         return self
@@ -190,6 +199,15 @@ class Detector(PlainPickle, PyodConventions):
 
         to_onnx(self, path, inputs=inputs, sample=sample)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all that the detector has learned and kept, as plain data, for `pyod_context.load`.
+
+        The file is written whole or not at all. It is refused if another job has written this
+        detector's own file since it was loaded.
+        """
+        check_is_fitted(self, "_state")
+        saving.save(self, path)
+
     @property
     def columns_(self) -> pd.Series:
         """Each training column's kind: category, number, datetime, position, or left out."""
@@ -227,6 +245,10 @@ class Detector(PlainPickle, PyodConventions):
         check_choice("calibration", self.calibration, ("held_out", "max", None))
         read_wait(self.adapt_after, is_dated=getattr(self, "time", None) is not None)
 
+    def _loaded(self) -> None:
+        if hasattr(self, "_state") and not self._roles:
+            self._roles = roles_of(self)
+
     def _fitted_state(self) -> FittedState:
         check_is_fitted(self, "_state")
         return self._state
@@ -242,7 +264,7 @@ class Detector(PlainPickle, PyodConventions):
 
     def _profiles(self) -> tuple[Profile, ...]:
         kept = self._experience
-        return fit_profiles(self._state.schema, kept.sample) if kept else ()
+        return fit_profiles(self._state.scorer.features, kept.sample) if kept else ()
 
     def _attributes(self, fit: Fit, rule: Contamination, like: FittedState | None = None) -> dict:
         state, scores, experience = fit

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector, to_onnx
-from pyod_context.cli.detectors import NAMES
+from pyod_context.state.names import NAMES
 from tests.export.cases import PLAIN
 from tests.support import assert_parity, fitted, history, make, numbers, today
 

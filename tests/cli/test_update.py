@@ -1,14 +1,16 @@
+import errno
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from pyod_context import OnnxDetector
-from pyod_context.cli import saved
-from pyod_context.cli.detectors import NAMES
-from pyod_context.cli.saved import Saved
+from pyod_context import OnnxDetector, load
+from pyod_context.detectors import saving
 from pyod_context.fitting.large import sources
+from pyod_context.state.names import NAMES
 from tests.support import assert_parity, make
 from tests.updating.days import days, payments
 
@@ -46,7 +48,7 @@ def test_every_detector_is_stored_whole_and_without_pickle(name, cli):
     cli(FIT, "--detector", name)
     with np.load("detector.npz", allow_pickle=False) as archive:
         assert {archive[key].dtype.kind for key in archive} == {"i", "u"}
-    assert_parity(Saved.read(Path("detector.npz")).detector.decision_function(days(6)), scores())
+    assert_parity(load("detector.npz").decision_function(days(6)), scores())
     before = scores()
     cli(UPDATE)
     assert not np.allclose(scores(), before)
@@ -59,6 +61,27 @@ def test_a_file_is_learned_once(cli):
     for name in ("today.csv", "past.csv"):
         assert "learned before" in cli("update detector.npz -o model.onnx", name)
     assert scores().tolist() == once.tolist()
+
+
+def test_a_copy_in_another_format_and_a_folder_that_has_grown_are_learned_once(cli):
+    cli(FIT, "--detector", "cadi", "--time", "time")
+    cli(UPDATE)
+    days(5).to_csv("copy.csv.gz", index=False)
+    assert "Took nothing new" in cli("update detector.npz copy.csv.gz -o model.onnx")
+    for day in (6, 7):
+        Path(f"log/day={day}").mkdir(parents=True)
+        days(day).to_parquet(f"log/day={day}/part.parquet")
+        assert "Took 200 rows" in cli("update detector.npz log -o model.onnx")
+
+
+def test_two_jobs_at_once_lose_no_work(cli):
+    cli(FIT, "--detector", "cadi", "--adapt-after", 0)
+    days(6).to_csv("other.csv", index=False)
+    main = "import sys; from pyod_context.cli import main; sys.exit(main())"
+    commands = (UPDATE.split(), UPDATE.replace("today", "other").split())
+    jobs = [subprocess.Popen([sys.executable, "-c", main, *command]) for command in commands]
+    n_done = [job.wait() for job in jobs].count(0)
+    assert load("detector.npz").context_thresholds_["n_rows"].sum() == 1_000 + 200 * n_done > 1_000
 
 
 def test_a_reviewed_queue_comes_back_as_score_wrote_it(cli):
@@ -108,13 +131,16 @@ def test_bad_verdicts_lose_nothing(text, message, cli):
 def test_a_write_that_fails_loses_nothing(cli, monkeypatch):
     def full_disk(file, **_):
         file.write(b"half")
-        raise OSError("No space left on device")
+        raise OSError(errno.ENOSPC, "")
 
     cli(FIT, "--detector", "cadi")
     before = contents()
     monkeypatch.setattr(np, "savez", full_disk)
-    assert "No space left" in cli(UPDATE, fails=True)
-    assert contents() | {"model.onnx": b""} == before | {"model.onnx": b""}
+    assert "No space left on device: 'detector.npz'" in cli(UPDATE, fails=True)
+    assert contents() == before
+    monkeypatch.setattr(np, "savez", lambda *_, **__: np.zeros(2**58))
+    assert "not enough memory for today.csv, detector.npz" in cli(UPDATE, fails=True)
+    assert contents() == before
 
 
 def test_other_files_are_refused_by_name(cli, monkeypatch):
@@ -122,7 +148,7 @@ def test_other_files_are_refused_by_name(cli, monkeypatch):
     assert "--save detector.npz" in cli("update model.onnx today.csv -o new.onnx", fails=True)
     assert "would overwrite" in cli("update detector.npz today.csv -o detector.npz", fails=True)
     assert "nothing to learn" in cli("update detector.npz -o model.onnx", fails=True)
-    monkeypatch.setattr(saved, "SAVED_VERSION", 0)
+    monkeypatch.setattr(saving, "SAVED_VERSION", 0)
     assert "newer than this release" in cli(UPDATE, fails=True)
     Path("detector.npz").write_bytes(Path("detector.npz").read_bytes()[:-999])
     assert "truncated or damaged" in cli(UPDATE, fails=True)

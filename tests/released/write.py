@@ -136,6 +136,23 @@ def save_for_update(folder):
             )
 
 
+def save_a_job(folder):
+    """A daily job after two runs, and in scores.csv what one run on all three days gives."""
+    if (job := folder / "job").exists():
+        return
+    job.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        rows, model = Path(scratch, "rows.csv"), job / "model.onnx"
+        history().to_csv(rows, index=False)
+        flags = f"--context user --time time --detector hbos --save {job}/detector.npz -o {model}"
+        main(["fit", str(rows), *flags.split()])
+        for day in (later()[:20], later()[20:40]):
+            day.to_csv(rows, index=False)
+            main(f"score {model} {rows} --state {job}/state.npz -o {scratch}/out.csv".split())
+    scores = OnnxDetector(job / "model.onnx", "cpu").decision_function(later())
+    pd.DataFrame({"score": scores}).to_csv(job / "scores.csv", index=False)
+
+
 def answers(scorer, rows):
     """What a detector and its file both tell of each row."""
     main = scorer.reasons(rows, top=1)
@@ -166,6 +183,7 @@ def write(folder):
         stream.decision_function(burst()[:20])
         stream.save(folder / "cwae-events.npz")
     save_for_update(folder)
+    save_a_job(folder)
 
 
 if __name__ == "__main__":

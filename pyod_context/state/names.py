@@ -1,4 +1,4 @@
-"""The detectors that the command line knows by name. Importing this loads none of them."""
+"""The detectors that a command or a saved file knows by name. Importing this loads none of them."""
 
 from importlib import import_module
 from typing import Any
