@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import NoReturn
 
 import pyod_context
-from pyod_context.cli import cases, drift, fit, inspect, report, score, update
-from pyod_context.cli.detectors import NAMES
+from pyod_context.cli import cases, drift, fit, inspect, report, score, serve, update
 from pyod_context.cli.inputs.cells import THOUSANDS
 from pyod_context.cli.inputs.files import COMPRESSIONS
+from pyod_context.state.names import NAMES
 
 _DATA = "CSV or .jsonl files, also as .gz or .zst; .parquet files or folders; or - for a pipe"
 _TABLE = "the CSV, .jsonl or .parquet file to write; or - for standard output"
@@ -34,6 +34,7 @@ def parser() -> argparse.ArgumentParser:
         (score, _score),
         (cases, _cases),
         (update, _update),
+        (serve, _serve),
         (drift, _drift),
         (inspect, _inspect),
         (report, _report),
@@ -141,6 +142,31 @@ def _update(command: argparse.ArgumentParser) -> None:
     _files(command, "the ONNX file to write")
 
 
+def _serve(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", type=Path, help="a file that fit or to_onnx wrote")
+    _state(command)
+    command.add_argument(
+        "--host", default="127.0.0.1", help="the address to listen on (default: this machine alone)"
+    )
+    command.add_argument(
+        "--port", type=_port, default=8080, metavar="N", help="0 takes a free one (default: 8080)"
+    )
+    command.add_argument(
+        "--save-every",
+        type=_positive,
+        default=60,
+        metavar="SECONDS",
+        help="how often to write the state (default: 60)",
+    )
+    command.add_argument(
+        "--max-bytes",
+        type=_count,
+        default=2**20,
+        metavar="N",
+        help="the largest request (default: 1048576)",
+    )
+
+
 def _drift(command: argparse.ArgumentParser) -> None:
     command.add_argument("model", type=Path, help="a file that fit or to_onnx wrote")
     _data(command, "also write every column's result, as CSV or .parquet", required=False)
@@ -186,6 +212,10 @@ def _inspect(command: argparse.ArgumentParser) -> None:
 def _serving(command: argparse.ArgumentParser, output: str) -> None:
     command.add_argument("model", type=Path, help="a file that fit or to_onnx wrote")
     _data(command, output)
+    _state(command)
+
+
+def _state(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--state",
         type=Path,
@@ -319,6 +349,18 @@ def _finite(text: str) -> float:
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number")
+
+
+def _positive(text: str) -> float:
+    if (number := _finite(text)) <= 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not above 0")
+    return number
+
+
+def _port(text: str) -> int:
+    if (number := _count(text)) >= 2**16:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port")
+    return number
 
 
 def _count(text: str) -> int:

@@ -1,0 +1,1 @@
+"""A stream over HTTP. It needs the `serve` extra."""
