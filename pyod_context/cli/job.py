@@ -59,7 +59,7 @@ class Job:
                 f"{feed.n_late:,} events are older than others that {path} has counted. They are "
                 "counted too, but see little of their past."
             )
-        if strays := feed.describe_held():
+        if strays := feed.describe_pending():
             warn(f"{strays} Such rows are scored, but counted only if the next run follows them.")
         if feed.n_repeats < len(frame):
             self.state = replace(state, now=now, before=before)

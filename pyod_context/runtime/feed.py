@@ -24,20 +24,16 @@ if TYPE_CHECKING:
 
 
 class Feed:
-    """A memory, behind a ledger. `Ledger.repeats` says what it means that a feed `is_live`.
-
-    A few events far ahead of the rest are scored, but held back from the memory. If more follow
-    them, the log has resumed there. If the log goes on where it was, they were misdated.
-    """
+    """A memory, behind a ledger. `Ledger.repeats` says what it means that a feed `is_live`."""
 
     def __init__(
         self, detector: "OnnxDetector", remembered: Remembered | None, *, is_live: bool
     ) -> None:
         history = detector.metadata.history
         assert history
-        remembered = remembered or Remembered(history.remembered)
+        remembered = remembered or Remembered.of(history)
         self._detector, self._is_live, self._history = detector, is_live, history
-        self._memory, self._ahead = history.memory(remembered.snapshot), remembered.ahead
+        self._memory, self._held = history.memory(remembered.snapshot), remembered.held
         # Holding events back costs nothing, so the pace of training may speak against them too.
         self._pace = replace(history.pace, rate=history.value_rows[0].sum() / history.duration)
         self._ledger, self.n_repeats = OpenLedger(remembered.ledger), 0
@@ -47,7 +43,7 @@ class Feed:
         return self._memory.n_late
 
     def remembered(self) -> Remembered:
-        return Remembered(self._memory.snapshot(), self._ledger.closed(), self._ahead)
+        return Remembered(self._memory.snapshot(), self._ledger.closed(), self._held)
 
     def scores(self, frame: pd.DataFrame) -> np.ndarray:
         """Of a selected frame. An event that was counted before has the past that it had then."""
@@ -64,12 +60,8 @@ class Feed:
         row = schema.encode_record(record := schema.named(record))
         times, ids = history.identify(schema, record)
         prints = self._prints(row, ids)
-        is_near = not self._ahead and times[0] - self._latest <= self._pace.long_gap
-        if (
-            is_near
-            and detector.metadata.moves_entries
-            and not self._again(times, prints, ids)[0].any()
-        ):
+        is_plain = detector.metadata.moves_entries and self._is_near(times.item())
+        if is_plain and not self._again(times, prints, ids)[0].any():
             scores, trace = score_event(detector, row, times, ids, self._memory)
             self._ledger.add(times, prints, (scores - trace.events.alone) / history.scale.unit)
         else:
@@ -81,17 +73,24 @@ class Feed:
         """How many of these events look like counted ones."""
         events, prints = self._read(frame, warns=False)
         ledger = self._ledger.closed()
-        return int(
-            np.sum((ledger.matches(events.times, prints) >= 0) | (events.times <= ledger.horizon))
-        )
+        is_known = ledger.matches(events.times, prints) >= 0
+        return int(np.sum(is_known | (events.times <= ledger.horizon)))
 
-    def describe_held(self) -> str | None:
-        ahead = self._ahead
-        return ahead and describe_strays(self._history.timeline, ahead.times, -np.inf, self._latest)
+    def describe_pending(self) -> str | None:
+        """The held events that are not passed over yet, for a warning."""
+        if not len(times := self._held.pending):
+            return None
+        return describe_strays(self._history.timeline, times, -np.inf, self._latest)
 
     @property
     def _latest(self) -> float:
         return max(self._memory.latest, self._history.fading.end)
+
+    def _is_near(self, time: float) -> bool:
+        """Whether an event is neither to be held, nor settles one that is."""
+        held = self._held
+        is_clear = not len(held.pending) and time < held.events.times.min(initial=np.inf)
+        return is_clear and time - self._latest <= self._pace.long_gap
 
     def _count(
         self, frame: pd.DataFrame, *, keeps_past: bool, warns: bool = True
@@ -114,18 +113,20 @@ class Feed:
         return scores, Trace(history, events.take(slice(len(past))), past, self._memory)
 
     def _count_new(self, events: Events, keeps_past: bool) -> tuple[np.ndarray, np.ndarray]:
-        history, pace, latest = self._history, self._pace, self._latest
-        held, times = self._ahead, events.times
-        if held and np.any((times > latest) & (times < held.times.min() - pace.long_gap)):
-            warn(f"{self.describe_held()} The stream has not counted such rows.")
-            held = None
-        both, n_held = (held.join(events), len(held.times)) if held else (events, 0)
-        is_ahead = pace.ahead(both.times, latest)
-        near = both._replace(times=np.where(is_ahead, np.nan, both.times))
+        history, held, latest = self._history, self._held, self._latest
+        before_held = held.pending.min(initial=np.inf) - self._pace.long_gap
+        if len(held.pending) and np.any((events.times > latest) & (events.times < before_held)):
+            warn(
+                f"{self.describe_pending()} The stream counts such rows only when their time comes."
+            )
+            held = held.passed_over()
+        n_held, both = len(held.events.times), replace(held, events=held.events.join(events))
+        is_ahead = both.are_ahead(self._pace, latest)
+        near = both.events._replace(times=np.where(is_ahead, np.nan, both.events.times))
         scores, past = _through(history, near, self._memory, keeps_past)
-        self._ahead = both.take(is_ahead) if is_ahead.any() else None
-        if self._ahead:
-            trace = history.trace(self._ahead, self._memory.fork())
+        self._held = both.take(is_ahead)
+        if is_ahead[n_held:].any():
+            trace = history.trace(self._held.events, self._memory.fork())
             scores[is_ahead] = trace.scores
             if keeps_past:
                 past[is_ahead] = trace.past
@@ -148,12 +149,15 @@ class Feed:
         nats, first = np.full(len(times), np.nan), np.fmin.reduce(times, initial=np.inf)
         n_ids = len(self._detector.reviewer.schema.identifiers)
         has_id = (ids[:, ids.shape[1] - n_ids :] != NOBODY).any(axis=1)
-        latest = self._ahead.times.max() if self._ahead else self._latest
+        latest, held = self._held.pending.max(initial=self._latest), self._held.events.times
         # A lone event at the latest time shows nothing without an ID, and a search takes time.
-        if first > latest or (first == latest and self._is_live and has_id.tolist() == [False]):
+        is_new = first > latest or (
+            first == latest and self._is_live and has_id.tolist() == [False]
+        )
+        if is_new and not (self._held.n_passed_over and np.isin(times, held).any()):
             return np.zeros(len(times), bool), nats
         ledger = self._ledger.closed()
-        places = ledger.repeats(times, prints, has_id, is_live=self._is_live)
+        places = ledger.repeats(times, prints, has_id, latest, is_live=self._is_live)
         nats[places >= 0] = ledger.nats[places[places >= 0]]
         return (places >= 0) | (times <= ledger.horizon), nats
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from pyod_context.runtime.archives import UNREADABLE, Origin, read_archive, write_archive
 from pyod_context.runtime.files import refusing_damage
 from pyod_context.runtime.format import Metadata
+from pyod_context.runtime.held import Held
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.pauses import Pauses
 from pyod_context.scoring.history.store import LAST, Snapshot, Table
@@ -24,15 +25,22 @@ _BEFORE = "before_"
 
 @dataclass(frozen=True)
 class Remembered:
-    """The memory, the events that it has counted, and any that lie too far `ahead` to count yet."""
+    """The memory, the events that it has counted, and those that it holds back."""
 
     snapshot: Snapshot
-    ledger: Ledger = field(default_factory=Ledger)
-    ahead: Events | None = None
+    ledger: Ledger
+    held: Held
+
+    @classmethod
+    def of(cls, history: History) -> Self:
+        """At the end of training."""
+        layout, none = history.layout, np.zeros(0)
+        ids, cells = np.zeros((0, len(layout.followed)), np.int64), np.zeros((0, len(layout.read)))
+        return cls(history.remembered, Ledger(), Held(Events(none, ids, cells, none, none)))
 
     @property
     def n_events(self) -> int:
-        return self.snapshot.n_events + (len(self.ahead.times) if self.ahead else 0)
+        return self.snapshot.n_events + len(self.held.events.times)
 
     def carried_to(self, history: History) -> Self:
         """For another update of the same fit, which may have learned events that this never saw."""
@@ -89,8 +97,8 @@ def _as_arrays(remembered: Remembered | None) -> dict[str, object]:
     for table in snapshot.tables:
         arrays |= {f"keys_{table.width}": table.keys, f"entries_{table.width}": table.entries}
     arrays |= {f"ledger_{name}": array for name, array in vars(remembered.ledger).items()}
-    ahead = remembered.ahead._asdict() if remembered.ahead else {}
-    return arrays | {f"ahead_{name}": array for name, array in ahead.items()}
+    arrays |= {f"held_{name}": array for name, array in remembered.held.events._asdict().items()}
+    return arrays | {"held_passed_over": remembered.held.n_passed_over}
 
 
 def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Remembered:
@@ -99,17 +107,11 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: in
         return _without_a_ledger(snapshot, history, is_of_a_job="last_run" in arrays)
     times, prints, nats = (arrays[f"ledger_{name}"] for name in ("times", "prints", "nats"))
     _check_shapes([times, prints, nats], [(len(times),)] * 3)
-    ledger, ahead = Ledger(times, prints, nats, float(arrays["ledger_horizon"])), None
-    if "ahead_times" in arrays:
-        ahead, layout = (
-            Events(*(arrays[f"ahead_{name}"] for name in Events._fields)),
-            history.layout,
-        )
-        n = len(ahead.times)
-        _check_shapes(
-            [*ahead], [(n,), (n, len(layout.followed)), (n, len(layout.read)), (n,), (n,)]
-        )
-    return Remembered(snapshot, ledger, ahead)
+    held = Events(*(arrays[f"held_{name}"] for name in Events._fields))
+    blank = Remembered.of(history).held.events
+    _check_shapes([*held], [(len(held.times), *array.shape[1:]) for array in blank])
+    ledger = Ledger(times, prints, nats, float(arrays["ledger_horizon"]))
+    return Remembered(snapshot, ledger, Held(held, int(arrays["held_passed_over"])))
 
 
 def _snapshot(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Snapshot:
@@ -134,7 +136,8 @@ def _without_a_ledger(snapshot: Snapshot, history: History, *, is_of_a_job: bool
     end = history.fading.end
     latest = float(lasts[~history.pace.ahead(lasts, end)].max(initial=end))
     snapshot = replace(snapshot, pauses=replace(snapshot.pauses, latest=latest))
-    return Remembered(snapshot, Ledger(horizon=latest if is_of_a_job and latest > end else -np.inf))
+    ledger = Ledger(horizon=latest if is_of_a_job and latest > end else -np.inf)
+    return replace(Remembered.of(history), snapshot=snapshot, ledger=ledger)
 
 
 def _check_shapes(arrays: list[np.ndarray], shapes: list[tuple[int, ...]]) -> None:

@@ -66,11 +66,18 @@ class Ledger:
         return places
 
     def repeats(
-        self, times: np.ndarray, prints: np.ndarray, has_id: np.ndarray, *, is_live: bool
+        self,
+        times: np.ndarray,
+        prints: np.ndarray,
+        has_id: np.ndarray,
+        latest: float,
+        *,
+        is_live: bool,
     ) -> np.ndarray:
         """The `matches` that are the same events again, and not others that look alike.
 
-        A feed that `is_live` may be cut anywhere. An export is more likely to overlap the last.
+        A feed that `is_live` may be cut anywhere within the `latest` time. An export is more likely
+        to overlap the last.
         """
         places = self.matches(times, prints)
         if not (is_known := places >= 0).any():
@@ -78,7 +85,7 @@ class Ledger:
         first, last = (end.reduce(times[is_known]) for end in (np.fmin, np.fmax))
         n_between = np.count_nonzero((self.times >= first) & (self.times <= last))
         is_stretch = is_known.sum() >= _NEARLY_ALL * n_between
-        if first < np.fmax.reduce(self.times):
+        if first != latest:
             are_same = is_stretch or not self._has_twins()
         else:
             n_kinds = len(np.unique(prints[is_known]))

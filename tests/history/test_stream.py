@@ -55,6 +55,18 @@ def test_misdated_events_change_nothing_over_a_restart(served, tmp_path, how, n,
     assert_parity(found, served.decision_function(LOG)[IN_THE_BURST:])
 
 
+@pytest.mark.filterwarnings("ignore:.*taken for a mistake")
+def test_a_sender_that_is_ahead_of_the_others_loses_no_event(served):
+    """Its burst is flagged as it comes, and is in the memory once the others have caught up."""
+    stream, ahead = served.stream(), burst(41, start=DAWN + pd.Timedelta("30h"))
+    for n in range(40):
+        last = send(stream, pd.concat([later()[n : n + 1], ahead[n : n + 1]]), "records")[1]
+    assert last > served.threshold_
+    rest = pd.concat([later()[40:], ahead[40:]])
+    whole = served.decision_function(pd.concat([later()[:40], ahead[:40], rest]))
+    assert_parity(stream.decision_function(rest), whole[80:])
+
+
 @HOW
 def test_a_log_that_resumes_after_a_year_loses_no_event(served, how):
     log, stream = burst(start=DAWN + pd.Timedelta(days=365)), served.stream()

@@ -30,7 +30,7 @@ FIRST_DAY = 20
 FAULTS = st.fixed_dictionaries(
     {
         "n_again": st.sampled_from([0, 1, 30, 5_000]),
-        "stray_days": st.lists(st.sampled_from([10, 365, 40_000]), max_size=2, unique=True),
+        "stray_days": st.lists(st.sampled_from([30, 365, 40_000]), max_size=2, unique=True),
         "is_sent_twice": st.booleans(),
     }
 )

@@ -62,7 +62,8 @@ class Deliveries:
             return self._taking_runs(prints)
         times, ledger = times if self.clock is None else schema.cells(rows, self.clock), self.ledger
         has_id = np.zeros(len(times), bool) if ids is None else (ids != NOBODY).any(axis=1)
-        is_new = ledger.repeats(times, prints, has_id, is_live=False) < 0
+        latest = np.fmax.reduce(ledger.times, initial=-np.inf)
+        is_new = ledger.repeats(times, prints, has_id, latest, is_live=False) < 0
         is_new &= ~(self.has_time & (times <= ledger.horizon))
         return replace(self, ledger=ledger.joined(times[is_new], prints[is_new])), is_new
 
