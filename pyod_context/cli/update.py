@@ -58,9 +58,11 @@ def _learn(detector: Any, options: Namespace) -> list[str]:
         rows = frame_for(schema, _read(options, new), options)
         for name, detail in detector.drift(rows).query("drifted")["detail"].items():
             warn(f"Column {name!r} has drifted: {detail}")
-        n_before = detector._kept("be updated").n_added
-        n_new = detector.partial_fit(rows)._experience.n_added - n_before
-        detector._files += tuple(part.file.digest() for part in new.parts)
+        before = detector._kept("be updated")
+        after = detector.partial_fit(rows)._experience
+        n_new = after.n_latest * (after is not before)
+        if not detector._fitted_state().history:  # Events may be left out, and come again.
+            detector._files += tuple(part.file.digest() for part in new.parts)
         done += [f"{n_new:,} rows"] * bool(n_new)
     if reviewed:
         frame, verdicts = reviewed

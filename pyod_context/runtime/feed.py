@@ -34,8 +34,8 @@ class Feed:
         remembered = remembered or Remembered.of(history)
         self._detector, self._is_live, self._history = detector, is_live, history
         self._memory, self._held = history.memory(remembered.snapshot), remembered.held
-        # Holding events back costs nothing, so the pace of training may speak against them too.
-        self._pace = replace(history.pace, rate=history.value_rows[0].sum() / history.duration)
+        # Holding events back loses nothing, so any few beyond a long gap are held.
+        self._pace = replace(history.pace, rate=np.inf)
         self._ledger, self.n_repeats = OpenLedger(remembered.ledger), 0
 
     @property

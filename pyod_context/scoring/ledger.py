@@ -14,6 +14,9 @@ MOST_EVENTS = 2**19
 _NEARLY_ALL = 0.9
 """Of the known events between two times. An export that starts within a second lacks a few."""
 
+_MILLISECOND = 1e-3
+"""Times that differ by less may be one time in two files."""
+
 _TWINS, _EVENTS_TO_TELL = 0.01, 1_000
 """In a log where this share of the latest events is like another, a match alone shows nothing."""
 
@@ -56,7 +59,7 @@ class Ledger:
 
     def matches(self, times: np.ndarray, prints: np.ndarray) -> np.ndarray:
         """The place of each event's like, or -1. A second alike event needs a second like."""
-        near = np.flatnonzero(~(self.times < np.fmin.reduce(times, initial=np.inf)))
+        near = np.flatnonzero(~(self.times < np.fmin.reduce(times, initial=np.inf) - _MILLISECOND))
         near = near[np.argsort(self.prints[near], kind="stable")]
         order = np.argsort(prints, kind="stable")
         known, own, places = self.prints[near], prints[order], np.full(len(prints), -1)
@@ -86,13 +89,13 @@ class Ledger:
         n_between = np.count_nonzero((self.times >= first) & (self.times <= last))
         is_stretch = is_known.sum() >= _NEARLY_ALL * n_between
         if first != latest:
-            are_same = is_stretch or not self._has_twins()
+            is_resent = not is_live and is_known.sum() >= _NEARLY_ALL * np.sum(times <= last)
+            are_same = is_stretch or is_resent or not self._has_twins()
         else:
             n_kinds = len(np.unique(prints[is_known]))
             is_equal = is_stretch and is_known[times == first].all()
             are_same = n_kinds >= (_KINDS_IF_EQUAL if is_equal else _KINDS_IF_MORE) and is_stretch
             are_same |= not is_live and (is_equal or not self._has_twins(prints))
-        are_same |= not is_live and is_known.all()
         return np.where(are_same | has_id, places, -1)
 
     def _has_twins(self, *others: np.ndarray) -> bool:

@@ -12,12 +12,12 @@ GOLDEN = 0x9E3779B97F4A7C15
 def fingerprints(schema: Schema, rows: Encoded, ids: np.ndarray | None = None) -> np.ndarray:
     """A uint64 for each row and any further `ids`: equal to the precision that every file keeps.
 
-    That is the millisecond for a time, and float32 for a number.
+    That is the whole milliseconds of a time, and float32 for a number.
     """
     is_number = [type(column) is Number for column in schema.measures]
     with np.errstate(over="ignore"):
         numbers = np.where(
-            is_number, rows.numbers.astype(np.float32), rows.numbers.round(6).round(3)
+            is_number, rows.numbers.astype(np.float32), np.floor(np.round(rows.numbers * 1e6) / 1e3)
         )
     # Adding 0 makes -0 plain, and a gap has many spellings in bits.
     bits = np.where(np.isnan(numbers), np.e, numbers + 0.0).view(np.int64)

@@ -74,6 +74,14 @@ def test_a_copy_in_another_format_and_a_folder_that_has_grown_are_learned_once(c
         assert "Took 200 rows" in cli("update detector.npz log -o model.onnx")
 
 
+def test_a_file_whose_rows_were_strays_can_be_given_again(cli):
+    cli(FIT, "--detector", "cadi", "--time", "time")
+    days(15)[:3].to_csv("late.csv", index=False)
+    days(15)[3:].to_csv("more.csv", index=False)
+    assert "Took nothing new" in cli("update detector.npz late.csv -o model.onnx")
+    assert "Took 200 rows" in cli("update detector.npz late.csv more.csv -o model.onnx")
+
+
 def test_two_jobs_at_once_lose_no_work(cli):
     cli(FIT, "--detector", "cadi", "--adapt-after", 0)
     days(6).to_csv("other.csv", index=False)

@@ -40,7 +40,7 @@ def test_stray_times_in_a_fit_leave_history_as_it_is(n, by):
     assert detector._state.history.fading == trained("CADI", "time")._state.history.fading
 
 
-@STRAYS
+@pytest.mark.parametrize(("n", "by"), [(1, 2), (30, 3), (6, 365), (1, 70_000), (2, -7_000)])
 def test_stray_times_in_an_update_change_nothing(n, by):
     clean, detector = trained("CADI", "time").partial_fit(days(20)), trained("CADI", "time")
     with pytest.warns(UserWarning, match="taken for a mistake.*not learned"):
@@ -58,16 +58,27 @@ def test_a_lone_stray_changes_nothing_and_a_log_that_resumes_is_learned():
     assert n_learned(detector.partial_fit(days(30))) > 4_190
 
 
-def test_a_whole_day_with_the_wrong_year_is_undone_by_the_next():
-    detector = trained("CADI", "time").partial_fit(
-        pd.concat([days(20), payments(20, 2, amount=900)])
-    )
+def test_whole_days_with_the_wrong_year_are_undone_when_the_log_goes_back():
+    clean = trained("CADI", "time").partial_fit(days(20))
     with pytest.warns(UserWarning, match="leap ahead by 365 days"):
-        detector.partial_fit(misdated(days(21), 365))
-    with pytest.warns(UserWarning, match="History forgets that update"):
-        detector.partial_fit(pd.concat([days(22), flood(23)[:25]]))
-    assert detector.predict(flood(23)[25:]).all()
-    assert detector.predict(payments(24, 3, amount=900)).all()
+        detector = copy(clean).partial_fit(misdated(days(21), 365))
+    detector = copy(detector.partial_fit(misdated(days(22, 25), 365)))
+    with pytest.warns(UserWarning, match="are undone"):
+        detector.partial_fit(days(21, 23))
+    assert_parity(
+        *(d.decision_function(flood(23)) for d in (detector, clean.partial_fit(days(21, 23))))
+    )
+
+
+@pytest.mark.filterwarnings("ignore:These events")
+def test_a_day_that_a_backfill_has_undone_can_be_passed_again():
+    detector = trained("CADI", "time", 0).partial_fit(days(50)).partial_fit(days(20, 50))
+    assert n_learned(detector.partial_fit(days(50))) == 51 * 200
+
+
+def test_a_verdict_among_unreviewed_rows_is_no_stray():
+    verdicts = np.where(np.isin(np.arange(2_400), [5, 2_399]), 1, np.nan)
+    assert trained("CADI", "time").feedback(days(20, 32), verdicts)._experience.verdicts.size == 2
 
 
 @STRAYS
@@ -149,9 +160,17 @@ def test_an_overlap_of_one_row_and_a_late_row_are_told_apart():
 
 def test_alike_rows_of_one_date_that_come_in_parts_are_all_learned():
     detector, rows = copy(fitted_on("dates")), SHAPES["dates"][0](days(20))
-    for start in range(0, 200, 50):
-        detector.partial_fit(rows[start : start + 50])
-    assert n_learned(detector) == 4_200
+    for part in (rows[:150], rows[150:197], rows[197:]):
+        detector.partial_fit(part)
+    with pytest.warns(UserWarning, match="^47 of these rows"):
+        assert n_learned(detector.partial_fit(rows[150:197])) == 4_200
+
+
+def test_a_copy_with_whole_milliseconds_is_known():
+    rows = days(20).assign(time=days(20)["time"] + pd.to_timedelta(np.arange(200) * 37, unit="us"))
+    detector = copy(fitted_on("events")).partial_fit(rows)
+    with pytest.warns(UserWarning, match="^200 of these rows"):
+        detector.partial_fit(rows.assign(time=rows["time"].dt.floor("ms"))[::-1])
 
 
 def test_a_log_that_has_grown_beyond_the_ledger_is_learned_once(monkeypatch):

@@ -1,4 +1,4 @@
-"""Which rows of a table were learned before: events by a ledger, and other rows by their runs."""
+"""Which rows of a table were learned before: by runs of rows, and events by a ledger too."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -33,7 +33,7 @@ class Deliveries:
     ledger
         The latest events, in either case.
     runs : (runs, 2) uint64
-        Rows without a clock may well be alike, but a long run of them is not. These are the length
+        Rows may well be alike, but a long run of them is not. These are the length
         and the rolling hash of each table that has come, and of each part of one that was new.
     """
 
@@ -58,14 +58,15 @@ class Deliveries:
     ) -> tuple[Self, np.ndarray]:
         """Return also which rows are new. Only rows that come in order of time can be too old."""
         prints = fingerprints(schema, rows, ids)
+        taken, is_new = self._taking_runs(prints)
         if not self.has_time and self.clock is None:
-            return self._taking_runs(prints)
+            return taken, is_new
         times, ledger = times if self.clock is None else schema.cells(rows, self.clock), self.ledger
         has_id = np.zeros(len(times), bool) if ids is None else (ids != NOBODY).any(axis=1)
         latest = np.fmax.reduce(ledger.times, initial=-np.inf)
-        is_new = ledger.repeats(times, prints, has_id, latest, is_live=False) < 0
+        is_new &= ledger.repeats(times, prints, has_id, latest, is_live=False) < 0
         is_new &= ~(self.has_time & (times <= ledger.horizon))
-        return replace(self, ledger=ledger.joined(times[is_new], prints[is_new])), is_new
+        return replace(taken, ledger=ledger.joined(times[is_new], prints[is_new])), is_new
 
     def _taking_runs(self, prints: np.ndarray) -> tuple[Self, np.ndarray]:
         """A run's hash is Σ print[i] B^i, for B = GOLDEN. From place j on, the sum is B^j of it."""

@@ -11,7 +11,6 @@ from pyod_context.fitting.updating.deliveries import Deliveries
 from pyod_context.fitting.updating.kept import DismissedEvents, Verdicts, sample_size
 from pyod_context.fitting.updating.reservoir import HELD_OUT, LEARNED, WAITING, Reservoir
 from pyod_context.scoring.fitted import FittedState
-from pyod_context.scoring.history.history import History
 from pyod_context.state.codec import stored
 from pyod_context.table.frames import Table
 from pyod_context.table.sampling import lowest
@@ -39,10 +38,10 @@ class Experience:
         The highest priority in the sample. It is infinite while that has room for every row.
     n_learned, trained_at
         The rows that are learned, and how many were when the model was last trained.
-    n_updates, n_added
-        The updates since the fit, and their new rows.
-    before_leap
-        If the last update began long after the one before: the history until then.
+    n_updates, n_added, n_latest
+        The updates since the fit, their new rows, and those of the last.
+    before_leap, leapt_to
+        If an update has lately leapt far ahead: all that was known until then, and its time.
     """
 
     reservoir: Reservoir
@@ -56,7 +55,9 @@ class Experience:
     cutoff: float = np.inf
     n_updates: int = 0
     n_added: int = 0
-    before_leap: History | None = None
+    n_latest: int = 0
+    before_leap: "Checkpoint | None" = None
+    leapt_to: float = np.inf
 
     @classmethod
     def of_fit(
@@ -125,7 +126,10 @@ class Experience:
         is_dropped = old.status == HELD_OUT
         is_dropped[is_dropped] = old.take(is_dropped).is_among(new, schema)
         return replace(
-            self, reservoir=old.take(~is_dropped).join(new), n_added=self.n_added + new.size
+            self,
+            reservoir=old.take(~is_dropped).join(new),
+            n_added=self.n_added + new.size,
+            n_latest=new.size,
         )
 
     def trimmed(self, most: int) -> Self:
@@ -145,6 +149,16 @@ class Experience:
     def draw_priorities(self, n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
         """Logs of uniform draws, lower for each later update."""
         return -rng.standard_exponential(n_rows) - self.n_added / (_SAMPLES_TO_RENEW * most)
+
+
+@stored("checkpoint")
+@dataclass(frozen=True)
+class Checkpoint:
+    """All that an update starts from."""
+
+    state: FittedState
+    experience: Experience
+    threshold: float
 
 
 def as_reservoir(

@@ -14,7 +14,7 @@ from pyod_context.fitting.updating.actors import actor_codes, rows_learned
 from pyod_context.fitting.updating.arrivals import Arrivals, admit
 from pyod_context.fitting.updating.changes import with_pasts_faded
 from pyod_context.fitting.updating.events import moved_on, with_events
-from pyod_context.fitting.updating.experience import Experience, as_reservoir
+from pyod_context.fitting.updating.experience import Checkpoint, Experience, as_reservoir
 from pyod_context.fitting.updating.kept import sample_size
 from pyod_context.fitting.updating.quarantine import Outcome, settle
 from pyod_context.fitting.updating.reservoir import HELD_OUT, LEARNED, WAITING
@@ -41,9 +41,14 @@ class Update:
 
     def __call__(self, state: FittedState, experience: Experience, table: Table) -> Fit | None:
         """Changes nothing that is passed. The result has no verdicts. Without new rows, None."""
-        state, experience, arrivals = admit(state, experience, table)
+        start, arrivals = admit(Checkpoint(state, experience, self.threshold), table)
         if not len(arrivals.times):
             return None
+        return replace(self, threshold=start.threshold)._take(
+            start.state, start.experience, arrivals
+        )
+
+    def _take(self, state: FittedState, experience: Experience, arrivals: Arrivals) -> Fit:
         experience = replace(experience, n_updates=experience.n_updates + 1)
         rng = experience.generator()
         state, experience = self._judge(state, experience, arrivals, rng)

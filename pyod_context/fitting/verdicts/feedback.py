@@ -46,7 +46,10 @@ def add_verdicts(
     new = Verdicts(*rows, times, labels[is_known] == 1)
     experience = replace(experience, verdicts=_merged(experience.verdicts, new, schema))
     if history := state.history:
-        _warn_of_strays(history, experience.verdicts.times, new.size)
+        others = np.append(
+            experience.verdicts.times[: -new.size], times_of(history.timeline, frame[~is_known])
+        )
+        _warn_of_strays(history, np.append(others, new.times), new.size)
         experience = _with_dismissed_events(
             state, history, experience, frame, labels, new, threshold
         )
@@ -112,7 +115,7 @@ def _fit_adjustments(
 
 
 def _warn_of_strays(history: History, times: np.ndarray, n_new: int) -> None:
-    """Of the last few among the `times` of all verdicts."""
+    """Of the last few among the `times` of all verdicts, and of the rows that came with them."""
     is_stray = history.strays(times)
     if len(new := times[-n_new:][is_stray[-n_new:]]):
         strays = describe_strays(history.timeline, new, *history.bounds(times[~is_stray]))
