@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from numbers import Real
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -53,6 +53,7 @@ class Detector(PlainPickle, PyodConventions):
     categorical: Names = None
     numeric: Names = None
     ignore: Names = None
+    text: Names = None
     time_format: TimeFormat = None
     calibration: Method = "held_out"
     adapt_after: int | str | timedelta | None = None
@@ -64,6 +65,7 @@ class Detector(PlainPickle, PyodConventions):
     _roles: dict[str, str] | None = field(init=False, default=None)
     _origin: Origin | None = field(init=False, default=None)
     _files: tuple[str, ...] = field(init=False, default=())
+    _reading: dict[str, Any] | None = field(init=False, default=None)
 
     def fit(self, X: Table, y: object = None, *, validation: Table | None = None) -> Self:
         """Learn what is normal. If this fails, the detector stays as it was.
@@ -86,7 +88,7 @@ class Detector(PlainPickle, PyodConventions):
                 else plan.fit(X, validation, rng)
             )
         fitted = self._attributes(fit, self.contamination) | {"_rule": self.contamination}
-        fitted |= {"_roles": roles_of(self), "_files": ()}
+        fitted |= {"_roles": roles_of(self), "_files": (), "_reading": None}
         self.__dict__ = {k: v for k, v in vars(self).items() if not k.endswith("_")} | fitted
         return self
 
@@ -210,7 +212,7 @@ class Detector(PlainPickle, PyodConventions):
 
     @property
     def columns_(self) -> pd.Series:
-        """Each training column's kind: category, number, datetime, position, or left out."""
+        """Each training column's kind: category, message, number, datetime, position, left out."""
         return self._fitted_state().schema.describe()
 
     @property
@@ -234,6 +236,7 @@ class Detector(PlainPickle, PyodConventions):
             categorical=self.categorical,
             numeric=self.numeric,
             ignore=self.ignore,
+            text=self.text,
             time_format=self.time_format,
         )
 

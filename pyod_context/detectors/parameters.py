@@ -8,7 +8,7 @@ import numpy as np
 
 _ROLES = (
     *("context", "candidates", "time", "entities", "categorical", "numeric", "ignore"),
-    *("time_format", "direction", "column_weights", "calibration"),
+    *("text", "time_format", "direction", "column_weights", "calibration"),
 )
 """The parameters that say what a score means. Any other may change between updates."""
 

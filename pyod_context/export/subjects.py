@@ -16,7 +16,7 @@ from pyod_context.export.probes import probe_features, probe_numbers
 from pyod_context.export.ties import settle_ties
 from pyod_context.fitting.thresholds import cut_below
 from pyod_context.runtime.format import ALONE, CELLS, PARTS, PAST
-from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
+from pyod_context.scoring.adjustments.lifts import lift_in, lifts_among
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.models.ecdf import EmpiricalCdfs, is_tail_detector
@@ -49,6 +49,8 @@ class Subject:
         The same in Python, which the graph must match.
     probes
         Rows to compare the two on.
+    reading
+        What the command line was told about the training files.
     """
 
     name: str
@@ -59,6 +61,7 @@ class Subject:
     probes: Encoded
     context_thresholds: pd.DataFrame
     profiles: tuple[Profile, ...] = ()
+    reading: dict[str, Any] | None = None
 
 
 def subject_of(model: Any, sample: Table | None) -> Subject:
@@ -75,7 +78,7 @@ def _of_ours(detector: Any) -> Subject:
 
     def of_history(rows: Encoded, scored: Itemised, given: dict[str, Array]) -> dict[str, Array]:
         names = scorer.part_names
-        lift = lift_in(scored.parts, names) if CONFIRMED in names else np.zeros(1)
+        lift = lift_in(scored.parts, names) if lifts_among(names) else np.zeros(1)
         return history_outputs(history, state.schema, rows, scored.scores, lift, given)
 
     def record(rows: Any) -> dict[str, Array]:
@@ -104,6 +107,7 @@ def _of_ours(detector: Any) -> Subject:
         probe_features(scorer.features, kept and kept.sample.rows),
         state.context_thresholds(threshold),
         detector._profiles(),
+        detector._reading,
     )
 
 

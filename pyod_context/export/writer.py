@@ -95,6 +95,7 @@ def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto,
         context_thresholds=subject.context_thresholds,
         inputs=input_columns(model.schema, form),
         profiles=subject.profiles,
+        reading=subject.reading,
         versions={
             "pyod_context": pyod_context.__version__,
             "pyod": version("pyod"),

@@ -40,6 +40,7 @@ from pyod_context.table.frames import (
     resolve,
 )
 from pyod_context.table.inference import infer_schema
+from pyod_context.table.messages import Message
 from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.time import Timeline, timeline_of, times_of
 
@@ -80,6 +81,7 @@ class Plan:
     categorical: Names
     numeric: Names
     ignore: Names
+    text: Names = None
     time_format: TimeFormat = None
     number_field: NumberField = standard
     context: Names = None
@@ -94,8 +96,8 @@ class Plan:
 
     def fit(self, table: Table, validation: Table | None, rng: np.random.Generator) -> Fit:
         schema = self.schema_of(frame := _enough_rows(as_frame(table), "X"))
-        rows = schema.encode(frame := schema.select(frame))
-        timeline = self.timeline_of(schema, frame)
+        timeline = self.timeline_of(schema, frame := schema.select(frame))
+        rows = schema.encode(frame := schema.with_times_parsed(frame))
         times = times_of(timeline, frame)
         calibrated = self.fit_rows(schema, rows, validation, rng)
         stretch = Stretch(
@@ -113,6 +115,7 @@ class Plan:
             categorical=self.categorical,
             numeric=self.numeric,
             ignore=self.ignore,
+            text=self.text,
             time=time,
             entities=entities,
             time_format=self.time_format,
@@ -216,7 +219,7 @@ class Plan:
         return time, entities
 
     def _among(self, schema: Schema) -> list[Name]:
-        usable = [column.name for column in schema.columns]
+        usable = [*dict.fromkeys(schema.sources.values())]
         wanted = resolve(self.candidates, schema.names, "candidates")
         for name in wanted:
             if name not in usable:
@@ -227,7 +230,11 @@ class Plan:
         judged = [
             named_in(getattr(self, p), schema.names, p) for p in ("direction", "column_weights")
         ]
-        listed = usable if self.candidates is None else wanted
+        listed = (
+            wanted
+            if self.candidates is not None
+            else [n for n in usable if not isinstance(schema[n], Message)]
+        )
         return [name for name in listed if not any(name in names for names in judged)]
 
 

@@ -134,7 +134,7 @@ class Feed:
 
     def _read(self, frame: pd.DataFrame, *, warns: bool) -> tuple[Events, np.ndarray]:
         reviewer = self._detector.reviewer
-        events = reviewer.events(frame, warns=warns)
+        events = reviewer.events(frame := reviewer.schema.with_times_parsed(frame), warns=warns)
         return events, self._prints(reviewer.schema.encode(frame), events.ids)
 
     def _prints(self, rows: Encoded, ids: np.ndarray) -> np.ndarray:

@@ -20,11 +20,12 @@ from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.history.history import History
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name
+from pyod_context.table.messages import Message
 from pyod_context.table.schema import Schema
 from pyod_context.table.verdicts import Tally
 
-FORMAT_VERSION = 4
-"""It adds history. A file without any is written as version 1, which every release reads."""
+FORMAT_VERSION = 5
+"""It adds messages, and 4 history. A file with neither is of version 1, as in every release."""
 
 PRODUCER = "pyod_context"
 
@@ -80,6 +81,7 @@ class Metadata:
         context_thresholds: pd.DataFrame,
         inputs: Mapping[str, list[Name]],
         profiles: tuple[Profile, ...],
+        reading: Mapping[str, Any] | None,
         versions: Mapping[str, str],
     ) -> Self:
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
@@ -92,9 +94,11 @@ class Metadata:
             # As pairs, since JSON would turn a position into text.
             "direction": [*model.direction.items()],
             "column_weights": [*model.column_weights.items()],
+            **({"reading": reading} if reading else {}),
         }
+        has_messages = any(isinstance(column, Message) for column in model.schema.columns)
         values = {
-            "format_version": FORMAT_VERSION if model.history else 1,
+            "format_version": FORMAT_VERSION if has_messages else 4 if model.history else 1,
             "threshold": threshold,
             "context": model.context,
             "context_thresholds": groups.to_dict("split", index=False),
@@ -164,6 +168,10 @@ class Metadata:
         return tuple(Profile(**profile) for profile in self._schema.get("profiles", ()))
 
     @_parsed
+    def reading(self) -> dict[str, Any]:
+        return dict(self._schema.get("reading", {}))
+
+    @_parsed
     def history(self) -> History | None:
         text = self._history
         return history_format.from_json(json.loads(text)) if text else None
@@ -184,7 +192,7 @@ class Metadata:
 
     @property
     def _history(self) -> str:
-        return self.entries[HISTORY] if HISTORY in _signed_keys(self.entries) else ""
+        return self.entries.get(HISTORY, "") if HISTORY in _signed_keys(self.entries) else ""
 
     @cached_property
     def _schema(self) -> dict[str, Any]:

@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.scoring.adjustments.dismissals import DISMISSED
-from pyod_context.scoring.adjustments.likeness import CONFIRMED, lift_in
+from pyod_context.scoring.adjustments.lifts import lift_in, lifts_among
+from pyod_context.scoring.adjustments.likeness import CONFIRMED
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.tracks import Events
 from pyod_context.table.columns import Category
-from pyod_context.table.expectations import WITHIN
+from pyod_context.table.expectations import WITHIN, span
 from pyod_context.table.frames import Name, Table
+from pyod_context.table.messages import Figures
 from pyod_context.table.phrases import show, show_name
 from pyod_context.table.reasons import Words, top_reasons
 from pyod_context.table.schema import ROWS_TO_WARN, Encoded, Schema
@@ -83,18 +85,18 @@ class Reviewer:
         def compute(rows: Encoded) -> np.ndarray:
             return np.hstack([self.alone_and_lift(rows), history.cells(self.schema, rows)])
 
+        frame = self.schema.with_times_parsed(frame)
         own = self.each_block(compute, frame, 2 + len(history.layout.read), warns=warns)
         return history.events(self.schema, frame, own)
 
     @property
     def each_block(self) -> Callable[..., np.ndarray]:
-        often_new = self.history.short_lived if self.history else ()
-        return partial(self.schema.each_block, threads=self.threads, often_new=often_new)
+        return partial(self.schema.each_block, threads=self.threads)
 
     def alone_and_lift(self, rows: Encoded) -> np.ndarray:
         """As `Events` have them: (n, 2)."""
         own = np.zeros((len(rows.codes), 2))
-        if CONFIRMED in self.description.part_names:
+        if lifts_among(self.description.part_names):
             parts = self.parts_block(rows)
             own[:, 0], own[:, 1] = parts.sum(axis=1), lift_in(parts, self.description.part_names)
         else:
@@ -195,7 +197,7 @@ class Review:
         return reasons
 
     def _reasons(self, top: int) -> pd.DataFrame:
-        """A column of weight 0 is never a reason, nor is a past or a verdict that adds nothing.
+        """A column of weight 0 is never a reason, nor a past, number or verdict that adds nothing.
 
         A dismissal is one, though it lowers the score: it ranks by how much.
         """
@@ -205,6 +207,9 @@ class Review:
         others = np.hstack([self._nats, self._verdicts])
         others[others * signs[len(is_blamed) :] <= 0] = np.nan
         columns = np.hstack([np.where(is_blamed, self._cells, np.nan), others])
+        for place, entry in enumerate(self._model.expectations):
+            if isinstance(self.reviewer.schema[entry.name], Figures):
+                columns[self.reviewer.schema.cells(self._encoded, entry.name) == 0, place] = np.nan
         return top_reasons(self._names, columns, signs, top, self._describe)
 
     def _describe(self, place: int, rows: np.ndarray) -> Words:
@@ -216,6 +221,10 @@ class Review:
                 place - len(self._model.expectations), reviewer.schema, some.frame
             )
         entry = self._model.expectations[place]
+        if isinstance(column := reviewer.schema[entry.name], Figures):
+            cells = some.frame[entry.name].to_numpy(object)
+            ranges = (column.oddest(cell)[2] for cell in cells)
+            return Words(cells, [span(*ends) for ends in ranges], [None] * len(rows))
         expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
         given = np.array([None, entry.by], object)[is_specific.astype(int)]
         return Words(some.frame[entry.name].to_numpy(object), expected, given)

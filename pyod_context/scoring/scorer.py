@@ -53,6 +53,8 @@ class Adjustment:
 
     calibrates: ClassVar[bool] = False
     is_from_verdicts: ClassVar[bool] = False
+    is_on_top: ClassVar[bool] = False
+    """Whether it is added once the threshold is set, as all from verdicts are."""
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
         """Change the scores, and the cells that the change is due to."""

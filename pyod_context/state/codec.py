@@ -12,6 +12,7 @@ import numpy as np
 
 from pyod_context.table.columns import Category, Datetime, Number, Position
 from pyod_context.table.expectations import Expectation
+from pyod_context.table.messages import Figures, Message
 from pyod_context.table.schema import Schema
 from pyod_context.table.time import Instant
 from pyod_context.table.verdicts import Tally
@@ -113,6 +114,8 @@ _register(
     _random_state,
 )
 stored("category")(Category)
+stored("message")(Message)
+stored("figures")(Figures)
 stored("number")(Number)
 stored("datetime")(Datetime)
 stored("position")(Position)

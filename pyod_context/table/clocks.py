@@ -11,7 +11,15 @@ import pandas as pd
 import pyarrow as pa
 
 from pyod_context.table import dates
-from pyod_context.table.columns import SUMMER_TIME, Category, Column, Datetime, Position, distinct
+from pyod_context.table.columns import (
+    SUMMER_TIME,
+    Category,
+    Column,
+    Datetime,
+    Number,
+    Position,
+    distinct,
+)
 from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name, names_of, resolve
 from pyod_context.table.sampling import mostly, some_values
@@ -21,6 +29,13 @@ from pyod_context.table.warnings import warn
 TimeFormat: TypeAlias = str | Mapping[Name, str] | None
 
 _TIME_NAME = re.compile(r"(?i)time|date|epoch|(^|[\W_])(ts|at|when|day|created|updated)$")
+
+_STEP_NAME = re.compile(
+    rf"{_TIME_NAME.pattern}|(^|[\W_])(step|tick|seq\w*|second|minute|hour|week|month|period)s?$"
+)
+
+_LEAST_STEPS = 10
+"""A table that is sorted by fewer values may well have them all again."""
 
 _IN_ORDER, _LEAST_ROWS = 0.95, 20
 """A log's clock rises at this share of its rows. In fewer rows, an amount may do so by chance."""
@@ -55,7 +70,11 @@ def formats_by_column(
 def as_datetime(name: Name, cells: pd.Series, format: str | None = None) -> Datetime:
     if cells.dtype.kind == "M":
         return Datetime(name, getattr(pa.array(cells.iloc[:1]).type, "tz", None), format)
-    column = Datetime(name, None, format or dates.order_of(distinct(cells)[1]))
+    column = Datetime(
+        name,
+        None,
+        dates.with_first_month(format, some_values(cells)) or dates.order_of(distinct(cells)[1]),
+    )
     try:
         times = [*map(column.read, some_values(cells))]
     except CellError:
@@ -87,12 +106,25 @@ def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
         looks = "a spreadsheet's dates" if pattern == "excel" else f"Unix time in {pattern}"
         other = "numeric"
     else:
-        return False
+        return _warn_if_steps(name, cells, column)
     warn(
         f"Column {name!r} looks like a clock: {looks}. To read it as one, pass "
         f"time_format={{{name!r}: {pattern!r}}}. To silence this, name it in {other}=."
     )
     return True
+
+
+def _warn_if_steps(name: Name, cells: pd.Series, column: Column | None) -> bool:
+    """Whether an amount is named as a time is, and never falls."""
+    if type(column) is not Number or column.is_timed or not _STEP_NAME.search(str(name)):
+        return False
+    numbers = pd.Series(column.encode(cells)).dropna()
+    if is_rising := numbers.is_monotonic_increasing and numbers.nunique() >= _LEAST_STEPS:
+        warn(
+            f"Column {name!r} only rises, so every later row will look odd in it. If it orders the "
+            f"rows, name it in time=; if not, in ignore=, or in numeric= to silence this."
+        )
+    return bool(is_rising)
 
 
 def _is_in(format: str, name: Name, cells: pd.Series, *, is_time: bool) -> bool:

@@ -13,6 +13,7 @@ from pyod_context.table import dates
 from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name
 from pyod_context.table.nesting import as_cell
+from pyod_context.table.stamps import parse_stamps
 from pyod_context.table.values import TRUTH, as_number, as_text, fold, respell
 from pyod_context.table.warnings import warn
 
@@ -62,6 +63,10 @@ class Category:
     def encode_one(self, value: object) -> int:
         text = value if type(value) is str else as_text(as_cell(value))
         return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
+
+    def text_of(self, value: object) -> str:
+        """What a cell counts as."""
+        return value if type(value) is str else as_text(value)
 
     def spell(self, code: int) -> str:
         """A code's value, for a reader."""
@@ -169,10 +174,18 @@ class Datetime:
             numbers = cells.to_numpy(np.float64, na_value=np.nan)
             if not dates.in_another_unit(numbers, self.format):
                 return dates.in_seconds(numbers, self.format)
-        if cells.dtype.kind != "M":
-            return map_distinct(cells, self.encode_one, np.float64)
-        clock = self._wall_clock(pd.DatetimeIndex(cells)).to_numpy()
-        return (clock - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        if cells.dtype.kind == "M":
+            return self._seconds(pd.DatetimeIndex(cells))
+        seconds, is_left = np.empty(len(cells)), np.ones(len(cells), bool)
+        for places, times in parse_stamps(cells, self.format):
+            seconds[places], is_left[places] = self._seconds(times), False
+        seconds[is_left] = map_distinct(cells[is_left], self.encode_one, np.float64)
+        return seconds
+
+    def parsed(self, cells: pd.Series) -> pd.Series:
+        """As datetimes if they all share a shape and an offset, so that none is parsed twice."""
+        places, times = next(parse_stamps(cells, self.format), ((), None))
+        return cells if times is None or len(places) < len(cells) else pd.Series(times, cells.index)
 
     def encode_one(self, value: object) -> float:
         if (time := self.read(value)) is pd.NaT:
@@ -195,6 +208,9 @@ class Datetime:
         fault = readings.get(len(options), "is not one as it stands")
         message = f"Column {self.name!r} holds datetimes, but {quoted(value)} {fault}. {cure}"
         raise CellError(message, self.name, value)
+
+    def _seconds(self, times: pd.DatetimeIndex) -> np.ndarray:
+        return (self._wall_clock(times).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
     def _wall_clock(self, time: Any) -> Any:
         if time.tz is None:

@@ -27,7 +27,7 @@ _MONTHS = (
 _NAMED = "(?P<month>{})[a-z]*\\.?".format("|".join(month[:3] for month in _MONTHS))
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _CLOCK = (
-    r"(?P<clock>\d\d?:\d\d(?::\d\d(?:[.,]\d{1,6})?)?)(?:(?<=[.,]\d{6})\d+)?"
+    r"(?P<clock>\d\d?:\d\d(?::\d\d(?:[.,]\d{1,6})?)?|[0-2]\d)(?:(?<=[.,]\d{6})\d+)?"
     r"(?P<half>[ \u202f]?[ap]m)? ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)?"
 )
 _THEN = rf"(?:(?:t|:|,? +(?:@ |at )?){_CLOCK}(?: \(\w+\)|(?(zone)(?: [a-z]+|\[[\w/]+\])))?)?"
@@ -48,6 +48,12 @@ _ISO = re.compile(
 )
 """By far the commonest shape, which needs no rewriting."""
 
+_BASIC = re.compile(
+    r"((?:19|20)\d\d)(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d(?:\.\d{1,9})?)(Z|[+-]\d\d(?:\d\d)?)?", re.ASCII
+)
+"""ISO 8601 without its separators."""
+
+_LEAP_SECOND = re.compile(r"(?<=:59):60(?!\d)")
 _VERSION = re.compile(r"\d+\.\d+\.\d\d")
 _MINUTE = re.compile(r"([01]?\d|2[0-3]):[0-5]\d", re.ASCII)
 _TIME_OF_DAY = re.compile(rf"(?ai){_MINUTE.pattern}(?=.)(:[0-5]\d(\.\d+)?)?( ?[ap]m)?")
@@ -61,7 +67,8 @@ _ORACLE = re.compile(rf"\d\d-{_NAMED}-\d{{2,4}} \d\d\.\d\d\.\d\d.{{0,16}}", re.I
 _COMPACT = re.compile(
     r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:([T_-]?)[0-2]\d[0-5]\d[0-5]\d(Z?))?"
 )
-_GIVEN_YEAR = re.compile(r"(\d{4}) (.*)")
+_GIVEN_YEAR = re.compile(r"(?P<year>\d{4})(?:-(?P<month>0[1-9]|1[0-2]))? (?P<pattern>.*)")
+"""A pattern without a year, after the year or the month in which twelve months of dates begin."""
 
 
 def as_time(value: Any, format: str | None = None) -> pd.Timestamp:
@@ -91,7 +98,7 @@ def is_time(value: object) -> bool:
     """Whether it has the shape of one that we read, given at most the order of day and month."""
     if not isinstance(value, str):
         return isinstance(value, TIME_TYPES)
-    text, shapes = value.strip(), (*_SHAPES, _TIME_OF_DAY)
+    text, shapes = value.strip(), (*_SHAPES, _BASIC, _TIME_OF_DAY)
     return any(shape.fullmatch(text) for shape in shapes) and not _VERSION.fullmatch(text)
 
 
@@ -166,6 +173,22 @@ def check_format(format: object) -> None:
         )
 
 
+def with_first_month(format: str | None, values: list[Any]) -> str | None:
+    """A format that gives only a year, with the month in which these dates begin."""
+    if not (format and (given := _GIVEN_YEAR.fullmatch(format))) or given["month"]:
+        return format
+    times = (_by_format(value, f"2000 {given['pattern']}") for value in values)
+    month = first_month([time.month for time in times if time])
+    return f"{given['year']}-{month:02} {given['pattern']}" if month > 1 else format
+
+
+def first_month(months: list[int]) -> int:
+    """Of twelve that hold these: the one after their longest gap, or with room the one before."""
+    known = np.unique(months or [1])
+    gaps = np.diff(known, prepend=known[-1] - 12)
+    return max(int(known[gaps.argmax()]) - (gaps.max() > 2), 1)
+
+
 def _are_recent(numbers: Any, unit: str) -> Any:
     return abs(numbers * 1.0 - (1.75e9 - in_seconds(0, unit)) / UNITS[unit]) < 0.75e9 / UNITS[unit]
 
@@ -181,14 +204,19 @@ def _by_format(value: Any, format: str) -> pd.Timestamp | None:
         if format.startswith(("%H", "%I")) and not re.search("%[Yy]", format):
             format = f"1970 {format}"  # Where times of day lie.
         if given := _GIVEN_YEAR.fullmatch(format):
-            text, format = f"{given[1]} {text}", f"%Y {given[2]}"
+            found = datetime.strptime(f"2000 {text}", f"%Y {given['pattern']}")  # A leap year.
+            is_next_year = found.month < int(given["month"] or 1)
+            return pd.Timestamp(found.replace(int(given["year"]) + is_next_year))
         return None if format in ORDERS else pd.Timestamp(datetime.strptime(text, format))
     except (ValueError, re.error):
         return None
 
 
 def _from_text(text: str, order: str | None) -> pd.Timestamp:
-    if _ISO.fullmatch(text):
+    """A leap second is read as the second before it."""
+    if basic := _BASIC.fullmatch(text):
+        text = "{}-{}-{}T{}:{}:{}{}".format(*basic.groups(""))
+    if _ISO.fullmatch(text := _LEAP_SECOND.sub(":59", text) if ":60" in text else text):
         return pd.Timestamp(text)
     if _TIME_OF_DAY.fullmatch(text):
         return pd.Timestamp(f"1970-01-01 {text}")
@@ -208,12 +236,15 @@ def _as_iso(parts: dict[str, str], order: str | None) -> str:
     elif order and order in ORDERS:
         numbers = dict(zip(order, (day, int(parts["second"]), year), strict=True))
         day, month, year = (numbers[part] for part in "dmy")
+    elif order and (by_pattern := re.match(r"%([dm]).%([dm]).%[Yy]", order)):
+        return _as_iso(parts, f"{by_pattern[1]}{by_pattern[2]}y")
     else:
         month, day = sorted([day, int(parts["second"])])
         if year < 100 or month < day <= 12:
             raise ValueError("It has several readings.")
     if len(parts["year"]) == 2:  # As strptime has it.
         year += 2000 if year < 69 else 1900
-    clock = f"{parts['clock'].replace(',', '.')}{parts['half'].strip()}"
+    clock = parts["clock"] + ":00" * (len(parts["clock"]) == 2)
+    clock = f"{clock.replace(',', '.')}{parts['half'].strip()}"
     zone = "Z" if parts["zone"].isalpha() else parts["zone"]
     return f"{date(year, month, day).isoformat()} {clock} {zone}".strip()

@@ -132,7 +132,7 @@ def _describe(column: Column, cells: np.ndarray, groups: np.ndarray) -> pd.Serie
         return _times(_comparable(column, cells), (cells // 86_400 % 7).astype(int), groups)
     by_group = pd.Series(cells).groupby(groups)
     low, high = by_group.quantile(0.1), by_group.quantile(0.9)
-    return pd.Series(list(map(_span, low, high)), low.index, object)
+    return pd.Series(list(map(span, low, high)), low.index, object)
 
 
 def _times(hours: np.ndarray, days: np.ndarray, groups: np.ndarray) -> pd.Series:
@@ -173,7 +173,7 @@ def _commonest(
     )
 
 
-def _span(low: float, high: float) -> str:
+def span(low: float, high: float) -> str:
     """A range, with just the digits that tell its ends apart."""
     if low == high:
         return f"{low:,.10g}"

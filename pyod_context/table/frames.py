@@ -14,6 +14,9 @@ import pyarrow as pa
 Table: TypeAlias = Any
 """A pandas, Polars or Arrow table, a 2-D array, a sparse matrix, or a list of rows."""
 
+SPARSE = "pyod_context.sparse"
+"""In a DataFrame's `attrs`: it was read from records, which leave out the fields that they lack."""
+
 MAX_COLUMNS = 2_000
 """Beyond this, a fit outgrows a laptop's memory, and a file its 2 GiB."""
 

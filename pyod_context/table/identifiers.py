@@ -14,11 +14,22 @@ from pyod_context.table.values import as_text
 _ROWS_TO_TELL_AN_ID = 50
 """In fewer rows, ordinary values may never repeat by chance."""
 
+_ID_WORDS = (
+    r"id|code|port|zip|status|proto(col)?|errno|[pug]id|(zip|post|status|error)code|[sd]port"
+    r"|(src|dst|dest|source|local|remote|client|server)port|(account|user|event|session)id"
+    r"|(card|phone|account)[\W_]?(no|number)"
+)
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|code|port|zip|(zip|post)code|(card|phone|account)[\W_]?(no|number)))$"
-    r"|[a-z](ID|Id)$|(?i:^(card|phone|account))$|^id\.\w+_p$"
+    rf"(?i:(^|[\W_])({_ID_WORDS}))$|[a-z](ID|Id|Port|Code|Status)$|(?i:^(card|phone|account))$"
+    r"|^id\.\w+_p$"
 )
 """The last are Zeek's ports."""
+
+_VERSION_NAME = re.compile(r"(?i:(^|[\W_])(version|ver|release|firmware))$|[a-z]Version$")
+_VERSION = re.compile(r"\d{1,3}\.(\d{1,3})")
+
+_FEW_VERSIONS = 20
+"""More such texts, without the name, are prices that were typed by hand."""
 
 _LONG = re.compile(r"\d{15,}(\.0)?|\+\d{10,}")
 """A card's number, or a telephone's. Bytes and nanoseconds are seldom all so many."""
@@ -61,7 +72,7 @@ def is_identifier(name: Name, whole: np.ndarray) -> bool:
         return False
     values, counts = np.unique(whole, return_counts=True)
     if is_called_id(name):
-        return len(values) > 2
+        return len(values) > 2 or values.max() > 1 < len(values)
     if len(values) < _LEAST_VALUES:
         return False
     # The ends are left out, since they hold any codes for "unknown".
@@ -70,6 +81,26 @@ def is_identifier(name: Name, whole: np.ndarray) -> bool:
     strays = (values - values[0]) / np.ptp(values) - np.linspace(0, 1, len(values))
     sizes = (sizes - sizes.mean()) * bool(np.ptp(sizes))
     return np.abs(strays).max() < _EVEN and sizes[1:] @ sizes[:-1] <= _UNRELATED * (sizes @ sizes)
+
+
+def are_versions(name: Name, values: list[Any]) -> bool:
+    """Whether texts such as 1.10 are named as versions, or are few and have both 1.9 and 1.10."""
+    if isinstance(name, str) and _VERSION_NAME.search(name):
+        return all(isinstance(value, str) for value in values)
+    found = [isinstance(text, str) and _VERSION.fullmatch(text) for text in values if text != ""]
+    minors = {version[1] for version in found if version}
+    has_both = "10" in minors and any(len(minor) == 1 for minor in minors)
+    return has_both and all(found) and len(found) <= _FEW_VERSIONS
+
+
+def share_of_new(cells: pd.Series) -> float:
+    """Of the last fifth of the rows: those whose value no earlier row has."""
+    places = distinct(cells)[0]
+    # Values are numbered as they first come.
+    earlier, later = np.split(places, [len(places) * 4 // 5])
+    return (
+        float(np.mean((later > earlier.max(initial=-1))[later >= 0])) if later.max() >= 0 else 0.0
+    )
 
 
 def values_recur(cells: pd.Series) -> bool:

@@ -14,12 +14,15 @@ from pyod_context.table.dates import is_time, needs_pattern, stopwatch
 from pyod_context.table.frames import MAX_COLUMNS, Name, Names, has_names, names_of, resolve
 from pyod_context.table.identifiers import (
     are_long,
+    are_versions,
     is_called_id,
     is_counter,
     is_identifier,
     names_events,
+    share_of_new,
     values_recur,
 )
+from pyod_context.table.messages import Figures, Message, are_messages
 from pyod_context.table.sampling import mostly, some_values
 from pyod_context.table.schema import Schema
 from pyod_context.table.values import MINUS, as_number, is_blank, is_duration, is_number
@@ -30,6 +33,12 @@ _FEW_VALUES = 20
 
 _FEW_NAMES = 200
 """Among more, such as commands or tokens, letter case is likely to be meant."""
+
+_OFTEN = 0.2
+"""Where this share of training's last rows had a new value, a batch of new ones is no surprise."""
+
+_ROWS_TO_TELL, _NEARLY_ALL = 250, 0.8
+"""Where so many of the last fifty rows or more have a new ID, the old ones will not return."""
 
 _PADDED = re.compile(r"0\d+")
 _SIGN = r"[$£¥฿\u20a0-\u20bf]"
@@ -57,6 +66,7 @@ def infer_schema(
     categorical: Names = None,
     numeric: Names = None,
     ignore: Names = None,
+    text: Names = None,
     time: tuple[Name, ...] = (),
     entities: tuple[Name, ...] = (),
     time_format: clocks.TimeFormat = None,
@@ -66,6 +76,8 @@ def infer_schema(
     categories = resolve(categorical, names, "categorical")
     numbers = resolve(numeric, names, "numeric")
     ignored = resolve(ignore, names, "ignore")
+    texts = resolve(text, names, "text")
+    _refuse_overlap(texts, (*categories, *numbers, *ignored, *time), "text and another kind")
     _refuse_overlap(categories, numbers, "categorical and numeric")
     _refuse_overlap(context, ignored, "context and ignore")
     by_name = dict(zip(names, (cells for _, cells in frame.items()), strict=True))
@@ -78,11 +90,15 @@ def infer_schema(
 
     columns: dict[Name, Column | None] = {}
     guessed, told = list[Name](), list[Name]()
-    formats = clocks.formats_by_column(time_format, frame, time, (*categories, *numbers, *ignored))
+    formats = clocks.formats_by_column(
+        time_format, frame, time, (*categories, *numbers, *ignored, *texts)
+    )
     for name, (_, cells) in zip(names, frame.items(), strict=True):
         if name in context:
             _refuse_empty(name, cells)
-        if name in formats:
+        if name in texts:
+            columns[name] = Message(name, ()).extended(cells, gaps=name not in context)
+        elif name in formats:
             columns[name] = clocks.as_datetime(name, cells, formats[name])
         elif name in time:
             columns[name] = clocks.as_timeline(name, cells)
@@ -99,9 +115,9 @@ def infer_schema(
             elif name not in context and (ids := _whole_ids(columns[name], cells)) is not None:
                 columns[name] = _as_ids(name, cells, ids)
                 guessed.append(name)
-        if name in columns and name not in (*formats, *numbers, *categories, *entities):
+        if name in columns and name not in (*formats, *numbers, *categories, *entities, *texts):
             _warn_of_cases(columns[name])
-            if clocks.warn_if_clock(name, cells, columns[name]):
+            if clocks.warn_if_clock(name, cells, columns[name]) or _warn_if_messages(name, cells):
                 told.append(name)
     _warn_of_identifiers({n: c for n, c in columns.items() if n not in told}, guessed)
     if not any(column and name not in context for name, column in columns.items()):
@@ -111,7 +127,32 @@ def infer_schema(
         )
     is_array = not has_names(frame) and all(dtype.kind in "iuf" for dtype in frame.dtypes)
     unique = (n for n in columns if time and not columns[n] and names_events(n, by_name[n]))
-    return Schema(tuple(filter(None, columns.values())), names, is_array, (*islice(unique, 1),))
+    used = [column for column in columns.values() if column]
+    figures = (Figures.of(name, by_name[name]) for name in texts)
+    return Schema(
+        (*used, *(own for own in figures if own.ranges and own.name not in names)),
+        names,
+        is_array,
+        identifiers=(*islice(unique, 1),),
+        optional=tuple(c.name for c in used if _has_gaps(by_name[c.name])),
+        often_new=tuple(
+            c.name for c in used if type(c) is Category and share_of_new(by_name[c.name]) > _OFTEN
+        ),
+    )
+
+
+def _has_gaps(cells: pd.Series) -> bool:
+    return bool(cells.isna().any() or (cells.dtype.kind in "OU" and cells.isin([""]).any()))
+
+
+def _warn_if_messages(name: Name, cells: pd.Series) -> bool:
+    if is_so := cells.dtype.kind in "OU" and are_messages(some_values(cells)):
+        warn(
+            f"Column {name!r} looks like messages, of which each would be a value of its own. "
+            f"To judge their templates, pass text=[{name!r}]. To silence this, name it in "
+            "categorical= or ignore=."
+        )
+    return is_so
 
 
 def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | None:
@@ -126,7 +167,11 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
         return Number(name, is_timed=True)
     if not declared and (cells.dtype.kind == "M" or mostly(sample, is_time)):
         return clocks.as_datetime(name, cells)
-    if not declared and _holds_numbers(cells, sample, is_context):
+    if (
+        not declared
+        and _holds_numbers(cells, sample, is_context)
+        and not are_versions(name, distinct(cells)[1])
+    ):
         return _infer_numbers(name, cells, is_context)
     return _category(name, cells, is_context) if is_context or values_recur(cells) else None
 
@@ -200,11 +245,11 @@ def _whole_ids(column: Column | None, cells: pd.Series) -> np.ndarray | None:
 
 
 def _as_ids(name: Name, cells: pd.Series, ids: np.ndarray) -> Category | None:
-    """IDs that only rise, such as those of sessions, are all new tomorrow."""
+    """IDs that come and go, such as those of sessions and processes, are all new tomorrow."""
     only_rise = np.all(np.diff(ids) >= 0) and ids[0] < ids[-1]
-    return (
-        _category(name, cells, is_context=False) if values_recur(cells) and not only_rise else None
-    )
+    come_and_go = len(ids) >= _ROWS_TO_TELL and share_of_new(cells) > _NEARLY_ALL
+    is_kept = values_recur(cells) and not (only_rise or come_and_go)
+    return _category(name, cells, is_context=False) if is_kept else None
 
 
 def _finite_numbers(name: Name, cells: pd.Series) -> np.ndarray:
@@ -251,7 +296,8 @@ def _warn_of_identifiers(columns: dict[Name, Column | None], guessed: list[Name]
     if left_out:
         warn(
             f"Left out as row IDs or free text: {left_out}. To keep a column, "
-            "name it in categorical= or numeric=; to silence this, in ignore=."
+            "name it in categorical= or numeric=, or messages in text=; to silence this, "
+            "in ignore=."
         )
     if categories:
         warn(

@@ -4,6 +4,8 @@ import numpy as np
 
 from pyod_context.table.columns import WEEKDAYS, Category, Column, Datetime
 from pyod_context.table.frames import Name
+from pyod_context.table.messages import Figures
+from pyod_context.table.templates import masked
 from pyod_context.table.values import as_text, is_blank
 
 _UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1, "millisecond": 0.001}
@@ -12,7 +14,9 @@ _UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1, "millisecond"
 def show(value: object, column: Column) -> str:
     """A cell, and a time on the model's own clock."""
     if isinstance(column, Category):
-        return as_text(value) or "missing"
+        return column.text_of(value) or "missing"
+    if isinstance(column, Figures):
+        return f"{column.oddest(value)[1]:,.15g} in {masked(as_text(value))}"
     if is_blank(value):
         return "missing"
     if isinstance(column, Datetime):

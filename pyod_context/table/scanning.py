@@ -2,26 +2,41 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.dataset
 
 from pyod_context.table.warnings import warn
 
+_TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+"""What marks the folder of a table whose files also hold rows that have been deleted."""
+
+_PARQUET = pyarrow.dataset.ParquetFileFormat(coerce_int96_timestamp_unit="us")
+"""Nanoseconds would overflow after the year 2262."""
+
 
 def open_parquet(path: str | os.PathLike[str], label: object) -> pyarrow.dataset.Dataset:
     """A file, or a folder whose files may each lack some columns. Partitions stay text."""
+    for mark, name in _TABLE_FORMATS.items():
+        if any(Path(path).glob(mark)):
+            raise ValueError(
+                f"{label} is a table of {name}'s, whose files also hold deleted rows. Export its "
+                "current rows as plain Parquet."
+            )
     try:
-        found = pyarrow.dataset.dataset(os.fspath(path), format="parquet", partitioning="hive")
-        if not (own := {part.path: part.physical_schema for part in found.get_fragments()}):
+        parts = [*pyarrow.dataset.dataset(os.fspath(path), format=_PARQUET).get_fragments()]
+        if not (own := {part.path: _schema_of(part) for part in parts}):
             raise ValueError(f"{label} has no Parquet files.")
         schema = pa.unify_schemas([*own.values()], promote_options="permissive")
         _warn_of_absent_columns(schema, own)
-        keys = [pa.field(n, pa.string()) for n in found.schema.names if n not in schema.names]
+        # Polars keeps a partition's column in its files too.
+        keys = [pa.field(n, pa.string()) for n in _keys_of(path, own) if n not in schema.names]
         return pyarrow.dataset.dataset(
             os.fspath(path),
             pa.schema([*schema, *keys], schema.metadata),
-            "parquet",
+            _PARQUET,
             partitioning=pyarrow.dataset.partitioning(pa.schema(keys), flavor="hive"),
         )
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
@@ -54,6 +69,19 @@ def in_blocks(tables: Iterable[pa.Table], size: Callable[[pa.Table], int]) -> It
             yield joined[:most]
     if waiting:
         yield pa.concat_tables(waiting)
+
+
+def _schema_of(part: pyarrow.dataset.ParquetFileFragment) -> pa.Schema:
+    """Spark and Hive write instants as INT96, which names no zone."""
+    instants = {column.path for column in part.metadata.schema if column.physical_type == "INT96"}
+    own, utc = part.physical_schema, pa.timestamp("us", "UTC")
+    return pa.schema([f.with_type(utc) if f.name in instants else f for f in own], own.metadata)
+
+
+def _keys_of(folder: str | os.PathLike[str], files: Iterable[str]) -> list[str]:
+    """The names in folders such as day=3, below this one."""
+    inner = (name for file in files for name in Path(os.path.relpath(file, folder)).parts[:-1])
+    return [*dict.fromkeys(unquote(name.partition("=")[0]) for name in inner if "=" in name)]
 
 
 def _warn_of_absent_columns(whole: pa.Schema, parts: dict[str, pa.Schema]) -> None:

@@ -1,6 +1,6 @@
 """The columns that a detector was fitted on, and the encoder that they define."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from pyod_context.table.columns import (
     distinct,
 )
 from pyod_context.table.frames import (
+    SPARSE,
     Name,
     Table,
     abridge,
@@ -28,6 +29,7 @@ from pyod_context.table.frames import (
     nearest,
     refuse_index,
 )
+from pyod_context.table.messages import Figures, Message
 from pyod_context.table.nesting import as_cell, inner_column, inner_value
 from pyod_context.table.values import as_text
 from pyod_context.table.warnings import warn
@@ -40,6 +42,8 @@ _LEAST_SHARE = 2**13
 
 ROWS_TO_WARN = 20
 """In a smaller batch, most values may be new by chance."""
+
+_LISTS = "identifiers", "optional", "often_new"
 
 
 class Encoded(NamedTuple):
@@ -69,12 +73,17 @@ class Schema:
         Whether the training table was numbers without column names.
     identifiers
         Left-out columns whose values never repeat. History reads them where a table has them.
+    optional, often_new
+        The columns that had gaps in training, which a record may lack; and the categories whose
+        values were often new.
     """
 
     columns: tuple[Column, ...]
     names: tuple[Name, ...]
     is_array: bool
     identifiers: tuple[Name, ...] = ()
+    optional: tuple[Name, ...] = ()
+    often_new: tuple[Name, ...] = ()
 
     @cached_property
     def categories(self) -> tuple[Category, ...]:
@@ -85,6 +94,11 @@ class Schema:
     def measures(self) -> tuple[Number | Datetime, ...]:
         """The columns of `Encoded.numbers`."""
         return tuple(column for column in self.columns if not isinstance(column, Category))
+
+    @cached_property
+    def sources(self) -> dict[Name, Name]:
+        """For each column in use, the column of a table that it is read from."""
+        return {c.name: c.source if isinstance(c, Figures) else c.name for c in self.columns}
 
     def __getitem__(self, name: Name) -> Column:
         return self.columns[self._places[name][0]]
@@ -118,14 +132,16 @@ class Schema:
                 f"{len(self.names)} features as input: {abridge(self.names)}."
             )
         place_of = {label: place for place, label in enumerate(labels)}
-        names = [column.name for column in self.columns]
-        for name in (name for name in names if str(name) not in place_of):
-            if (cells := inner_column(frame, name)) is None:
+        is_sparse = isinstance(table, list | tuple) or frame.attrs.get(SPARSE)
+        for name in (name for name in self.sources.values() if str(name) not in place_of):
+            cells = inner_column(frame, name)
+            if cells is None and not (is_sparse and name in self.optional):
                 refuse_index(frame, [name])
                 raise _missing(name, labels)
             frame, place_of[str(name)] = frame.assign(**{str(name): cells}), frame.shape[1]
-        names += [name for name in self.identifiers if str(name) in place_of]
-        frame = frame.iloc[:, [place_of[str(name)] for name in names]].set_axis(names, axis=1)
+        sources = self.sources | {name: name for name in self.identifiers if str(name) in place_of}
+        places = [place_of[str(name)] for name in sources.values()]
+        frame = frame.iloc[:, places].set_axis([*sources], axis=1)
         for column in (column for column in self.categories if column.holds_lists):
             frame[column.name] = frame[column.name].astype(object).map(as_cell)
         return frame
@@ -145,7 +161,6 @@ class Schema:
         frame: pd.DataFrame,
         *width: int,
         warns: bool = True,
-        often_new: Container[Name | None] = (),
         threads: int = 1,
     ) -> np.ndarray:
         """A result for each row of a selected frame, in bounded memory.
@@ -164,28 +179,35 @@ class Schema:
         with ThreadPoolExecutor(threads) as pool:
             unseen = [*(pool.map if min(threads, len(starts)) > 1 else map)(fill, starts)]
         if warns:
-            self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))), often_new)
+            self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))))
         return result
 
-    def warn_of_unseen(
-        self, frame: pd.DataFrame, counts: np.ndarray, often_new: Container[Name | None] = ()
-    ) -> None:
+    def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
         """Given each category's count of unseen cells. A column gets one warning at most."""
         for column, count in zip(self.categories, counts, strict=True):
             if count and not column.warn_of_twins(distinct(cells := frame[column.name])[1]):
-                _warn_if_mostly_unseen(column, cells, count * (column.name not in often_new))
+                _warn_if_mostly_unseen(column, cells, count * (column.name not in self.often_new))
 
     def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
         """A copy of a record, with the columns in use under their fitted names."""
         if (copy := dict(record)).keys() >= self._places.keys():
             return copy
         by_text = {str(label): value for label, value in copy.items()}
-        for name in (name for name in self._places if str(name) not in by_text):
+        for name in (name for name in self.sources.values() if str(name) not in by_text):
             try:
                 by_text[str(name)] = inner_value(by_text, name)
             except KeyError:
-                raise _missing(name, list(copy)) from None
-        return {name: by_text.get(str(name)) for name in (*self._places, *self.identifiers)}
+                if name not in self.optional:
+                    raise _missing(name, list(copy)) from None
+        sources = self.sources | {name: name for name in self.identifiers}
+        return {name: by_text.get(str(source)) for name, source in sources.items()}
+
+    def with_times_parsed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A selected frame, for a caller that reads its times more than once."""
+        frame = frame.copy(deep=False)
+        for column in (column for column in self.measures if isinstance(column, Datetime)):
+            frame[column.name] = column.parsed(frame[column.name])
+        return frame
 
     def encode_record(self, record: Mapping[Any, object]) -> Encoded:
         """Encode a record that `named` returned, without the cost of a DataFrame."""
@@ -223,19 +245,20 @@ class Schema:
         return rows._replace(codes=np.where(is_known, rows.codes, UNSEEN))
 
     def describe(self) -> pd.Series:
-        """Each training column's kind: category, number, datetime, position, or left out."""
+        """Each training column's kind: category, message, number, datetime, position, left out."""
         kinds = {column.name: column.kind for column in self.columns}
         return pd.Series({name: kinds.get(name, "left out") for name in self.names}, name="kind")
 
     def to_json(self) -> dict[str, Any]:
         columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
-        further = {"identifiers": self.identifiers} if self.identifiers else {}
+        further = {name: getattr(self, name) for name in _LISTS if getattr(self, name)}
         return {"columns": columns, "names": self.names, "is_array": self.is_array} | further
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         columns = tuple(_column_from_json(**column) for column in data["columns"])
-        return cls(columns, tuple(data["names"]), data["is_array"], (*data.get("identifiers", ()),))
+        lists = {name: tuple(data.get(name, ())) for name in _LISTS}
+        return cls(columns, tuple(data["names"]), data["is_array"], **lists)
 
     def _goes_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:
         """The labels 0, 1, 2... are positions, unless the other table has integer labels too."""
@@ -253,8 +276,10 @@ class Schema:
 
 
 def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
-    if kind == Category.kind:
-        return Category(name, tuple(details["vocabulary"]))
+    if kind in (Category.kind, Message.kind):
+        return (Message if kind == Message.kind else Category)(name, tuple(details["vocabulary"]))
+    if kind == Figures.kind:
+        return Figures(name, source=details["source"], ranges=details["ranges"])
     if kind == Datetime.kind:
         return Datetime(
             name, details["zone"], details.get("format"), (*details.get("offsets", ()),)

@@ -79,7 +79,7 @@ CLOCKS = {
     "s": SECONDS,
     "ms": SECONDS * 1000,
     "ns": (SECONDS * 10**9).astype(str),
-    "%Y%m%dT%H%M%S%z": TIMES.dt.strftime("%Y%m%dT%H%M%SZ"),
+    "%Y%m%d_%H%M%S%z": TIMES.dt.strftime("%Y%m%d_%H%M%SZ"),
     "excel": (TIMES - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D"),
     f"{date.today().year} %b %d %H:%M:%S": TIMES.dt.strftime("%b %e %T"),
 }

@@ -224,3 +224,33 @@ def test_what_a_spreadsheet_has_changed_gets_a_warning(known, changed):
 def test_an_array_of_numpys_own_strings():
     frame = as_frame(np.array([["a", "1.5"], ["b", "2"]] * 10, np.dtypes.StringDType()))
     assert infer_schema(frame).describe().tolist() == ["category", "number"]
+
+
+@pytest.mark.parametrize("name", ["dstport", "accountId", "status", "id.resp_p", "sc-status"])
+def test_ports_accounts_and_statuses_are_names(name):
+    frame = pd.DataFrame({name: [443, 445, 80, 443] * 20, "x": 1.5})
+    with pytest.warns(UserWarning, match="Read as identifiers"):
+        assert infer_schema(frame)[name].kind == "category"
+
+
+@pytest.mark.parametrize(("name", "other"), [("version", "1.2"), ("client", "1.1")])
+def test_versions_are_text(name, other):
+    frame = pd.DataFrame({name: ["1.10", other, "1.9"] * 20, "x": 1.5})
+    assert "1.10" in infer_schema(frame)[name].vocabulary
+
+
+def test_steps_that_only_rise_are_pointed_out():
+    frame = pd.DataFrame({"time": np.arange(300) // 3, "x": 1.5})
+    with pytest.warns(UserWarning, match="'time' only rises.*time="):
+        infer_schema(frame)
+
+
+def test_new_ids_get_a_warning_only_where_training_saw_few():
+    def encode(past):
+        schema = infer_schema(pd.DataFrame({"who": past, "x": 1.5}), context=("who",))
+        new = schema.select(pd.DataFrame({"who": [f"n{n}" for n in range(50)], "x": 1.5}))
+        schema.each_block(lambda rows: rows.codes[:, 0], new)
+
+    encode([f"s{n // 3}" for n in range(300)])
+    with pytest.warns(UserWarning, match="Most values of column 'who'"):
+        encode([f"s{n % 9}" for n in range(300)])

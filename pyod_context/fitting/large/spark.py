@@ -51,7 +51,7 @@ class SparkSource(Source):
 
     def count(self, features: Features, census: Census) -> tuple[Features, Census]:
         features = features.widened(self._with_all_values(features.schema, features.context))
-        names = [str(column.name) for column in features.schema.columns]
+        names = [*map(str, dict.fromkeys(features.schema.sources.values()))]
         frame = self.frame.select([*map(self._column, names)])
         if features.n_categorical and features.group_sizes[0] > _MANY_CONTEXTS:
             frame = frame.repartition(self._column(features.groups[0].name))

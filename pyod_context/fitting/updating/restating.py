@@ -44,7 +44,10 @@ def widened(state: FittedState, schema: Schema) -> FittedState:
 
 
 def without_verdicts(state: FittedState) -> FittedState:
-    kept = (step for step in state.scorer.adjustments if not step.is_from_verdicts)
+    """Without all else too that is added once the threshold is set."""
+    kept = (
+        step for step in state.scorer.adjustments if not (step.is_from_verdicts or step.is_on_top)
+    )
     return replace(state, scorer=replace(state.scorer, adjustments=tuple(kept)), tallies=())
 
 

@@ -71,7 +71,8 @@ class Update:
         schema, rows, times, identifiers = new
         known, bare, n_rows = state.schema.as_known(rows), without_verdicts(state), len(times)
         alone, lift = state.reviewer.alone_and_lift(known).T
-        plain = bare.scorer.compute(known).scores if experience.verdicts.size else alone
+        is_bare = len(bare.scorer.adjustments) == len(state.scorer.adjustments)
+        plain = alone if is_bare else bare.scorer.compute(known).scores
         state, judged, past = widened(bare, schema), Judged.alone(alone), np.zeros((n_rows, 0))
         if history := state.history:
             events = history.known_events(schema, rows, times, alone, identifiers)

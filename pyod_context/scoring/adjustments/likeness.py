@@ -122,11 +122,6 @@ class Likeness(Adjustment):
         return {CONFIRMED: change}
 
 
-def lift_in(parts: Array, names: Sequence[object]) -> Array:
-    """How far likeness has raised the scores that these parts add up to."""
-    return np.maximum(parts[:, names.index(CONFIRMED)], 0)
-
-
 def _each(tables: Sequence[np.ndarray], codes: Array) -> list[Array]:
     """An empty table is left out."""
     return [look_up(table, codes[:, place]) for place, table in enumerate(tables) if table.size]

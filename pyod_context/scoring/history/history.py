@@ -16,7 +16,6 @@ from pyod_context.scoring.history.scale import TailScale
 from pyod_context.scoring.history.sessions import Sessions
 from pyod_context.scoring.history.signal import Signal
 from pyod_context.scoring.history.signals.rate import Rate
-from pyod_context.scoring.history.signals.silence import Silence
 from pyod_context.scoring.history.store import Snapshot
 from pyod_context.scoring.history.strays import Pace
 from pyod_context.scoring.history.tracks import (
@@ -80,12 +79,6 @@ class History:
         """About when the log began, and when it ends, with these further times."""
         start = self.fading.end - self.duration - np.diff(self.remembered.pauses.bounds).sum()
         return np.fmin.reduce(times, initial=start), np.fmax.reduce(times, initial=self.fading.end)
-
-    @property
-    def short_lived(self) -> list[Name | None]:
-        """The actors that are mostly new as a rule."""
-        silences = (signal for signal in self.signals if isinstance(signal, Silence))
-        return [s.track.actor for s in silences if self.fading.usual_lull and not s.are_expected]
 
     def following(self, schema: Schema) -> Self:
         """For a schema that has learned more values."""

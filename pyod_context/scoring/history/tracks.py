@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import Column, map_distinct
+from pyod_context.table.columns import Category, Column, map_distinct
 from pyod_context.table.fingerprints import GOLDEN
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Schema
@@ -43,8 +43,7 @@ class Events(NamedTuple):
     alone : (n,)
         Each row's score by its own cells.
     lift : (n,)
-        The part of that which is likeness to confirmed anomalies. It adds to no streak, or each of
-        a suspect terminal's rows would count against the next.
+        The part of that which adds to no streak, such as likeness to confirmed anomalies.
     """
 
     times: np.ndarray
@@ -90,8 +89,11 @@ class Track:
 def identify(column: Column | None, value: object) -> int:
     """A known value's code. Any other gets a hash, so that each newcomer has its own history."""
     text = value if type(value) is str else as_text(value)
-    code = int(column.encode_one(text)) if column else 0
-    return (code or _hash(respell(text))) if text.strip() else NOBODY
+    if not text.strip():
+        return NOBODY
+    if not isinstance(column, Category):
+        return _hash(respell(text))
+    return column.encode_one(text) or _hash(respell(column.text_of(text)))
 
 
 def identify_all(column: Column | None, cells: pd.Series) -> np.ndarray:
