@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pyod_context.detectors.spark import fit_spark
     from pyod_context.detectors.wrapper import ContextWrapper
     from pyod_context.export import register_converter, to_onnx
+    from pyod_context.reading.typed import read_table
     from pyod_context.runtime.detector import OnnxDetector
     from pyod_context.runtime.spark import score_spark
 
@@ -28,6 +29,7 @@ __all__ = [
     "OnnxDetector",
     "fit_spark",
     "load",
+    "read_table",
     "register_converter",
     "register_detectors",
     "score_spark",
@@ -45,6 +47,7 @@ _MODULES = {
     "OnnxDetector": "runtime.detector",
     "fit_spark": "detectors.spark",
     "load": "detectors.saving",
+    "read_table": "reading.typed",
     "register_converter": "export",
     "register_detectors": "adengine",
     "score_spark": "runtime.spark",

@@ -10,7 +10,8 @@ import pyod_context
 from pyod_context import datasets, evaluation, plots
 from tests.support import ROOT
 
-EVERY = "adapt_after calibration categorical contamination ignore numeric random_state time_format "
+EVERY = "adapt_after calibration categorical contamination ignore numeric random_state "
+EVERY += "text time_format "
 CONTEXT = "candidates column_weights context direction entities time "
 TRAINED = "batch_size device epoch_num lr optimizer_name stop_loss verbose "
 NETWORK = (
@@ -29,6 +30,8 @@ SIGNATURES = {
     "OnnxDetector": "path device n_jobs cuda_graph_rows",
     "fit_spark": "detector frame",
     "load": "path",
+    "read_table": "path format pattern records year sheet sep decimal thousands encoding skip_rows "
+    "time_format",
     "register_converter": "kind converter",
     "register_detectors": "engine",
     "score_spark": "frame path device",

@@ -4,16 +4,12 @@ import os
 import signal
 import sys
 import warnings
-from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 import pyarrow as pa
 
 from pyod_context.cli.arguments import parser
-from pyod_context.cli.inputs.data import opened
-from pyod_context.cli.messages import complain, out_of_memory, traced
-from pyod_context.table.errors import CellError
+from pyod_context.cli.messages import complain, out_of_memory
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 """The statuses that a shell gives a program which such a signal ends."""
@@ -37,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = show
-            _run(arguments)
+            arguments.run(arguments)
             sys.stdout.flush()
     except KeyboardInterrupt:
         complain("error", "interrupted")
@@ -54,17 +50,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 0
-
-
-def _run(options: Namespace) -> None:
-    """A command gets its files as `Data`."""
-    with ExitStack() as stack:
-        inputs = {
-            name: stack.enter_context(opened(paths, options))
-            for name in ("data", "verdicts")
-            if (paths := getattr(options, name, None))
-        }
-        try:
-            options.run(Namespace(**vars(options) | inputs))
-        except CellError as error:
-            raise ValueError(traced(error, inputs.values())) from None

@@ -2,20 +2,31 @@
 
 import argparse
 import math
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import pyod_context
 from pyod_context.cli import cases, drift, fit, inspect, report, score, serve, update
-from pyod_context.cli.inputs.cells import THOUSANDS
-from pyod_context.cli.inputs.files import COMPRESSIONS
+from pyod_context.reading.json_files import WHOLE
+from pyod_context.reading.options import FORMATS, checked
 from pyod_context.state.names import NAMES
 
-_DATA = "CSV or .jsonl files, also as .gz or .zst; .parquet files or folders; or - for a pipe"
+_DATA = "files or folders: CSV, .jsonl, .parquet or any --format, also as .gz or .zst; - for a pipe"
 _TABLE = "the CSV, .jsonl or .parquet file to write; or - for standard output"
+_READING = {
+    "format": ("NAME", f"{', '.join(FORMATS)}; csv.gz for such a pipe (default: by the name)"),
+    "pattern": ("REGEX", "for other logs: it matches a whole line, and its groups are columns"),
+    "records": ("NAME", "the list in a JSON document, or . if the document is that list"),
+    "year": ("YEAR", "that of the earliest line, for syslog"),
+    "sheet": ("NAME", "of a workbook (default: the first)"),
+    "sep": ("CHAR", "such as ';' or tab (default: ,)"),
+    "decimal": ("CHAR", "the decimal mark (default: .)"),
+    "thousands": ("CHAR", "their mark: , or . or ' or space"),
+    "encoding": ("NAME", "such as cp1252 or utf-16 (default: utf-8)"),
+    "skip_rows": ("N", "lines above the header"),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -73,6 +84,7 @@ def _fit(command: argparse.ArgumentParser) -> None:
         "--candidates": "the columns that auto may choose from (default: all)",
         "--categorical": "read these as categories, such as postcodes",
         "--numeric": "read these as numbers",
+        "--text": "messages, which are judged by their templates and their numbers",
         "--ignore": "leave these out, such as a label",
     }.items():
         columns.add_argument(flag, nargs="+", action="extend", metavar="COLUMN", help=text)
@@ -259,46 +271,18 @@ def _files(command: argparse.ArgumentParser, output: str, *, required: bool = Tr
         help=output,
     )
     command.add_argument("-q", "--quiet", action="store_true", help="show no progress bar")
-    csv = command.add_argument_group("input")
-    csv.add_argument(
-        "--format",
-        type=_format,
-        metavar="ENDING",
-        help="such as jsonl or csv.gz, for a pipe (default: by the file's name, or csv)",
-    )
-    csv.add_argument(
+    group = command.add_argument_group("input", "A model remembers what fit was told of these.")
+    for name, (value, text) in _READING.items():
+        flag = f"--{name.replace('_', '-')}"
+        # A document that is itself the list has no name for it.
+        alone: dict[str, Any] = {"nargs": "?", "const": WHOLE} if name == "records" else {}
+        group.add_argument(flag, type=partial(_option, name), metavar=value, help=text, **alone)
+    group.add_argument(
         "--time-format",
         action="append",
         type=_time_format,
         metavar="[COLUMN=]FORMAT",
         help="dmy, mdy, ymd, a pattern such as '%%Y%%m%%d %%H:%%M', Unix s, ms, us or ns, or excel",
-    )
-    csv.add_argument(
-        "--sep",
-        type=_separator,
-        default=",",
-        metavar="CHAR",
-        help="such as ';' or tab (default: ,)",
-    )
-    csv.add_argument(
-        "--decimal",
-        choices=(".", ","),
-        default=".",
-        metavar="CHAR",
-        help="the decimal mark (default: .)",
-    )
-    csv.add_argument(
-        "--thousands", choices=THOUSANDS, metavar="CHAR", help="their mark: , or . or ' or space"
-    )
-    csv.add_argument(
-        "--encoding",
-        type=_encoding,
-        default="utf-8",
-        metavar="NAME",
-        help="such as cp1252 or utf-16 (default: utf-8)",
-    )
-    csv.add_argument(
-        "--skip-rows", type=_count, default=0, metavar="N", help="lines above the header"
     )
 
 
@@ -320,18 +304,11 @@ def _time_format(text: str) -> tuple[str, str]:
     return name.strip(), format
 
 
-def _format(text: str) -> str:
-    if not re.fullmatch(rf"(csv|jsonl?)({'|'.join(COMPRESSIONS)})?|parquet", text := text.lower()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not csv, jsonl, parquet or such as csv.gz")
-    return text
-
-
-def _encoding(text: str) -> str:
+def _option(name: str, text: str) -> object:
     try:
-        "".encode(text)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a text encoding") from None
-    return text
+        return checked(name, text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _contamination(text: str) -> float | str:
@@ -367,10 +344,3 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 0 or more")
     return int(text)
-
-
-def _separator(text: str) -> str:
-    text = "\t" if text in ("tab", r"\t") else text
-    if len(text) != 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not one character")
-    return text

@@ -16,5 +16,6 @@ def run(options: Namespace) -> None:
     with running(options, needs_time=True) as job:
         [(_, review)] = job.reviews()
         cases = find_cases(review, options.window, job.by, options.top)
-        write([pa.Table.from_pandas(cases.table, preserve_index=False)], options.output, options)
+        table = pa.Table.from_pandas(cases.table, preserve_index=False)
+        write([table], options.output, job.data.options)
     report(f"Ranked {cases.n_cases:,} cases of {len(review.frame):,} events.", options.output)

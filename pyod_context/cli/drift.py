@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from pyod_context.cli.inputs.cells import frame_for
+from pyod_context.cli.inputs import with_files
 from pyod_context.cli.messages import traced, with_flags
 from pyod_context.cli.writing import check_outputs, write
+from pyod_context.reading.cells import frame_for
+from pyod_context.reading.data import Data
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.table.errors import CellError
 from pyod_context.table.sampling import Reservoir
@@ -23,8 +25,8 @@ _MOST_ROWS = 2**16
 class Watch:
     """The drift of a file that comes a batch at a time."""
 
-    def __init__(self, detector: OnnxDetector, options: Namespace) -> None:
-        self._detector, self._options = detector, options
+    def __init__(self, detector: OnnxDetector, data: Data) -> None:
+        self._detector, self._data = detector, data
         self._sample = Reservoir(np.random.default_rng(0))
 
     @property
@@ -36,26 +38,28 @@ class Watch:
 
     def drift(self) -> pd.DataFrame:
         schema = self._detector.metadata.schema
-        drift = self._detector.drift(frame := frame_for(schema, self._sample.table, self._options))
+        drift = self._detector.drift(frame := frame_for(schema, self._sample.table, self._data))
         for name in drift.index[drift["drifted"]]:
             try:
                 schema[name].encode(frame[name])
             except CellError as error:
-                drift.at[name, "detail"] = with_flags(traced(error, [self._options.data]))
+                drift.at[name, "detail"] = with_flags(traced(error, [self._data]))
         return drift
 
 
 def run(options: Namespace) -> None:
-    check_outputs([options.output], [*options.data.paths, options.model])
-    watch = Watch(OnnxDetector(options.model, "cpu"), options)
-    for table in options.data.batches():
-        watch.add(table)
-    if not watch.n_rows:
-        raise ValueError(f"{options.data} has no rows.")
-    drift = watch.drift()
+    check_outputs([options.output], [*options.data, options.model])
+    detector = OnnxDetector(options.model, "cpu")
+    with with_files(options, detector.metadata.reading) as options:
+        watch = Watch(detector, data := options.data)
+        for table in data.batches():
+            watch.add(table)
+        if not watch.n_rows:
+            raise ValueError(f"{data} has no rows.")
+        drift = watch.drift()
     if options.output:
         table = drift.rename(str).reset_index()
-        write([pa.Table.from_pandas(table, preserve_index=False)], options.output, options)
+        write([pa.Table.from_pandas(table, preserve_index=False)], options.output, data.options)
     moved = drift[drift["drifted"]].sort_values("distance", ascending=False)
     print(f"{len(moved)} of {len(drift)} columns have moved since training.")
     for name, detail in moved["detail"].items():

@@ -9,52 +9,77 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 import pyod_context
-from pyod_context.cli.inputs.cells import (
+from pyod_context.cli.inputs import with_files
+from pyod_context.cli.writing import check_outputs, with_scores, write
+from pyod_context.reading.cells import (
     Marks,
     frame_for,
     match_case,
+    time_format_of,
 )
-from pyod_context.cli.writing import check_outputs, with_scores, write
+from pyod_context.reading.data import Data
 from pyod_context.runtime.files import together
 from pyod_context.state.names import NAMES, OURS, WRAPPED, class_of
-from pyod_context.table.frames import as_frame
+from pyod_context.table.frames import abridge, as_frame
 
 if TYPE_CHECKING:
     from pyod_context.fitting.large.sources import Source
 
 
 def run(options: Namespace) -> None:
+    check_outputs([options.output, options.scores, options.save], options.data)
+    with with_files(options) as options:
+        _fit(options)
+
+
+def _fit(options: Namespace) -> None:
     """The file is read a block at a time, unless each of its rows is to get a score."""
     from pyod_context.fitting.large.sources import Source
 
     data = options.data
-    check_outputs([options.output, options.scores, options.save], data.paths)
     columns = _columns(options, data.names)
     detector = _detector(options, columns)
     table = data.whole() if options.scores else None
     source = Source(lambda: data.batches() if table is None else [table])
-    if (marks := Marks.of(options)) != Marks():
+    if (marks := Marks.of(data.options)) != Marks():
         source = _without_marks(source, marks, columns)
     detector.fit(source if table is None else pa.concat_tables(source.read()))
+    _refuse_nothing_learned(detector, data)
+    detector._reading = data.to_remember()
     with together():
         detector.to_onnx(options.output, inputs=options.inputs)
         if table is not None:
             reviewer = detector._fitted_state().reviewer
-            review = reviewer.review(frame_for(reviewer.schema, table, options))
+            review = reviewer.review(frame_for(reviewer.schema, table, data))
             reasons = review.main_reasons(detector.labels_)
             scored = with_scores(table, detector.decision_scores_, detector.threshold_, reasons)
-            write([scored], options.scores, options)
+            write([scored], options.scores, data.options)
         if options.save:
             detector._files = tuple(part.file.digest() for part in data.parts)
             detector.save(options.save)
     _describe(detector, options)
 
 
+def _refuse_nothing_learned(detector: Any, data: Data) -> None:
+    """With a time, the events alone teach something."""
+    state, rows = detector._fitted_state(), detector._kept("be checked").sample.rows
+    named = () if hasattr(detector, "context_scores_") else detector.context_
+    scored = [column.name for column in state.schema.columns if column.name not in named]
+    if not state.history and all(len(pd.unique(state.schema.cells(rows, n))) == 1 for n in scored):
+        raise ValueError(
+            f"There is nothing to learn from {data}: no column in use varies ({abridge(scored)}). "
+            "If it is a raw log, pass --format, --pattern or --records; and --text for messages."
+        )
+
+
 def _without_marks(source: "Source", marks: Marks, columns: dict[str, Any]) -> "Source":
-    as_typed = [n for flag in ("categorical", "entities", "ignore") for n in columns.get(flag, [])]
+    as_typed = [
+        n for flag in ("categorical", "entities", "ignore", "text") for n in columns.get(flag, [])
+    ]
     found = marks.numbers_in(source.sample(np.random.default_rng(0))[0])
     names = [name for name in found if name not in as_typed]
 
@@ -69,7 +94,7 @@ def _without_marks(source: "Source", marks: Marks, columns: dict[str, Any]) -> "
 
 def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
     """The flags that list columns, as parameters."""
-    flags = ("context", "entities", "candidates", "categorical", "numeric", "ignore")
+    flags = ("context", "entities", "candidates", "categorical", "numeric", "ignore", "text")
     given: dict[str, Any] = {
         flag: [match_case(name, names) for name in getattr(options, flag)]
         for flag in flags
@@ -80,11 +105,7 @@ def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
     for flag in ("direction", "column_weights"):
         if pairs := getattr(options, flag):
             given[flag] = {match_case(name, names): value for name, value in pairs}
-    if formats := options.time_format:
-        by_column = {match_case(name, names): format for name, format in formats}
-        if "" in by_column and len(formats) > 1:
-            raise ValueError("Give each of several --time-format its column, as in created=dmy.")
-        given["time_format"] = by_column.get("", by_column)
+    given["time_format"] = time_format_of(options.data.options, names)
     if options.context in (["auto"], ["none"]):
         given["context"] = "auto" if options.context == ["auto"] else None
     return given
@@ -138,6 +159,8 @@ def _describe(detector: Any, options: Namespace) -> None:
     print(f"{'context:':<11}{', '.join(map(str, detector.context_)) or 'none'}{how}")
     labels, n_rows = detector.labels_, detector.context_thresholds_["n_rows"].sum()
     rows = "training rows" if len(labels) == n_rows else f"rows sampled from {n_rows:,}"
+    is_over = options.time and labels.mean() > 2 * detector.contamination_
+    rows += ", since bursts are flagged on top of --contamination" * bool(is_over)
     print(
         f"{'threshold:':<11}{detector.threshold_:.4g}, which flags "
         f"{labels.sum():,} of {len(labels):,} {rows}"

@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 import pandas as pd
 import pyarrow as pa
 
-from pyod_context.cli.inputs.cells import frame_for, match_case
+from pyod_context.cli.inputs import with_files
 from pyod_context.cli.writing import check_outputs
+from pyod_context.reading.cells import frame_for, match_case
+from pyod_context.reading.data import Data
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.runtime.feed import Feed
 from pyod_context.runtime.files import locked, together
@@ -25,6 +27,10 @@ class Job:
     state: State | None
 
     @property
+    def data(self) -> Data:
+        return self.options.data
+
+    @property
     def threshold(self) -> float:
         given = self.options.threshold
         return self.detector.threshold_ if given is None else given
@@ -36,9 +42,9 @@ class Job:
 
     def reviews(self) -> Iterator[tuple[pa.Table, Review]]:
         """The file a batch at a time. Events come as one batch, since they may be in any order."""
-        reviewer, tables = self.detector.reviewer, self.options.data.batches()
+        reviewer, tables = self.detector.reviewer, self.data.batches()
         for table in [pa.concat_tables(tables)] if reviewer.history else tables:
-            frame = frame_for(reviewer.schema, table, self.options)
+            frame = frame_for(reviewer.schema, table, self.data)
             yield table, self._counted(self.state, frame) if self.state else reviewer.review(frame)
 
     def _counted(self, state: State, frame: pd.DataFrame) -> Review:
@@ -69,14 +75,18 @@ class Job:
 @contextmanager
 def running(options: Namespace, *, needs_time: bool = False) -> Iterator[Job]:
     """The output and the state are replaced together, and no other job has the state meanwhile."""
-    check_outputs([options.output, options.state], [*options.data.paths, options.model])
+    check_outputs([options.output, options.state], [*options.data, options.model])
     detector, path = OnnxDetector(options.model, options.device), options.state
     if (needs_time or path) and not detector.metadata.history:
         raise ValueError(
             f"{options.model} scores each row alone, so it has no cases, windows or state. "
             "Fit it with --time."
         )
-    with locked(path) if path else nullcontext(), together():
+    with (
+        with_files(options, detector.metadata.reading) as options,
+        locked(path) if path else nullcontext(),
+        together(),
+    ):
         state = path and (State.read(path, detector.metadata) if path.exists() else State(None))
         yield (job := Job(options, detector, state))
         if job.state and job.state.now:

@@ -9,14 +9,13 @@ from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from pyod_context.cli.inputs.cells import Marks
-from pyod_context.cli.inputs.data import Data
+from pyod_context.reading.cells import Marks
+from pyod_context.reading.data import Data
 from pyod_context.table.errors import CellError
 
 _NAME = r"""(?:'(?:[^'\\]|\\.)*'|"[^"]*"|\d+)"""
-_PARAMETER = re.compile(
-    rf"\b(categorical|numeric|ignore|time|time_format)=(?:\[({_NAME})\]|\{{({_NAME}: {_NAME})\}})?"
-)
+_FLAGS = "categorical|numeric|ignore|text|time|time_format"
+_PARAMETER = re.compile(rf"\b({_FLAGS})=(?:\[({_NAME})\]|\{{({_NAME}: {_NAME})\}})?")
 
 
 def complain(level: str, message: object) -> None:

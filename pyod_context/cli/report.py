@@ -7,8 +7,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from pyod_context.cli.drift import Watch
-from pyod_context.cli.inputs.cells import match_case
 from pyod_context.cli.job import running
+from pyod_context.reading.cells import match_case
 from pyod_context.report.page import render
 from pyod_context.report.summary import Summary
 from pyod_context.runtime.files import replacing
@@ -22,7 +22,7 @@ def run(options: Namespace) -> None:
     with running(options, needs_time=bool(options.window or options.by)) as job:
         summary = Summary(job.detector, job.threshold, options.top, options.window, job.by)
         kinds = {str(name): kind for name, kind in job.detector.columns_.items()}
-        watch = Watch(job.detector, options)
+        watch = Watch(job.detector, job.data)
         for table, review in job.reviews():
             watch.add(table)
             unused = [
@@ -33,7 +33,5 @@ def run(options: Namespace) -> None:
             summary.add(review, as_frame(table)[unused[:_IDENTIFIERS]])
         drift = watch.drift() if job.detector.metadata.profiles else None
         with replacing(options.output) as scratch:
-            scratch.write_text(
-                render(summary, drift, Path(str(options.data)).name), encoding="utf-8"
-            )
+            scratch.write_text(render(summary, drift, Path(str(job.data)).name), encoding="utf-8")
     print(f"Wrote {options.output}")

@@ -32,7 +32,7 @@ def run(options: Namespace) -> None:
 
     with running(options) as job:
         tables = scored(job) if options.top is None else [_worst(scored(job), options.top)]
-        write(tables, options.output, options)
+        write(tables, options.output, job.data.options)
     report(f"Flagged {n_flagged:,} of {n_rows:,} rows, above {job.threshold:.4g}.", options.output)
 
 

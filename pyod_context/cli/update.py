@@ -11,9 +11,10 @@ import pandas as pd
 import pyarrow as pa
 
 import pyod_context
-from pyod_context.cli.inputs.cells import frame_for, match_case
-from pyod_context.cli.inputs.data import Data
+from pyod_context.cli.inputs import with_files
 from pyod_context.cli.writing import check_outputs, without_apostrophes
+from pyod_context.reading.cells import frame_for, match_case
+from pyod_context.reading.data import Data
 from pyod_context.runtime.files import locked, together
 from pyod_context.table.columns import UNSEEN, Datetime
 from pyod_context.table.errors import CellError
@@ -31,11 +32,12 @@ def run(options: Namespace) -> None:
     """Both files are replaced together. So a run that fails loses nothing, and can be repeated."""
     if not (options.data or options.verdicts):
         raise ValueError("There is nothing to learn. Give a file of new rows, --verdicts, or both.")
-    inputs = [path for data in (options.data, options.verdicts) if data for path in data.paths]
+    inputs = [*(options.data or ()), *(options.verdicts or ())]
     check_outputs([options.output, options.detector], inputs)
     with locked(options.detector):
         detector = pyod_context.load(options.detector)
-        done = _learn(detector, options)
+        with with_files(options, detector._reading) as files:
+            done = _learn(detector, files)
         with together():
             detector.to_onnx(options.output, inputs=options.inputs)
             detector.save(options.detector)
@@ -55,7 +57,7 @@ def _learn(detector: Any, options: Namespace) -> list[str]:
     reviewed = _reviewed(options, schema) if options.verdicts else None
 
     if new and new.parts:
-        rows = frame_for(schema, _read(options, new), options)
+        rows = frame_for(schema, _read(options, new), new)
         for name, detail in detector.drift(rows).query("drifted")["detail"].items():
             warn(f"Column {name!r} has drifted: {detail}")
         before = detector._kept("be updated")
@@ -63,6 +65,8 @@ def _learn(detector: Any, options: Namespace) -> list[str]:
         n_new = after.n_latest * (after is not before)
         if not detector._fitted_state().history:  # Events may be left out, and come again.
             detector._files += tuple(part.file.digest() for part in new.parts)
+        if "year" in (detector._reading or {}) and new.kind == "syslog":  # The year moves on.
+            detector._reading = new.to_remember()
         done += [f"{n_new:,} rows"] * bool(n_new)
     if reviewed:
         frame, verdicts = reviewed
@@ -98,7 +102,7 @@ def _reviewed(options: Namespace, schema: Schema) -> tuple[pd.DataFrame, np.ndar
             "write NA for a row that was not reviewed."
         )
     try:
-        rows = frame_for(schema, new, Namespace(**vars(options) | {"data": source}))
+        rows = frame_for(schema, new, source)
         return rows, read_verdicts(as_frame(table)[name].to_numpy(object), rows.index)
     except CellError as error:
         error.column = error.column or name

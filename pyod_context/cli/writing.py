@@ -1,20 +1,25 @@
 """Scored rows as CSV, JSON Lines or Parquet."""
 
+import io
+import json
+import math
 import sys
-from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from pyod_context.cli.inputs.data import STANDARD
-from pyod_context.cli.inputs.files import compression_of, format_of
+from pyod_context.reading.data import STANDARD
+from pyod_context.reading.files import compression_of, format_of
+from pyod_context.reading.options import Options
 from pyod_context.runtime.files import check_writable, replacing
 
 _ADDED = ("score", "label", "reason")
@@ -24,7 +29,7 @@ _NUMBER = r"[-+][\d.,]+([eE][-+]?\d+)?"
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
     """Refuse, before any work is done, an output that cannot be written or would destroy a file."""
-    taken = list(inputs)
+    taken = [path for path in inputs if path != STANDARD]
     for output in filter(None, outputs):
         check_writable(output)
         for other in taken:
@@ -54,7 +59,7 @@ def with_scores(
     return pa.table([*table.columns, *added], [*names, *_ADDED])
 
 
-def write(tables: Iterable[pa.Table], path: Path, options: Namespace) -> None:
+def write(tables: Iterable[pa.Table], path: Path, options: Options) -> None:
     """Write one table or more. A file is written whole or not at all."""
     first = next(rest := iter(tables))
     if format_of(path) == "parquet":
@@ -90,24 +95,55 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-def _as_csv(table: pa.Table, options: Namespace, has_header: bool) -> str:
-    """With the input's separator and decimal mark."""
+class _Lines(io.StringIO):
+    """Takes rows that end in CRLF, since a writer quotes a lone CR only then."""
+
+    def write(self, row: str) -> int:
+        return super().write(row.removesuffix("\r\n") + "\n")
+
+
+def _as_csv(table: pa.Table, options: Options, has_header: bool) -> str:
+    """With the input's separator and decimal mark. A list or a struct is JSON."""
     header = has_header and _as_text(pa.array(table.column_names)).to_pylist()
-    safe = pa.table(list(map(_as_text, table.columns)), table.column_names)
-    return safe.to_pandas(integer_object_nulls=True).to_csv(
-        sep=options.sep, decimal=options.decimal, header=header, index=False
-    )
+    safe = pa.table([_as_text(_flat(cells)) for cells in table.columns], table.column_names)
+    marks = {"sep": options.sep, "decimal": options.decimal, "lineterminator": "\r\n"}
+    frame = safe.to_pandas(integer_object_nulls=True)
+    frame.to_csv(lines := _Lines(), header=header, index=False, **marks)
+    return lines.getvalue()
+
+
+def _flat(cells: pa.ChunkedArray) -> pa.Array:
+    if not pa.types.is_nested(cells.type):
+        return cells
+    return pa.array([None if v is None else _as_json(v) for v in cells.to_pylist()], pa.string())
 
 
 def _as_json_lines(table: pa.Table) -> str:
-    frame = table.to_pandas(integer_object_nulls=True)
-    style = {
-        "date_format": "iso",
-        "date_unit": "us",
-        "double_precision": 15,
-        "default_handler": str,
-    }
-    return frame.to_json(orient="records", lines=True, **style) if len(frame) else ""
+    return "".join(f"{_as_json(row)}\n" for row in table.to_pylist())
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(_plain(value), separators=(",", ":"), ensure_ascii=False)
+
+
+def _plain(value: object) -> object:
+    """In JSON's types. pandas would round a number to 15 decimals."""
+    match value:
+        case None | str() | int():
+            return value
+        case float():
+            return value if math.isfinite(value) else None
+        case dict():
+            return {name: _plain(inner) for name, inner in value.items()}
+        case list() | tuple():
+            return [*map(_plain, value)]
+        case datetime():
+            local = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+            digits = "nanoseconds" if getattr(value, "nanosecond", 0) else "microseconds"
+            return local.isoformat(timespec=digits) + "Z" * bool(value.tzinfo)
+        case timedelta():
+            return pd.Timedelta(value).isoformat()
+    return str(value)
 
 
 def without_apostrophes(table: pa.Table) -> pa.Table:

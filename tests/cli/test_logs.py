@@ -130,7 +130,9 @@ def test_json_scores_alike_as_lines_records_frames_and_structs(cli, flags):
     assert {*served.columns_.index} == {"at", "who.id", "who.geo.city.name", "tags", "kb", "error"}
     Path("few.gz").write_bytes(gzip.compress("\n".join(map(json.dumps, few)).encode()))
     Path("none").touch()
-    assert "No line has 'error'" in cli("score model.onnx none few.gz --format jsonl -o out.csv")
+    assert "warning" not in cli("score model.onnx none few.gz --format jsonl -o out.csv")
+    Path("bare.jsonl").write_text(json.dumps({n: v for n, v in few[0].items() if n != "kb"}))
+    assert "No line has 'kb'" in cli("score model.onnx bare.jsonl -o bare.csv")
     wanted, few = pd.read_csv("out.csv")["score"], [event | {"error": None} for event in few]
     stream = served.stream()
     assert_parity([stream.score_record(event).score for event in few], wanted)

@@ -1,25 +1,27 @@
 """From a file's cells to what the table layer reads: its names, marks in numbers, and times."""
 
 import re
-from argparse import Namespace
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import pandas as pd
 import pyarrow as pa
 
+from pyod_context.reading.options import THOUSANDS, Options
+from pyod_context.table.clocks import TimeFormat
 from pyod_context.table.columns import Category, Column, Datetime, map_distinct
 from pyod_context.table.dates import UNITS, check_format
 from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name, as_frame, resolve
+from pyod_context.table.messages import Figures
 from pyod_context.table.schema import Schema
 from pyod_context.table.values import MINUS, NO_NUMBER, as_text, is_blank, is_number
 from pyod_context.table.warnings import warn
 
-THOUSANDS = {",": ",", ".": r"\.", "'": "['\u2019]", "space": "[ \u00a0\u2009\u202f]"}
-"""What --thousands takes, and the marks that each stands for."""
+if TYPE_CHECKING:
+    from pyod_context.reading.data import Data
 
 
 @dataclass(frozen=True)
@@ -30,9 +32,7 @@ class Marks:
     thousands: str | None = None
 
     @classmethod
-    def of(cls, options: Namespace) -> Self:
-        if options.decimal == options.thousands:
-            raise ValueError(f"--decimal and --thousands are both {options.decimal!r}.")
+    def of(cls, options: Options) -> Self:
         return cls(options.decimal, options.thousands)
 
     @classmethod
@@ -96,7 +96,7 @@ class Marks:
         return rf"[-+{MINUS}]?(({whole})({fraction})?|{fraction})([eE][-+]?\d+)?"
 
 
-def frame_for(schema: Schema, table: pa.Table, options: Namespace) -> pd.DataFrame:
+def frame_for(schema: Schema, table: pa.Table, data: "Data") -> pd.DataFrame:
     """The columns that a model uses, under its names for them."""
     kinds, frame = schema.describe(), as_frame(table)
     frame.columns = [match_case(n, map(str, kinds.index), frame.columns) for n in frame.columns]
@@ -104,10 +104,10 @@ def frame_for(schema: Schema, table: pa.Table, options: Namespace) -> pd.DataFra
     for name in {*map(str, kinds.index)} - {*frame.columns}:
         if re.fullmatch(r"column \d+", name):
             frame[name] = ""
-    if options.data and options.data.is_sparse:
-        frame = _with_absent_fields(frame, schema.columns)
-    frame, others = schema.select(frame), _in_other_formats(schema, options.time_format or ())
-    if (marks := Marks.of(options)) != Marks():
+    if data.is_sparse:
+        frame = _with_absent_fields(frame, schema)
+    frame, others = schema.select(frame), _in_other_formats(schema, data.options.time_format)
+    if (marks := Marks.of(data.options)) != Marks():
         columns = (others.get(column.name, column) for column in schema.columns)
         frame = marks.removed(frame, [c.name for c in columns if _is_written_as_numbers(c)])
     for column in others.values():
@@ -116,20 +116,28 @@ def frame_for(schema: Schema, table: pa.Table, options: Namespace) -> pd.DataFra
     return frame
 
 
+def time_format_of(options: Options, names: Sequence[str]) -> TimeFormat:
+    """As a detector's parameter of that name."""
+    by_column: dict[Name, str] = {match_case(n, names): format for n, format in options.time_format}
+    if "" in by_column and len(options.time_format) > 1:
+        raise ValueError("Give each of several --time-format its column, as in created=dmy.")
+    return by_column.get("", by_column) or None
+
+
 def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> str:
     """The known name that differs from `name` in case or spaces only, if there is exactly one."""
     matches = [other for other in known if other.casefold().strip() == name.casefold().strip()]
     return matches[0] if len(matches) == 1 and matches[0] not in taken else name
 
 
-def _with_absent_fields(frame: pd.DataFrame, columns: Sequence[Column]) -> pd.DataFrame:
-    """A few lines of JSON may all lack an optional field. But not a time, nor most fields."""
-    optional = (str(column.name) for column in columns if column.kind in ("category", "number"))
-    absent = [name for name in optional if name not in frame]
-    if not 0 < len(absent) < len(columns) / 2:
-        return frame
-    warn(f"No line has {', '.join(map(repr, absent))}. Those cells count as missing.")
-    return frame.assign(**dict.fromkeys(absent, ""))
+def _with_absent_fields(frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """A few lines may all lack a field. If training's never did, it is no time, nor most fields."""
+    absent = [c for c in schema.columns if str(c.name) not in frame and c.name in schema.names]
+    odd = [str(c.name) for c in absent if c.name not in schema.optional and c.kind != "datetime"]
+    if 0 < len(odd) < len(schema.columns) / 2:
+        warn(f"No line has {', '.join(map(repr, odd))}. Those cells count as missing.")
+        frame = frame.assign(**dict.fromkeys(odd, ""))
+    return frame.assign(**{str(c.name): "" for c in absent if c.name in schema.optional})
 
 
 def _in_other_formats(schema: Schema, formats: Sequence[tuple[str, str]]) -> dict[Name, Datetime]:
@@ -146,6 +154,8 @@ def _in_other_formats(schema: Schema, formats: Sequence[tuple[str, str]]) -> dic
 
 def _is_written_as_numbers(column: Column) -> bool:
     """Whole-number IDs were numbers first, and lost their thousands marks in `fit`."""
+    if isinstance(column, Figures):
+        return False
     if isinstance(column, Category):
         return "".join(column.vocabulary).isdecimal()
     return not isinstance(column, Datetime) or column.format in UNITS

@@ -1,6 +1,5 @@
 """A Parquet file, or a folder of them with any partitions as columns."""
 
-from argparse import Namespace
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +7,8 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.dataset
 
-from pyod_context.cli.inputs.files import File
+from pyod_context.reading.files import File
+from pyod_context.reading.options import Options
 from pyod_context.table.frames import without_index
 from pyod_context.table.scanning import open_parquet, scan
 
@@ -16,7 +16,7 @@ from pyod_context.table.scanning import open_parquet, scan
 @dataclass(frozen=True)
 class Parquet:
     file: File
-    options: Namespace
+    options: Options
 
     @property
     def names(self) -> list[str]:

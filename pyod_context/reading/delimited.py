@@ -4,7 +4,6 @@ or a cell spans several, the standard library goes through the file as well.
 
 import csv
 import re
-from argparse import Namespace
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -15,14 +14,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from pyod_context.cli.inputs.doubts import doubts, looks_like_a_row
-from pyod_context.cli.inputs.files import MAX_ROW_BYTES, TOO_LONG, File
+from pyod_context.reading.doubts import doubts, looks_like_a_row
+from pyod_context.reading.files import MAX_FILE_COLUMNS, MAX_ROW_BYTES, TOO_LONG, File
+from pyod_context.reading.headers import as_typed, refuse_other_starts
+from pyod_context.reading.options import Options
 from pyod_context.table.errors import quoted
-from pyod_context.table.frames import MAX_COLUMNS
 from pyod_context.table.warnings import warn
-
-MAX_FILE_COLUMNS = 10 * MAX_COLUMNS
-"""Most of a file's columns may go unused."""
 
 _OPEN_QUOTE = 'a quote opens a cell, and none closes it. Inside quotes, write one as "".'
 
@@ -32,7 +29,7 @@ _BREAK = re.compile(r"[\r\n]")
 @dataclass(frozen=True)
 class Csv:
     file: File
-    options: Namespace
+    options: Options
 
     @cached_property
     def names(self) -> list[str]:
@@ -68,9 +65,10 @@ class Csv:
 
     @cached_property
     def _header(self) -> list[str]:
+        refuse_other_starts(self.file, self.options)
         with closing(self._records()) as records:
             names = [name.strip() for name in next(records, (0, []))[1]]
-            is_table = 1 < len(names) <= MAX_FILE_COLUMNS and not names[0].startswith('{"')
+            is_table = 1 < len(names) <= MAX_FILE_COLUMNS
             below = next(records, (0, []))[1] if is_table else []
         if not names:
             raise ValueError(f"{self.file} is empty.")
@@ -78,14 +76,8 @@ class Csv:
             raise ValueError(
                 f"{self.file} has too many columns; the limit is {MAX_FILE_COLUMNS:,}."
             )
-        if names[0].startswith('{"'):
-            raise ValueError(f"{self.file} starts as JSON does. Pass --format jsonl")
-        if names[0].startswith("#separator"):
-            raise ValueError(
-                f"{self.file} is a log of Zeek's. Pipe it through zeek-cut -m, with --sep tab"
-            )
         if len(names) == 1 and (other := re.search(r"[;,\t|]", names[0])):
-            sep = "tab" if other[0] == "\t" else repr(other[0])
+            sep = as_typed(other[0])
             raise ValueError(f"{self.file} reads as one wide column. Pass --sep {sep}")
         if sum(map(bool, names)) <= sum(map(bool, below)) / 2:
             raise ValueError(

@@ -1,0 +1,46 @@
+"""Refuse a file that was to be CSV, and starts with no header. Each error names the right flag."""
+
+import re
+from contextlib import closing
+from itertools import islice
+
+from pyod_context.reading.files import File
+from pyod_context.reading.options import Options
+from pyod_context.reading.patterns import APACHE, SYSLOG
+
+_STARTS = {
+    "--format zeek": re.compile(r"#separator\b.*"),
+    "--format w3c": re.compile(r"#(Software|Version|Fields|Date|Start-Date|Remark):.*"),
+    "--format apache": APACHE,
+    "--format syslog": SYSLOG,
+    "--format jsonl": re.compile(r'\s*\{\s*(".*)?'),
+    "--records .": re.compile(r'\s*\[\s*(\{\s*(".*)?)?'),
+}
+_EXCELS_HINT = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
+_CLOCK = re.compile(r"\d:\d\d:\d\d")
+
+
+def refuse_other_starts(file: File, options: Options) -> None:
+    with closing(file.lines(options.encoding)) as lines:
+        numbered = islice(enumerate(lines, 1), options.skip_rows, None)
+        filled = [*islice(((n, line.rstrip("\r\n")) for n, line in numbered if line.strip()), 2)]
+    if not filled:
+        return
+    (number, first), second = filled[0], filled[-1][1]
+    if hint := _EXCELS_HINT.fullmatch(first):
+        raise ValueError(
+            f"{file.line(number)}: {first} is a hint for Excel, and no header. Pass "
+            f"--sep {as_typed(hint[1])} --skip-rows {number}"
+        )
+    for flag, start in _STARTS.items():
+        if start.fullmatch(first):
+            raise ValueError(f"{file} has no header, so it is not CSV. Pass {flag}")
+    if len(filled) > 1 and 0 < len(_CLOCK.findall(first)) == len(_CLOCK.findall(second)):
+        raise ValueError(
+            f"{file} has no header: line {number} has a time, as the next does. Add one to a CSV "
+            "file, or read a log with --format or --pattern."
+        )
+
+
+def as_typed(sep: str) -> str:
+    return "tab" if sep == "\t" else repr(sep)

@@ -1,0 +1,133 @@
+"""Logs in which one regular expression reads each line: the user's own, Apache's and syslog's."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from typing import Self
+
+from pyod_context.reading.rows import Numbered, Rows
+from pyod_context.table.dates import first_month
+from pyod_context.table.errors import quoted
+
+_MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
+
+_QUOTED = r'(?:[^"\\]++|\\.)*+'
+APACHE = re.compile(
+    rf"""(?P<ip>\S++)\ \S++\ (?P<user>(?:[^ ]++|\ (?!\[))*+)
+    \ \[(?P<time>\d\d/(?:{"|".join(_MONTHS)})/\d{{4}}:\d\d:\d\d:\d\d\ [+-]\d{{4}})\]
+    \ "(?:(?P<method>[A-Z_-]++)\ )?  # A probe's request may be any bytes. They are its url.
+    (?P<url>(?:[^"\\ ]++|\\.|\ (?!HTTP/[\d.]++"))*+)(?:\ (?P<protocol>HTTP/[\d.]++))?"
+    \ (?P<status>\d{{3}}|-)\ (?P<bytes>\d++|-)
+    (?:\ "(?P<referer>{_QUOTED})"\ "(?P<agent>{_QUOTED})")?\ *+""",
+    re.VERBOSE,
+)
+SYSLOG = re.compile(
+    rf"""(?:<\d{{1,3}}>(?P<_rfc5424>1\ )?)?
+    (?P<time>(?:{"|".join(_MONTHS)})\ {{1,2}}\d\d?\ \d\d:\d\d:\d\d(?:\.\d++)?
+        | \d{{4}}-\d\d-\d\dT\S++ | (?(_rfc5424)-|(?!)))
+    \ (?P<host>\S++)
+    (?:\ (?P<program>(?(_rfc5424)\S++|[^\s:\[]++))
+        (?:(?(_rfc5424)\ |\[)(?P<pid>[^\s\]]++)(?(_rfc5424)|\]))?
+        (?(_rfc5424)\ \S++\ (?:-|(?:\[(?:[^\]"]++|"{_QUOTED}")*+\])++)|:)
+    | (?(_rfc5424)(?!)))
+    (?:\ ?\ufeff?(?P<message>.*+))""",
+    re.VERBOSE,
+)
+
+_MOST_MONTHS = 6
+"""After a longer log, a month alone no longer tells whether a file is an old one or a new one."""
+
+
+class Pattern(Rows):
+    """Each named group is a column."""
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(self.options.pattern or "")
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [*self.pattern.groupindex]
+
+    def rows(self) -> Numbered:
+        with closing(self.lines()) as lines:
+            for number, line in lines:
+                if not (found := self.pattern.fullmatch(line)):
+                    raise ValueError(f"{self.at(number)}: {quoted(line)} {self._mismatch()}")
+                yield number, found.groupdict("")
+
+    def _mismatch(self) -> str:
+        return "does not match --pattern, which must cover the whole line."
+
+
+class Apache(Pattern):
+    """The common and the combined format. A dash is missing, or no bytes."""
+
+    pattern = APACHE
+
+    def rows(self) -> Numbered:
+        for number, found in super().rows():
+            row = {name: cell for name, cell in found.items() if cell != "-"}
+            t = row["time"]
+            time = f"{t[7:11]}-{_MONTHS.index(t[3:6]) + 1:02}-{t[:2]}T{t[12:20]}{t[21:24]}:{t[24:]}"
+            yield number, {"bytes": "0", **row, "time": time}
+
+    def _mismatch(self) -> str:
+        return "is not in Apache's common or combined format. For another, pass --pattern."
+
+
+class Syslog(Pattern):
+    """RFC 5424, and RFC 3164 with its own times or ISO 8601's. Its own have no year."""
+
+    pattern = SYSLOG
+    names = ["time", "host", "program", "pid", "message"]  # noqa: RUF012
+
+    @classmethod
+    def dated(cls, parts: Sequence[Self]) -> list[Self]:
+        """With the twelve months in which all of these files begin, as their one calendar."""
+        year = parts[0].options.year
+        if year is None or "-" in str(year):
+            return [*parts]
+        start = first_month([month for part in parts for month in part._first_month()])
+        return [replace(p, options=replace(p.options, year=f"{year}-{start:02}")) for p in parts]
+
+    @classmethod
+    def next_year(cls, parts: Sequence[Self]) -> str | None:
+        """The twelve months in which the next files will begin, if these files can tell."""
+        months = {row["time"][:7] for part in parts for _, row in part.rows()} - {""}
+        counts = [int(month[:4]) * 12 + int(month[5:]) - 1 for month in months]
+        if not counts or max(counts) - min(counts) > _MOST_MONTHS:
+            return None
+        year, month = divmod(min(counts) - 1, 12)
+        return f"{year}-{month + 1:02}"
+
+    def rows(self) -> Numbered:
+        """A month follows the one before it, unless it is a step back, as a late line's may be."""
+        count = None
+        for number, found in super().rows():
+            row = {n: cell for n, cell in found.items() if cell != "-" or n == "message"}
+            if (time := row.get("time", ""))[:3] in _MONTHS:
+                month, day, clock = time.split()
+                start = self._start(number) if count is None else count - 1
+                count = start + (_MONTHS.index(month) - start) % 12
+                row["time"] = f"{count // 12}-{count % 12 + 1:02}-{day:0>2}T{clock}"
+            yield number, {"time": "", **row}
+
+    def _start(self, number: int) -> int:
+        """In months since the year 0."""
+        if self.options.year is None:
+            raise ValueError(
+                f"{self.at(number)}: its time has no year. Pass that of the first line in --year."
+            )
+        year, _, month = str(self.options.year).partition("-")
+        return int(year) * 12 + int(month or 1) - 1
+
+    def _first_month(self) -> list[int]:
+        with closing(super().rows()) as rows:
+            name = next((row["time"][:3] for _, row in rows), "")
+        return [_MONTHS.index(name) + 1] if name in _MONTHS else []
+
+    def _mismatch(self) -> str:
+        return "is not syslog, by RFC 3164 or 5424. For another format, pass --pattern."
