@@ -18,6 +18,9 @@ if "history" in session.get_modelmeta().custom_metadata_map:
 records = json.loads(Path(sys.argv[2]).read_text(encoding="utf-8"))
 schema = json.loads(session.get_modelmeta().custom_metadata_map["schema"])
 kinds = {column["name"]: column["kind"] for column in schema["columns"]}
+if "message" in kinds.values():
+    sys.exit("This model reads messages. Serve it with server.py or node/serve.mjs.")
+optional = dict.fromkeys(schema.get("optional", ()))
 
 
 def cell(name, value):
@@ -32,7 +35,7 @@ def cell(name, value):
 
 feeds = {
     tensor: np.array(
-        [[cell(name, record[name]) for name in names] for record in records],
+        [[cell(name, (optional | record)[name]) for name in names] for record in records],
         object if tensor == "text" else np.float64,
     )
     for tensor, names in schema["inputs"].items()

@@ -17,6 +17,7 @@ from tritonclient.grpc import model_config_pb2
 from tritonclient.utils import triton_to_np_dtype
 
 from pyod_context import OnnxDetector, to_onnx
+from tests.detectors import test_messages as messages
 from tests.export.cases import MODELS, PLAIN, feeds, hard_rows, model_named, open_file
 from tests.history.logs import awkward, burst, past, timed, trained
 from tests.history.test_forecasts import monitor, two_days
@@ -167,6 +168,17 @@ def test_node_needs_to_know_no_signal(node, model):
         fit().to_onnx("model.onnx")
     log.to_json("records.json", orient="records", date_format="iso")
     wanted = OnnxDetector("model.onnx").decision_function(log)
+    assert_parity(json.loads(run(*node, "model.onnx", "records.json"))["score"], wanted)
+
+
+@pytest.mark.deploy
+@pytest.mark.parametrize("time", [None, "time"])
+def test_node_follows_the_rule_for_messages(node, time):
+    messages.reader(time).to_onnx("model.onnx")
+    log = messages.later()
+    log.loc[:3, "message"] = None, "Invalid user  from 1", "Query took -3.5 ms on /a", "😀 1" * 400
+    log.to_json("records.json", orient="records", date_format="iso")
+    wanted = messages.reader(time).decision_function(log)
     assert_parity(json.loads(run(*node, "model.onnx", "records.json"))["score"], wanted)
 
 

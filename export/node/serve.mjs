@@ -5,6 +5,7 @@ import { readFileSync } from "node:fs";
 import * as ort from "onnxruntime-web";
 import protobuf from "protobufjs";
 import { keysBy, Memory } from "./history.mjs";
+import { figuresOf, templateOf } from "./messages.mjs";
 import { OldMemory } from "./history-2.mjs";
 
 const model = readFileSync(process.argv[2]);
@@ -18,11 +19,18 @@ const { metadata } = root.lookupType("Model").decode(model);
 const entry = (name) => JSON.parse(metadata.find(({ key }) => key === name)?.value ?? "null");
 const [schema, history] = [entry("schema"), entry("history")];
 const kinds = new Map(schema.columns.map((column) => [column.name, column.kind]));
+const columns = new Map(schema.columns.map((column) => [column.name, column]));
+const templates = new Map(schema.columns.map(({ name, vocabulary }) => [name, new Set(vocabulary)]));
 const OFFSET = /(Z|[+-]\d\d:\d\d)$/;
 
-function cell(name, value) {
-  if (value === undefined) throw new Error(`Column ${name} is missing.`);
-  if (kinds.get(name) === "category") {
+function cell(name, record) {
+  const { source = name, ranges } = columns.get(name) ?? {};
+  const isOptional = schema.optional?.includes(source) || schema.identifiers?.includes(source);
+  if (!(source in record) && !isOptional) throw new Error(`Column ${source} is missing.`);
+  const value = record[source] ?? null;
+  if (kinds.get(name) === "message") return templateOf(String(value ?? ""), templates.get(name));
+  if (kinds.get(name) === "figures") return figuresOf(String(value ?? ""), ranges);
+  if (kinds.get(name) === "category" || !kinds.has(name)) {
     return typeof value === "boolean" ? (value ? "True" : "False") : String(value ?? "");
   }
   if (value === null) return NaN;
@@ -31,7 +39,7 @@ function cell(name, value) {
 
 function timeOf(record) {
   const { name, kind } = history.time;
-  if (kind !== "instant" || record[name] === null) return cell(name, record[name]);
+  if (kind !== "instant" || record[name] === null) return cell(name, record);
   if (!OFFSET.test(record[name])) throw new Error(`Column ${name} needs a UTC offset.`);
   return Date.parse(record[name]) / 1000;
 }
@@ -39,7 +47,7 @@ function timeOf(record) {
 function feedsOf(rows) {
   const feeds = {};
   for (const [tensor, names] of Object.entries(schema.inputs)) {
-    const cells = rows.flatMap((record) => names.map((name) => cell(name, record[name])));
+    const cells = rows.flatMap((record) => names.map((name) => cell(name, record)));
     const type = tensor === "text" ? "string" : "float64";
     feeds[tensor] = new ort.Tensor(type, cells, [rows.length, names.length]);
   }
@@ -59,7 +67,7 @@ if (history) {
       }
       return session.run(feeds);
     };
-    results.push(await memory.meet(time, keysOf(time, (name) => cell(name, record[name])), run));
+    results.push(await memory.meet(time, keysOf(time, (name) => cell(name, record)), run));
   }
 } else {
   results.push(await session.run(feedsOf(records), ["score", "label"]));

@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from pyod_context import OnnxDetector, fit_spark, score_spark
 from pyod_context.datasets import make_payments
 from pyod_context.fitting.large import sources
+from tests.detectors import test_messages as messages
 from tests.history.logs import awkward, past, timed
 from tests.history.test_forecasts import monitor, two_days
 from tests.support import ROOT, assert_parity, fitted, history, make, run, today
@@ -198,3 +199,12 @@ def test_readings_with_an_outage_get_the_scores_of_one_machine(spark, tmp_path):
     scored = score_spark(spark.read.parquet(str(tmp_path / "log.parquet")), tmp_path / "model.onnx")
     found = scored.toPandas().set_index("index")["score"]
     assert_parity(found[log["index"]], monitor().decision_function(log))
+
+
+@pytest.mark.parametrize("time", [None, "time"])
+def test_messages(spark, time, tmp_path):
+    messages.reader(time).to_onnx(path := tmp_path / "model.onnx")
+    messages.later().to_parquet(tmp_path / "rows.parquet", coerce_timestamps="us")
+    scored = score_spark(spark.read.parquet(str(tmp_path / "rows.parquet")), path)
+    found = [row.score for row in scored.orderBy("time").collect()]
+    assert_parity(found, messages.reader(time).decision_function(messages.later()))
