@@ -8,17 +8,21 @@ from functools import cached_property
 
 import numpy as np
 import onnx
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pyod_context import OnnxDetector
+from pyod_context import OnnxDetector, read_table
 from pyod_context.cli import main
 from pyod_context.runtime.format import Metadata
 from pyod_context.table.columns import Category, Datetime, Number
+from pyod_context.table.dates import is_readable
+from pyod_context.table.messages import Figures, Message
 from pyod_context.table.phrases import show
 from pyod_context.table.time import Instant
 from tests.history.logs import later, trained
+from tests.reading.logs import LOGS, events
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.filterwarnings("ignore")]
 
@@ -108,6 +112,34 @@ def test_cells(column, cell):
 def test_tables(files, name, data):
     (path := files / f"bad {name}").write_bytes(damaged(data, (files / name).read_bytes()))
     run("score", files / "model.onnx", path, "--top", 8)
+
+
+@fuzzed
+@given(st.sampled_from([*LOGS]), st.data())
+def test_logs(files, name, data):
+    LOGS[name].write(path := files / name, events(4))
+    path.write_bytes(damaged(data, path.read_bytes()))
+    try:
+        read_table(path, **LOGS[name].options)
+    except ValueError as error:
+        assert name in str(error) or "more than once" in str(error)  # noqa: PT017
+
+
+@fuzzed
+@given(st.lists(TEXT, min_size=1, max_size=12))
+def test_messages(texts):
+    cells = pd.Series(texts * 10, dtype=object)
+    assert Message("x", ()).extended(cells).encode(cells).all()
+    assert np.isfinite(Figures.of("x", cells).encode(cells)).all()
+
+
+@fuzzed
+@given(st.lists(TIMES, min_size=1, max_size=3), st.sampled_from([None, "dmy", "mdy"]))
+def test_times_are_alike_by_the_column_and_alone(texts, format):
+    column = Datetime("x", None, format)
+    cells = [text for text in texts if is_readable(text, format)] * 50
+    wanted = [*map(column.encode_one, cells)]
+    np.testing.assert_allclose(column.encode(pd.Series(cells, dtype=object)), wanted, atol=1e-5)
 
 
 @fuzzed

@@ -9,17 +9,24 @@ from tests.support import run_python
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 
 SCRIPT = """
-import gzip, re, resource, sys
+import gzip, re, resource, sys, zipfile
 import numpy as np, pandas as pd, scipy.sparse
-from pyod_context import CADI
+from pyod_context import CADI, read_table
 from pyod_context.cli import main
 
-def command(name, first, repeated):
+def command(name, first, repeated, *flags):
     with gzip.open(path := f"{sys.argv[1]}/{name}.gz", "wb", 1) as file:
         for part in [first, *[repeated * (2**20 // len(repeated))] * 1024]:
             file.write(part)
     sys.stderr = sys.stdout
-    main(["fit", path, "-o", f"{sys.argv[1]}/model.onnx"])
+    main(["fit", path, *flags, "-o", f"{sys.argv[1]}/model.onnx"])
+
+def workbook():
+    with zipfile.ZipFile(path := f"{sys.argv[1]}/book.xlsx", "w", 8, compresslevel=1) as archive:
+        with archive.open("xl/sharedStrings.xml", "w") as file:
+            for _ in range(1024):
+                file.write(b" " * 2**20)
+    read_table(path, "xlsx")
 
 ids = pd.DataFrame({"id": np.arange(5_000_001), "x": 1.5})
 actors = pd.DataFrame(np.arange(900).reshape(100, 9) % 7)
@@ -43,6 +50,11 @@ LIMITS = {
     r"""command('b.csv', b'a,b\n1,"', b'2,3\n')""": "line 2: a row may be 4 MiB",
     r"command('c.jsonl', b'{', b' ')": "line 1: a row may be 4 MiB",
     r"command('d.csv', b'a,' * 20_000 + b'a\n', b'\n')": "limit is 20,000",
+    "command('e.log', b'', b'x', '--format', 'apache')": "line 1: a row may be 4 MiB",
+    "command('f.json', b'[', b'{},', '--records', '.')": "over 128 MiB",
+    r"""command('g.log', b'#Fields:' + b''.join(b' %d' % n for n in range(20_001)) + b'\n',
+        b'1 ' * 20_001 + b'\n', '--format', 'w3c')""": "limit is 20,000",
+    "workbook()": "over 512 MiB",
 }
 
 
