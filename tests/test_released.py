@@ -42,15 +42,15 @@ def test_it_opens_whole(path, serve):
     scorers, wanted = [stored := load(path)], recorded(path)
     if not isinstance(stored, OnnxDetector):
         scorers += [pickle.loads(pickle.dumps(stored)), serve(load(path))]
-        again = serve(load(path).recalibrate()).decision_function(rows_to_score())
+        again = serve(load(path).recalibrate()).decision_function(rows_to_score(path.name))
         assert again == pytest.approx(wanted["score"].to_numpy(), 1e-4, 1e-4)
     for scorer in scorers:
-        found = answers(scorer, rows_to_score())[wanted.columns]
+        found = answers(scorer, rows_to_score(path.name))[wanted.columns]
         pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
         assert scorer.context_thresholds_["n_rows"].sum() == 200 or "updated" in path.name
 
 
-@pytest.mark.parametrize("folder", ["2", "4"])
+@pytest.mark.parametrize("folder", ["2", "4", "5"])
 def test_a_saved_stream_carries_on(folder, tmp_path):
     served = OnnxDetector(model := RELEASED / folder / "cwae-events.onnx", "cpu")
     state = shutil.copy(RELEASED / folder / "cwae-events.npz", tmp_path)
@@ -66,7 +66,14 @@ def test_a_saved_stream_carries_on(folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["2/cwae-updated", "2/wrapper-updated", "2-6792749/cwae-updated", "4/cwae-updated"]
+    "name",
+    [
+        "2/cwae-updated",
+        "2/wrapper-updated",
+        "2-6792749/cwae-updated",
+        "4/cwae-updated",
+        "5/cwae-updated",
+    ],
 )
 def test_a_stored_detector_goes_on_learning(name):
     detector, rows = load(RELEASED / f"{name}.pickle.gz"), burst().assign(shop="groceries")
@@ -91,7 +98,9 @@ def test_a_retired_model_takes_in_a_few_rows_and_is_replaced_after_many(path, se
     assert ".legacy." not in type(detector._state.scorer.model).__module__
 
 
-@pytest.mark.parametrize("name", ["2/saved-cwae", "2/saved-iforest", "4/saved-cwae"])
+@pytest.mark.parametrize(
+    "name", ["2/saved-cwae", "2/saved-iforest", "4/saved-cwae", "5/saved-cwae"]
+)
 def test_a_detector_saved_by_the_command_line_carries_on(name, tmp_path):
     path = Path(shutil.copy(RELEASED / f"{name}.npz", tmp_path))
     found = answers(pyod_context.load(path), rows_to_score())
@@ -129,6 +138,7 @@ def test_every_version_is_kept():
         "2-6792749": 26,
         "3": 22,
         "4": 14,
+        "5": 6,
     }
 
 

@@ -28,9 +28,13 @@ FOREST = {"n_estimators": 4, "max_depth": 4, "random_state": 0}
 EMPHASIS = {"direction": {"amount": "high"}, "column_weights": {"channel": 0.5, "items": 0}}
 
 
-def rows_to_score():
-    rows = pd.read_csv(Path(__file__).with_name("1") / "rows.csv")
-    return rows.loc[:, :"items"]
+def rows_to_score(sample=""):
+    rows = pd.read_csv(Path(__file__).with_name("1") / "rows.csv").loc[:, :"items"]
+    return (
+        with_messages(rows).replace("Paid 21", "Paid 2100", regex=True)
+        if "messages" in sample
+        else rows
+    )
 
 
 def history(seed=0):
@@ -80,6 +84,9 @@ def detectors():
     fitted["cadi-readings"] = CADI(context="user", time="time", **FOREST).fit(regular())
     sessions = CADI(context="user", time="time", entities="channel", **FOREST)
     fitted["cadi-sessions"] = sessions.fit(short_lived())
+    if "text" in CADI().get_params():
+        fitted["cadi-messages"] = CADI(context="user", time="time", text="shop", **FOREST)
+        fitted["cadi-messages"].fit(with_messages(history()))
     fitted["cwae-recalibrated"].recalibrate(history(), contamination=0.2)
     for name in ("cwae-updated", "wrapper-updated"):
         fitted[name].partial_fit(later())
@@ -112,6 +119,14 @@ def short_lived():
     return rows.assign(
         user=[*users], time=np.sort(rows["time"]), shop=steps * 50, invoice=[*invoices]
     )
+
+
+def with_messages(rows):
+    """In place of half of the shops."""
+    notes = [
+        f"Paid {n % 9 + 20} at {'abcde'[n % 5] * (n % 30 + 1)} today" for n in range(len(rows))
+    ]
+    return rows.assign(shop=rows["shop"].where(np.arange(len(rows)) % 2 == 0, notes))
 
 
 def later():
@@ -174,7 +189,7 @@ def write(folder):
         if (folder / f"{name}.csv").exists():
             continue
         save(name, detector)
-        answers(detector, rows_to_score()).to_csv(folder / f"{name}.csv", index=False)
+        answers(detector, rows_to_score(name)).to_csv(folder / f"{name}.csv", index=False)
         detector.to_onnx(folder / f"{name}.onnx")
     if not (folder / "cmdn.served.pickle.gz").exists():
         save("cmdn.served", OnnxDetector(folder / "cmdn.onnx", "cpu"))
