@@ -6,9 +6,11 @@ import shlex
 import sys
 
 import matplotlib.pyplot as plt
+import pandas as pd
 import pytest
 
 from pyod_context.cli import main
+from pyod_context.datasets.download import fetch
 from pyod_context.detectors import cwae
 from tests.support import ROOT, run
 
@@ -61,3 +63,17 @@ def test_the_demo(tmp_path):
     assert float(re.search(r"AUROC (\S+)", printed)[1]) > 0.95
     assert re.search(r"first cases:\s+.*4\d events in .*; usually under", printed)
     assert "usual for user" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("real_data")
+def test_the_readme_goes_from_an_access_log_to_cases(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, numbers in {"access.log.1": (4, 3), "access.log": (2, 1)}.items():
+        texts = (fetch(f"logs/web/access{number}.log").read_text() for number in numbers)
+        (tmp_path / name).write_text("".join(texts))
+    lines = re.findall(r"^pyod-context (.* access\.log.*)", PAGES[0].read_text("utf-8"), re.M)
+    assert [main(line.split()) for line in lines] == [0, 0]
+    scan, shell = pd.read_csv("cases.csv")["reason"][:2]
+    assert "WPScan" in scan
+    assert "/wp-content/uploads/2022/01/ekmkimzkps" in shell
