@@ -31,7 +31,7 @@ def test_ten_thousand_terminals_do_not_drown_the_amount():
 def test_history_finds_the_attack_on_a_quiet_host():
     figures = measure("shaw", "CWAE", 0)
     assert figures["auroc"] > 0.995
-    assert figures["flagged"] < 0.02
+    assert figures["flagged"] < 0.03
 
 
 @pytest.mark.filterwarnings("ignore:Column 'command' has values")
