@@ -1,6 +1,8 @@
 """The kinds of column. Each encodes a whole Series, or one value for low latency."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,6 +10,8 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pyod_context.table import dates
 from pyod_context.table.errors import CellError, quoted
@@ -28,6 +32,12 @@ WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
 
 SUMMER_TIME = 3_600
 """The seconds by which the offsets of one zone may differ."""
+
+_LEAST_FOR_ARROW = 256
+"""Cells. Fewer are encoded sooner one by one."""
+
+_LONG_ID = re.compile(r"[1-9][0-9]{15,19}")
+_SPELLED_BY_STR = frozenset([str, int, bool])
 
 
 @dataclass(frozen=True)
@@ -58,10 +68,23 @@ class Category:
         return replace(self, vocabulary=self.vocabulary + new) if new else self
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        return map_distinct(cells, self.encode_one, np.int32)
+        """Categoricals have their codes remapped, and Arrow's text is looked up by Arrow. Neither
+        holds the interpreter's lock for long, so threads encode side by side.
+        """
+        if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.cat.categories) <= len(cells):
+            known = self.encode(pd.Series(cells.cat.categories, name=cells.name))
+            return np.append(known, np.int32(self.encode_one(None))).take(cells.array.codes)
+        if not (_is_arrow_text(cells) and max(self.size, _LEAST_FOR_ARROW) <= len(cells)):
+            return map_distinct(cells, self.encode_one, np.int32)
+        places = pc.index_in(pa.array(cells).cast(pa.large_binary()), self._in_arrow)
+        codes = places.fill_null(-1).to_numpy() + 1
+        if places.null_count:
+            is_other = codes == UNSEEN
+            codes[is_other] = map_distinct(cells[is_other], self.encode_one, np.int32)
+        return codes
 
     def encode_one(self, value: object) -> int:
-        text = value if type(value) is str else as_text(as_cell(value))
+        text = str(value) if type(value) in _SPELLED_BY_STR else as_text(as_cell(value))
         return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
 
     def text_of(self, value: object) -> str:
@@ -93,6 +116,13 @@ class Category:
         """As JSON's text. Any other column refuses them."""
         return any(text.startswith(('["', "[]")) for text in self.vocabulary)
 
+    @cached_property
+    def nameless_codes(self) -> frozenset[int]:
+        """Those that stand for no one value: unseen, and blank."""
+        return frozenset(
+            [UNSEEN, *(code for text, code in self._codes.items() if not text.strip())]
+        )
+
     def _refuse_too_many(self, n_values: int) -> None:
         if n_values > MAX_CATEGORIES:
             raise ValueError(
@@ -104,12 +134,30 @@ class Category:
         return {text: code for code, text in enumerate(self.vocabulary, 1)}
 
     @cached_property
+    def _in_arrow(self) -> pa.Array:
+        texts = [text.encode(errors="surrogatepass") for text in self.vocabulary]
+        return pa.array(texts, pa.large_binary())
+
+    @cached_property
     def _respelled(self) -> dict[str, int]:
-        return {respell(text): code for text, code in reversed(self._codes.items())}
+        rounded = {
+            text: self._codes[own[0]] for text, own in self._rounded.items() if len(own) == 1
+        }
+        return rounded | {respell(text): code for text, code in reversed(self._codes.items())}
+
+    @cached_property
+    def _rounded(self) -> dict[str, list[str]]:
+        """Long IDs, by what is left of them where a gap has made their column floats."""
+        found = defaultdict(list)
+        for text in self.vocabulary:
+            if _LONG_ID.fullmatch(text):
+                found[as_text(float(text))].append(text)
+        return found
 
     @cached_property
     def _folded(self) -> dict[str, str]:
-        return {fold(text): text for text in self.vocabulary}
+        rounded = {text: own[0] for text, own in self._rounded.items()}
+        return rounded | {fold(text): text for text in self.vocabulary}
 
 
 @dataclass(frozen=True)
@@ -126,6 +174,8 @@ class Number:
         return map_distinct(cells, self.encode_one, np.float64)
 
     def encode_one(self, value: object) -> float:
+        if type(value) is float:
+            return value
         try:
             return as_number(TRUTH.get(value.lower(), value) if isinstance(value, str) else value)
         except (TypeError, ValueError):
@@ -188,7 +238,8 @@ class Datetime:
         return cells if times is None or len(places) < len(cells) else pd.Series(times, cells.index)
 
     def encode_one(self, value: object) -> float:
-        if (time := self.read(value)) is pd.NaT:
+        time: Any = value if type(value) is pd.Timestamp else self.read(value)
+        if time is pd.NaT:
             return math.nan
         try:
             return self._wall_clock(time).timestamp()
@@ -229,6 +280,10 @@ class Datetime:
 
 
 Column: TypeAlias = Category | Number | Datetime
+
+
+def _is_arrow_text(cells: pd.Series) -> bool:
+    return getattr(cells.dtype, "storage", "") == "pyarrow" and cells.dtype.type is str
 
 
 def _without_spaced(texts: Collection[str]) -> Iterator[str]:

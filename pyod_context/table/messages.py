@@ -40,6 +40,9 @@ class Message(Category):
         self._refuse_too_many(len(self.vocabulary) + len(new))
         return replace(self, vocabulary=self.vocabulary + new) if new else self
 
+    def encode(self, cells: pd.Series) -> np.ndarray:
+        return map_distinct(cells, self.encode_one, np.int32)
+
     def encode_one(self, value: object) -> int:
         return self._codes.get(self.text_of(value), UNSEEN)
 

@@ -93,6 +93,8 @@ def as_number(value: Any) -> float:
     """Read a number, NaN if it is missing. Raises ValueError or TypeError for anything else."""
     if isinstance(value, float):
         return value
+    if type(value) is int and abs(value) < 2**63:
+        return float(value)
     if is_blank(value):
         return math.nan
     if is_duration(value):
