@@ -27,7 +27,7 @@ SIGNATURES = {
     + TRAINED
     + "candidate latent_share mean_weight noise_draws noise_share noise_units",
     "ContextWrapper": EVERY + CONTEXT + "base_estimator min_context_rows n_jobs",
-    "OnnxDetector": "path device n_jobs cuda_graph_rows",
+    "OnnxDetector": "path device n_jobs cuda_graph_rows compile",
     "fit_spark": "detector frame",
     "load": "path",
     "read_table": "path format pattern records year sheet sep decimal thousands encoding skip_rows "

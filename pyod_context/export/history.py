@@ -33,17 +33,3 @@ def history_outputs(
     nats = history.nats(past)
     found = {"score": history.total(alone, nats), ALONE: alone, SIGNALS: nats.astype(np.float32)}
     return found | {NEW_ENTRIES: entries, CELLS: cells, PAST: past.array}
-
-
-def probe_history(history: History, n_rows: int) -> dict[str, np.ndarray]:
-    """Entries from the end of training, and none. Events come soon or long after them, or late."""
-    rng, widths = np.random.default_rng(0), history.layout.entry_widths
-    times = history.fading.end + rng.choice(history.fading.spans, n_rows) * rng.normal(1, 1, n_rows)
-    parts = []
-    for width in 2 * widths:
-        kept, none = history.remembered[width].entries, np.full((2, width), np.nan)
-        none[0, 1:] = 0
-        options = np.vstack([kept[:: len(kept) // 16 + 1], none])
-        parts.append(options[rng.integers(len(options), size=n_rows)])
-    paused = rng.choice([0, 0, history.fading.spans[0]], (n_rows, len(widths)))
-    return {TIMES: np.column_stack([times, paused]), ENTRIES: np.hstack(parts)}

@@ -4,11 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from pyod_context.export.history import probe_history
 from pyod_context.export.inputs import Form, feeds
 from pyod_context.export.subjects import Subject
 from pyod_context.runtime.format import NEW_ENTRIES
 from pyod_context.runtime.options import open_on_cpu
+from pyod_context.runtime.probes import probe_history
 from pyod_context.table.schema import Encoded
 
 TOLERANCE = 1e-4

@@ -11,11 +11,12 @@ from sklearn.exceptions import NotFittedError
 
 from pyod_context.arrays import Array, reshape_rows
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
-from pyod_context.export.history import history_inputs, history_outputs, probe_history
+from pyod_context.export.history import history_inputs, history_outputs
 from pyod_context.export.probes import probe_features, probe_numbers
 from pyod_context.export.ties import settle_ties
 from pyod_context.fitting.thresholds import cut_below
 from pyod_context.runtime.format import ALONE, CELLS, PARTS, PAST
+from pyod_context.runtime.probes import probe_history
 from pyod_context.scoring.adjustments.lifts import lift_in, lifts_among
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.drift.profile import Profile

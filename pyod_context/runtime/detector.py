@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ import pandas as pd
 from pyod_context.runtime import format
 from pyod_context.runtime.cuda.provider import NoCudaError
 from pyod_context.runtime.cuda.tensors import COPY_IT, InPlace, is_on_gpu
+from pyod_context.runtime.events import EventScorer
 from pyod_context.runtime.records import ScoredRecord, score_record
-from pyod_context.runtime.sessions import Session
+from pyod_context.runtime.sessions import Session, Setup
 from pyod_context.runtime.stream import Stream
 from pyod_context.scoring.cases import find_cases
 from pyod_context.scoring.drift.compare import find_drift
@@ -33,9 +35,14 @@ _MOST_GPU_THREADS = 4
 _LEAST_CHUNK_ROWS = 16
 """With fewer, the time goes to calls and not to arithmetic."""
 
+_COMPILED_CHUNK_ROWS = 2**12
+"""A kernel holds few rows at a time by itself. Only their encoded cells need fit the cache."""
+
+_ENGINES = "onnxruntime", "compiled"
+
 
 class OnnxDetector:
-    """A detector exported by `to_onnx`, served by ONNX Runtime without torch or pyod.
+    """A detector exported by `to_onnx`, served without torch or pyod.
 
     An instance may be shared between threads, and pickled: the pickle holds the file's content.
 
@@ -44,11 +51,14 @@ class OnnxDetector:
     path : str or path
         The exported file, in either input form.
     device : {"auto", "cpu", "cuda"}
-        "cuda" runs on the GPU or raises. "auto" uses the GPU if it can.
+        "cuda" runs on the GPU or raises. "auto" uses the GPU if it can, for large batches.
     n_jobs : int, optional
         Threads that encode and score a large table. By default, one for each core.
     cuda_graph_rows : int, optional
         On a GPU, score records, and batches of up to so many rows, by replaying a CUDA graph.
+    compile : bool
+        Whether to compile the graph for this processor: at the first record, and once batches have
+        been many or large. That takes about a second. ONNX Runtime serves whatever is not compiled.
 
     Attributes
     ----------
@@ -56,6 +66,8 @@ class OnnxDetector:
         Rows that score above it are anomalies.
     device_ : {"cpu", "cuda"}
         Where the graph runs.
+    engine_, batch_engine_ : {"compiled", "onnxruntime"}
+        What scores records, and what scores batches so far.
     context_, context_thresholds_, columns_
         As on the detector that was exported.
     metadata
@@ -69,8 +81,18 @@ class OnnxDetector:
         *,
         n_jobs: int | None = None,
         cuda_graph_rows: int | None = None,
+        compile: bool = True,
     ) -> None:
-        self._open(format.read(Path(path)), str(path), device, n_jobs, cuda_graph_rows)
+        self._open(format.read(Path(path)), str(path), device, n_jobs, cuda_graph_rows, compile)
+
+    @property
+    def engine_(self) -> str:
+        is_by_graph = self.metadata.moves_entries or not self.metadata.history
+        return _ENGINES[bool(is_by_graph and self._record_scorer.row_kernel)]
+
+    @property
+    def batch_engine_(self) -> str:
+        return _ENGINES[bool(self._batch_scorer.kernel)]
 
     @property
     def threshold_(self) -> float:
@@ -152,6 +174,7 @@ class OnnxDetector:
         device: str,
         n_jobs: int | None,
         cuda_graph_rows: int | None = None,
+        compile: bool = True,
     ) -> None:
         if device not in ("auto", "cpu", "cuda"):
             raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}.")
@@ -165,18 +188,20 @@ class OnnxDetector:
             "device": device,
             "n_jobs": n_jobs,
             "cuda_graph_rows": cuda_graph_rows,
+            "compile": compile,
         }
         model, self.metadata = format.parse(content, source)
-        self.device_ = "cpu" if device == "cpu" else "cuda"
+        wanted = "cpu" if device == "cpu" else "cuda"
+        setup = Setup(self.metadata, wanted, compile, device == "auto", cuda_graph_rows)
         # The past of a batch needs its rows' own scores first, so history is added outside.
         output = format.ALONE if self.metadata.history else "score"
         try:
-            self._scorer = Session(model, [output], self.device_, cuda_graph_rows)
+            self._scorer = Session(model, [output], setup)
         except NoCudaError:
             if device == "cuda":
                 raise
-            self.device_ = "cpu"
-            self._scorer = Session(model, [output], "cpu", None)
+            self._scorer = Session(model, [output], replace(setup, device="cpu"))
+        self.device_ = self._scorer.setup.device
         cores = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
         self._threads = cores if self.device_ == "cpu" else min(cores, _MOST_GPU_THREADS)
         self._chunk_rows = max(
@@ -191,13 +216,24 @@ class OnnxDetector:
             lambda rows: self._run(self._explainer, rows),
             lambda rows: self._run(self._itemiser, rows),
             self._threads,
+            lambda n_rows: self._batch_scorer.expect(n_rows),
         )
 
     @cached_property
-    def _event_scorer(self) -> Session:
+    def _record_scorer(self) -> Session:
+        if not self.metadata.history:
+            return self._scorer
         outputs = [format.NEW_ENTRIES, "score", format.ALONE, format.CELLS, format.PAST]
-        graph_rows = self._arguments["cuda_graph_rows"]
-        return Session(self._model(), outputs, self.device_, graph_rows and 1)
+        return self._session(outputs, self._arguments["cuda_graph_rows"] and 1)
+
+    @cached_property
+    def _event_scorer(self) -> EventScorer:
+        assert self.metadata.history
+        return EventScorer(self.metadata.schema, self.metadata.history, self._record_scorer)
+
+    @property
+    def _batch_scorer(self) -> Session:
+        return self._itemiser if self.metadata.history and self.reviewer.has_lifts else self._scorer
 
     @cached_property
     def _explainer(self) -> Session:
@@ -206,7 +242,7 @@ class OnnxDetector:
                 f"A plain {self.metadata.detector} has no scores for cells. "
                 "Fit it inside ContextWrapper to get reasons."
             )
-        return Session(self._model(), ["contributions"], self.device_, None)
+        return self._session(["contributions"])
 
     @cached_property
     def _itemiser(self) -> Session:
@@ -215,7 +251,7 @@ class OnnxDetector:
                 f"{self._arguments['source']} is from a release without score_parts. "
                 "Export the detector again."
             )
-        return Session(self._model(), [format.PARTS], self.device_, None)
+        return self._session([format.PARTS])
 
     @cached_property
     def _in_place(self) -> InPlace:
@@ -224,20 +260,24 @@ class OnnxDetector:
         return InPlace(self._model(), self.metadata, self._chunk_rows)
 
     def _scores(self, rows: Encoded) -> np.ndarray:
-        scores = self._run(self._scorer, rows)
-        if self.metadata.detector == "IForest" and np.isnan(rows.numbers).any():
+        self._warn_of_gaps(rows.numbers)
+        return self._run(self._scorer, rows)
+
+    def _warn_of_gaps(self, numbers: np.ndarray) -> None:
+        if self.metadata.detector == "IForest" and np.isnan(numbers).any():
             warn(
                 "Some values are missing, which PyOD's IForest refuses. Each takes the larger "
                 "branch of a tree, so it looks ordinary. Impute them, or use ContextWrapper."
             )
-        return scores
+
+    def _session(self, outputs: list[str], graph_rows: int | None = None) -> Session:
+        return Session(self._model(), outputs, replace(self._scorer.setup, graph_rows=graph_rows))
 
     def _model(self) -> onnx.ModelProto:
         return onnx.load_model_from_string(self._arguments["content"])
 
     def _run(self, session: Session, rows: Encoded) -> np.ndarray:
-        size = self._chunk_rows
-        if len(rows.codes) <= size:
-            return session(*rows)[0]
-        chunks = (rows.take(slice(at, at + size)) for at in range(0, len(rows.codes), size))
-        return np.concatenate([session(*chunk)[0] for chunk in chunks])
+        size = _COMPILED_CHUNK_ROWS if session.kernel else self._chunk_rows
+        chunks = (rows.take(slice(at, at + size)) for at in range(0, len(rows.codes) or 1, size))
+        found = [session({format.CODES: c.codes, format.MEASURES: c.numbers}) for c in chunks]
+        return found[0] if len(found) == 1 else np.concatenate(found)

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from pyod_context.runtime.records import ScoredRecord, score_event, scored_record
+from pyod_context.runtime.events import Event, Waiting
+from pyod_context.runtime.records import ScoredRecord, scored_record
 from pyod_context.runtime.state import Remembered
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.memory import Memory
 from pyod_context.scoring.history.strays import describe_strays
 from pyod_context.scoring.history.tracks import NOBODY, Events
-from pyod_context.scoring.ledger import OpenLedger
+from pyod_context.scoring.ledger import MILLISECOND, OpenLedger
 from pyod_context.scoring.review import Review
 from pyod_context.table.fingerprints import fingerprints
 from pyod_context.table.schema import Encoded
@@ -21,6 +22,9 @@ from pyod_context.table.warnings import warn
 
 if TYPE_CHECKING:
     from pyod_context.runtime.detector import OnnxDetector
+
+_EVENTS_TO_ENTER = 512
+"""Single events wait until so many are entered in the ledger at once, or until it is read."""
 
 
 class Feed:
@@ -36,7 +40,9 @@ class Feed:
         self._memory, self._held = history.memory(remembered.snapshot), remembered.held
         # Holding events back loses nothing, so any few beyond a long gap are held.
         self._pace = replace(history.pace, rate=np.inf)
-        self._ledger, self.n_repeats = OpenLedger(remembered.ledger), 0
+        self._entered, self.n_repeats = OpenLedger(remembered.ledger), 0
+        self._waiting = Waiting()
+        self._first_id = 1 + len(history.followed(detector.metadata.schema))
 
     @property
     def n_late(self) -> int:
@@ -56,18 +62,19 @@ class Feed:
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
         """Nearly every event is new and near the last, and needs no DataFrame."""
-        detector, history, schema = self._detector, self._history, self._detector.reviewer.schema
-        row = schema.encode_record(record := schema.named(record))
-        times, ids = history.identify(schema, record)
-        prints = self._prints(row, ids)
-        is_plain = detector.metadata.moves_entries and self._is_near(times.item())
-        if is_plain and not self._again(times, prints, ids)[0].any():
-            scores, trace = score_event(detector, row, times, ids, self._memory)
-            self._ledger.add(times, prints, (scores - trace.events.alone) / history.scale.unit)
-        else:
-            scores, found = self._count(schema.select([record]), keeps_past=True, warns=False)
-            trace = replace(found, memory=None)
-        return scored_record(detector, record, scores, trace)
+        detector, schema = self._detector, self._detector.metadata.schema
+        record = schema.named(record)
+        if detector.metadata.moves_entries and self._is_plain(
+            event := detector._event_scorer.read(record)
+        ):
+            counted = detector._event_scorer.count(event, self._memory)
+            score = counted.outputs.item(0)
+            self._waiting.add(event, score - counted.outputs.item(1))
+            if len(self._waiting.times) == _EVENTS_TO_ENTER:
+                _ = self._ledger
+            return scored_record(detector, record, score, counted)
+        scores, trace = self._count(schema.select([record]), keeps_past=True, warns=False)
+        return scored_record(detector, record, scores.item(), replace(trace, memory=None))
 
     def n_known(self, frame: pd.DataFrame) -> int:
         """How many of these events look like counted ones."""
@@ -86,11 +93,34 @@ class Feed:
     def _latest(self) -> float:
         return max(self._memory.latest, self._history.fading.end)
 
-    def _is_near(self, time: float) -> bool:
-        """Whether an event is neither to be held, nor settles one that is."""
-        held = self._held
-        is_clear = not len(held.pending) and time < held.events.times.min(initial=np.inf)
-        return is_clear and time - self._latest <= self._pace.long_gap
+    @property
+    def _ledger(self) -> OpenLedger:
+        if (waiting := self._waiting).times:
+            nats = np.array(waiting.added) / self._history.scale.unit
+            self._entered.add(np.array(waiting.times), self._prints(*waiting.rows_and_ids()), nats)
+            self._waiting = Waiting()
+        return self._entered
+
+    def _is_plain(self, event: Event) -> bool:
+        """Whether it is new, and is neither to be held nor settles an event that is."""
+        held, latest, (_, _, time, ids) = self._held, self._latest, event
+        if held.events.times.size and (len(held.pending) or time >= held.events.times.min()):
+            return False
+        if not time - latest <= self._pace.long_gap:
+            return False
+        if self._follows(time, latest, is_lone=not any(ids[self._first_id :])):
+            return True
+        # Senders are seldom in step. An event that follows all of its own actor's is new too.
+        lead = self._detector._event_scorer.lead(event, self._memory)
+        if lead > MILLISECOND and time > self._entered.horizon:
+            return True
+        (alone := Waiting()).add(event)
+        rows, own = alone.rows_and_ids()
+        return not self._again(np.array([time]), self._prints(rows, own), own)[0].any()
+
+    def _follows(self, first: float, latest: float, *, is_lone: bool) -> bool:
+        """A lone event without an ID shows nothing at the latest time, and a search takes time."""
+        return first > latest or (first == latest and self._is_live and is_lone)
 
     def _count(
         self, frame: pd.DataFrame, *, keeps_past: bool, warns: bool = True
@@ -147,13 +177,9 @@ class Feed:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Which events were counted before, and the nats of their past if those are still known."""
         nats, first = np.full(len(times), np.nan), np.fmin.reduce(times, initial=np.inf)
-        n_ids = len(self._detector.reviewer.schema.identifiers)
-        has_id = (ids[:, ids.shape[1] - n_ids :] != NOBODY).any(axis=1)
+        has_id = (ids[:, self._first_id :] != NOBODY).any(axis=1)
         latest, held = self._held.pending.max(initial=self._latest), self._held.events.times
-        # A lone event at the latest time shows nothing without an ID, and a search takes time.
-        is_new = first > latest or (
-            first == latest and self._is_live and has_id.tolist() == [False]
-        )
+        is_new = self._follows(first, latest, is_lone=has_id.tolist() == [False])
         if is_new and not (self._held.n_passed_over and np.isin(times, held).any()):
             return np.zeros(len(times), bool), nats
         ledger = self._ledger.closed()

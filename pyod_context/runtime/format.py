@@ -120,7 +120,7 @@ class Metadata:
     def detector(self) -> str:
         return self.entries["detector"]
 
-    @property
+    @cached_property
     def moves_entries(self) -> bool:
         """Whether the graph has history's step, as it has from version 4."""
         return self.entries["format_version"] not in ("1", "2", "3")

@@ -34,7 +34,7 @@ def to_json(history: History) -> dict[str, Any]:
         "end": fading.end,
         "longest_lull": fading.longest_lull if math.isfinite(fading.longest_lull) else None,
         "tracks": [{"actor": t.actor, "value": t.value, "width": width} for t, width in widths],
-        "tables": [{name: _pack(x) for name, x in vars(t).items()} for t in remembered.tables],
+        "tables": [{"keys": _pack(t.keys), "entries": _pack(t.entries)} for t in remembered.tables],
         "pauses": remembered.pauses.bounds.tolist(),
         "signals": history.names,
         "unit": history.scale.unit,

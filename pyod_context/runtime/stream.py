@@ -36,8 +36,10 @@ class Stream:
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
         """Score and count one event, given as a mapping from column to value."""
-        with self._counting() as feed:
-            return (feed or self._detector).score_record(record)
+        with self._turn:
+            scored = (self._feed or self._detector).score_record(record)
+            self._warn_of_late_events()
+            return scored
 
     def decision_function(self, X: Table) -> np.ndarray:
         """Score and count a table of events, in any order."""
@@ -79,19 +81,21 @@ class Stream:
             )
 
     def _start(self, detector: "OnnxDetector", remembered: Remembered | None) -> None:
-        self._detector = detector
+        self._detector, self._n_late_to_warn = detector, 10
         self._feed = Feed(detector, remembered, is_live=True) if detector.metadata.history else None
 
     @contextmanager
     def _counting(self) -> Iterator[Feed | None]:
-        """A few late events are usual. It warns when they reach ten, a hundred, and so on."""
         with self._turn:
-            feed = self._feed
-            n_before = feed.n_late if feed else 0
-            yield feed
-            if feed and len(str(feed.n_late)) > len(str(n_before)):
-                warn(
-                    f"{feed.n_late:,} events have come after later ones of their actor. They are "
-                    "counted, but see little of their past, so a burst that comes newest first is "
-                    "not flagged. Send events in order of time, or in one batch."
-                )
+            yield self._feed
+            self._warn_of_late_events()
+
+    def _warn_of_late_events(self) -> None:
+        """A few are usual. It warns when they reach ten, a hundred, and so on."""
+        if (feed := self._feed) and feed.n_late >= self._n_late_to_warn:
+            self._n_late_to_warn = 10 ** len(str(feed.n_late))
+            warn(
+                f"{feed.n_late:,} events have come after later ones of their actor. They are "
+                "counted, but see little of their past, so a burst that comes newest first is "
+                "not flagged. Send events in order of time, or in one batch."
+            )

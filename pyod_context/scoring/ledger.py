@@ -14,7 +14,7 @@ MOST_EVENTS = 2**19
 _NEARLY_ALL = 0.9
 """Of the known events between two times. An export that starts within a second lacks a few."""
 
-_MILLISECOND = 1e-3
+MILLISECOND = 1e-3
 """Times that differ by less may be one time in two files."""
 
 _TWINS, _EVENTS_TO_TELL = 0.01, 1_000
@@ -59,7 +59,7 @@ class Ledger:
 
     def matches(self, times: np.ndarray, prints: np.ndarray) -> np.ndarray:
         """The place of each event's like, or -1. A second alike event needs a second like."""
-        near = np.flatnonzero(~(self.times < np.fmin.reduce(times, initial=np.inf) - _MILLISECOND))
+        near = np.flatnonzero(~(self.times < np.fmin.reduce(times, initial=np.inf) - MILLISECOND))
         near = near[np.argsort(self.prints[near], kind="stable")]
         order = np.argsort(prints, kind="stable")
         known, own, places = self.prints[near], prints[order], np.full(len(prints), -1)
@@ -108,6 +108,10 @@ class OpenLedger:
 
     def __init__(self, ledger: Ledger) -> None:
         self._room, self._size = ledger, len(ledger.times)
+
+    @property
+    def horizon(self) -> float:
+        return self._room.horizon
 
     def add(self, times: np.ndarray, prints: np.ndarray, nats: np.ndarray) -> None:
         if self._size + len(times) > len(self._room.times):

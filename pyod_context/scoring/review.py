@@ -39,6 +39,8 @@ class Reviewer:
     score_block, cells_block, parts_block
         For encoded rows by themselves: their scores, a contribution for each of the description's
         `expectations`, and a column for each of its `part_names`.
+    expect
+        Is told how many rows are about to be scored.
     """
 
     description: Description
@@ -46,6 +48,7 @@ class Reviewer:
     cells_block: Callable[[Encoded], np.ndarray]
     parts_block: Callable[[Encoded], np.ndarray]
     threads: int = 1
+    expect: Callable[[int], object] = int
 
     @property
     def schema(self) -> Schema:
@@ -54,6 +57,10 @@ class Reviewer:
     @property
     def history(self) -> History | None:
         return self.description.history
+
+    @property
+    def has_lifts(self) -> bool:
+        return bool(lifts_among(self.description.part_names))
 
     def scores(self, table: Table) -> np.ndarray:
         frame = self.select(table)
@@ -86,6 +93,7 @@ class Reviewer:
             return np.hstack([self.alone_and_lift(rows), history.cells(self.schema, rows)])
 
         frame = self.schema.with_times_parsed(frame)
+        self.expect(len(frame))
         own = self.each_block(compute, frame, 2 + len(history.layout.read), warns=warns)
         return history.events(self.schema, frame, own)
 
@@ -96,7 +104,7 @@ class Reviewer:
     def alone_and_lift(self, rows: Encoded) -> np.ndarray:
         """As `Events` have them: (n, 2)."""
         own = np.zeros((len(rows.codes), 2))
-        if lifts_among(self.description.part_names):
+        if self.has_lifts:
             parts = self.parts_block(rows)
             own[:, 0], own[:, 1] = parts.sum(axis=1), lift_in(parts, self.description.part_names)
         else:
@@ -104,6 +112,7 @@ class Reviewer:
         return own
 
     def alone(self, frame: pd.DataFrame) -> np.ndarray:
+        self.expect(len(frame))
         scores = self.each_block(self.score_block, frame)
         if len(scores) and np.isnan(scores.max()):
             raise not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")

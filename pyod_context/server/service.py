@@ -60,8 +60,7 @@ class Service:
     def _opened(self) -> OnnxDetector:
         """With all that a first event would wait for."""
         detector = OnnxDetector(self._model, self._device)
-        if detector.reviewer.history and detector.metadata.moves_entries:
-            _ = detector._event_scorer
+        _ = detector.reviewer, detector.engine_
         return detector
 
     def _attempt(self, task: str, work: Callable[[], None]) -> bool:

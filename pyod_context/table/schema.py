@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -103,6 +103,10 @@ class Schema:
     def __getitem__(self, name: Name) -> Column:
         return self.columns[self._places[name][0]]
 
+    def place_of(self, name: Name) -> int:
+        """In its own encoded array."""
+        return self._places[name][1]
+
     def cells(self, rows: Encoded, name: Name) -> np.ndarray:
         """One column of encoded rows."""
         array = rows.codes if isinstance(self[name], Category) else rows.numbers
@@ -146,10 +150,10 @@ class Schema:
             frame[column.name] = frame[column.name].astype(object).map(as_cell)
         return frame
 
-    def encode(self, frame: pd.DataFrame) -> Encoded:
-        """Encode a frame that `select` returned."""
-        codes = np.empty((len(frame), len(self.categories)), np.int32)
-        numbers = np.empty((len(frame), len(self.measures)), np.float64)
+    def encode(self, frame: pd.DataFrame, order: Literal["C", "F"] = "C") -> Encoded:
+        """Encode a frame that `select` returned. By columns, in the `order` F, is the faster."""
+        codes = np.empty((len(frame), len(self.categories)), np.int32, order)
+        numbers = np.empty((len(frame), len(self.measures)), np.float64, order)
         for array, columns in ((codes, self.categories), (numbers, self.measures)):
             for place, column in enumerate(columns):
                 array[:, place] = column.encode(frame[column.name])
@@ -171,7 +175,7 @@ class Schema:
         size = max(-(-min(len(frame), BLOCK_ROWS) // threads), min(_LEAST_SHARE, BLOCK_ROWS))
 
         def fill(start: int) -> np.ndarray:
-            encoded = self.encode(frame.iloc[start : start + size])
+            encoded = self.encode(frame.iloc[start : start + size], "F")
             result[start : start + size] = compute(encoded)
             return np.count_nonzero(encoded.codes == UNSEEN, axis=0)
 
@@ -209,14 +213,14 @@ class Schema:
             frame[column.name] = column.parsed(frame[column.name])
         return frame
 
-    def encode_record(self, record: Mapping[Any, object]) -> Encoded:
-        """Encode a record that `named` returned, without the cost of a DataFrame."""
+    def encode_record(self, record: Mapping[Any, object]) -> tuple[list[int], list[float]]:
+        """The codes and the numbers of a record that `named` returned."""
         codes = [column.encode_one(record[column.name]) for column in self.categories]
         numbers = [column.encode_one(record[column.name]) for column in self.measures]
         for column, code in zip(self.categories, codes, strict=True) if UNSEEN in codes else ():
             if code == UNSEEN:
                 column.warn_of_twins([record[column.name]])
-        return Encoded(np.array([codes], np.int32), np.array([numbers], np.float64))
+        return codes, numbers
 
     def with_gaps(self, but: Sequence[Name]) -> Self:
         """With a code for "missing" in each category, so that a gap is no new value."""

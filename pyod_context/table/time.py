@@ -56,3 +56,9 @@ def tidy(timeline: Timeline, times: np.ndarray) -> np.ndarray:
     """Encoded times, NaN if missing. Datetimes go by the microsecond, whichever way they came."""
     times = np.where(np.abs(times) < _FARTHEST, times, np.nan)
     return times if isinstance(timeline, Position) else np.round(times * 1e6) / 1e6
+
+
+def tidy_one(timeline: Timeline, time: float) -> float:
+    if not abs(time) < _FARTHEST:
+        return np.nan
+    return time if isinstance(timeline, Position) else round(time * 1e6) / 1e6

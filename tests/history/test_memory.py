@@ -139,12 +139,15 @@ def test_the_rule_of_the_graph_is_that_of_batches(events):
     ):
         for event in map(as_events, events):
 
-            def graph(times, entries, event=event):
-                past, moved = advance(own.layout, own.scale, 25.0, event, times, entries)
-                return [moved, past.array]
+            def graph(event=event):
+                given = graph.times[None], graph.entries[None]
+                past, moved = advance(own.layout, own.scale, 25.0, event, *given)
+                return np.append(moved, past.array)
 
+            graph.times = np.zeros(1 + len(own.tracks))
+            graph.entries = np.zeros(2 * sum(own.layout.entry_widths))
             keys = own.keys(event, event.times <= 20)[:, 0].tolist()
-            (past,) = by_rule.meet(keys, event.times.item(), graph)
+            past = by_rule.meet(keys, event.times.item(), graph)[None]
             np.testing.assert_allclose(past, own.trace(event, in_batches).past, atol=1e-9)
     ours, theirs = by_rule.snapshot(), in_batches.snapshot()
     assert ours.pauses.bounds.tolist() == theirs.pauses.bounds.tolist()

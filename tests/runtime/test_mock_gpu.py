@@ -154,3 +154,17 @@ def test_a_tensor_that_would_be_misread_is_refused(card, exported, tmp_path):
     for other in (OnnxDetector(path, "cpu"), OnnxDetector(exported(), "cuda")):
         with pytest.raises(TypeError, match=r"on a GPU.*\.cpu\(\)"):
             other.decision_function(tensor)
+
+
+def test_auto_keeps_records_and_small_batches_on_the_cpu(card, exported, monkeypatch):
+    served, run, sizes = OnnxDetector(exported()), buffers.Pinned.__call__, []
+
+    def counted(pinned, feeds):
+        sizes.append(len(feeds["codes"]))
+        return run(pinned, feeds)
+
+    monkeypatch.setattr(buffers.Pinned, "__call__", counted)
+    for rows in (today(), today().iloc[np.arange(2_000) % 50]):
+        assert_parity(served.decision_function(rows), fitted("CWAE").decision_function(rows))
+    served.score_record(today().iloc[0].to_dict())
+    assert (served.device_, served.engine_, sizes) == ("cuda", "compiled", [2_000])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,6 @@ from pyod_context.scoring.history.tracks import (
     Events,
     Track,
     identifiers_in,
-    identify,
     identify_all,
     key_of,
 )
@@ -34,7 +33,7 @@ from pyod_context.state.codec import stored
 from pyod_context.table.frames import Name
 from pyod_context.table.reasons import Words
 from pyod_context.table.schema import Encoded, Schema
-from pyod_context.table.time import Timeline, read_times, tidy
+from pyod_context.table.time import Timeline, read_times
 
 _EVENTS_AT_ONCE = 2**14
 """Their pasts stay in the processor's cache while they are counted and judged."""
@@ -159,29 +158,6 @@ class History:
 
     def total(self, alone: Array, nats: Array) -> Array:
         return alone + nats.sum(axis=1) * self.scale.unit
-
-    def identify(
-        self, schema: Schema, record: Mapping[Any, object]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The `times` and `ids` of one event."""
-        ids = [EVERYONE, *(identify(schema[name], record[name]) for name in self.followed(schema))]
-        ids += [identify(None, record.get(name)) for name in schema.identifiers]
-        times = np.array([self.timeline.encode_one(record[self.timeline.name])])
-        return tidy(self.timeline, times), np.array([ids])
-
-    def score_event(
-        self,
-        times: np.ndarray,
-        ids: np.ndarray,
-        memory: Memory,
-        graph: Callable[..., list[np.ndarray]],
-    ) -> tuple[np.ndarray, "Trace"]:
-        """Count and score one event. The `graph` gives entries, score, alone, cells and past."""
-        time, [own] = times.item(), self.key_ids(ids).tolist()
-        is_replay = time <= self.fading.end
-        keys = [key_of(n, is_replay, own[a], own[v]) for n, (a, v) in enumerate(self.places)]
-        score, alone, cells, past = memory.meet(keys, time, graph)
-        return score, Trace(self, Events(times, ids, cells, alone, 0 * alone), past)
 
     def scores(self, events: Events, memory: Memory | None = None) -> np.ndarray:
         """Count the events and score them, holding only a few pasts at a time."""

@@ -1,12 +1,13 @@
 """The store as events move it on: many at once, or one by way of a graph."""
 
 import math
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
+from pyod_context.scoring.history.pauses import Pauses
 from pyod_context.scoring.history.registers import Count, Ever, Layout, Past
 from pyod_context.scoring.history.scan import Scan
 from pyod_context.scoring.history.store import LAST, OpenTable, Snapshot
@@ -47,6 +48,15 @@ class Fading:
     usual_lull: float = 0.0
 
 
+class Graph(Protocol):
+    """It follows `rule.advance` for the event in its arrays, and gives the new entries first."""
+
+    times: np.ndarray
+    entries: np.ndarray
+
+    def __call__(self) -> np.ndarray: ...
+
+
 class Memory:
     """A snapshot, which it never changes, and the entries that events have changed since.
 
@@ -54,6 +64,8 @@ class Memory:
     also counted apart, in a lane under the key's inverse, and see those counts. So a delayed burst
     still shows, and so does one that follows an event dated in the future.
     """
+
+    _pauses: Pauses
 
     def __init__(self, layout: Layout, fading: Fading, snapshot: Snapshot) -> None:
         self._layout, self._fading, self.n_late = layout, fading, 0
@@ -100,34 +112,34 @@ class Memory:
         self.n_late += int(scans[0].is_late.sum())
         self._pass(len(times))
 
-    def meet(
-        self, keys: list[int], time: float, graph: Callable[..., list[np.ndarray]]
-    ) -> list[np.ndarray]:
-        """Count one event. The `graph` follows `rule.advance`, and gives the new entries first."""
-        widths, places, start = self._layout.entry_widths, [], 0
-        entries, lasts = np.full(2 * (half := sum(widths)), np.nan), np.full(len(keys), np.nan)
+    def last_of(self, key: int) -> float:
+        """The latest time of a key on the first track."""
+        return self._tables[self._layout.entry_widths[0]].recall_one(key).item(LAST)
+
+    def meet(self, keys: list[int], time: float, graph: Graph) -> np.ndarray:
+        """Count one event, and return the graph's other outputs."""
+        entries, lasts, places = graph.entries, [math.nan] * len(keys), []
+        entries.fill(math.nan)
         for number, key in enumerate(keys if time == time else ()):
-            table, stop = self._tables[width := widths[number]], start + width
             if key != NO_KEY:
-                places.append((table, slot := table.slot_of(key), slice(start, stop)))
-                lasts[number] = last = table.recent[slot, LAST]
+                width, columns, late_columns = self._layout.in_graph[number]
+                table = self._tables[width]
+                places.append((table, slot := table.slot_of(key), columns))
+                entries[columns] = table.recent[slot]
+                lasts[number] = last = entries.item(columns.start + LAST)
                 if 0 < last - time <= self._fading.patience:
                     self.n_late += not number
-                    places.append(
-                        (table, table.slot_of(key ^ ALL_BITS), slice(half + start, half + stop))
-                    )
-            start = stop
-        for table, slot, columns in places:
-            entries[columns] = table.recent[slot]
+                    places.append((table, slot := table.slot_of(key ^ ALL_BITS), late_columns))
+                    entries[late_columns] = table.recent[slot]
         if time == time:
-            self._note(np.array([time]))
-        times = np.append(time, self._pauses.between(lasts, time))
-        moved, *others = graph(times[None], entries[None])
+            self._pauses = self._pauses.after_one(time, self._fading.end, self._fading.longest_lull)
+        graph.times[:] = time, *self._pauses.since(lasts, time)
+        outputs = graph()
         for table, slot, columns in places:
-            table.recent[slot] = moved[0, columns]
+            table.recent[slot] = outputs[columns]
         if time == time:
             self._pass(1)
-        return others
+        return outputs[len(entries) :].copy()
 
     def snapshot(self) -> Snapshot:
         tables = tuple(table.closed() for table in self._tables.values())

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -35,12 +35,31 @@ class Pauses:
         found = np.column_stack([before, times])[is_pause & np.isfinite(before)]
         return type(self)(float(times.max(initial=latest)), np.vstack([bounds, found]))
 
+    def after_one(self, time: float, end: float, longest_lull: float) -> Self:
+        """Nearly every event only moves `latest`."""
+        latest = self.latest
+        if latest <= end or time - latest > longest_lull or time < self._last_stop:
+            return self.after(np.array([time]), end, longest_lull)
+        if time <= latest:
+            return self
+        vars(moved := object.__new__(type(self))).update(
+            vars(self), latest=time
+        )  # With its caches.
+        return moved
+
+    def since(self, starts: list[float], time: float) -> list[float]:
+        """As `between`, for a few intervals of which most began after the last pause."""
+        stop = self._last_stop
+        if not [start for start in starts if start < stop]:
+            return [0.0] * len(starts)
+        now, *thens = self._until([time, *starts]).tolist()
+        return [now - then if then < now else 0.0 for then in thens]
+
     def between(self, starts: np.ndarray, ends: np.ndarray | float) -> np.ndarray:
         """How much of each interval was a pause. It is 0 for one that is reversed or unknown."""
         if not len(self.bounds):
             return np.zeros(len(starts))
-        until = partial(np.interp, xp=self.bounds.ravel(), fp=self._totals)
-        return np.fmax(until(ends) - until(starts), 0)
+        return np.fmax(self._until(ends) - self._until(starts), 0)
 
     def then(self, later: "Pauses") -> Self:
         """With the `later` ones, as far as they lie after the latest event of these."""
@@ -49,6 +68,14 @@ class Pauses:
 
     def trimmed(self) -> Self:
         return replace(self, bounds=self.bounds[-_MOST_PAUSES:])
+
+    def _until(self, times: Any) -> np.ndarray:
+        """How long the pauses before each were."""
+        return np.interp(times, self.bounds.ravel(), self._totals)
+
+    @cached_property
+    def _last_stop(self) -> float:
+        return float(self.bounds.max(initial=-np.inf))
 
     @cached_property
     def _totals(self) -> np.ndarray:

@@ -7,6 +7,7 @@ earlier registers. Two such steps make one of the same form, so a batch needs no
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise, starmap
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -136,6 +137,13 @@ class Layout:
         for track in self.tracks:
             places |= _end_to_end(tuple(r for r in self.registers if r.track == track), 1)
         return places
+
+    @cached_property
+    def in_graph(self) -> list[tuple[int, slice, slice]]:
+        """For each track: its width, and the columns of its entry and of its late lane."""
+        ends, n = np.cumsum([0, *self.entry_widths, *self.entry_widths]).tolist(), len(self.tracks)
+        columns = [*starmap(slice, pairwise(ends))]
+        return [*zip(self.entry_widths, columns[:n], columns[n:], strict=True)]
 
     @cached_property
     def entry_widths(self) -> list[int]:

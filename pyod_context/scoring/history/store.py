@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import repeat
 from typing import Self
 
@@ -32,10 +33,18 @@ class Table:
     def recall(self, keys: np.ndarray) -> np.ndarray:
         """Each key's entry. An unknown key has no latest time, and registers of 0."""
         places, is_known = self._find(keys)
-        entries = np.zeros((len(keys), self.width))
-        entries[:, LAST] = np.nan
+        entries = np.tile(self._unknown, (len(keys), 1))
         entries[is_known] = self.entries[places[is_known]]
         return entries
+
+    def recall_one(self, key: int) -> np.ndarray:
+        place = self.keys.searchsorted(np.uint64(key))
+        is_known = place < len(self.keys) and self.keys.item(place) == key
+        return self.entries[place] if is_known else self._unknown
+
+    @cached_property
+    def _unknown(self) -> np.ndarray:
+        return np.where(np.arange(self.width) == LAST, np.nan, 0)
 
     def updated(self, keys: np.ndarray, entries: np.ndarray) -> Self:
         order = np.argsort(keys)
@@ -120,16 +129,21 @@ class OpenTable:
         return entries
 
     def slot_of(self, key: int) -> int:
+        if (slot := self._slots.get(key)) is None:
+            self._make_room((slot := len(self._slots)) + 1)
+            self.recent[slot], self._slots[key] = self._settled.recall_one(key), slot
+        return slot
+
+    def recall_one(self, key: int) -> np.ndarray:
         slot = self._slots.get(key)
-        return int(self.slots_of(np.array([key], np.uint64))[0]) if slot is None else slot
+        return self._settled.recall_one(key) if slot is None else self.recent[slot]
 
     def slots_of(self, keys: np.ndarray) -> np.ndarray:
         """Where distinct keys lie among the recent entries, which any that were not now join."""
         slots = self._find(keys)
         if len(new := keys[slots < 0]):
             start, stop = len(self._slots), len(self._slots) + len(new)
-            if stop > len(self.recent):
-                self.recent = np.concatenate([self.recent, np.empty((stop, self.width))])
+            self._make_room(stop)
             self.recent[start:stop] = self._settled.recall(new)
             self._slots.update(zip(new.tolist(), range(start, stop), strict=True))
             slots[slots < 0] = np.arange(start, stop)
@@ -139,6 +153,10 @@ class OpenTable:
         keys = np.fromiter(self._slots, np.uint64, len(self._slots))
         settled = self._settled if isinstance(self._settled, Table) else self._settled.closed()
         return settled.updated(keys, self.recent[: len(keys)])
+
+    def _make_room(self, n_entries: int) -> None:
+        if n_entries > len(self.recent):
+            self.recent = np.concatenate([self.recent, np.empty((n_entries, self.width))])
 
     def _find(self, keys: np.ndarray) -> np.ndarray:
         return np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.int64, len(keys))
