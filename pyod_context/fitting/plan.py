@@ -3,12 +3,13 @@
 table -> encode -> [choose the context] -> features -> model -> adjustments -> [history]
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.stats import ks_2samp
 
 from pyod_context.fitting.calibration import Calibrated, calibrate
 from pyod_context.fitting.clocks import find_clock
@@ -16,7 +17,8 @@ from pyod_context.fitting.emphasis import named_in, with_emphasis
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, standard
 from pyod_context.fitting.history.incidents import Judged, judge, thresholded_on
-from pyod_context.fitting.history.learning import Stretch, fit_history, tail_scale
+from pyod_context.fitting.history.learning import fit_history, tail_scale
+from pyod_context.fitting.history.walking import Stretch, TrainingLog
 from pyod_context.fitting.selection import Contest, Selection, names_actors
 from pyod_context.fitting.statistics import fit_statistics
 from pyod_context.fitting.training import FittedModel, Training
@@ -27,7 +29,7 @@ from pyod_context.scoring.fitted import FittedState, Method
 from pyod_context.scoring.history.tracks import identifiers_in
 from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.table.clocks import TimeFormat
-from pyod_context.table.columns import UNSEEN
+from pyod_context.table.columns import UNSEEN, Number
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import (
     Name,
@@ -43,9 +45,13 @@ from pyod_context.table.inference import infer_schema
 from pyod_context.table.messages import Message
 from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.time import Timeline, timeline_of, times_of
+from pyod_context.table.warnings import warn
 
 MIN_ROWS = 10
 """With fewer, nothing is left to learn from once some are held out."""
+
+_FAR_APART, _BY_CHANCE = 0.3, 1e-4
+"""A mean that is 0.8 deviations off, or a spread four times as wide, is so far."""
 
 
 class Fit(NamedTuple):
@@ -103,7 +109,7 @@ class Plan:
         stretch = Stretch(
             rows, times, calibrated.scores, np.ones(len(times), bool), identifiers_in(schema, frame)
         )
-        return self.finish(calibrated, stretch, timeline, [stretch], validation, rng)
+        return self.finish(calibrated, stretch, timeline, TrainingLog([stretch]), validation, rng)
 
     def schema_of(self, frame: pd.DataFrame) -> Schema:
         for wanted in (self.context, self.time, self.entities, self.candidates):
@@ -135,6 +141,8 @@ class Plan:
         fresh = (
             None if validation is None else encode_to_calibrate(schema, validation, "validation")
         )
+        if fresh is not None:
+            _warn_if_otherwise_scaled(schema, rows, fresh)
         context, losses = Selection(named := self.named_context(schema.names))
         time, _ = self._time_and_entities(schema.names)
         if self.choose:
@@ -185,18 +193,18 @@ class Plan:
         calibrated: Calibrated,
         own: Stretch,
         timeline: Timeline | None,
-        stretches: Iterable[Stretch],
+        log: TrainingLog,
         validation: Table | None,
         rng: np.random.Generator,
     ) -> Fit:
-        """Add any history. The model's `own` rows are those that the `stretches` want judged."""
+        """Add any history. The model's `own` rows are those that the `log` wants judged."""
         state, alone, resolution = calibrated
         checked, schema = state.calibration.validation_scores, state.schema
         judged = Judged.alone(alone)
         if timeline:
             features, entities = state.scorer.features, self._time_and_entities(schema.names)[1]
             history, judged = fit_history(
-                features, timeline, entities, tail_scale(alone, resolution), own.times, stretches
+                features, timeline, entities, tail_scale(alone, resolution), own.times, log
             )
             fresh = judge(history, schema, validation, checked) if len(checked) else judged
             state = thresholded_on(replace(state, history=history), fresh)
@@ -242,6 +250,26 @@ def encode_to_calibrate(schema: Schema, table: Table, name: str) -> Encoded:
     rows = schema.encode(frame := _enough_rows(schema.select(table), name))
     schema.warn_of_unseen(frame, np.count_nonzero(rows.codes == UNSEEN, axis=0))
     return rows
+
+
+def _warn_if_otherwise_scaled(schema: Schema, rows: Encoded, validation: Encoded) -> None:
+    """By Kolmogorov and Smirnov's distance, in most columns of numbers."""
+    names = [column.name for column in schema.measures if type(column) is Number]
+    pairs = ([schema.cells(own, name) for own in (rows, validation)] for name in names)
+    tests = [
+        ks_2samp(*(x[~np.isnan(x)] for x in pair), method="asymp")
+        for pair in pairs
+        if _have_numbers(pair)
+    ]
+    if sum(t.statistic > _FAR_APART and t.pvalue < _BY_CHANCE for t in tests) > len(tests) / 2:
+        warn(
+            "The numbers of validation are unlike those of X, so the threshold will not suit rows "
+            "like X. A Pipeline transforms validation only under transform_input=['validation']."
+        )
+
+
+def _have_numbers(columns: list[np.ndarray]) -> bool:
+    return not any(np.isnan(cells).all() for cells in columns)
 
 
 def _enough_rows(frame: pd.DataFrame, name: str) -> pd.DataFrame:

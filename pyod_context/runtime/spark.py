@@ -15,6 +15,8 @@ import pandas as pd
 import pyarrow as pa
 
 from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.runtime.spark_order import ORDER, TIME, pauses_in, with_order
+from pyod_context.runtime.spark_types import NOT_FOR_ARROW, fields_of, numbered, with_known_zones
 from pyod_context.scoring.history.history import History
 from pyod_context.scoring.history.pauses import Pauses
 from pyod_context.scoring.history.tracks import Events
@@ -30,14 +32,9 @@ if TYPE_CHECKING:
 Batches: TypeAlias = Iterator[pa.RecordBatch]
 Step: TypeAlias = Callable[["_Worker", Batches], Batches]
 
-_NOT_FOR_ARROW = re.compile(r"interval( (year|month).*)?")
-"""Spark cannot hand these types to Python, so they pass through as text."""
-
 _UTC = re.compile(r"(Etc/)?(UTC|GMT|UCT|Z|Zulu)?([+-]0+(:?00)?)?")
 
-_TIME, _ALONE, _LIFT, _ID, _CELL, _ROW = (
-    f"_pyod_context_{name}" for name in ("time", "alone", "lift", "id", "cell", "row")
-)
+_ALONE, _LIFT, _ID, _CELL = (f"_pyod_context_{name}" for name in ("alone", "lift", "id", "cell"))
 """The columns that carry events from step to step. `_ID` and `_CELL` are numbered."""
 
 _loaded: dict[str, OnnxDetector] = {}
@@ -52,7 +49,8 @@ class _Worker(NamedTuple):
 
     def select(self, batch: pa.RecordBatch) -> pd.DataFrame:
         """The other columns pass through, and need not suit pandas."""
-        return as_frame(batch.select([*self.places.values()])).set_axis([*self.places], axis=1)
+        table = with_known_zones(batch.select([*self.places.values()]), [*self.places])
+        return as_frame(table).set_axis([*self.places], axis=1)
 
     @property
     def history(self) -> History:
@@ -76,13 +74,17 @@ def score_spark(
         if name.lower() in ("score", "label"):
             raise ValueError(f"The frame already has a column {name!r}. Rename it first.")
     detector = OnnxDetector(path, "cpu", n_jobs=1)
+    frame, schema = numbered(frame), detector.metadata.schema
+    wanted = {*map(str, (*schema.sources.values(), *schema.identifiers))} - {*names}
+    inner = {name: field for name, field in fields_of(frame, names).items() if name in wanted}
+    own, frame = frame.columns, numbered(frame.select("*", *inner.values()))
     # This also reports a missing column now, and not from deep inside a job.
-    numbers = detector.metadata.schema.select(pd.DataFrame([range(len(names))], columns=names))
+    numbers = schema.select(pd.DataFrame([range(len(frame.columns))], columns=[*names, *inner]))
     places = {name: int(place) for name, place in numbers.iloc[0].items()}
-    _warn_of_zones(frame, detector.metadata.schema, places)
+    _warn_of_zones(frame, schema, places)
     state = pickle.dumps(detector.__getstate__() | {"device": device})
-    key, frame = hashlib.sha256(state).hexdigest(), numbered(frame)
-    odd = {name: kind for name, kind in frame.dtypes if _NOT_FOR_ARROW.fullmatch(kind)}
+    key = hashlib.sha256(state).hexdigest()
+    odd = {name: kind for name, kind in frame.dtypes if NOT_FOR_ARROW.fullmatch(kind)}
     frame = frame.withColumns({name: frame[name].cast("string") for name in odd}) if odd else frame
 
     def through(frame: "DataFrame", step: Step, **added: str) -> "DataFrame":
@@ -94,29 +96,23 @@ def score_spark(
 
     if history := detector.metadata.history:
         ids, cells = _numbered_columns(history)
-        carried = {
-            n: "long" if n in ids else "double" for n in (_TIME, _ALONE, _LIFT, *ids, *cells)
-        }
+        carried = {n: "long" if n in ids else "double" for n in (TIME, _ALONE, _LIFT, *ids, *cells)}
         times = frame.select(frame[places[history.timeline.name]])
-        pauses = _pauses(history, through(times, _with_times, **{_TIME: "double"}))
-        # Equal times keep the order of the input.
-        frame = frame.withColumn(_ROW, functions.monotonically_increasing_id())
+        times = through(times, _with_times, **{TIME: "double"})
+        # A partition has only some events, and must take no gap of its own for a pause.
+        pauses = replace(pauses_in(times, history.remembered.pauses, history.fading), latest=np.inf)
+        # Equal times keep their order.
+        frame = with_order(frame)
         frame = through(frame, _as_events, **carried, score="double")
         for track, (place, _) in zip(history.tracks, history.places, strict=True):
             if track.value is None:
-                ordered = frame.repartition(ids[place]).sortWithinPartitions(_TIME, _ROW)
+                ordered = frame.repartition(ids[place]).sortWithinPartitions(TIME, *ORDER)
                 frame = through(ordered, partial(_add_history, track.actor, pauses))
-        frame = frame.drop(_ROW, *carried)
     else:
         frame = through(frame, _score, score="double")
     label = (functions.col("score") > detector.threshold_).cast("long")
     frame = frame.withColumns({"label": label} | {n: frame[n].cast(k) for n, k in odd.items()})
-    return frame.toDF(*names, "score", "label")
-
-
-def numbered(frame: "DataFrame") -> "DataFrame":
-    """With plain names for its columns, since Spark takes a dot in one for a path."""
-    return frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
+    return frame.select(*own, "score", "label").toDF(*names, "score", "label")
 
 
 def _warn_of_zones(frame: "DataFrame", schema: Schema, places: dict[Name, int]) -> None:
@@ -145,22 +141,8 @@ def _score(worker: _Worker, batches: Batches) -> Batches:
 def _with_times(worker: _Worker, batches: Batches) -> Batches:
     """The batches have the time column alone."""
     for batch in batches:
-        times = read_times(worker.history.timeline, as_frame(batch).iloc[:, 0])
-        yield _with(batch, **{_TIME: times})
-
-
-def _pauses(history: History, times: "DataFrame") -> Pauses:
-    """No pause fits within the longest lull, so the first and last time in each such step tell."""
-    from pyspark.sql import functions
-
-    fading, time = history.fading, times[_TIME]
-    steps = times.where(time > fading.end).groupBy(functions.floor(time / fading.longest_lull))
-    bounds = np.ravel(
-        [row[1:] for row in steps.agg(functions.min(time), functions.max(time)).collect()]
-    )
-    found = history.remembered.pauses.after(np.sort(bounds), fading.end, fading.longest_lull)
-    # A partition has only some events, and must take no gap of its own for a pause.
-    return replace(found, latest=np.inf)
+        times = read_times(worker.history.timeline, as_frame(with_known_zones(batch, [TIME]))[TIME])
+        yield _with(batch, **{TIME: times})
 
 
 def _as_events(worker: _Worker, batches: Batches) -> Batches:
@@ -170,7 +152,7 @@ def _as_events(worker: _Worker, batches: Batches) -> Batches:
         named = dict(
             zip(chain(*_numbered_columns(worker.history)), [*ids.T, *cells.T], strict=True)
         )
-        yield _with(batch, **{_TIME: times, _ALONE: alone, _LIFT: lift}, **named, score=alone)
+        yield _with(batch, **{TIME: times, _ALONE: alone, _LIFT: lift}, **named, score=alone)
 
 
 def _add_history(actor: Name | None, pauses: Pauses, worker: _Worker, batches: Batches) -> Batches:
@@ -179,7 +161,7 @@ def _add_history(actor: Name | None, pauses: Pauses, worker: _Worker, batches: B
     memory = history.memory(replace(history.remembered, pauses=pauses))
     is_own = np.array([signal.track.actor == actor for signal in history.signals])
     for batch in batches:
-        times, alone, lift, scores = (batch[n].to_numpy() for n in (_TIME, _ALONE, _LIFT, "score"))
+        times, alone, lift, scores = (batch[n].to_numpy() for n in (TIME, _ALONE, _LIFT, "score"))
         ids, cells = (
             np.column_stack([batch[n] for n in names]) for names in _numbered_columns(history)
         )

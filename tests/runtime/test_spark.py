@@ -1,8 +1,10 @@
 import os
 import sys
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
@@ -10,8 +12,9 @@ from sklearn.metrics import roc_auc_score
 from pyod_context import OnnxDetector, fit_spark, score_spark
 from pyod_context.datasets import make_payments
 from pyod_context.fitting.large import sources
+from pyod_context.scoring.history.store import Snapshot
 from tests.detectors import test_messages as messages
-from tests.history.logs import awkward, past, timed
+from tests.history.logs import awkward, burst, past, timed
 from tests.history.test_forecasts import monitor, two_days
 from tests.support import ROOT, assert_parity, fitted, history, make, run, today
 
@@ -208,3 +211,63 @@ def test_messages(spark, time, tmp_path):
     scored = score_spark(spark.read.parquet(str(tmp_path / "rows.parquet")), path)
     found = [row.score for row in scored.orderBy("time").collect()]
     assert_parity(found, messages.reader(time).decision_function(messages.later()))
+
+
+@pytest.mark.parametrize(
+    ("zone", "meant"), [("GMT+8", "Asia/Shanghai"), ("PST", "America/Los_Angeles"), ("Z", "UTC")]
+)
+def test_zones_that_only_java_knows(spark, zone, meant, exported, tmp_path):
+    rows = today().assign(time=today()["time"].dt.tz_localize("UTC").dt.tz_convert(meant))
+    rows.to_parquet(path := str(tmp_path / "rows.parquet"), coerce_timestamps="us", index=False)
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    found = [row.score for row in score_spark(spark.read.parquet(path), exported()).collect()]
+    assert_parity(found, fitted("CWAE").decision_function(rows))
+    on_spark, local = fit_spark(make("CADI"), spark.read.parquet(path)), make("CADI").fit(rows)
+    assert_parity(on_spark.decision_function(rows), local.decision_function(rows))
+
+
+def test_equal_times_keep_the_order_of_a_folders_files(spark, tmp_path):
+    (detector := timed().fit(past())).to_onnx(tmp_path / "model.onnx")
+    log = burst(60, seconds=0).reset_index(drop=True).reset_index()
+    (tmp_path / "log").mkdir()
+    for name, part in {"a": log[:3], "b": log[3:15], "c": log[15:]}.items():
+        part.to_parquet(tmp_path / "log" / f"{name}.parquet", coerce_timestamps="us", index=False)
+    frame = spark.read.parquet(str(tmp_path / "log"))
+    scored = score_spark(frame, tmp_path / "model.onnx").orderBy("index").collect()
+    assert_parity([row.score for row in scored], detector.decision_function(log))
+    joined = frame.join(frame.select("index"), "index")
+    assert score_spark(joined, tmp_path / "model.onnx").count() == len(log)
+
+
+def test_structs_and_ignored_intervals(spark, events, tmp_path):
+    rows, path = events
+    inner = "named_struct('id', user, 'geo', named_struct('country', country)) AS who"
+    frame = spark.read.parquet(path).selectExpr(inner, "amount", "INTERVAL 14 MONTHS AS term")
+    detector = fit_spark(make("CADI", "who.id", ignore="term"), frame)
+    assert [*detector.columns_.index] == ["who.id", "who.geo.country", "amount", "term"]
+    detector.to_onnx(tmp_path / "model.onnx")
+    scored = score_spark(frame, tmp_path / "model.onnx")
+    assert scored.dtypes[:-2] == frame.dtypes
+    flat = rows.rename(columns={"user": "who.id", "country": "who.geo.country"})
+    assert_parity(
+        [row.score for row in scored.select("score").collect()], detector.decision_function(flat)
+    )
+
+
+@pytest.mark.parametrize(("context", "entities"), [("user", "terminal"), (None, None)])
+def test_executors_remember_what_one_machine_does(spark, context, entities, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MOST_ROWS", len(past()) // 3)
+    past().to_parquet(path := tmp_path / "rows.parquet", coerce_timestamps="us", index=False)
+    spark.conf.set("spark.sql.adaptive.enabled", False)
+    spark.conf.set("spark.sql.shuffle.partitions", 3)
+    detector = timed(context=context, entities=entities, categorical="terminal")
+    state = fit_spark(detector, spark.read.parquet(str(path)))._state
+    history, rows = state.history, state.schema.select(past())
+    blank = replace(history, fading=replace(history.fading, end=-np.inf))
+    memory = blank.memory(Snapshot.empty(history.layout.entry_widths))
+    blank.scores(state.reviewer.events(rows), memory)
+    for table, wanted in zip(history.remembered.tables, memory.settled().tables, strict=True):
+        assert table.keys.tolist() == wanted.keys.tolist()
+        assert_parity(table.entries[:, :2], wanted.entries[:, :2])  # Latest times, and counts.
+    assert history.fading.end == past()["time"].max().timestamp()
+    assert detector.predict(burst())[-1]

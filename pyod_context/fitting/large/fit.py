@@ -3,20 +3,18 @@
 sample -> schema, features -> count all rows -> train on the sample -> [history of all rows]
 """
 
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from pyod_context.fitting.calibration import Calibrated
-from pyod_context.fitting.history.learning import Stretch
+from pyod_context.fitting.history.walking import Stretch, TrainingLog
 from pyod_context.fitting.large.census import Census
-from pyod_context.fitting.large.shelf import Shelf
-from pyod_context.fitting.large.sources import Source
+from pyod_context.fitting.large.sources import Encoder, Source
 from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
 from pyod_context.fitting.updating.restating import leaving_one_out, restated
 from pyod_context.fitting.updating.retraining import refit
@@ -48,13 +46,14 @@ def fit_source(
     fresh = None if validation is None else encode_to_calibrate(state.schema, validation, "")
     calibrated = refit(plan, state, rows, rng, validation=fresh)
     own = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool), identifiers)
-    with tempfile.TemporaryDirectory() as folder:
-        shelf = Shelf(Path(folder), np.sort(times)[:: max(round(share * len(times)), 1)][1:])
+    with ExitStack() as stack:
+        log = TrainingLog([own])
         if timeline:
-            for stretch in _stretches(source, timeline, calibrated, rows, share, rng):
-                shelf.put(stretch)
-            own = Stretch.join(*(stretch.take(stretch.is_judged) for stretch in shelf))
-        fit = plan.finish(calibrated, own, timeline, shelf, validation, rng)
+            cuts = np.sort(times)[:: max(round(share * len(times)), 1)][1:]
+            encode = _encoder(timeline, calibrated, rows, share)
+            log = stack.enter_context(source.log(calibrated.state.schema, encode, cuts, rng))
+            own = log.judged()
+        fit = plan.finish(calibrated, own, timeline, log, validation, rng)
     return fit._replace(experience=fit.experience.of_more_rows(fit.state, n_rows))
 
 
@@ -82,20 +81,18 @@ def _counted(state: FittedState, source: Source) -> FittedState:
     return replace(state, calibration=calibration)
 
 
-def _stretches(
-    source: Source,
-    timeline: Timeline,
-    calibrated: Calibrated,
-    sample: Encoded,
-    share: float,
-    rng: np.random.Generator,
-) -> Iterator[Stretch]:
+def _encoder(timeline: Timeline, calibrated: Calibrated, sample: Encoded, share: float) -> Encoder:
     schema, alone = calibrated.state.schema, _out_of_sample(calibrated, sample)
-    for frame in map(schema.select, source.frames()):
-        rows, is_judged = schema.encode(frame), rng.random(len(frame)) < share
-        yield Stretch(
-            rows, times_of(timeline, frame), alone(rows), is_judged, identifiers_in(schema, frame)
+
+    def encode(table: pd.DataFrame, rng: np.random.Generator) -> Stretch:
+        rows, is_judged = (
+            schema.encode(frame := schema.select(table)),
+            rng.random(len(table)) < share,
         )
+        times, identifiers = times_of(timeline, frame), identifiers_in(schema, frame)
+        return Stretch(rows, times, alone(rows), is_judged, identifiers)
+
+    return encode
 
 
 def _out_of_sample(calibrated: Calibrated, sample: Encoded) -> Callable[[Encoded], np.ndarray]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pyod_context.fitting.history.learning import Stretch
+from pyod_context.fitting.history.walking import Stretch
 from pyod_context.table.schema import Encoded
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -14,14 +15,19 @@ import pyarrow as pa
 import pyarrow.dataset
 from tqdm import tqdm
 
+from pyod_context.fitting.history.walking import Stretch, TrainingLog
 from pyod_context.fitting.large.census import Census
+from pyod_context.fitting.large.shelf import Shelf
 from pyod_context.scoring.features import Features
 from pyod_context.table.frames import Table, as_frame
 from pyod_context.table.sampling import Reservoir
 from pyod_context.table.scanning import in_blocks, open_parquet, scan
+from pyod_context.table.schema import Schema
 
 MOST_ROWS, _MOST_CELLS, _MOST_BYTES = 2**20, 2**23, 2**28
 """Held at a time. A fit on that much takes about a GiB, and a network learns no more from more."""
+
+Encoder: TypeAlias = Callable[[pd.DataFrame, np.random.Generator], Stretch]
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,17 @@ class Source:
             features = features.widened(schema)
             census = census.with_rows(features, rows)
         return features, census
+
+    @contextmanager
+    def log(
+        self, schema: Schema, encode: Encoder, cuts: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[TrainingLog]:
+        """All rows as events. Between two of the `cuts` lie as many as may be held."""
+        with tempfile.TemporaryDirectory() as folder:
+            shelf = Shelf(Path(folder), cuts)
+            for frame in self.frames():
+                shelf.put(encode(frame, rng))
+            yield TrainingLog(shelf)
 
     def _blocks(self) -> Iterator[pa.Table]:
         return in_blocks(self.read(), rows_to_hold)

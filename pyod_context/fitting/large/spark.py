@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
@@ -11,11 +12,20 @@ import pandas as pd
 import pyarrow as pa
 
 from pyod_context.fitting.large.census import Census
-from pyod_context.fitting.large.sources import Source, rows_to_hold
-from pyod_context.runtime.spark import numbered
+from pyod_context.fitting.large.sources import Encoder, Source, rows_to_hold
+from pyod_context.fitting.large.spark_events import (
+    PACKED,
+    SparkLog,
+    as_columns,
+    columns_of,
+    packed,
+    unpacked,
+)
+from pyod_context.runtime.spark_order import ORDER, with_order
+from pyod_context.runtime.spark_types import fields_of, numbered, with_known_zones
 from pyod_context.scoring.features import Features
 from pyod_context.table.columns import UNSEEN, Category
-from pyod_context.table.frames import Name, as_frame
+from pyod_context.table.frames import Name, Names, as_frame, listed
 from pyod_context.table.schema import Schema
 
 if TYPE_CHECKING:
@@ -28,8 +38,6 @@ which a few rows in a partition would not show. Fewer would make a few huge part
 _MERGING_TASKS = (16, 1)
 """In two rounds, so that no task adds up the counts of thousands of partitions."""
 
-_PACKED = "packed binary"
-
 
 @dataclass(frozen=True)
 class SparkSource(Source):
@@ -39,8 +47,17 @@ class SparkSource(Source):
     names: list[str]
 
     @classmethod
-    def of(cls, frame: "DataFrame") -> Self:
-        return cls(partial(_fetch, plain := numbered(frame), frame.columns), plain, frame.columns)
+    def of(cls, frame: "DataFrame", ignore: Names) -> Self:
+        """Ignored columns keep their place, but are emptied so that they never travel."""
+        from pyspark.sql import functions
+
+        ignored = {*map(str, listed(ignore, tuple(frame.columns)))}
+        fields, empty = (
+            fields_of(plain := numbered(frame), frame.columns, ignored),
+            functions.lit(""),
+        )
+        plain = numbered(plain.select([empty if n in ignored else c for n, c in fields.items()]))
+        return cls(partial(_fetch, plain, [*fields]), plain, [*fields])
 
     def sample(self, rng: np.random.Generator) -> tuple[pd.DataFrame, int]:
         if not (n_rows := self.frame.count()):
@@ -57,13 +74,32 @@ class SparkSource(Source):
             frame = frame.repartition(self._column(features.groups[0].name))
 
         def count_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            partition = Source(lambda: (pa.table(batch.columns, names) for batch in batches))
-            yield _packed(partition.count(features, census)[1])
+            partition = Source(lambda: (with_known_zones(batch, names) for batch in batches))
+            yield packed(partition.count(features, census)[1])
 
-        counted = frame.mapInArrow(count_partition, _PACKED)
+        counted = frame.mapInArrow(count_partition, PACKED)
         for n_tasks in _MERGING_TASKS:
-            counted = counted.repartition(n_tasks).mapInArrow(_merge, _PACKED)
+            counted = counted.repartition(n_tasks).mapInArrow(_merge, PACKED)
         return features, pickle.loads(counted.collect()[0].packed)
+
+    @contextmanager
+    def log(
+        self, schema: Schema, encode: Encoder, cuts: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[SparkLog]:
+        names, seed = self.names, int(rng.integers(2**31))
+
+        def encoded(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for batch in filter(len, batches):
+                frame = as_frame(with_known_zones(batch.drop_columns(ORDER), names))
+                own = np.random.default_rng([seed, batch[ORDER[-1]][0].as_py()])
+                yield pa.record_batch(as_columns(encode(frame, own)) | {n: batch[n] for n in ORDER})
+
+        order = ", ".join(map("{} {}".format, ORDER, ("string", "long", "long")))
+        events = with_order(self.frame).mapInArrow(encoded, f"{columns_of(schema)}, {order}")
+        try:
+            yield SparkLog((), events.persist(), schema, np.fmin.reduce(cuts, initial=np.inf))
+        finally:
+            events.unpersist()
 
     def _with_all_values(self, schema: Schema, context: tuple[Name, ...]) -> Schema:
         """Every executor must give a value the same code, so none may meet a new one."""
@@ -83,15 +119,11 @@ class SparkSource(Source):
 
 def _fetch(frame: "DataFrame", names: list[str]) -> Iterator[pa.Table]:
     """To the driver, a partition at a time, typed as the executors see them."""
-    packed = frame.mapInArrow(lambda batches: map(_packed, batches), _PACKED)
-    return (pa.table(pickle.loads(row.packed).columns, names) for row in packed.toLocalIterator())
+    batches = unpacked(frame.mapInArrow(lambda batches: map(packed, batches), PACKED))
+    return (with_known_zones(batch, names) for batch in batches)
 
 
 def _merge(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     parts = (pickle.loads(cell.as_py()) for batch in batches for cell in batch["packed"])
     if first := next(parts, None):
-        yield _packed(sum(parts, first))
-
-
-def _packed(value: object) -> pa.RecordBatch:
-    return pa.record_batch([pa.array([pickle.dumps(value)])], ["packed"])
+        yield packed(sum(parts, first))

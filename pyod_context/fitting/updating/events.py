@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyod_context.fitting.history.learning import with_values_counted
+from pyod_context.fitting.history.walking import with_values_counted
 from pyod_context.fitting.updating.kept import DismissedEvents
 from pyod_context.fitting.updating.reservoir import Reservoir
 from pyod_context.scoring.history.history import History, Trace

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from pyod_context.fitting.history.incidents import Judged, judge
-from pyod_context.fitting.history.learning import Stretch
+from pyod_context.fitting.history.walking import Stretch
 from pyod_context.fitting.updating.deliveries import Deliveries
 from pyod_context.fitting.updating.kept import DismissedEvents, Verdicts, sample_size
 from pyod_context.fitting.updating.reservoir import HELD_OUT, LEARNED, WAITING, Reservoir

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.arrays import Array, look_up
-from pyod_context.scoring.statistics.counts import shrinkage
+from pyod_context.scoring.statistics.counts import add_padded, shrinkage
 from pyod_context.state.codec import stored
 
 _LEAST_EVENTS = 10
@@ -54,6 +54,10 @@ class Moments:
         for power, total in enumerate(flat):
             np.add.at(total, cells, np.where(np.isnan(x), 0, x**power))
         return replace(self, sums=sums)
+
+    def __add__(self, other: Self) -> Self:
+        sums = add_padded(self.sums.swapaxes(0, 1), other.sums.swapaxes(0, 1)).swapaxes(0, 1)
+        return replace(self, sums=sums.copy())
 
     def faded(self, shares: np.ndarray) -> Self:
         return replace(self, sums=self.sums * shares[: self.n_actors, None, None, None])

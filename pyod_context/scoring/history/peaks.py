@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from pyod_context.scoring.statistics.counts import less, padded, shrinkage
+from pyod_context.scoring.statistics.counts import add_padded, less, padded, shrinkage
 from pyod_context.state.codec import stored
 
 _INCIDENT_SHARES, _INCIDENT_WINDOWS = (0.01, 0.1), 10
@@ -65,6 +65,21 @@ class Peaks:
         kept = _ranks(actors) < _SPARE * (_incidents(n_windows) + 1)[actors]
         peaks = actors[kept].astype(np.int32), windows[kept], levels[kept]
         return type(self)(self.length, *peaks, n_windows, last_window, float(overall))
+
+    def __add__(self, other: Self) -> Self:
+        """With those of other actors."""
+        n_windows = add_padded(self.n_windows, other.n_windows)
+        last_window = np.full(len(n_windows), -np.inf)
+        for own in (self, other):
+            last_window[np.flatnonzero(own.n_windows)] = own.last_window[own.n_windows > 0]
+        share = other.n_windows.sum() / max(n_windows.sum(), 1)
+        overall = float(self.overall + (other.overall - self.overall) * share)
+        order = np.argsort(np.append(self.actors, other.actors), kind="stable")
+        names = "actors", "windows", "levels"
+        actors, windows, levels = (
+            np.append(getattr(self, n), getattr(other, n))[order] for n in names
+        )
+        return type(self)(self.length, actors, windows, levels, n_windows, last_window, overall)
 
     def usual(self) -> np.ndarray:
         """For each code: the highest peak of the actor's windows, but for any incidents."""

@@ -41,8 +41,11 @@ class Transitions:
 
     def with_steps(self, steps: np.ndarray) -> Self:
         keys, counts = np.unique(self._contexts(steps) + steps[:, 3:], return_counts=True)
-        keys, places = np.unique(np.append(self.keys, keys), return_inverse=True)
-        counts = np.bincount(places, np.append(self.counts, counts)).astype(np.int64)
+        return self + replace(self, keys=keys, counts=counts)
+
+    def __add__(self, other: Self) -> Self:
+        keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
+        counts = np.bincount(places, np.append(self.counts, other.counts)).astype(np.int64)
         return replace(self, keys=keys, counts=counts)
 
     def chances(self, steps: Array) -> list[Array]:
