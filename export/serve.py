@@ -1,44 +1,100 @@
 """Score with plain ONNX Runtime and no pyod_context: python serve.py model.onnx records.json
 
-The records are a JSON list of objects, with datetimes as ISO 8601 on the training wall clock.
+The records are a JSON list of objects. FORMAT.md says how their values become cells.
 """
 
 import json
 import math
+import re
 import sys
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import onnxruntime
 
-session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
-if "history" in session.get_modelmeta().custom_metadata_map:
-    sys.exit("This model's rows are events. Serve it with server.py or node/serve.mjs.")
-records = json.loads(Path(sys.argv[2]).read_text(encoding="utf-8"))
-schema = json.loads(session.get_modelmeta().custom_metadata_map["schema"])
-kinds = {column["name"]: column["kind"] for column in schema["columns"]}
-if "message" in kinds.values():
-    sys.exit("This model reads messages. Serve it with server.py or node/serve.mjs.")
-optional = dict.fromkeys(schema.get("optional", ()))
+GAPS = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>", "?", r"\n"}
+TRUTH = {"true": "1", "false": "0"}
+SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
-def cell(name, value):
-    if kinds[name] == "category":
-        return "" if value is None else str(value)
-    if value is None:
-        return math.nan
-    if kinds[name] == "datetime":
-        return datetime.fromisoformat(value).replace(tzinfo=UTC).timestamp()
-    return value
+def plain(text):
+    return re.sub(r"^(-?(0|[1-9]\d*))\.0+$", r"\1", TRUTH.get(text.strip().lower(), text.strip()))
 
 
-feeds = {
-    tensor: np.array(
-        [[cell(name, (optional | record)[name]) for name in names] for record in records],
-        object if tensor == "text" else np.float64,
-    )
-    for tensor, names in schema["inputs"].items()
-}
-scores, labels = session.run(["score", "label"], feeds)
-print(json.dumps({"score": scores.tolist(), "label": labels.tolist()}))
+def text_of(value):
+    is_whole = isinstance(value, float) and value.is_integer()
+    return "" if value is None else str(int(value) if is_whole else value)
+
+
+def reader_of(column):
+    """From a JSON value to a category's code, or to a number."""
+    if column["kind"] == "category":
+        codes = {text: code for code, text in enumerate(column["vocabulary"], 1)}
+        respelled = {plain(text): code for text, code in reversed(codes.items())}
+        return lambda value: codes.get(text_of(value)) or respelled.get(plain(text_of(value)), 0)
+
+    def read(value):
+        if (text := plain(text_of(value))).lower() in GAPS:
+            return math.nan
+        return wall_clock(column, text) if column["kind"] == "datetime" else float(text)
+
+    return read
+
+
+def wall_clock(column, text):
+    if column.get("format") in SECONDS and not re.search(r"\d-", text):
+        time = datetime.fromtimestamp(float(text) * SECONDS[column["format"]], UTC)
+    elif re.match(r"\d{4}-\d\d-\d\d", text):
+        time = datetime.fromisoformat(text)
+    else:
+        raise ValueError(f"{text!r} in column {column['name']!r} is not ISO 8601.")
+    zone, offsets = column["zone"], column.get("offsets")
+    if time.tzinfo and zone:
+        fixed = zone[0] in "+-" and datetime.strptime(zone, "%z").tzinfo
+        time = time.astimezone(fixed or ZoneInfo(zone))
+    elif time.tzinfo and offsets and abs(time.utcoffset().total_seconds() - offsets[-1]) > 3600:
+        time = time.astimezone(UTC) + timedelta(seconds=offsets[-1])
+    return time.replace(tzinfo=UTC).timestamp()
+
+
+def field(record, name, is_optional):
+    """A dotted name reaches into nested objects, whose own fields may be absent."""
+    outer, _, inner = str(name).partition(".")
+    if str(name) not in record and inner and outer in record:
+        return field(record[outer] or {}, inner, is_optional=True)
+    if str(name) not in record and not is_optional:
+        raise ValueError(f"Column {name!r} is missing.")
+    return record.get(str(name))
+
+
+def main(model, path):
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    metadata = session.get_modelmeta().custom_metadata_map
+    if metadata["format_version"] != "1":
+        sys.exit("This model reads events or messages. Serve it with server.py or node/serve.mjs.")
+    records, schema = json.loads(Path(path).read_text("utf-8-sig")), json.loads(metadata["schema"])
+    columns = {column["name"]: column for column in schema["columns"]}
+
+    def cells(tensor, name):
+        read = reader_of(
+            {"kind": "number"} if tensor == "numbers" and schema["is_array"] else columns[name]
+        )
+        found = [
+            read(field(record, name, name in schema.get("optional", ()))) for record in records
+        ]
+        if tensor == "text":  # No vocabulary has the first.
+            return np.array(["\0unseen", *columns[name]["vocabulary"]], object)[found]
+        return np.array(found, np.int32 if tensor == "codes" else np.float64)
+
+    feeds = {
+        tensor: np.column_stack([cells(tensor, name) for name in names])
+        for tensor, names in schema["inputs"].items()
+    }
+    scores, labels = session.run(["score", "label"], feeds)
+    print(json.dumps({"score": scores.tolist(), "label": labels.tolist()}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

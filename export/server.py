@@ -8,7 +8,7 @@ import json
 import signal
 import sys
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from pyod_context import OnnxDetector
@@ -17,7 +17,17 @@ SECONDS_BETWEEN_SAVES = 60
 MOST_BYTES = 2**20
 
 model, state, port = sys.argv[1:]
-stream = OnnxDetector(model).stream(state if Path(state).exists() else None)
+try:
+    stream = OnnxDetector(model).stream(state if Path(state).exists() else None)
+    stream.save(state)  # A state that cannot be written should fail now, and not in a minute.
+except (OSError, ValueError) as error:
+    sys.exit(f"error: {error}")
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+    daemon_threads = False  # Every answered event is in the last save.
+    timeout = 0.5
 
 
 class Events(BaseHTTPRequestHandler):
@@ -26,12 +36,12 @@ class Events(BaseHTTPRequestHandler):
     def do_POST(self):
         try:
             status, answer = 200, self.score()
-        except ValueError as error:
+        except (RecursionError, TypeError, ValueError) as error:
             status, answer = 400, {"error": str(error)}
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.end_headers()
-        self.wfile.write(json.dumps(answer, default=str).encode())
+        self.wfile.write(json.dumps(answer).encode())
 
     def score(self):
         size = int(self.headers.get("Content-Length", 0))
@@ -41,6 +51,8 @@ class Events(BaseHTTPRequestHandler):
             raise ValueError("Send one event, as a JSON object.")
         scored = stream.score_record(event)
         reasons = scored.reasons().drop(columns="row").to_dict("records") if scored.label else []
+        # JSON has no number for an infinite or a missing value.
+        reasons = json.loads(json.dumps(reasons, default=str), parse_constant=str)
         return {"score": scored.score, "label": scored.label, "reasons": reasons}
 
 
@@ -48,11 +60,11 @@ class Events(BaseHTTPRequestHandler):
 stops = []
 for number in (signal.SIGINT, signal.SIGTERM):
     signal.signal(number, lambda *_: stops.append(True))
-with HTTPServer(("127.0.0.1", int(port)), Events) as server:
+with Server(("127.0.0.1", int(port)), Events) as server:
     print(f"Listening on port {server.server_port}", flush=True)
-    server.timeout = 0.5
     while not stops:
         next_save = time.monotonic() + SECONDS_BETWEEN_SAVES
         while not stops and time.monotonic() < next_save:
             server.handle_request()
         stream.save(state)
+stream.save(state)

@@ -1,10 +1,13 @@
 """The kit in export/, and installs outside the checkout."""
 
 import json
+import runpy
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
@@ -17,13 +20,15 @@ from tritonclient.grpc import model_config_pb2
 from tritonclient.utils import triton_to_np_dtype
 
 from pyod_context import OnnxDetector, to_onnx
+from pyod_context.cli import main
+from pyod_context.table.schema import Schema
 from tests.detectors import test_messages as messages
 from tests.export.cases import MODELS, PLAIN, feeds, hard_rows, model_named, open_file
 from tests.history.logs import awkward, burst, past, timed, trained
 from tests.history.test_forecasts import monitor, two_days
 from tests.history.test_sessions import detector, orders
 from tests.released import write as released
-from tests.support import ROOT, assert_parity, fitted, history, numbers, run, today
+from tests.support import ROOT, assert_parity, fitted, history, make, numbers, run, today
 
 KIT = ROOT / "export"
 
@@ -94,6 +99,22 @@ def test_the_triton_repository_meets_tritons_schema_and_the_graph(inputs, device
     assert [(x.shape, x.dtype) for x in found] == [(x.shape, x.dtype) for x in wanted]
 
 
+def test_triton_gets_an_update_as_a_version_but_no_refit_with_other_codes():
+    def add(detector):
+        detector.to_onnx("model.onnx", inputs="encoded")
+        command = [sys.executable, KIT / "triton_repository.py", "model.onnx", "models"]
+        return subprocess.run(command, capture_output=True, text=True).stderr
+
+    assert not add(detector := make("CADI").fit(history()))
+    assert not add(detector.partial_fit(today().replace({"user": {"u1": "new"}})))
+    assert "other codes" in add(make("CADI").fit(history()[::-1]))
+    assert sorted(path.name for path in Path("models/model").iterdir()) == [
+        "1",
+        "2",
+        "config.pbtxt",
+    ]
+
+
 @contextmanager
 def serving():
     """Start the kit's server, and give a function that posts to it."""
@@ -101,12 +122,13 @@ def serving():
     def post(body):
         with closing(HTTPConnection("127.0.0.1", port)) as connection:
             connection.request("POST", "/", body)
-            return json.load(connection.getresponse())
+            return json.load(connection.getresponse(), parse_constant=pytest.fail)
 
     command = [sys.executable, KIT / "server.py", "model.onnx", "state", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             port = int(server.stdout.readline().split()[-1])
+            post.port = port
             yield post
         finally:
             server.terminate()
@@ -123,6 +145,88 @@ def test_the_server_keeps_its_stream_over_a_restart():
     assert answers[-1]["reasons"][0]["value"].startswith("about 39 events")
 
 
+def test_the_server_drops_nobody_and_waits_for_nobody():
+    trained().to_onnx("model.onnx")
+    event = json.loads(burst(1).to_json(orient="records", date_format="iso"))[0]
+    with serving() as post, socket.create_connection(("127.0.0.1", post.port)) as idle:
+        with ThreadPoolExecutor(60) as pool:
+            assert all("score" in answer for answer in pool.map(post, [json.dumps(event)] * 120))
+        assert post(json.dumps(event | {"bytes": np.inf}))["label"]
+        idle.sendall(b"POST / HTTP/1.0\r\n\r\n")  # It was not timed out to make way.
+        assert b" 400 " in idle.recv(99)
+    command = [sys.executable, KIT / "server.py", "model.onnx", "nowhere/state", "0"]
+    error = subprocess.run(command, capture_output=True, text=True).stderr
+    assert (error.count("\n"), "nowhere" in error) == (1, True)
+
+
+CASES = json.loads((KIT / "conformance.json").read_text(encoding="utf-8"))
+
+
+def assert_conforms(found):
+    """Given each column's cells: text or None for a category, and "error" for a refusal."""
+    for group, cells in zip(CASES, found, strict=True):
+        assert cells == [cell for _, cell in group["cases"]], group["column"]
+
+
+@pytest.mark.parametrize("reader", ["pyod_context", "serve.py"])
+def test_conformance(reader):
+    reader_of = runpy.run_path(KIT / "serve.py")["reader_of"]
+
+    def cell(column, value):
+        schema = Schema.from_json({"columns": [column], "names": ["x"], "is_array": False})
+        try:
+            found = (reader_of(column) if reader == "serve.py" else schema["x"].encode_one)(value)
+        except ValueError:
+            return "error"
+        if column["kind"] == "category":
+            return [None, *column["vocabulary"]][found]
+        return None if np.isnan(found) else found
+
+    assert_conforms([[cell(g["column"], value) for value, _ in g["cases"]] for g in CASES])
+
+
+@pytest.mark.deploy
+def test_conformance_in_node(node):
+    script = """
+        import { readFileSync } from "node:fs";
+        import { parse, readerOf } from "./cells.mjs";
+        function cell(column, value) {
+          try {
+            const found = readerOf(column)(value);
+            return column.vocabulary?.includes(found) === false ? null : found;
+          } catch { return "error"; }
+        }
+        const groups = parse(readFileSync(process.argv[1], "utf8"));
+        console.log(JSON.stringify(groups.map((g) => g.cases.map(([v]) => cell(g.column, v)))));
+    """
+    command = "node", "--input-type=module", "-e", script, KIT / "conformance.json"
+    found = json.loads(run(*command, cwd=node[1].parent))
+    assert_conforms(found)
+
+
+@pytest.mark.parametrize("script", ["serve.py", pytest.param("node", marks=pytest.mark.deploy)])
+def test_ordinary_json_scores_as_in_the_library(script, request):
+    def lines(rows):
+        ids = 1234567890123456789 + rows["user"].str[1:].astype(int)
+        own = zip(ids, rows["time"], rows["amount"], rows["online"], rows["shop"], strict=True)
+        return [
+            {"who": {"id": id}, "at": f"{time:%FT%T}Z", "kb": kb, "ok": ok, "mcc": len(shop) * 1.0}
+            | ({"kb": ""} if kb < 15 else {"note": "large"} if kb > 80 else {})
+            for id, time, kb, ok, shop in own
+        ]
+
+    Path("log.jsonl").write_text("\n".join(map(json.dumps, lines(history()))))
+    flags = "--context who.id --categorical mcc --epochs 3 -o model.onnx"
+    assert not main(f"fit log.jsonl {flags}".split())
+    Path("records.json").write_text(json.dumps(records := lines(today())))
+    command = (
+        request.getfixturevalue("node") if script == "node" else (sys.executable, KIT / script)
+    )
+    found = json.loads(run(*command, "model.onnx", "records.json"))
+    assert_parity(found["score"], OnnxDetector("model.onnx").decision_function(records))
+    assert np.mean(found["label"]) < 0.25
+
+
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kit") / "node"
@@ -137,6 +241,7 @@ def test_node(node, exported):
 
 
 @pytest.mark.deploy
+@pytest.mark.filterwarnings("ignore:10 events have come after later ones")
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
 def test_node_follows_the_update_rule(node, zone):
     def zoned(log):
