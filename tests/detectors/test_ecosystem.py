@@ -8,13 +8,14 @@ from pyod.models.iforest import IForest
 from pyod.utils.ad_engine import ADEngine
 from pyod.utils.data import evaluate_print
 from pyod.utils.utility import standardizer
+from sklearn import config_context
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from pyod_context import register_detectors
-from tests.support import CONTEXTUAL, MAKERS, make
+from tests.support import CONTEXTUAL, MAKERS, history, make, numbers, today
 
 # What PyOD's conventions, or ours, force.
 EXPECTED_FAILURES = {
@@ -101,3 +102,30 @@ def test_adengine_builds_and_runs_them(name):
     result = engine.run_detection(TRAIN, plan)
     assert type(result["detector"]).__name__ == name
     assert (result["scores_train"] == result["detector"].decision_scores_).all()
+
+
+@pytest.mark.usefixtures("their_warnings")
+def test_adengine_takes_text_and_a_contamination_that_is_a_rule():
+    engine = register_detectors(ADEngine(random_state=0))
+    profile = engine.profile_data(history())
+    assert (profile["n_samples"], profile["n_features"]) == history().shape
+    result = engine.detect(history(), today())
+    assert (type(result["detector"]).__name__, len(result["labels_test"])) == ("CWAE", len(today()))
+    assert engine.plan_detection(engine.profile_data(TRAIN))["detector_name"] != "CWAE"
+
+    plan = {"detector_name": "CADI", "params": {"contamination": "auto"}}
+    result = engine.run_detection(history(), plan)
+    step = engine.suggest_next_step(result, engine.analyze_results(result), "too many")
+    in_force = step["threshold_adjustment"]["current_contamination"]
+    assert in_force == result["detector"].contamination_
+
+
+def test_validation_that_a_pipeline_has_not_transformed_is_pointed_out():
+    rows = 3 + 5 * numbers(600)
+    pipeline = make_pipeline(StandardScaler(), make("CADI", None))
+    with pytest.warns(UserWarning, match="transform_input"):
+        pipeline.fit(rows[:400], cadi__validation=rows[400:])
+    with config_context(enable_metadata_routing=True):
+        pipeline[-1].set_fit_request(validation=True)
+        pipeline.set_params(transform_input=["validation"]).fit(rows[:400], validation=rows[400:])
+    assert 0.05 < pipeline.predict(rows[400:]).mean() < 0.15
