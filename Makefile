@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slow test-deploy test-spark test-lowest fuzz benchmarks
+.PHONY: demo test lint test-slow test-deploy test-spark test-lowest fuzz benchmarks speed-save speed-compare
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -38,6 +38,13 @@ fuzz: .venv/.test
 # Installs what they need. docs/results.md and docs/speed.md give the commands.
 benchmarks: .venv/.benchmark
 	$(BIN)/python -m benchmarks.suites --quick
+
+# Batches, records and streams. The second fails if one is a quarter slower than in the last saved run.
+speed-save: .venv/.benchmark
+	$(BIN)/pytest benchmarks/test_speed.py --benchmark-autosave
+
+speed-compare: .venv/.benchmark
+	$(BIN)/pytest benchmarks/test_speed.py --benchmark-compare --benchmark-compare-fail=min:25%
 
 .venv/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -30,7 +30,7 @@ def check(served: OnnxDetector) -> None:
 
 
 def batches(served: OnnxDetector, n_rows: int) -> speed.Sides:
-    """Both sides start from encoded rows: on the host with copies counted, or on the device."""
+    """The first two start from categoricals, and the others from encoded rows. Copies count."""
     device, picks = served.device_, np.random.default_rng(0).integers(speed.ROWS, size=n_rows)
     rows = served.metadata.schema.encode(speed.distinct_rows("bank")).take(picks)
     parts = [rows.take(slice(at, at + BATCH_ROWS)) for at in range(0, n_rows, BATCH_ROWS)]
@@ -50,7 +50,11 @@ def batches(served: OnnxDetector, n_rows: int) -> speed.Sides:
     on_codes = CWAE(context=0, categorical=range(rows.codes.shape[1]), random_state=0)
     on_codes.fit(rows.codes[:20_000]).to_onnx(path := runner.CACHE / "codes.onnx")
     codes = torch.from_numpy(rows.codes).to(device, torch.float32)
+    frame = speed.distinct_rows("bank").astype("category").take(picks)
+    on_cpu = OnnxDetector(speed.exported("bank", "CWAE"), "cpu")
     return {
+        "CWAE, from a DataFrame": partial(served.decision_function, frame),
+        "The same on all of the host's cores": partial(on_cpu.decision_function, frame),
         "CWAE, from the host": threaded,
         "AutoEncoder, from the host": partial(eager, matrix),
         "CWAE, a tensor": partial(OnnxDetector(path, device).decision_function, codes),

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import io
 import math
+import os
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pandas as pd
+import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from benchmarks import protocol, runner
@@ -122,16 +124,45 @@ def batches() -> Iterator[tuple[str, pd.DataFrame]]:
                 OnnxDetector(exported(table, name), "cpu", n_jobs=threads)
                 for name in ("CWAE", "AutoEncoder")
             )
+            plain, theirs_plain = (
+                OnnxDetector(exported(table, name), "cpu", n_jobs=threads, compile=False)
+                for name in ("CWAE", "AutoEncoder")
+            )
             sides = {
                 "CWAE, file": partial(ours.decision_function, rows),
+                "CWAE, file in the Runtime": partial(plain.decision_function, rows),
                 "CWAE, Python": partial(fitted(table, "CWAE").decision_function, rows),
                 "AutoEncoder": partial(fitted(table, "AutoEncoder").decision_function, matrix),
                 "AutoEncoder, large batches": partial(in_large_batches, matrix),
-                "AutoEncoder, file": partial(theirs.reviewer.score_block, encoded),
                 "IForest": partial(fitted(table, "IForest").decision_function, matrix),
             }
+            if threads:  # Straight from the matrix, a file runs on one thread.
+                theirs.decision_function(matrix)  # That compiles it.
+                files = {"file": theirs, "file in the Runtime": theirs_plain}
+                for name, served in files.items():
+                    sides[f"AutoEncoder, {name}"] = partial(served.reviewer.score_block, encoded)
             with threadpool_limits(threads):
                 yield f"A batch of {table}, {title}", rates(race(sides, rounds=5))
+
+
+def forms() -> Iterator[tuple[str, pd.DataFrame]]:
+    """Bank's ten columns of text in each form: encoded alone, and encoded and scored."""
+    rows = pd.concat([distinct_rows("bank")] * 5, ignore_index=True)
+    tables = {
+        "Python's strings": rows.astype(object),
+        "pandas' strings": rows.astype("string[pyarrow]"),
+        "Categoricals": rows.astype("category"),
+        "Arrow's dictionaries": pa.Table.from_pandas(rows.astype("category")),
+    }
+    for threads in dict.fromkeys((1, os.cpu_count())):
+        served = OnnxDetector(exported("bank", "CWAE"), "cpu", n_jobs=threads)
+
+        def encode(table, reviewer=served.reviewer):
+            return reviewer.each_block(lambda some: some.codes[:, 0], reviewer.select(table))
+
+        for title, work in {"Encoding": encode, "Scoring": served.decision_function}.items():
+            sides = {name: partial(work, table) for name, table in tables.items()}
+            yield f"{title} on {threads} threads", rates(race(sides, rounds=5), len(rows))
 
 
 def floor() -> Iterator[tuple[str, pd.DataFrame]]:
@@ -144,6 +175,7 @@ def floor() -> Iterator[tuple[str, pd.DataFrame]]:
         )
         served = OnnxDetector(path, "cpu", n_jobs=1)
         rows = served.metadata.schema.encode(served.metadata.schema.select(distinct_rows(table)))
+        served.decision_function(distinct_rows(table))  # That compiles it.
         tall, square = (np.ones((n, 1024), np.float32) for n in (work * ROWS // 1024**2, 1024))
         sides = {
             f"{work:,} multiply-adds a row": partial(np.matmul, tall, square, tall.copy()),
@@ -155,9 +187,11 @@ def floor() -> Iterator[tuple[str, pd.DataFrame]]:
 
 def records() -> Iterator[tuple[str, pd.DataFrame]]:
     ours, theirs = (OnnxDetector(exported("bank", name), "cpu") for name in ("CWAE", "AutoEncoder"))
+    plain = OnnxDetector(exported("bank", "CWAE"), "cpu", compile=False)
     rows, matrix = distinct_rows("bank")[:1000].to_dict("records"), matrices("bank")[1][:1000]
     sides = {
         "CWAE, file": each(ours.score_record, rows),
+        "CWAE, file in the Runtime": each(plain.score_record, rows),
         "AutoEncoder": each(fitted("bank", "AutoEncoder").decision_function, matrix[:, None]),
         "AutoEncoder, file": each(theirs.score_record, [dict(enumerate(r)) for r in matrix]),
     }
@@ -171,11 +205,16 @@ def streams() -> Iterator[tuple[str, pd.DataFrame]]:
     trees = HalfSpaceTrees(seed=0)
     features = pd.DataFrame(np.random.default_rng(0).random((10_000, 3))).to_dict("records")
     sides = {"HalfSpaceTrees": each(lambda x: (trees.score_one(x), trees.learn_one(x)), features)}
+    builds = {}
     for name, log in {"alerts": protocol.alerts("fox"), "cards": protocol.cards()}.items():
         detector = CWAE(context=log.context, time=log.time, entities=log.entities, random_state=0)
         detector.fit(log.train).to_onnx(path := runner.CACHE / f"{name}.onnx")
         events = log.test[:10_000].to_dict("records")
         sides[f"CWAE on {name}"] = each(OnnxDetector(path, "cpu").stream().score_record, events)
+        start = time.perf_counter()
+        _ = OnnxDetector(path, "cpu").engine_
+        builds[name] = time.perf_counter() - start
+    yield "Opening and compiling, in seconds", pd.Series(builds).to_frame("seconds")
     yield "One event in a stream", latencies(race(sides, rounds=10, calls=500))
 
 
@@ -223,7 +262,9 @@ def each(score: Callable, rows) -> Callable[[], object]:
 
 
 def main() -> None:
-    races = {r.__name__: r for r in (fits, batches, floor, records, streams, commands, forests)}
+    races = {
+        r.__name__: r for r in (fits, batches, forms, floor, records, streams, commands, forests)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=races, default=races, help="run just these")
     runner.CACHE.mkdir(exist_ok=True)
