@@ -66,9 +66,9 @@ class File:
     def open(self) -> BinaryIO:
         return pa.input_stream(self.path, self.compression, io.DEFAULT_BUFFER_SIZE)
 
-    def lines(self, encoding: str, newline: str = "") -> Generator[str, None, None]:
+    def lines(self, encoding: str) -> Generator[str, None, None]:
         """Raises at one that is too long, or that is not text."""
-        with self._opened(encoding, newline) as text:
+        with self._opened(encoding) as text:
             for number, line in enumerate(iter(partial(text.readline, MAX_ROW_BYTES), ""), 1):
                 if len(line) == MAX_ROW_BYTES:
                     raise ValueError(f"{self.line(number)}: {TOO_LONG}")
@@ -80,7 +80,7 @@ class File:
 
     def text(self, encoding: str, n_characters: int) -> str:
         """The first so many."""
-        with self._opened(encoding, "") as file:
+        with self._opened(encoding) as file:
             text = file.read(n_characters)
         if odd := _UNDECODED.search(text) or re.match("[^\n]*\0", text):
             raise self._not_text(text.count("\n", 0, odd.end()) + 1, encoding)
@@ -98,8 +98,8 @@ class File:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     @contextmanager
-    def _opened(self, encoding: str, newline: str) -> Iterator[io.TextIOWrapper]:
-        with io.TextIOWrapper(self.open(), encoding, "surrogateescape", newline=newline) as text:
+    def _opened(self, encoding: str) -> Iterator[io.TextIOWrapper]:
+        with io.TextIOWrapper(self.open(), encoding, "surrogateescape", newline="") as text:
             try:
                 yield text
             except UnicodeError:

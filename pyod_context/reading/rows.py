@@ -57,7 +57,7 @@ class Rows(ABC):
 
     def lines(self) -> Generator[tuple[int, str], None, None]:
         """Those that are neither skipped nor blank, with their numbers and without their ends."""
-        with closing(self.file.lines(self.options.encoding, newline="\n")) as lines:
+        with closing(self.file.lines(self.options.encoding)) as lines:
             for number, line in enumerate(lines, 1):
                 if number > self.options.skip_rows and line.strip():
                     yield number, line.rstrip("\r\n")

@@ -52,7 +52,7 @@ def test_apache(read):
 def test_syslog_by_rfc_3164(read):
     log = read(
         "<34>Dec 31 23:59:58 a sshd[12]: Failed: x [y]\n"
-        "Jan  1 00:00:01 a kernel: [1.5] up\rand on\n"
+        "Jan  1 00:00:01 a kernel: [1.5] up\r"
         "Dec 31 23:59:59 b last message repeated 2 times\n"
         "Sep 09 01:00:00 b postfix/smtpd[3]:\n",
         format="syslog",
@@ -61,7 +61,7 @@ def test_syslog_by_rfc_3164(read):
     assert [*log] == ["time", "host", "program", "pid", "message"]
     assert cells(log) == [
         [at("2025-12-31 23:59:58"), "a", "sshd", 12, "Failed: x [y]"],
-        [at("2026-01-01 00:00:01"), "a", "kernel", None, "[1.5] up\rand on"],
+        [at("2026-01-01 00:00:01"), "a", "kernel", None, "[1.5] up"],
         [at("2025-12-31 23:59:59"), "b", None, None, "last message repeated 2 times"],
         [at("2026-09-09 01:00:00"), "b", "postfix/smtpd", 3, None],
     ]
