@@ -4,6 +4,7 @@ import shlex
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 from pyod_context.cli.messages import traced
@@ -30,7 +31,7 @@ def with_files(
             files["data"] = stack.enter_context(data)
         if paths := getattr(options, "verdicts", None):
             marks = {n: value for n, value in (remembered or {}).items() if n in _AS_WRITTEN}
-            own = _of_a_table(given) if options.data else given
+            own = _of_a_table(given, paths[0]) if options.data else given
             data = opened(paths, own, marks | {"format": "csv"}, quiet=options.quiet)
             files["verdicts"] = stack.enter_context(data)
         try:
@@ -52,7 +53,9 @@ def _recalled(files: Mapping[str, Data], given: Mapping[str, Any]) -> str:
     return f" (fit was told {flags}. For other files, give other values.)" * bool(flags)
 
 
-def _of_a_table(given: Mapping[str, Any]) -> dict[str, Any]:
+def _of_a_table(given: Mapping[str, Any], path: Path) -> dict[str, Any]:
     """A raw log has no column of verdicts, so its flags are not meant for them."""
-    is_table = given.get("format", "csv").startswith(("csv", "json", "parquet"))
+    is_table = given.get("format", "csv").startswith(
+        ("csv", "json", "parquet", path.suffix[1:] or "csv")
+    )
     return {n: v for n, v in given.items() if n not in _OF_LOGS and (is_table or n != "format")}

@@ -183,7 +183,7 @@ def _kind_of(given: str | None, remembered: str | None, path: Path) -> str:
     if path.is_dir():
         return "parquet"
     named = format_of(path.name, remembered or "csv")
-    return RECORDS if (named, remembered) == ("jsonl", RECORDS) else named
+    return RECORDS if remembered == RECORDS and ".json" in path.suffixes else named
 
 
 def _files_in(path: Path, kind_of: Callable[[Path], str]) -> list[Path]:

@@ -9,12 +9,15 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import numpy as np
+
 from pyod_context.reading.rows import Numbered, Rows
 from pyod_context.table.errors import quoted
 from pyod_context.table.frames import refuse_repeated
 
 _UNIX_TIME = re.compile(r"\d{1,11}(\.\d{1,9})?", re.ASCII)
-_W3C_CELL = re.compile(r'"((?:[^"]++|"")*+)"(?!\S)|(\S++)')
+_STRING = re.compile(r'"(?:[^"]++|"")*+"')
+_W3C_CELL = re.compile(rf"{_STRING.pattern}(?!\S)|\S++")
 
 
 class _Directed(Rows):
@@ -56,7 +59,7 @@ class W3c(_Directed):
     """As IIS and CloudFront write it. Its date and time are in UTC, and become one column."""
 
     def rows(self) -> Numbered:
-        names, date = list[str](), ""
+        names, date, clock = list[str](), "", ""
         with closing(self.lines()) as lines:
             for number, line in lines:
                 if line.startswith("#"):
@@ -64,11 +67,19 @@ class W3c(_Directed):
                     if directive.lower() == "#fields":
                         refuse_repeated(names := text.split())
                     elif directive.lower() == "#date":
-                        date = "".join(text.split()[:1])
+                        date, clock = "".join(re.findall(r"^\s*(\d{4}-\d\d-\d\d)", text)), ""
                     continue
-                cells = (a.replace('""', '"') or b * (b != "-") for a, b in _W3C_CELL.findall(line))
-                row = self._paired(number, names, [*cells])
+                cells = line.split("\t" if "\t" in line else None)
+                if len(cells) != len(names):  # A string in quotes may have spaces.
+                    cells = _W3C_CELL.findall(line)
+                row = self._paired(number, names, [*map(_unquoted, cells)])
                 if "time" in row:
-                    day = row.pop("date", date)
+                    if date and "date" not in row and "" < row["time"] < "06" and clock > "18":
+                        date = str(np.datetime64(date) + 1)  # Past midnight.
+                    day, clock = row.pop("date", date), row["time"] or clock
                     row["time"] = f"{day}T{row['time']}Z" if day and row["time"] else row["time"]
                 yield number, row
+
+
+def _unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _STRING.fullmatch(cell) else cell * (cell != "-")

@@ -43,7 +43,7 @@ def format_of(name: Path | str, default: str = "csv") -> str:
     ending = (path.with_suffix("") if compression_of(name) else path).suffix.lower()
     if ending in _FOREIGN and not (default == "xlsx" and ending in _WORKBOOKS):
         cure = (
-            ", but for reading a sheet: a workbook has no header of its own. Pass --format xlsx"
+            " as output, or as text with a header. To read one, pass --format xlsx"
             if ending in _WORKBOOKS
             else f". Use CSV, JSON Lines or Parquet: plain, or as {', '.join(COMPRESSIONS)}. If an "
             "input is one of those, name it in --format."

@@ -32,12 +32,18 @@ def refuse_other_starts(file: File, options: Options) -> None:
             f"{file.line(number)}: {first} is a hint for Excel, and no header. Pass "
             f"--sep {as_typed(hint[1])} --skip-rows {number}"
         )
+    if options.format:
+        return
     for flag, start in _STARTS.items():
         if start.fullmatch(first):
             raise ValueError(f"{file} has no header, so it is not CSV. Pass {flag}")
-    if len(filled) > 1 and 0 < len(_CLOCK.findall(first)) == len(_CLOCK.findall(second)):
+    clocks = [
+        [line.count(options.sep, 0, c.start()) for c in _CLOCK.finditer(line)]
+        for line in (first, second)
+    ]
+    if len(filled) > 1 and clocks[0] and clocks[0] == clocks[1]:
         raise ValueError(
-            f"{file} has no header: line {number} has a time, as the next does. Add one to a CSV "
+            f"{file} has no header: line {number} has a time where the next does. Add one to a CSV "
             "file, or read a log with --format or --pattern."
         )
 

@@ -23,9 +23,20 @@ MAX_DOCUMENT_BYTES = 2**27
 WHOLE = "."
 """What --records calls a document that is itself the list."""
 
-_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+class _Fraction(str):
+    """A number as it is written, unlike a text that looks like one."""
+
+
+_DECODER = json.JSONDecoder(parse_float=_Fraction, parse_int=str, parse_constant=str)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _LIST = re.compile(r'\A[\s\ufeff]*\[|"([^"\\]{1,80})"\s*:\s*\[\s*\{')
+
+_TWO_LINES = re.compile(r"\}\s*\n\{")
+"""A file that has this is JSON Lines with a broken line."""
+
+_MOST_ITEMS = 2
+"""For each of its other fields. An event's own list is seldom longer."""
 
 _START = 2**16
 """So many characters show whether a file that is not JSON Lines has a list of records."""
@@ -42,7 +53,10 @@ class _Json(Rows):
         if not isinstance(record, dict):
             raise ValueError(f"{self.at(number)}: each record must be one JSON object.")
         try:
-            row = {name: _as_text(value) for name, value in _fields_of(record)}
+            row = {
+                name: self._marked(value) if type(value) is _Fraction else _as_text(value)
+                for name, value in _fields_of(record)
+            }
             "".join((*row, *row.values())).encode()
         except UnicodeEncodeError as error:
             raise ValueError(
@@ -73,31 +87,28 @@ class JsonLines(_Json):
         return record
 
     def _refuse_a_document(self) -> None:
-        """A file whose first line is no record, or is nothing but a list of them."""
-        if not (found := _LIST.search(self.file.text(self.options.encoding, _START))):
+        """A file whose first lines are no records, or are nothing but lists of them."""
+        found = _LIST.search(self.file.text(self.options.encoding, _START))
+        if not found or self.options.skip_rows:
             return
-        if self.options.skip_rows:
-            return
-        name, fields, is_alone = found[1] or WHOLE, {}, True
         try:
             with closing(self.lines()) as lines:
-                first, *others = islice(lines, 2)
-            fields, is_alone = dict(_fields_of(self._parsed(*first))), not others
+                first = [dict(_fields_of(self._parsed(*line))) for line in islice(lines, 2)]
         except (RecursionError, ValueError):
-            lists = [name] * (self._starts_a_document(found))
-        else:
-            lists = [n for n in _lists_in(fields) if len(fields[n]) >= len(fields)]
-        if lists and len(fields) <= 1:
-            what = "is one JSON list" if lists[0] == WHOLE else f"holds a list, {lists[0]!r}"
-            raise ValueError(
-                f"{self.file} {what}, and not a record on each line. Pass --records {lists[0]}"
-            )
-        if lists and is_alone:
-            warn(f"{self.file} is read as one record. For its list, pass --records {lists[0]}")
+            if not _TWO_LINES.search(found.string):
+                raise self._as_document(found[1] or WHOLE) from None
+            return
+        for name in _lists_in(first[0]):
+            if all([*fields] == [name] for fields in first):
+                raise self._as_document(name)
+            if len(first[0][name]) > len(first[0]) * (_MOST_ITEMS if first[1:] else 0.5):
+                warn(f"Each line of {self.file} is one record. For its list, pass --records {name}")
 
-    def _starts_a_document(self, found: re.Match[str]) -> bool:
-        """Unlike JSON Lines with a broken line, in which an object has ended before the list."""
-        return not re.search(r"\}\s*\n\{", found.string)
+    def _as_document(self, name: str) -> ValueError:
+        what = "is one JSON list" if name == WHOLE else f"holds a list, {name!r}"
+        return ValueError(
+            f"{self.file} {what}, and not a record on each line. Pass --records {name}"
+        )
 
 
 class JsonDocument(_Json):

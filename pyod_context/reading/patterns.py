@@ -1,6 +1,7 @@
 """Logs in which one regular expression reads each line: the user's own, Apache's and syslog's."""
 
 import re
+from calendar import isleap
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,12 +11,14 @@ from typing import Self
 from pyod_context.reading.rows import Numbered, Rows
 from pyod_context.table.dates import first_month
 from pyod_context.table.errors import quoted
+from pyod_context.table.warnings import warn
 
 _MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
 
 _QUOTED = r'(?:[^"\\]++|\\.)*+'
 APACHE = re.compile(
-    rf"""(?P<ip>\S++)\ \S++\ (?P<user>(?:[^ ]++|\ (?!\[))*+)
+    rf"""(?P<ip>\S++)\ \S++
+    \ (?P<user>(?!-\ (?!\[))(?:[^ ]++|\ (?!\[))*+)
     \ \[(?P<time>\d\d/(?:{"|".join(_MONTHS)})/\d{{4}}:\d\d:\d\d:\d\d\ [+-]\d{{4}})\]
     \ "(?:(?P<method>[A-Z_-]++)\ )?  # A probe's request may be any bytes. They are its url.
     (?P<url>(?:[^"\\ ]++|\\.|\ (?!HTTP/[\d.]++"))*+)(?:\ (?P<protocol>HTTP/[\d.]++))?"
@@ -27,7 +30,7 @@ SYSLOG = re.compile(
     rf"""(?:<\d{{1,3}}>(?P<_rfc5424>1\ )?)?
     (?P<time>(?:{"|".join(_MONTHS)})\ {{1,2}}\d\d?\ \d\d:\d\d:\d\d(?:\.\d++)?
         | \d{{4}}-\d\d-\d\dT\S++ | (?(_rfc5424)-|(?!)))
-    \ (?P<host>\S++)
+    \ (?P<host>\S++)(?<!:)
     (?:\ (?P<program>(?(_rfc5424)\S++|[^\s:\[]++))
         (?:(?(_rfc5424)\ |\[)(?P<pid>[^\s\]]++)(?(_rfc5424)|\]))?
         (?(_rfc5424)\ \S++\ (?:-|(?:\[(?:[^\]"]++|"{_QUOTED}")*+\])++)|:)
@@ -35,6 +38,9 @@ SYSLOG = re.compile(
     (?:\ ?\ufeff?(?P<message>.*+))""",
     re.VERBOSE,
 )
+
+_NEAR_MONTHS = 3
+"""The year turns between two lines that are no further apart. A longer leap gets a warning."""
 
 _MOST_MONTHS = 6
 """After a longer log, a month alone no longer tells whether a file is an old one or a new one."""
@@ -57,6 +63,9 @@ class Pattern(Rows):
                 if not (found := self.pattern.fullmatch(line)):
                     raise ValueError(f"{self.at(number)}: {quoted(line)} {self._mismatch()}")
                 yield number, found.groupdict("")
+
+    def _is_row(self, line: str) -> bool:
+        return bool(self.pattern.fullmatch(line))
 
     def _mismatch(self) -> str:
         return "does not match --pattern, which must cover the whole line."
@@ -89,6 +98,8 @@ class Syslog(Pattern):
         """With the twelve months in which all of these files begin, as their one calendar."""
         year = parts[0].options.year
         if year is None or "-" in str(year):
+            for part in parts if year else ():
+                part._warn_if_far()
             return [*parts]
         start = first_month([month for part in parts for month in part._first_month()])
         return [replace(p, options=replace(p.options, year=f"{year}-{start:02}")) for p in parts]
@@ -100,20 +111,41 @@ class Syslog(Pattern):
         counts = [int(month[:4]) * 12 + int(month[5:]) - 1 for month in months]
         if not counts or max(counts) - min(counts) > _MOST_MONTHS:
             return None
-        year, month = divmod(min(counts) - 1, 12)
+        year, month = divmod(min(*counts, max(counts) - _NEAR_MONTHS), 12)
         return f"{year}-{month + 1:02}"
 
     def rows(self) -> Numbered:
-        """A month follows the one before it, unless it is a step back, as a late line's may be."""
         count = None
         for number, found in super().rows():
             row = {n: cell for n, cell in found.items() if cell != "-" or n == "message"}
             if (time := row.get("time", ""))[:3] in _MONTHS:
-                month, day, clock = time.split()
-                start = self._start(number) if count is None else count - 1
-                count = start + (_MONTHS.index(month) - start) % 12
+                name, day, clock = time.split()
+                count = self._months(number, _MONTHS.index(name), count)
+                if (name, day) == ("Feb", "29") and not isleap(count // 12):
+                    raise ValueError(
+                        f"{self.at(number)}: {count // 12} has no Feb 29. Check --year."
+                    )
                 row["time"] = f"{count // 12}-{count % 12 + 1:02}-{day:0>2}T{clock}"
             yield number, {"time": "", **row}
+
+    def _months(self, number: int, month: int, before: int | None) -> int:
+        """Since the year 0, for a line in this `month` from 0, after one in the month `before`."""
+        if before is None:
+            return (start := self._start(number)) + (month - start) % 12
+        if abs(step := (month - before + 6) % 12 - 6) <= _NEAR_MONTHS:
+            return before + step
+        warn(
+            f"{self.file} leaps by months, such as at line {number}. That is taken for "
+            f"{_MONTHS[month]} {before // 12}. If the year turns there, split the file."
+        )
+        return before // 12 * 12 + month
+
+    def _warn_if_far(self) -> None:
+        """Near the end of its twelve months, a file may as well be an old one."""
+        for month in self._first_month():
+            if (count := self._months(1, month - 1, None)) - self._start(1) >= 12 - _NEAR_MONTHS:
+                when = f"{_MONTHS[month - 1]} {count // 12}"
+                warn(f"{self.file} is taken to begin in {when}. If it does not, pass --year.")
 
     def _start(self, number: int) -> int:
         """In months since the year 0."""

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from pyod_context.reading.files import MAX_FILE_COLUMNS, MAX_ROW_BYTES, File
 from pyod_context.reading.options import Options
+from pyod_context.table.warnings import warn
 
 Row: TypeAlias = Mapping[str, str]
 Numbered: TypeAlias = Generator[tuple[int, Row], None, None]
@@ -61,6 +62,15 @@ class Rows(ABC):
             for number, line in enumerate(lines, 1):
                 if number > self.options.skip_rows and line.strip():
                     yield number, line.rstrip("\r\n")
+                elif line.strip() and self._is_row(line.rstrip("\r\n")):
+                    warn(f"{self.at(number)} looks like an event, but --skip-rows leaves it out.")
+
+    def _is_row(self, line: str) -> bool:
+        return False
+
+    def _marked(self, number: str) -> str:
+        """A format's own number, with the decimal mark by which text cells will be read."""
+        return number.replace(".", self.options.decimal)
 
     @cached_property
     def _fields(self) -> dict[str, bool]:

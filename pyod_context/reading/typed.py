@@ -20,10 +20,12 @@ from pyod_context.table.sampling import mostly, some_values
 from pyod_context.table.values import NO_NUMBER
 
 _WHOLE = r"-?(0|[1-9]\d{0,14})"
-_NUMBER = rf"{_WHOLE}(\.\d+)?([eE][-+]?\d+)?"
+_NUMBER = rf"{_WHOLE}(\.\d+)?([eE][-+]?\d\d?)?"
 """Without leading zeros, a plus sign or more digits than a float holds. Those belong to IDs."""
 
-_FLAG = re.compile(rf"--({'|'.join(NAMES).replace('_', '-')})\b(?: '?(\S+?)'?(?=$| --))?")
+_FLAG = re.compile(
+    rf"--({'|'.join(NAMES).replace('_', '-')})\b(?: (?!or |and )'?(\S+?)'?(?=$| --))?"
+)
 
 
 def read_table(

@@ -45,7 +45,7 @@ class Workbook(Rows):
     def _filled(self) -> Generator[tuple[int, list[str]], None, None]:
         """Without blank rows, or blank cells at a row's end."""
         for number, values in enumerate(self._values(), 1):
-            cells = [*map(_as_text, values)]
+            cells = [self._marked(as_text(v)) if type(v) is float else _as_text(v) for v in values]
             while cells and not cells[-1]:
                 cells.pop()
             if cells and number > self.options.skip_rows:

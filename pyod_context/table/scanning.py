@@ -41,8 +41,8 @@ def open_parquet(path: str | os.PathLike[str], label: object) -> pyarrow.dataset
         )
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise ValueError(
-            f"{label} is not a Parquet file or a folder of alike ones. In Python, pass other "
-            f"formats as a DataFrame or a pyarrow.dataset. ({error})"
+            f"{label} is not a Parquet file or a folder of alike ones. Name another format in "
+            f"--format, or in Python pass a DataFrame or a pyarrow.dataset. ({error})"
         ) from None
 
 

@@ -66,7 +66,7 @@ def respell(text: str) -> str:
         text = f"{day} {clock}.{fraction.rstrip('0')}".strip(" .") + "".join(zone)
     text = text[2:-1] if text[:2] + text[-1:] == "b''" else text.removesuffix(" 00:00:00")
     if text.startswith('["'):
-        return re.sub(r'(?<=\d)\.0+"', '"', text)
+        return re.sub(r'(?<=\d)(?:\.|(\.\d*[1-9]))0+"', r'\1"', text)
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     if _FRACTION.fullmatch(text) and repr(float(text)) == text:

@@ -54,7 +54,7 @@ def test_syslog_by_rfc_3164(read):
         "<34>Dec 31 23:59:58 a sshd[12]: Failed: x [y]\n"
         "Jan  1 00:00:01 a kernel: [1.5] up\r"
         "Dec 31 23:59:59 b last message repeated 2 times\n"
-        "Sep 09 01:00:00 b postfix/smtpd[3]:\n",
+        "Mar 09 01:00:00 b postfix/smtpd[3]:\n",
         format="syslog",
         year=2025,
     )
@@ -63,7 +63,7 @@ def test_syslog_by_rfc_3164(read):
         [at("2025-12-31 23:59:58"), "a", "sshd", 12, "Failed: x [y]"],
         [at("2026-01-01 00:00:01"), "a", "kernel", None, "[1.5] up"],
         [at("2025-12-31 23:59:59"), "b", None, None, "last message repeated 2 times"],
-        [at("2026-09-09 01:00:00"), "b", "postfix/smtpd", 3, None],
+        [at("2026-03-09 01:00:00"), "b", "postfix/smtpd", 3, None],
     ]
 
 
@@ -134,7 +134,7 @@ def test_records_within_documents_that_follow_each_other(read):
     ]
     with pytest.raises(ValueError, match=r"no list 'hits'. Name 'hits.hits' in records="):
         read(text, "data.json", records="hits")
-    with pytest.warns(UserWarning, match="read as one record.*hits.hits"):
+    with pytest.warns(UserWarning, match="is one record.*hits.hits"):
         read(text, "data.json")
 
 
@@ -156,13 +156,17 @@ def test_types_and_what_stays_text(read):
         *("01234", "4000000000000002", 1, 1234.5, at("2026-01-07")),
         *("2026-03-28T10:00+01:00", "NA"),
     ]
-    assert cells(read("version,x\n1.10,1.10\n1.2,1.2\n")) == [["1.10", 1.1], ["1.2", 1.2]]
+    assert cells(read("version,x\n1.10,1.10\n1.2,1.20\n")) == [["1.10", 1.1], ["1.2", 1.2]]
 
 
 GOOD = '::1 - - [05/Jan/2026:00:04:19 +0000] "GET / HTTP/1.1" 200 1\n'
 BROKEN = [
     (GOOD + "\n" + GOOD[:40], {"format": "apache"}, "line 3: .* not in Apache's"),
     (GOOD.replace("1\n", '1 "-" "-" "10.0.0.1"'), {"format": "apache"}, "line 1: .* pattern="),
+    (f"a.org:80 {GOOD}", {"format": "apache"}, "line 1: .* not in Apache's"),
+    ("Jan  2 00:00:00 sshd[1]: a b\n", {"format": "syslog"}, "line 1: .* is not syslog"),
+    ("Feb 29 00:00:00 a b: c\n", {"format": "syslog", "year": 2026}, "line 1: .* Check year="),
+    ("10:00:00 a\n10:00:01 b\n", {}, " has no header.* with format= or pattern="),
     (GOOD, {"format": "syslog"}, "line 1: .* is not syslog"),
     ("Jan  2 00:00:00 a b: c\n", {"format": "syslog"}, "line 1: its time has no year.* year="),
     (ZEEK_HEAD + "1\ta\tb\n", {"format": "zeek"}, "line 8: Expected 4 fields, got 3"),
@@ -237,3 +241,36 @@ def test_partitions_are_columns_only_below_the_folder_that_is_named(tmp_path):
     assert cells(read_table(folder)) == [[1, "a", 0.5], [2, "b", 1.5]]
     rows.write_parquet(file := tmp_path / "dt=jan" / "one.parquet")
     assert [*read_table(file)] == ["day", "kind", "x"]
+
+
+def test_a_stray_month_turns_no_year(read):
+    text = "".join(f"{month}  1 00:00:00 a b: c\n" for month in ("Jun", "Jan", "Jun"))
+    with pytest.warns(UserWarning, match="leaps by months"):
+        assert read(text, format="syslog", year=2026)["time"].dt.year.tolist() == [2026] * 3
+    with pytest.warns(UserWarning, match="taken to begin in Jun 2027"):
+        read(text[:23], format="syslog", year="2026-08")
+
+
+def test_a_formats_own_numbers_keep_their_point(read, tmp_path):
+    assert cells(read('{"a": 1.234, "b": "1.234,5"}', "a.jsonl", decimal=",")) == [[1.234, 1234.5]]
+    pd.DataFrame({"a": [1.234, "2,5"]}).to_excel(tmp_path / "a.xlsx", index=False)
+    assert cells(read_table(tmp_path / "a.xlsx", "xlsx", decimal=",")) == [[1.234], [2.5]]
+
+
+def test_tables_that_only_look_like_logs(read):
+    assert read("user,at 08:00:00,time\na,1,2026-01-05 09:00:00\n").shape == (1, 3)
+    assert read("#Version: 2,x\n1,2\n", format="csv").shape == (1, 2)
+    assert read('{"items": [{"a": 1}]}\n{"b": 2}\n', "a.jsonl").shape == (2, 2)
+
+
+def test_w3c_with_stray_quotes_and_past_midnight(read):
+    head = "#Date: 2026-01-05 23:00:00\n#Fields: time a b\n"
+    assert cells(read(head + '23:59:00 "><x> y"\n00:01:00\t\tz\n', format="w3c")) == [
+        [at("2026-01-05 23:59Z"), '"><x>', 'y"'],
+        [at("2026-01-06 00:01Z"), None, "z"],
+    ]
+
+
+def test_a_skipped_event_is_pointed_out(read):
+    with pytest.warns(UserWarning, match="line 1 looks like an event"):
+        assert len(read(GOOD * 2, format="apache", skip_rows=1)) == 1

@@ -23,3 +23,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form(form, n):
     assert COLUMN.encode(FORMS[form]([*CODES] * n)[1:]).tolist() == ([*CODES.values()] * n)[1:]
+
+
+def test_a_list_is_the_same_whatever_zeros_end_its_numbers():
+    assert Category("x", ('["a", "1.50", "2.0"]',)).encode_one(["a", 1.5, 2]) == 1
