@@ -14,8 +14,12 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pyod_context import OnnxDetector, read_table
+from pyod_context.arrays.pruning import prune
 from pyod_context.cli import main
 from pyod_context.runtime.format import Metadata
+from pyod_context.runtime.native.kernel import Kernel
+from pyod_context.runtime.native.plan import UnsupportedError
+from pyod_context.runtime.probes import probe_file
 from pyod_context.table.columns import Category, Datetime, Number
 from pyod_context.table.dates import is_readable
 from pyod_context.table.messages import Figures, Message
@@ -66,6 +70,8 @@ def files(tmp_path_factory):
     later()[:8].to_json(folder / "rows.jsonl", orient="records", lines=True, date_format="iso")
     later()[:8].to_parquet(folder / "rows.parquet")
     run("score", folder / "model.onnx", folder / "rows.csv", "--state", folder / "state.npz")
+    for name, log in LOGS.items():
+        log.write(folder / name, events(4))
     return folder
 
 
@@ -117,8 +123,7 @@ def test_tables(files, name, data):
 @fuzzed
 @given(st.sampled_from([*LOGS]), st.data())
 def test_logs(files, name, data):
-    LOGS[name].write(path := files / name, events(4))
-    path.write_bytes(damaged(data, path.read_bytes()))
+    (path := files / f"bad {name}").write_bytes(damaged(data, (files / name).read_bytes()))
     try:
         read_table(path, **LOGS[name].options)
     except ValueError as error:
@@ -162,6 +167,22 @@ def test_metadata_that_another_program_has_signed(files, data):
     for name, entry in vars(Metadata).items():
         with contextlib.suppress(ValueError):
             isinstance(entry, cached_property) and getattr(OnnxDetector(path, "cpu").metadata, name)
+
+
+@settings(fuzzed, max_examples=fuzzed.max_examples // 5)
+@given(st.data())
+def test_a_damaged_graph_is_compiled_safely_or_not_at_all(files, data):
+    """Reading out of bounds would, sooner or later, end the process."""
+    model = prune(onnx.load(files / "model.onnx"), ["alone"], ["codes", "measures"])
+    tensor = data.draw(st.sampled_from([t for t in model.graph.initializer if t.dims]))
+    array = onnx.numpy_helper.to_array(tensor)
+    others = [array[:-1], array.T, array.ravel(), array[None], array * 2, array + 1, array * -1]
+    tensor.CopyFrom(onnx.numpy_helper.from_array(data.draw(st.sampled_from(others)), tensor.name))
+    feeds = probe_file(OnnxDetector(files / "model.onnx", "cpu").metadata, 40)
+    feeds = {value.name: feeds[value.name] for value in model.graph.input}
+    with contextlib.suppress(UnsupportedError):
+        found = Kernel(model.graph, for_batches=data.draw(st.booleans()))(*feeds.values())
+        assert found is None or len(found) == 40
 
 
 @fuzzed
