@@ -241,7 +241,6 @@ def test_node(node, exported):
 
 
 @pytest.mark.deploy
-@pytest.mark.filterwarnings("ignore:10 events have come after later ones")
 @pytest.mark.parametrize("zone", [None, "Europe/Berlin"])
 def test_node_follows_the_update_rule(node, zone):
     def zoned(log):
@@ -253,8 +252,10 @@ def test_node_follows_the_update_rule(node, zone):
     log = zoned(pd.concat([awkward(), late, burst(3), far, burst(9)], ignore_index=True))
     log["time"] = [None if pd.isna(time) else time.isoformat() for time in log["time"]]
     log.to_json("records.json", orient="records")
-    stream = OnnxDetector("model.onnx").stream()
-    wanted = [stream.score_record(record).score for record in log.to_dict("records")]
+    # A stream would also pass over repeats and strays. This is the bare rule, by NumPy.
+    reviewer = OnnxDetector("model.onnx").reviewer
+    events, memory = reviewer.events(reviewer.select(log)), reviewer.history.memory()
+    wanted = [reviewer.history.scores(events.take([n]), memory)[0] for n in range(len(log))]
     assert_parity(json.loads(run(*node, "model.onnx", "records.json"))["score"], wanted)
 
 

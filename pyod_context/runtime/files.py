@@ -8,8 +8,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 _SECONDS_TO_WAIT = 10
 """For another job's lock. That outlasts a write, and a job behind a server does not hang."""
 
@@ -35,6 +33,8 @@ def locked(path: str | os.PathLike[str]) -> Iterator[None]:
     if name in _held.get():
         yield
         return
+    from filelock import FileLock, Timeout  # An install that only scores may lack it.
+
     with ExitStack() as stack:
         try:
             with _naming(path):
