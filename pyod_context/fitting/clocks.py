@@ -3,11 +3,11 @@
 import numpy as np
 
 from pyod_context.scoring.fields import Clock
+from pyod_context.scoring.history.seasons import DAY, HOUR
 from pyod_context.table.columns import WEEKDAYS, Datetime
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
-_HOUR, _DAY = 3_600, 86_400
 _HOURS = tuple(f"{hour:02}:00" for hour in range(24))
 
 _LEAST_TURNS = 2
@@ -47,17 +47,17 @@ def periods_of(ranks: np.ndarray) -> np.ndarray:
 
 def clocks(name: Name, seconds: np.ndarray) -> list[Clock]:
     """The hour and the weekday, if covered. With neither, a time is only present or missing."""
-    cycles = [Clock(name, "hour", _HOUR, _HOURS), Clock(name, "weekday", _DAY, WEEKDAYS)]
+    cycles = [Clock(name, "hour", HOUR, _HOURS), Clock(name, "weekday", DAY, WEEKDAYS)]
     times = np.unique(seconds[np.isfinite(seconds)])
     if _is_time_of_day(times):
         return cycles[:1]
     covered = [cycle for cycle in cycles if _turns(times, cycle) > _LEAST_TURNS]
-    return covered or [Clock(name, "any", _DAY, ("any time",))]
+    return covered or [Clock(name, "any", DAY, ("any time",))]
 
 
 def _is_time_of_day(seconds: np.ndarray) -> bool:
     """Times without a date are read as those of 1 January 1970."""
-    return not np.any((seconds < 0) | (seconds >= _DAY))
+    return not np.any((seconds < 0) | (seconds >= DAY))
 
 
 def _turns(times: np.ndarray, cycle: Clock) -> float:

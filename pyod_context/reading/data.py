@@ -51,10 +51,9 @@ _BATCH_ROWS, _BATCH_BYTES = 2**16, 2**24
 
 @dataclass(frozen=True)
 class Data:
-    """`paths` are the files and folders as they were named, and `kind` is their format."""
+    """A part for each file. `kind` is their format."""
 
     parts: tuple[Part, ...]
-    paths: Sequence[Path]
     kind: str
     options: Options
     quiet: bool
@@ -167,7 +166,7 @@ def opened(
         files = (_file(path, options, Path(folder, str(n))) for n, path in enumerate(named))
         parts = [_READERS[kind](file, options) for file in files]
         parts = Syslog.dated(parts) if kind == "syslog" else parts
-        yield Data(tuple(parts), paths, kind, options, quiet)
+        yield Data(tuple(parts), kind, options, quiet)
 
 
 def _without_clash(known: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Single events, in plain numbers. A call to NumPy takes a fifth as long as the whole graph."""
+"""Read and count single events in plain Python numbers, since each call to NumPy adds latency."""
 
 from array import array
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ class EventScorer:
         self._keys = lru_cache(_KEYS_KEPT)(self._keys_of)
 
     def read(self, record: Mapping[Any, object]) -> Event:
-        """One that `Schema.named` returned."""
+        """Encode a record that `Schema.named` returned."""
         schema, timeline, ids = self._schema, self._history.timeline, [EVERYONE]
         codes, numbers = schema.encode_record(record)
         for column, place in self._followed:
@@ -77,7 +77,7 @@ class EventScorer:
 
 
 class Waiting:
-    """Events end to end, in arrays that the garbage collector need not go through."""
+    """Counted events that the ledger has yet to take. Flat arrays spare the garbage collector."""
 
     def __init__(self) -> None:
         self._codes, self._numbers, self._ids = array("i"), array("d"), array("q")

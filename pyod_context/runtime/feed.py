@@ -49,7 +49,7 @@ class Feed:
         return self._memory.n_late
 
     def remembered(self) -> Remembered:
-        return Remembered(self._memory.snapshot(), self._ledger.closed(), self._held)
+        return Remembered(self._memory.snapshot(), self._ledger().closed(), self._held)
 
     def scores(self, frame: pd.DataFrame) -> np.ndarray:
         """Of a selected frame. An event that was counted before has the past that it had then."""
@@ -71,7 +71,7 @@ class Feed:
             score = counted.outputs.item(0)
             self._waiting.add(event, score - counted.outputs.item(1))
             if len(self._waiting.times) == _EVENTS_TO_ENTER:
-                _ = self._ledger
+                self._ledger()
             return scored_record(detector, record, score, counted)
         scores, trace = self._count(schema.select([record]), keeps_past=True, warns=False)
         return scored_record(detector, record, scores.item(), replace(trace, memory=None))
@@ -79,7 +79,7 @@ class Feed:
     def n_known(self, frame: pd.DataFrame) -> int:
         """How many of these events look like counted ones."""
         events, prints = self._read(frame, warns=False)
-        ledger = self._ledger.closed()
+        ledger = self._ledger().closed()
         is_known = ledger.matches(events.times, prints) >= 0
         return int(np.sum(is_known | (events.times <= ledger.horizon)))
 
@@ -93,8 +93,8 @@ class Feed:
     def _latest(self) -> float:
         return max(self._memory.latest, self._history.fading.end)
 
-    @property
     def _ledger(self) -> OpenLedger:
+        """Enter the events that wait, and return the ledger."""
         if (waiting := self._waiting).times:
             nats = np.array(waiting.added) / self._history.scale.unit
             self._entered.add(np.array(waiting.times), self._prints(*waiting.rows_and_ids()), nats)
@@ -132,7 +132,7 @@ class Feed:
         scores, past = self._count_new(new, keeps_past)
         is_new = ~np.isnan(new.times)
         added = (scores - events.alone) / history.scale.unit
-        self._ledger.add(new.times[is_new], prints[is_new], added[is_new])
+        self._ledger().add(new.times[is_new], prints[is_new], added[is_new])
         if is_again.any():
             self.n_repeats += int(is_again.sum())
             if keeps_past or np.isnan(nats[is_again]).any():
@@ -182,7 +182,7 @@ class Feed:
         is_new = self._follows(first, latest, is_lone=has_id.tolist() == [False])
         if is_new and not (self._held.n_passed_over and np.isin(times, held).any()):
             return np.zeros(len(times), bool), nats
-        ledger = self._ledger.closed()
+        ledger = self._ledger().closed()
         places = ledger.repeats(times, prints, has_id, latest, is_live=self._is_live)
         nats[places >= 0] = ledger.nats[places[places >= 0]]
         return (places >= 0) | (times <= ledger.horizon), nats

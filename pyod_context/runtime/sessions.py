@@ -20,7 +20,11 @@ from pyod_context.runtime.probes import probe_file
 _STARTS = (CODES, MEASURES, TIMES, ENTRIES)
 
 _LEAST_GPU_ROWS = 2**10
-"""Launching a few hundred kernels takes about as long as one core does for so many rows."""
+"""One core scores so many in the millisecond that a GPU should need to launch a graph's kernels.
+That is an estimate: no GPU has been timed."""
+
+_ROWS_TO_RACE = 2**10
+"""Enough that neither way's cost for a call decides."""
 
 _ROWS_TO_COMPILE, _ROWS_OF_A_CALL = 2**16, 2**8
 """Batches are compiled once the Runtime would have spent about as long on them as that takes. A
@@ -51,7 +55,7 @@ class OneRow:
         )
         self._session, self._run = session, None
         if kernel := session.row_kernel:
-            self._run, [self._output] = kernel.bound(session.inputs(self._arrays))
+            self._run, [self._output] = kernel.bound([*session.feeds(self._arrays).values()])
 
     def __call__(self) -> np.ndarray:
         if self._run and not self._run():
@@ -80,15 +84,16 @@ class Session:
             _ = self._on_cpu
 
     def __call__(self, arrays: Arrays) -> np.ndarray:
-        feeds = {name: arrays[name] for name in self._names}
+        feeds = self.feeds(arrays)
         if self._on_gpu and self._is_for_gpu(len(arrays[CODES])):
             return _joined(self._on_gpu(feeds))
         if self.kernel and (found := self.kernel(*feeds.values())) is not None:
             return found[:, 0] if self._is_flat else found
         return _joined(self._on_cpu(feeds))
 
-    def inputs(self, arrays: Arrays) -> list[np.ndarray]:
-        return [arrays[name] for name in self._names]
+    def feeds(self, arrays: Arrays) -> Arrays:
+        """Those that this part of the graph takes, in its order."""
+        return {name: arrays[name] for name in self._names}
 
     def expect(self, n_rows: int) -> None:
         """Before a table, all of whose rows are then scored in one way."""
@@ -141,14 +146,13 @@ class Session:
         """The Runtime walks deep trees sooner, and on some processors multiplies sooner."""
         if not kernel:
             return None
-        feeds = self._probes(_LEAST_GPU_ROWS)
+        feeds = self._probes(_ROWS_TO_RACE)
         ways = partial(kernel, *feeds.values()), partial(self._on_cpu, feeds)
         ours, theirs = (min(repeat(way, number=1, repeat=3)) for way in ways)
         return kernel if ours < theirs else None
 
     def _probes(self, n_rows: int) -> Arrays:
-        arrays = probe_file(self.setup.metadata, n_rows)
-        return {name: arrays[name] for name in self._names}
+        return self.feeds(probe_file(self.setup.metadata, n_rows))
 
 
 def _joined(outputs: list[np.ndarray]) -> np.ndarray:

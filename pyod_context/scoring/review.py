@@ -48,7 +48,7 @@ class Reviewer:
     cells_block: Callable[[Encoded], np.ndarray]
     parts_block: Callable[[Encoded], np.ndarray]
     threads: int = 1
-    expect: Callable[[int], object] = int
+    expect: Callable[[int], None] = lambda n_rows: None
 
     @property
     def schema(self) -> Schema:

@@ -104,13 +104,13 @@ class Schema:
         return self.columns[self._places[name][0]]
 
     def place_of(self, name: Name) -> int:
-        """In its own encoded array."""
+        """A column's place in `Encoded.codes` if it is a category, and else in the numbers."""
         return self._places[name][1]
 
     def cells(self, rows: Encoded, name: Name) -> np.ndarray:
         """One column of encoded rows."""
         array = rows.codes if isinstance(self[name], Category) else rows.numbers
-        return array[:, self._places[name][1]]
+        return array[:, self.place_of(name)]
 
     def columns_of(self, rows: Encoded, names: Sequence[Name]) -> np.ndarray:
         """Some columns of encoded rows: all categories, or none."""
@@ -118,7 +118,7 @@ class Schema:
         array, columns = (
             (rows.codes, self.categories) if is_category else (rows.numbers, self.measures)
         )
-        places = [self._places[name][1] for name in names]
+        places = [*map(self.place_of, names)]
         return array if places == list(range(len(columns))) else array[:, places]
 
     def select(self, table: Table) -> pd.DataFrame:

@@ -17,9 +17,9 @@ from pyod_context.fitting.large.spark_events import (
     PACKED,
     SparkLog,
     as_columns,
+    batches_of,
     columns_of,
     packed,
-    unpacked,
 )
 from pyod_context.runtime.spark_order import ORDER, with_order
 from pyod_context.runtime.spark_types import fields_of, numbered, with_known_zones
@@ -118,9 +118,7 @@ class SparkSource(Source):
 
 
 def _fetch(frame: "DataFrame", names: list[str]) -> Iterator[pa.Table]:
-    """To the driver, a partition at a time, typed as the executors see them."""
-    batches = unpacked(frame.mapInArrow(lambda batches: map(packed, batches), PACKED))
-    return (with_known_zones(batch, names) for batch in batches)
+    return (with_known_zones(batch, names) for batch in batches_of(frame))
 
 
 def _merge(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -38,10 +38,10 @@ class SparkLog(TrainingLog):
 
     def first(self) -> Stretch:
         early = self.frame.where(self.frame[TIME] <= self.cut) if self.cut < np.inf else self.frame
-        return self._fetched(early.orderBy(TIME, *ORDER))
+        return _as_stretch(early.orderBy(TIME, *ORDER))
 
     def judged(self) -> Stretch:
-        return self._fetched(self.frame.where(_JUDGED).orderBy(_ROW))
+        return _as_stretch(self.frame.where(_JUDGED).orderBy(_ROW))
 
     def walked(self, walk: Walk) -> Walked:
         from pyspark.sql import functions
@@ -75,10 +75,6 @@ class SparkLog(TrainingLog):
         order = np.argsort(rows)
         return walked._replace(judged=walked.judged.take(order), past=walked.past[order])
 
-    def _fetched(self, frame: "DataFrame") -> Stretch:
-        batches = unpacked(frame.mapInArrow(lambda batches: map(packed, batches), PACKED))
-        return _from_columns(pa.Table.from_batches([*batches]))
-
 
 def columns_of(schema: Schema) -> str:
     """Those of `as_columns`, as Spark declares them."""
@@ -97,6 +93,10 @@ def as_columns(stretch: Stretch) -> dict[str, np.ndarray]:
     return wide | {TIME: stretch.times, "alone": stretch.alone, _JUDGED: stretch.is_judged}
 
 
+def _as_stretch(frame: "DataFrame") -> Stretch:
+    return _from_columns(pa.Table.from_batches([*batches_of(frame)]))
+
+
 def _from_columns(table: pa.Table) -> Stretch:
     def wide(name: str, dtype: type) -> np.ndarray:
         columns = [table[own].to_numpy() for own in table.column_names if own.startswith(name)]
@@ -109,6 +109,11 @@ def _from_columns(table: pa.Table) -> Stretch:
 
 def packed(value: object) -> pa.RecordBatch:
     return pa.record_batch([pa.array([pickle.dumps(value)])], ["packed"])
+
+
+def batches_of(frame: "DataFrame") -> Iterator[pa.RecordBatch]:
+    """On the driver, typed as the executors see them."""
+    return unpacked(frame.mapInArrow(lambda batches: map(packed, batches), PACKED))
 
 
 def unpacked(frame: "DataFrame") -> Iterator[Any]:

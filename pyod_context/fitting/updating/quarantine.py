@@ -17,10 +17,9 @@ from pyod_context.fitting.updating.kept import verdicts_on
 from pyod_context.fitting.updating.reservoir import LEARNED, REFUSED, WAITING, Reservoir
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.history import History
+from pyod_context.scoring.history.seasons import DAY
 from pyod_context.table.columns import UNSEEN, Datetime
 from pyod_context.table.windows import Window, length_of
-
-DAY = 86_400.0
 
 _USUAL_WAIT = 10
 """In days, or in updates. It holds every weekday, and verdicts that take a week come in time."""
@@ -58,7 +57,7 @@ class Outcome(NamedTuple):
 def read_wait(adapt_after: Window | None, is_dated: bool) -> int | float:
     """A whole number of updates, or seconds."""
     if adapt_after is None:
-        return _USUAL_WAIT * DAY if is_dated else _USUAL_WAIT
+        return float(_USUAL_WAIT * DAY) if is_dated else _USUAL_WAIT
     if (count := np.asarray(adapt_after)).dtype.kind in "iu" and not count.ndim and count >= 0:
         return int(count)
     with suppress(ValueError):

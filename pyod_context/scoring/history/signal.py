@@ -134,3 +134,23 @@ class Signal:
 
     def calibrated(self, tail: Tail) -> Self:
         return replace(self, tail=tail, free=float(np.log(len(tail.knots) / ADDING_SHARE)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfColumn(Signal):
+    """A signal that follows the values of one category. `weight` is from `column_weights`."""
+
+    column: Name
+    weight: float
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} of {self.column}"
+
+    @property
+    def columns(self) -> tuple[Name, ...]:
+        return (self.column,)
+
+    @property
+    def weights(self) -> float:
+        return self.weight * self.track.weight

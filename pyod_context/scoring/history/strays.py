@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyod_context.scoring.history.seasons import DAY
 from pyod_context.table.columns import Datetime
 from pyod_context.table.phrases import show_duration
 from pyod_context.table.time import Timeline
 from pyod_context.table.windows import as_given
-
-_DAY = 86_400.0
 
 _DAYS_IN_A_LOG = 8
 """Where times are plain numbers, this part of the log's length stands for a day."""
@@ -39,7 +38,7 @@ class Pace:
 
     @classmethod
     def of(cls, timeline: Timeline, duration: float, lull: float) -> "Pace":
-        day = _DAY if isinstance(timeline, Datetime) else duration / _DAYS_IN_A_LOG
+        day = DAY if isinstance(timeline, Datetime) else duration / _DAYS_IN_A_LOG
         return cls(day or np.inf, lull)
 
     @property

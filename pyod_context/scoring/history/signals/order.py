@@ -10,11 +10,10 @@ import numpy as np
 from pyod_context.arrays import Array
 from pyod_context.scoring.history.log import Log
 from pyod_context.scoring.history.registers import Ever, Lag, Past
-from pyod_context.scoring.history.signal import Signal
+from pyod_context.scoring.history.signal import OfColumn
 from pyod_context.scoring.history.transitions import MOST_VALUES, Transitions
 from pyod_context.scoring.history.wording import Phrases, Wording
 from pyod_context.state.codec import stored
-from pyod_context.table.frames import Name
 from pyod_context.table.phrases import show_name
 
 _LEAST_GAIN = 0.1
@@ -29,7 +28,7 @@ _RARE = 1e-4
 
 @stored("order")
 @dataclass(frozen=True, kw_only=True)
-class Order(Signal):
+class Order(OfColumn):
     """The miss is log P(the value in `column`) / P(it | the last two).
 
     Attributes
@@ -42,8 +41,6 @@ class Order(Signal):
     is_lasting: ClassVar = False
     slopes: ClassVar = 0.0, 1.0
 
-    column: Name
-    weight: float
     by_actor: bool
     transitions: Transitions
 
@@ -64,18 +61,6 @@ class Order(Signal):
     @property
     def registers(self) -> tuple[Lag, Lag]:
         return Lag(self.track, self.columns), Lag(self.track, self.columns, 2)
-
-    @property
-    def name(self) -> str:
-        return f"{super().name} of {self.column}"
-
-    @property
-    def columns(self) -> tuple[Name, ...]:
-        return (self.column,)
-
-    @property
-    def weights(self) -> float:
-        return self.weight * self.track.weight
 
     def miss(self, past: Past) -> Array:
         alone, *_, chance = self.transitions.chances(self._steps(past))

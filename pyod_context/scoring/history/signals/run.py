@@ -10,9 +10,9 @@ from pyod_context.arrays import Array
 from pyod_context.scoring.history.log import Log
 from pyod_context.scoring.history.peaked import Bursting, no_peaks
 from pyod_context.scoring.history.registers import Lag, Past, Register, Repeats
+from pyod_context.scoring.history.signal import OfColumn
 from pyod_context.scoring.history.wording import Phrases, Wording
 from pyod_context.state.codec import stored
-from pyod_context.table.frames import Name
 from pyod_context.table.phrases import show_name
 
 _MOST_VALUES, _MOST_COLUMNS = 12, 2
@@ -35,14 +35,12 @@ class RecentRepeats(Repeats):
 
 @stored("run")
 @dataclass(frozen=True, kw_only=True)
-class Run(Bursting):
+class Run(OfColumn, Bursting):
     """The level is log(1 + the recent repeats in `column`). It is judged when the run ends."""
 
     kind: ClassVar = "run"
     is_lasting: ClassVar = False
 
-    column: Name
-    weight: float
     span: float
 
     @classmethod
@@ -62,18 +60,6 @@ class Run(Bursting):
     def registers(self) -> tuple[Register, Register, Register]:
         own = self.track, self.columns
         return Lag(*own), Repeats(*own), RecentRepeats(*own, self.span)
-
-    @property
-    def name(self) -> str:
-        return f"{super().name} of {self.column}"
-
-    @property
-    def columns(self) -> tuple[Name, ...]:
-        return (self.column,)
-
-    @property
-    def weights(self) -> float:
-        return self.weight * self.track.weight
 
     def levels(self, past: Past) -> Array:
         return np.log1p(past[self.registers[2]])
