@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pyod_context.scoring.history.sessions import Sessions
 from pyod_context.scoring.history.transitions import Transitions
 from tests.history.logs import burst, later, trained
 from tests.support import assert_parity, make
@@ -71,6 +72,16 @@ def test_whole_sessions_lead_with_what_is_wrong(serve):
     assert reasons.iloc[-1] == "nothing unusual"
     served = serve(detector()).cases(log, "all").set_index("order")["score"]
     assert_parity(served[cases["order"]], cases["score"])
+
+
+def test_a_session_misses_alike_when_all_sessions_are_read_backwards():
+    rng = np.random.default_rng(0)
+    sessions, codes = np.arange(400) % 40, rng.choice(5, 400, p=[0.6, 0.2, 0.1, 0.07, 0.03])
+    new = np.arange(30) % 5, rng.integers(5, size=30)
+    forwards = Sessions.of("step", 5, sessions, codes).judge(*new)
+    backwards = Sessions.of("step", 5, sessions[::-1], codes[::-1]).judge(*np.flip(new, axis=1))
+    assert forwards.misses == pytest.approx(backwards.misses)
+    assert forwards.surprises[forwards.worst] != pytest.approx(forwards.misses[:, 0])
 
 
 def test_a_session_runs_from_its_first_event_to_its_last():

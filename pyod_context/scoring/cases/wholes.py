@@ -11,10 +11,7 @@ from pyod_context.table.columns import Category
 from pyod_context.table.phrases import show_name
 
 _ODD = 2.3
-"""In nats. One normal session in ten has more, and only that counts."""
-
-_WINDOW_WEIGHT = 0.15
-"""Of a session's score as a window. Among twenty events, one often has an odd cell."""
+"""In nats. One normal session in ten has more, and only that is put into words."""
 
 _DIFFERENCES = 3
 """Of the counts, so many are named."""
@@ -26,7 +23,7 @@ class Wholes:
     Attributes
     ----------
     nats : (sessions, 2)
-        Of its worst step, and of its counts.
+        Of its order, and of its counts.
     """
 
     def __init__(
@@ -44,8 +41,8 @@ class Wholes:
         self.nats = sessions.tail(self._found.misses)
 
     def scores(self, of_windows: pd.Series) -> pd.Series:
-        """Given the sessions' scores as windows."""
-        return (self.nats - _ODD).clip(0).sum(axis=1) + of_windows * _WINDOW_WEIGHT
+        """A session is odd by its order, by its counts, or by its score as a window."""
+        return np.logaddexp(np.logaddexp(*self.nats.T), of_windows)
 
     def reasons(self, case: int) -> list[str]:
         tellers: list[Callable[[int], str]] = [self._step, self._counts]

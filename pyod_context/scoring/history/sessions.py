@@ -17,6 +17,9 @@ _MOST_PATTERNS = 2_048
 _NUMBERS_AT_ONCE = 2**22
 """32 MiB of their overlaps."""
 
+_SHARED = 0, 1, 1, 1
+"""Takes the session off a step, since all sessions share their transitions."""
+
 
 class Judgement(NamedTuple):
     """What is found in some sessions.
@@ -24,7 +27,7 @@ class Judgement(NamedTuple):
     Attributes
     ----------
     misses : (sessions, 2)
-        The miss of its worst step, and its distance from the nearest pattern.
+        The miss of its order, and its distance from the nearest pattern.
     steps, surprises : (events + sessions, 4) and (events + sessions,)
         As `Transitions` takes them, with the session first: each event's, and then each end.
     worst : (sessions,)
@@ -52,43 +55,52 @@ class Sessions:
         Their last code stands for the end of a session.
     patterns : (patterns, codes)
         The distinct counts of values that sessions had.
+    backwards
+        The transitions of sessions read from their end. Stored state may lack them.
     """
 
     column: Name
     transitions: Transitions
     patterns: np.ndarray
     tail: Tail | None = None
+    backwards: Transitions | None = None
 
     @classmethod
     def of(cls, column: Name, size: int, sessions: np.ndarray, codes: np.ndarray) -> Self:
         """`sessions` are numbered from 0, without a gap."""
         blank = cls(column, Transitions(size + 1), np.zeros((0, size), np.int32))
         patterns, sizes = np.unique(blank._counts(sessions, codes), axis=0, return_counts=True)
-        return replace(
-            blank,
-            transitions=blank.transitions.with_steps(blank._steps(sessions, codes) * [0, 1, 1, 1]),
-            patterns=patterns[np.argsort(-sizes, kind="stable")[:_MOST_PATTERNS]],
+        forwards, backwards = (
+            blank.transitions.with_steps(blank._steps(sessions[::way], codes[::way]) * _SHARED)
+            for way in (1, -1)
         )
+        commonest = patterns[np.argsort(-sizes, kind="stable")[:_MOST_PATTERNS]]
+        return cls(column, forwards, commonest, backwards=backwards)
 
     @property
     def end(self) -> int:
         return self.transitions.size - 1
 
     def judge(self, sessions: np.ndarray, codes: np.ndarray) -> Judgement:
-        """A step's miss is log P(value) / P(value | the last one or two), whichever is the less.
+        """The miss of order is the mean of the worst steps' surprises, forwards and backwards.
 
-        The distance is Bray and Curtis's, between logs of 1 + the counts.
+        A value that training seldom saw may be followed by anything, so it is less of a fault. The
+        distance is Bray and Curtis's, between logs of 1 + the counts.
         """
         codes = np.where(codes < self.end, codes, 0)
         steps, counts = self._steps(sessions, codes), self._counts(sessions, codes)
-        alone, *in_order = np.log(self.transitions.chances(steps * [0, 1, 1, 1]))[:, :, 0]
-        surprises = alone - np.max(in_order, axis=0)
+        surprises = _surprises(self.transitions, steps)
         worst = pd.Series(surprises).groupby(steps[:, 0]).idxmax().to_numpy(int)
+        of_order = surprises[worst]
+        if self.backwards:
+            back = self._steps(sessions[::-1], codes[::-1])
+            found_back = pd.Series(_surprises(self.backwards, back)).groupby(back[:, 0]).max()
+            of_order = (of_order + found_back.to_numpy()) / 2
         distinct, places = np.unique(counts, axis=0, return_inverse=True)
         n_parts = int(np.count_nonzero(distinct)) * len(self.patterns) // _NUMBERS_AT_ONCE + 1
         found = map(self._nearest, np.array_split(distinct, min(n_parts, len(distinct))))
         nearest, distances = (np.concatenate(x)[places.ravel()] for x in zip(*found, strict=True))
-        misses = np.column_stack([surprises[worst], distances])
+        misses = np.column_stack([of_order, distances])
         return Judgement(misses, steps, surprises, worst, counts, nearest)
 
     def _nearest(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,3 +122,9 @@ class Sessions:
         by_session = pd.Series(codes).groupby(sessions)
         lags = (by_session.shift(lag, fill_value=self.transitions.size) for lag in (2, 1))
         return np.column_stack([sessions, *lags, codes]).astype(np.int64)
+
+
+def _surprises(transitions: Transitions, steps: np.ndarray) -> np.ndarray:
+    """log P(value) / P(value | the last one or two), whichever is the less."""
+    alone, *in_order = np.log(transitions.chances(steps * _SHARED))[:, :, 0]
+    return alone - np.max(in_order, axis=0)
