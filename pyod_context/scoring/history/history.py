@@ -35,8 +35,8 @@ from pyod_context.table.reasons import Words
 from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.time import Timeline, read_times
 
-_EVENTS_AT_ONCE = 2**14
-"""Their pasts stay in the processor's cache while they are counted and judged."""
+_EVENTS_AT_ONCE = 2**15
+"""With fewer, a key is fetched more often. With more, their pasts outgrow the processor's cache."""
 
 
 @stored("history_of_signals")

@@ -1,6 +1,7 @@
 """Take many events of one track through their entries at once."""
 
 import numpy as np
+import pandas as pd
 
 from pyod_context.scoring.history.registers import Register, Step
 from pyod_context.scoring.history.rule import Lapse
@@ -22,7 +23,10 @@ class Scan:
     def __init__(
         self, table: OpenTable, keys: np.ndarray, times: np.ndarray, patience: float
     ) -> None:
-        self.rows = np.argsort(keys, kind="stable")[np.count_nonzero(keys == NO_KEY) :]
+        # Numbered in few bits, keys sort in linear time.
+        numbers = pd.factorize(keys)[0].astype(np.min_scalar_type(len(keys)))
+        order = np.argsort(numbers, kind="stable")
+        self.rows = order[keys[order] != NO_KEY]
         keys, times = keys[self.rows], times[self.rows]
         self._firsts = firsts = np.flatnonzero(keys != np.append(np.uint64(NO_KEY), keys[:-1]))
         sizes = np.diff(firsts, append=len(keys))
