@@ -51,7 +51,7 @@ def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
         if share:
             unweighted = replace(model, columns=replace(model.columns, weights=1.0))
             weight, width = _NETWORK_WEIGHT / share, max(tail_width(raw_scores(unweighted)), 1)
-            scores = replace(scores, weight=weight / width)
+            scores = scores.weighed(weight / width)
             model = replace(model, cell_scores=scores, mixtures=fit_mixtures(training, weight))
     raw = raw_scores(model) + (overfit(model.mixtures, training) if model.mixtures else 0)
     return FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])

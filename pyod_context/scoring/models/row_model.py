@@ -92,6 +92,11 @@ class CellScores:
         nats = self.tails(self.misses(forecasts, has_gap), places)
         return (softplus(nats + self.log_odds) - self.typical) * self.weight
 
+    def weighed(self, weight: float) -> Self:
+        """That a value is new is no forecast, so it keeps its nats however little those weigh."""
+        tails = replace(self.tails, if_new=self.tails.if_new / min(weight, 1))
+        return replace(self, tails=tails, weight=weight)
+
 
 @stored("row_model")
 @dataclass(frozen=True)
