@@ -80,6 +80,15 @@ def test_a_new_value_of_a_chosen_context_is_flagged_where_none_was_to_come(name)
     assert detector.predict(levels()[:300].assign(user="new")).mean() > 0.95
 
 
+def test_a_new_value_is_flagged_beside_many_counts_with_heavy_tails():
+    rng = np.random.default_rng(0)
+    counts = pd.DataFrame(rng.lognormal(0, 2, (4_000, 1)) * rng.poisson(0.2, (4_000, 8)))
+    frame = counts.add_prefix("n").assign(shift=rng.choice(["day", "night"], 4_000))
+    detector = make("CWAE", None, contamination=0.01).fit(frame[:2_000])
+    with pytest.warns(UserWarning, match="not seen"):
+        assert detector.predict(frame[2_000:].assign(shift="weekend")).mean() > 0.95
+
+
 def test_a_few_huge_amounts_in_training_do_not_hide_large_ones():
     """Amounts reach down to zero, so on a log scale the small ones would fill the queue."""
     rows = spending(9_000, n_users=30)
@@ -99,8 +108,8 @@ def test_a_gap_neither_outranks_a_wild_value_nor_blames_another_cell(name, conte
     for scorer in (detector, serve(detector)):
         assert scorer.decision_function(gaps).max() < scorer.decision_function(wild).min()
         cells = scorer.explain(gaps)
-        assert (cells.idxmax(axis=1) == "total").mean() > 0.9
-        assert cells["quantity"].mean() < scorer.explain(frame[:200])["quantity"].mean() + 2.5
+        assert (cells.idxmax(axis=1) == "total").mean() > 0.95
+        assert cells["quantity"].mean() < scorer.explain(frame[:200])["quantity"].mean() + 1.5
 
 
 @pytest.mark.parametrize("name", ["CWAE", "CVAE"])

@@ -20,9 +20,9 @@ _CONTRAST = 0.5
 """Under a trusted context, this share of a category's overall surprise is taken off its miss. A
 value that is common elsewhere but not here then outranks one that is uncommon everywhere."""
 
-_USUAL_WIDTHS = 0.95, 0.5
+_USUAL_WIDTHS = 0.95, 0.05
 """A forecast's width counts against its number up to this quantile of the training rows' widths;
-or beside a gap that training never had, up to their median."""
+or beside a gap that training never had, up to that of their narrowest."""
 
 _ROWS_TO_CENTRE = 2_000
 """So many rows give a typical contribution to a few hundredths of a nat."""
