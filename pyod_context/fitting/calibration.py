@@ -105,12 +105,14 @@ def _with_tail(
     features, rows, held_out = scorer.features, training.new_rows, training.held_out
     model, group_rows = scorer, _shifted(features, training.statistics.group_rows)
     sizes = training.out_of_fold(lambda x, others: _sizes(x, _shifted(features, others.group_rows)))
-    raw[~held_out] = _like(raw[~held_out], raw[held_out], resolution, may_fall=False)
+    raw[~held_out] = _like(raw[~held_out], raw[held_out], resolution)
     if features.blamed_context:
         rarity, added = fit_rarity(training, max(tail_width(raw), resolution))
         scorer, raw = replace(scorer, adjustments=(rarity,)), raw + added
     if validation is not None:
-        raw = _like(raw, scorer.scores(validation), resolution, may_fall=True)
+        # Each row takes the score that is as rare among the validation rows.
+        nats = fit_score_tail(raw, resolution).of_one(raw)
+        raw = fit_score_tail(scorer.scores(validation), resolution).undo(nats)
 
     tail = fit_score_tail(raw, resolution)
     own = observed = Observed(tail.of_one(raw), rows.groups, sizes)
@@ -124,9 +126,7 @@ def _with_tail(
     return replace(scorer, adjustments=(*scorer.adjustments, last)), own.scores(last)
 
 
-def _like(
-    scores: np.ndarray, reference: np.ndarray, resolution: float, *, may_fall: bool
-) -> np.ndarray:
+def _like(scores: np.ndarray, reference: np.ndarray, resolution: float) -> np.ndarray:
     """Shift and stretch `scores` to the median and the width of `reference`.
 
     This is how rows that a model learned lose their advantage. That advantage is never negative, so
@@ -136,10 +136,8 @@ def _like(
         np.median(scores),
         [tail_width(x) + resolution / 2 for x in (scores, reference)],
     )
-    shift, stretch = np.median(reference) - centre, np.log(widths[1] / widths[0])
-    if not may_fall:
-        shift, stretch = max(shift, 0), max(stretch, 0)
-    stretch *= shrinkage(len(reference), _PRIOR_ROWS)
+    shift = max(np.median(reference) - centre, 0)
+    stretch = max(np.log(widths[1] / widths[0]), 0) * shrinkage(len(reference), _PRIOR_ROWS)
     return centre + shift + (scores - centre) * np.exp(stretch)
 
 

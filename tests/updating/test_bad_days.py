@@ -195,6 +195,7 @@ def test_a_calibration_holds_through_retraining(how, time):
             days(0, 20), validation=noisier(20, 30)
         )
     assert trained(time=time).predict(noisier(32, 90)).mean() > 0.06
+    assert 0.01 < detector.predict(noisier(32, 90)).mean() < 0.03
     assert detector.partial_fit(noisier(30, 32))._experience.trained_at > 4_000
     assert 0.01 < detector.predict(noisier(32, 90)).mean() < 0.03
 
