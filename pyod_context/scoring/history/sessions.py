@@ -1,6 +1,6 @@
 """A session as a whole: the order of its steps, their counts, and how it ends."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
