@@ -37,7 +37,7 @@ def test_columns_that_say_nothing_do_not_drown_the_one_that_does(kind, context):
     categorical = frame.select_dtypes(exclude=float).columns
     detector = CWAE(context=context, categorical=categorical, random_state=0).fit(frame[:6_000])
     found = average_precision_score(is_odd[6_000:], detector.decision_function(frame[6_000:]))
-    assert found > (0.9 if context == "user" else 0.85)
+    assert found > (0.95 if context == "user" else 0.85)
     assert (detector.explain(frame[is_odd]).idxmax(axis=1) == "amount").mean() > 0.95
 
 

@@ -34,6 +34,10 @@ since a row in the wrong context is odd in every field that the context predicts
 _TELLING_GAIN = 0.3
 """In nats. A field whose forecasts gain so much counts as half noise."""
 
+_NOISE_CHANCE = 0.5
+"""What the chances of many fields of noise add up to. With 1, twenty of them now and then outrank
+a miss of six deviations in the one field that matters."""
+
 
 def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
     """The `forecasts` are those of the training rows, out of fold."""
@@ -78,9 +82,9 @@ def _view_weights(features: Features, row_gains: np.ndarray, gains: np.ndarray) 
 
 
 def _chances(gains: np.ndarray) -> np.ndarray:
-    """The chance that an anomaly shows in each field. All fields of noise count as one."""
+    """The chance that an anomaly shows in each field. All fields of noise share one."""
     noise = 1 - shrinkage(np.maximum(gains, 0), _TELLING_GAIN)
-    return 1 - noise * shrinkage(noise.sum(), 1)
+    return 1 - noise * shrinkage(noise.sum(), _NOISE_CHANCE)
 
 
 def _mean(cells: np.ndarray, is_known: np.ndarray) -> np.ndarray:
