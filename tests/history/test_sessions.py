@@ -74,6 +74,13 @@ def test_whole_sessions_lead_with_what_is_wrong(serve):
     assert_parity(served[cases["order"]], cases["score"])
 
 
+def test_a_reason_names_a_new_step_and_tells_of_each_step_once():
+    log = orders(1000, 200, new=["open", "check", "bribe", "pay", "close"], **ODD)
+    reasons = detector().cases(log, "all").set_index("order")["reason"]
+    assert "step bribe after open and check; usually " in reasons["new"]
+    assert reasons["skipped"].count("step approve after open") == 1
+
+
 def test_a_session_misses_alike_when_all_sessions_are_read_backwards():
     rng = np.random.default_rng(0)
     sessions, codes = np.arange(400) % 40, rng.choice(5, 400, p=[0.6, 0.2, 0.1, 0.07, 0.03])

@@ -108,14 +108,14 @@ def _as_sessions(
         return None
     column = review.reviewer.schema[sessions.column]
     assert isinstance(column, Category)
-    return Wholes(sessions, column, trace, cases, column.encode(review.frame[column.name]))
+    return Wholes(sessions, column, trace, cases, review.frame[column.name])
 
 
 def _reasons(ranked: pd.DataFrame, windows: Windows, wholes: Wholes | None) -> list[str]:
     own = windows.reasons(pd.Index(ranked["case"][ranked["case"] >= 0])).to_dict()
     if wholes:
         for case, reason in own.items():
-            things = wholes.reasons(case) + reason.split(ALSO) * (reason != NOTHING)
+            things = wholes.reasons(case, reason.split(ALSO) * (reason != NOTHING))
             own[case] = ALSO.join(things[:THINGS]) or NOTHING
     absent = ranked.get("reason", ranked["case"])
     return [own.get(case, reason) for case, reason in zip(ranked["case"], absent, strict=True)]
