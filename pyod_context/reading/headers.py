@@ -23,10 +23,9 @@ _CLOCK = re.compile(r"\d:\d\d:\d\d")
 def refuse_other_starts(file: File, options: Options) -> None:
     with closing(file.lines(options.encoding)) as lines:
         numbered = islice(enumerate(lines, 1), options.skip_rows, None)
-        filled = [*islice(((n, line.rstrip("\r\n")) for n, line in numbered if line.strip()), 2)]
-    if not filled:
-        return
-    (number, first), second = filled[0], filled[-1][1]
+        filled = ((n, line.rstrip("\r\n")) for n, line in numbered if line.strip())
+        number, first = next(filled, (0, ""))
+        second = next(filled, (0, ""))[1] if _CLOCK.search(first) else ""
     if hint := _EXCELS_HINT.fullmatch(first):
         raise ValueError(
             f"{file.line(number)}: {first} is a hint for Excel, and no header. Pass "
@@ -41,7 +40,7 @@ def refuse_other_starts(file: File, options: Options) -> None:
         [line.count(options.sep, 0, c.start()) for c in _CLOCK.finditer(line)]
         for line in (first, second)
     ]
-    if len(filled) > 1 and clocks[0] and clocks[0] == clocks[1]:
+    if clocks[0] and clocks[0] == clocks[1]:
         raise ValueError(
             f"{file} has no header: line {number} has a time where the next does. Add one to a CSV "
             "file, or read a log with --format or --pattern."

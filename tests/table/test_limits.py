@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from pyod_context import read_table
 from tests.support import run_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
@@ -63,3 +64,9 @@ def test_each_limit_is_refused_in_little_memory(tmp_path):
     printed = run_python(SCRIPT, tmp_path, *LIMITS).splitlines()
     for line, limit in zip(printed, LIMITS.values(), strict=True):
         assert limit in line
+
+
+def test_a_header_that_is_too_wide_is_refused_before_the_rows_are_read(tmp_path):
+    (path := tmp_path / "wide.csv").write_bytes(b"a," * 20_000 + b"a" + b"\n" * 10**5 + b"\xff")
+    with pytest.raises(ValueError, match="limit is 20,000"):
+        read_table(path)
