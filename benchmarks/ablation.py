@@ -17,6 +17,7 @@ MECHANISMS = {
     "weights of views": {"models.cells._LEAST_WEIGHT": 1e9},
     "contrast": {"models.cells._CONTRAST": 0},
     "discount of noise": {"models.cells._chances": lambda gains: np.full(len(gains), 0.999)},
+    "choice of passes": {"models.forecaster._DEALS": 1},
     "trimmed training": {"torch.conditional._MOST_TRIMMED": 0},
     "lift of new values": {"tails._NOVELTY": 0},
     "fine mixture, scaled": {"models.mixtures._SHAPES": _SHAPES[1:]},

@@ -49,7 +49,16 @@ def noise_does_not_drown_the_column_that_matters():
     frame[0] += 3 * user
     rows = frame[:1000].copy()
     rows[0] += 3.5 * (is_off := np.arange(1000) < 100)
-    return average_precision_score(is_off, scores(frame, rows)) > 0.59
+    return average_precision_score(is_off, scores(frame, rows)) > 0.65
+
+
+def twin_columns_forecast_each_other_whatever_the_seed():
+    frame = pd.DataFrame(numbers(2000, 6)).assign(user=np.arange(2000) % 10)
+    frame[1] = frame[0] + 0.1 * frame[1]
+    rows, is_off = frame[:400].copy(), np.arange(400) < 40
+    rows.loc[is_off, 1] *= -1
+    fits = (CWAE(context="user", random_state=seed).fit(frame) for seed in range(8))
+    return min(average_precision_score(is_off, fit.decision_function(rows)) for fit in fits) > 0.5
 
 
 def clusters(n_rows=2000):
@@ -68,7 +77,7 @@ def a_far_row_stands_out_among_skewed_numbers():
     rows = np.exp(2 * numbers(2000, 8))
     far = rows[:200].copy()
     far[:, 0] = 1.2 * rows[:, 0].max()
-    return np.mean(scores(rows, far, None) > np.quantile(scores(rows, rows, None), 0.99)) > 0.9
+    return np.mean(scores(rows, far, None) > np.quantile(scores(rows, rows, None), 0.99)) > 0.97
 
 
 def anomalies_in_training_do_not_excuse_each_other():
@@ -87,6 +96,7 @@ def a_quiet_user_is_hardly_blamed_for_it():
 CASES = {
     "models.cells._CONTRAST": (0, another_users_habit_outranks_what_is_uncommon_everywhere),
     "models.cells._TELLING_GAIN": (1e9, noise_does_not_drown_the_column_that_matters),
+    "models.forecaster._DEALS": (1, twin_columns_forecast_each_other_whatever_the_seed),
     "tails.COUNTED": (
         Limits(1.0, 1.0, False),
         a_routinely_new_terminal_does_not_outrank_a_high_amount,

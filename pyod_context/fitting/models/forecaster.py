@@ -1,4 +1,6 @@
-"""Train a conditional network, and deal a row's cells out to the passes that forecast them."""
+"""Train a conditional network, and choose the passes by which it forecasts a row's cells."""
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from pyod_context.fitting.training import Training
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.models.evidence import EvidenceTables
 from pyod_context.scoring.models.forecaster import Forecaster
+from pyod_context.scoring.rows import in_chunks
 from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.counts import Counts
 
@@ -20,6 +23,10 @@ _MOST_EMBEDDED = 2_048
 _PASSES = 3
 """Each hides its share of the columns. A pass for each column would see more, at far more cost."""
 
+_DEALS, _ROWS_TO_COMPARE = 8, 512
+"""Columns are dealt out to the passes in so many ways, which are compared on so many rows.
+Most deals do as well as the best, but some hide a column with the one that forecasts it."""
+
 
 def fit_forecaster(recipe: Recipe, training: Training) -> Forecaster:
     from pyod_context.fitting.torch.conditional import train_conditional
@@ -31,9 +38,14 @@ def fit_forecaster(recipe: Recipe, training: Training) -> Forecaster:
     )
     columns = np.unique(features.column_sums(features.content).places, return_inverse=True)[1]
     network = train_conditional(recipe, tables, evidence, columns, training.held_out, training.rng)
+    everything = np.ones((int(recipe.objective.shown == "all"), len(columns)))
     remainders = tables.content_classes.remainders(statistics.frequencies.overall)
-    visible, judged = _passes(recipe.objective.shown, columns, training.rng)
-    return Forecaster(tables, network, statistics.frequencies, visible, judged, remainders)
+    forecaster = Forecaster(
+        tables, network, statistics.frequencies, everything, everything, remainders
+    )
+    if recipe.objective.shown != "some":
+        return forecaster
+    return _with_best_passes(forecaster, columns, training)
 
 
 def _evidence_tables(recipe: Recipe, training: Training) -> EvidenceTables:
@@ -53,13 +65,20 @@ def _evidence_tables(recipe: Recipe, training: Training) -> EvidenceTables:
     )
 
 
-def _passes(
-    shown: str, columns: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """The fields that each pass sees, and those that it judges. Columns are dealt out at random."""
-    if shown != "some":
-        everything = np.ones((int(shown == "all"), len(columns)))
-        return everything, everything
-    turns = rng.permutation(columns.max() + 1)[columns] % _PASSES
-    judged = (turns == np.unique(turns)[:, None]).astype(float)
-    return 1 - judged, judged
+def _with_best_passes(
+    forecaster: Forecaster, columns: np.ndarray, training: Training
+) -> Forecaster:
+    """Columns that are hidden together cannot forecast each other, so related ones should part."""
+    rng, n_columns = training.rng, columns.max() + 1
+    places = rng.permutation(np.flatnonzero(training.unlearned))[:_ROWS_TO_COMPARE]
+    rows = training.new_rows.take(places)
+
+    def dealt() -> Forecaster:
+        turns = rng.permutation(n_columns)[columns] % _PASSES
+        judged = (turns == np.unique(turns)[:, None]).astype(float)
+        return replace(forecaster, visible=1 - judged, judged=judged)
+
+    def loss(option: Forecaster) -> float:
+        return float(in_chunks(lambda x: option(x, ()), 128, rows).row.mean())
+
+    return min((dealt() for _ in range(_DEALS if n_columns > _PASSES else 1)), key=loss)
