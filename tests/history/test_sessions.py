@@ -68,7 +68,7 @@ def test_whole_sessions_lead_with_what_is_wrong(serve):
     assert set(cases["order"][:4]) == set(ODD)
     reasons = cases.set_index("order")["reason"]
     assert "it ends after check and approve; usually pay comes then" in reasons["cut short"]
-    assert "it has check 30 times; the nearest in training: 3 times" in reasons["too long"]
+    assert "its count is 30 for check; the nearest session in training has 3" in reasons["too long"]
     assert reasons.iloc[-1] == "nothing unusual"
     served = serve(detector()).cases(log, "all").set_index("order")["score"]
     assert_parity(served[cases["order"]], cases["score"])

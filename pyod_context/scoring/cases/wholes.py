@@ -71,9 +71,9 @@ class Wholes:
         codes = np.argsort(-differences, kind="stable")[
             : min(np.count_nonzero(differences), _DIFFERENCES)
         ]
-        found = ", ".join(f"{self._value(code)} {_times(own[code])}" for code in codes)
-        usual = ", ".join(_times(nearest[code]) for code in codes)
-        return f"it has {found}; the nearest in training: {usual}"
+        found = ", ".join(f"{own[code]:,} for {self._value(code)}" for code in codes)
+        usual = ", ".join(f"{nearest[code]:,}" for code in codes)
+        return f"its count is {found}; the nearest session in training has {usual}"
 
     def _cell(self, place: int) -> str:
         """A step's value as it was written, even if training never had it."""
@@ -81,7 +81,3 @@ class Wholes:
 
     def _value(self, code: int) -> str:
         return "the end" if code == self._sessions.end else self._column.spell(code)
-
-
-def _times(count: int) -> str:
-    return {0: "never", 1: "once"}.get(count, f"{count:,} times")
