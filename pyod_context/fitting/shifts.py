@@ -73,7 +73,7 @@ def fit_shifts(
         )
         excess = excess - by_group[-1][codes]
     for bands, trust in zip(every_band, trusts, strict=True):
-        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0, lowest))
+        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0, 0.0))
         excess = excess - by_band[-1][bands]
     for bands, trust in zip(every_band, trusts, strict=True):
         log_scales.append(trust * _log_scales(excess, bands))

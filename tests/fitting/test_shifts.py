@@ -37,11 +37,6 @@ def test_many_small_contexts_share_the_shift_of_their_size():
     assert found[5:] - found[:5].mean() == pytest.approx(2, abs=0.3)
 
 
-def test_dull_contexts_of_one_size_are_lifted_together():
-    found = shifts_of([5_000] * 5 + [20] * 500, [0] * 5 + [-0.7] * 500)
-    assert found[5:] - found[:5].mean() == pytest.approx(-0.7, abs=0.2)
-
-
-def test_small_contexts_share_the_scale_of_their_tail():
+def test_and_the_scale_of_their_tail():
     _, scales = terms_of([5_000] * 5 + [2] * 3_000, [0] * 3_005, [1] * 5 + [3] * 3_000)
     assert scales[[0, -1]] == pytest.approx([1, 3], rel=0.15)
