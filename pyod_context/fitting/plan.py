@@ -161,7 +161,9 @@ class Plan:
         if time and self.holds_out:
             features = with_trends(features, rows, time[0], self.steady)
         calibrated = self.fit_and_calibrate(features, rows, fresh, rng)
-        expected = tuple(Expectation.fit(schema, rows, name, context) for name in features.scored)
+        expected = tuple(
+            Expectation.fit(schema, rows, n, features.context) for n in features.scored
+        )
         state = replace(calibrated.state, expectations=expected, candidate_losses=losses)
         return calibrated._replace(state=state)
 

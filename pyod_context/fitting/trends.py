@@ -10,19 +10,17 @@ import pandas as pd
 from pyod_context.fitting.features import presence
 from pyod_context.scoring.calendar import MonthEnd, is_month_end
 from pyod_context.scoring.features import Features
+from pyod_context.scoring.history.log import counts_upwards
 from pyod_context.table.columns import Category, Datetime
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded
 
-_WANDERS = 1.5
-"""A number wanders if its later half lies so many times as far from the earlier half's median as
-that half does. For a steady number the ratio is about 0.85, and for a counter 4."""
-
-_RISES = 10
-"""A counter rises so many times for each reset, even if it is reset daily."""
+_WANDERS = 1.3
+"""A number wanders if its last quarter lies so many times as far from the earlier rows' median as
+those do. For a steady number the ratio is about 0.85, and for one that only grows 2.7."""
 
 _LEAST_ROWS = 20
-"""Of an actor in each half, to show where it lies."""
+"""Of an actor in each part, to show where it lies."""
 
 _LEAST_MONTHS, _SURE = 2, 5.0
 """A month's end counts if so many have all moved a number one way, by so many standard errors."""
@@ -43,33 +41,45 @@ def with_trends(
         names = {name for name in names if _wanders(schema.cells(rows, name), actors, times)}
     else:
         names -= {*steady_before}
-    steady = replace(
+    features = replace(
         features,
         values=tuple(f for f in features.values if f.name not in names),
         codes=tuple(f for f in features.codes if f.name not in names),
     )
-    if names and not steady.content and time not in features.context:
-        steady = replace(steady, codes=(presence(time),))
-    features = steady if steady.content else features
+    if not features.content:
+        features = _judging_only(time, features)
     if not (isinstance(schema[time], Datetime) and features.values):
         return features
     shifts = _month_end_shifts(features.compute(rows).values, actors, times)
     return replace(features, month_end=MonthEnd(time, shifts)) if shifts.any() else features
 
 
+def _judging_only(time: Name, features: Features) -> Features:
+    """A model needs something to judge. It gets whether the time, now no context, is missing."""
+    context = tuple(name for name in features.context if name != time)
+    return replace(
+        features,
+        context=context,
+        trusts_context=features.trusts_context and bool(context),
+        is_chosen=features.is_chosen and bool(context),
+        groups=tuple(f for f in features.groups if f.name != time),
+        covariates=tuple(f for f in features.covariates if f.name != time),
+        codes=(presence(time),),
+    )
+
+
 def _wanders(cells: np.ndarray, actors: np.ndarray, times: np.ndarray) -> bool:
-    """Whether a number counts upwards, or its later half has moved away from its earlier one."""
+    """Whether a number counts upwards, or its last quarter has moved away from the rest."""
     known = np.argsort(times, kind="stable")
     known = known[np.isfinite(cells[known])]
     numbers, actors, is_later = (
         pd.Series(cells[known]),
         actors[known],
-        times[known] > np.nanmedian(times),
+        times[known] > np.nanquantile(times, 0.75),
     )
-    changes = numbers.groupby(actors).diff()
-    if (changes > 0).sum() > max(_RISES * (changes < 0).sum(), len(changes) / 4, _LEAST_ROWS):
+    if counts_upwards(numbers.groupby(actors).diff()):
         return True
-    earlier, later = (numbers.where(half).groupby(actors) for half in (~is_later, is_later))
+    earlier, later = (numbers.where(part).groupby(actors) for part in (~is_later, is_later))
     is_known = np.minimum(earlier.transform("count"), later.transform("count")) >= _LEAST_ROWS
     distances = (numbers - earlier.transform("median")).abs()
     usual = distances.where(~is_later).groupby(actors).transform("mean")

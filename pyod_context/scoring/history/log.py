@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,14 @@ _ON_TIME, _MOSTLY = 0.25, 0.7
 
 _MOST_STEPS = 2**16
 """The latest so many are enough to tell whether order matters."""
+
+_RISES, _LEAST_RISES = 10, 20
+"""A counter rises ten times for each reset, even if it is reset daily. A few may be chance."""
+
+
+def counts_upwards(changes: pd.Series) -> bool:
+    """Whether these changes of a number, from each reading to the next, are a counter's."""
+    return (changes > 0).sum() > max(_RISES * (changes < 0).sum(), len(changes) / 4, _LEAST_RISES)
 
 
 @dataclass(frozen=True)
@@ -90,9 +99,13 @@ class Log:
         n_new, n_events = self.newcomers(track)
         return n_new > _NEWCOMERS * n_events
 
-    def by_actor(self, values: pd.Series) -> "pd.api.typing.SeriesGroupBy":
+    def by_actor(self, values: pd.Series | pd.DataFrame) -> Any:
         """Grouped by the first actor."""
         return values.groupby(self.actors[self.first.actor])
+
+    def changes(self, name: Name) -> pd.Series:
+        """Of a number since the actor's last reading of it."""
+        return self.by_actor(self.cells[name].dropna()).diff()
 
     @cached_property
     def period(self) -> float | None:

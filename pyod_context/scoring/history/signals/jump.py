@@ -52,7 +52,7 @@ class Jump(Reading):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        changes = {name: log.by_actor(log.cells[name].dropna()).diff() for name in log.readings}
+        changes = {name: log.changes(name) for name in log.readings}
 
         def persists(name: Name) -> bool:
             both = changes[name], log.cells[name][changes[name].dropna().index]
@@ -76,7 +76,7 @@ class Jump(Reading):
         return np.minimum(self._periods(past) - 1, 1)
 
     def learned(self, past: Past) -> Self:
-        """All changes together serve a new actor, whose wandering numbers nothing else judges."""
+        """All changes together serve a new actor, whose counters nothing else judges."""
         own, levels = super().learned(past), self.levels(past)
         unknown = np.full(len(levels), UNSEEN)
         return replace(own, moments=own.moments.with_levels(unknown, self.slots(past), levels))
