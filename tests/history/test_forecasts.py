@@ -282,6 +282,59 @@ def test_a_number_that_starts_to_wander_later_is_still_judged():
     assert [name in detector.explain(two_days()) for name in ("load", "total")] == [True, False]
 
 
+def growing(first_hour, n_hours):
+    """One hourly reading with a daily rhythm, which grows by a deviation of its noise a week."""
+    hours = np.arange(first_hour, first_hour + n_hours)
+    noise = np.random.default_rng(n_hours).normal(size=n_hours)
+    load = 50 + hours / 168 + 3 * np.sin(hours * np.pi / 12) + noise
+    return pd.DataFrame({"time": TODAY + hours * HOUR, "load": load})
+
+
+@cache
+def of_growth():
+    return make("CWAE", "auto", time="time", contamination=0.01).fit(growing(-1500, 1500))
+
+
+def test_a_lone_reading_may_go_on_growing():
+    assert of_growth().predict(growing(0, 1400)).mean() < 0.03
+
+
+def test_and_so_after_an_update():
+    detector = pickle.loads(pickle.dumps(of_growth())).partial_fit(growing(0, 1000))
+    assert detector.predict(growing(1000, 900)).mean() < 0.03
+
+
+def test_a_growing_reading_that_falls_back_is_flagged_with_its_own_figures(serve):
+    """It falls by four deviations, to where it was in training."""
+    log = growing(0, 720)
+    log.loc[700:, "load"] -= 4
+    assert of_growth().predict(log)[708:].all()
+    reason = re.fullmatch(
+        r"load has lately averaged (.+); expected (.+) to (.+)", main_reason(of_growth(), log, 715)
+    )
+    level, low, high = map(float, reason.groups())
+    assert level == pytest.approx(log["load"].ewm(com=8).mean()[715], abs=0.7)
+    assert level < low < high
+    stream = serve(of_growth()).stream()
+    scores = [stream.score_record(row).score for row in log.to_dict("records")]
+    assert scores == pytest.approx(of_growth().decision_function(log), abs=1e-3)
+
+
+@pytest.mark.parametrize(("load", "wake"), [(35, 30), (0, 100), (-9999, 400)])
+def test_a_days_fault_in_a_growing_reading_leaves_a_bounded_wake(load, wake):
+    log = growing(0, 800)
+    log.loc[100:123, "load"] = load
+    labels = of_growth().predict(log)
+    assert labels[102:124].all()
+    assert labels[124 + wake :].mean() < 0.02
+
+
+def test_a_reading_that_moved_once_and_settled_is_still_judged_by_its_level():
+    log = readings(-800, 800, 0)
+    log.loc[log["time"] > TODAY - 500 * HOUR, "load"] += 10
+    assert "load" in fit(log).explain(two_days())
+
+
 def test_a_lone_running_total_is_no_row_id():
     def alone(log):
         return log.query("host == 'h0'")[["time", "total"]].astype({"total": int})
