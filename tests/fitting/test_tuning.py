@@ -81,9 +81,9 @@ def a_far_row_stands_out_among_skewed_numbers():
 
 
 def anomalies_in_training_do_not_excuse_each_other():
-    table = load_dataset("qcad-bodyfat")
+    table = load_dataset("qcad-heartFailure")
     fits = (CWAE(context=table.context, random_state=seed).fit(table.X) for seed in range(3))
-    return np.mean([average_precision_score(table.y, fit.decision_scores_) for fit in fits]) > 0.92
+    return np.mean([average_precision_score(table.y, fit.decision_scores_) for fit in fits]) > 0.8
 
 
 def a_quiet_user_is_hardly_blamed_for_it():
