@@ -104,4 +104,6 @@ class Wording:
 
 def show_figure(number: float, unit: float) -> str:
     """To a tenth of a `unit`, or finer."""
+    if abs(number) >= 1e15:
+        return f"{number:.3g}"
     return f"{number:,.{int(np.clip(1 - np.floor(np.log10(unit or 1)), 0, 12))}f}"

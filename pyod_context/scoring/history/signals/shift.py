@@ -12,10 +12,10 @@ from pyod_context.scoring.history.readings import Reading
 from pyod_context.scoring.history.registers import Lag, OfCells, Past, Register, Step
 from pyod_context.state.codec import stored
 
-RECENT_READINGS = 8
+_READINGS = 8
 """The mean fades over so many, which takes its noise down to a quarter."""
 
-_FULL_WEIGHT = RECENT_READINGS + 0.5
+_FULL_WEIGHT = _READINGS + 0.5
 """Of a mean that has missed no reading."""
 
 _LEAST_WEIGHT = 0.7 * _FULL_WEIGHT
@@ -37,32 +37,11 @@ class Smoothed(OfCells):
         return (self.span,) * (2 * len(self.names))
 
     def step(self, past: Past) -> Step:
-        medians, counts = self.medians(past)
-        return Step(1.0, np.hstack([medians * counts, counts]))
-
-    def medians(self, past: Past) -> tuple[Array, Array]:
-        """Within the bounds; and 1 where all three readings are there."""
         a, b, c = self.held(past), *(past[Lag(self.track, self.names, lag)] for lag in (1, 2))
         median = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         counts = ((a != 0) & (b != 0) & (c != 0)).astype(np.float64)
         low, high = np.transpose(self.bounds)
-        return np.minimum(np.maximum(median, low), high), counts
-
-    def sums(self, past: Past) -> tuple[Array, Array]:
-        """Of the readings and of their weights, with each event's own."""
-        sums, k = past[self] + self.step(past).add, len(self.names)
-        return sums[:, :k], sums[:, k : 2 * k]
-
-    def means(self, past: Past, least_weight: float = 0.0) -> Array:
-        sums, weights = self.sums(past)
-        return sums / np.where(weights > least_weight, weights, np.nan)
-
-
-def widened_ranges(cells: np.ndarray, times: float) -> tuple[tuple[float, float], ...]:
-    """Each column's range, with so many `times` its width added on either side."""
-    low, high = np.nanquantile(np.where(np.isinf(cells), np.nan, cells), [0.001, 0.999], 0)
-    margin = times * (high - low)
-    return tuple(zip((low - margin).tolist(), (high + margin).tolist(), strict=True))
+        return Step(1.0, np.hstack([np.minimum(np.maximum(median, low), high) * counts, counts]))
 
 
 @stored("shift")
@@ -81,20 +60,24 @@ class Shift(Reading):
     def propose(cls, log: Log) -> Iterator[Self]:
         if log.period and (names := [n for n in log.readings if n in log.features.scored]):
             cells = np.column_stack([log.cells[name] for name in names])
-            bounds = widened_ranges(cells, 1)
-            yield cls.of(log, names, cells, span=RECENT_READINGS * log.period, bounds=bounds)
+            low, high = np.nanquantile(np.where(np.isinf(cells), np.nan, cells), [0.001, 0.999], 0)
+            bounds = tuple(zip((2 * low - high).tolist(), (2 * high - low).tolist(), strict=True))
+            yield cls.of(log, names, cells, span=_READINGS * log.period, bounds=bounds)
 
     @property
     def registers(self) -> tuple[Register, ...]:
-        return *(Lag(self.track, self.names, lag) for lag in (1, 2)), self.recent
-
-    @property
-    def recent(self) -> Smoothed:
-        return Smoothed(self.track, self.names, self.span, self.bounds)
+        lags = (Lag(self.track, self.names, lag) for lag in (1, 2))
+        return *lags, Smoothed(self.track, self.names, self.span, self.bounds)
 
     def levels(self, past: Past) -> Array:
-        return self.recent.means(past, _LEAST_WEIGHT)
+        sums, weights = self._sums(past)
+        return sums / np.where(weights < _LEAST_WEIGHT, np.nan, weights)
 
     def doubt(self, past: Past) -> Array:
         """The forecast is of a mean that has missed no reading."""
-        return np.maximum(1 - self.recent.sums(past)[1] / _FULL_WEIGHT, 0)
+        return np.maximum(1 - self._sums(past)[1] / _FULL_WEIGHT, 0)
+
+    def _sums(self, past: Past) -> tuple[Array, Array]:
+        smoothed, k = self.registers[-1], len(self.names)
+        sums = past[smoothed] + smoothed.step(past).add
+        return sums[:, :k], sums[:, k : 2 * k]
