@@ -19,6 +19,9 @@ _WANDERS = 1.3
 """A number wanders if its last quarter lies so many times as far from the earlier rows' median as
 those do. For a steady number the ratio is about 0.85, and for one that only grows 2.7."""
 
+_TAME = 0.95
+"""Distances count up to this quantile, so that a few wild cells hide no wandering."""
+
 _LEAST_ROWS = 20
 """Of an actor in each part, to show where it lies."""
 
@@ -82,7 +85,9 @@ def _wanders(cells: np.ndarray, actors: np.ndarray, times: np.ndarray) -> bool:
     earlier, later = (numbers.where(part).groupby(actors) for part in (~is_later, is_later))
     is_known = np.minimum(earlier.transform("count"), later.transform("count")) >= _LEAST_ROWS
     distances = (numbers - earlier.transform("median")).abs()
-    usual = distances.where(~is_later).groupby(actors).transform("mean")
+    own = distances.where(~is_later)
+    tamed = own.clip(upper=own.groupby(actors).transform("quantile", _TAME))
+    usual = tamed.groupby(actors).transform("mean")
     ratios = (distances / usual.where(usual > 0))[is_later & is_known].dropna()
     return len(ratios) > is_later.sum() / 2 and ratios.median() > _WANDERS
 
