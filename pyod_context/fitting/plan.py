@@ -14,7 +14,7 @@ from scipy.stats import ks_2samp
 from pyod_context.fitting.calibration import Calibrated, calibrate
 from pyod_context.fitting.clocks import find_clock
 from pyod_context.fitting.emphasis import named_in, with_emphasis
-from pyod_context.fitting.features import fit_features
+from pyod_context.fitting.features import fit_features, presence
 from pyod_context.fitting.fields import NumberField, standard
 from pyod_context.fitting.history.incidents import Judged, judge, thresholded_on
 from pyod_context.fitting.history.learning import fit_history, tail_scale
@@ -162,7 +162,10 @@ class Plan:
             features = with_trends(features, rows, time[0], self.steady)
         calibrated = self.fit_and_calibrate(features, rows, fresh, rng)
         expected = tuple(
-            Expectation.fit(schema, rows, n, features.context) for n in features.scored
+            Expectation.of_presence(name)
+            if features.content == (presence(name),)
+            else Expectation.fit(schema, rows, name, features.context)
+            for name in features.scored
         )
         state = replace(calibrated.state, expectations=expected, candidate_losses=losses)
         return calibrated._replace(state=state)

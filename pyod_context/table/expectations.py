@@ -57,6 +57,11 @@ class Expectation:
         choices[words.index] = places + 1
         return cls(name, grouping.by, grouping.edges, [overall, *phrases], choices.tolist(), WITHIN)
 
+    @classmethod
+    def of_presence(cls, name: Name) -> Self:
+        """For a column of which the model asks only that it be there."""
+        return cls(name, None, [], ["any value"], [0])
+
     def revised(self, schema: Schema, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
         """With new words for some categories of `by`, from batches of their codes and cells."""
         if self.by is None or not isinstance(by := schema[self.by], Category):
