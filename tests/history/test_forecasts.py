@@ -282,26 +282,55 @@ def test_a_number_that_starts_to_wander_later_is_still_judged():
     assert [name in detector.explain(two_days()) for name in ("load", "total")] == [True, False]
 
 
-def growing(first_hour, n_hours):
-    """One hourly reading with a daily rhythm, which grows by a deviation of its noise a week."""
+def growing(first_hour, n_hours, hourly=1 / 168):
+    """One hourly reading with a daily rhythm, which grows by so many deviations of its noise."""
     hours = np.arange(first_hour, first_hour + n_hours)
     noise = np.random.default_rng(n_hours).normal(size=n_hours)
-    load = 50 + hours / 168 + 3 * np.sin(hours * np.pi / 12) + noise
+    load = 50 + hourly * hours + 3 * np.sin(hours * np.pi / 12) + noise
     return pd.DataFrame({"time": TODAY + hours * HOUR, "load": load})
 
 
 @cache
-def of_growth():
-    return make("CWAE", "auto", time="time", contamination=0.01).fit(growing(-1500, 1500))
+def of_growth(hourly=1 / 168):
+    return fit_alone(growing(-1500, 1500, hourly))
+
+
+def fit_alone(log):
+    return make("CWAE", "auto", time="time", contamination=0.01).fit(log)
 
 
 def test_a_lone_reading_may_go_on_growing():
     assert of_growth().predict(growing(0, 1400)).mean() < 0.03
 
 
+@pytest.mark.parametrize("n_hours", [100, 600])
+def test_however_steeply_and_however_short_its_training(n_hours):
+    assert fit_alone(growing(-n_hours, n_hours, 0.5)).predict(growing(0, 3000, 0.5)).mean() < 0.05
+
+
+def test_and_despite_a_wild_cell_in_training():
+    log = growing(-1500, 1500)
+    log.loc[500, "load"] = -9999
+    assert fit_alone(log).predict(growing(0, 1400)).mean() < 0.03
+
+
+def test_reasons_of_a_growing_reading_make_sense_for_any_cell():
+    log = growing(0, 50)
+    log.loc[20, "load"], log.loc[30, "time"] = np.inf, pd.NaT
+    assert re.match(r"load changed by 1e\+\d+; usually by", main_reason(of_growth(), log, 20))
+    assert main_reason(of_growth(), log, 30).endswith("; any value")
+
+
 def test_and_so_after_an_update():
     detector = pickle.loads(pickle.dumps(of_growth())).partial_fit(growing(0, 1000))
     assert detector.predict(growing(1000, 900)).mean() < 0.03
+
+
+@pytest.mark.parametrize("hourly", [0.02, 0.5])
+def test_steep_growth_hides_no_fault(hourly):
+    log = growing(0, 720, hourly)
+    log.loc[700:, "load"] -= 6
+    assert of_growth(hourly).predict(log)[708:].all()
 
 
 def test_a_growing_reading_that_falls_back_is_flagged_with_its_own_figures(serve):
@@ -320,7 +349,7 @@ def test_a_growing_reading_that_falls_back_is_flagged_with_its_own_figures(serve
     assert scores == pytest.approx(of_growth().decision_function(log), abs=1e-3)
 
 
-@pytest.mark.parametrize(("load", "wake"), [(35, 30), (0, 100), (-9999, 400)])
+@pytest.mark.parametrize(("load", "wake"), [(35, 30), (0, 200), (-9999, 100), (np.inf, 150)])
 def test_a_days_fault_in_a_growing_reading_leaves_a_bounded_wake(load, wake):
     log = growing(0, 800)
     log.loc[100:123, "load"] = load

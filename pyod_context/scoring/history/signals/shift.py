@@ -12,10 +12,10 @@ from pyod_context.scoring.history.readings import Reading
 from pyod_context.scoring.history.registers import Lag, OfCells, Past, Register, Step
 from pyod_context.state.codec import stored
 
-_READINGS = 8
+RECENT_READINGS = 8
 """The mean fades over so many, which takes its noise down to a quarter."""
 
-_FULL_WEIGHT = _READINGS + 0.5
+_FULL_WEIGHT = RECENT_READINGS + 0.5
 """Of a mean that has missed no reading."""
 
 _LEAST_WEIGHT = 0.7 * _FULL_WEIGHT
@@ -37,11 +37,16 @@ class Smoothed(OfCells):
         return (self.span,) * (2 * len(self.names))
 
     def step(self, past: Past) -> Step:
+        medians, counts = self.medians(past)
+        return Step(1.0, np.hstack([medians * counts, counts]))
+
+    def medians(self, past: Past) -> tuple[Array, Array]:
+        """Within the bounds; and 1 where all three readings are there."""
         a, b, c = self.held(past), *(past[Lag(self.track, self.names, lag)] for lag in (1, 2))
         median = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         counts = ((a != 0) & (b != 0) & (c != 0)).astype(np.float64)
         low, high = np.transpose(self.bounds)
-        return Step(1.0, np.hstack([np.minimum(np.maximum(median, low), high) * counts, counts]))
+        return np.minimum(np.maximum(median, low), high), counts
 
 
 @stored("shift")
@@ -62,12 +67,11 @@ class Shift(Reading):
             cells = np.column_stack([log.cells[name] for name in names])
             low, high = np.nanquantile(np.where(np.isinf(cells), np.nan, cells), [0.001, 0.999], 0)
             bounds = tuple(zip((2 * low - high).tolist(), (2 * high - low).tolist(), strict=True))
-            yield cls.of(log, names, cells, span=_READINGS * log.period, bounds=bounds)
+            yield cls.of(log, names, cells, span=RECENT_READINGS * log.period, bounds=bounds)
 
     @property
     def registers(self) -> tuple[Register, ...]:
-        lags = (Lag(self.track, self.names, lag) for lag in (1, 2))
-        return *lags, Smoothed(self.track, self.names, self.span, self.bounds)
+        return *(Lag(self.track, self.names, lag) for lag in (1, 2)), self._smoothed
 
     def levels(self, past: Past) -> Array:
         sums, weights = self._sums(past)
@@ -77,7 +81,11 @@ class Shift(Reading):
         """The forecast is of a mean that has missed no reading."""
         return np.maximum(1 - self._sums(past)[1] / _FULL_WEIGHT, 0)
 
+    @property
+    def _smoothed(self) -> Smoothed:
+        return Smoothed(self.track, self.names, self.span, self.bounds)
+
     def _sums(self, past: Past) -> tuple[Array, Array]:
-        smoothed, k = self.registers[-1], len(self.names)
+        smoothed, k = self._smoothed, len(self.names)
         sums = past[smoothed] + smoothed.step(past).add
         return sums[:, :k], sums[:, k : 2 * k]
