@@ -44,10 +44,11 @@ def test_it_opens_whole(path, serve):
         scorers += [pickle.loads(pickle.dumps(stored)), serve(load(path))]
         again = serve(load(path).recalibrate()).decision_function(rows_to_score(path.name))
         assert again == pytest.approx(wanted["score"].to_numpy(), 1e-4, 1e-4)
+    n_rows = 600 if "wandering" in path.name else 200
     for scorer in scorers:
         found = answers(scorer, rows_to_score(path.name))[wanted.columns]
         pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
-        assert scorer.context_thresholds_["n_rows"].sum() == 200 or "updated" in path.name
+        assert scorer.context_thresholds_["n_rows"].sum() == n_rows or "updated" in path.name
 
 
 @pytest.mark.parametrize("folder", ["2", "4", "5"])

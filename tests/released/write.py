@@ -82,6 +82,7 @@ def detectors():
     fitted = {name: detector.fit(history()) for name, detector in unfitted.items()}
     fitted["cadi-actors"] = CADI(candidates="user", **FOREST).fit(of_many_users())
     fitted["cadi-readings"] = CADI(context="user", time="time", **FOREST).fit(regular())
+    fitted["cadi-wandering"] = CADI(time="time", **FOREST).fit(wandering())
     sessions = CADI(context="user", time="time", entities="channel", **FOREST)
     fitted["cadi-sessions"] = sessions.fit(short_lived())
     if "text" in CADI().get_params():
@@ -110,6 +111,14 @@ def regular():
     times = pd.Timestamp("2026-01-01") + pd.to_timedelta(hours, unit="h")
     shops = np.where(hours // 9 % 2, "groceries", "fuel")
     return rows.assign(user=["u0", "u1"] * 100, time=times, items=3 * hours + 1, shop=shops)
+
+
+def wandering():
+    """An hourly amount that falls, and has left its course as the rows to score begin."""
+    hours, noise = np.arange(600), np.random.default_rng(0).normal(size=600)
+    amounts = 40 - hours / 20 + noise / 5 - 2 * (hours >= 596)
+    times = pd.date_range(end="2026-03-27 20:00", periods=600, freq="h")
+    return pd.DataFrame({"time": times, "amount": amounts})
 
 
 def short_lived():
