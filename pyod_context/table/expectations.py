@@ -9,6 +9,7 @@ import pandas as pd
 
 from pyod_context.table.columns import UNSEEN, WEEKDAYS, Category, Column, Datetime
 from pyod_context.table.frames import Name
+from pyod_context.table.phrases import TOO_LONG_TO_WRITE
 from pyod_context.table.ranges import are_within
 from pyod_context.table.schema import Encoded, Schema
 
@@ -182,7 +183,7 @@ def span(low: float, high: float) -> str:
     """A range, with just the digits that tell its ends apart."""
     if low == high:
         return f"{low:,.10g}"
-    if not high - low < 1e15:
+    if not high - low < TOO_LONG_TO_WRITE:
         return f"{low:.3g} to {high:.3g}"
     decimals = max(0, 1 - int(np.floor(np.log10(min(high - low, abs(low) or np.inf)))))
     decimals = min(decimals, max(0, 4 - int(np.floor(np.log10(high - low)))))

@@ -8,6 +8,9 @@ from pyod_context.table.messages import Figures
 from pyod_context.table.templates import masked
 from pyod_context.table.values import as_text, is_blank
 
+TOO_LONG_TO_WRITE = 1e15
+"""From here on a float's last digits are noise, so it is written with an exponent."""
+
 _UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1, "millisecond": 0.001}
 
 
@@ -27,7 +30,7 @@ def show(value: object, column: Column) -> str:
     number = column.encode_one(value)
     return (
         f"{number:,.{max(6, 3 + int(np.log10(abs(number))))}g}"
-        if 1 <= abs(number) < 1e15
+        if 1 <= abs(number) < TOO_LONG_TO_WRITE
         else f"{number:.6g}"
     )
 

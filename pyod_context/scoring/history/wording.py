@@ -11,7 +11,7 @@ from pyod_context.scoring.history.registers import Past
 from pyod_context.scoring.history.tracks import Track
 from pyod_context.table.columns import Category
 from pyod_context.table.frames import Name
-from pyod_context.table.phrases import show_duration, show_name
+from pyod_context.table.phrases import TOO_LONG_TO_WRITE, show_duration, show_name
 from pyod_context.table.schema import Schema
 from pyod_context.table.time import Timeline
 from pyod_context.table.values import as_text
@@ -104,6 +104,6 @@ class Wording:
 
 def show_figure(number: float, unit: float) -> str:
     """To a tenth of a `unit`, or finer."""
-    if abs(number) >= 1e15:
+    if abs(number) >= TOO_LONG_TO_WRITE:
         return f"{number:.3g}"
     return f"{number:,.{int(np.clip(1 - np.floor(np.log10(unit or 1)), 0, 12))}f}"
