@@ -10,7 +10,7 @@ import pandas as pd
 from pyod_context.fitting.features import presence
 from pyod_context.scoring.calendar import MonthEnd, is_month_end
 from pyod_context.scoring.features import Features
-from pyod_context.scoring.history.log import counts_upwards
+from pyod_context.scoring.statistics.series import WINSORIZED_AT, counts_upwards
 from pyod_context.table.columns import Category, Datetime
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded
@@ -18,9 +18,6 @@ from pyod_context.table.schema import Encoded
 _WANDERS = 1.3
 """A number wanders if its last quarter lies so many times as far from the earlier rows' median as
 those do. For a steady number the ratio is about 0.85, and for one that only grows 2.7."""
-
-_TAME = 0.95
-"""Distances count up to this quantile, so that a few wild cells hide no wandering."""
 
 _LEAST_ROWS = 20
 """Of an actor in each part, to show where it lies."""
@@ -58,7 +55,10 @@ def with_trends(
 
 
 def _judging_only(time: Name, features: Features) -> Features:
-    """A model needs something to judge. It gets whether the time, now no context, is missing."""
+    """For a table whose numbers all wander, which leaves the row model nothing to judge.
+
+    It then judges whether the time is missing, so the time can no longer be a context.
+    """
     context = tuple(name for name in features.context if name != time)
     return replace(
         features,
@@ -86,8 +86,8 @@ def _wanders(cells: np.ndarray, actors: np.ndarray, times: np.ndarray) -> bool:
     is_known = np.minimum(earlier.transform("count"), later.transform("count")) >= _LEAST_ROWS
     distances = (numbers - earlier.transform("median")).abs()
     own = distances.where(~is_later)
-    tamed = own.clip(upper=own.groupby(actors).transform("quantile", _TAME))
-    usual = tamed.groupby(actors).transform("mean")
+    clipped = own.clip(upper=own.groupby(actors).transform("quantile", WINSORIZED_AT))
+    usual = clipped.groupby(actors).transform("mean")
     ratios = (distances / usual.where(usual > 0))[is_later & is_known].dropna()
     return len(ratios) > is_later.sum() / 2 and ratios.median() > _WANDERS
 

@@ -24,14 +24,6 @@ _ON_TIME, _MOSTLY = 0.25, 0.7
 _MOST_STEPS = 2**16
 """The latest so many are enough to tell whether order matters."""
 
-_RISES, _LEAST_RISES = 10, 20
-"""A counter rises ten times for each reset, even if it is reset daily. A few may be chance."""
-
-
-def counts_upwards(changes: pd.Series) -> bool:
-    """Whether these changes of a number, from each reading to the next, are a counter's."""
-    return (changes > 0).sum() > max(_RISES * (changes < 0).sum(), len(changes) / 4, _LEAST_RISES)
-
 
 @dataclass(frozen=True)
 class Log:
@@ -104,7 +96,7 @@ class Log:
         return values.groupby(self.actors[self.first.actor])
 
     def changes(self, name: Name) -> pd.Series:
-        """Of a number since the actor's last reading of it."""
+        """How far a number has moved since the actor's last reading of it."""
         return self.by_actor(self.cells[name].dropna()).diff()
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Departure: a regular reading that wanders has left the course that it had taken."""
+"""Departure: a regular reading that wanders has left its course, the line through its past."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,20 +8,21 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.arrays import Array, reshape_rows
-from pyod_context.scoring.history.log import Log, counts_upwards
+from pyod_context.scoring.history.log import Log
 from pyod_context.scoring.history.readings import Band
 from pyod_context.scoring.history.registers import Past, Register, Step
 from pyod_context.scoring.history.signals.shift import RECENT_READINGS, Shift, Smoothed
+from pyod_context.scoring.statistics.series import WINSORIZED_AT, counts_upwards
 from pyod_context.state.codec import stored
 
 _COURSE_READINGS = 256
-"""A course fades over so many. A shorter one takes in a fault, and then flags its end."""
+"""A course fades over so many readings. A shorter one takes in a fault, and flags its end."""
 
 _LEAST_READINGS = 96
 """A line through fewer follows the daily rhythm, and not the course."""
 
 _REACH = 4
-"""In mean deviations from the course. Normal readings seldom lie so far off."""
+"""The course skips a reading that is so many mean deviations off it, as normal ones seldom are."""
 
 _ROOM = 1_000
 """A reading counts up to so many times the largest in training, so an infinite one soon fades."""
@@ -32,6 +33,7 @@ class Line(Smoothed):
     """The fading sums of 1, t, t², x and tx, which give each column's least-squares line.
 
     With `reaches` it skips readings so far off the `plain` line, and a fault leaves no long wake.
+    x is a reading, and t its time in spans from the `origin`, which keeps t² small.
     """
 
     origin: float
@@ -86,7 +88,7 @@ class Departure(Shift):
         cells = cells.where(np.isfinite(cells))
         around = log.by_actor(cells).rolling(_LEAST_READINGS, 1, center=True).median()
         misses = cells - around.droplevel(0).reindex(cells.index)
-        deviations = misses.abs().clip(upper=misses.abs().quantile(0.95), axis=1).mean()
+        deviations = misses.abs().clip(upper=misses.abs().quantile(WINSORIZED_AT), axis=1).mean()
         yield cls.of(
             log,
             names,

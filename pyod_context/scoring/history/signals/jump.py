@@ -76,7 +76,7 @@ class Jump(Reading):
         return np.minimum(self._periods(past) - 1, 1)
 
     def learned(self, past: Past) -> Self:
-        """All changes together serve a new actor, whose counters nothing else judges."""
+        """All changes together serve a new actor, whose wandering numbers nothing else judges."""
         own, levels = super().learned(past), self.levels(past)
         unknown = np.full(len(levels), UNSEEN)
         return replace(own, moments=own.moments.with_levels(unknown, self.slots(past), levels))

@@ -41,7 +41,7 @@ class Smoothed(OfCells):
         return Step(1.0, np.hstack([medians * counts, counts]))
 
     def medians(self, past: Past) -> tuple[Array, Array]:
-        """Within the bounds; and 1 where all three readings are there."""
+        """The median of the last three readings, within the bounds; and 1 if none is missing."""
         a, b, c = self.held(past), *(past[Lag(self.track, self.names, lag)] for lag in (1, 2))
         median = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         counts = ((a != 0) & (b != 0) & (c != 0)).astype(np.float64)
