@@ -25,7 +25,7 @@ from pyod_context.table.schema import Schema
 from tests.detectors import test_messages as messages
 from tests.export.cases import MODELS, PLAIN, feeds, hard_rows, model_named, open_file
 from tests.history.logs import awkward, burst, past, timed, trained
-from tests.history.test_forecasts import monitor, two_days
+from tests.history.monitoring import monitor, two_days
 from tests.history.test_sessions import detector, orders
 from tests.released import write as released
 from tests.support import ROOT, assert_parity, fitted, history, make, numbers, run, today

@@ -9,7 +9,7 @@ import pytest
 from pyod_context import OnnxDetector
 from tests.history import test_sessions
 from tests.history.logs import DAWN, burst, later, past, trained, with_burst
-from tests.history.test_forecasts import monitor, of_h2_from, two_days
+from tests.history.monitoring import monitor, of_h2_from, two_days
 from tests.support import assert_parity
 
 LOG = with_burst().sort_values("time", ignore_index=True)

@@ -15,7 +15,7 @@ from pyod_context.fitting.large import sources
 from pyod_context.scoring.history.store import Snapshot
 from tests.detectors import test_messages as messages
 from tests.history.logs import awkward, burst, past, timed
-from tests.history.test_forecasts import monitor, two_days
+from tests.history.monitoring import monitor, two_days
 from tests.support import ROOT, assert_parity, fitted, history, make, run, today
 
 # PySpark leaves sockets for the garbage collector, and warns of pandas releases newer than itself.
