@@ -156,6 +156,12 @@ def test_every_plain_model(name, tmp_path):
     assert_alike(path, pd.DataFrame(numbers(50, seed=1)), name not in LEFT_TO_THE_RUNTIME)
 
 
+@pytest.mark.usefixtures("at_once")
+def test_a_forest_with_nothing_to_split_on(tmp_path):
+    to_onnx(PLAIN["IForest"]().fit(np.ones((50, 4))), path := tmp_path / "model.onnx")
+    assert_alike(path, pd.DataFrame(numbers(50)))
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.usefixtures("at_once")

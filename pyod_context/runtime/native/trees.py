@@ -36,8 +36,6 @@ def tree_ensemble(plan: Plan, x: Value, **given: Any) -> Value:
 
     nodes, reached, x = Value.of(roots[None], np.int32), roots, plan.in_cells(x)
     for _ in range(_DEEPEST):
-        if is_leaf[reached].all():
-            return plan.reduced("Add", of_nodes(leaves, np.float32), axis=1, keepdims=True)
         cell = plan.ready(plan.entries(x, of_nodes(own["featureids"] * ~is_leaf, np.int32), axis=1))
         is_left = plan.formula(
             "Where",
@@ -47,4 +45,7 @@ def tree_ensemble(plan: Plan, x: Value, **given: Any) -> Value:
         )
         below = plan.formula("Where", is_left, of_nodes(left, np.int32), of_nodes(right, np.int32))
         nodes, reached = plan.ready(below), np.unique([left[reached], right[reached]])
+        # Even trees with no split take a step, since that gives the nodes their axis of rows.
+        if is_leaf[reached].all():
+            return plan.reduced("Add", of_nodes(leaves, np.float32), axis=1, keepdims=True)
     raise UnsupportedError("its trees are too deep")
