@@ -45,7 +45,7 @@ def parse_stamps(
             np.asarray(pc.match_substring_regex(local, f"^{shape}$")) if is_left.any() else is_left
         )
         is_left = is_left & ~fits
-        for zone in pc.unique(zones.filter(fits)).to_pylist():
+        for zone in pc.unique(zones.filter(pa.array(fits))).to_pylist():
             places = np.flatnonzero(fits & np.asarray(pc.equal(zones, zone)))
             some = local.take(places).to_numpy(zero_copy_only=False)
             times = pd.to_datetime(some, format=pattern, errors="coerce", cache=False)
