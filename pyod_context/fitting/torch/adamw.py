@@ -25,7 +25,8 @@ class AdamW:
     def step(self, loss: Tensor, rate: float) -> None:
         """w -= rate · (decay · w + m / (√v + ε)), where m and v are moving means of g and g²."""
         parts = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        gradient = torch.cat([part.flatten() for part in parts], out=self._scratch)
+        with torch.no_grad():  # In torch 2.4, the zeros of an unused weight ask for a gradient.
+            gradient = torch.cat([part.flatten() for part in parts], out=self._scratch)
         self._mean.lerp_(gradient, 1 - _MEAN_KEPT)
         self._square.lerp_(gradient.square_(), 1 - _SQUARE_KEPT)
         # Both start at 0, so the first few are too small by these factors.
