@@ -2,8 +2,10 @@
 
 import pickle
 
+import onnx
 import pandas as pd
 import pytest
+from onnx.external_data_helper import ExternalDataInfo
 
 from pyod_context import OnnxDetector
 from tests.history.logs import burst, trained
@@ -51,8 +53,9 @@ def test_a_detector_is_a_scikit_learn_model(tmp_path):
 def test_a_file_whose_weights_were_moved_aside_opens(exported, tmp_path):
     save("onnx.save_model(onnx.load(sys.argv[1]), 'kept'", exported())
     served = OnnxDetector("kept/model.onnx", "cpu")
-    (side_file,) = (tmp_path / "kept").glob("*.data")
-    side_file.unlink()
+    weights = onnx.load("kept/model.onnx", load_external_data=False).graph.initializer
+    (side_file,) = {ExternalDataInfo(tensor).location for tensor in weights} - {""}
+    (tmp_path / "kept" / side_file).unlink()
     served = pickle.loads(pickle.dumps(served))
     assert_parity(served.explain(today()), fitted("CWAE").explain(today()))
     with pytest.raises(ValueError, match="weights in a side file"):

@@ -144,6 +144,8 @@ def test_so_do_those_of_models_that_leave_each_row_out(make_model, table, serve)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("name", "cause"), [("GMM", "on integers"), ("LOF", "distances tie")])
 def test_labels_that_no_graph_could_match_are_refused(name, cause, serve):
+    if name == "GMM":
+        pytest.importorskip("sklearn", "1.7")  # Before that, it did not round.
     with pytest.raises(ValueError, match=cause):
         serve(PLAIN[name]().fit(np.random.default_rng(0).integers(1, 6, size=(600, 4))))
 

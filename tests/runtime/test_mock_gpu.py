@@ -76,6 +76,8 @@ def test_a_card_that_fails_is_quietly_passed_over(step, card, exported, monkeypa
     def fail(*_):
         raise RuntimeError("no kernel image is available")
 
+    if step == "start":
+        pytest.importorskip("onnxruntime", "1.23")  # Before that, it printed as it fell back.
     assert OnnxDetector(exported()).device_ == "cuda"
     monkeypatch.setattr(card.session, "start" if step == "start" else "run_with_iobinding", fail)
     served = OnnxDetector(exported())

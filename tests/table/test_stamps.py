@@ -27,7 +27,7 @@ def test_a_column_takes_no_call_for_each_cell(shape, monkeypatch):
 
 
 def test_odd_cells_among_them_are_read_or_refused_as_they_are_alone():
-    cells = TIMES.dt.strftime("%Y-%m-%dT%H:%M:%SZ")
+    cells = TIMES.dt.strftime("%Y-%m-%dT%H:%M:%SZ").copy()
     cells[:5] = None, "", "2026-01-13T23:59:60Z", "13 Jan 2026", "2026-01-13T01:00:00+05:30"
     column = as_datetime("at", cells)
     np.testing.assert_array_equal(column.encode(cells), [*map(column.encode_one, cells)])
