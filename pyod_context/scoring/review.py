@@ -18,7 +18,7 @@ from pyod_context.table.columns import Category
 from pyod_context.table.expectations import WITHIN, span
 from pyod_context.table.frames import Name, Table
 from pyod_context.table.messages import Figures
-from pyod_context.table.phrases import show, show_name
+from pyod_context.table.phrases import show, show_group, show_name
 from pyod_context.table.reasons import Words, top_reasons
 from pyod_context.table.schema import ROWS_TO_WARN, Encoded, Schema
 from pyod_context.table.values import as_text
@@ -189,8 +189,7 @@ class Review:
                 continue
             where = "overall"
             if given is not None:
-                near = "" if isinstance(own_columns[given], Category) else "near "
-                where = f"for {given} {near}{show(contexts[given][row], own_columns[given])}"
+                where = f"for {given} {show_group(contexts[given][row], own_columns[given])}"
             cell = show(value, own_columns[column])
             usual = f"usual {where}: {expected}"
             if expected == WITHIN:

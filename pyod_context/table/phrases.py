@@ -35,6 +35,14 @@ def show(value: object, column: Column) -> str:
     )
 
 
+def show_group(value: object, column: Column) -> str:
+    """The rows that a context's cell is compared with. Datetimes compare by their time of day."""
+    cell = show(value, column)
+    if isinstance(column, Category):
+        return cell
+    return f"near {cell.split()[-1] if isinstance(column, Datetime) else cell}"
+
+
 def show_name(name: Name) -> str:
     return name if isinstance(name, str) else f"column {name}"
 

@@ -5,6 +5,7 @@ import re
 import pandas as pd
 from hypothesis import Phase, given, settings
 
+from pyod_context import OnnxDetector
 from pyod_context.table.sampling import some_values
 from tests.detectors.test_properties import tables
 from tests.support import make
@@ -38,3 +39,12 @@ def test_no_value_lies_within_what_is_said_to_be_expected(case):
     context = train.columns[0] if some_values(train.iloc[:, 0]) else None
     reasons = make("CADI", context, n_estimators=2).fit(train).reasons(pd.concat([train, rows]), 5)
     assert [r for r in reasons.itertuples() if seems_usual(r.value, r.expected)] == []
+
+
+def test_a_clock_as_context_is_named_by_the_time_of_day_that_it_stands_for(tmp_path):
+    times = pd.date_range("2026-01-05", periods=720, freq="h")
+    rows = pd.DataFrame({"at": times, "load": 10.0 + 90 * (times.hour >= 12)})
+    make("CADI", "at", n_estimators=2).fit(rows).to_onnx(path := tmp_path / "model.onnx")
+    night = pd.DataFrame({"at": [pd.Timestamp("2026-02-10 03:20")], "load": [100.0]})
+    review = OnnxDetector(path, "cpu").reviewer.review(night)
+    assert review.phrases(1) == [["load 100; usual for at near 03:20: 10"]]
