@@ -135,7 +135,7 @@ def test_output_keeps_every_cell(cli, output):
     pq.write_table(pa.Table.from_pandas(events(2).assign(**cells)), "rows.parquet")
     cli(f"score model.onnx rows.parquet -o {output}")
     if output == "out.csv":
-        found = pd.read_csv(output, converters={"ids": json.loads}, float_precision="round_trip")
+        found = pd.read_csv(output, converters={"ids": json.loads, "tiny": float})
     else:
         found = pd.DataFrame(map(json.loads, Path(output).read_text().splitlines()))
     assert found[[*cells]].to_dict("list") == cells
