@@ -21,7 +21,7 @@ def fit_rarity(training: Training, width: float) -> tuple[ContextRarity, np.ndar
     features, n = training.features, training.features.n_categorical
     misses = training.out_of_fold(lambda rows, others: context_miss(others.group_counts, rows, n))
     were_new = (training.new_rows.groups[:, 0] == UNSEEN) & bool(n)
-    tail = fit_tail(np.where(were_new, np.nan, misses)[:, None], [COUNTED])
+    tail = fit_tail(misses[:, None], [COUNTED])
     weight = width / np.sqrt(len(features.content))
     rarity = ContextRarity(
         training.statistics.group_counts,

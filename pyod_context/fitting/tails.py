@@ -50,10 +50,12 @@ def fit_score_tail(scores: np.ndarray, resolution: float) -> Tail:
 
 
 def fit_cell_tails(misses: np.ndarray, places: np.ndarray, is_new: np.ndarray) -> CellTails:
-    """The arguments are as for `CellTails`, of rows out of fold."""
+    """The arguments are as for `CellTails`, of rows out of fold.
+
+    New values count in a tail too. Where they are routine, a rare value is then no odder than one.
+    """
     were_new, n_numbers = is_new[places], misses.shape[1] - places.shape[1]
-    known = np.where(np.pad(were_new, [(0, 0), (0, n_numbers)]), np.nan, misses)
-    tail = fit_tail(known, [COUNTED] * places.shape[1] + [_MEASURED] * n_numbers)
+    tail = fit_tail(misses, [COUNTED] * places.shape[1] + [_MEASURED] * n_numbers)
     return CellTails(tail, is_new, nats_if_new(were_new, misses.shape[1]))
 
 

@@ -53,7 +53,7 @@ class Tail:
 @stored("cell_tails")
 @dataclass(frozen=True)
 class CellTails:
-    """The nats of each cell. A value never seen has no miss to measure, and gets `if_new`.
+    """The nats of each cell. A value never seen gets `if_new`, whatever its miss.
 
     Attributes
     ----------

@@ -90,12 +90,17 @@ def test_a_rows_own_session_does_not_vouch_for_it(name, time):
     assert 0.005 < np.mean([fit.predict(log[14_000:]) for fit in fits]) < 0.05
 
 
-def test_values_that_are_routinely_new_raise_no_alarm():
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("seed", range(3))
+def test_values_that_are_routinely_new_raise_no_alarm(seed):
+    """The pages that training had once are 4% of the rows, and so alike that all may be flagged."""
+    rng = np.random.default_rng(seed)
     rows = pd.DataFrame({"user": rng.integers(40, size=9_000), "page": rng.zipf(1.2, 9_000)})
     detector = make("CWAE", categorical="page", contamination=0.02).fit(rows[:6_000])
-    assert (~rows["page"][6_000:].isin(rows["page"][:6_000])).mean() > 0.2
-    assert 0.005 < detector.predict(rows[6_000:]).mean() < 0.04
+    n_seen = rows["page"][6_000:].map(rows["page"][:6_000].value_counts()).fillna(0)
+    assert (n_seen == 0).mean() > 0.2
+    is_flagged = detector.predict(rows[6_000:])
+    assert not is_flagged[n_seen == 0].any()
+    assert is_flagged[n_seen > 1].mean() < 0.02
 
 
 @pytest.mark.parametrize("name", ["CWAE", "ContextWrapper"])

@@ -59,3 +59,12 @@ def test_a_new_value_costs_what_good_and_turing_estimate():
     routine, never = fit_cell_tails(RNG.exponential(size=(1_000, 2)), places, is_new).if_new
     assert routine == pytest.approx(np.log(5), abs=0.01)
     assert never > np.log(1_000) + 3
+
+
+def test_a_rare_value_is_no_odder_than_a_new_one_where_those_are_routine():
+    """Of 1,000 rows, 700 have a common value, 50 a rare one and 250 a new one."""
+    places = np.repeat([1, 2, 0], [700, 50, 250])[:, None]
+    misses = np.array([9.0, 1.0, 8.0])[places]
+    nats = fit_cell_tails(misses, places, np.array([True, False, False]))(misses, places)
+    assert nats[-1, 0] == pytest.approx(np.log(4), abs=0.01)
+    assert 1 < nats[700, 0] <= nats[-1, 0]
