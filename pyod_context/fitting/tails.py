@@ -36,6 +36,10 @@ _MEASURED = Limits(2.0, 4.0, trims=True)
 """A number's surprise comes from Student's t, whose tail is too heavy to judge by: normal errors
 thin out two to four times as fast. The lower bound holds even with anomalies in training."""
 
+_TIED_CHANCE = 0.2
+"""If two rows have the same number so often, it is a flag, a small code, a count or mostly zero.
+Its forecast is then so narrow that even a routine value misses it by far."""
+
 
 def fit_tail(misses: np.ndarray, limits: Sequence[Limits]) -> Tail:
     """Follow each column's empirical survival function. A row without a miss has NaN."""
@@ -49,14 +53,15 @@ def fit_score_tail(scores: np.ndarray, resolution: float) -> Tail:
     return fit_tail(scores[:, None], [Limits(0.0, most_slope, trims=True)])
 
 
-def fit_cell_tails(misses: np.ndarray, places: np.ndarray, is_new: np.ndarray) -> CellTails:
-    """The arguments are as for `CellTails`, of rows out of fold.
+def fit_cell_tails(
+    misses: np.ndarray, places: np.ndarray, is_new: np.ndarray, numbers: np.ndarray
+) -> CellTails:
+    """The arguments are as for `CellTails`, of rows out of fold, and the rows' `numbers`.
 
     New values count in a tail too. Where they are routine, a rare value is then no odder than one.
     """
-    were_new, n_numbers = is_new[places], misses.shape[1] - places.shape[1]
-    tail = fit_tail(misses, [COUNTED] * places.shape[1] + [_MEASURED] * n_numbers)
-    return CellTails(tail, is_new, nats_if_new(were_new, misses.shape[1]))
+    limits = [COUNTED] * places.shape[1] + [*map(_limits_of_number, numbers.T)]
+    return CellTails(fit_tail(misses, limits), is_new, nats_if_new(is_new[places], len(limits)))
 
 
 def nats_if_new(were_new: np.ndarray, n_fields: int) -> np.ndarray:
@@ -74,6 +79,13 @@ def tail_width(scores: np.ndarray) -> float:
     ordered, middle = np.sort(scores), len(scores) // 2
     highest = ordered[max(len(scores) - 1 - _n_outliers(len(scores)), middle)]
     return float(ordered[middle:].clip(max=highest).mean() - ordered[middle])
+
+
+def _limits_of_number(values: np.ndarray) -> Limits:
+    """A tied number's tail has no least slope, like a category's."""
+    counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
+    is_tied = counts @ counts > _TIED_CHANCE * counts.sum() ** 2
+    return _MEASURED._replace(least_slope=0.0) if is_tied else _MEASURED
 
 
 def _knots_and_slopes(misses: np.ndarray, limits: Limits) -> tuple[np.ndarray, np.ndarray]:

@@ -52,6 +52,22 @@ def noise_does_not_drown_the_column_that_matters():
     return average_precision_score(is_off, scores(frame, rows)) > 0.65
 
 
+def a_routine_flag_does_not_drown_a_high_amount():
+    rng, user = np.random.default_rng(0), np.arange(3000) % 10
+    frame = pd.DataFrame({"user": user, "amount": 3 * user + rng.normal(size=3000)})
+    frame["abroad"] = (rng.random(3000) < 0.08).astype(int)
+    rows = frame[:1000].copy()
+    rows["amount"] += 4 * (is_off := np.arange(1000) < 30)
+    return average_precision_score(is_off, scores(frame, rows)) > 0.7
+
+
+def mistyped_prices_in_training_stand_out_though_each_product_has_one_price():
+    rng, product = np.random.default_rng(0), np.arange(3000) % 30
+    frame = pd.DataFrame(numbers(3000, 2) + product[:, None]).assign(product=product)
+    frame["price"] = (product + 4.99) * np.where(is_off := rng.random(3000) < 0.04, 10, 1)
+    return average_precision_score(is_off, scores(frame, frame, "product")) > 0.9
+
+
 def twin_columns_forecast_each_other_whatever_the_seed():
     frame = pd.DataFrame(numbers(2000, 6)).assign(user=np.arange(2000) % 10)
     frame[1] = frame[0] + 0.1 * frame[1]
@@ -101,6 +117,11 @@ CASES = {
         Limits(1.0, 1.0, False),
         a_routinely_new_terminal_does_not_outrank_a_high_amount,
     ),
+    "tails._MEASURED": (
+        Limits(0.0, 4.0, True),
+        mistyped_prices_in_training_stand_out_though_each_product_has_one_price,
+    ),
+    "tails._TIED_CHANCE": (1, a_routine_flag_does_not_drown_a_high_amount),
     "models.mixtures._ROWS_IN_A_COMPONENT": (10**6, a_row_just_off_its_cluster_stands_out),
     "models.mixtures._SHAPES": (
         [Shape(False, 1e-4, 48)],

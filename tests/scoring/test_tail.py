@@ -56,7 +56,8 @@ def test_a_new_value_costs_what_good_and_turing_estimate():
     """In the first column a fifth of the values were new, and in the second none."""
     places = np.column_stack([np.arange(1_000) % 5 > 0, np.full(1_000, 3)])
     is_new = np.array([True, False, True, False])
-    routine, never = fit_cell_tails(RNG.exponential(size=(1_000, 2)), places, is_new).if_new
+    misses = RNG.exponential(size=(1_000, 2))
+    routine, never = fit_cell_tails(misses, places, is_new, misses[:, :0]).if_new
     assert routine == pytest.approx(np.log(5), abs=0.01)
     assert never > np.log(1_000) + 3
 
@@ -65,6 +66,19 @@ def test_a_rare_value_is_no_odder_than_a_new_one_where_those_are_routine():
     """Of 1,000 rows, 700 have a common value, 50 a rare one and 250 a new one."""
     places = np.repeat([1, 2, 0], [700, 50, 250])[:, None]
     misses = np.array([9.0, 1.0, 8.0])[places]
-    nats = fit_cell_tails(misses, places, np.array([True, False, False]))(misses, places)
+    is_new = np.array([True, False, False])
+    nats = fit_cell_tails(misses, places, is_new, misses[:, :0])(misses, places)
     assert nats[-1, 0] == pytest.approx(np.log(4), abs=0.01)
     assert 1 < nats[700, 0] <= nats[-1, 0]
+
+
+def test_a_far_miss_gets_the_nats_of_its_share_in_a_flag_but_not_in_a_measurement():
+    """In both columns, one row in twenty misses by 10 more than the others."""
+    flag, no_codes = np.arange(2_000) % 20 == 0, np.zeros((2_000, 0), int)
+    numbers = np.column_stack([flag, 10 * flag + RNG.random(2_000)])
+    misses = 10 * flag[:, None] + RNG.random((2_000, 2)) / 100
+    tails = fit_cell_tails(misses, no_codes, np.zeros(0, bool), numbers).tail
+    (of_flag, of_measurement), (beyond, _) = tails(np.array([[10.0, 10.0], [20.0, 20.0]]))
+    assert of_flag == pytest.approx(np.log(20), abs=0.6)  # The knots are so far apart.
+    assert of_measurement > 19
+    assert beyond > 40

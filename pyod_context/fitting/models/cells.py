@@ -62,7 +62,7 @@ def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
         np.where(is_known, misses(forecasts, np.zeros((1, 1), bool)), np.nan),
         rows.codes + counts.offsets,
     )
-    tails = fit_cell_tails(found, places, features.new_codes(counts))
+    tails = fit_cell_tails(found, places, features.new_codes(counts), rows.values)
 
     most = 1.0 if features.trusts_context else _UNTRUSTED_CHANCE
     log_odds = logit(most * _chances(overall - np.minimum(row, context)))

@@ -31,9 +31,9 @@ def fit_relative(
     fitted = fit_members(relative, relative.for_members(features, relative.greatest(surprises)))
     if not training.held_out.any():  # As published.
         return fitted
-    counts = relative.frequencies.overall
-    places = training.new_rows.codes + counts.offsets
-    cells = fit_cell_tails(surprises, places, training.features.new_codes(counts))
+    counts, rows = relative.frequencies.overall, training.new_rows
+    places = rows.codes + counts.offsets
+    cells = fit_cell_tails(surprises, places, training.features.new_codes(counts), rows.values)
     worst = relative.greatest(cells(surprises, places))
     tails = (
         fit_score_tail(fitted.raw, fitted.resolution),
