@@ -19,6 +19,8 @@ MECHANISMS = {
     "discount of noise": {"models.cells._chances": lambda gains: np.full(len(gains), 0.999)},
     "choice of passes": {"models.forecaster._DEALS": 1},
     "trimmed training": {"torch.conditional._MOST_TRIMMED": 0},
+    "least slope of numbers": {"tails._TIED_CHANCE": 0},
+    "exception for tied numbers": {"tails._TIED_CHANCE": 1},
     "lift of new values": {"tails._NOVELTY": 0},
     "fine mixture, scaled": {"models.mixtures._SHAPES": _SHAPES[1:]},
     "fine mixture, plain": {"models.mixtures._SHAPES": (_SHAPES[0], *_SHAPES[2:])},
