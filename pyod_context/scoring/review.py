@@ -66,7 +66,7 @@ class Reviewer:
         frame = self.select(table)
         if not self.history:
             return self.alone(frame)
-        return self.history.scores(self.events(frame))
+        return self.history.scores(self.events(frame), threads=self.threads)
 
     def review(self, table: Table) -> "Review":
         frame = self.select(table)

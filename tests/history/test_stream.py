@@ -172,6 +172,15 @@ def test_a_call_that_raises_counts_nothing(served):
     assert_parity(stream.decision_function(burst()), served.decision_function(burst()))
 
 
+def test_a_second_thread_changes_no_score(tmp_path, monkeypatch):
+    trained().to_onnx(path := tmp_path / "model.onnx")
+    monkeypatch.setattr("pyod_context.scoring.history.history._EVENTS_AT_ONCE", 7)
+    log = awkward()
+    one, two = (OnnxDetector(path, "cpu", n_jobs=n).decision_function(log) for n in (1, 2))
+    assert_parity(two, one)
+    assert_parity(two, trained().decision_function(log))
+
+
 def test_threads_lose_no_event(served):
     stream, log = served.stream(), burst(200, seconds=0)
     with ThreadPoolExecutor(4) as pool:

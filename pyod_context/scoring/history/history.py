@@ -1,6 +1,7 @@
 """All that a detector with `time=` learns of time, and the one way from events to their scores."""
 
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -159,10 +160,12 @@ class History:
     def total(self, alone: Array, nats: Array) -> Array:
         return alone + nats.sum(axis=1) * self.scale.unit
 
-    def scores(self, events: Events, memory: Memory | None = None) -> np.ndarray:
+    def scores(self, events: Events, memory: Memory | None = None, threads: int = 1) -> np.ndarray:
         """Count the events and score them, holding only a few pasts at a time."""
-        scores = events.alone.copy()
-        for rows, past in self._in_order(events, memory or self.memory()):
+        scores, pasts = events.alone.copy(), self._in_order(events, memory or self.memory())
+        if threads > 1 and len(scores) > _EVENTS_AT_ONCE:
+            pasts = _counted_ahead(pasts)
+        for rows, past in pasts:
             scores[rows] = self.total(past.events.alone, self.nats(past))
         return scores
 
@@ -237,6 +240,15 @@ class History:
         for track in self.tracks:
             past.gap(track)[:] = past[Ever(track)][:] = np.nan
         return past
+
+
+def _counted_ahead(pasts: Iterator[tuple[np.ndarray, Past]]) -> Iterator[tuple[np.ndarray, Past]]:
+    """A second thread counts the next events while the caller scores these."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, pasts, None)
+        while counted := coming.result():
+            coming = pool.submit(next, pasts, None)
+            yield counted
 
 
 @dataclass(frozen=True)
