@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slow test-deploy test-spark test-lowest fuzz benchmarks speed-save speed-compare
+.PHONY: demo test lint test-slow test-deploy test-spark test-webgpu gpu-check test-lowest fuzz benchmarks speed-save speed-compare
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,19 @@ test-deploy: .venv/.test
 # Needs Java 17 or later.
 test-spark: .venv/.test .venv/.spark
 	$(BIN)/pytest -m spark
+
+# Runs on this machine's GPU, or on Chromium's software driver if Debian's chromium-common is here.
+SOFTWARE_DRIVER := $(wildcard /usr/lib/chromium/vk_swiftshader_icd.json)
+test-webgpu: .venv/.test
+	$(if $(SOFTWARE_DRIVER),VK_ICD_FILENAMES=$(SOFTWARE_DRIVER) ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1) \
+		OMP_NUM_THREADS=1 $(BIN)/pytest -m webgpu -n 2
+
+# The CUDA tests and benchmark, for a machine with an NVIDIA card. It installs nothing.
+GPU_PYTHON := $(or $(wildcard $(BIN)/python),$(PYTHON))
+gpu-check:
+	$(GPU_PYTHON) -c 'from cuda.core import Device; print(Device(0))'
+	OMP_NUM_THREADS=1 $(GPU_PYTHON) -m pytest tests/gpu -m gpu -n 4
+	$(GPU_PYTHON) -m benchmarks.gpu
 
 # The tests again, with every dependency at its lower bound in pyproject.toml. Needs Python 3.11.
 test-lowest: .venv/lowest/.installed

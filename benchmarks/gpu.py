@@ -1,95 +1,106 @@
-"""CWAE on a GPU: placement and parity, then races beside an AutoEncoder in eager torch."""
+"""Time CWAE on an NVIDIA GPU, beside ONNX Runtime's provider, the host's cores and an AutoEncoder.
+
+The table is bank. A machine without a network needs PYOD_CONTEXT_DATA to name a folder that has it.
+"""
 
 import argparse
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
-import onnxruntime as ort
+import pandas as pd
 import torch
 
 from benchmarks import runner, speed
-from benchmarks.protocol import split
 from pyod_context import CWAE, OnnxDetector
-from pyod_context.runtime.cuda.provider import CUDA
+from pyod_context.runtime.cuda.kernel import CudaKernel
+from pyod_context.runtime.engines import NoGpuError
 
-BATCH_ROWS = 2**19
-
-
-def check(served: OnnxDetector) -> None:
-    rows = speed.distinct_rows("bank")
-    found, wanted = (d.decision_function(rows) for d in (served, speed.fitted("bank", "CWAE")))
-    np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
-    print(f"Parity: the largest difference is {np.abs(found - wanted).max():.1e}")
-    if served.device_ == "cuda":
-        options = ort.SessionOptions()
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        ort.InferenceSession(speed.exported("bank", "CWAE"), options, [CUDA])
-        print(f"Placement: every node runs on {torch.cuda.get_device_name()}")
+TORCH_BATCH_ROWS = 2**19
+CHECKED_ROWS = 10_000
+ROWS_PER_THREAD = 1, 2, 4
 
 
-def batches(served: OnnxDetector, n_rows: int) -> speed.Sides:
-    """The first two start from categoricals, and the others from encoded rows. Copies count."""
-    device, picks = served.device_, np.random.default_rng(0).integers(speed.ROWS, size=n_rows)
-    rows = served.metadata.schema.encode(speed.distinct_rows("bank")).take(picks)
-    parts = [rows.take(slice(at, at + BATCH_ROWS)) for at in range(0, n_rows, BATCH_ROWS)]
-    matrix = torch.from_numpy(speed.matrices("bank")[1].astype(np.float32)[picks])
+def gpu_detectors(path) -> dict[str, OnnxDetector]:
+    """Open a file with our kernel, and with ONNX Runtime's provider if that is installed."""
+    detectors = {"Our kernel": OnnxDetector(path, "cuda")}
+    if (engine := detectors["Our kernel"].batch_engine_) != "cuda kernel":
+        raise SystemExit(f"The kernel does not run: {engine}")
+    try:
+        detectors["ONNX Runtime's provider"] = OnnxDetector(path, "cuda", compile=False)
+    except NoGpuError as error:
+        print(f"ONNX Runtime's provider is left out. {error}")
+    return detectors
+
+
+def autoencoder(picks: np.ndarray, device: str, *, starts_on_device: bool):
+    """Return a call that scores the picked rows with PyOD's AutoEncoder, in eager torch."""
     network = speed.fitted("bank", "AutoEncoder").model.to(device).eval()
+    matrix = torch.from_numpy(speed.matrices("bank")[1].astype(np.float32)[picks])
+    matrix = matrix.to(device) if starts_on_device else matrix
 
     @torch.no_grad()
-    def eager(table: torch.Tensor) -> torch.Tensor:
-        on_device = (part.to(device) for part in table.split(BATCH_ROWS))
-        return torch.cat([(network(x) - x).norm(dim=1) for x in on_device]).cpu()
+    def score() -> None:
+        batches = (batch.to(device) for batch in matrix.split(TORCH_BATCH_ROWS))
+        scores = torch.cat([(network(x) - x).norm(dim=1) for x in batches])
+        (scores[-1] if starts_on_device else scores).cpu()  # Either copy waits for the GPU.
 
-    def threaded() -> list[np.ndarray]:
-        with ThreadPoolExecutor(served.reviewer.threads) as pool:
-            return [*pool.map(served.reviewer.score_block, parts)]
-
-    # Only a model that was fitted on an array takes a tensor, so this one gets the codes as such.
-    on_codes = CWAE(context=0, categorical=range(rows.codes.shape[1]), random_state=0)
-    on_codes.fit(rows.codes[:20_000]).to_onnx(path := runner.CACHE / "codes.onnx")
-    codes = torch.from_numpy(rows.codes).to(device, torch.float32)
-    frame = speed.distinct_rows("bank").astype("category").take(picks)
-    on_cpu = OnnxDetector(speed.exported("bank", "CWAE"), "cpu")
-    return {
-        "CWAE, from a DataFrame": partial(served.decision_function, frame),
-        "The same on all of the host's cores": partial(on_cpu.decision_function, frame),
-        "CWAE, from the host": threaded,
-        "AutoEncoder, from the host": partial(eager, matrix),
-        "CWAE, a tensor": partial(OnnxDetector(path, device).decision_function, codes),
-        "AutoEncoder, a tensor": partial(eager, matrix.to(device)),
-    }
+    return score
 
 
-def records(device: str) -> speed.Sides:
-    path, rows = (
-        speed.exported("bank", "CWAE"),
-        speed.distinct_rows("bank")[:999].to_dict("records"),
+def from_a_dataframe(picks: np.ndarray, torch_device: str) -> speed.Sides:
+    """Ours start from categoricals, and the AutoEncoder from a matrix that is ready on the host."""
+    path, frame = speed.exported("bank", "CWAE"), speed.distinct_rows("bank").astype("category")
+    detectors = gpu_detectors(path) | {"The host's cores": OnnxDetector(path, "cpu")}
+    wanted = speed.fitted("bank", "CWAE").decision_function(frame[:CHECKED_ROWS])
+    for served in detectors.values():
+        found = served.decision_function(frame[:CHECKED_ROWS])
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+    frame = frame.take(picks)
+    sides = {name: partial(served.decision_function, frame) for name, served in detectors.items()}
+    return sides | {"AutoEncoder": autoencoder(picks, torch_device, starts_on_device=False)}
+
+
+def from_the_card(picks: np.ndarray, torch_device: str, to_card) -> speed.Sides:
+    """Only a model that was fitted on an array takes a tensor, so this one is fitted on codes."""
+    schema = speed.fitted("bank", "CWAE")._fitted_state().schema
+    train, rows = (
+        schema.encode(schema.select(table)).codes
+        for table in (speed.training("bank"), speed.distinct_rows("bank"))
     )
-    detectors = {
-        "On the CPU": OnnxDetector(path, "cpu"),
-        "Kernel by kernel": OnnxDetector(path, device),
-        "As a CUDA graph": OnnxDetector(path, device, cuda_graph_rows=1),
+    context = schema.place_of(speed.CONTEXTS["bank"])
+    detector = CWAE(context=context, categorical=range(train.shape[1]), random_state=0).fit(train)
+    detector.to_onnx(path := runner.CACHE / "bank-codes.onnx")
+    detectors = gpu_detectors(path)
+    for n_rows in ROWS_PER_THREAD:
+        served = detectors[f"Our kernel, {n_rows} rows a thread"] = OnnxDetector(path, "cuda")
+        served._tensor_scorer.engine = CudaKernel(served._tensor_scorer.graph, n_rows)
+    tensor = to_card(rows[picks].astype(np.float32))
+    wanted = detector.decision_function(rows[picks[:CHECKED_ROWS]])
+    for served in detectors.values():
+        found = served.decision_function(tensor[:CHECKED_ROWS]).tolist()
+        np.testing.assert_allclose(found, wanted, rtol=1e-4, atol=1e-4)
+    sides = {name: partial(served.decision_function, tensor) for name, served in detectors.items()}
+    return sides | {"AutoEncoder": autoencoder(picks, torch_device, starts_on_device=True)}
+
+
+def measure(n_rows: int, torch_device: str, to_card) -> dict[str, pd.DataFrame]:
+    """Check every side's scores against Python's, and then race them."""
+    runner.CACHE.mkdir(exist_ok=True)
+    picks = np.random.default_rng(0).integers(speed.ROWS, size=n_rows)
+    races = {
+        "From a DataFrame": partial(from_a_dataframe, picks, torch_device),
+        "From the card": partial(from_the_card, picks, torch_device, to_card),
     }
-    return {name: speed.each(served.score_record, rows) for name, served in detectors.items()}
+    return {title: speed.rates(speed.race(sides(), 3), n_rows) for title, sides in races.items()}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=20_000_000)
-    parser.add_argument("--device", default="cuda", help="cpu checks the script itself")
-    chosen = parser.parse_args()
-    runner.CACHE.mkdir(exist_ok=True)
-    check(served := OnnxDetector(speed.exported("bank", "CWAE"), chosen.device))
-    census = split("census", 0).train
-    fits = {d: partial(CWAE(device=d, random_state=0).fit, census) for d in ("cpu", chosen.device)}
-    tables = {
-        "Batches of bank": speed.rates(speed.race(batches(served, chosen.rows), 3), chosen.rows),
-        "One record": speed.latencies(speed.race(records(chosen.device), 5, calls=200)),
-        "Fit on census": speed.ranked(speed.race(fits, 1)),
-    }
-    runner.write("gpu", tables)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    n_rows = parser.parse_args().rows
+    print(torch.cuda.get_device_name())
+    runner.write("gpu", measure(n_rows, "cuda", partial(torch.asarray, device="cuda")))
 
 
 if __name__ == "__main__":

@@ -59,6 +59,16 @@ def wall_clock(column, text):
     return time.replace(tzinfo=UTC).timestamp()
 
 
+def reduced(rule, cells):
+    """Apply a float32 file's rule to a column of float64 cells."""
+    if rule["kind"] == "hours":
+        return np.floor(cells / 3600) % 245_448
+    if rule["kind"] == "linear":
+        return cells - rule["centre"]
+    units = (cells.clip(-1e150, 1e150) - rule["centre"]) / rule["scale"]
+    return np.sign(units) * np.log1p(np.abs(units))
+
+
 def field(record, name, is_optional):
     """A dotted name reaches into nested objects, whose own fields may be absent."""
     outer, _, inner = str(name).partition(".")
@@ -72,10 +82,11 @@ def field(record, name, is_optional):
 def main(model, path):
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
     metadata = session.get_modelmeta().custom_metadata_map
-    if metadata["format_version"] != "1":
-        sys.exit("This model reads events or messages. Serve it with server.py or node/serve.mjs.")
     records, schema = json.loads(Path(path).read_text("utf-8-sig")), json.loads(metadata["schema"])
     columns = {column["name"]: column for column in schema["columns"]}
+    has_messages = any(column["kind"] == "message" for column in columns.values())
+    if metadata["format_version"] not in ("1", "6") or "history" in metadata or has_messages:
+        sys.exit("This model reads events or messages. Serve it with server.py or node/serve.mjs.")
 
     def cells(tensor, name):
         read = reader_of(
@@ -92,6 +103,8 @@ def main(model, path):
         tensor: np.column_stack([cells(tensor, name) for name in names])
         for tensor, names in schema["inputs"].items()
     }
+    if rules := schema.get("reductions"):
+        feeds["numbers"] = np.column_stack([*map(reduced, rules, feeds["numbers"].T)]).astype("f4")
     scores, labels = session.run(["score", "label"], feeds)
     print(json.dumps({"score": scores.tolist(), "label": labels.tolist()}))
 

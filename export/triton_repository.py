@@ -42,7 +42,9 @@ def serves_clients_of(old, new):
     """Triton moves clients to the latest version unasked. An update only adds codes."""
     before, after = ({e.key: e.value for e in model.metadata_props} for model in (old, new))
     then, now = (json.loads(entries["schema"]) for entries in (before, after))
-    if then["inputs"] != now["inputs"] or old.graph.input != new.graph.input:
+    if any(then.get(key) != now.get(key) for key in ("inputs", "reductions")):
+        return False
+    if old.graph.input != new.graph.input:
         return False
     known = {column["name"]: column.get("vocabulary", []) for column in now["columns"]}
     sent = {column["name"]: column.get("vocabulary", []) for column in then["columns"]}

@@ -71,5 +71,5 @@ def test_parameters_are_pinned_and_documented(name):
 def test_each_platform_gets_one_runtime(system, machine, wheel):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     platform = {"sys_platform": system, "platform_machine": machine}
-    chosen = [r for r in map(Requirement, project["dependencies"]) if r.marker]
+    chosen = [r for r in map(Requirement, project["dependencies"]) if "onnxruntime" in r.name]
     assert [r.name for r in chosen if r.marker.evaluate(platform)] == [wheel]

@@ -140,6 +140,8 @@ def test_every_version_is_kept():
         "3": 22,
         "4": 14,
         "5": 8,
+        "5-a31bcdb": 32,
+        "6": 3,
     }
 
 

@@ -17,7 +17,7 @@ const { root } = protobuf.parse(`syntax = "proto3";
 const { metadata } = root.lookupType("Model").decode(model);
 const entry = (name) => JSON.parse(metadata.find(({ key }) => key === name)?.value ?? "null");
 const [schema, history] = [entry("schema"), entry("history")];
-if (schema.inputs.codes) throw new Error("Export this model with inputs='raw'.");
+if (schema.inputs.codes || schema.reductions) throw new Error("Export this model with inputs='raw'.");
 const readers = new Map(schema.columns.map((column) => [column.name, readerOf(column)]));
 const sources = new Map(schema.columns.map(({ name, source = name }) => [name, source]));
 const optional = new Set([...(schema.optional ?? []), ...(schema.identifiers ?? [])]);

@@ -9,7 +9,8 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-import pyod_context.arrays.onnx  # noqa: F401  (It teaches tensors the array interface.)
+import pyod_context.arrays.onnx
+import pyod_context.arrays.onnx32  # noqa: F401  (These two teach tensors the array interface.)
 from pyod_context.arrays.pruning import needed_nodes
 from pyod_context.arrays.tensor import Operand, Tensor
 
@@ -17,6 +18,11 @@ from pyod_context.arrays.tensor import Operand, Tensor
 OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
 
 _ML_OPERATORS = {"LabelEncoder", "TreeEnsembleRegressor"}
+
+_32_BIT_TYPES: dict[np.dtype, np.dtype] = {
+    np.dtype("f8"): np.dtype("f4"),
+    np.dtype("i8"): np.dtype("i4"),
+}
 
 
 class Graph:
@@ -28,13 +34,17 @@ class Graph:
         Whether every node must be one that CUDA runs.
     narrow
         The type that `arrays.narrow` gives.
+    is_32_bit
+        Whether the nodes that are added now hold float32 and int32 in place of the 64-bit types.
     looked_up
         The table and codes behind each tensor that came from `Tensor.look_up`. Casting such a
         tensor casts its table, once, and not every row.
     """
 
-    def __init__(self, *, portable: bool, narrow: type = np.float32) -> None:
-        self.portable, self.narrow = portable, narrow
+    def __init__(
+        self, *, portable: bool, narrow: type = np.float32, is_32_bit: bool = False
+    ) -> None:
+        self.portable, self.narrow, self.is_32_bit = portable, narrow, is_32_bit
         self.looked_up: dict[str, tuple[np.ndarray, Tensor]] = {}
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
@@ -62,12 +72,24 @@ class Graph:
     def no_columns(self, dtype: DTypeLike) -> Tensor:
         return Tensor(self, "", dtype)
 
+    def stored_type(self, dtype: DTypeLike) -> np.dtype:
+        """Return the type that this graph holds where a formula asks for `dtype`."""
+        dtype = np.dtype(dtype)
+        return _32_BIT_TYPES.get(dtype, dtype) if self.is_32_bit else dtype
+
     def constant(self, value: Operand, dtype: DTypeLike) -> Tensor:
+        """Add a constant, in the `stored_type` of `dtype`. A tensor is returned as it is."""
         if isinstance(value, Tensor):
             return value
-        array = np.asarray(value, dtype)
+        if self.is_32_bit:
+            return self.initializer(_in_32_bits(np.asarray(value), self.stored_type(dtype)))
+        return self.initializer(np.asarray(value, dtype))
+
+    def initializer(self, array: np.ndarray) -> Tensor:
+        """Add a constant of exactly this type. Equal constants are stored once."""
         key = (array.dtype, array.shape, array.tobytes())
-        return Tensor(self, self._constants.setdefault(key, f"c{next(self._numbers)}"), dtype)
+        name = self._constants.setdefault(key, f"c{next(self._numbers)}")
+        return Tensor(self, name, array.dtype)
 
     def node(
         self,
@@ -115,6 +137,16 @@ class Graph:
             if name in names
         }
         return nodes, constants
+
+
+def _in_32_bits(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Convert a constant. A finite float stays finite, and an integer must fit."""
+    if dtype.kind == "f":
+        largest = float(np.finfo(dtype).max)
+        array = np.where(np.isinf(array), array, array.astype(float).clip(-largest, largest))
+    elif dtype.kind == "i" and np.abs(array).max(initial=0) > np.iinfo(dtype).max:
+        raise OverflowError("it has more combinations of categories than int32 can number")
+    return array.astype(dtype)
 
 
 def _describe(name: str, dtype: DTypeLike, *width: int) -> onnx.ValueInfoProto:

@@ -72,6 +72,12 @@ def hinges(x: Array, knots: np.ndarray, bends: np.ndarray) -> Array:
 
 
 @operation
+def first_minimum(x: Array, width: int) -> Array:
+    """Return the index of the least of each row's `width` values. A tie takes the first."""
+    return x.argmin(axis=1)
+
+
+@operation
 def look_up(table: np.ndarray, codes: Array) -> Array:
     """table[codes]."""
     return table.take(codes, axis=0)

@@ -86,8 +86,9 @@ RECORDERS.update(
         arrays.narrow: lambda x: x.astype(x.graph.narrow),
         arrays.round_off: lambda x: x.astype(np.float32).astype(np.float64),
         # The Runtime's own Softplus and ReduceSumSquare take three times as long.
-        arrays.softplus: lambda x: np.maximum(x, np.log1p(np.exp(np.minimum(x, _LINEAR_FROM)))),
+        arrays.softplus: lambda x: np.maximum(x, np.log(np.exp(np.minimum(x, _LINEAR_FROM)) + 1)),
         arrays.sum_of_squares: lambda x: (x * x).sum(axis=-1),
+        arrays.first_minimum: lambda x, width: (-x).argmax(axis=1),
         arrays.reshape_rows: Tensor.reshape,
         arrays.look_up: lambda table, codes: codes.look_up(table, table.dtype),
     }
@@ -157,17 +158,21 @@ def _search_each(tables: Sequence[np.ndarray], x: Tensor, side: Literal["left", 
 
 @records(arrays.look_up_sparse)
 def _look_up_sparse(keys: np.ndarray, values: np.ndarray, row: Any, width: int, column: Any) -> Any:
-    wanted, beyond = row * width + column, keys.max(initial=-1) + 1
-    if beyond <= _MOST_DENSE_ENTRIES:
+    """Record the look-up without forming a large key, which int32 could not hold."""
+    row.graph.constant(width, np.int64)  # This raises if even a column's number does not fit.
+    beyond = keys.max(initial=-1) + 1
+    if beyond <= _MOST_DENSE_ENTRIES and width <= _MOST_DENSE_ENTRIES:
         table = np.zeros((beyond + 1, *values.shape[1:]), values.dtype)
         table[keys] = values
-        return arrays.look_up(table, np.minimum(wanted, beyond))
-    # Only the keys of one row are searched, which takes fewer steps.
-    bounds = np.searchsorted(keys, np.arange(beyond // width + 3) * width)
+        if row.graph.is_32_bit:
+            row = np.minimum(row, beyond // width + 1)
+        return arrays.look_up(table, np.minimum(row * width + column, beyond))
+    # Only the columns of one row's keys are searched, which also takes fewer steps.
+    bounds, columns = np.searchsorted(keys, np.arange(beyond // width + 3) * width), keys % width
     row = np.minimum(row, beyond // width + 1)
     start, end = arrays.look_up(bounds, row), arrays.look_up(bounds, row + 1)
-    place = _bisect(keys, wanted, "right", start, end, np.diff(bounds).max())
-    is_found = arrays.look_up(np.append(-1, keys), place) == wanted
+    place = _bisect(columns, column, "right", start, end, np.diff(bounds).max())
+    is_found = (arrays.look_up(np.append(-1, columns), place) == column) & (place > start)
     return arrays.look_up(np.insert(values, 0, 0, axis=0), np.where(is_found, place, 0))
 
 

@@ -16,6 +16,9 @@ Operand: TypeAlias = Union["Tensor", ArrayLike]
 RECORDERS: dict[Callable[..., Any], Callable[..., "Tensor"]] = {}
 """For each function of the array interface, what adds it to a graph."""
 
+RECORDERS_32_BIT: dict[Callable[..., Any], Callable[..., "Tensor"]] = {}
+"""The recorders that a 32-bit graph uses in place of those."""
+
 
 class Tensor(NDArrayOperatorsMixin):
     """Rows that have yet to come. Operators and NumPy's functions add nodes to its graph.
@@ -40,6 +43,7 @@ class Tensor(NDArrayOperatorsMixin):
         return self.graph.constant(value, self.dtype)
 
     def astype(self, dtype: DTypeLike) -> "Tensor":
+        dtype = self.graph.stored_type(dtype)
         if self.dtype == dtype:
             return self
         if self.name in self.graph.looked_up:
@@ -71,7 +75,12 @@ class Tensor(NDArrayOperatorsMixin):
         # CUDA has no ArgMax at our opset before Runtime 1.21.
         inputs, types = [self, self._integers([1])], [self.dtype, np.int64]
         places = self.graph.node("TopK", inputs, types, axis=axis)[1]
-        return places.op("Squeeze", self._integers([axis]))
+        return places.astype(np.int64).op("Squeeze", self._integers([axis]))
+
+    def top(self, k: int) -> "Tensor":
+        """Return the indices of each row's `k` largest values, the largest first."""
+        inputs, types = [self, self._integers([k])], [self.dtype, np.int64]
+        return self.graph.node("TopK", inputs, types, axis=1)[1].astype(np.int64)
 
     def reshape(self, *shape: int) -> "Tensor":
         """Keep the rows, and give each this shape. NumPy's method takes the rows too."""
@@ -83,14 +92,15 @@ class Tensor(NDArrayOperatorsMixin):
             return self.graph.no_columns(self.dtype)
         first, last = places[0], places[-1]
         step = max((last - first) // max(len(places) - 1, 1), 1)
-        # The Runtime slices several times as fast as it gathers along a row.
-        if first >= 0 and list(places) == list(range(first, last + 1, step)):
+        # The Runtime slices several times as fast as it gathers, but on WebGPU only floats.
+        can_slice = self.dtype.kind == "f" or not self.graph.is_32_bit
+        if can_slice and first >= 0 and list(places) == list(range(first, last + 1, step)):
             return self.op("Slice", *map(self._integers, ([first], [last + 1], [1], [step])))
-        return self.op("Gather", self._integers(places), axis=1)
+        return self.op("Gather", self.graph.constant(places, np.int64), axis=1)
 
     def column(self, place: int) -> "Tensor":
         """x[:, place]."""
-        return self.op("Gather", self._integers(place), axis=1)
+        return self.op("Gather", self.graph.constant(place, np.int64), axis=1)
 
     def look_up(self, table: Operand, dtype: DTypeLike) -> "Tensor":
         """table[x]."""
@@ -107,7 +117,7 @@ class Tensor(NDArrayOperatorsMixin):
         return RECORDERS[np.equal](self, other)
 
     def is_nan(self) -> "Tensor":
-        return RECORDERS[np.isnan](self)
+        return self._recorder(np.isnan)(self)
 
     def __getitem__(self, index: object) -> "Tensor":
         match index:
@@ -129,7 +139,7 @@ class Tensor(NDArrayOperatorsMixin):
         if function not in RECORDERS:
             raise TypeError(f"{function.__name__} cannot be recorded. Use Tensor.op instead.")
         empty = [value for value in args if isinstance(value, Tensor) and not value.name]
-        return empty[0] if empty else RECORDERS[function](*args, **kwargs)
+        return empty[0] if empty else self._recorder(function)(*args, **kwargs)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> "Tensor":
         # `x += 1` only gives the name x to a new tensor.
@@ -147,5 +157,11 @@ class Tensor(NDArrayOperatorsMixin):
 
     __hash__ = object.__hash__
 
+    def _recorder(self, function: Callable[..., Any]) -> Callable[..., "Tensor"]:
+        if self.graph.is_32_bit and function in RECORDERS_32_BIT:
+            return RECORDERS_32_BIT[function]
+        return RECORDERS[function]
+
     def _integers(self, values: ArrayLike) -> "Tensor":
-        return self.graph.constant(values, np.int64)
+        """Return a constant of shapes or axes, which ONNX takes as int64 in any graph."""
+        return self.graph.initializer(np.asarray(values, np.int64))

@@ -187,9 +187,9 @@ def _drift(command: argparse.ArgumentParser) -> None:
 def _inputs(command: argparse._ActionsContainer) -> None:
     command.add_argument(
         "--inputs",
-        choices=("raw", "encoded"),
+        choices=("raw", "encoded", "float32"),
         default="raw",
-        help="the file's input form; encoded suits GPUs",
+        help="the file's input form; encoded suits CUDA, and float32 any GPU",
     )
 
 
@@ -235,7 +235,7 @@ def _state(command: argparse.ArgumentParser) -> None:
         help="carry on from the events of earlier runs, and remember these; made if it is missing",
     )
     command.add_argument(
-        "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: auto"
+        "--device", choices=("auto", "cpu", "cuda", "webgpu"), default="auto", help="default: auto"
     )
 
 

@@ -193,7 +193,7 @@ class Detector(PlainPickle, PyodConventions):
         self,
         path: str | os.PathLike[str],
         *,
-        inputs: Literal["raw", "encoded"] = "raw",
+        inputs: Literal["raw", "encoded", "float32"] = "raw",
         sample: Table | None = None,
     ) -> None:
         """Write one ONNX file, thresholds inside. See `pyod_context.to_onnx`."""

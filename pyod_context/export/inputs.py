@@ -1,4 +1,4 @@
-"""The front of a graph: from the inputs of either form to encoded rows."""
+"""The front of a graph: from the inputs of any form to encoded rows."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -8,14 +8,14 @@ import numpy as np
 from pyod_context.arrays import Array, look_up_each, search_each
 from pyod_context.arrays.graph import Graph
 from pyod_context.arrays.tensor import Tensor
-from pyod_context.runtime.format import CODES, MEASURES
+from pyod_context.runtime.format import CODES, MEASURES, NUMBERS
 from pyod_context.scoring.rows import fill_missing
 from pyod_context.table.columns import UNSEEN, Category, Column
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 from pyod_context.table.values import as_number
 
-Form: TypeAlias = Literal["raw", "encoded"]
+Form: TypeAlias = Literal["raw", "encoded", "float32"]
 
 _NEVER_SEEN = -1.234567890123e-300
 """A number, and as text a word, that no vocabulary holds."""
@@ -31,11 +31,17 @@ def input_columns(schema: Schema, form: Form) -> dict[str, list[Name]]:
 
 def read_inputs(graph: Graph, schema: Schema, form: Form) -> Encoded:
     """Add the inputs to a graph, and return the tensors that stand for encoded rows."""
-    dtypes = {"numbers": np.float64, "text": object, CODES: np.int32}
+    dtypes: dict[str, Any] = {
+        NUMBERS: graph.stored_type(np.float64),
+        "text": object,
+        CODES: np.int32,
+    }
     given: dict[str, Any] = {name: graph.no_columns(dtype) for name, dtype in dtypes.items()}
     for name, columns in input_columns(schema, form).items():
         given[name] = graph.input(name, dtypes[name], len(columns))
-    codes, numbers = given[CODES], given["numbers"]
+    codes, numbers = given[CODES], given[NUMBERS]
+    if form == "float32":
+        return Encoded(_within_vocabulary(schema, codes), numbers)
     if form == "encoded":
         codes = _within_vocabulary(schema, codes.astype(np.int64))
     else:
@@ -64,15 +70,10 @@ def encode_array(schema: Schema, array: Any) -> Encoded:
 
 def feeds(schema: Schema, form: Form, rows: Encoded) -> dict[str, np.ndarray]:
     """Inputs that stand for encoded rows, as a user of plain ONNX Runtime would pass them."""
-    if form == "encoded":
+    if form != "raw":
         arrays = {CODES: rows.codes, "numbers": rows.numbers}
     elif schema.is_array:
-        arrays = {"numbers": np.zeros((len(rows.codes), len(schema.names)))}
-        for column in schema.columns:
-            cells = schema.cells(rows, column.name)
-            if isinstance(column, Category):
-                cells = np.array([_NEVER_SEEN, *map(as_number, column.vocabulary)])[cells]
-            arrays["numbers"][:, schema.names.index(column.name)] = cells
+        arrays = {NUMBERS: schema.as_matrix(rows, unseen=_NEVER_SEEN)}
     else:
         arrays = {"numbers": rows.numbers, "text": np.empty(rows.codes.shape, object)}
         for place, category in enumerate(schema.categories):

@@ -1,5 +1,7 @@
 """Rows on which to compare a graph with Python. None of them goes into the file."""
 
+from typing import Any
+
 import numpy as np
 
 from pyod_context.scoring.features import Features
@@ -41,14 +43,28 @@ def probe_features(features: Features, kept: Encoded | None) -> Encoded:
     )
 
 
-def probe_numbers(width: int, model: object) -> Encoded:
-    """Rows at many scales, since a plain model does not say where its data lay.
+def probe_numbers(centre: np.ndarray, model: object) -> Encoded:
+    """Make up rows at many scales around a plain model's `centre`, and add some where its data lay.
 
-    LOF does, and only there do its distances tie. So some of its own rows are added.
+    Only there do LOF's distances tie, and only there can float32 blur the steps of a histogram.
     """
     rng = np.random.default_rng(0)
-    numbers = rng.standard_normal((_ROWS, width)) * 10 ** rng.uniform(-1, 3, (_ROWS, 1))
-    own = getattr(getattr(model, "detector_", None), "_fit_X", None)
+    spread = rng.standard_normal((_ROWS, len(centre))) * 10 ** rng.uniform(-1, 3, (_ROWS, 1))
+    own = _rows_like_training(model, rng)
+    numbers = centre + spread
     if isinstance(own, np.ndarray):
         numbers = np.vstack([numbers, own[:: len(own) // _ROWS + 1]])
     return Encoded(np.empty((len(numbers), 0), np.int32), numbers)
+
+
+def _rows_like_training(model: Any, rng: np.random.Generator) -> object:
+    """Return the rows that a model keeps, or rows drawn within its histograms, or None."""
+    if hasattr(model, "bin_edges_"):  # HBOS
+        edges = model.bin_edges_ if isinstance(model.bin_edges_, list) else model.bin_edges_.T
+        return np.column_stack([rng.uniform(own[0], own[-1], _ROWS) for own in edges])
+    if hasattr(model, "projections_"):  # LODA, whose histograms are of projected rows.
+        projected = np.array([rng.uniform(own[0], own[-1], _ROWS) for own in model.limits_])
+        return np.linalg.lstsq(model.projections_, projected, rcond=None)[0].T
+    if hasattr(model, "X_train"):  # ECOD and COPOD
+        return np.asarray(model.X_train, float)
+    return getattr(getattr(model, "detector_", None), "_fit_X", None)

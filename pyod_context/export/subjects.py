@@ -1,7 +1,8 @@
 """The two kinds of thing that can be exported, behind one face."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -10,17 +11,21 @@ import pandas as pd
 from sklearn.exceptions import NotFittedError
 
 from pyod_context.arrays import Array, reshape_rows
+from pyod_context.arrays.graph import Graph
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
-from pyod_context.export.history import history_inputs, history_outputs
+from pyod_context.export.float32 import Centred, centre_of, on_reduced_rows, reductions_for
+from pyod_context.export.history import continue_in_64_bits, history_inputs, history_outputs
 from pyod_context.export.probes import probe_features, probe_numbers
 from pyod_context.export.ties import settle_ties
 from pyod_context.fitting.thresholds import cut_below
-from pyod_context.runtime.format import ALONE, CELLS, PARTS, PAST
+from pyod_context.runtime.format import CELLS, PARTS, PAST
 from pyod_context.runtime.probes import probe_history
+from pyod_context.runtime.reductions import Reduction
 from pyod_context.scoring.adjustments.lifts import lift_in, lifts_among
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.models.ecdf import EmpiricalCdfs, is_tail_detector
+from pyod_context.scoring.models.relative import RelativeModel
 from pyod_context.scoring.scorer import Itemised
 from pyod_context.table.columns import Number
 from pyod_context.table.frames import Table, as_frame, has_names, names_of
@@ -37,6 +42,9 @@ _WIDTHS: dict[str, Callable[[Any], int]] = {
     "hist_": lambda hist: len(hist) if isinstance(hist, list) else hist.shape[1],
 }
 
+_WITH_STEPS = "COPOD", "ECOD", "HBOS", "IForest", "LODA", "LOF"
+"""The plain models whose score is a step function of a row."""
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -50,6 +58,12 @@ class Subject:
         The same in Python, which the graph must match.
     probes
         Rows to compare the two on.
+    score_size
+        The largest absolute score of a training row.
+    reductions
+        The rule for each column of numbers in the float32 form.
+    has_steps
+        Whether a score jumps where a value crosses a tree's split or a bin's edge.
     reading
         What the command line was told about the training files.
     """
@@ -57,10 +71,13 @@ class Subject:
     name: str
     description: Description
     threshold: float
-    record: Callable[[Encoded], dict[str, Any]]
+    record: Callable[[Graph, Encoded], dict[str, Any]]
     compute: Callable[[Encoded], dict[str, Array]]
     probes: Encoded
     context_thresholds: pd.DataFrame
+    score_size: float
+    reductions: tuple[Reduction, ...]
+    has_steps: bool
     profiles: tuple[Profile, ...] = ()
     reading: dict[str, Any] | None = None
 
@@ -82,14 +99,21 @@ def _of_ours(detector: Any) -> Subject:
         lift = lift_in(scored.parts, names) if lifts_among(names) else np.zeros(1)
         return history_outputs(history, state.schema, rows, scored.scores, lift, given)
 
-    def record(rows: Any) -> dict[str, Array]:
-        found = own(scored := scorer.itemise(rows)) | {PARTS: scored.parts}
-        if history:
-            found |= of_history(rows, scored, history_inputs(history, rows.codes.graph))
+    def record(graph: Graph, rows: Encoded) -> dict[str, Array]:
+        is_32_bit, features = graph.is_32_bit, scorer.features
+        if is_32_bit:
+            features, rows = on_reduced_rows(features, rows)
+        scored = replace(scorer, features=features).itemise(rows)
         known = np.append(detector.decision_scores_, state.calibration.validation_scores)
-        # An event whose past adds nothing has the score that it has alone.
-        settled = [name for name in ("score", ALONE) if name in found]
-        return found | {name: settle_ties(found[name], known, threshold) for name in settled}
+        scored = scored._replace(scores=settle_ties(scored.scores, known, threshold))
+        found = own(scored) | {PARTS: scored.parts}
+        if history:
+            if is_32_bit:
+                rows = continue_in_64_bits(graph, state.schema, rows)
+            found |= of_history(rows, scored, history_inputs(history, graph))
+            # An event whose past adds next to nothing keeps the label that it has alone.
+            found["score"] = settle_ties(found["score"], known, threshold)
+        return found
 
     def compute(rows: Encoded) -> dict[str, Array]:
         found = own(scored := scorer.compute_itemised(rows))
@@ -107,6 +131,9 @@ def _of_ours(detector: Any) -> Subject:
         compute,
         probe_features(scorer.features, kept and kept.sample.rows),
         state.context_thresholds(threshold),
+        float(np.abs(detector.decision_scores_).max()),
+        reductions_for(scorer.features),
+        isinstance(scorer.model, RelativeModel),
         detector._profiles(),
         detector._reading,
     )
@@ -132,7 +159,9 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
     if is_tied or not isinstance(model.contamination, Real):
         threshold = cut_below(known, int(np.sum(model.labels_)))
 
-    def record(rows: Encoded) -> dict[str, Any]:
+    centre = centre_of(partial(convert, model), len(schema.columns))
+
+    def record(graph: Graph, rows: Encoded) -> dict[str, Any]:
         scores = settle_ties(scores_of(rows.numbers), known, threshold)
         return {"score": scores, PARTS: reshape_rows(scores, 1)}
 
@@ -142,7 +171,9 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
         # PyOD refuses such rows. A graph cannot, so it gives NaN and not a plausible score.
         finite = abs(x) < np.inf
         complete = finite.astype(np.float32).sum(axis=1) == len(schema.columns)
-        return complete.select(convert(model, finite.select(x, 0)), np.nan)
+        x = finite.select(x, 0)
+        scores = convert(model, Centred(x, centre) if x.graph.is_32_bit else x)
+        return complete.select(scores, np.nan)
 
     return Subject(
         _name(model),
@@ -150,8 +181,11 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
         threshold,
         record,
         lambda rows: {"score": score(rows.numbers)},
-        probe_numbers(len(schema.columns), model),
+        probe_numbers(centre, model),
         pd.DataFrame({"n_rows": [len(model.decision_scores_)], "threshold": [threshold]}),
+        float(np.abs(known).max()),
+        tuple(Reduction("linear", float(value)) for value in centre),
+        has_steps=type(model).__name__ in _WITH_STEPS,
     )
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pyod_context.arrays import Array
+from pyod_context.table.rounding import rounded_down
 
 _TIE = 3e-5
 """Above float32's rounding of a score, and within the tolerance of the parity check."""
@@ -14,9 +15,13 @@ def settle_ties(scores: Array, known: np.ndarray, threshold: float) -> Array:
     Scores that near get the value of the nearest known one. They stop halfway to any with the other
     label.
     """
-    nearest, reach = float(known[np.abs(known - threshold).argmin()]), _TIE * (1 + abs(threshold))
+    nearest = float(known[np.abs(known - threshold).argmin()])
+    reach = _TIE * (1 + abs(threshold))
     if abs(nearest - threshold) > reach * _TIE:
         return scores
     others = known[(known > threshold) != (nearest > threshold)]
     reach = min(reach, np.abs(others - nearest).min(initial=np.inf) / 2)
+    if scores.dtype == np.float32:  # It must stay on its side of the threshold once rounded.
+        limit = rounded_down(threshold)
+        nearest = float(np.nextafter(limit, np.float32(np.inf)) if nearest > threshold else limit)
     return np.where(abs(scores - nearest) < reach, nearest, scores)

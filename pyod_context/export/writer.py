@@ -3,6 +3,7 @@
 import math
 import os
 from importlib.metadata import version
+from typing import get_args
 
 import numpy as np
 import onnx
@@ -11,11 +12,12 @@ import pyod_context
 from pyod_context.arrays.graph import Graph
 from pyod_context.export.inputs import Form, input_columns, read_inputs
 from pyod_context.export.layout import row_shapes, turn_columns
-from pyod_context.export.parity import TOLERANCE, ParityError, check_parity
+from pyod_context.export.parity import FLOAT32_TOLERANCE, TOLERANCE, ParityError, check_parity
 from pyod_context.export.subjects import Subject, subject_of
 from pyod_context.runtime.files import replacing
 from pyod_context.runtime.format import ALONE, CELLS, NEW_ENTRIES, PARTS, PAST, SIGNALS, Metadata
 from pyod_context.table.frames import Table, as_frame
+from pyod_context.table.rounding import rounded_down
 from pyod_context.table.schema import Encoded
 
 MAX_BYTES = 2**31 - 2**20
@@ -39,35 +41,53 @@ def to_onnx(
     hundred may differ in its contributions alone, since a tie has two right answers. A model that
     is too sharp for float32 is written in float64, which scores more slowly.
 
+    With `inputs="float32"` the tolerance is 1e-3, and such a model is refused. In a model with
+    trees or bins, one row in 200 may then differ, since rounding can take a value across a split.
+
     Parameters
     ----------
     model : detector
         One of ours, or a plain PyOD model that has a converter.
     path : str or path
-    inputs : {"raw", "encoded"}
+    inputs : {"raw", "encoded", "float32"}
         "raw" takes text and numbers, and suits plain ONNX Runtime in any language. "encoded" takes
-        codes in place of text, and every node runs on CUDA. `OnnxDetector` serves both.
+        codes in place of text, and every node runs on CUDA. "float32" is like "encoded" with 32-bit
+        arithmetic alone, which WebGPU needs. `OnnxDetector` serves all three.
     sample : table, optional
         Rows to check on, in place of our own. They are not stored. For a plain PyOD model, a
         DataFrame also gives the columns their names.
     """
-    if inputs not in ("raw", "encoded"):
-        raise ValueError(f"inputs must be 'raw' or 'encoded', got {inputs!r}.")
+    if inputs not in get_args(Form):
+        raise ValueError(f"inputs must be 'raw', 'encoded' or 'float32', got {inputs!r}.")
     if sample is not None and not len(as_frame(sample)):
         raise ValueError("sample has no rows to check the graph on. Pass some, or leave it out.")
     subject = subject_of(model, sample)
     schema = subject.description.schema
     rows = subject.probes if sample is None else schema.encode(schema.select(sample))
-    try:
-        content = _checked(subject, inputs, rows, np.float32, TOLERANCE / _FLOAT32_MARGIN)
-    except ParityError:
-        content = _checked(subject, inputs, rows, np.float64, TOLERANCE)
+    content = _fastest_exact_file(subject, inputs, rows)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
+def _fastest_exact_file(subject: Subject, form: Form, rows: Encoded) -> bytes:
+    """Return the file's content, with as much float32 in it as the form and the model allow."""
+    if form == "float32":
+        try:
+            return _checked(subject, form, rows, np.float32, FLOAT32_TOLERANCE)
+        except OverflowError as error:
+            raise ValueError(
+                f"Cannot export {subject.name} with inputs='float32': {error}. "
+                "Use inputs='encoded'."
+            ) from None
+    try:
+        return _checked(subject, form, rows, np.float32, TOLERANCE / _FLOAT32_MARGIN)
+    except ParityError:
+        return _checked(subject, form, rows, np.float64, TOLERANCE)
+
+
 def _checked(subject: Subject, form: Form, rows: Encoded, dtype: type, tolerance: float) -> bytes:
-    proto, metadata = _build(subject, form, Graph(portable=form == "encoded", narrow=dtype))
+    graph = Graph(portable=form != "raw", narrow=dtype, is_32_bit=form == "float32")
+    proto, metadata = _build(subject, form, graph)
     content = proto.SerializeToString()
     check_parity(content, subject, form, rows, metadata.row_bytes, tolerance)
     return content
@@ -75,10 +95,11 @@ def _checked(subject: Subject, form: Form, rows: Encoded, dtype: type, tolerance
 
 def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto, Metadata]:
     model = subject.description
-    outputs = subject.record(read_inputs(graph, model.schema, form))
+    outputs = subject.record(graph, read_inputs(graph, model.schema, form))
     graph.output("score", outputs["score"])
+    threshold = rounded_down(subject.threshold) if graph.is_32_bit else subject.threshold
     # Not "greater", so that a row without a score never passes as normal.
-    graph.output("label", (~(outputs["score"] <= subject.threshold)).astype(np.int64))
+    graph.output("label", (~(outputs["score"] <= threshold)).astype(np.int64))
     graph.landmark(PARTS, outputs[PARTS], len(model.part_names))
     if model.expectations:
         graph.output("contributions", outputs["contributions"], len(model.expectations))
@@ -94,6 +115,7 @@ def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto,
         threshold=subject.threshold,
         context_thresholds=subject.context_thresholds,
         inputs=input_columns(model.schema, form),
+        reductions=subject.reductions if form == "float32" else None,
         profiles=subject.profiles,
         reading=subject.reading,
         versions={
@@ -105,7 +127,9 @@ def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto,
     if graph.n_bytes() + sum(map(len, metadata.entries.values())) > MAX_BYTES:
         raise ValueError("The model needs over 2 GiB, which is more than an ONNX file can hold.")
     proto = graph.model()
-    turn_columns(proto.graph, shapes := row_shapes(proto))
+    shapes = row_shapes(proto)
+    if form != "float32":  # Turned tables are faster on a CPU, and only more nodes for a GPU.
+        turn_columns(proto.graph, shapes)
     # Servers size their chunks by the widest tensor.
     widest = max(like.itemsize * math.prod(like.shape[1:]) for like in shapes.values())
     metadata = metadata.with_row_bytes(widest)

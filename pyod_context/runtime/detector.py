@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,10 +11,10 @@ import onnx
 import pandas as pd
 
 from pyod_context.runtime import format
-from pyod_context.runtime.cuda.provider import NoCudaError
-from pyod_context.runtime.cuda.tensors import COPY_IT, InPlace, is_on_gpu
+from pyod_context.runtime.cuda.tensors import COPY_IT, TensorScorer, is_on_gpu
 from pyod_context.runtime.events import EventScorer
 from pyod_context.runtime.records import ScoredRecord, score_record
+from pyod_context.runtime.reductions import prepend_reduction
 from pyod_context.runtime.sessions import Session, Setup
 from pyod_context.runtime.stream import Stream
 from pyod_context.scoring.cases import find_cases
@@ -26,19 +25,7 @@ from pyod_context.table.schema import Encoded
 from pyod_context.table.warnings import warn
 from pyod_context.table.windows import Window
 
-_CHUNK_BYTES = {"cpu": 2**20, "cuda": 2**28}
-"""Of the graph's widest tensor: what a core's cache holds, or enough to keep a GPU busy."""
-
-_MOST_GPU_THREADS = 4
-"""One each to encode, copy in, compute and copy out. More would only shrink the blocks."""
-
-_LEAST_CHUNK_ROWS = 16
-"""With fewer, the time goes to calls and not to arithmetic."""
-
-_COMPILED_CHUNK_ROWS = 2**12
-"""A kernel holds few rows at a time by itself. Only their encoded cells need fit the cache."""
-
-_ENGINES = "onnxruntime", "compiled"
+_DEVICES = "auto", "cpu", "cuda", "webgpu"
 
 
 class OnnxDetector:
@@ -49,25 +36,29 @@ class OnnxDetector:
     Parameters
     ----------
     path : str or path
-        The exported file, in either input form.
-    device : {"auto", "cpu", "cuda"}
-        "cuda" runs on the GPU or raises. "auto" uses the GPU if it can, for large batches.
+        The exported file, in any input form.
+    device : {"auto", "cpu", "cuda", "webgpu"}
+        "cuda" and "webgpu" run on the GPU, or raise. "webgpu" needs the `webgpu` extra, and a file
+        exported with `inputs="float32"`. "auto" uses an NVIDIA GPU if it can, for large batches.
     n_jobs : int, optional
         Threads that encode and score a large table. By default, one for each core.
     cuda_graph_rows : int, optional
-        On a GPU, score records, and batches of up to so many rows, by replaying a CUDA graph.
+        Under "auto", also send records, and batches of up to so many rows, to the GPU.
     compile : bool
-        Whether to compile the graph for this processor: at the first record, and once batches have
-        been many or large. That takes about a second. ONNX Runtime serves whatever is not compiled.
+        Whether to compile the graph, for this processor or as one CUDA kernel: at the first record,
+        and once batches have been many or large. That takes about a second. ONNX Runtime serves
+        whatever is not compiled.
 
     Attributes
     ----------
     threshold_ : float
         Rows that score above it are anomalies.
-    device_ : {"cpu", "cuda"}
-        Where the graph runs.
-    engine_, batch_engine_ : {"compiled", "onnxruntime"}
-        What scores records, and what scores batches so far.
+    device_ : {"cpu", "cuda", "webgpu"}
+        Where large batches run. Under "auto", reading it starts CUDA if there is a driver.
+    engine_, batch_engine_ : str
+        What scores records, and what scores batches so far: "compiled", "onnxruntime",
+        "cuda kernel", "onnxruntime on cuda" or "onnxruntime on webgpu". Where a GPU or its kernel
+        was passed over, the reason follows in brackets.
     context_, context_thresholds_, columns_
         As on the detector that was exported.
     metadata
@@ -88,11 +79,18 @@ class OnnxDetector:
     @property
     def engine_(self) -> str:
         is_by_graph = self.metadata.moves_entries or not self.metadata.history
-        return _ENGINES[bool(is_by_graph and self._record_scorer.row_kernel)]
+        return self._record_scorer.record_engine if is_by_graph else "onnxruntime"
 
     @property
     def batch_engine_(self) -> str:
-        return _ENGINES[bool(self._batch_scorer.kernel)]
+        return self._batch_scorer.batch_engine
+
+    @property
+    def device_(self) -> str:
+        device = self._scorer.setup.device
+        if device != "auto":
+            return device
+        return "cuda" if self._batch_scorer.start_gpu() else "cpu"
 
     @property
     def threshold_(self) -> float:
@@ -116,7 +114,7 @@ class OnnxDetector:
         Events see the end of training and the earlier rows of `X`. Only a `stream` remembers more.
         A CuPy array or a torch tensor on the GPU is scored there, and gives one of its own kind.
         """
-        return self._in_place(X) if is_on_gpu(X) else self.reviewer.scores(X)
+        return self._tensor_scorer(X) if is_on_gpu(X) else self.reviewer.scores(X)
 
     def predict(self, X: Table) -> np.ndarray:
         """1 for each row that scores above `threshold_`, else 0."""
@@ -165,7 +163,7 @@ class OnnxDetector:
         self._open(**state)
 
     def __repr__(self) -> str:
-        return f"<OnnxDetector: {self.metadata.detector} on {self.device_}>"
+        return f"<OnnxDetector: {self.metadata.detector} on {self._scorer.setup.device}>"
 
     def _open(
         self,
@@ -176,8 +174,8 @@ class OnnxDetector:
         cuda_graph_rows: int | None = None,
         compile: bool = True,
     ) -> None:
-        if device not in ("auto", "cpu", "cuda"):
-            raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', got {device!r}.")
+        if device not in _DEVICES:
+            raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'webgpu', got {device!r}.")
         if n_jobs is not None and n_jobs < 1 and n_jobs != -1:
             raise ValueError(f"n_jobs must be 1 or more, or -1 for all cores, got {n_jobs!r}.")
         if cuda_graph_rows is not None and cuda_graph_rows < 1:
@@ -191,30 +189,19 @@ class OnnxDetector:
             "compile": compile,
         }
         model, self.metadata = format.parse(content, source)
-        wanted = "cpu" if device == "cpu" else "cuda"
-        setup = Setup(self.metadata, wanted, compile, device == "auto", cuda_graph_rows)
+        setup = Setup(self.metadata, device, compile, cuda_graph_rows or 0)
         # The past of a batch needs its rows' own scores first, so history is added outside.
         output = format.ALONE if self.metadata.history else "score"
-        try:
-            self._scorer = Session(model, [output], setup)
-        except NoCudaError:
-            if device == "cuda":
-                raise
-            self._scorer = Session(model, [output], replace(setup, device="cpu"))
-        self.device_ = self._scorer.setup.device
-        cores = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
-        self._threads = cores if self.device_ == "cpu" else min(cores, _MOST_GPU_THREADS)
-        self._chunk_rows = max(
-            _LEAST_CHUNK_ROWS, _CHUNK_BYTES[self.device_] // max(self.metadata.row_bytes, 1)
-        )
+        self._scorer = Session(self._taking_float64(model), [output], setup)
+        self._threads = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
 
     @cached_property
     def reviewer(self) -> Reviewer:
         return Reviewer(
             self.metadata.description,
             self._scores,
-            lambda rows: self._run(self._explainer, rows),
-            lambda rows: self._run(self._itemiser, rows),
+            lambda rows: self._explainer.run(rows),
+            lambda rows: self._itemiser.run(rows),
             self._threads,
             lambda n_rows: self._batch_scorer.expect(n_rows),
         )
@@ -224,7 +211,10 @@ class OnnxDetector:
         if not self.metadata.history:
             return self._scorer
         outputs = [format.NEW_ENTRIES, "score", format.ALONE, format.CELLS, format.PAST]
-        return self._session(outputs, self._arguments["cuda_graph_rows"] and 1)
+        # One event is scored together with its history, which stays on the CPU.
+        return Session(
+            self._model(), outputs, Setup(self.metadata, "cpu", self._arguments["compile"])
+        )
 
     @cached_property
     def _event_scorer(self) -> EventScorer:
@@ -254,14 +244,14 @@ class OnnxDetector:
         return self._session([format.PARTS])
 
     @cached_property
-    def _in_place(self) -> InPlace:
-        if self.device_ == "cpu":
-            raise TypeError(f"X is on a GPU, but this detector runs on the CPU. {COPY_IT}")
-        return InPlace(self._model(), self.metadata, self._chunk_rows)
+    def _tensor_scorer(self) -> TensorScorer:
+        if self.device_ != "cuda":
+            raise TypeError(f"X is on a GPU, but this detector runs on {self.device_}. {COPY_IT}")
+        return TensorScorer(self._model(), self._scorer.setup)
 
     def _scores(self, rows: Encoded) -> np.ndarray:
         self._warn_of_gaps(rows.numbers)
-        return self._run(self._scorer, rows)
+        return self._scorer.run(rows)
 
     def _warn_of_gaps(self, numbers: np.ndarray) -> None:
         if self.metadata.detector == "IForest" and np.isnan(numbers).any():
@@ -270,14 +260,14 @@ class OnnxDetector:
                 "branch of a tree, so it looks ordinary. Impute them, or use ContextWrapper."
             )
 
-    def _session(self, outputs: list[str], graph_rows: int | None = None) -> Session:
-        return Session(self._model(), outputs, replace(self._scorer.setup, graph_rows=graph_rows))
+    def _session(self, outputs: list[str]) -> Session:
+        return Session(self._model(), outputs, self._scorer.setup)
 
     def _model(self) -> onnx.ModelProto:
-        return onnx.load_model_from_string(self._arguments["content"])
+        return self._taking_float64(onnx.load_model_from_string(self._arguments["content"]))
 
-    def _run(self, session: Session, rows: Encoded) -> np.ndarray:
-        size = _COMPILED_CHUNK_ROWS if session.kernel else self._chunk_rows
-        chunks = (rows.take(slice(at, at + size)) for at in range(0, len(rows.codes) or 1, size))
-        found = [session({format.CODES: c.codes, format.MEASURES: c.numbers}) for c in chunks]
-        return found[0] if len(found) == 1 else np.concatenate(found)
+    def _taking_float64(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Let a graph in the float32 form start from unreduced numbers, as the other forms do."""
+        if reductions := self.metadata.reductions:
+            prepend_reduction(model, reductions, format.MEASURES, format.NUMBERS)
+        return model

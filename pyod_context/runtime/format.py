@@ -15,6 +15,7 @@ from onnx.external_data_helper import uses_external_data
 
 from pyod_context.runtime import history as history_format
 from pyod_context.runtime.files import refusing_damage
+from pyod_context.runtime.reductions import Reduction
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.history.history import History
@@ -24,13 +25,17 @@ from pyod_context.table.messages import Message
 from pyod_context.table.schema import Schema
 from pyod_context.table.verdicts import Tally
 
-FORMAT_VERSION = 5
-"""It adds messages, and 4 history. A file with neither is of version 1, as in every release."""
+FORMAT_VERSION = 6
+"""The newest version. A file has the lowest that has its features: 6 for the float32 form, 5 for
+messages, 4 for history, and else 1."""
 
 PRODUCER = "pyod_context"
 
 CODES, MEASURES = "codes", "measures"
-"""The tensors that hold `Encoded` rows in either form of graph."""
+"""The tensors that hold `Encoded` rows in every form of graph."""
+
+NUMBERS = "numbers"
+"""The input that holds a row's numbers. In the float32 form, those are the reduced `MEASURES`."""
 
 HISTORY = "history"
 """The entry of the metadata that a file has if its rows are events."""
@@ -80,6 +85,7 @@ class Metadata:
         threshold: float,
         context_thresholds: pd.DataFrame,
         inputs: Mapping[str, list[Name]],
+        reductions: tuple[Reduction, ...] | None,
         profiles: tuple[Profile, ...],
         reading: Mapping[str, Any] | None,
         versions: Mapping[str, str],
@@ -96,9 +102,16 @@ class Metadata:
             "column_weights": [*model.column_weights.items()],
             **({"reading": reading} if reading else {}),
         }
-        has_messages = any(isinstance(column, Message) for column in model.schema.columns)
+        if reductions is not None:
+            further["reductions"] = [*map(asdict, reductions)]
+        needs_version = {
+            1: True,
+            4: model.history is not None,
+            5: any(isinstance(column, Message) for column in model.schema.columns),
+            6: reductions is not None,
+        }
         values = {
-            "format_version": FORMAT_VERSION if has_messages else 4 if model.history else 1,
+            "format_version": max(version for version, needs in needs_version.items() if needs),
             "threshold": threshold,
             "context": model.context,
             "context_thresholds": groups.to_dict("split", index=False),
@@ -148,6 +161,12 @@ class Metadata:
     @_parsed
     def inputs(self) -> dict[str, list[Name]]:
         return self._schema["inputs"]
+
+    @_parsed
+    def reductions(self) -> tuple[Reduction, ...] | None:
+        """The rule for each column of `NUMBERS` if the file has the float32 form, and else None."""
+        rules = self._schema.get("reductions")
+        return None if rules is None else tuple(Reduction(**rule) for rule in rules)
 
     @_parsed
     def description(self) -> Description:

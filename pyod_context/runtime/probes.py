@@ -1,10 +1,49 @@
 """Made-up inputs, on which two ways of running a graph must agree."""
 
 import numpy as np
+import onnx
 
+from pyod_context.runtime.engines import Arrays, GpuEngine, NoGpuError, as_no_gpu, side_by_side
 from pyod_context.runtime.format import CODES, ENTRIES, MEASURES, TIMES, Metadata
+from pyod_context.runtime.options import open_on_cpu
 from pyod_context.scoring.history.history import History
 from pyod_context.table.columns import Datetime
+from pyod_context.table.schema import Encoded
+
+GPU_PROBE_ROWS = 255
+"""Enough to have several gaps in every column. An odd number leaves the last thread short."""
+
+_TOLERANCE = 1e-3
+"""A wrong engine is far off. Made-up rows round worse in float32 than real ones do."""
+
+
+def check_on_gpu(engine: GpuEngine, model: onnx.ModelProto, probes: Arrays) -> None:
+    """Raise `NoGpuError` unless the engine gives the probes what the model does on the CPU.
+
+    One row may differ, since another rounding can take a value across a tree's split.
+    """
+    wanted = side_by_side(open_on_cpu(model.SerializeToString()).run(None, dict(probes)))
+    with as_no_gpu(f"The engine {engine.name!r} failed on its first rows", "Use device='cpu'."):
+        n_wrong = count_wrong_rows(engine(probes), wanted)
+    if n_wrong > 1:
+        raise NoGpuError(
+            f"The engine {engine.name!r} scored {n_wrong} of {len(wanted)} test rows unlike the "
+            "CPU. Use device='cpu'."
+        )
+
+
+def count_wrong_rows(found: np.ndarray, wanted: np.ndarray) -> int:
+    """Count the rows in which two engines' outputs differ by more than rounding."""
+    if found.shape != wanted.shape:
+        return len(wanted)
+    is_close = np.isclose(found, wanted, _TOLERANCE, _TOLERANCE, equal_nan=True)
+    return int(np.count_nonzero(~is_close.all(axis=1)))
+
+
+def probe_matrix(metadata: Metadata) -> np.ndarray:
+    """Return `probe_file`'s rows as the matrix of all columns that a detector was fitted on."""
+    probes = probe_file(metadata, GPU_PROBE_ROWS)
+    return metadata.schema.as_matrix(Encoded(probes[CODES], probes[MEASURES]), unseen=np.nan)
 
 
 def probe_file(metadata: Metadata, n_rows: int) -> dict[str, np.ndarray]:
@@ -17,6 +56,9 @@ def probe_file(metadata: Metadata, n_rows: int) -> dict[str, np.ndarray]:
             cells[:] = rng.uniform(1e9, 2e9, n_rows)
         elif usual := marks.get(column.name):
             cells[::2] = rng.choice(usual, len(cells[::2]))
+    for cells, rule in zip(numbers.T, metadata.reductions or (), strict=False):
+        if rule.kind == "linear":
+            cells[1::2] += rule.centre
     numbers[rng.random(shape) < 0.03] = np.nan
     codes = rng.random((n_rows, len(schema.categories))) * [c.size for c in schema.categories]
     history = probe_history(metadata.history, n_rows) if metadata.history else {}

@@ -15,9 +15,9 @@ _IS_LAST = _DAYS.astype("datetime64[M]") != (_DAYS + 1).astype("datetime64[M]")
 """The months repeat every four years, from 1901 to 2099."""
 
 
-def is_month_end(seconds: Array) -> Array:
-    """Whether each time is on the last day of its month."""
-    return look_up(_IS_LAST, turn_of(fill_missing(seconds), 86_400, len(_DAYS)).astype(np.int64))
+def is_month_end(times: Array, day_length: int = 86_400) -> Array:
+    """Whether each time is on the last day of its month. By default, times are in seconds."""
+    return look_up(_IS_LAST, turn_of(fill_missing(times), day_length, len(_DAYS)).astype(np.int64))
 
 
 @stored("month_end")
@@ -27,7 +27,9 @@ class MonthEnd:
 
     time: Name
     shifts: np.ndarray
+    day_length: int = 86_400
 
-    def __call__(self, values: Array, seconds: Array) -> Array:
+    def __call__(self, values: Array, times: Array) -> Array:
         """The values as they would be on any other day."""
-        return np.where(reshape_rows(is_month_end(seconds), 1), values - self.shifts, values)
+        is_last_day = reshape_rows(is_month_end(times, self.day_length), 1)
+        return np.where(is_last_day, values - self.shifts, values)

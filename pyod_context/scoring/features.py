@@ -11,7 +11,7 @@ import pandas as pd
 
 from pyod_context.arrays import Array, dense
 from pyod_context.scoring.calendar import MonthEnd
-from pyod_context.scoring.fields import Binned, Clock, Discrete, Field, Lookup, Scaled
+from pyod_context.scoring.fields import Clock, Discrete, Field, Lookup, Scaled
 from pyod_context.scoring.rows import Rows, chunk_rows, in_chunks
 from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.state.codec import stored
@@ -181,14 +181,12 @@ class Features:
         """All fields of a kind at once, then back into their order."""
         parts: list[Array] = [rows.codes[:, :0].astype(dtype)]
         order: list[int] = []
-        for kind in (Lookup, Clock, Binned, Scaled):
-            places = [place for place, field in enumerate(fields) if isinstance(field, kind)]
-            if places:
-                alike: list[Any] = [fields[place] for place in places]
-                parts.append(
-                    kind.read(alike, self.schema.columns_of(rows, [f.name for f in alike]))
-                )
-                order += places
+        kinds: dict[Any, None] = dict.fromkeys(map(type, fields))
+        for kind in kinds:
+            places = [place for place, field in enumerate(fields) if type(field) is kind]
+            alike: list[Any] = [fields[place] for place in places]
+            parts.append(kind.read(alike, self.schema.columns_of(rows, [f.name for f in alike])))
+            order += places
         return (
             np.hstack(parts) if order == sorted(order) else np.hstack(parts)[:, np.argsort(order)]
         )

@@ -110,17 +110,26 @@ class Scaled:
 
     @classmethod
     def read(cls, fields: Sequence[Self], numbers: Array) -> Array:
-        origin, unit, centre, spread = np.array(
-            [(field.origin, field.unit, field.centre, field.spread) for field in fields]
-        ).T
-        units = (numbers.clip(-_HUGE, _HUGE) - origin) / unit
-        values = (np.sign(units) * np.log(np.abs(units) + 1) - centre) / spread
+        centre, spread = np.array([(field.centre, field.spread) for field in fields]).T
+        values = (cls.logarithms(fields, numbers) - centre) / spread
         # Runtimes differ in what they make of a NaN on the way.
         return np.where(np.isnan(numbers), np.nan, values.clip(-FARTHEST, FARTHEST))
+
+    @classmethod
+    def logarithms(cls, fields: Sequence[Self], numbers: Array) -> Array:
+        """Return slog((x - origin) / unit) for each field's column."""
+        origin, unit = np.array([(field.origin, field.unit) for field in fields]).T
+        return signed_log(numbers, origin, unit)
 
 
 Discrete: TypeAlias = Lookup | Clock | Binned
 Field: TypeAlias = Discrete | Scaled
+
+
+def signed_log(numbers: Array, origin: np.ndarray, unit: np.ndarray) -> Array:
+    """Return sign(u) log(1 + |u|), where u = (numbers - origin) / unit. The result is finite."""
+    units = (numbers.clip(-_HUGE, _HUGE) - origin) / unit
+    return np.sign(units) * np.log1p(np.abs(units))
 
 
 def in_units(values: Array, centre: float | np.ndarray, spread: float | np.ndarray) -> Array:
@@ -132,4 +141,5 @@ def in_units(values: Array, centre: float | np.ndarray, spread: float | np.ndarr
 def turn_of(seconds: Array, length: float | np.ndarray, n_steps: int | np.ndarray) -> Array:
     """Which step of a cycle each time falls in, from 0, as a float."""
     step = np.floor(seconds.clip(-_LATEST, _LATEST) / length)
-    return step - np.floor(step / n_steps) * n_steps
+    # With half a step more, a GPU's inexact division cannot fall short of a whole cycle.
+    return step - np.floor((step + 0.5) / n_steps) * n_steps

@@ -31,7 +31,7 @@ from pyod_context.table.frames import (
 )
 from pyod_context.table.messages import Figures, Message
 from pyod_context.table.nesting import as_cell, inner_column, inner_value
-from pyod_context.table.values import as_text
+from pyod_context.table.values import as_number, as_text
 from pyod_context.table.warnings import warn
 
 BLOCK_ROWS = 2**17
@@ -247,6 +247,16 @@ class Schema:
         """Rows that a later schema has encoded, as this one would have."""
         is_known = rows.codes < [column.size for column in self.categories]
         return rows._replace(codes=np.where(is_known, rows.codes, UNSEEN))
+
+    def as_matrix(self, rows: Encoded, unseen: float) -> np.ndarray:
+        """Decode rows into the float64 array of all columns that a detector was fitted on."""
+        matrix = np.zeros((len(rows.codes), len(self.names)))
+        for column in self.columns:
+            cells = self.cells(rows, column.name)
+            if isinstance(column, Category):
+                cells = np.array([unseen, *map(as_number, column.vocabulary)])[cells]
+            matrix[:, self.names.index(column.name)] = cells
+        return matrix
 
     def describe(self) -> pd.Series:
         """Each training column's kind: category, message, number, datetime, position, left out."""

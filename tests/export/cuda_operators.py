@@ -2,7 +2,7 @@
 
 From ONNX Runtime's docs/OperatorKernels.md at opset 18. ArgMax is left out, since the oldest
 Runtime that we allow lacks it; and CumSum, whose kernel is quadratic.
-`tests/runtime/test_hollow_cuda.py` puts whole models before the providers themselves.
+`tests/gpu/test_hollow_cuda.py` puts whole models before the providers themselves.
 """
 
 import onnx

@@ -9,6 +9,7 @@ import pickle
 import sys
 import tempfile
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pandas as pd
@@ -177,6 +178,17 @@ def save_a_job(folder):
     pd.DataFrame({"score": scores}).to_csv(job / "scores.csv", index=False)
 
 
+def save_in_float32(folder, fitted):
+    """Files in the float32 form, if this release writes it, with their detectors' answers."""
+    forms = get_args(CWAE.to_onnx.__annotations__["inputs"])
+    for name in ("cwae-none", "cwae-updated", "cadi-messages"):
+        path = folder / f"{name}-float32.onnx"
+        if "float32" in forms and not path.exists():
+            fitted[name].to_onnx(path, inputs="float32")
+            told = answers(fitted[name], rows_to_score(name))
+            told.to_csv(path.with_suffix(".csv"), index=False)
+
+
 def answers(scorer, rows):
     """What a detector and its file both tell of each row."""
     main = scorer.reasons(rows, top=1)
@@ -194,7 +206,7 @@ def write(folder):
         with gzip.GzipFile(folder / f"{name}.pickle.gz", "xb", mtime=0) as file:
             pickle.dump(stored, file)
 
-    for name, detector in detectors().items():
+    for name, detector in (fitted := detectors()).items():
         if (folder / f"{name}.csv").exists():
             continue
         save(name, detector)
@@ -206,6 +218,7 @@ def write(folder):
         stream = OnnxDetector(folder / "cwae-events.onnx", "cpu").stream()
         stream.decision_function(burst()[:20])
         stream.save(folder / "cwae-events.npz")
+    save_in_float32(folder, fitted)
     save_for_update(folder)
     save_a_job(folder)
 

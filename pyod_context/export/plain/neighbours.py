@@ -44,12 +44,12 @@ def _neighbours(model: Any, index: Any, k: int, x: Any) -> tuple[Array, Array]:
     centre = np.median(index._fit_X, axis=0).astype(np.float64)
     train, x = index._fit_X - centre, x - centre
     each = reshape_rows(x, 1, train.shape[1])
+    rank: Any
     if power == 2:
         rank = dense(x, x.like(train).op("Transpose"), -(train**2).sum(axis=1) / 2)
     else:
         rank = -_norm(each - train, power)
-    count = x.graph.constant([k], np.int64)
-    _, places = x.graph.node("TopK", [rank, count], [np.float64, np.int64], axis=1)
+    places = rank.top(k)
     # Measured again directly, since the products are inexact for rows that nearly coincide.
     return _norm(each - look_up(train, places), power), places
 

@@ -56,8 +56,13 @@ def _fit_features(training: Training) -> tuple[RelativeFeatures, np.ndarray]:
     left_out = training.out_of_fold(lambda rows, others: relative.with_statistics(others)(rows))
     relative = replace(relative, mean_surprise=left_out[:, :n].mean(axis=0))
     left_out[:, :n] -= relative.mean_surprise
-    if any(is_clock := [isinstance(field, Clock) for field in features.codes]):
-        relative = replace(relative, slack=np.where(is_clock, _ONE_TURN, 0))
+    slack = np.array([_ONE_TURN * isinstance(field, Clock) for field in features.codes])
+    if training.held_out.any():
+        # A constant column's surprise varies only by smoothing, and a forest would split on that.
+        is_constant = np.ptp(left_out[:, :n], axis=0) < _NEGLIGIBLE
+        slack = np.maximum(slack, _NEGLIGIBLE * is_constant)
+    if slack.any():
+        relative = replace(relative, slack=slack)
         left_out[:, :n] = relative.eased(left_out[:, :n])
     served = relative(training.rows)
     return relative, np.where(np.abs(served - left_out) < _NEGLIGIBLE, served, left_out)

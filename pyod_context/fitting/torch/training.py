@@ -23,15 +23,27 @@ _WARM_UP = 0.15
 
 
 def find_device(wanted: object) -> str:
-    """The device to train on. None and "auto" take a GPU if there is one."""
+    """Return the device to train on. None and "auto" take a GPU if torch can compute on it."""
     if wanted in (None, "auto"):
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if torch.device(str(wanted)).type == "cuda" and not torch.cuda.is_available():
+        return "cpu" if _cuda_fault("cuda") else "cuda"
+    if torch.device(str(wanted)).type == "cuda" and (fault := _cuda_fault(str(wanted))):
         raise RuntimeError(
-            f"device={wanted!r}, but torch {torch.__version__} finds no CUDA device. "
-            "Install a CUDA build of torch, or use device='cpu'."
+            f"device={wanted!r}, but torch {torch.__version__} {fault}. "
+            "Install a CUDA build of torch that supports the card, or use device='cpu'."
         )
     return str(wanted)
+
+
+def _cuda_fault(device: str) -> str | None:
+    """Say why torch cannot train on a GPU. It may find a card and yet have no kernels for it."""
+    if not torch.cuda.is_available():
+        return "finds no CUDA device"
+    try:
+        matrix = torch.ones((2, 2), device=device)
+        (matrix @ matrix).relu().sum().item()
+    except RuntimeError as error:
+        return f"cannot compute on the GPU ({str(error).splitlines()[0]})"
+    return None
 
 
 def train(

@@ -12,7 +12,7 @@ from pyod_context.arrays.pruning import without_rows
 from pyod_context.runtime.native import loops
 from pyod_context.runtime.native.memory import aligned
 from pyod_context.runtime.native.operators import plan_of
-from pyod_context.runtime.native.plan import UnsupportedError
+from pyod_context.runtime.native.plan import as_unsupported
 
 _SIGNATURE = ctypes.c_int8, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64
 
@@ -26,19 +26,17 @@ class Kernel:
 
     def __init__(self, graph: onnx.GraphProto, *, for_batches: bool) -> None:
         self._inputs = [*without_rows(graph.input).values()]
-        try:
+        with as_unsupported():
             width = _batch_width() if for_batches else 1
             self._program = loops.write(plan_of(graph), width, len(self._inputs))
             self._engine = _compiled(self._program.text)
-        except Exception as error:  # NumPy, LLVM and a damaged graph fail in many ways.
-            raise UnsupportedError(f"{type(error).__name__}: {error}".splitlines()[0]) from None
         # For one row, letting go of the interpreter's lock would take longer than the work.
         kind = (ctypes.CFUNCTYPE if for_batches else ctypes.PYFUNCTYPE)(*_SIGNATURE)
         self._run = kind(self._engine.get_function_address("run"))
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray | None:
         """None if a place in a table is out of range."""
-        run, output = self.bound([*map(np.ascontiguousarray, inputs)])
+        run, output = self.bound([np.require(x, requirements=["C", "ALIGNED"]) for x in inputs])
         return None if len(output) and run() else output
 
     def bound(self, inputs: Sequence[np.ndarray]) -> tuple[Callable[[], int], np.ndarray]:

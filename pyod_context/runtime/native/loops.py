@@ -15,7 +15,7 @@ from pyod_context.runtime.native.operators import DENSE_BLOCK
 from pyod_context.runtime.native.plan import Plan, Step, Value
 
 _SUMS = 8
-"""Of a product, kept in registers at once: enough to keep the multipliers busy."""
+"""The float32 vectors of a product that a CPU keeps in registers: enough to keep it busy."""
 
 _FUNCTION = """{declared}
 define i8 @run(ptr noalias %constants, ptr noalias %scratch, ptr noalias %arrays, i64 %n) #0 {{
@@ -33,13 +33,14 @@ class Program(NamedTuple):
     output_width: int
 
 
-def write(plan: Plan, width: int, n_inputs: int) -> Program:
+def write(plan: Plan, width: int, n_inputs: int, n_sums: int = _SUMS) -> Program:
+    """Write a plan's function. With several rows, a product keeps `n_sums` columns in registers."""
     steps, places, n_bytes = place_cells(plan, width)
     code, constants = Code(width), Constants()
     code.do(f"store <{width} x i8> zeroinitializer, ptr %scratch")
     n_tiles = code.let(f"udiv i64 {code.let(f'add i64 %n, {width - 1}')}, {width}")
     with code.loop(n_tiles) as tile:
-        writer = _Writer(code, places, constants, tile, n_inputs)
+        writer = _Writer(code, places, constants, tile, n_inputs, n_sums)
         for step in steps:
             writer.write(step)
     flags = code.let(f"load <{width} x i8>, ptr %scratch")
@@ -53,10 +54,16 @@ class _Writer:
     """The steps for one `tile` of rows. Lanes beyond the last row repeat it."""
 
     def __init__(
-        self, code: Code, places: np.ndarray, constants: Constants, tile: str, n_inputs: int
+        self,
+        code: Code,
+        places: np.ndarray,
+        constants: Constants,
+        tile: str,
+        n_inputs: int,
+        n_sums: int,
     ) -> None:
         self._code, self._places, self._constants = code, places, constants
-        self._tile, self._n_inputs = tile, n_inputs
+        self._tile, self._n_inputs, self._n_sums = tile, n_inputs, n_sums
 
     def write(self, step: Step) -> None:
         code, value = self._code, step.value
@@ -129,7 +136,7 @@ class _Writer:
         code, dtype, weights = self._code, step.dtype, step.weights
         assert weights is not None
         (n_in, n_out), is_one_row = weights.shape, code.width == 1
-        most = min(DENSE_BLOCK if is_one_row else _SUMS * 4 // dtype.itemsize, n_out)
+        most = min(DENSE_BLOCK if is_one_row else self._n_sums * 4 // dtype.itemsize, n_out)
         size = 1 << (most - 1).bit_length()
         n_sums, width = (1, size) if is_one_row else (size, code.width)
         blocks = (
@@ -213,11 +220,12 @@ class _Writer:
         code, every = self._code, self._code.constant(True, BOOL)
         kind = "i8" if dtype == BOOL else TYPES[dtype]
         addresses = code.let(f"getelementptr {kind}, ptr {start}, {places}")
-        return [(f"<{code.width} x ptr>", addresses), ("i32", "1"), (every.type, every.name)]
+        alignment = ("i32", str(dtype.itemsize))
+        return [(f"<{code.width} x ptr>", addresses), alignment, (every.type, every.name)]
 
     def _load(self, dtype: np.dtype, address: str, width: int | None = None) -> Lanes:
         like = self._code.constant(0, dtype, width)
-        found = self._code.let(f"load {_in_memory(like)[0]}, ptr {address}, align 1")
+        found = self._code.let(f"load {_in_memory(like)[0]}, ptr {address}, align {dtype.itemsize}")
         return self._from_memory(dtype, found, like.width)
 
     def _from_memory(self, dtype: np.dtype, name: str, width: int) -> Lanes:
@@ -228,7 +236,7 @@ class _Writer:
     def _store(self, x: Lanes, address: str) -> None:
         kind = _in_memory(x)[0]
         name = self._code.let(f"zext {x} to {kind}") if x.dtype == BOOL else x.name
-        self._code.do(f"store {kind} {name}, ptr {address}, align 1")
+        self._code.do(f"store {kind} {name}, ptr {address}, align {x.dtype.itemsize}")
 
 
 def _in_memory(x: Lanes) -> tuple[str, str]:

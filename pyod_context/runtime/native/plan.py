@@ -7,6 +7,7 @@ waits, as a formula, until something needs its cells. It then runs in one loop.
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -30,6 +31,17 @@ _LONGEST_FORMULA = 24
 
 class UnsupportedError(ValueError):
     """The graph is left to ONNX Runtime."""
+
+
+@contextmanager
+def as_unsupported() -> Iterator[None]:
+    """Turn any failure to compile into an `UnsupportedError`."""
+    try:
+        yield
+    except UnsupportedError:
+        raise
+    except Exception as error:  # NumPy, LLVM and a damaged graph fail in many ways.
+        raise UnsupportedError(f"{type(error).__name__}: {error}".splitlines()[0]) from None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,9 @@ DISMISSED = "verdicts: dismissed"
 _SOFTENING = 0.01
 """In nats, so that a row with no odd cell is not divided by zero."""
 
+_FLOAT32_SLACK = 1e-5
+"""A 32-bit graph widens each range by this, so that rounding takes no dismissed row out of it."""
+
 
 @stored("dismissals")
 @dataclass(frozen=True)
@@ -58,7 +61,9 @@ class Dismissals(Adjustment):
     def matches(self, rows: Rows) -> Array:
         """(n, kinds): 1 where a row is of a kind."""
         cells = cells_of(rows)[:, self.columns]
-        misses = ((cells < self.lows) | (cells > self.highs)).astype(np.float64) @ self._members
+        slack = _FLOAT32_SLACK * (cells.dtype == np.float32)
+        is_outside = (cells < self.lows - slack) | (cells > self.highs + slack)
+        misses = is_outside.astype(np.float64) @ self._members
         return (misses == 0).astype(np.float64)
 
     @cached_property

@@ -10,6 +10,7 @@ import numpy as np
 from pyod_context.arrays import Array, look_up, operation
 from pyod_context.scoring.rows import chunk_rows
 from pyod_context.state.codec import stored
+from pyod_context.table.rounding import rounded_down
 
 
 class Tree(NamedTuple):
@@ -45,11 +46,10 @@ class Forest:
         sizes = np.array([len(tree.value) for tree in trees])
         roots = sizes.cumsum() - sizes
         nodes, shift = Tree(*map(np.concatenate, zip(*trees, strict=True))), roots.repeat(sizes)
-        # Rounded down, a threshold sends every float32 the same way as before.
-        nearest = nodes.threshold.astype(np.float32)
-        threshold = np.where(nearest > nodes.threshold, np.nextafter(nearest, -np.inf), nearest)
         moved = nodes._replace(
-            threshold=threshold, left=nodes.left + shift, right=nodes.right + shift
+            threshold=rounded_down(nodes.threshold),
+            left=nodes.left + shift,
+            right=nodes.right + shift,
         )
         return cls(*moved, roots, depth)
 

@@ -5,7 +5,15 @@ from functools import cached_property
 
 import numpy as np
 
-from pyod_context.arrays import Array, dense, look_up, narrow, reshape_rows, sum_of_squares
+from pyod_context.arrays import (
+    Array,
+    dense,
+    first_minimum,
+    look_up,
+    narrow,
+    reshape_rows,
+    sum_of_squares,
+)
 from pyod_context.scoring.densities import student_of_squares
 from pyod_context.scoring.features import ColumnSums
 from pyod_context.scoring.fields import FARTHEST, in_units
@@ -73,7 +81,7 @@ class Mixture:
 
     def shares(self, x: Array, distances: Array) -> Array:
         """Each number's share of the miss: its squared z-score in the likeliest component."""
-        nearest = (-distances).argmax(axis=1)
+        nearest = first_minimum(distances, len(self.log_peaks))
         centre, deviation = (narrow(look_up(table, nearest)) for table in self._marginals)
         squares = ((x - centre) / deviation) ** 2 + _EVEN_SHARE
         return squares / squares.sum(axis=1, keepdims=True)

@@ -13,8 +13,8 @@ from pyod_context.scoring.statistics.classes import Classes
 from pyod_context.scoring.statistics.totals import Statistics
 from pyod_context.state.codec import stored
 
-_LOGIT_LIMIT = 700
-"""e^700 is near the largest float64."""
+_LOGIT_LIMIT = 80
+"""e^80 still fits in float32, and the sigmoid is flat long before."""
 
 
 @stored("one_hot")

@@ -1,4 +1,4 @@
-"""Every encoded graph before the real CUDA provider, of the newest Runtime and of the lowest."""
+"""Graphs for a GPU before the real CUDA provider, of the newest Runtime and of the lowest."""
 
 import json
 import platform
@@ -8,47 +8,39 @@ import sys
 import pytest
 
 from pyod_context import to_onnx
-from tests.export.cases import MODELS, PLAIN, model_named
-from tests.history.logs import trained
-from tests.support import ROOT, history, make, numbers, run
+from tests.gpu.cases import NAMES, model_and_rows
+from tests.support import MAKERS, ROOT, run
 
 pytestmark = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64") or not shutil.which("gcc"),
     reason="needs gcc, on Linux on x86-64",
 )
 
-SCRIPT = ROOT / "tests" / "runtime" / "hollow_cuda.py"
+SCRIPT = ROOT / "tests" / "gpu" / "hollow_cuda.py"
 
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     """The first is in the form for a CPU, which shows that the check can fail."""
-    folder, verdicts = tmp_path_factory.mktemp("encoded"), history()["amount"] > 100
-    models = {
-        **{name: model_named(name) for name in MODELS},
-        **{name: kind().fit(numbers()) for name, kind in PLAIN.items()},
-        "array": make("CWAE", "auto").fit(numbers()),
-        "events": trained(),
-        "verdicts": make("CWAE").fit(history()).feedback(history(), verdicts),
-    }
-    to_onnx(models["IForest"], folder / "for the CPU.onnx")
-    for name, model in models.items():
-        to_onnx(model, folder / f"{name}.onnx", inputs="encoded")
-    return [str(folder / f"{name}.onnx") for name in ("for the CPU", *models)]
+    folder = tmp_path_factory.mktemp("portable")
+    forms = [("plain IForest", "raw")] + [(name, "encoded") for name in NAMES]
+    forms += [(name, "float32") for name in MAKERS]
+    paths = [str(folder / f"{name} {inputs}.onnx") for name, inputs in forms]
+    for (name, inputs), path in zip(forms, paths, strict=True):
+        to_onnx(model_and_rows(name)[0], path, inputs=inputs)
+    return paths
 
 
 def check(python, files, folder):
     run(python, SCRIPT, "build", folder)
     printed = run("env", f"LD_LIBRARY_PATH={folder}", python, SCRIPT, *files)
-    version, on_the_cpu, captures, launches = json.loads(printed)
+    version, on_the_cpu = json.loads(printed)
     assert on_the_cpu == files[:1]
-    assert captures == len(files[1:])
-    assert launches >= 4 * captures
     return version
 
 
 @pytest.mark.slow
-def test_the_installed_runtime_places_binds_and_captures_every_graph(files, tmp_path):
+def test_the_installed_runtime_places_and_binds_every_graph(files, tmp_path):
     check(sys.executable, files, tmp_path)
 
 

@@ -2,28 +2,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-int graph_captures, graph_launches;
-
-/* While a graph is captured, the calls that wait or allocate fail with this error. */
-static int refusal;
-
-int cudaMalloc(void **memory, size_t size) { return refusal ?: posix_memalign(memory, 256, size); }
+int cudaMalloc(void **memory, size_t size) { return posix_memalign(memory, 256, size); }
 int cudaMallocHost(void **memory, size_t size) { return cudaMalloc(memory, size); }
 int cudaFree(void *memory) { return free(memory), 0; }
 int cudaFreeHost(void *memory) { return cudaFree(memory); }
-int cudaMemcpy(void *to, void *from, size_t size) { return memmove(to, from, size), refusal; }
+int cudaMemcpy(void *to, void *from, size_t size) { return memmove(to, from, size), 0; }
 int cudaMemcpyAsync(void *to, void *from, size_t size) { return memmove(to, from, size), 0; }
 int cudaGetDevice(int *device) { return *device = 0; }
 int cudaGetDeviceCount(int *count) { return *count = 1, 0; }
 int cudaMemGetInfo(size_t *spare, size_t *all) { return *spare = *all = 1UL << 34, 0; }
 int cudaStreamCreateWithFlags(void **stream) { return *stream = malloc(1), 0; }
 int cudnnCreate(void **handle) { return *handle = malloc(1), 0; }
-int cudaStreamBeginCapture(void) { return graph_captures++, refusal = 900, 0; }
-int cudaStreamEndCapture(void *stream, void **graph) { return *graph = stream, refusal = 0; }
-int cudaStreamSynchronize(void) { return refusal; }
-int cudaGraphLaunch(void) { return graph_launches++, 0; }
-int cuMemHostAlloc(void **memory, size_t size) { return cudaMalloc(memory, size); }
-int cuMemFreeHost(void *memory) { return cudaFree(memory); }
 
 /* Every limit of the card is 1,024. They lie after its name and identifiers. */
 int cudaGetDeviceProperties(int *properties) {

@@ -1,35 +1,20 @@
 """CUDA's libraries without a card: memory is the host's, and kernels do nothing.
 
-The Runtime's real CUDA provider loads against them. It then places nodes, binds buffers and
-captures graphs by its own rules, though every score is rubbish.
+The Runtime's real CUDA provider loads against them. It then places nodes and binds buffers
+by its own rules, though every score is rubbish.
 """
 
-import ctypes
 import json
-import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 
 SOURCE = Path(__file__).with_suffix(".c")
-OUR_CALLS = {
-    "cuInit",
-    "cuDeviceGet",
-    "cuDevicePrimaryCtxRetain",
-    "cuCtxPushCurrent_v2",
-    "cuCtxPopCurrent_v2",
-}
-
-
-class OnCard(np.ndarray):
-    """Passes for an array of a GPU library that has NumPy's functions."""
-
-    __module__ = "numpy"
-    __cuda_array_interface__ = property(lambda self: self.__array_interface__)
 
 
 def build(folder):
@@ -41,7 +26,7 @@ def build(folder):
     calls += re.findall(rb"\0(cu(?:dnn)?[A-Z]\w+)(?=\0)", provider.read_bytes())
     libraries = {*map(bytes.decode, re.findall(rb"NEEDED.*\[(libcu.*)\]", linked))}
     written = SOURCE.read_text()
-    idle = sorted({*map(bytes.decode, calls), *OUR_CALLS} - {*re.findall(r"(\w+)\(", written)})
+    idle = sorted({*map(bytes.decode, calls)} - {*re.findall(r"(\w+)\(", written)})
     (folder / "all.c").write_text(written + "".join(f"int {c}() {{ return 0; }}\n" for c in idle))
     for name in libraries | {"libcuda.so.1", "libcudnn.so.9"}:
         (folder / "versions").write_text(f"{name} {{ global: *; }};")
@@ -60,31 +45,25 @@ def nodes_on_the_cpu(paths):
             yield path
 
 
-def exercise(paths):
-    """Score in every way that reaches the card, and count what it was asked."""
-    from pyod_context import OnnxDetector
-    from pyod_context.runtime.cuda import buffers
-    from pyod_context.table.schema import Encoded
+def exercise(path):
+    """Run a file from the host's memory, and from the card's if it takes one matrix."""
+    from pyod_context.arrays.pruning import prune, without_rows
+    from pyod_context.runtime.cuda.provider import CudaProvider
 
-    buffers._agree = lambda *_: True
-    for path in paths:
-        served = OnnxDetector(path, "cuda", cuda_graph_rows=8)
-        schema = served.metadata.schema
-        for n in (3, 8, 100):
-            codes = np.zeros((n, len(schema.categories)), np.int32)
-            rows = Encoded(codes, np.zeros((n, len(schema.measures))))
-            assert served.reviewer.score_block(rows).shape == (n,)
-        if schema.is_array:
-            served._in_place._run(np.zeros((5, len(schema.names)), np.float32).view(OnCard))
-    runtime = ctypes.CDLL(str(max(Path(os.environ["LD_LIBRARY_PATH"]).glob("libcudart*"))))
-    return [
-        ctypes.c_int.in_dll(runtime, f"graph_{name}").value for name in ("captures", "launches")
-    ]
+    model = onnx.load(path)
+    part = prune(model, ["score"], [value.name for value in model.graph.input])
+    engine, inputs = CudaProvider(part), without_rows(part.graph.input)
+    feeds = {name: np.zeros((5, *like.shape[1:]), like.dtype) for name, like in inputs.items()}
+    assert engine(feeds).shape == (5, 1)
+    if [*feeds] == ["numbers"] and feeds["numbers"].dtype == np.float64:
+        scores = np.zeros(5)
+        engine.run_on_card(feeds["numbers"].ctypes.data, scores.ctypes.data, 5)
 
 
 if __name__ == "__main__" and sys.argv[1] == "build":
     build(Path(sys.argv[2]))
 elif __name__ == "__main__":
-    files = sys.argv[1:]
-    off = [*nodes_on_the_cpu(files)]
-    print(json.dumps([ort.__version__, off, *exercise([f for f in files if f not in off])]))
+    off = [*nodes_on_the_cpu(sys.argv[1:])]
+    for path in set(sys.argv[1:]) - set(off):
+        exercise(path)
+    print(json.dumps([ort.__version__, off]))
