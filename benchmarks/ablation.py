@@ -11,6 +11,7 @@ from benchmarks.protocol import HALVES, suite_task
 from pyod_context import CWAE
 from pyod_context.fitting.models.mixtures import _SHAPES
 from pyod_context.fitting.rarity import fit_rarity
+from pyod_context.fitting.tails import Limits
 
 MECHANISMS = {
     "nothing": {},
@@ -19,9 +20,10 @@ MECHANISMS = {
     "discount of noise": {"models.cells._chances": lambda gains: np.full(len(gains), 0.999)},
     "choice of passes": {"models.forecaster._DEALS": 1},
     "trimmed training": {"torch.conditional._MOST_TRIMMED": 0},
-    "least slope of numbers": {"tails._TIED_CHANCE": 0},
+    "least slope of numbers": {"tails._MEASURED": Limits(0.0, 4.0, 0.01)},
     "exception for tied numbers": {"tails._TIED_CHANCE": 1},
-    "lift of new values": {"tails._NOVELTY": 0},
+    "floors of new cells": {"calibration.fit_novelty": lambda *_: None},
+    "removal of self-support": {"self_support._LEAST_GAIN": np.inf},
     "fine mixture, scaled": {"models.mixtures._SHAPES": _SHAPES[1:]},
     "fine mixture, plain": {"models.mixtures._SHAPES": (_SHAPES[0], *_SHAPES[2:])},
     "coarse mixture": {"models.mixtures._SHAPES": (*_SHAPES[:2], _SHAPES[3])},

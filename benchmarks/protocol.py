@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.datasets import list_datasets, load_dataset
+from pyod_context.datasets.tables import DIRTY, LABELLED
 
 load = cache(load_dataset)
 
@@ -102,6 +103,13 @@ def whole_table(name: str) -> Task:
     return Task(data.X, None, data.y, list(data.context))
 
 
+def dirty_table(name: str, seed: int, most: int = 20_000) -> Task:
+    """Rank the rows of a file with wrong cells. A longer one is cut to a random `most` rows."""
+    data = load(name)
+    rows = np.sort(np.random.default_rng(seed).permutation(len(data.y))[:most])
+    return Task(data.X.iloc[rows], None, data.y[rows])
+
+
 def uninspected(name: str, seed: int, max_train: int | None = None) -> Task:
     """Fit on the rows without a label, and rank the rows that have one."""
     data = load(name)
@@ -175,6 +183,8 @@ def suite_task(key: str, seed: int) -> Task:
         return whole_table(f"qcad-{name}")
     if suite == "odd":
         return own_split(f"odd-{name}", seed)
+    if name in DIRTY:
+        return dirty_table(name, seed)
     if name == "sales":
         return uninspected(name, seed, 20_000)
     task = split(name, seed, 5_000 if suite == "numeric" else 20_000)
@@ -207,6 +217,7 @@ SUITES = {
     "paper": ["bank", "census", "cmc", "sf", "u2r"],
     "numeric": ODDS + ADBENCH,
     "odd": _named("odd-"),
+    "raw": [*DIRTY, *LABELLED],
 }
 HALVES = {
     f"{suite}/{name}": ("design", "unseen")[place % 2]

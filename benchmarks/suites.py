@@ -1,4 +1,4 @@
-"""The six suites: swaps, qcad, mixed, paper, numeric and odd."""
+"""The seven suites: swaps, qcad, mixed, paper, numeric, odd and raw."""
 
 import tempfile
 from pathlib import Path
@@ -9,6 +9,7 @@ from pyod.models.base import BaseDetector
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks import runner
+from benchmarks.cell_rivals import column_forests, pair_counts
 from benchmarks.peers import (
     forest_residuals,
     group_statistics,
@@ -21,11 +22,14 @@ from benchmarks.protocol import HALVES, Task, suite_task
 
 OURS = ["CWAE", "ContextWrapper"]
 PEERS = ["IForest", "KNN", "ECOD", "AutoEncoder", "LUNAR", "mixtures", "groupby", "forest"]
+RAW_RIVALS = {"forests": column_forests, "pairs": pair_counts}
 MAX_TRAIN = {"LUNAR": 2_000, "mixtures": 5_000}  # They need minutes for 20,000 rows.
 QUICK = ["swaps/cmc", "qcad/fish", "mixed/seismic", "paper/sf", "numeric/glass", "odd/ThreatType"]
 
 
 def scores(name: str, task: Task, seed: int) -> np.ndarray:
+    if name in RAW_RIVALS:
+        return RAW_RIVALS[name](task, seed)
     if name == "groupby":
         return group_statistics(task)
     if name == "mixtures":
@@ -45,13 +49,17 @@ def our_scores(detector: BaseDetector, task: Task) -> np.ndarray:
 
 
 def figure_of(task: Task, scores: np.ndarray) -> float:
-    metric = average_precision_score if task.test is None else roc_auc_score
+    """Return the AUROC; or for qcad, whose rows rank themselves in a named context, precision."""
+    is_qcad = task.test is None and task.context != "auto"
+    metric = average_precision_score if is_qcad else roc_auc_score
     return metric(task.labels, scores)
 
 
 def measure(table: str, detector: str, seed: int) -> dict:
     task = suite_task(table, seed)
     if detector == "forest" and not table.startswith("qcad"):  # It needs content of numbers alone.
+        return {}
+    if detector in RAW_RIVALS and not table.startswith("raw"):
         return {}
     return {"figure": figure_of(task, scores(detector, task, seed))}
 
@@ -78,7 +86,9 @@ def plot(runs: pd.DataFrame) -> None:
 
 def main() -> None:
     chosen = runner.options(__doc__)
-    runs = runner.run("suites", measure, QUICK if chosen.quick else HALVES, OURS + PEERS, chosen)
+    runs = runner.run(
+        "suites", measure, QUICK if chosen.quick else HALVES, [*OURS, *PEERS, *RAW_RIVALS], chosen
+    )
     runs = runs.dropna(subset="figure")
     runs["suite"] = runs["table"].str.split("/").str[0]
     runs["half"] = runs["suite"] + ", " + runs["table"].map(HALVES)

@@ -15,7 +15,9 @@ import numpy as np
 import onnxruntime
 
 GAPS = {"", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>", "?", r"\n"}
+UNREADABLE = -math.inf
 TRUTH = {"true": "1", "false": "0"}
+KINDS = "category", "number", "position", "datetime"
 SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 
@@ -36,9 +38,15 @@ def reader_of(column):
         return lambda value: codes.get(text_of(value)) or respelled.get(plain(text_of(value)), 0)
 
     def read(value):
-        if (text := plain(text_of(value))).lower() in GAPS:
+        text = plain(text_of(value))
+        if text.lower() in GAPS or text in column.get("placeholders", ()):
             return math.nan
-        return wall_clock(column, text) if column["kind"] == "datetime" else float(text)
+        try:
+            return wall_clock(column, text) if column["kind"] == "datetime" else float(text)
+        except ValueError:
+            if re.search(r"\d", text):  # It may be an amount or a date in another spelling.
+                raise
+            return UNREADABLE
 
     return read
 
@@ -62,7 +70,12 @@ def wall_clock(column, text):
 def reduced(rule, cells):
     """Apply a float32 file's rule to a column of float64 cells."""
     if rule["kind"] == "hours":
-        return np.floor(cells / 3600) % 245_448
+        return np.floor(np.where(cells == UNREADABLE, np.nan, cells) / 3600) % 245_448
+    if rule["kind"] == "rank":
+        ranks = np.searchsorted([UNREADABLE, *rule["edges"]], cells) - 1
+        return np.where(np.isnan(cells), np.nan, ranks)
+    if rule["kind"] == "log_of_size":
+        cells = np.abs(cells)
     if rule["kind"] == "linear":
         return cells - rule["centre"]
     units = (cells.clip(-1e150, 1e150) - rule["centre"]) / rule["scale"]
@@ -84,9 +97,12 @@ def main(model, path):
     metadata = session.get_modelmeta().custom_metadata_map
     records, schema = json.loads(Path(path).read_text("utf-8-sig")), json.loads(metadata["schema"])
     columns = {column["name"]: column for column in schema["columns"]}
-    has_messages = any(column["kind"] == "message" for column in columns.values())
-    if metadata["format_version"] not in ("1", "6") or "history" in metadata or has_messages:
-        sys.exit("This model reads events or messages. Serve it with server.py or node/serve.mjs.")
+    has_derived_columns = any(column["kind"] not in KINDS for column in columns.values())
+    if metadata["format_version"] not in ("1", "6") or "history" in metadata or has_derived_columns:
+        sys.exit(
+            "This model reads events, messages, networks or spans between dates. "
+            "Serve it with server.py or node/serve.mjs."
+        )
 
     def cells(tensor, name):
         read = reader_of(

@@ -29,6 +29,7 @@ from tests.history.monitoring import monitor, two_days
 from tests.history.test_sessions import detector, orders
 from tests.released import write as released
 from tests.support import ROOT, assert_parity, fitted, history, make, numbers, run, today
+from tests.table.test_derived import NETWORKS
 
 KIT = ROOT / "export"
 
@@ -168,6 +169,7 @@ def assert_conforms(found):
         assert cells == [cell for _, cell in group["cases"]], group["column"]
 
 
+@pytest.mark.filterwarnings("ignore:Column 'x' has values that are training's")
 @pytest.mark.parametrize("reader", ["pyod_context", "serve.py"])
 def test_conformance(reader):
     reader_of = runpy.run_path(KIT / "serve.py")["reader_of"]
@@ -175,12 +177,16 @@ def test_conformance(reader):
     def cell(column, value):
         schema = Schema.from_json({"columns": [column], "names": ["x"], "is_array": False})
         try:
-            found = (reader_of(column) if reader == "serve.py" else schema["x"].encode_one)(value)
+            if reader == "serve.py":
+                found = reader_of(column)(value)
+            else:
+                codes, numbers = schema.encode_record({"x": value})
+                [found] = codes + numbers
         except ValueError:
             return "error"
         if column["kind"] == "category":
             return [None, *column["vocabulary"]][found]
-        return None if np.isnan(found) else found
+        return None if np.isnan(found) else "unreadable" if found == -np.inf else found
 
     assert_conforms([[cell(g["column"], value) for value, _ in g["cases"]] for g in CASES])
 
@@ -193,6 +199,7 @@ def test_conformance_in_node(node):
         function cell(column, value) {
           try {
             const found = readerOf(column)(value);
+            if (found === -Infinity) return "unreadable";
             return column.vocabulary?.includes(found) === false ? null : found;
           } catch { return "error"; }
         }
@@ -286,6 +293,34 @@ def test_node_follows_the_rule_for_messages(node, time):
     log.to_json("records.json", orient="records", date_format="iso")
     wanted = messages.reader(time).decision_function(log)
     assert_parity(json.loads(run(*node, "model.onnx", "records.json"))["score"], wanted)
+
+
+@pytest.mark.deploy
+@pytest.mark.filterwarnings("ignore:Most values of column")
+@pytest.mark.parametrize("name", ["7/cwae-derived", "7/cadi-messages", "5-a31bcdb/cadi-messages"])
+def test_node_derives_the_columns_of_a_stored_file(node, name):
+    rows = released.rows_to_score(name).sort_values("time").replace({"amount": {"1x": "many"}})
+    if "derived" in name:
+        rows["address"] = rows["address"].mask(rows.index % 5 == 0, "::FFFF:192.0.1.7")
+    rows.to_json("records.json", orient="records", date_format="iso")
+    wanted = OnnxDetector(model := ROOT / f"tests/released/{name}.onnx").decision_function(rows)
+    assert_parity(json.loads(run(*node, model, "records.json"))["score"], wanted)
+
+
+@pytest.mark.deploy
+def test_node_and_python_agree_on_templates_and_networks(node):
+    script = """
+        import { readerOf } from "./cells.mjs";
+        const read = ([column, values]) => values.map(readerOf(column));
+        console.log(JSON.stringify(JSON.parse(process.argv[1]).map(read)));
+    """
+    texts, templates = zip(*messages.WIDER, strict=True)
+    cases = [
+        [{"kind": "message", "rule": 2, "vocabulary": templates}, texts],
+        [{"kind": "network", "vocabulary": []}, [*NETWORKS]],
+    ]
+    found = run("node", "--input-type=module", "-e", script, json.dumps(cases), cwd=node[1].parent)
+    assert json.loads(found) == [[*templates], [*NETWORKS.values()]]
 
 
 @pytest.mark.deploy

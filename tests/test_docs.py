@@ -75,5 +75,6 @@ def test_the_readme_goes_from_an_access_log_to_cases(tmp_path, monkeypatch):
     lines = re.findall(r"^pyod-context (.* access\.log.*)", PAGES[0].read_text("utf-8"), re.M)
     assert [main(line.split()) for line in lines] == [0, 0]
     scan, shell = pd.read_csv("cases.csv")["reason"][:2]
-    assert "WPScan" in scan
+    assert "events in" in scan
+    assert "ip 172.19.131.174" in scan
     assert "/wp-content/uploads/2022/01/ekmkimzkps" in shell

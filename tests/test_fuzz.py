@@ -181,8 +181,10 @@ def test_a_damaged_graph_is_compiled_safely_or_not_at_all(files, data):
     feeds = probe_file(OnnxDetector(files / "model.onnx", "cpu").metadata, 40)
     feeds = {value.name: feeds[value.name] for value in model.graph.input}
     with contextlib.suppress(UnsupportedError):
-        found = Kernel(model.graph, for_batches=data.draw(st.booleans()))(*feeds.values())
-        assert found is None or len(found) == 40
+        kernel = Kernel(model.graph, for_batches=data.draw(st.booleans()))
+        # Memory outside the kernel's tables would differ from one call to the next.
+        first, again = kernel(*feeds.values()), kernel(*(x.copy() for x in feeds.values()))
+        np.testing.assert_array_equal(first, again)
 
 
 @fuzzed

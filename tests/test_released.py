@@ -141,7 +141,8 @@ def test_every_version_is_kept():
         "4": 14,
         "5": 8,
         "5-a31bcdb": 32,
-        "6": 3,
+        "6": 2,
+        "7": 6,
     }
 
 

@@ -3,7 +3,7 @@
 import { readFileSync } from "node:fs";
 import * as ort from "onnxruntime-web";
 import protobuf from "protobufjs";
-import { field, parse, readerOf } from "./cells.mjs";
+import { daysBetween, field, parse, readerOf } from "./cells.mjs";
 import { keysBy, Memory } from "./history.mjs";
 import { OldMemory } from "./history-2.mjs";
 
@@ -22,8 +22,10 @@ const readers = new Map(schema.columns.map((column) => [column.name, readerOf(co
 const sources = new Map(schema.columns.map(({ name, source = name }) => [name, source]));
 const optional = new Set([...(schema.optional ?? []), ...(schema.identifiers ?? [])]);
 const asIdentifier = readerOf({ kind: "category" });
+const spans = new Map(schema.columns.filter(({ kind }) => kind === "span").map((span) => [span.name, span]));
 
 function cell(name, record) {
+  if (spans.has(name)) return daysBetween(cell(spans.get(name).start, record), cell(spans.get(name).source, record));
   const source = sources.get(name) ?? name;
   return (readers.get(name) ?? asIdentifier)(field(record, source, optional.has(source)));
 }

@@ -15,6 +15,7 @@ from pyod_context.table.errors import CellError
 
 _NAME = r"""(?:'(?:[^'\\]|\\.)*'|"[^"]*"|\d+)"""
 _FLAGS = "categorical|numeric|ignore|text|time|time_format"
+_HINT_FOR_PANDAS = re.compile(r"Read the file with .*?'\. ")
 _PARAMETER = re.compile(rf"\b({_FLAGS})=(?:\[({_NAME})\]|\{{({_NAME}: {_NAME})\}})?")
 
 
@@ -32,6 +33,7 @@ def traced(error: CellError, inputs: Iterable[Data]) -> str:
     with warnings.catch_warnings(action="ignore"):
         place = next(filter(None, (data.place_of(error) for data in inputs)), None)
     text = f"{place}: {error.args[0]}" if place else error.args[0]
+    text = _HINT_FOR_PANDAS.sub("", text)
     if " holds numbers" in text and (options := Marks.that_read(error.others)):
         text += f" To read them as they are written, pass {' or '.join(map(str, options))}"
     return text

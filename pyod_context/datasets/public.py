@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pyod_context.datasets import events, logs
+from pyod_context.datasets import events, logs, tables
 from pyod_context.datasets.dataset import Dataset
 from pyod_context.datasets.download import fetch, files_in
 from pyod_context.table.frames import nearest
@@ -92,6 +92,8 @@ def _loaders() -> dict[str, Callable[[], Dataset]]:
         **{f"qcad-{name}": partial(_qcad, name) for name in _QCAD_CONTENT},
         **{f"odd-{Path(file).stem}": partial(_oddbench, file) for file in files_in("oddbench")},
         **{f"alerts-{site}": partial(events.alerts, site) for site in events.SITES},
+        **{name: partial(tables.with_wrong_cells, name) for name in tables.DIRTY},
+        **{name: partial(tables.labelled, name) for name in tables.LABELLED},
         "masquerade": events.masquerade,
         "cards": events.cards,
         "hdfs": logs.hdfs,

@@ -298,8 +298,11 @@ class Detector(PlainPickle, PyodConventions):
 def _generator(
     seed: int | np.random.RandomState | np.random.Generator | None,
 ) -> np.random.Generator:
-    """A generator of our own: the caller's is neither used up nor shared."""
+    """Return a generator of our own. The caller's is neither used up nor shared.
+
+    Its stream differs from that of `default_rng(seed)`. The user may have shuffled the rows with
+    that, and the same permutation would sort them back into their groups.
+    """
     seed = deepcopy(seed)
-    return np.random.default_rng(
-        seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
-    )
+    source = seed.randint(2**31) if isinstance(seed, np.random.RandomState) else seed
+    return np.random.default_rng(np.random.default_rng(source).integers(2**32, size=4))

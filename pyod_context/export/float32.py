@@ -1,11 +1,11 @@
 """Adapt a model to the float32 form, whose numbers arrive already reduced.
 
-The client applies a `Reduction` to each column, in float64. This module chooses those rules, and
+The client applies a `Reduction` for each field, in float64. This module chooses those rules, and
 restates the model's first step so that it takes the reduced numbers.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,20 +13,24 @@ import numpy as np
 from pyod_context.arrays import Array
 from pyod_context.arrays.graph import Graph
 from pyod_context.arrays.tensor import Operand, Tensor
-from pyod_context.runtime.reductions import HOUR, Reduction, reduce_numbers
+from pyod_context.runtime.reductions import HOUR, Reduction
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fields import Binned, Clock, Field, Scaled
-from pyod_context.table.columns import Datetime, Number
-from pyod_context.table.schema import Encoded
+from pyod_context.table.columns import UNREADABLE, Datetime
+from pyod_context.table.schema import Encoded, Schema
 
 
 def reductions_for(features: Features) -> tuple[Reduction, ...]:
-    """Choose a rule for each of the schema's numbers and datetimes."""
-    fields = features.discrete + features.numbers
-    return tuple(
-        _reduction_for(column, [field for field in fields if field.name == column.name])
-        for column in features.schema.measures
-    )
+    """Return the rules that the fields need: first one for each of the measures, then any more."""
+    schema = features.schema
+    needed = [_reduction_for(field, schema) for field in _fields_of_measures(features)]
+    first = [
+        Reduction("hours", place)
+        if isinstance(column, Datetime)
+        else next((rule for rule in needed if rule.place == place), Reduction("linear", place))
+        for place, column in enumerate(schema.measures)
+    ]
+    return tuple(dict.fromkeys([*first, *needed]))
 
 
 def on_reduced_rows(features: Features, rows: Encoded) -> tuple[Features, Encoded]:
@@ -34,27 +38,22 @@ def on_reduced_rows(features: Features, rows: Encoded) -> tuple[Features, Encode
 
     Times move to the middle of their hour, so that a GPU's inexact division cannot change a day.
     """
-    reductions = reductions_for(features)
+    reductions, inputs = reductions_for(features), {}
 
     def restate(field: Field) -> Any:
-        if isinstance(field, Scaled):
-            return _AlreadyLogarithmic(**vars(field))
-        if isinstance(field, Clock):
-            return replace(field, step_seconds=field.step_seconds // HOUR)
-        if isinstance(field, Binned):
-            rule = reductions[features.schema.place_of(field.name)]
-            edges = reduce_numbers([rule], np.array(field.edges)[:, None])
-            return replace(field, edges=tuple(edges.ravel().tolist()))
-        return field
+        if not isinstance(field, Scaled | Clock | Binned):
+            return field
+        restated = _on_reduced_cells(field)
+        inputs[id(restated)] = reductions.index(_reduction_for(field, features.schema))
+        return restated
 
-    restated = replace(
-        features,
-        groups=tuple(map(restate, features.groups)),
-        covariates=tuple(map(restate, features.covariates)),
-        codes=tuple(map(restate, features.codes)),
-        values=tuple(map(restate, features.values)),
-        month_end=features.month_end and replace(features.month_end, day_length=24),
-    )
+    changes: dict[str, Any] = {
+        kind: tuple(map(restate, getattr(features, kind)))
+        for kind in ("groups", "covariates", "codes", "values", "segments")
+    }
+    changes["month_end"] = features.month_end and replace(features.month_end, day_length=24)
+    given = {attribute.name: getattr(features, attribute.name) for attribute in fields(features)}
+    restated = _ReducedFeatures(**given | changes, inputs=inputs)
     half_hours = np.array([0.5 * (rule.kind == "hours") for rule in reductions])
     return restated, rows._replace(numbers=rows.numbers + half_hours) if half_hours.any() else rows
 
@@ -93,11 +92,38 @@ class _AlreadyLogarithmic(Scaled):
         return numbers
 
 
-def _reduction_for(column: Number | Datetime, fields: Sequence[Field]) -> Reduction:
-    if isinstance(column, Datetime):
-        return Reduction("hours")
-    for field in fields:
-        if isinstance(field, Scaled):
-            return Reduction("log", field.origin, field.unit)
-    edges = [edge for field in fields if isinstance(field, Binned) for edge in field.edges]
-    return Reduction("linear", float(np.median(edges)) if edges else 0.0)
+@dataclass(frozen=True, kw_only=True)
+class _ReducedFeatures(Features):
+    """Features whose fields read reduced numbers. `inputs` has each field's column, by its `id`."""
+
+    inputs: dict[int, int]
+
+    def cells_of(self, alike: Sequence[Field], rows: Encoded) -> Array:
+        if id(alike[0]) not in self.inputs:
+            return super().cells_of(alike, rows)
+        return rows.numbers[:, [self.inputs[id(field)] for field in alike]]
+
+
+def _fields_of_measures(features: Features) -> list[Scaled | Clock | Binned]:
+    every = features.numbers + features.discrete + features.segments
+    return [field for field in every if isinstance(field, Scaled | Clock | Binned)]
+
+
+def _reduction_for(field: Scaled | Clock | Binned, schema: Schema) -> Reduction:
+    place = schema.place_of(field.name)
+    if isinstance(field, Scaled):
+        kind: Any = "log_of_size" if field.is_absolute else "log"
+        return Reduction(kind, place, field.origin, field.unit)
+    if isinstance(field, Binned):
+        return Reduction("rank", place, edges=tuple(e for e in field.edges if e != UNREADABLE))
+    return Reduction("hours", place)
+
+
+def _on_reduced_cells(field: Scaled | Clock | Binned) -> Field:
+    """Return a field that gives the same result from its rule's input."""
+    if isinstance(field, Scaled):
+        return _AlreadyLogarithmic(**vars(field))
+    if isinstance(field, Binned):
+        first_rank = -field.edges.count(UNREADABLE)
+        return replace(field, edges=tuple(first_rank + 0.5 + np.arange(len(field.edges))))
+    return replace(field, step_seconds=field.step_seconds // HOUR)

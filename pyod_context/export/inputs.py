@@ -9,6 +9,7 @@ from pyod_context.arrays import Array, look_up_each, search_each
 from pyod_context.arrays.graph import Graph
 from pyod_context.arrays.tensor import Tensor
 from pyod_context.runtime.format import CODES, MEASURES, NUMBERS
+from pyod_context.runtime.reductions import Reduction
 from pyod_context.scoring.rows import fill_missing
 from pyod_context.table.columns import UNSEEN, Category, Column
 from pyod_context.table.frames import Name
@@ -21,15 +22,23 @@ _NEVER_SEEN = -1.234567890123e-300
 """A number, and as text a word, that no vocabulary holds."""
 
 
-def input_columns(schema: Schema, form: Form) -> dict[str, list[Name]]:
-    """Each input of the graph, and the columns that it takes."""
+def input_columns(
+    schema: Schema, form: Form, reductions: Sequence[Reduction] = ()
+) -> dict[str, list[Name]]:
+    """Return each input of the graph, and the columns that it takes.
+
+    In the float32 form, `numbers` has a column for each of the `reductions`.
+    """
     if form == "raw" and schema.is_array:
         return {"numbers": list(schema.names)}
-    kinds = {"numbers": schema.measures, "text" if form == "raw" else CODES: schema.categories}
+    measures = [schema.measures[rule.place] for rule in reductions] or schema.measures
+    kinds = {"numbers": measures, "text" if form == "raw" else CODES: schema.categories}
     return {name: [column.name for column in columns] for name, columns in kinds.items() if columns}
 
 
-def read_inputs(graph: Graph, schema: Schema, form: Form) -> Encoded:
+def read_inputs(
+    graph: Graph, schema: Schema, form: Form, reductions: Sequence[Reduction] = ()
+) -> Encoded:
     """Add the inputs to a graph, and return the tensors that stand for encoded rows."""
     dtypes: dict[str, Any] = {
         NUMBERS: graph.stored_type(np.float64),
@@ -37,7 +46,7 @@ def read_inputs(graph: Graph, schema: Schema, form: Form) -> Encoded:
         CODES: np.int32,
     }
     given: dict[str, Any] = {name: graph.no_columns(dtype) for name, dtype in dtypes.items()}
-    for name, columns in input_columns(schema, form).items():
+    for name, columns in input_columns(schema, form, reductions).items():
         given[name] = graph.input(name, dtypes[name], len(columns))
     codes, numbers = given[CODES], given[NUMBERS]
     if form == "float32":

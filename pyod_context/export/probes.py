@@ -13,7 +13,7 @@ _ROWS = 256
 
 
 def probe_features(features: Features, kept: Encoded | None) -> Encoded:
-    """Make up common, rare and unseen categories, and ordinary, far and missing numbers.
+    """Make up common, rare and unseen categories, and ordinary, far, dirty and missing numbers.
 
     Some `kept` training rows are added, since only real rows lie where a model is sharpest.
     """
@@ -22,7 +22,8 @@ def probe_features(features: Features, kept: Encoded | None) -> Encoded:
     for place, category in enumerate(schema.categories):
         codes[:, place] = np.floor((category.size + 1) ** rng.random(_ROWS)) % category.size
     numbers = np.empty((_ROWS, len(schema.measures)))
-    fields = {field.name: field for field in features.groups + features.codes + features.numbers}
+    every = (*features.groups, *features.codes, *reversed(features.numbers))
+    fields = {field.name: field for field in every}
     for place, column in enumerate(schema.measures):
         field = fields.get(column.name)
         if isinstance(field, Scaled):
@@ -34,6 +35,11 @@ def probe_features(features: Features, kept: Encoded | None) -> Encoded:
             )
         else:
             numbers[:, place] = rng.uniform(0, 2e9, _ROWS)
+    for segments in features.segments:
+        edges = np.array(segments.edges)
+        in_each_segment = np.append((edges[:-1] + edges[1:]) / 2, edges[0])
+        rows = rng.choice(_ROWS, _ROWS // 32)
+        numbers[rows, schema.place_of(segments.name)] = rng.choice(in_each_segment, len(rows))
     numbers[rng.random(numbers.shape) < 0.03] = np.nan
     made_up = Encoded(codes, numbers)
     return (

@@ -61,7 +61,7 @@ class Subject:
     score_size
         The largest absolute score of a training row.
     reductions
-        The rule for each column of numbers in the float32 form.
+        The rule for each column of the input `numbers` in the float32 form.
     has_steps
         Whether a score jumps where a value crosses a tree's split or a bin's edge.
     reading
@@ -184,7 +184,7 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
         probe_numbers(centre, model),
         pd.DataFrame({"n_rows": [len(model.decision_scores_)], "threshold": [threshold]}),
         float(np.abs(known).max()),
-        tuple(Reduction("linear", float(value)) for value in centre),
+        tuple(Reduction("linear", place, float(value)) for place, value in enumerate(centre)),
         has_steps=type(model).__name__ in _WITH_STEPS,
     )
 

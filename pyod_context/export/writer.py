@@ -95,7 +95,8 @@ def _checked(subject: Subject, form: Form, rows: Encoded, dtype: type, tolerance
 
 def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto, Metadata]:
     model = subject.description
-    outputs = subject.record(graph, read_inputs(graph, model.schema, form))
+    reductions = subject.reductions if form == "float32" else ()
+    outputs = subject.record(graph, read_inputs(graph, model.schema, form, reductions))
     graph.output("score", outputs["score"])
     threshold = rounded_down(subject.threshold) if graph.is_32_bit else subject.threshold
     # Not "greater", so that a row without a score never passes as normal.
@@ -114,7 +115,7 @@ def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto,
         detector=subject.name,
         threshold=subject.threshold,
         context_thresholds=subject.context_thresholds,
-        inputs=input_columns(model.schema, form),
+        inputs=input_columns(model.schema, form, reductions),
         reductions=subject.reductions if form == "float32" else None,
         profiles=subject.profiles,
         reading=subject.reading,

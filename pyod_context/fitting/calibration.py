@@ -1,11 +1,13 @@
 """Fit the adjustments that put every context's scores on one scale."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from pyod_context.fitting.maxima import scales_of_maxima
+from pyod_context.fitting.novelty import fit_novelty
 from pyod_context.fitting.rarity import fit_rarity
 from pyod_context.fitting.shifts import Observed, fit_shifts
 from pyod_context.fitting.tails import fit_score_tail, tail_width
@@ -43,8 +45,13 @@ class Calibrated(NamedTuple):
 
 
 def calibrate(
-    training: Training, fitted: FittedModel, method: Method, validation: Rows | None
+    training: Training,
+    fitted: FittedModel,
+    method: Method,
+    validation: Rows | None,
+    floors: Sequence[Adjustment] = (),
 ) -> Calibrated:
+    """Calibrate a model by `method`. Any `floors` come before a method other than the default."""
     features, rows, raw = training.features, training.new_rows, settled(fitted.raw)
     scorer, validated = Scorer(features, fitted.model), np.zeros(0)
     every = rows if validation is None else rows.join(validation)
@@ -52,10 +59,13 @@ def calibrate(
         scorer, scores = _with_tail(scorer, training, raw, fitted.resolution, validation)
         resolution = _RESOLUTION
     else:
-        raw = raw if validation is None else np.append(raw, scorer.scores(validation))
+        floored = replace(scorer, adjustments=(*floors,))
+        raw = floored.adjust(raw, rows)
+        raw = raw if validation is None else np.append(raw, floored.scores(validation))
         scales = _published_scales(features, method, raw, every.groups, fitted.resolution)
-        scorer = replace(scorer, adjustments=(scales,))
-        scores, validated = np.split(scorer.adjust(raw, every), [rows.size])
+        scores = replace(scorer, adjustments=(scales,)).adjust(raw, every)
+        scores, validated = np.split(scores, [rows.size])
+        scorer = replace(scorer, adjustments=(*floors, scales))
         resolution = fitted.resolution / np.exp(scales.overall[1])
     counted = training.rows if validation is None else training.rows.join(validation)
     tally = grouping_of(features).tally(counted.groups, rows.groups[:0])
@@ -106,9 +116,12 @@ def _with_tail(
     model, group_rows = scorer, _shifted(features, training.statistics.group_rows)
     sizes = training.out_of_fold(lambda x, others: _sizes(x, _shifted(features, others.group_rows)))
     raw[~held_out] = _like(raw[~held_out], raw[held_out], resolution)
+    if novelty := fit_novelty(training, raw, resolution):
+        scorer = replace(scorer, adjustments=(novelty,))
+        raw = scorer.adjust(raw, rows)
     if features.blamed_context:
         rarity, added = fit_rarity(training, max(tail_width(raw), resolution))
-        scorer, raw = replace(scorer, adjustments=(rarity,)), raw + added
+        scorer, raw = replace(scorer, adjustments=(*scorer.adjustments, rarity)), raw + added
     if validation is not None:
         # Each row takes the score that is as rare among the validation rows.
         nats = fit_score_tail(raw, resolution).of_one(raw)

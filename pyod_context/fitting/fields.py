@@ -41,7 +41,7 @@ _STEPS_IN_A_DEVIATION = 30
 """Rounding by so small a step stays within the least width of any density."""
 
 
-def standard(name: Name, numbers: np.ndarray) -> Scaled:
+def standard(name: Name, numbers: np.ndarray, *, may_take_logs: bool = True) -> Scaled:
     """Zero mean and unit variance, on a log scale if that makes the column far less skewed."""
     finite = _finite(numbers)
     finite = finite[:: max(1, len(finite) // _ROWS_TO_SCALE)]
@@ -51,7 +51,7 @@ def standard(name: Name, numbers: np.ndarray) -> Scaled:
         return Scaled(name, median, unit, spread=_FLAT_SPREAD)
     least = _least_deviation(clipped, median)
     linear = Scaled(name, median, _LINEAR_DEVIATIONS * max(float(clipped.std()), least))
-    field = (clipped.std() > least and _logarithmic(name, clipped)) or linear
+    field = (may_take_logs and clipped.std() > least and _logarithmic(name, clipped)) or linear
     squashed = scale(field, clipped)
     spread = max(float(squashed.std()), least / linear.unit)
     return replace(field, centre=float(squashed.mean()), spread=spread)

@@ -12,17 +12,18 @@ import pandas as pd
 from scipy.stats import ks_2samp
 
 from pyod_context.fitting.calibration import Calibrated, calibrate
-from pyod_context.fitting.clocks import find_clock
+from pyod_context.fitting.clocks import find_clock, ranks_of
 from pyod_context.fitting.emphasis import named_in, with_emphasis
-from pyod_context.fitting.features import fit_features, presence
+from pyod_context.fitting.features import fit_features, presence, with_shapes
 from pyod_context.fitting.fields import NumberField, standard
 from pyod_context.fitting.history.incidents import Judged, judge, thresholded_on
 from pyod_context.fitting.history.learning import fit_history, tail_scale
 from pyod_context.fitting.history.walking import Stretch, TrainingLog
-from pyod_context.fitting.selection import Contest, Selection, names_actors
+from pyod_context.fitting.selection import Contest, Selection
+from pyod_context.fitting.self_support import calibrate_without_self_support
 from pyod_context.fitting.statistics import fit_statistics
 from pyod_context.fitting.training import FittedModel, Training
-from pyod_context.fitting.trends import with_trends
+from pyod_context.fitting.trends import with_month_ends, without_wandering
 from pyod_context.fitting.updating.experience import Experience
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.fitted import FittedState, Method
@@ -143,23 +144,29 @@ class Plan:
         )
         if fresh is not None:
             _warn_if_otherwise_scaled(schema, rows, fresh)
-        context, losses = Selection(named := self.named_context(schema.names))
+        context, losses, is_trusted = Selection(named := self.named_context(schema.names))
         time, _ = self._time_and_entities(schema.names)
         if self.choose:
             # History follows a context's actors. Where there are none, the clock may be it.
             among = [n for n in self._among(schema) if n not in time or not schema.categories]
-            context, losses = self.choose(
+            context, losses, is_trusted = self.choose(
                 Contest(schema, rows, fresh, among, self.number_field, rng)
             )
 
         schema = schema.with_gaps(but=context)
         is_chosen = bool(context and not named and self.holds_out)
-        trusts = names_actors(schema, rows, *context) if is_chosen else bool(context)
+        trusts = bool(context and (is_trusted or not is_chosen))
         features = fit_features(schema, rows, self.number_field, context, trusts_context=trusts)
         features = replace(features, is_chosen=is_chosen)
         features = with_emphasis(features, self.direction, self.column_weights)
         if time and self.holds_out:
-            features = with_trends(features, rows, time[0], self.steady)
+            features = without_wandering(features, rows, time[0], self.steady)
+        if self.holds_out:
+            times = self._times(schema, rows)
+            ranks = np.arange(len(rows.codes)) if times is None else ranks_of(times)
+            features = with_shapes(features, rows, ranks, reshapes=self.number_field is standard)
+        if time and self.holds_out:
+            features = with_month_ends(features, rows, time[0])
         calibrated = self.fit_and_calibrate(features, rows, fresh, rng)
         expected = tuple(
             Expectation.of_presence(name)
@@ -180,9 +187,7 @@ class Plan:
     ) -> Calibrated:
         """Where the rows are a sample, `totals` are the statistics of all rows."""
         schema, computed = features.schema, features.compute(rows)
-        times, (time, _) = None, self._time_and_entities(schema.names)
-        if self.holds_out:  # Even without `time`, a table with a clock is taken for a log.
-            times = schema.cells(rows, time[0]) if time else find_clock(schema, rows)
+        times = self._times(schema, rows) if self.holds_out else None
         if times is not None and self.undated is not None and self.undated.any():
             times = np.where(self.undated, rng.permutation(times), times)
         if totals:
@@ -191,7 +196,12 @@ class Plan:
             statistics = fit_statistics(features, computed, self.n_counted(features))
         training = Training.of(features, computed, statistics, rng, self.holds_out, times)
         checked = None if validation is None else features.compute(validation)
-        return calibrate(training, self.fit_model(training), self.calibration, checked)
+        fitted = self.fit_model(training)
+        if not self.holds_out:
+            return calibrate(training, fitted, self.calibration, checked)
+        # A sample holds few of the odd rows in the totals, and an update has kept out its own.
+        thins = totals is None and self.undated is None
+        return calibrate_without_self_support(training, fitted, self.calibration, checked, thins)
 
     def finish(
         self,
@@ -218,6 +228,11 @@ class Plan:
             experience = experience.calibrated_on(state, validation)
         return Fit(state, judged.scores, experience)
 
+    def _times(self, schema: Schema, rows: Encoded) -> np.ndarray | None:
+        """Return each row's time. Even without `time`, a table with a clock is taken for a log."""
+        time, _ = self._time_and_entities(schema.names)
+        return schema.cells(rows, time[0]) if time else find_clock(schema, rows)
+
     def _time_and_entities(
         self, names: tuple[Name, ...]
     ) -> tuple[tuple[Name, ...], tuple[Name, ...]]:
@@ -232,7 +247,7 @@ class Plan:
         return time, entities
 
     def _among(self, schema: Schema) -> list[Name]:
-        usable = [*dict.fromkeys(schema.sources.values())]
+        usable = [column.name for column in schema.columns if column.name in schema.names]
         wanted = resolve(self.candidates, schema.names, "candidates")
         for name in wanted:
             if name not in usable:

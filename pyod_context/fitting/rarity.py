@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from pyod_context.fitting.tails import COUNTED, fit_tail, nats_if_new
+from pyod_context.fitting.selection import are_actors
+from pyod_context.fitting.tails import COUNTED, fit_tail, nats_of_share
 from pyod_context.fitting.training import Training
 from pyod_context.scoring.adjustments.rarity import ContextRarity, context_miss
 from pyod_context.table.columns import UNSEEN
@@ -23,13 +24,14 @@ def fit_rarity(training: Training, width: float) -> tuple[ContextRarity, np.ndar
     were_new = (training.new_rows.groups[:, 0] == UNSEEN) & bool(n)
     tail = fit_tail(misses[:, None], [COUNTED])
     weight = width / np.sqrt(len(features.content))
+    is_of_actors = bool(n) and are_actors(training.rows.groups[:, :1])
     rarity = ContextRarity(
         training.statistics.group_counts,
         n,
         tail,
         typical=float(np.median(tail.of_one(misses))),
-        weight=float(weight * (_ENTITY_RARITY_WEIGHT if features.trusts_context else 1)),
-        if_new=float(weight * nats_if_new(were_new, len(features.content) + 1)),
+        weight=float(weight * (_ENTITY_RARITY_WEIGHT if is_of_actors else 1)),
+        if_new=float(width * nats_of_share(were_new.sum(), len(were_new))),
         columns=features.column_sums(features.groups[:1]),
     )
     added = training.out_of_fold(

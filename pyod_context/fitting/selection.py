@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from pyod_context.fitting.features import fit_features
 from pyod_context.fitting.fields import NumberField, quantile_bins
+from pyod_context.fitting.redundancy import find_redundancy
 from pyod_context.scoring.features import Features
 from pyod_context.scoring.rows import Rows, in_chunks
 from pyod_context.scoring.scorer import Model
@@ -37,6 +38,9 @@ _LEAST_ACTORS = 16
 """Counted as equally common values. Kinds, such as jobs or services, come to under ten, and their
 rarity is evidence. From about 25 customers on, it only tells who is quiet."""
 
+_HABITS = 0.5
+"""A chosen context is trusted if the other columns add under this share of what it explains."""
+
 _VALIDATION_SHARE = 0.2
 """The usual split, for when the user gives no validation rows."""
 
@@ -53,10 +57,15 @@ class Contest(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The winner, and each candidate with its validation loss, the best first."""
+    """The winner, and each candidate with its validation loss, the best first.
+
+    Candidates that other columns determine cannot win, and come last. The winner `is_trusted` if
+    rows should be judged within it alone, as within a named context.
+    """
 
     context: tuple[Name, ...]
     losses: tuple[tuple[Name, float], ...] = ()
+    is_trusted: bool = True
 
 
 def by_counts(contest: Contest) -> Selection:
@@ -73,13 +82,27 @@ def by_counts(contest: Contest) -> Selection:
     tested = codes if validation is None else features(validation.take(slice(len(codes)))).codes
     names = np.array([field.name for field in features.codes], object)
 
-    def gain(candidate: Name) -> tuple[float, float]:
-        """The mean of log P(Y | c) - log P(Y), and its standard error."""
-        parts, others = np.flatnonzero(names == candidate), np.flatnonzero(names != candidate)
+    redundancy = find_redundancy(schema, train, [column.name for column in schema.columns])
+    # A copy or a sum would count twice. A number that a category determines is its best evidence.
+    explained = {n for c in schema.categories for n in redundancy.determined.get(c.name, ())}
+    copies = [
+        name
+        for name in redundancy.redundant
+        if redundancy.is_copy(name) or (type(schema[name]) is Number and name not in explained)
+    ]
+    is_copy = np.array([name in copies for name in names])
+
+    def gain(candidate: Name) -> tuple[np.ndarray, float]:
+        """Return each field's mean of log P(y | c) - log P(y), and their sum's standard error."""
+        by_field = np.zeros(len(names))
+        parts, others = (
+            np.flatnonzero(names == candidate),
+            np.flatnonzero((names != candidate) & ~is_copy),
+        )
         if type(schema[candidate]) is Number:  # A reading does not explain the time.
             others = others[[not isinstance(schema[name], Datetime) for name in names[others]]]
         if not len(others):
-            return 0.0, 0.0
+            return by_field, 0.0
         others = others[:: -(-len(others) // _MOST_COMPARED)]
         counts = Frequencies.of(
             codes[:, parts], [*sizes[parts]], codes[:, others], [*sizes[others]]
@@ -87,16 +110,30 @@ def by_counts(contest: Contest) -> Selection:
         counts = counts.less_one() if validation is None else counts
         prior = counts.overall.probability(tested[:, others])
         within = counts.surprise(tested[:, parts], tested[:, others], prior)
-        gains = -(np.log(prior) + within).sum(axis=1)
-        return gains.mean(), gains.std() / np.sqrt(len(gains))
+        gains = -(np.log(prior) + within)
+        by_field[others] = gains.mean(axis=0)
+        return by_field, gains.sum(axis=1).std() / np.sqrt(len(gains))
 
     alone = Counts.of(codes, features.code_sizes)
     loss = (alone.less_one() if validation is None else alone).surprise(tested).sum(axis=1).mean()
-    gains = {name: gain(name) for name in candidates}
-    selection = _least(loss, {name: loss - mean for name, (mean, _) in gains.items()})
-    if any(gains[name][0] <= _STANDARD_ERRORS * gains[name][1] for name in selection.context):
+    # A column that others determine is better checked as a cell than trusted as the context.
+    eligible = [name for name in candidates if name not in redundancy.redundant] or candidates
+    gains = {name: gain(name) for name in eligible}
+    selection = _least(loss, {name: loss - own.sum() for name, (own, _) in gains.items()})
+    others = ((name, loss - gain(name)[0].sum()) for name in candidates if name not in eligible)
+    selection = selection._replace(losses=(*selection.losses, *others))
+    if not selection.context:
+        return selection
+    own, error = gains.pop(winner := selection.context[0])
+    if own.sum() <= _STANDARD_ERRORS * error:
         return selection._replace(context=())
-    return selection
+    # Actors are trusted if their habits are most of what there is to know about the other columns.
+    is_habit = np.array(
+        [name not in (winner, *redundancy.determined.get(winner, ())) for name in names]
+    )
+    by_others = np.max([np.zeros(len(names)), *(other for other, _ in gains.values())], axis=0)
+    explains_most = np.maximum(by_others - own, 0)[is_habit].sum() <= _HABITS * own[is_habit].sum()
+    return selection._replace(is_trusted=explains_most and names_actors(schema, train, winner))
 
 
 @dataclass(frozen=True)
@@ -123,14 +160,18 @@ class ByTraining:
             return float(np.mean(content + context_loss(rows.groups, new.groups)))
 
         progress = tqdm(candidates, "Choosing the context", disable=not self.verbose)
-        return _least(loss(), {name: loss(name) for name in progress})
+        selection = _least(loss(), {name: loss(name) for name in progress})
+        is_trusted = all(names_actors(schema, train, name) for name in selection.context)
+        return selection._replace(is_trusted=is_trusted)
 
 
 def names_actors(schema: Schema, rows: Encoded, name: Name) -> bool:
     """Whether a column is a category in which no value is common, by its perplexity."""
-    if not isinstance(schema[name], Category):
-        return False
-    codes = schema.cells(rows, name)[:, None]
+    return isinstance(schema[name], Category) and are_actors(schema.cells(rows, name)[:, None])
+
+
+def are_actors(codes: np.ndarray) -> bool:
+    """Whether no code in a column, (n, 1), is common."""
     return bool(context_loss(codes, codes).mean() > np.log(_LEAST_ACTORS))
 
 

@@ -31,9 +31,11 @@ def add_rows(statistics: Statistics, features: Features, rows: Rows) -> Statisti
     )
 
 
-def remove_rows(statistics: Statistics, features: Features, rows: Rows) -> Statistics:
-    """Take out rows that were counted. The other rows' counts then grow to stand for as many."""
-    ratio = statistics.n_rows / max(statistics.n_rows - rows.size, 1)
+def remove_rows(
+    statistics: Statistics, features: Features, rows: Rows, *, grows: bool = True
+) -> Statistics:
+    """Take out rows that were counted. If it `grows`, the other rows then stand for as many."""
+    ratio = statistics.n_rows / max(statistics.n_rows - rows.size, 1) if grows else 1.0
     sizes = map(less, statistics.group_rows, group_rows(features, rows))
     return Statistics(
         tuple(grown(own, ratio) for own in sizes),

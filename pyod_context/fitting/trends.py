@@ -26,16 +26,15 @@ _LEAST_MONTHS, _SURE = 2, 5.0
 """A month's end counts if so many have all moved a number one way, by so many standard errors."""
 
 
-def with_trends(
+def without_wandering(
     features: Features, rows: Encoded, time: Name, steady_before: Collection[Name] | None
 ) -> Features:
-    """Without the numbers that wander, which history judges by their changes.
+    """Return features without the numbers that wander, which history judges by their changes.
 
     A model that is trained again keeps its history, and so the columns that were `steady_before`.
     """
     schema, times = features.schema, features.schema.cells(rows, time)
-    keys = [schema.cells(rows, n) for n in features.context if isinstance(schema[n], Category)]
-    actors = keys[0] if keys else np.zeros(len(times), int)
+    actors = _actors(features, rows)
     names = {field.name for field in features.values}
     if steady_before is None:
         names = {name for name in names if _wanders(schema.cells(rows, name), actors, times)}
@@ -46,12 +45,23 @@ def with_trends(
         values=tuple(f for f in features.values if f.name not in names),
         codes=tuple(f for f in features.codes if f.name not in names),
     )
-    if not features.content:
-        features = _judging_only(time, features)
-    if not (isinstance(schema[time], Datetime) and features.values):
+    return features if features.content else _judging_only(time, features)
+
+
+def with_month_ends(features: Features, rows: Encoded, time: Name) -> Features:
+    """Return features that allow for any number that is higher on the last day of a month."""
+    if not (isinstance(features.schema[time], Datetime) and features.values):
         return features
-    shifts = _month_end_shifts(features.compute(rows).values, actors, times)
+    values, times = features.compute(rows).values, features.schema.cells(rows, time)
+    shifts = _month_end_shifts(values, _actors(features, rows), times)
     return replace(features, month_end=MonthEnd(time, shifts)) if shifts.any() else features
+
+
+def _actors(features: Features, rows: Encoded) -> np.ndarray:
+    """Return the codes of the context's first category, or else zeros."""
+    schema = features.schema
+    keys = [schema.cells(rows, n) for n in features.context if isinstance(schema[n], Category)]
+    return keys[0] if keys else np.zeros(len(rows.codes), int)
 
 
 def _judging_only(time: Name, features: Features) -> Features:

@@ -13,6 +13,7 @@ from pyod_context.reading.options import THOUSANDS, Options
 from pyod_context.table.clocks import TimeFormat
 from pyod_context.table.columns import Category, Column, Datetime, map_distinct
 from pyod_context.table.dates import UNITS, check_format
+from pyod_context.table.derived import Span
 from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name, as_frame, resolve
 from pyod_context.table.messages import Figures
@@ -154,7 +155,7 @@ def _in_other_formats(schema: Schema, formats: Sequence[tuple[str, str]]) -> dic
 
 def _is_written_as_numbers(column: Column) -> bool:
     """Whole-number IDs were numbers first, and lost their thousands marks in `fit`."""
-    if isinstance(column, Figures):
+    if isinstance(column, Figures | Span):
         return False
     if isinstance(column, Category):
         return "".join(column.vocabulary).isdecimal()

@@ -19,15 +19,16 @@ from pyod_context.runtime.reductions import Reduction
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.drift.profile import Profile
 from pyod_context.scoring.history.history import History
+from pyod_context.table.derived import Network, Span
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.frames import Name
 from pyod_context.table.messages import Message
 from pyod_context.table.schema import Schema
 from pyod_context.table.verdicts import Tally
 
-FORMAT_VERSION = 6
-"""The newest version. A file has the lowest that has its features: 6 for the float32 form, 5 for
-messages, 4 for history, and else 1."""
+FORMAT_VERSION = 7
+"""The newest version. A file has the lowest that has its features: 7 for networks, spans and the
+second rule for messages, 6 for the float32 form, 5 for messages, 4 for history, and else 1."""
 
 PRODUCER = "pyod_context"
 
@@ -109,6 +110,10 @@ class Metadata:
             4: model.history is not None,
             5: any(isinstance(column, Message) for column in model.schema.columns),
             6: reductions is not None,
+            7: any(
+                isinstance(column, Network | Span) or getattr(column, "rule", 1) > 1
+                for column in model.schema.columns
+            ),
         }
         values = {
             "format_version": max(version for version, needs in needs_version.items() if needs),
@@ -156,7 +161,8 @@ class Metadata:
 
     @_parsed
     def schema(self) -> Schema:
-        return Schema.from_json(self._schema)
+        is_plain_model = self.entries["usual"] == "[]"
+        return replace(Schema.from_json(self._schema), is_strict=is_plain_model)
 
     @_parsed
     def inputs(self) -> dict[str, list[Name]]:

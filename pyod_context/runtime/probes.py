@@ -56,9 +56,9 @@ def probe_file(metadata: Metadata, n_rows: int) -> dict[str, np.ndarray]:
             cells[:] = rng.uniform(1e9, 2e9, n_rows)
         elif usual := marks.get(column.name):
             cells[::2] = rng.choice(usual, len(cells[::2]))
-    for cells, rule in zip(numbers.T, metadata.reductions or (), strict=False):
+    for rule in metadata.reductions or ():
         if rule.kind == "linear":
-            cells[1::2] += rule.centre
+            numbers[1::2, rule.place] += rule.centre
     numbers[rng.random(shape) < 0.03] = np.nan
     codes = rng.random((n_rows, len(schema.categories))) * [c.size for c in schema.categories]
     history = probe_history(metadata.history, n_rows) if metadata.history else {}

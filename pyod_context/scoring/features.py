@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyod_context.arrays import Array, dense
+from pyod_context.arrays import Array, dense, look_up_each
 from pyod_context.scoring.calendar import MonthEnd
-from pyod_context.scoring.fields import Clock, Discrete, Field, Lookup, Scaled
+from pyod_context.scoring.fields import (
+    Clock,
+    Discrete,
+    Field,
+    Lookup,
+    Regime,
+    Scaled,
+    Segments,
+)
 from pyod_context.scoring.rows import Rows, chunk_rows, in_chunks
 from pyod_context.scoring.statistics.counts import Counts
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import Category
+from pyod_context.table.columns import UNSEEN, Category
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded, Schema
 
@@ -25,21 +33,32 @@ _SIGNS = {"high": 1.0, "low": -1.0, None: 0.0}
 @stored("column_sums")
 @dataclass(frozen=True)
 class ColumnSums:
-    """Adds up what each field contributes into the scored column that it comes from, weighed."""
+    """Adds up what each field contributes into the scored column that it comes from, weighed.
+
+    Each field passes its `shared` fraction on to the column `shared_with`.
+    """
 
     places: np.ndarray
     n_columns: int
     weights: np.ndarray | float = 1.0
+    shared: np.ndarray | None = None
+    shared_with: int = 0
 
     def __call__(self, fields: Array, cells: Array | None = None) -> Array:
         """From (n, fields) to (n, scored columns), on top of any `cells`."""
-        if cells is None and np.array_equal(self.places, range(self.n_columns)):
+        is_plain = cells is None and self.shared is None
+        if is_plain and np.array_equal(self.places, range(self.n_columns)):
             return fields * self.weights
         return dense(fields, self._matrix, cells)
 
     @cached_property
     def _matrix(self) -> np.ndarray:
-        return (self.places[:, None] == np.arange(self.n_columns)) * self.weights
+        matrix = (self.places[:, None] == np.arange(self.n_columns)) * self.weights
+        if self.shared is not None:
+            passed_on = matrix.sum(axis=1) * self.shared
+            matrix = matrix * (1 - self.shared[:, None])
+            matrix[:, self.shared_with] += passed_on
+        return matrix
 
 
 @stored("features")
@@ -56,6 +75,12 @@ class Features:
         As the user gave them, by name.
     is_chosen
         Whether "auto" chose the context, whose rarity then counts even if it is trusted.
+    segments
+        For each number or time, which stretch of its range a cell lies in.
+    redundant
+        The columns that others determine.
+    witnesses
+        The columns that a chosen context determines. If they are odd, the context may be wrong.
     """
 
     schema: Schema
@@ -69,16 +94,25 @@ class Features:
     column_weights: dict[Name, float] = attribute(default_factory=dict)
     is_chosen: bool = False
     month_end: MonthEnd | None = None
+    segments: tuple[Segments, ...] = ()
+    redundant: tuple[Name, ...] = ()
+    witnesses: tuple[Name, ...] = ()
 
     def __call__(self, rows: Encoded) -> Rows:
+        segments = self._read(self.segments, rows, np.int64)
         values = self._read(self.values, rows, np.float64)
+        if any(field.segments for field in self.values):
+            coverage = [np.array(field.segments) for field in self.values]
+            is_covered = look_up_each(coverage, self._segments_of(self.values, segments))
+            values = np.where(is_covered, values, np.nan)
         if self.month_end:
             values = self.month_end(values, self.schema.cells(rows, self.month_end.time))
         return Rows(
             self._read(self.groups, rows, np.int64),
             self._read(self.covariates, rows, np.float64),
-            self._read(self.codes, rows, np.int64),
+            self._read(self.codes, rows, np.int64, segments),
             values,
+            segments,
         )
 
     def compute(self, rows: Encoded) -> Rows:
@@ -93,6 +127,7 @@ class Features:
             np.zeros((n, len(self.covariates))),
             np.zeros((n, len(self.codes)), np.int64),
             np.zeros((n, len(self.values))),
+            np.zeros((n, len(self.segments)), np.int64),
         )
 
     @property
@@ -139,7 +174,13 @@ class Features:
     def column_sums(self, fields: Sequence[Field]) -> ColumnSums:
         places = {name: place for place, name in enumerate(self.scored)}
         weights = self.weights_of(self.scored) if self.column_weights else 1.0
-        return ColumnSums(np.array([places[f.name] for f in fields], int), len(places), weights)
+        sums = ColumnSums(np.array([places[f.name] for f in fields], int), len(places), weights)
+        is_witness = np.array([field.name in self.witnesses for field in fields])
+        if not is_witness.any():
+            return sums
+        # The context then gets the most blame if all its witnesses are odd, and little if one is.
+        shared = is_witness * 1.5 / (len(self.witnesses) + 2)
+        return replace(sums, shared=shared, shared_with=places[self.context[0]])
 
     def weights_of(self, names: Sequence[Name]) -> np.ndarray:
         return np.array([self.column_weights.get(name, 1.0) for name in names])
@@ -152,7 +193,8 @@ class Features:
         """For the content's codes, end to end: whether each is a value that has no rows."""
         tables = [np.zeros(0, bool)]
         for field, rows in zip(self.codes, counts.tables, strict=True):
-            tables.append((rows == 0) & isinstance(field, Lookup))
+            is_new = (rows == 0) | (np.arange(len(rows)) == UNSEEN)
+            tables.append(is_new & isinstance(field, Lookup))
             if isinstance(field, Lookup) and (gap := self.schema[field.name].encode_one(None)):
                 tables[-1][int(gap)] = False
         return np.concatenate(tables)
@@ -171,13 +213,24 @@ class Features:
 
     def describe_group(self, part: int, codes: np.ndarray) -> pd.Series:
         """The values behind some codes of one column of `Rows.groups`. None is unknown."""
-        field = self.groups[part]
+        field: Any = self.groups[part]
         column: Any = self.schema[field.name]
         labels = column.vocabulary if isinstance(field, Lookup) else field.labels
         name = f"{field.name} ({field.unit})" if isinstance(field, Clock) else field.name
         return pd.Series(np.array([None, *labels], object)[codes], dtype=object, name=name)
 
-    def _read(self, fields: Sequence[Field], rows: Encoded, dtype: type) -> Array:
+    def cells_of(self, alike: Sequence[Field], rows: Encoded) -> Array:
+        """Return the encoded cells that some fields of one kind read."""
+        return self.schema.columns_of(rows, [field.name for field in alike])
+
+    def _segments_of(self, fields: Sequence[Field], segments: Array) -> Array:
+        """Return the column of `Rows.segments` that belongs to each field."""
+        places = {field.name: place for place, field in enumerate(self.segments)}
+        return segments[:, [places[field.name] for field in fields]]
+
+    def _read(
+        self, fields: Sequence[Field], rows: Encoded, dtype: type, segments: Any = None
+    ) -> Array:
         """All fields of a kind at once, then back into their order."""
         parts: list[Array] = [rows.codes[:, :0].astype(dtype)]
         order: list[int] = []
@@ -185,7 +238,9 @@ class Features:
         for kind in kinds:
             places = [place for place, field in enumerate(fields) if type(field) is kind]
             alike: list[Any] = [fields[place] for place in places]
-            parts.append(kind.read(alike, self.schema.columns_of(rows, [f.name for f in alike])))
+            is_regime = kind is Regime
+            cells = self._segments_of(alike, segments) if is_regime else self.cells_of(alike, rows)
+            parts.append(kind.read(alike, cells))
             order += places
         return (
             np.hstack(parts) if order == sorted(order) else np.hstack(parts)[:, np.argsort(order)]

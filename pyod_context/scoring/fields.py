@@ -12,10 +12,14 @@ import numpy as np
 
 from pyod_context.arrays import Array, look_up_each, search_each
 from pyod_context.state.codec import stored
+from pyod_context.table.columns import UNREADABLE
 from pyod_context.table.frames import Name
 
 FARTHEST = 1e4
 """The largest scaled value, which infinity gets. Its square is still well within float32."""
+
+MISSING_SEGMENT, DIRTY_SEGMENT = 0, 1
+"""The codes that `Segments` gives a missing cell and an unreadable one."""
 
 _HUGE, _LATEST = 1e150, 1e15
 """Numbers and seconds are clipped here first, so that nothing overflows."""
@@ -60,7 +64,8 @@ class Clock:
     def read(cls, fields: Sequence[Self], seconds: Array) -> Array:
         step_seconds, n_steps = np.array([(f.step_seconds, len(f.steps)) for f in fields]).T
         place = turn_of(seconds, step_seconds, n_steps)
-        return np.where(np.isnan(seconds), n_steps, place).astype(np.int64) + 1
+        is_missing = np.isnan(seconds) | (seconds == UNREADABLE)
+        return np.where(is_missing, n_steps, place).astype(np.int64) + 1
 
 
 @stored("binned")
@@ -94,12 +99,58 @@ class Binned:
         return np.where(np.isnan(numbers), [field.missing for field in fields], codes)
 
 
+@stored("segments")
+@dataclass(frozen=True)
+class Segments(Binned):
+    """Which stretch of the number line a cell lies in. Other fields of its column depend on that.
+
+    `is_odd` says for each code whether such a cell is a finding in itself: it is unreadable, or
+    lies in a gap between modes, or past an edge of the data.
+    """
+
+    is_odd: tuple[bool, ...]
+
+    @classmethod
+    def between(cls, name: Name, edges: Sequence[float], is_odd: Sequence[bool]) -> Self:
+        """The first edge is `UNREADABLE`, and `is_odd` has an entry for each stretch."""
+        codes = range(DIRTY_SEGMENT, DIRTY_SEGMENT + len(edges) + 1)
+        return cls(name, tuple(edges), tuple(codes), MISSING_SEGMENT, (False, *is_odd))
+
+
+@stored("regime")
+@dataclass(frozen=True)
+class Regime:
+    """A number's kind as a category, such as a refund, a placeholder or a gap.
+
+    `codes` has the code of each of its column's `Segments`.
+    """
+
+    name: Name
+    codes: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return max(self.codes) + 1
+
+    @classmethod
+    def read(cls, fields: Sequence[Self], segments: Array) -> Array:
+        return look_up_each([np.array(field.codes, np.int64) for field in fields], segments)
+
+
 @stored("scaled")
 @dataclass(frozen=True)
 class Scaled:
     """A number as (slog((x - origin) / unit) - centre) / spread, with slog(u) = ±log(1 + |u|).
 
     Within a `unit` of the `origin` that is linear, and beyond it logarithmic.
+
+    Attributes
+    ----------
+    is_absolute
+        Whether x is the cell's size, without its sign.
+    segments
+        For each of its column's `Segments`, whether this field covers it. Elsewhere it is missing.
+        Without any, it covers the whole column.
     """
 
     name: Name
@@ -107,6 +158,8 @@ class Scaled:
     unit: float
     centre: float = 0.0
     spread: float = 1.0
+    is_absolute: bool = False
+    segments: tuple[bool, ...] = ()
 
     @classmethod
     def read(cls, fields: Sequence[Self], numbers: Array) -> Array:
@@ -119,10 +172,13 @@ class Scaled:
     def logarithms(cls, fields: Sequence[Self], numbers: Array) -> Array:
         """Return slog((x - origin) / unit) for each field's column."""
         origin, unit = np.array([(field.origin, field.unit) for field in fields]).T
+        is_absolute = np.array([field.is_absolute for field in fields])
+        if is_absolute.any():
+            numbers = np.where(is_absolute, np.abs(numbers), numbers)
         return signed_log(numbers, origin, unit)
 
 
-Discrete: TypeAlias = Lookup | Clock | Binned
+Discrete: TypeAlias = Lookup | Clock | Binned | Regime
 Field: TypeAlias = Discrete | Scaled
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import pyod_context.scoring.legacy  # noqa: F401  (It registers the kinds of earlier releases.)
+from pyod_context.scoring.adjustments.novelty import Novelty
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.history.history import History
@@ -102,12 +103,15 @@ class FittedState:
         )
 
     def raw_scores(self, table: Table) -> np.ndarray:
-        bare = replace(self, scorer=replace(self.scorer, adjustments=()), history=None)
+        """Return the model's scores, with what unheard-of cells add to them."""
+        floors = (step for step in self.scorer.adjustments if isinstance(step, Novelty))
+        bare = replace(self, scorer=replace(self.scorer, adjustments=(*floors,)), history=None)
         return bare.reviewer.scores(table)
 
     def from_raw(self, raw: np.ndarray) -> np.ndarray:
-        """The scores of rows of unknown context that have these raw scores."""
-        return self.scorer.adjust(raw, self._unknown(len(raw)))
+        """The scores of ordinary rows of unknown context that have these raw scores."""
+        steps = filter(None, (step.for_ordinary_rows() for step in self.scorer.adjustments))
+        return replace(self.scorer, adjustments=(*steps,)).adjust(raw, self._unknown(len(raw)))
 
     def to_raw(self, scores: np.ndarray) -> np.ndarray:
         return self.scorer.undo(scores, self._unknown(len(scores)))

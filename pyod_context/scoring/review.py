@@ -14,13 +14,13 @@ from pyod_context.scoring.adjustments.likeness import CONFIRMED
 from pyod_context.scoring.description import Description
 from pyod_context.scoring.history.history import History, Trace
 from pyod_context.scoring.history.tracks import Events
-from pyod_context.table.columns import Category
+from pyod_context.table.columns import Category, Datetime, Number
 from pyod_context.table.expectations import WITHIN, span
 from pyod_context.table.frames import Name, Table
 from pyod_context.table.messages import Figures
 from pyod_context.table.phrases import show, show_group, show_name
 from pyod_context.table.reasons import Words, top_reasons
-from pyod_context.table.schema import ROWS_TO_WARN, Encoded, Schema
+from pyod_context.table.schema import EXCERPT, ROWS_TO_WARN, Encoded, Schema
 from pyod_context.table.values import as_text
 from pyod_context.table.verdicts import like_confirmed
 from pyod_context.table.warnings import warn
@@ -136,7 +136,9 @@ class Review:
     def take(self, rows: np.ndarray) -> Self:
         trace = self.trace and self.trace.take(rows)
         scores = None if self.given_scores is None else self.given_scores[rows]
-        return type(self)(self.reviewer, self.frame.iloc[rows], trace, given_scores=scores)
+        frame = self.frame.iloc[rows]
+        frame.attrs = frame.attrs | {EXCERPT: True}
+        return type(self)(self.reviewer, frame, trace, given_scores=scores)
 
     @cached_property
     def scores(self) -> np.ndarray:
@@ -194,6 +196,8 @@ class Review:
             usual = f"usual {where}: {expected}"
             if expected == WITHIN:
                 usual = f"common {where}, but not with the rest of this row"
+            if expected in (Number.fault, Datetime.fault):
+                usual = expected
             is_category = isinstance(own_columns[column], Category)
             result[row][column, cell * is_category] = f"{column} {cell}; {usual}"
         return result

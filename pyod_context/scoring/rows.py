@@ -27,12 +27,14 @@ class Rows(NamedTuple):
     covariates : (n, continuous context columns) float64
     codes : (n, discrete content fields) int64
     values : (n, continuous content fields) float64
+    segments : (n, `Features.segments`) int64
     """
 
     groups: Array
     covariates: Array
     codes: Array
     values: Array
+    segments: Array
 
     @property
     def size(self) -> int:

@@ -68,6 +68,10 @@ class Adjustment:
         """The scores that it would turn into these, for a typical row of each context."""
         return scores
 
+    def for_ordinary_rows(self) -> "Adjustment | None":
+        """Return this step, or None if it leaves a row without unusual cells as it is."""
+        return self
+
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
         """The same step once more rows have been counted."""
         return self

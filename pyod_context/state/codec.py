@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pyod_context.table.columns import Category, Datetime, Number, Position
+from pyod_context.table.derived import Network, Span
 from pyod_context.table.expectations import Expectation
 from pyod_context.table.messages import Figures, Message
 from pyod_context.table.schema import Schema
@@ -116,6 +117,8 @@ _register(
 stored("category")(Category)
 stored("message")(Message)
 stored("figures")(Figures)
+stored("network_prefix")(Network)
+stored("span")(Span)
 stored("number")(Number)
 stored("datetime")(Datetime)
 stored("position")(Position)

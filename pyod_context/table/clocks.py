@@ -19,8 +19,9 @@ from pyod_context.table.columns import (
     Number,
     Position,
     distinct,
+    refuse_if_misread,
 )
-from pyod_context.table.errors import CellError, quoted
+from pyod_context.table.errors import quoted
 from pyod_context.table.frames import Name, names_of, resolve
 from pyod_context.table.sampling import mostly, some_values
 from pyod_context.table.values import as_number, as_text, is_number
@@ -75,11 +76,12 @@ def as_datetime(name: Name, cells: pd.Series, format: str | None = None) -> Date
         None,
         dates.with_first_month(format, some_values(cells)) or dates.order_of(distinct(cells)[1]),
     )
-    try:
-        times = [*map(column.read, some_values(cells))]
-    except CellError:
-        column.encode(cells)  # It names the first such row.
-        raise
+    sample = some_values(cells)
+    times = [column.read(value) for value in sample if dates.is_readable(value, column.format)]
+    if len(times) < len(sample):
+        refuse_if_misread(column, cells, column.encode(cells))
+    if sample and not times:
+        raise column.refusal(sample[0])
     zone = _zone(times, cells)
     return Datetime(name, zone, column.format, () if zone else _offsets(times))
 

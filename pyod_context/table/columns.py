@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyod_context.table import dates
+from pyod_context.table.amounts import DecimalMark, parse_amount
 from pyod_context.table.errors import CellError, quoted
 from pyod_context.table.frames import Name
 from pyod_context.table.nesting import as_cell
@@ -23,6 +24,9 @@ from pyod_context.table.warnings import warn
 
 UNSEEN = 0
 """The code of a category that is not in the vocabulary."""
+
+UNREADABLE = -math.inf
+"""The encoded number of a cell that holds something other than a number or a date."""
 
 MAX_CATEGORIES = 5_000_000
 """Beyond this, a fit outgrows a laptop's memory, and a file its 2 GiB."""
@@ -35,6 +39,10 @@ SUMMER_TIME = 3_600
 
 _LEAST_FOR_ARROW = 256
 """Cells. Fewer are encoded sooner one by one."""
+
+_FEW_DIRTY, _NEARLY_ALL, _ROWS_TO_TELL = 0.2, 0.9, 20
+"""Unreadable cells are findings, unless the whole column seems to be written otherwise: over a
+fifth of its cells need another way of reading, or nearly all of twenty or more have none."""
 
 _LONG_ID = re.compile(r"[1-9][0-9]{15,19}")
 _SPELLED_BY_STR = frozenset([str, int, bool])
@@ -162,11 +170,24 @@ class Category:
 
 @dataclass(frozen=True)
 class Number:
-    """Measurements, as float64 with NaN for missing. If it `is_timed`, 0:02:41 is 161."""
+    """Measurements, as float64. A missing cell is NaN, and one that is no number `UNREADABLE`.
+
+    Attributes
+    ----------
+    is_timed
+        Whether a text such as 0:02:41 is a number of seconds.
+    decimal
+        The decimal mark of amounts in text, if training's cells showed it.
+    placeholders
+        The words that training often had in place of a number. They count as missing.
+    """
 
     kind: ClassVar[str] = "number"
+    fault: ClassVar[str] = "not a number"
     name: Name
     is_timed: bool = False
+    decimal: DecimalMark | None = None
+    placeholders: tuple[str, ...] = ()
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         if cells.dtype.kind in "biuf":
@@ -176,16 +197,37 @@ class Number:
     def encode_one(self, value: object) -> float:
         if type(value) is float:
             return value
+        if self.decimal == "," and "." in str(value):
+            amount = parse_amount(value)
+            if amount.is_ambiguous and not amount.is_marked:
+                raise self.refusal(value)  # A bare 1.234 may be from another export.
         try:
             return as_number(TRUTH.get(value.lower(), value) if isinstance(value, str) else value)
         except (TypeError, ValueError):
-            if self.is_timed and (seconds := dates.stopwatch(value)) is not None:
-                return seconds
-            message = (
-                f"Column {self.name!r} holds numbers, but {quoted(value)} is not one. Correct it, "
-                f"or, if the values are codes, fit with categorical=[{self.name!r}]."
-            )
-            raise CellError(message, self.name, value) from None
+            return self._from_text(value)
+
+    def has_other_reading(self, value: object) -> bool:
+        """Whether an unreadable cell is a number as other people write them."""
+        return bool(parse_amount(value).readings or dates.stopwatch(value))
+
+    def refusal(self, value: object) -> CellError:
+        """Return the error for a column that has too many cells like this one."""
+        cure = f"Correct it, or, if the values are codes, fit with categorical=[{self.name!r}]."
+        if readings := parse_amount(value).readings:
+            marks = {",": "decimal=','", ".": "thousands=','"}
+            cure = f"Read the file with {' or '.join(map(marks.__getitem__, readings))}. {cure}"
+        message = f"Column {self.name!r} holds numbers, but {quoted(value)} is not one. {cure}"
+        return CellError(message, self.name, value)
+
+    def _from_text(self, value: object) -> float:
+        if isinstance(value, str) and value.strip() in self.placeholders:
+            return math.nan
+        if self.is_timed and (seconds := dates.stopwatch(value)) is not None:
+            return seconds
+        amount = parse_amount(value)
+        if amount.is_ambiguous and not (amount.is_marked or self.decimal):
+            raise self.refusal(value)
+        return amount.readings.get(self.decimal or ".", UNREADABLE)
 
 
 @dataclass(frozen=True)
@@ -194,15 +236,15 @@ class Position(Number):
 
     kind: ClassVar[str] = "position"
 
-    def encode_one(self, value: object) -> float:
-        try:
-            return as_number(value)
-        except (TypeError, ValueError):
-            message = (
-                f"Column {self.name!r} gave times as numbers in training, but {quoted(value)} is "
-                "not one."
-            )
-            raise CellError(message, self.name, value) from None
+    def has_other_reading(self, value: object) -> bool:
+        return dates.is_time(value) or super().has_other_reading(value)
+
+    def refusal(self, value: object) -> CellError:
+        message = (
+            f"Column {self.name!r} gave times as numbers in training, but {quoted(value)} is "
+            "not one."
+        )
+        return CellError(message, self.name, value)
 
 
 @dataclass(frozen=True)
@@ -214,6 +256,7 @@ class Datetime:
     """
 
     kind: ClassVar[str] = "datetime"
+    fault: ClassVar[str] = "not a date"
     name: Name
     zone: str | None
     format: str | None = None
@@ -238,7 +281,10 @@ class Datetime:
         return cells if times is None or len(places) < len(cells) else pd.Series(times, cells.index)
 
     def encode_one(self, value: object) -> float:
-        time: Any = value if type(value) is pd.Timestamp else self.read(value)
+        try:
+            time: Any = value if type(value) is pd.Timestamp else dates.as_time(value, self.format)
+        except ValueError:
+            return UNREADABLE
         if time is pd.NaT:
             return math.nan
         try:
@@ -247,10 +293,19 @@ class Datetime:
             return time.tz_localize(None).timestamp()
 
     def read(self, value: object) -> pd.Timestamp:
+        """Return a cell's time, or raise its `refusal`."""
         try:
             return dates.as_time(value, self.format)
         except ValueError:
-            options = [f"time_format={{{self.name!r}: {f!r}}}" for f in dates.formats_for(value)]
+            raise self.refusal(value) from None
+
+    def has_other_reading(self, value: object) -> bool:
+        """Whether an unreadable cell is a time in some other format."""
+        return bool(dates.formats_for(value)) or dates.needs_pattern(value)
+
+    def refusal(self, value: object) -> CellError:
+        """Return the error for a column that has too many cells like this one."""
+        options = [f"time_format={{{self.name!r}: {f!r}}}" for f in dates.formats_for(value)]
         cure = f"Say how it is written: {' or '.join(options)}."
         if not options:
             cure = "Correct it, or give its pattern for strptime in time_format=."
@@ -258,7 +313,7 @@ class Datetime:
         readings = {2: "has two readings", 3: "has three readings"}
         fault = readings.get(len(options), "is not one as it stands")
         message = f"Column {self.name!r} holds datetimes, but {quoted(value)} {fault}. {cure}"
-        raise CellError(message, self.name, value)
+        return CellError(message, self.name, value)
 
     def _seconds(self, times: pd.DatetimeIndex) -> np.ndarray:
         return (self._wall_clock(times).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
@@ -280,6 +335,30 @@ class Datetime:
 
 
 Column: TypeAlias = Category | Number | Datetime
+
+
+def refuse_if_misread(
+    column: Number | Datetime, cells: pd.Series, numbers: np.ndarray, is_strict: bool = False
+) -> None:
+    """Raise if so many `cells` were unreadable that the column must be written in another way.
+
+    If it `is_strict`, one is enough.
+    """
+    is_dirty = numbers == UNREADABLE
+    if cells.dtype.kind == "f" and isinstance(column, Number):
+        return  # Those are infinities.
+    n_dirty, n_filled = is_dirty.sum(), np.count_nonzero(~np.isnan(numbers))
+    if n_dirty <= _FEW_DIRTY * n_filled and not is_strict:
+        return
+    dirty = cells[is_dirty]
+    sample = dirty.iloc[:: len(dirty) // 100 + 1].tolist()
+    has_reading = [*map(column.has_other_reading, sample)]
+    is_all_dirty = n_dirty >= max(_NEARLY_ALL * n_filled, _ROWS_TO_TELL)
+    if np.mean(has_reading) > 0.5 or is_all_dirty or is_strict:
+        place = int(np.argmax(has_reading))
+        error = column.refusal(sample[place])
+        error.row, error.others = dirty.index[place * (len(dirty) // 100 + 1)], distinct(cells)[1]
+        raise error
 
 
 def _is_arrow_text(cells: pd.Series) -> bool:

@@ -21,6 +21,16 @@ class CellError(ValueError):
         return self.args[0] if self.row is None else f"Row {self.row}: {self.args[0]}"
 
 
+def as_one_error(errors: Sequence[CellError]) -> CellError:
+    """Return the first error, with the other columns' messages listed after its own."""
+    first, *others = errors
+    if others:
+        count = "One more column" if len(others) == 1 else f"{len(others)} more columns"
+        listed = "".join(f"\n- {error.args[0]}" for error in others)
+        first.args = (f"{first.args[0]}\n{count} cannot be read either:{listed}",)
+    return first
+
+
 def quoted(value: object) -> str:
     text = repr(value)
     return text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}..."

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pyod_context.table.columns import UNSEEN, WEEKDAYS, Category, Column, Datetime
+from pyod_context.table.columns import UNREADABLE, UNSEEN, WEEKDAYS, Category, Column, Datetime
 from pyod_context.table.frames import Name
 from pyod_context.table.phrases import TOO_LONG_TO_WRITE
 from pyod_context.table.ranges import are_within
@@ -17,6 +17,12 @@ LEAST_ROWS = 5
 """The words for a smaller group would give its rows away."""
 
 WITHIN = "depends on the rest of the row"
+
+_MOST_NAMED = 3
+"""Of a category's usual values."""
+
+_ONE_OWNER = 0.9
+"""A value belongs to the group that has this share of its rows."""
 
 _ROWS_TO_COMPARE = 20_000
 """Enough to tell which context column narrows another most."""
@@ -48,6 +54,8 @@ class Expectation:
         options = [_Grouping.fit(schema, rows, by) for by in context if by != name]
         grouping = min(options, key=lambda g: g.disorder(schema[name], cells), default=None)
         overall = _describe(schema[name], cells, np.ones(len(cells), int)).get(1, "missing")
+        if isinstance(schema[name], Category) and _are_private(cells, options):
+            overall = f"one of {len(np.unique(cells)):,} known values"
         if grouping is None:
             return cls(name, None, [], [overall], [0], WITHIN)
         large = np.bincount(grouping.groups)[grouping.groups] >= LEAST_ROWS
@@ -84,6 +92,10 @@ class Expectation:
         words = np.array(self.phrases, object)[choices]
         if self.within:
             words[are_within(schema[self.name], schema.cells(rows, self.name), words)] = self.within
+        column = schema[self.name]
+        if not isinstance(column, Category):
+            is_dirty = schema.columns_of(rows, [self.name])[:, 0] == UNREADABLE
+            words[is_dirty], choices = column.fault, np.where(is_dirty, 0, choices)
         return words, choices > 0
 
     def to_json(self) -> dict[str, Any]:
@@ -117,6 +129,25 @@ class _Grouping:
         return float(ranks.diff().abs().mean())
 
 
+def _are_private(codes: np.ndarray, groupings: Sequence[_Grouping]) -> bool:
+    """Whether naming a category's commonest values to any reader could give someone's own away.
+
+    So it could if one of them belongs to a single group among many, as a card does to its holder;
+    or, without such groups, if none is common.
+    """
+    counts = np.bincount(codes)
+    commonest = np.argsort(-counts, kind="stable")[: min(_MOST_NAMED, np.count_nonzero(counts))]
+    owners = [g.groups for g in groupings if not g.edges and g.size > LEAST_ROWS]
+    if not owners:
+        return bool(counts[commonest].sum() < len(codes) / 2 and np.count_nonzero(counts) > 16)
+    return any(
+        np.bincount(groups[codes == code]).max() > _ONE_OWNER * counts[code]
+        and np.bincount(groups).max() < _ONE_OWNER * len(groups)
+        for groups in owners
+        for code in commonest
+    )
+
+
 def _comparable(column: Column, cells: np.ndarray) -> np.ndarray:
     """Datetimes compare by their hour of day."""
     return cells % 86_400 / 3_600 if isinstance(column, Datetime) else cells
@@ -132,7 +163,7 @@ def _describe(column: Column, cells: np.ndarray, groups: np.ndarray) -> pd.Serie
     """Words for each group that has any values."""
     if isinstance(column, Category):
         words = np.array(["unseen", *(word or "missing" for word in column.vocabulary)], object)
-        return _commonest(cells, groups, words, most=3)
+        return _commonest(cells, groups, words, most=_MOST_NAMED)
     cells, groups = cells[np.isfinite(cells)], groups[np.isfinite(cells)]
     if isinstance(column, Datetime):
         return _times(_comparable(column, cells), (cells // 86_400 % 7).astype(int), groups)

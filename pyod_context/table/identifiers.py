@@ -28,6 +28,8 @@ _ID_NAME = re.compile(
 _VERSION_NAME = re.compile(r"(?i:(^|[\W_])(version|ver|release|firmware))$|[a-z]Version$")
 _VERSION = re.compile(r"\d{1,3}\.(\d{1,3})")
 
+_DOTTED = re.compile(r"\d{1,3}\.\d{1,3}(\.\d{1,2}|-[a-z][\w.]*)*")
+
 _FEW_VERSIONS = 20
 """More such texts, without the name, are prices that were typed by hand."""
 
@@ -60,6 +62,11 @@ def are_long(sample: list[Any]) -> bool:
     return all(_LONG.fullmatch(as_text(value).strip()) for value in sample)
 
 
+def are_serial_numbers(whole: np.ndarray) -> bool:
+    """Whether whole numbers have eight digits or more, and are not round like large amounts."""
+    return bool(np.mean(whole >= 1e7) > 0.9 and np.mean(np.unique(whole) % 100 == 0) < 0.5)
+
+
 def is_called_id(name: Name) -> bool:
     return isinstance(name, str) and bool(_ID_NAME.search(name.strip()))
 
@@ -84,9 +91,17 @@ def is_identifier(name: Name, whole: np.ndarray) -> bool:
 
 
 def are_versions(name: Name, values: list[Any]) -> bool:
-    """Whether texts such as 1.10 are named as versions, or are few and have both 1.9 and 1.10."""
+    """Whether texts such as 1.10 are versions.
+
+    They are if the column is named so, if one in twenty is like 1.2.3 or 1.2-beta, or if they are
+    few and have both 1.9 and 1.10.
+    """
     if isinstance(name, str) and _VERSION_NAME.search(name):
         return all(isinstance(value, str) for value in values)
+    if all(isinstance(text, str) and _DOTTED.fullmatch(text) for text in values if text != ""):
+        n_longer = sum(not _VERSION.fullmatch(text) for text in values if text != "")
+        if n_longer * _FEW_VERSIONS >= len(values):
+            return True
     found = [isinstance(text, str) and _VERSION.fullmatch(text) for text in values if text != ""]
     minors = {version[1] for version in found if version}
     has_both = "10" in minors and any(len(minor) == 1 for minor in minors)

@@ -1,6 +1,7 @@
 """Decide what each column of a training table is. Values decide, not dtypes."""
 
 import re
+from collections import Counter
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -9,11 +10,22 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table import clocks
-from pyod_context.table.columns import Category, Column, Number, distinct
+from pyod_context.table.amounts import decimal_mark_of, parse_amount
+from pyod_context.table.columns import (
+    UNREADABLE,
+    Category,
+    Column,
+    Number,
+    distinct,
+    refuse_if_misread,
+)
 from pyod_context.table.dates import is_time, needs_pattern, stopwatch
+from pyod_context.table.derived import networks_in, spans_in
+from pyod_context.table.errors import CellError, as_one_error
 from pyod_context.table.frames import MAX_COLUMNS, Name, Names, has_names, names_of, resolve
 from pyod_context.table.identifiers import (
     are_long,
+    are_serial_numbers,
     are_versions,
     is_called_id,
     is_counter,
@@ -25,7 +37,8 @@ from pyod_context.table.identifiers import (
 from pyod_context.table.messages import Figures, Message, are_messages
 from pyod_context.table.sampling import mostly, some_values
 from pyod_context.table.schema import Schema
-from pyod_context.table.values import MINUS, as_number, is_blank, is_duration, is_number
+from pyod_context.table.templates import LATEST_RULE
+from pyod_context.table.values import as_number, is_blank, is_duration, is_number
 from pyod_context.table.warnings import warn
 
 _FEW_VALUES = 20
@@ -40,18 +53,14 @@ _OFTEN = 0.2
 _ROWS_TO_TELL, _NEARLY_ALL = 250, 0.8
 """Where so many of the last fifty rows or more have a new ID, the old ones will not return."""
 
+_ROUTINE, _LEAST_PLACEHOLDERS = 0.02, 5
+"""A word such as "unknown" that so many rows have in place of a number is a placeholder."""
+
+_MOST_MISTYPED = 0.1
+"""Whole numbers among which a greater share of cells are no numbers are IDs."""
+
 _PADDED = re.compile(r"0\d+")
-_SIGN = r"[$£¥฿\u20a0-\u20bf]"
-_CURRENCY = rf"{_SIGN}|[A-Z]{{1,2}}\$|kr[.\s]|(USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK)\s"
-_PUNCTUATED = re.compile(
-    rf"""[-+({MINUS}]?({_CURRENCY})?\s?[-+]?
-    (\d{{1,3}}(?P<group>[.,'\s])\d{{3}}((?P=group)\d{{3}})*((?!(?P=group))[.,]\d+)?
-    | \d\d?(,\d\d)+,\d{{3}}(\.\d+)?  # India's lakhs
-    | \d+([.,]\d+)?)
-    (\s?([%)-]|{_SIGN}|kr\.))?""",
-    re.VERBOSE,
-)
-_WITH_UNIT = re.compile(_PUNCTUATED.pattern + r"(\s[^\W\d]{1,3} | [^\W\d]{1,2})?", re.VERBOSE)
+_UNIT = re.compile(r"(?<=[\d%])(\s[^\W\d]{1,3}|[^\W\d]{1,2})$")
 _ADDRESS = re.compile(r"(\d{1,3}\.){3}\d{1,3}|0\d+([.,'\s]\d+)+")
 """They may pass for thousands, but are names: an IP address, or groups with a leading zero."""
 
@@ -93,32 +102,44 @@ def infer_schema(
     formats = clocks.formats_by_column(
         time_format, frame, time, (*categories, *numbers, *ignored, *texts)
     )
-    for name, (_, cells) in zip(names, frame.items(), strict=True):
+    is_log = bool(time or formats) or any(map(_looks_dated, by_name.values()))
+
+    def column_for(name: Name, cells: pd.Series) -> Column | None:
+        if name in texts:
+            return Message(name, (), LATEST_RULE).extended(cells, gaps=name not in context)
+        if name in formats:
+            return clocks.as_datetime(name, cells, formats[name])
+        if name in time:
+            return clocks.as_timeline(name, cells)
+        if name in numbers:
+            return _checked(_number(name, cells, any(map(stopwatch, some_values(cells)))), cells)
+        if name in (*categories, *entities) or (time and name in context and _names_actors(cells)):
+            return _category(name, cells, name in context)
+        column = _infer_column(name, cells, name in context)
+        if time and not column and _is_running_total(name, cells):
+            return Number(name)
+        if name not in context and (ids := _whole_ids(column, cells)) is not None:
+            guessed.append(name)
+            return _as_ids(name, cells, ids, is_log=is_log)
+        return _checked(column, cells) if isinstance(column, Number) else column
+
+    refusals = list[CellError]()
+    for name, cells in by_name.items():
         if name in context:
             _refuse_empty(name, cells)
-        if name in texts:
-            columns[name] = Message(name, ()).extended(cells, gaps=name not in context)
-        elif name in formats:
-            columns[name] = clocks.as_datetime(name, cells, formats[name])
-        elif name in time:
-            columns[name] = clocks.as_timeline(name, cells)
-        elif name in numbers:
-            columns[name] = Number(name, any(map(stopwatch, some_values(cells))))
-        elif name in (*categories, *entities) or (
-            time and name in context and _names_actors(cells)
-        ):
-            columns[name] = _category(name, cells, name in context)
-        elif name not in ignored:
-            columns[name] = _infer_column(name, cells, name in context)
-            if time and not columns[name] and _is_running_total(name, cells):
-                columns[name] = Number(name)
-            elif name not in context and (ids := _whole_ids(columns[name], cells)) is not None:
-                columns[name] = _as_ids(name, cells, ids)
-                guessed.append(name)
-        if name in columns and name not in (*formats, *numbers, *categories, *entities, *texts):
+        if name in ignored and name not in (*formats, *numbers, *categories):
+            continue
+        try:
+            columns[name] = column_for(name, cells)
+        except CellError as error:
+            refusals.append(error)
+            continue
+        if name not in (*formats, *numbers, *categories, *entities, *texts):
             _warn_of_cases(columns[name])
             if clocks.warn_if_clock(name, cells, columns[name]) or _warn_if_messages(name, cells):
                 told.append(name)
+    if refusals:
+        raise as_one_error(refusals)
     _warn_of_identifiers({n: c for n, c in columns.items() if n not in told}, guessed)
     if not any(column and name not in context for name, column in columns.items()):
         raise ValueError(
@@ -128,9 +149,15 @@ def infer_schema(
     is_array = not has_names(frame) and all(dtype.kind in "iuf" for dtype in frame.dtypes)
     unique = (n for n in columns if time and not columns[n] and names_events(n, by_name[n]))
     used = [column for column in columns.values() if column]
-    figures = (Figures.of(name, by_name[name]) for name in texts)
+    figures = [Figures.of(name, by_name[name]) for name in texts]
+    addresses = {name: by_name[name] for name in columns if name not in (*context, *texts)}
+    derived: list[Column] = [
+        *(own for own in figures if own.ranges),
+        *networks_in(addresses),
+        *spans_in(used, by_name),
+    ]
     return Schema(
-        (*used, *(own for own in figures if own.ranges and own.name not in names)),
+        (*used, *(column for column in derived if column.name not in names)),
         names,
         is_array,
         identifiers=(*islice(unique, 1),),
@@ -139,6 +166,10 @@ def infer_schema(
             c.name for c in used if type(c) is Category and share_of_new(by_name[c.name]) > _OFTEN
         ),
     )
+
+
+def _looks_dated(cells: pd.Series) -> bool:
+    return cells.dtype.kind == "M" or any(map(is_time, cells.iloc[:3].tolist()))
 
 
 def _has_gaps(cells: pd.Series) -> bool:
@@ -162,9 +193,11 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
     sample = some_values(cells)
     if cells.dtype.kind in "iufm" and sample:
         return _infer_numbers(name, cells, is_context)
-    declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    # R and Arrow often hold text as categories, but many sums of money are amounts all the same.
+    is_money = len({*sample}) > _FEW_VALUES and mostly(sample, lambda v: parse_amount(v).is_marked)
+    declared = isinstance(cells.dtype, pd.CategoricalDtype) and not is_money
     if not declared and _are_laps(sample):
-        return Number(name, is_timed=True)
+        return _number(name, cells, is_timed=True)
     if not declared and (cells.dtype.kind == "M" or mostly(sample, is_time)):
         return clocks.as_datetime(name, cells)
     if (
@@ -193,13 +226,13 @@ def _names_actors(cells: pd.Series) -> bool:
 
 
 def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> bool:
-    """Whether text or objects are meant as numbers. If so, encoding will refuse any stray text."""
+    """Whether text or objects are meant as numbers. If so, any stray text is unreadable."""
     if not mostly(sample, is_number):
-        # "1,5" is a number in any column, but "4G" or "12 kg" only among many like it.
-        dressed = _WITH_UNIT if len(set(sample)) > _FEW_VALUES and not is_context else _PUNCTUATED
         if mostly(sample, partial(_matches, _GROUPS if is_context else _ADDRESS)):
             return False
-        return mostly(sample, lambda value: is_number(value) or _matches(dressed, value))
+        # "1,5" is a number in any column, but "4G" or "12 kg" only among many like it.
+        allows_units = len(set(sample)) > _FEW_VALUES and not is_context
+        return mostly(sample, partial(_is_amount, allows_units=allows_units))
     values = distinct(cells)[1]
     if any(_matches(_PADDED, value) for value in values):
         return False
@@ -210,21 +243,54 @@ def _holds_numbers(cells: pd.Series, sample: list[Any], is_context: bool) -> boo
     return not (is_code and whole and is_mixed)
 
 
+def _is_amount(value: object, *, allows_units: bool) -> bool:
+    if allows_units and isinstance(value, str):
+        value = _UNIT.sub("", value.strip())
+    return is_number(value) or bool(parse_amount(value).readings)
+
+
+def _number(name: Name, cells: pd.Series, is_timed: bool = False) -> Number:
+    """Return a column of numbers, with the decimal mark and placeholders that its texts show."""
+    if cells.dtype.kind not in "OU":
+        return Number(name, is_timed)
+    places, values = distinct(cells)
+    rows = zip(values, np.bincount(places + 1, minlength=1)[1:].tolist(), strict=True)
+    texts = Counter({value: n for value, n in rows if isinstance(value, str)})
+    if all(map(is_number, texts)):
+        return Number(name, is_timed)
+    least_rows = max(_ROUTINE * len(cells), _LEAST_PLACEHOLDERS)
+    words = (text for text, n in texts.items() if n >= least_rows and not is_number(text))
+    placeholders = tuple(word.strip() for word in words if not re.search(r"\d", word))
+    return Number(name, is_timed, decimal_mark_of(texts), placeholders)
+
+
+def _checked(column: Number, cells: pd.Series) -> Number:
+    """Refuse a column of which most cells are no numbers, or numbers as others write them."""
+    if cells.dtype.kind in "OU":
+        numbers = column.encode(cells)
+        refuse_if_misread(column, cells, numbers)
+        is_dirty = numbers == UNREADABLE
+        if is_dirty.sum() > np.isfinite(numbers).sum():
+            raise column.refusal(cells[is_dirty].iloc[0])
+    return column
+
+
 def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | None:
-    numbers = _finite_numbers(name, cells)
+    column = _number(name, cells)
+    numbers = _finite_numbers(column, cells)
     if not len(numbers) or np.any(numbers % 1):
-        return Number(name)
+        return column
     if is_context:
         repeats = cells.nunique() <= 0.9 * len(numbers)
-        return _category(name, cells, is_context) if repeats else Number(name)
-    return None if is_counter(numbers) else Number(name)
+        return _category(name, cells, is_context) if repeats else column
+    return None if is_counter(numbers) else column
 
 
 def _is_running_total(name: Name, cells: pd.Series) -> bool:
     """Whether numbers rise by more than a row ID does, and are neither called IDs nor a clock."""
     if cells.dtype.kind not in "iuf" or clocks.unit_of(name, some_values(cells)):
         return False
-    steps = np.diff(_finite_numbers(name, cells))
+    steps = np.diff(_finite_numbers(Number(name), cells))
     return bool(steps.min() > 0 and np.median(steps) > 2 and not is_called_id(name))
 
 
@@ -232,28 +298,42 @@ def _whole_ids(column: Column | None, cells: pd.Series) -> np.ndarray | None:
     """The column's numbers, if they look like identifiers."""
     if not isinstance(column, Number) or column.is_timed:
         return None
-    name, numbers = column.name, _finite_numbers(column.name, cells)
+    name, numbers = column.name, _finite_numbers(column, cells)
     if not len(numbers) or np.any(numbers % 1):
         return None
     if not (sample := some_values(cells)) or is_duration(sample[0]):
         return None
     if is_identifier(name, numbers):
         return numbers
-    if not (isinstance(name, str) and are_long(sample)):
+    is_bare = mostly(sample, is_number)
+    if is_bare and _strays_are_codes(column, sample):
+        return numbers
+    is_long = are_long(sample) or (is_bare and are_serial_numbers(numbers) and values_recur(cells))
+    if not (isinstance(name, str) and is_long):
         return None
     return None if clocks.unit_of(name, sample) or needs_pattern(sample[0]) else numbers
 
 
-def _as_ids(name: Name, cells: pd.Series, ids: np.ndarray) -> Category | None:
-    """IDs that come and go, such as those of sessions and processes, are all new tomorrow."""
+def _strays_are_codes(column: Number, sample: list[Any]) -> bool:
+    """Whether too many cells for typing errors are codes, such as A-1042 among 1041 and 1043."""
+    strays = [value for value in sample if column.encode_one(value) == UNREADABLE]
+    codes = [value for value in strays if not _is_amount(value, allows_units=True)]
+    return len(codes) > _MOST_MISTYPED * len(sample)
+
+
+def _as_ids(name: Name, cells: pd.Series, ids: np.ndarray, *, is_log: bool) -> Category | None:
+    """IDs that come and go, such as those of sessions and processes, are all new tomorrow.
+
+    In a table without any time, they may only be sorted.
+    """
     only_rise = np.all(np.diff(ids) >= 0) and ids[0] < ids[-1]
     come_and_go = len(ids) >= _ROWS_TO_TELL and share_of_new(cells) > _NEARLY_ALL
-    is_kept = values_recur(cells) and not (only_rise or come_and_go)
+    is_kept = values_recur(cells) and not (is_log and (only_rise or come_and_go))
     return _category(name, cells, is_context=False) if is_kept else None
 
 
-def _finite_numbers(name: Name, cells: pd.Series) -> np.ndarray:
-    numbers = Number(name).encode(cells)
+def _finite_numbers(column: Number, cells: pd.Series) -> np.ndarray:
+    numbers = column.encode(cells)
     return numbers[np.isfinite(numbers)]
 
 

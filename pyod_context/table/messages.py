@@ -10,7 +10,7 @@ import pandas as pd
 
 from pyod_context.table.columns import UNSEEN, Category, Number, distinct, map_distinct
 from pyod_context.table.frames import Name
-from pyod_context.table.templates import masked, numbers_in, template_of, templates_for
+from pyod_context.table.templates import LATEST_RULE, RULES
 from pyod_context.table.values import as_text
 
 _LEAST_NUMBERS = 10
@@ -27,16 +27,18 @@ _LEAST_MESSAGES = 20
 
 @dataclass(frozen=True)
 class Message(Category):
-    """The vocabulary holds templates."""
+    """A category whose vocabulary holds templates. `rule` is their key in `templates.RULES`."""
 
     kind: ClassVar[str] = "message"
+    rule: int = 1
 
     def extended(self, cells: pd.Series, *, gaps: bool = True) -> Self:
         places, values = distinct(cells)
-        texts, counts = [*map(masked, map(as_text, values)), ""], Counter[str]()
+        texts, counts = [*map(RULES[self.rule].masked, map(as_text, values)), ""], Counter[str]()
         for place, n_rows in Counter(places.tolist()).items():
             counts[texts[place]] += n_rows
-        new = tuple(text for text in templates_for(counts, self._codes) if text or gaps)
+        templates = RULES[self.rule].templates_for(counts, self._codes)
+        new = tuple(text for text in templates if text or gaps)
         self._refuse_too_many(len(self.vocabulary) + len(new))
         return replace(self, vocabulary=self.vocabulary + new) if new else self
 
@@ -47,7 +49,7 @@ class Message(Category):
         return self._codes.get(self.text_of(value), UNSEEN)
 
     def text_of(self, value: object) -> str:
-        return template_of(as_text(value), self._codes)
+        return RULES[self.rule].template_of(as_text(value), self._codes)
 
     def warn_of_twins(self, values: object) -> bool:
         return False
@@ -63,14 +65,16 @@ class Figures(Number):
     kind: ClassVar[str] = "figures"
     source: Name = ""
     ranges: dict[str, list[list[float] | None]] = field(default_factory=dict)
+    rule: int = 1
 
     @classmethod
     def of(cls, source: Name, cells: pd.Series) -> Self:
         places, values = distinct(cells)
+        rule = RULES[LATEST_RULE]
         found = defaultdict[tuple[str, int], list[float]](list)
         for text, n_rows in zip(map(as_text, values), np.bincount(places + 1)[1:], strict=False):
-            template = masked(text)
-            for place, number in enumerate(numbers_in(text)):
+            template = rule.masked(text)
+            for place, number in enumerate(rule.numbers_in(text)):
                 found[template, place] += [number] * min(n_rows, _LEAST_NUMBERS)
         ranges = defaultdict[str, list[list[float] | None]](list)
         for (template, _), numbers in found.items():
@@ -78,7 +82,7 @@ class Figures(Number):
             ends = np.quantile(numbers, [_OUTER, 1 - _OUTER], method="nearest")
             ranges[template].append(ends.tolist() if is_known else None)
         kept = {template: own for template, own in ranges.items() if any(own)}
-        return cls(f"{source} (number)", source=source, ranges=kept)
+        return cls(f"{source} (number)", source=source, ranges=kept, rule=LATEST_RULE)
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         return map_distinct(cells, self.encode_one, np.float64)
@@ -89,8 +93,8 @@ class Figures(Number):
     def oddest(self, value: object) -> tuple[float, float, list[float]]:
         """Its distance beyond the margin, the number itself, and its range."""
         text, found = as_text(value), [(0.0, math.nan, list[float]())]
-        if ranges := self.ranges.get(masked(text)):
-            both = zip(numbers_in(text), ranges, strict=False)
+        if ranges := self.ranges.get(RULES[self.rule].masked(text)):
+            both = zip(RULES[self.rule].numbers_in(text), ranges, strict=False)
             found += [(_beyond(x, *ends), x, ends) for x, ends in both if ends and x == x]
         return max(found, key=lambda option: (option[0], bool(option[2])))
 
@@ -100,7 +104,7 @@ def are_messages(sample: list[object]) -> bool:
     texts = {value for value in sample if isinstance(value, str)}
     if len(texts) < _LEAST_MESSAGES:
         return False
-    templates = Counter(map(masked, texts))
+    templates = Counter(map(RULES[LATEST_RULE].masked, texts))
     n_wordy = sum(n for text, n in templates.items() if sum(map(str.isalpha, text.split())) > 1)
     return n_wordy > len(texts) / 2 and len(templates) <= len(texts) / 2
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from pyod_context.table.columns import WEEKDAYS, Category, Column, Datetime
+from pyod_context.table.columns import UNREADABLE, WEEKDAYS, Category, Column, Datetime
+from pyod_context.table.errors import quoted
 from pyod_context.table.frames import Name
 from pyod_context.table.messages import Figures
-from pyod_context.table.templates import masked
+from pyod_context.table.templates import RULES
 from pyod_context.table.values import as_text, is_blank
 
 TOO_LONG_TO_WRITE = 1e15
@@ -19,15 +20,19 @@ def show(value: object, column: Column) -> str:
     if isinstance(column, Category):
         return column.text_of(value) or "missing"
     if isinstance(column, Figures):
-        return f"{column.oddest(value)[1]:,.15g} in {masked(as_text(value))}"
+        return f"{column.oddest(value)[1]:,.15g} in {RULES[column.rule].masked(as_text(value))}"
     if is_blank(value):
         return "missing"
+    number = column.encode_one(value)
+    if number == UNREADABLE:
+        return quoted(as_text(value))
+    if np.isnan(number):
+        return "missing"
     if isinstance(column, Datetime):
-        minutes = int(round(column.encode_one(value)) // 60)
+        minutes = int(round(number) // 60)
         return (
             f"{WEEKDAYS[minutes // 1440 % 7]} {str(np.datetime64(minutes, 'm')).replace('T', ' ')}"
         )
-    number = column.encode_one(value)
     return (
         f"{number:,.{max(6, 3 + int(np.log10(abs(number))))}g}"
         if 1 <= abs(number) < TOO_LONG_TO_WRITE

@@ -15,6 +15,6 @@ def rounded_down(numbers: np.ndarray | float) -> np.ndarray:
 
 def coarser_step(numbers: np.ndarray, median: float) -> float:
     """An export may keep just two decimals, or three digits below 1. That step, or 0."""
-    decimals = max(2, 2 - int(np.floor(np.log10(abs(median))))) if median else 30
+    decimals = int(np.clip(2 - np.floor(np.log10(abs(median))), 2, 30)) if median else 30
     is_finer = not np.allclose(numbers, numbers.round(decimals), rtol=FLOAT32_NOISE, atol=0)
     return 10.0**-decimals * is_finer

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import (
+    UNREADABLE,
     UNSEEN,
     Category,
     Column,
@@ -17,7 +18,9 @@ from pyod_context.table.columns import (
     Number,
     Position,
     distinct,
+    refuse_if_misread,
 )
+from pyod_context.table.derived import Network, Span
 from pyod_context.table.frames import (
     SPARSE,
     Name,
@@ -42,6 +45,13 @@ _LEAST_SHARE = 2**13
 
 ROWS_TO_WARN = 20
 """In a smaller batch, most values may be new by chance."""
+
+EXCERPT = "pyod_context.excerpt"
+"""A key of `DataFrame.attrs`, for rows picked from a table that was read. All may be dirty."""
+
+_COLUMN_TYPES = {
+    cls.kind: cls for cls in (Category, Message, Network, Number, Position, Figures, Span, Datetime)
+}
 
 _LISTS = "identifiers", "optional", "often_new"
 
@@ -76,6 +86,8 @@ class Schema:
     optional, often_new
         The columns that had gaps in training, which a record may lack; and the categories whose
         values were often new.
+    is_strict
+        Whether any unreadable cell is an error. A plain PyOD model cannot take one for a finding.
     """
 
     columns: tuple[Column, ...]
@@ -84,6 +96,7 @@ class Schema:
     identifiers: tuple[Name, ...] = ()
     optional: tuple[Name, ...] = ()
     often_new: tuple[Name, ...] = ()
+    is_strict: bool = False
 
     @cached_property
     def categories(self) -> tuple[Category, ...]:
@@ -98,7 +111,11 @@ class Schema:
     @cached_property
     def sources(self) -> dict[Name, Name]:
         """For each column in use, the column of a table that it is read from."""
-        return {c.name: c.source if isinstance(c, Figures) else c.name for c in self.columns}
+        return {column.name: getattr(column, "source", column.name) for column in self.columns}
+
+    @cached_property
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(column for column in self.columns if isinstance(column, Span))
 
     def __getitem__(self, name: Name) -> Column:
         return self.columns[self._places[name][0]]
@@ -108,9 +125,11 @@ class Schema:
         return self._places[name][1]
 
     def cells(self, rows: Encoded, name: Name) -> np.ndarray:
-        """One column of encoded rows."""
+        """Return one column of encoded rows. A time that could not be read is missing."""
         array = rows.codes if isinstance(self[name], Category) else rows.numbers
-        return array[:, self.place_of(name)]
+        cells = array[:, self.place_of(name)]
+        is_time = isinstance(self[name], Datetime)
+        return np.where(cells == UNREADABLE, np.nan, cells) if is_time else cells
 
     def columns_of(self, rows: Encoded, names: Sequence[Name]) -> np.ndarray:
         """Some columns of encoded rows: all categories, or none."""
@@ -148,6 +167,9 @@ class Schema:
         frame = frame.iloc[:, places].set_axis([*sources], axis=1)
         for column in (column for column in self.categories if column.holds_lists):
             frame[column.name] = frame[column.name].astype(object).map(as_cell)
+        for span in self.spans:
+            ends = (self[name].encode(frame[name]) for name in (span.start, span.source))
+            frame[span.name] = span.days(*ends)
         return frame
 
     def encode(self, frame: pd.DataFrame, order: Literal["C", "F"] = "C") -> Encoded:
@@ -157,6 +179,10 @@ class Schema:
         for array, columns in ((codes, self.categories), (numbers, self.measures)):
             for place, column in enumerate(columns):
                 array[:, place] = column.encode(frame[column.name])
+        if not frame.attrs.get(EXCERPT):
+            for place in np.flatnonzero((numbers == UNREADABLE).any(axis=0)).tolist():
+                column = self.measures[place]
+                refuse_if_misread(column, frame[column.name], numbers[:, place], self.is_strict)
         return Encoded(codes, numbers)
 
     def each_block(
@@ -194,7 +220,7 @@ class Schema:
 
     def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
         """A copy of a record, with the columns in use under their fitted names."""
-        if (copy := dict(record)).keys() >= self._places.keys():
+        if (copy := dict(record)).keys() >= self._places.keys() and not self.spans:
             return copy
         by_text = {str(label): value for label, value in copy.items()}
         for name in (name for name in self.sources.values() if str(name) not in by_text):
@@ -204,7 +230,11 @@ class Schema:
                 if name not in self.optional:
                     raise _missing(name, list(copy)) from None
         sources = self.sources | {name: name for name in self.identifiers}
-        return {name: by_text.get(str(source)) for name, source in sources.items()}
+        named = {name: by_text.get(str(source)) for name, source in sources.items()}
+        for span in self.spans:
+            ends = (self[name].encode_one(named[name]) for name in (span.start, span.source))
+            named[span.name] = float(span.days(*ends))
+        return named
 
     def with_times_parsed(self, frame: pd.DataFrame) -> pd.DataFrame:
         """A selected frame, for a caller that reads its times more than once."""
@@ -220,6 +250,13 @@ class Schema:
         for column, code in zip(self.categories, codes, strict=True) if UNSEEN in codes else ():
             if code == UNSEEN:
                 column.warn_of_twins([record[column.name]])
+        for measure, number in (
+            zip(self.measures, numbers, strict=True) if UNREADABLE in numbers else ()
+        ):
+            cell = record[measure.name]
+            is_dirty = number == UNREADABLE and not isinstance(cell, float)
+            if is_dirty and (self.is_strict or measure.has_other_reading(cell)):
+                raise measure.refusal(cell)
         return codes, numbers
 
     def with_gaps(self, but: Sequence[Name]) -> Self:
@@ -271,7 +308,7 @@ class Schema:
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         columns = tuple(_column_from_json(**column) for column in data["columns"])
-        lists = {name: tuple(data.get(name, ())) for name in _LISTS}
+        lists: dict[str, Any] = {name: tuple(data.get(name, ())) for name in _LISTS}
         return cls(columns, tuple(data["names"]), data["is_array"], **lists)
 
     def _goes_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:
@@ -290,15 +327,10 @@ class Schema:
 
 
 def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
-    if kind in (Category.kind, Message.kind):
-        return (Message if kind == Message.kind else Category)(name, tuple(details["vocabulary"]))
-    if kind == Figures.kind:
-        return Figures(name, source=details["source"], ranges=details["ranges"])
-    if kind == Datetime.kind:
-        return Datetime(
-            name, details["zone"], details.get("format"), (*details.get("offsets", ()),)
-        )
-    return (Position if kind == Position.kind else Number)(name, details.get("is_timed", False))
+    """Keys that this release does not know are passed over, and a list becomes a tuple."""
+    cls: Any = _COLUMN_TYPES[kind]
+    known = {field.name: details[field.name] for field in fields(cls) if field.name in details}
+    return cls(name, **{k: tuple(v) if isinstance(v, list) else v for k, v in known.items()})
 
 
 def _missing(name: Name, present: list[Any]) -> ValueError:

@@ -1,21 +1,30 @@
-"""A message as its template: the text with its variable parts masked. FORMAT.md has the rule."""
+"""Turn a message into its template: the text with its variable parts masked.
+
+export/FORMAT.md specifies the rules. A model keeps the rule that it was fitted with.
+"""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Container, Iterator
+from dataclasses import dataclass
 
 MASK = "<*>"
 
 _LONGEST = 1_000
 """Only so many characters are read. They say what a message is, and they bound its cost."""
 
+_SEPARATORS = r""" =,;|()\[\]{}<>"'"""
+_UNSPACED = "\u0e00-\u0e7f\u2e80-\u9fff\uac00-\ud7af\uff00-\uffef"
+"""Thai, Chinese, Japanese and Korean, which put no space between a word and a number."""
+
 _SPACES = re.compile(r"[ \t\r\n]+")
-_TOKEN = re.compile(r"""[^ =,;|()\[\]{}<>"']+""")
 _VARIABLE = re.compile(
     r"[0-9/\\@]|^(Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)$"
 )
+_PIECE = re.compile(r"[A-Za-z0-9]+(?:\.[0-9]+)*")
 _LIST = re.compile(r"<\*>(?:,? <\*>|,<\*>)+")
+_QUOTED = re.compile(r""""[^"]+"|(?<![A-Za-z])'[^']+'""")
 _AROUND_A_MASK = re.compile(r"\b([A-Za-z]+) <\*>(?= (\[?[A-Za-z]+))")
 _NUMBER = re.compile(r"(-?[0-9]{1,15}(?:\.[0-9]{1,15})?)(?:[A-Za-z]{1,3}|%)?[.:]?")
 
@@ -23,58 +32,101 @@ _MOST_NUMBERS = 8
 """Of a message's variable parts, the first so many may be judged as numbers."""
 
 _LEAST_WORDS = 3
-"""Beside a word that varies. With fewer, "job <*>" would take in "job failed"."""
+"""So many must remain beside a new mask. With fewer, "job <*>" would take in "job failed"."""
+
+_LEAST_ROWS = 3
+"""A template with fewer rows is not learned, since it may hold a password or a name."""
 
 _LEAST_NAMES, _COMMON = 4, 10
 """A word varies if templates that are seen under ten times have four different ones there;
 or if it stands in one such between two words that have a mask between them in another."""
 
 
-def masked(message: str) -> str:
-    """A token with a digit, a slash or an @, or the name of a day or a month, is variable."""
-    text = _TOKEN.sub(
-        lambda token: MASK if _VARIABLE.search(token[0]) else token[0], _plain(message)
-    )
-    return _LIST.sub(MASK, text)
+@dataclass(frozen=True)
+class TemplateRule:
+    """How messages are cut into tokens, and how a template may be widened.
+
+    Attributes
+    ----------
+    longest_name
+        The most words in a row that one mask may replace.
+    cuts_single_tokens, masks_quotes
+        Whether a message without spaces is cut at its punctuation, and whether all quoted text may
+        be masked at once.
+    """
+
+    token: re.Pattern[str]
+    longest_name: int
+    cuts_single_tokens: bool
+    masks_quotes: bool
+
+    def masked(self, message: str) -> str:
+        """Mask each token that has a digit, a slash or an @, or names a day or a month."""
+        text = _plain(message)
+        text = self._tokens(text).sub(lambda t: MASK if _VARIABLE.search(t[0]) else t[0], text)
+        return _LIST.sub(MASK, text)
+
+    def numbers_in(self, message: str) -> list[float]:
+        """Return each masked token as a number, which may have a short unit; or else NaN."""
+        text = _plain(message)
+        parts = [token for token in self._tokens(text).findall(text) if _VARIABLE.search(token)]
+        found = map(_NUMBER.fullmatch, parts[:_MOST_NUMBERS])
+        return [float(number[1]) if number else math.nan for number in found]
+
+    def template_of(self, message: str, known: Container[str]) -> str:
+        """Return the masked text; or if that is not `known`, the first wider template that is."""
+        text = self.masked(message)
+        return text if text in known else next((t for t in self._wider(text) if t in known), text)
+
+    def templates_for(self, counts: Counter[str], known: Container[str]) -> list[str]:
+        """Return the new templates to learn from masked texts and their counts.
+
+        A name has no digit to give it away, so rare texts that differ only in a few words share
+        one template.
+        """
+        rare = {text: [*self._wider(text)] for text, n in counts.items() if n < _COMMON}
+        families = Counter(option for options in rare.values() for option in set(options))
+        opened = {*counts, *(option for option, n in families.items() if n >= _LEAST_NAMES)}
+        slots = {pair for text in opened for pair in _AROUND_A_MASK.findall(text)}
+
+        def is_open(text: str, option: str) -> bool:
+            added = {*_AROUND_A_MASK.findall(option)} - {*_AROUND_A_MASK.findall(text)}
+            return option in known or option in opened or bool(added & slots)
+
+        rows = Counter[str]()
+        for text, n in counts.items():
+            rows[
+                next((option for option in rare.get(text, ()) if is_open(text, option)), text)
+            ] += n
+        return [
+            text for text, n in rows.items() if text not in known and (n >= _LEAST_ROWS or not text)
+        ]
+
+    def _tokens(self, text: str) -> re.Pattern[str]:
+        is_one_token = self.cuts_single_tokens and self.token.fullmatch(text)
+        return _PIECE if is_one_token else self.token
+
+    def _wider(self, template: str) -> Iterator[str]:
+        """Yield the template with a mask for its quotes, a word, an empty name or a few words."""
+        words = [token.span() for token in self.token.finditer(template) if token[0] != "*"]
+        if self.masks_quotes:
+            unquoted = _QUOTED.sub(lambda quote: quote[0][0] + MASK + quote[0][0], template)
+            if unquoted != template:
+                yield unquoted
+        for length in range(1, self.longest_name + 1):
+            if len(words) - length >= _LEAST_WORDS:
+                for (start, _), (_, end) in zip(words, words[length - 1 :], strict=False):
+                    yield _LIST.sub(MASK, template[:start] + MASK + template[end:])
+            if length == 1 and len(words) >= _LEAST_WORDS:
+                for start, _ in words:
+                    yield _LIST.sub(MASK, f"{template[:start]}{MASK} {template[start:]}")
 
 
-def numbers_in(message: str) -> list[float]:
-    """One for each variable part: NaN, unless it is a number with at most a short unit."""
-    parts = [token for token in _TOKEN.findall(_plain(message)) if _VARIABLE.search(token)]
-    found = map(_NUMBER.fullmatch, parts[:_MOST_NUMBERS])
-    return [float(number[1]) if number else math.nan for number in found]
-
-
-def template_of(message: str, known: Container[str]) -> str:
-    """The masked text; or if that is not `known`, any known one with one more mask."""
-    text = masked(message)
-    return text if text in known else next((t for t in _wider(text) if t in known), text)
-
-
-def templates_for(counts: Counter[str], known: Container[str]) -> list[str]:
-    """What to learn from some masked texts. A user's name has no digit to give it away."""
-    rare = {text: [*_wider(text)] for text, n in counts.items() if n < _COMMON}
-    families = Counter(option for options in rare.values() for option in set(options))
-    opened = {*counts, *(option for option, n in families.items() if n >= _LEAST_NAMES)}
-    slots = {pair for text in opened for pair in _AROUND_A_MASK.findall(text)}
-
-    def is_open(text: str, option: str) -> bool:
-        added = {*_AROUND_A_MASK.findall(option)} - {*_AROUND_A_MASK.findall(text)}
-        return option in known or option in opened or bool(added & slots)
-
-    def learned(text: str) -> str:
-        return next((option for option in rare.get(text, ()) if is_open(text, option)), text)
-
-    return [text for text in dict.fromkeys(map(learned, counts)) if text not in known]
-
-
-def _wider(template: str) -> Iterator[str]:
-    """With each word masked in turn; and then with a mask before each, for a name that is empty."""
-    words = [token.span() for token in _TOKEN.finditer(template) if token[0] != "*"]
-    if len(words) > _LEAST_WORDS:
-        yield from (_LIST.sub(MASK, template[:a] + MASK + template[b:]) for a, b in words)
-    if len(words) >= _LEAST_WORDS:
-        yield from (_LIST.sub(MASK, f"{template[:a]}{MASK} {template[a:]}") for a, _ in words)
+RULES = {
+    1: TemplateRule(re.compile(f"[^{_SEPARATORS}]+"), 1, False, False),
+    2: TemplateRule(re.compile(f"[{_UNSPACED}]+|[^{_SEPARATORS}{_UNSPACED}]+"), 3, True, True),
+}
+LATEST_RULE = 2
 
 
 def _plain(message: str) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.table.columns import Column, Datetime, Position
-from pyod_context.table.values import is_blank
 
 _FARTHEST = 1e30
 """A time beyond this is taken for missing, which keeps every gap within float32."""
@@ -39,7 +38,7 @@ def timeline_of(column: Column, cells: pd.Series) -> Timeline:
     """Times that came without a zone are taken as written."""
     if not isinstance(column, Datetime):
         return Position(column.name)
-    first = column.read(next(value for value in cells if not is_blank(value)))
+    first = column.read(next(value for value in cells if np.isfinite(column.encode_one(value))))
     return column if first.tz is None else Instant(column.name, column.zone, column.format)
 
 

@@ -158,9 +158,9 @@ def test_errors_are_one_line_and_write_nothing(cli, line, message):
 
 def test_a_bad_row_late_in_the_stream_leaves_the_old_output(cli, monkeypatch):
     monkeypatch.setattr("pyod_context.reading.data._BATCH_BYTES", 1000)
-    today().assign(amount=[1] * 99 + ["12 kg"]).to_csv("bad.csv", index=False)
+    today().assign(amount=[1] * 99 + ["1,234"]).to_csv("bad.csv", index=False)
     Path("out.csv").write_text("old")
-    assert "'12 kg'" in cli("score model.onnx bad.csv -o out.csv", fails=True)
+    assert "'1,234'" in cli("score model.onnx bad.csv -o out.csv", fails=True)
     assert [path.read_text() for path in Path().glob("*out.csv")] == ["old"]
 
 

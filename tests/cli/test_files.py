@@ -131,10 +131,10 @@ def test_a_parquet_files_row_labels_are_not_learned(cli):
 
 @pytest.mark.parametrize("gap", ["-", "N/A"])
 def test_marks_are_read_in_a_column_that_is_mostly_gaps(cli, gap):
-    sizes = np.resize([gap, gap, gap, "1,530.5", "602"], 60)
+    sizes = np.resize([gap, gap, gap, "1,530", "602"], 60)
     pd.DataFrame({"user": "ann", "size": sizes}).to_csv("data.csv", index=False)
     line = "fit data.csv --context user --detector cadi -o model.onnx"
-    assert "pass --thousands ," in cli(line, fails=True)
+    assert "or --thousands ," in cli(line, fails=True)
     assert "number:    size" in cli(f"{line} --thousands ,")
 
 

@@ -158,7 +158,7 @@ def test_joined_files_are_pointed_out(cli):
 
 
 def test_drift_names_the_line_of_a_cell_that_it_cannot_read(cli, exported):
-    Path("data.csv").write_text(changed(7, with_cell(2, "?!")))
+    Path("data.csv").write_text(changed(7, with_cell(2, '"1,234"')))
     assert re.search("data.csv, line 7.*--categorical amount", cli(f"drift {exported()} data.csv"))
 
 
@@ -206,18 +206,12 @@ BROKEN = {
         changed(20, with_cell(9, '"y'), changed(11, with_cell(9, '"x')).splitlines(True)),
         "line 11: a quote",
     ),
-    "cell.csv": (changed(50, with_cell(2, "12 EUR"), SPACIOUS), "line 51: Column 'amount'"),
-    "date.csv": (changed(7, with_cell(1, "2026-02-30")), "line 7: Column 'time'"),
     "huge cell.csv": (changed(9, with_cell(4, "x" * 10**7)), "line 9: a row may be 4 MiB"),
     "long first row.csv": (changed(2, lambda line: line[:-1] + ",\n"), "line 2: Expected 10"),
     "short row.csv": (changed(33, lambda line: line[:9] + "\n"), "line 33: Expected 10 columns"),
     "empty.csv": ("", " is empty"),
     "empty.jsonl": ("\n", " is empty"),
     "cut.jsonl": ("\n" + changed(5, lambda line: line[:30] + "\n", JSON), "line 6: .*JSON object"),
-    "cell.jsonl": (
-        changed(8, lambda line: line.replace('"amount":', '"amount":"?!","_":'), JSON),
-        "line 8: Column 'amount'",
-    ),
     "plain.csv.gz": (TEXTS["csv"], ": "),
 }
 
@@ -232,10 +226,28 @@ def test_an_error_names_the_file_and_the_line(cli, exported, name, command):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "line"),
+    [
+        ("cell.csv", changed(50, with_cell(2, '"1,234"'), SPACIOUS), 51),
+        (
+            "cell.jsonl",
+            changed(8, lambda x: x.replace('unt":', 'unt":"1,234","_":'), JSON),
+            8,
+        ),
+    ],
+    ids=["csv", "jsonl"],
+)
+def test_an_error_names_the_line_of_an_ambiguous_amount(cli, exported, name, text, line):
+    Path(name).write_text(text)
+    message = cli(f"score {exported()} -o out", name, fails=True)
+    assert f"{name}, line {line}: Column 'amount'" in message
+
+
 def test_an_error_names_the_right_one_of_several_files(cli, exported):
     rows = ROWS.astype({"amount": str})
     rows[:50].to_parquet("a.parquet")
-    rows[50:].assign(amount=["1"] * 6 + ["?!"] * 34).to_parquet("b.parquet")
+    rows[50:].assign(amount=["1"] * 6 + ["1,234"] * 34).to_parquet("b.parquet")
     assert "b.parquet, row 7: " in score(cli, exported, "a.parquet b.parquet", fails=True)
 
 
@@ -288,14 +300,35 @@ def grouped(marks):
 
 
 WRITTEN = {
-    "commas": grouped(",."),
     "points": grouped(".,"),
-    "apostrophes": grouped("'."),
     "no-break spaces": grouped("\u00a0,"),
     "day first": {"time": LARGE["time"].dt.strftime("%d/%m/%Y %T")},
     "unix": {"time": (LARGE["time"] - pd.Timestamp(0)) // pd.Timedelta("1ms")},
     "serial": {"time": (LARGE["time"] - pd.Timestamp("1899-12-30")) / pd.Timedelta("1D")},
 }
+
+
+@pytest.mark.parametrize("marks", [",.", "'."])
+def test_grouped_digits_with_a_decimal_point_need_no_hint(cli, marks):
+    LARGE.to_csv("clean.csv", index=False)
+    LARGE.assign(**grouped(marks)).to_csv("data.csv", index=False)
+    for name in "clean", "data":
+        cli(f"fit {name}.csv --context user --detector cadi -o {name}.onnx")
+    cli("score clean.onnx data.csv -o out.parquet")
+    wanted = OnnxDetector("clean.onnx").decision_function(LARGE)
+    assert_parity(OnnxDetector("data.onnx").decision_function(LARGE), wanted)
+    assert_parity(pd.read_parquet("out.parquet")["score"], wanted)
+
+
+@pytest.mark.parametrize(
+    ("place", "text", "reason"), [(2, "12x", "not a number"), (1, "2026-02-30", "not a date")]
+)
+def test_a_dirty_cell_is_flagged_with_its_reason(cli, exported, place, text, reason):
+    Path("data.csv").write_text(changed(7, with_cell(place, text)))
+    cli(f"score {exported()} data.csv -o out.csv")
+    row = pd.read_csv("out.csv").iloc[5]
+    assert row["label"] == 1
+    assert reason in row["reason"]
 
 
 @pytest.mark.parametrize("form", WRITTEN)

@@ -101,7 +101,7 @@ def test_bad_requests_count_nothing_and_a_slow_client_blocks_nobody(cli, monkeyp
         "[1]": "an array of them",
         b"\xff\xfe\xfd": "decode",
         "{}": "is missing",
-        json.dumps([events[0], events[1] | {"bytes": "\ud83d"}]): "holds numbers",
+        json.dumps([events[0], events[1] | {"bytes": "1,234"}]): "holds numbers",
     }
     with serving("--state", "state", "--max-bytes", "4000") as server:
         with socket.create_connection(("127.0.0.1", server.port)) as slow:

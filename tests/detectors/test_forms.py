@@ -101,8 +101,8 @@ def test_an_empty_context_is_never_passed_over(blank):
 
 def test_an_error_names_the_rows_label():
     rows = today().astype({"amount": object}).set_axis(np.arange(len(today())) + 1000)
-    rows.loc[1007, "amount"] = "2026_01"
-    with pytest.raises(ValueError, match=r"Row 1007: Column 'amount'.*'2026_01'"):
+    rows.loc[1007, "amount"] = "2,026"
+    with pytest.raises(ValueError, match=r"Row 1007: Column 'amount'.*'2,026'"):
         fitted("CADI").predict(rows)
 
 
@@ -126,7 +126,8 @@ def test_the_commonest_fee_is_never_flagged(name):
 
 def share_of_fees_flagged(name, seed):
     rng = np.random.default_rng(seed)
-    fees = np.where(rng.random(3600) < 0.9, 5.0, rng.uniform(0, 20, 3600).round(2))
+    # The other fees have a tail. Uniform ones would all be equally odd, and a tie is not flagged.
+    fees = np.where(rng.random(3600) < 0.9, 5.0, rng.exponential(10, 3600).round(2))
     rows = pd.DataFrame({"user": rng.choice(list("abcd"), 3600), "fee": fees})
     options = {"contamination": 0.02, "random_state": seed}
     detector = ContextWrapper(LOF(), context="user") if name == "LOF" else make(name)

@@ -11,7 +11,7 @@ import pytest
 import pyod_context
 from pyod_context import CADI, CWAE, read_table
 from pyod_context.datasets.download import fetch
-from pyod_context.table.templates import masked
+from pyod_context.table.templates import RULES
 from tests.support import CONTEXTUAL, MAKERS, QUICK, assert_parity, make
 
 NAMES = "ann", "bo", "cy", "di", "ed", "flo", "gus", "hal", "ivy", "jo"
@@ -62,8 +62,30 @@ def reader(time=None):
     ],
     ids=range(4),
 )
-def test_masking(message, template):
-    assert masked(message) == template
+@pytest.mark.parametrize("rule", RULES)
+def test_masking(message, template, rule):
+    assert RULES[rule].masked(message) == template
+
+
+WIDER = [
+    ('Saved "a report of many words" in 5 ms', 'Saved "<*>" in <*> ms'),
+    ("Welcome back Mary Jane Doe to host 7", "Welcome back <*> to host <*>"),
+    ("GET:/orders/17:ok", "GET:/orders/<*>:ok"),
+    ("\u7528\u623742\u767b\u5f55", "\u7528\u6237<*>\u767b\u5f55"),
+]
+
+
+@pytest.mark.parametrize(("message", "template"), WIDER)
+def test_the_second_rule_masks_longer_names_and_reads_text_without_spaces(message, template):
+    assert RULES[2].template_of(message, {template}) == template
+    assert RULES[1].template_of(message, {template}) != template
+
+
+def test_a_message_that_was_seen_once_stays_out_of_the_file(tmp_path):
+    rows = log()
+    rows.loc[7, "message"] = "Wrong password swordfish typed"
+    make("CADI", "program", text="message").fit(rows).to_onnx(tmp_path / "model.onnx")
+    assert b"swordfish" not in (tmp_path / "model.onnx").read_bytes()
 
 
 def test_a_name_that_varies_is_masked_and_one_that_recurs_is_kept():

@@ -45,6 +45,7 @@ def tables(draw):
 @pytest.mark.parametrize("name", MAKERS)
 @settings(max_examples=25, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
 @given(case=tables(), inputs=st.sampled_from(["raw", "encoded"]))
+@pytest.mark.filterwarnings("ignore:Column .* has values that are training's")
 @pytest.mark.slow
 def test_scores_are_finite_independent_and_exportable(name, case, inputs):
     train, rows, context = case

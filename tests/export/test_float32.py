@@ -15,7 +15,7 @@ from pyod_context.arrays.graph import Graph
 from pyod_context.runtime.options import open_on_cpu
 from pyod_context.runtime.reductions import Reduction, reduce_numbers
 from tests.export.cases import PLAIN
-from tests.gpu.cases import TOO_SHARP_FOR_FLOAT32, assert_scores_as_python, model_and_rows
+from tests.gpu.cases import assert_scores_as_python, model_and_rows
 from tests.support import MAKERS, QUICK, ROOT, assert_parity, fitted, numbers, run, today
 
 CASES = json.loads((ROOT / "export" / "conformance-float32.json").read_text(encoding="utf-8"))
@@ -55,13 +55,10 @@ def test_a_plain_model_that_centres_its_rows_keeps_a_large_offsets_digits(name, 
     assert_parity(found, model.decision_function(rows))
 
 
-@pytest.mark.parametrize("name", ["COPOD", "ECOD", "HBOS", "LODA", *TOO_SHARP_FOR_FLOAT32])
+@pytest.mark.parametrize("name", ["COPOD", "ECOD", "HBOS", "LODA"])
 def test_a_model_that_is_too_sharp_is_refused_by_name(name, tmp_path):
-    if name in PLAIN:
-        model = PLAIN[name]().fit(numbers() + np.array([1.7e9, 0, 0, 0]))
-    else:
-        model = model_and_rows(name)[0]
-    message = rf"{name.split()[-1]}\)? is too sharp for float32: use inputs='encoded'"
+    model = PLAIN[name]().fit(numbers() + np.array([1.7e9, 0, 0, 0]))
+    message = f"{name} is too sharp for float32: use inputs='encoded'"
     with pytest.raises(ValueError, match=message):
         to_onnx(model, tmp_path / "model.onnx", inputs="float32")
     assert not [*tmp_path.iterdir()]

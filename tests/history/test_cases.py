@@ -126,5 +126,5 @@ def test_cases_need_time():
 def test_a_case_names_a_quiet_thing_beside_a_loud_one():
     scan = burst(300, app="scanner", bytes=np.linspace(50, 60, 300))
     reason = trained().cases(pd.concat([scan, burst(1, bytes=4_000)]), "1h")["reason"][0]
-    assert "app scanner" in reason
+    assert reason.startswith("301 events in 30 minutes")
     assert "bytes 4,000" in reason

@@ -164,8 +164,8 @@ def test_a_scored_record_can_go_to_another_process(served, exported):
 
 def test_a_call_that_raises_counts_nothing(served):
     stream, bad = served.stream(), burst().astype(object)
-    bad.loc[39, "bytes"] = "many"
-    with pytest.raises(ValueError, match="'many'"):
+    bad.loc[39, "bytes"] = "1,234"
+    with pytest.raises(ValueError, match="'1,234'"):
         stream.decision_function(bad)
     with pytest.raises(ValueError, match="'time' is missing"):
         stream.score_record(burst().drop(columns="time").iloc[0].to_dict())

@@ -31,6 +31,8 @@ EMPHASIS = {"direction": {"amount": "high"}, "column_weights": {"channel": 0.5, 
 
 def rows_to_score(sample=""):
     rows = pd.read_csv(Path(__file__).with_name("1") / "rows.csv").loc[:, :"items"]
+    if "derived" in sample:
+        return with_structure(rows)
     return (
         with_messages(rows).replace("Paid 21", "Paid 2100", regex=True)
         if "messages" in sample
@@ -89,6 +91,7 @@ def detectors():
     if "text" in CADI().get_params():
         fitted["cadi-messages"] = CADI(context="user", time="time", text="shop", **FOREST)
         fitted["cadi-messages"].fit(with_messages(history()))
+    fitted["cwae-derived"] = CWAE(context="user", **TINY).fit(with_structure(history()))
     fitted["cwae-recalibrated"].recalibrate(history(), contamination=0.2)
     for name in ("cwae-updated", "wrapper-updated"):
         fitted[name].partial_fit(later())
@@ -139,6 +142,18 @@ def with_messages(rows):
     return rows.assign(shop=rows["shop"].where(np.arange(len(rows)) % 2 == 0, notes))
 
 
+def with_structure(rows):
+    """With refunds, a placeholder, one dirty cell, addresses in networks, and a second date."""
+    place = np.arange(len(rows))
+    amounts = (rows["amount"] * np.where(place % 7, 1, -1)).astype(object).mask(place == 1, "1x")
+    return rows.assign(
+        amount=amounts,
+        items=rows["items"].mask(place % 9 == 0, -999),
+        address=[f"192.0.{n % 3}.{n % 40}" for n in place],
+        shipped=pd.to_datetime(rows["time"]) + pd.to_timedelta(place % 30 + 10, unit="h"),
+    )
+
+
 def later():
     """With a new user, and five alike false alarms at the end."""
     rows = history(1)[:60].replace({"user": {"u0": "new"}})
@@ -181,7 +196,7 @@ def save_a_job(folder):
 def save_in_float32(folder, fitted):
     """Files in the float32 form, if this release writes it, with their detectors' answers."""
     forms = get_args(CWAE.to_onnx.__annotations__["inputs"])
-    for name in ("cwae-none", "cwae-updated", "cadi-messages"):
+    for name in ("cwae-none", "cwae-updated", "cadi-messages", "cwae-derived"):
         path = folder / f"{name}-float32.onnx"
         if "float32" in forms and not path.exists():
             fitted[name].to_onnx(path, inputs="float32")

@@ -28,8 +28,8 @@ def test_the_parts_add_up(name, serve):
 def test_they_lead_from_explain_to_the_score():
     detector, rows = fitted("CWAE"), today()
     parts, cells = detector.score_parts(rows), detector.explain(rows)
-    assert list(parts) == [*cells, "calibration: location", "calibration: scale"]
-    assert_parity(parts[cells.columns], cells)
+    assert list(parts) == [*cells, "never seen", "calibration: location", "calibration: scale"]
+    assert_parity(parts[[*cells, "never seen"]].sum(axis=1), cells.sum(axis=1))
     # A row is flagged where its raw score passes its user's threshold in the table.
     published = rows["user"].map(detector.context_thresholds_.set_index("user")["threshold"])
     is_flagged = parts.sum(axis=1) > detector.threshold_
@@ -40,7 +40,8 @@ def test_they_lead_from_explain_to_the_score():
 
 def test_a_forest_is_one_part_since_it_adds_no_cells():
     parts = fitted("CADI").score_parts(today())
-    assert_parity(parts["detector: raw score"], fitted("CADI").raw_score(today()))
+    raw = parts["detector: raw score"] + parts["never seen"]
+    assert_parity(raw, fitted("CADI").raw_score(today()))
     assert "amount" not in parts
 
 

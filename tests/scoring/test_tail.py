@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyod_context.fitting.tails import COUNTED, Limits, fit_cell_tails, fit_score_tail, fit_tail
+from pyod_context.scoring.statistics.counts import PSEUDO_COUNT
 from pyod_context.scoring.tail import Tail
 
 RNG = np.random.default_rng(0)
@@ -42,7 +43,7 @@ def test_anomalies_in_training_do_not_teach_that_their_misses_are_normal():
 
 
 def test_a_trivial_difference_stays_trivial_where_all_rows_are_alike():
-    tail = fit_tail(1e-9 * RNG.random((1_000, 1)), [Limits(0.0, 1.0, trims=True)])
+    tail = fit_tail(1e-9 * RNG.random((1_000, 1)), [Limits(0.0, 1.0, trimmed=0.01)])
     assert tail.of_one(np.array([0.01])) == pytest.approx(0.01, abs=1e-6)
 
 
@@ -57,9 +58,9 @@ def test_a_new_value_costs_what_good_and_turing_estimate():
     places = np.column_stack([np.arange(1_000) % 5 > 0, np.full(1_000, 3)])
     is_new = np.array([True, False, True, False])
     misses = RNG.exponential(size=(1_000, 2))
-    routine, never = fit_cell_tails(misses, places, is_new, misses[:, :0]).if_new
+    routine, never = fit_cell_tails(misses, places, is_new, misses[:, :0], np.zeros(0)).if_new
     assert routine == pytest.approx(np.log(5), abs=0.01)
-    assert never > np.log(1_000) + 3
+    assert never == pytest.approx(np.log(1_000 / PSEUDO_COUNT))
 
 
 def test_a_rare_value_is_no_odder_than_a_new_one_where_those_are_routine():
@@ -67,7 +68,7 @@ def test_a_rare_value_is_no_odder_than_a_new_one_where_those_are_routine():
     places = np.repeat([1, 2, 0], [700, 50, 250])[:, None]
     misses = np.array([9.0, 1.0, 8.0])[places]
     is_new = np.array([True, False, False])
-    nats = fit_cell_tails(misses, places, is_new, misses[:, :0])(misses, places)
+    nats = fit_cell_tails(misses, places, is_new, misses[:, :0], np.zeros(0))(misses, places)
     assert nats[-1, 0] == pytest.approx(np.log(4), abs=0.01)
     assert 1 < nats[700, 0] <= nats[-1, 0]
 
@@ -77,7 +78,7 @@ def test_a_far_miss_gets_the_nats_of_its_share_in_a_flag_but_not_in_a_measuremen
     flag, no_codes = np.arange(2_000) % 20 == 0, np.zeros((2_000, 0), int)
     numbers = np.column_stack([flag, 10 * flag + RNG.random(2_000)])
     misses = 10 * flag[:, None] + RNG.random((2_000, 2)) / 100
-    tails = fit_cell_tails(misses, no_codes, np.zeros(0, bool), numbers).tail
+    tails = fit_cell_tails(misses, no_codes, np.zeros(0, bool), numbers, np.ones(2)).tail
     (of_flag, of_measurement), (beyond, _) = tails(np.array([[10.0, 10.0], [20.0, 20.0]]))
     assert of_flag == pytest.approx(np.log(20), abs=0.6)  # The knots are so far apart.
     assert of_measurement > 19

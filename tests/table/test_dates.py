@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyod_context.table.columns import Datetime
+from pyod_context.table.columns import UNREADABLE, Datetime
 from pyod_context.table.inference import infer_schema
 from pyod_context.table.phrases import show
+from pyod_context.table.schema import Schema
 
 EVENING = pd.Timestamp("2026-01-07 21:10:37")
 TIMES = pd.Series(pd.date_range(EVENING, periods=60, freq="19h"))
@@ -16,8 +17,12 @@ TIMES = pd.Series(pd.date_range(EVENING, periods=60, freq="19h"))
 
 def fitted(cells, **options):
     frame = pd.DataFrame({"at": cells, "x": 1.5})
-    column = infer_schema(frame, **options)["at"]
-    return column, column.encode(frame["at"])
+    schema = infer_schema(frame, **options)
+    return schema["at"], schema.cells(schema.encode(frame), "at")
+
+
+def alone(column):
+    return Schema((column,), (column.name,), is_array=False)
 
 
 def assert_reads(cells, **options):
@@ -59,8 +64,9 @@ def test_a_time_with_one_reading_needs_no_format(text):
 
 @pytest.mark.parametrize("text", ["07/01/2026", "13/01/26", "31/02/2026", "7 Jan", "1:2", "46023"])
 def test_no_reading_is_guessed(text):
+    assert Datetime("at", None).encode_one(text) == UNREADABLE
     with pytest.raises(ValueError, match=f"'at'.*'{text}'.*time_format="):
-        Datetime("at", None).encode_one(text)
+        alone(Datetime("at", None)).encode(pd.DataFrame({"at": [text] * 20}))
 
 
 @pytest.mark.parametrize(("pattern", "order"), [("%d/%m/%Y %T", "dmy"), ("%m-%d-%Y %T", "mdy")])
@@ -70,8 +76,8 @@ def test_one_day_above_twelve_settles_the_whole_column(pattern, order):
     with pytest.raises(ValueError, match=r"two readings.*'dmy'.*'mdy'"):
         fitted(cells[:5])
     assert fitted(cells[:5], time_format=order)[0] == fitted(cells)[0]
-    with pytest.raises(ValueError, match="Row 60: Column 'at'"):
-        fitted([*cells, "01/31/2026" if order == "dmy" else "31/01/2026"], time_format=order)
+    in_the_other_order = "01/31/2026" if order == "dmy" else "31/01/2026"
+    assert fitted(cells)[0].encode_one(in_the_other_order) == UNREADABLE
 
 
 SECONDS = (TIMES - pd.Timestamp(0)) // pd.Timedelta("1s")
@@ -155,7 +161,7 @@ def test_versions_are_no_dates_even_beside_dates():
 def test_unix_time_in_another_unit_is_refused(given, true, dtype):
     cells = CLOCKS[true].astype(int).astype(dtype)
     with pytest.raises(ValueError, match=f"'at': '{true}'"):
-        Datetime("at", "UTC", given).encode(cells)
+        alone(Datetime("at", "UTC", given)).encode(pd.DataFrame({"at": cells}))
     with pytest.raises(ValueError, match=f"'at': '{true}'"):
         fitted(cells, time_format={"at": given})
 
@@ -184,7 +190,7 @@ def test_times_of_day_and_durations_are_told_apart():
     assert fitted([f"0:{minutes:02}:00" for minutes in range(40)])[0].kind == "number"
     assert fitted(["00:05:00", "00:05:00", "14:00:00"] * 20)[0].kind == "datetime"
     with pytest.raises(ValueError, match="'10:30:00' is not one"):
-        fitted(["1.5"] * 20)[0].encode_one("10:30:00")
+        alone(fitted(["1.5"] * 20)[0]).encode_record({"at": "10:30:00"})
     assert fitted(["08:00:00"] * 20, numeric="at")[1][0] == 28_800
 
 

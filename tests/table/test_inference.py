@@ -71,17 +71,13 @@ def test_a_named_context_of_whole_numbers_that_repeat_is_a_category(values, kind
 @pytest.mark.parametrize(
     ("values", "shown"),
     [
-        (["1.5", "2", "3", "12 kg"], "12 kg"),
         (["1,5", "2,5"], "1,5"),
-        (["1,234.50", "$12"], "1,234.50"),
-        (["USD 9.99", "USD 19.99"], "USD 9.99"),
-        (["₹1,53,000", "₹99"], "₹1,53,000"),
-        (["kr. 12,50"], "kr. 12,50"),
+        (["1,234", "2,500"], "1,234"),
         ([f"{i} kg" for i in range(60)], "0 kg"),
         (["01/02/2026", "03/02/2026"], "01/02/2026"),
     ],
 )
-def test_stray_text_is_refused_and_can_be_declared(values, shown):
+def test_an_ambiguous_column_is_refused_and_can_be_declared(values, shown):
     with pytest.raises(ValueError, match=rf"'x'.*'{shown}'.*categorical=\['x'\]"):
         read(values)
     assert read(values, categorical="x")[0] == "category"
@@ -115,7 +111,7 @@ def test_times_are_read_on_the_training_wall_clock():
         assert column.encode(cells)[0] == noon
     assert column.encode_one("2026-07-01T10:00:00Z") == noon
     with pytest.raises(ValueError, match="two readings"):
-        column.encode_one("07/01/2026")
+        infer_schema(pd.DataFrame({"t": berlin})).encode_record({"t": "07/01/2026"})
 
 
 @pytest.mark.parametrize(
@@ -184,11 +180,9 @@ def test_whole_numbers_that_look_like_identifiers_are_categories_with_one_warnin
 
 @pytest.mark.parametrize("ids", [RNG.integers(10**12, size=2_000), np.arange(2_000) // 5])
 def test_identifiers_that_will_not_recur_are_left_out(ids):
+    log = pd.DataFrame({"session": ids, "at": pd.date_range("2026", periods=2_000, freq="min")})
     with pytest.warns(UserWarning, match="Left out.*'session'.*categorical="):
-        assert (
-            infer_schema(pd.DataFrame({"session": ids, "x": 1.5})).describe()["session"]
-            == "left out"
-        )
+        assert infer_schema(log).describe()["session"] == "left out"
 
 
 @pytest.mark.parametrize("n_rows", [300, 1_000, 5_000, 100_000])

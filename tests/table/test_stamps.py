@@ -8,6 +8,7 @@ import pytest
 
 from pyod_context.table import dates
 from pyod_context.table.clocks import as_datetime
+from pyod_context.table.columns import UNREADABLE
 
 TIMES = pd.Series(pd.date_range("2026-01-13", periods=200, freq="4001s"))
 SHAPES = [
@@ -26,14 +27,13 @@ def test_a_column_takes_no_call_for_each_cell(shape, monkeypatch):
     assert len(calls) <= 1
 
 
-def test_odd_cells_among_them_are_read_or_refused_as_they_are_alone():
+def test_odd_cells_among_them_are_read_as_they_are_alone():
     cells = TIMES.dt.strftime("%Y-%m-%dT%H:%M:%SZ").copy()
     cells[:5] = None, "", "2026-01-13T23:59:60Z", "13 Jan 2026", "2026-01-13T01:00:00+05:30"
     column = as_datetime("at", cells)
     np.testing.assert_array_equal(column.encode(cells), [*map(column.encode_one, cells)])
     cells[7] = "2026-02-30T00:00:00Z"
-    with pytest.raises(ValueError, match="Row 7"):
-        column.encode(cells)
+    assert np.flatnonzero(column.encode(cells) == UNREADABLE).tolist() == [7]
 
 
 @pytest.mark.parametrize(

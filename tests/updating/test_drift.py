@@ -44,7 +44,7 @@ def test_it_is_quiet_on_fresh_rows_at_any_size(n_training):
         ("amount", lambda x: x.mask(x.index % 5 == 0, x * 100), "higher: above"),
         ("amount", lambda x: x.mask(x.index % 5 == 0, 0), "lower: below"),
         ("amount", lambda x: np.nan, "empty in 100% of rows, against 0%"),
-        ("amount", lambda x: x.map("{} EUR".format), "cannot be read"),
+        ("amount", lambda x: x.map("{} kg".format), "cannot be read"),
         ("shop", lambda x: x.replace("cafe", "Cafe"), "new spelling of 'cafe'"),
         ("shop", lambda x: x.replace("butcher", "butchers"), "new spelling of 'butcher'"),
         ("shop", lambda x: x.replace("cafe", "bistro"), "such as 'bistro'; 'cafe' in 0% of rows"),

@@ -118,4 +118,4 @@ def _calibrated(
 def _tail(signal: Signal, parts: list[np.ndarray]) -> Tail:
     misses = np.vstack(parts)
     slopes = (signal.limits(own[~np.isnan(own)]) for own in misses.T)
-    return fit_tail(misses, [Limits(least, most, trims=True) for least, most in slopes])
+    return fit_tail(misses, [Limits(least, most, trimmed=0.01) for least, most in slopes])

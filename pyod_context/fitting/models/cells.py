@@ -62,10 +62,17 @@ def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
         np.where(is_known, misses(forecasts, np.zeros((1, 1), bool)), np.nan),
         rows.codes + counts.offsets,
     )
-    tails = fit_cell_tails(found, places, features.new_codes(counts), rows.values)
+    gains = overall - np.minimum(row, context)
+    # What is left of a redundant number is rounding, which is noise however well it is forecast.
+    gains[len(features.codes) :] *= [
+        field.name not in features.redundant for field in features.values
+    ]
+    tails = fit_cell_tails(
+        found, places, features.new_codes(counts), rows.values, gains[len(features.codes) :]
+    )
 
     most = 1.0 if features.trusts_context else _UNTRUSTED_CHANCE
-    log_odds = logit(most * _chances(overall - np.minimum(row, context)))
+    log_odds = logit(most * _chances(gains))
     some = slice(None, None, rows.size // _ROWS_TO_CENTRE + 1)
     typical = _mean(softplus(tails(found[some], places[some]) + log_odds), is_known[some])
     return CellScores(misses, tails, log_odds, typical)

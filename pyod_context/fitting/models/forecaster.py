@@ -37,7 +37,11 @@ def fit_forecaster(recipe: Recipe, training: Training) -> Forecaster:
         lambda rows, others: tables.with_statistics(features, others)(rows, narrow)
     )
     columns = np.unique(features.column_sums(features.content).places, return_inverse=True)[1]
-    network = train_conditional(recipe, tables, evidence, columns, training.held_out, training.rng)
+    is_redundant = np.array([field.name in features.redundant for field in features.content])
+    is_redundant &= recipe.objective.shown == "some"
+    network = train_conditional(
+        recipe, tables, evidence, columns, is_redundant, training.held_out, training.rng
+    )
     everything = np.ones((int(recipe.objective.shown == "all"), len(columns)))
     remainders = tables.content_classes.remainders(statistics.frequencies.overall)
     forecaster = Forecaster(
@@ -45,7 +49,7 @@ def fit_forecaster(recipe: Recipe, training: Training) -> Forecaster:
     )
     if recipe.objective.shown != "some":
         return forecaster
-    return _with_best_passes(forecaster, columns, training)
+    return _with_best_passes(forecaster, columns, is_redundant, training)
 
 
 def _evidence_tables(recipe: Recipe, training: Training) -> EvidenceTables:
@@ -66,17 +70,22 @@ def _evidence_tables(recipe: Recipe, training: Training) -> EvidenceTables:
 
 
 def _with_best_passes(
-    forecaster: Forecaster, columns: np.ndarray, training: Training
+    forecaster: Forecaster, columns: np.ndarray, is_redundant: np.ndarray, training: Training
 ) -> Forecaster:
-    """Columns that are hidden together cannot forecast each other, so related ones should part."""
-    rng, n_columns = training.rng, columns.max() + 1
+    """Columns that are hidden together cannot forecast each other, so related ones should part.
+
+    Redundant fields are always hidden, and have a pass of their own that sees all the others.
+    """
+    rng, dealt_columns = training.rng, np.unique(columns[~is_redundant])
+    n_columns = len(dealt_columns)
     places = rng.permutation(np.flatnonzero(training.unlearned))[:_ROWS_TO_COMPARE]
     rows = training.new_rows.take(places)
 
     def dealt() -> Forecaster:
-        turns = rng.permutation(n_columns)[columns] % _PASSES
-        judged = (turns == np.unique(turns)[:, None]).astype(float)
-        return replace(forecaster, visible=1 - judged, judged=judged)
+        turns = np.full(columns.max() + 1, _PASSES)
+        turns[dealt_columns] = rng.permutation(n_columns) % _PASSES
+        judged = (turns[columns] == np.unique(turns)[:, None]).astype(float)
+        return replace(forecaster, visible=(1 - judged) * ~is_redundant, judged=judged)
 
     def loss(option: Forecaster) -> float:
         return float(in_chunks(lambda x: option(x, ()), 128, rows).row.mean())

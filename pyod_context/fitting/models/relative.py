@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pyod_context.fitting.effects import fit_effects
 from pyod_context.fitting.tails import fit_cell_tails, fit_score_tail
 from pyod_context.fitting.training import FittedModel, Training
 from pyod_context.scoring.fields import Clock
@@ -33,7 +34,12 @@ def fit_relative(
         return fitted
     counts, rows = relative.frequencies.overall, training.new_rows
     places = rows.codes + counts.offsets
-    cells = fit_cell_tails(surprises, places, training.features.new_codes(counts), rows.values)
+    gains = np.full(rows.values.shape[1], np.inf)
+    if training.features.trusts_context:  # Only then is a number that it cannot explain noise.
+        without_context = fit_effects(rows.groups[:, :0], [], rows.values)
+        gains = without_context.log_deviation - relative.effects.log_deviation
+    is_new = training.features.new_codes(counts)
+    cells = fit_cell_tails(surprises, places, is_new, rows.values, gains)
     worst = relative.greatest(cells(surprises, places))
     tails = (
         fit_score_tail(fitted.raw, fitted.resolution),

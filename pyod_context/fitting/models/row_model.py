@@ -50,8 +50,11 @@ def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
         model = replace(model, cell_scores=(scores := fit_cell_scores(training, forecasts)))
         if share:
             unweighted = replace(model, columns=replace(model.columns, weights=1.0))
-            weight, width = _NETWORK_WEIGHT / share, max(tail_width(raw_scores(unweighted)), 1)
-            scores = scores.weighed(weight / width)
+            weight, width = (
+                _NETWORK_WEIGHT / share,
+                max(tail_width(raw_scores(unweighted)), 1),
+            )
+            scores = replace(scores, weight=weight / width)
             model = replace(model, cell_scores=scores, mixtures=fit_mixtures(training, weight))
     raw = raw_scores(model) + (overfit(model.mixtures, training) if model.mixtures else 0)
     return FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
@@ -79,6 +82,6 @@ def _share_of_numbers(features: Features) -> float:
 def _sides(features: Features) -> Sides | None:
     if not features.signs_of(features.scored).any():
         return None
-    places = {field.name: place for place, field in enumerate(features.values)}
+    places = {field.name: place for place, field in reversed([*enumerate(features.values)])}
     numbers = np.array([places.get(name, 0) for name in features.scored])
     return Sides(numbers, features.signs_of(features.scored))

@@ -31,10 +31,11 @@ def train_conditional(
     tables: EvidenceTables,
     evidence: Evidence,
     columns: np.ndarray,
+    is_hidden: np.ndarray,
     held_out: np.ndarray,
     rng: np.random.Generator,
 ) -> Network:
-    """`columns` numbers each content field's column."""
+    """`columns` numbers each content field's column. A field that `is_hidden` is never shown."""
     generator, device = (
         torch.Generator().manual_seed(int(rng.integers(2**63))),
         recipe.schedule.device,
@@ -51,7 +52,7 @@ def train_conditional(
         _start_at_base_rates(network, torch.from_numpy(evidence.classes))
     chosen = rng.permutation(np.flatnonzero(held_out))[:_ROWS_TO_CHECK].repeat(_WAYS_TO_HIDE)
     learned, checked = (Batch.of(evidence.take(rows), device) for rows in (~held_out, chosen))
-    numbered = torch.from_numpy(columns)
+    numbered, may_show = torch.from_numpy(columns), torch.from_numpy(~is_hidden).to(device)
 
     least, most = _TRIMMED_SHARE if recipe.objective.shown != "all" else (0, 0)
     share = min(most, _MOST_TRIMMED / len(held_out))
@@ -60,7 +61,8 @@ def train_conditional(
     def loss(rows: torch.Tensor) -> torch.Tensor:
         """A trimmed row shows none of its cells, or one odd cell would learn to excuse the next."""
         batch, trusted = learned.take(rows), is_trusted.index_select(0, rows)
-        losses = row_losses(recipe.objective, network, batch, numbered, generator, trusted[:, None])
+        shown = trusted[:, None] * may_show
+        losses = row_losses(recipe.objective, network, batch, numbered, generator, shown)
         return losses @ (trusted.clamp(min=_TRIMMED_WEIGHT) / len(rows))
 
     def check() -> float:
@@ -69,7 +71,7 @@ def train_conditional(
             losses = context_losses(network, learned)
             is_trusted[:] = losses <= losses.quantile(1 - share)
         same = torch.Generator().manual_seed(0)
-        losses = row_losses(recipe.objective, network, checked, numbered, same)
+        losses = row_losses(recipe.objective, network, checked, numbered, same, may_show)
         return losses.clamp(max=losses.quantile(1 - share)).mean().item()
 
     n_rows = len(learned.facts)

@@ -28,7 +28,7 @@ def row_losses(
 ) -> Tensor:
     """`columns` numbers each field's column, since a column's fields are hidden together.
 
-    A row that is false in `may_show`, (n, 1), has all its content hidden.
+    A cell that is false in `may_show`, which broadcasts to (n, fields), is always hidden.
     """
     n_rows, device = len(batch.facts), batch.facts.device
     if objective.hide_context:

@@ -16,6 +16,7 @@ from pyod_context.fitting.updating.reservoir import HELD_OUT, LEARNED, WAITING, 
 from pyod_context.fitting.updating.restating import restated, statistics_of
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.tracks import EVERYONE
+from pyod_context.table.columns import Category
 from pyod_context.table.frames import Name
 from pyod_context.table.schema import Encoded
 
@@ -79,7 +80,8 @@ def _with_cells(
     """`is_odd` has a row for each of the `old`, and a column for each scored one."""
     changed = Encoded(rows.codes.copy(), rows.numbers.copy())
     for name, is_taken in zip(state.scorer.features.scored, is_odd.T, strict=True):
-        column = state.schema.cells(changed, name)
+        array = changed.codes if isinstance(state.schema[name], Category) else changed.numbers
+        column = array[:, state.schema.place_of(name)]
         column[old[is_taken]] = column[donors[is_taken]]
     return replace(rows, codes=changed.codes, numbers=changed.numbers)
 

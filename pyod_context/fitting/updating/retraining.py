@@ -14,6 +14,7 @@ from pyod_context.fitting.updating.experience import Experience
 from pyod_context.fitting.updating.kept import sample_size
 from pyod_context.fitting.updating.reservoir import HELD_OUT, LEARNED, Reservoir
 from pyod_context.fitting.updating.restating import restated, statistics_of
+from pyod_context.scoring.fields import DIRTY_SEGMENT
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.scorer import Scorer
 from pyod_context.table.schema import Encoded
@@ -26,12 +27,18 @@ thirteen times the last; or by half a sample, so that it keeps up however many t
 def is_outdated(state: FittedState, experience: Experience, changed: Encoded) -> bool:
     """Whether the rows have grown, or some have `changed` whose old ways the model has memorised.
 
-    Most contexts it knows only through their statistics, which are up to date.
+    Most contexts it knows only through their statistics, which are up to date. But the range of
+    each number stays as it was fitted.
     """
     features, n_before = state.scorer.features, experience.trained_at
     enough = min(_GROWTH_TO_RETRAIN * n_before, _SAMPLE_TO_RETRAIN * sample_size(state.schema))
     has_grown = experience.n_learned - n_before >= enough
-    return has_grown or state.scorer.model.memorises(features, features.compute(changed).groups)
+    rows = features.compute(changed)
+    has_left_its_range = any(
+        np.take(field.is_odd, found[found > DIRTY_SEGMENT]).any()
+        for field, found in zip(features.segments, rows.segments.T, strict=True)
+    )
+    return has_grown or has_left_its_range or state.scorer.model.memorises(features, rows.groups)
 
 
 def retrained(
@@ -82,7 +89,10 @@ def refit(
     if is_whole:
         if state.history and plan.choose:  # It follows the actors that it began with.
             plan = replace(
-                plan, choose=lambda _: Selection(features.context, state.candidate_losses)
+                plan,
+                choose=lambda _: Selection(
+                    features.context, state.candidate_losses, features.trusts_context
+                ),
             )
         plan = replace(plan, steady=(*features.scored, *features.context))
         return plan.fit_rows(state.schema, rows, None, rng)

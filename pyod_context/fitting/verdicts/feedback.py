@@ -13,7 +13,6 @@ from pyod_context.fitting.updating.reservoir import WAITING
 from pyod_context.fitting.updating.restating import statistics_of, widened, without_verdicts
 from pyod_context.fitting.verdicts.kinds import Reviewed, fit_dismissals
 from pyod_context.fitting.verdicts.likeness import fit_likeness
-from pyod_context.scoring.adjustments.forms import with_new_forms
 from pyod_context.scoring.fields import Lookup
 from pyod_context.scoring.fitted import FittedState
 from pyod_context.scoring.history.history import History, Trace
@@ -72,7 +71,6 @@ def with_verdicts(
         history = history.learned(trace.take(np.zeros(0, int)))
         history = history.with_signals(lambda signal, past: signal.excusing(past), trace)
         state = replace(state, history=history)
-    state = replace(state, scorer=with_new_forms(state.scorer, threshold))
     if not verdicts.size:
         return state
     if like:

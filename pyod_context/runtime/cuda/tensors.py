@@ -26,7 +26,8 @@ class TensorScorer:
     def __init__(self, model: onnx.ModelProto, setup: Setup) -> None:
         metadata = setup.metadata
         self._width = len(metadata.schema.names)
-        if metadata.history or metadata.inputs != {NUMBERS: list(metadata.schema.names)}:
+        columns = {name: (*dict.fromkeys(own),) for name, own in metadata.inputs.items()}
+        if metadata.history or columns != {NUMBERS: metadata.schema.names}:
             raise TypeError(
                 "X is on a GPU, but this file must encode text, drop columns or keep history on "
                 f"the CPU. {COPY_IT}"

@@ -1,17 +1,18 @@
-"""Flag a message of a form that was never learned, however many such forms training met."""
+"""Flag every message of a new form, as stored models of format version 5 do.
 
-from dataclasses import dataclass, replace
+No fit makes this adjustment: `Novelty` scores a new template by how rare new ones were.
+"""
+
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from pyod_context.arrays import Array, look_up, reshape_rows
 from pyod_context.scoring.rows import Rows, Scored
-from pyod_context.scoring.scorer import Adjustment, Scorer
+from pyod_context.scoring.scorer import Adjustment
 from pyod_context.state.codec import stored
-from pyod_context.table.columns import UNSEEN
 from pyod_context.table.frames import Name
-from pyod_context.table.messages import Message
 
 NEW_FORM = ": new form"
 
@@ -49,16 +50,3 @@ class NewForms(Adjustment):
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         return {f"{self.name}{NEW_FORM}": change}
-
-
-def with_new_forms(scorer: Scorer, threshold: float) -> Scorer:
-    features, statistics, added = scorer.features, scorer.model.statistics, []
-    for place, field in enumerate(features.codes):
-        if isinstance(features.schema[field.name], Message) and features.weights_of([field.name]):
-            is_new = np.arange(field.size) == UNSEEN
-            if statistics:
-                counts = statistics[0].overall
-                is_new |= features.new_codes(counts)[counts.offsets[place] :][: field.size]
-            blame = np.array([name == field.name for name in features.scored], float)
-            added.append(NewForms(field.name, place, is_new.astype(float), blame, threshold))
-    return replace(scorer, adjustments=(*scorer.adjustments, *added))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.scoring.drift.profile import MISSING, NEW, OTHER, Profile, gap_code, typical_size
-from pyod_context.table.columns import UNSEEN, Category, Column
+from pyod_context.table.columns import UNREADABLE, UNSEEN, Category, Column, refuse_if_misread
 from pyod_context.table.frames import Table
 from pyod_context.table.phrases import show
 from pyod_context.table.schema import Schema
@@ -38,6 +38,9 @@ def find_drift(profiles: Sequence[Profile], schema: Schema, table: Table) -> pd.
 def _compare(profile: Profile, column: Column, given: pd.Series) -> tuple[float, list[str]]:
     try:
         cells = column.encode(given)
+        if not isinstance(column, Category):
+            refuse_if_misread(column, given, cells)
+            cells = np.where(cells == UNREADABLE, np.nan, cells)
     except ValueError as error:
         return 1.0, [f"cannot be read: {error}"]
     if isinstance(column, Category):

@@ -31,6 +31,7 @@ from pyod_context.scoring.history.tracks import (
 )
 from pyod_context.scoring.history.wording import Wording
 from pyod_context.state.codec import stored
+from pyod_context.table.columns import UNREADABLE
 from pyod_context.table.frames import Name
 from pyod_context.table.reasons import Words
 from pyod_context.table.schema import Encoded, Schema
@@ -113,13 +114,14 @@ class History:
         return Memory(self.layout, self.fading, self.remembered if snapshot is None else snapshot)
 
     def cells(self, schema: Schema, rows: Encoded) -> Array:
-        """As `Events` have them."""
+        """Return the cells as `Events` have them. One that could not be read is missing."""
         flags = rows.codes if schema.categories else np.isnan(rows.numbers)
         everyone = flags[:, :1].astype(np.float64) * 0 + EVERYONE
         columns = (
             everyone if n is None else schema.columns_of(rows, [n]) for n in self.layout.read
         )
-        return np.hstack([column.astype(np.float64) for column in columns])
+        cells = np.hstack([column.astype(np.float64) for column in columns])
+        return np.where(cells == UNREADABLE, np.nan, cells)
 
     def events(self, schema: Schema, frame: pd.DataFrame, own: np.ndarray) -> Events:
         """From a selected frame; and for each of its rows, its `alone`, `lift` and `cells`."""

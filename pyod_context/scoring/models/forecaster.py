@@ -234,5 +234,5 @@ class Forecaster:
 
     def _probes(self, contexts: np.ndarray, codes: np.ndarray) -> tuple[Rows, Evidence]:
         values = np.zeros((len(codes), self.network.n_values))
-        rows = Rows(contexts[:, None], values[:, :0], codes, values)
+        rows = Rows(contexts[:, None], values[:, :0], codes, values, codes[:, :0])
         return rows, self.tables(rows, self.network.precision)

@@ -21,7 +21,7 @@ from pyod_context.state.codec import stored
 @stored("sides")
 @dataclass(frozen=True)
 class Sides:
-    """For each scored column: its place among the numbers, and `Features.signs_of` it."""
+    """For each scored column: the place of its main value, and `Features.signs_of` it."""
 
     places: np.ndarray
     signs: np.ndarray
@@ -91,11 +91,6 @@ class CellScores:
     def __call__(self, forecasts: Forecasts, places: Array, has_gap: Array) -> Array:
         nats = self.tails(self.misses(forecasts, has_gap), places)
         return (softplus(nats + self.log_odds) - self.typical) * self.weight
-
-    def weighed(self, weight: float) -> Self:
-        """That a value is new is no forecast, so it keeps its nats however little those weigh."""
-        tails = replace(self.tails, if_new=self.tails.if_new / min(weight, 1))
-        return replace(self, tails=tails, weight=weight)
 
 
 @stored("row_model")
