@@ -297,7 +297,7 @@ def test_node_follows_the_rule_for_messages(node, time):
 
 @pytest.mark.deploy
 @pytest.mark.filterwarnings("ignore:Most values of column")
-@pytest.mark.parametrize("name", ["7/cwae-derived", "7/cadi-messages", "5-a31bcdb/cadi-messages"])
+@pytest.mark.parametrize("name", ["7/cwae-derived", "7/cadi-messages", "5/cadi-messages"])
 def test_node_derives_the_columns_of_a_stored_file(node, name):
     rows = released.rows_to_score(name).sort_values("time").replace({"amount": {"1x": "many"}})
     if "derived" in name:
@@ -343,7 +343,7 @@ def test_an_install_fits_exports_and_serves(origin, source, tmp_path):
     code = "import pyod_context.datasets as d; print(d.__file__, len(d.list_datasets()))"
     assert run(python, "-c", code).split() == [
         str(packages / "pyod_context/datasets/__init__.py"),
-        "108",
+        "116",
     ]
 
 
