@@ -10,7 +10,7 @@ from pyod_context.fitting.training import Training
 from pyod_context.scoring.adjustments.rarity import ContextRarity, context_miss
 from pyod_context.table.columns import UNSEEN
 
-_ENTITY_RARITY_WEIGHT = 0.1
+_ENTITY_RARITY_WEIGHT = 0.05
 """The weight of -log P(c) where the context is an ID. In full, quiet ones would fill the queue."""
 
 
