@@ -21,8 +21,12 @@ from pyod_context.scoring.rows import Rows
 from pyod_context.scoring.scorer import Scorer
 from pyod_context.table.columns import UNSEEN
 
-_ODD_SHARE = 0.2
-"""The share of the rows that are looked at, which is twice the default `contamination`."""
+_THINNED_SHARE = 0.12
+"""The share of the rows that may leave the statistics, a little over the default `contamination`.
+Each one that leaves makes a similar new row look odd too, so a larger share costs accuracy."""
+
+_REORDERED_SHARE = 0.2
+"""The share of the rows whose training scores follow the order of the fitted model."""
 
 _LEAST_GAIN, _LEAST_GAIN_IF_WRAPPED = 0.1, 1.0
 """In nats. A row whose score falls further once its own fold is counted is taken out. A forest or
@@ -54,7 +58,7 @@ def calibrate_without_self_support(
         return in_nats
     statistics = training.statistics
     if thins and fitted.model.statistics:
-        oddest = _oddest(in_nats.scores)
+        oddest = _oddest(in_nats.scores, _THINNED_SHARE)
         gains = in_nats.scores[oddest] - in_nats.state.scorer.scores(training.rows.take(oddest))
         least = _LEAST_GAIN if fitted.model.adds_cells else _LEAST_GAIN_IF_WRAPPED
         removed = training.rows.take(_sparing_habits(training, oddest[gains > least]))
@@ -79,7 +83,7 @@ def _in_the_models_order(scores: np.ndarray, scorer: Scorer, rows: Rows) -> np.n
 
     As a set those scores hold for later rows, so they move only a little.
     """
-    oddest = _oddest(scores)
+    oddest = _oddest(scores, _REORDERED_SHARE)
     again = scorer.scores(rows.take(oddest))
     order = np.argsort(-again, kind="stable")
     own, again, ranks = scores[oddest], again[order], np.arange(len(order))
@@ -96,8 +100,8 @@ def _in_the_models_order(scores: np.ndarray, scorer: Scorer, rows: Rows) -> np.n
     return new_scores
 
 
-def _oddest(scores: np.ndarray) -> np.ndarray:
-    return np.argsort(-scores, kind="stable")[: math.ceil(_ODD_SHARE * len(scores))]
+def _oddest(scores: np.ndarray, share: float) -> np.ndarray:
+    return np.argsort(-scores, kind="stable")[: math.ceil(share * len(scores))]
 
 
 def _sparing_habits(training: Training, wanted: np.ndarray) -> np.ndarray:

@@ -29,6 +29,10 @@ _BAND_PRIOR_CONTEXTS = 3
 
 _N_BANDS = len(SIZE_BANDS) + 1
 
+_BAND_ERRORS = np.where(np.arange(_N_BANDS) == 0, 0.0, 2.0)
+"""The standard errors by which a band's share may stray before it is shifted. Unknown contexts,
+the first band, are always forecast less well, so their shift needs no proof."""
+
 _SCALE_PRIOR_ROWS = 20
 """So many rows above the cut measure a scale about as well as taking it for 1 does."""
 
@@ -73,7 +77,7 @@ def fit_shifts(
         )
         excess = excess - by_group[-1][codes]
     for bands, trust in zip(every_band, trusts, strict=True):
-        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0, 0.0))
+        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0, 0.0, _BAND_ERRORS))
         excess = excess - by_band[-1][bands]
     for bands, trust in zip(every_band, trusts, strict=True):
         log_scales.append(trust * _log_scales(excess, bands))
@@ -98,14 +102,19 @@ def _n_contexts(bands: np.ndarray, codes: np.ndarray) -> np.ndarray:
 
 
 def _solve(
-    excess: np.ndarray, levels: np.ndarray, n_levels: int, prior_rows: int, lowest: float
+    excess: np.ndarray,
+    levels: np.ndarray,
+    n_levels: int,
+    prior_rows: int,
+    lowest: float,
+    n_errors: float | np.ndarray = 2.0,
 ) -> np.ndarray:
     """Bisect for each level's u: its rows with excess above u = share * (rows + prior rows * u).
 
-    The two sides may differ by two standard errors, so that chance shifts next to no level.
+    The two sides may differ by `n_errors` standard errors, so that chance shifts next to no level.
     """
     n_rows = np.bincount(levels, minlength=n_levels)
-    chance = 2 * np.sqrt(_SHARE * (1 - _SHARE) * n_rows)
+    chance = n_errors * np.sqrt(_SHARE * (1 - _SHARE) * n_rows)
     low, high = np.full(n_levels, lowest), np.full(n_levels, _HIGHEST)
     for _ in range(16):
         middle = (low + high) / 2

@@ -34,6 +34,10 @@ _MEASURED = Limits(2.0, 4.0, trimmed=_OUTLIER_SHARE)
 """A number's surprise comes from Student's t, whose tail is too heavy to judge by: normal errors
 thin out two to four times as fast. The lower bound holds even with anomalies in training."""
 
+_LEAST_SLOPE_UNNAMED = 0.5
+"""The lower bound where the user named no context. Nothing then says that a number's errors matter
+more than a category's, so its tail follows the data more closely, even if they are heavy-tailed."""
+
 _LEAST_GAIN, _ROWS_FOR_NOISE = 0.05, 1_000
 """A number is noise if its forecast gains fewer nats, in a table of so many rows or more. Its tail
 then follows the data to their end, however heavy it is."""
@@ -62,6 +66,7 @@ def fit_cell_tails(
     is_new: np.ndarray,
     numbers: np.ndarray,
     gains: np.ndarray,
+    has_named_context: bool = True,
 ) -> CellTails:
     """The arguments are as for `CellTails`, of rows out of fold, and the rows' `numbers`.
 
@@ -70,7 +75,10 @@ def fit_cell_tails(
     New values count in a tail too. Where they are routine, a rare value is then no odder than one.
     """
     is_noise = (gains < _LEAST_GAIN) & (len(numbers) >= _ROWS_FOR_NOISE)
-    limits = [COUNTED] * places.shape[1] + [*map(_limits_of_number, numbers.T, is_noise)]
+    least_slope = _MEASURED.least_slope if has_named_context else _LEAST_SLOPE_UNNAMED
+    limits = [COUNTED] * places.shape[1]
+    for values, is_own_noise in zip(numbers.T, is_noise, strict=True):
+        limits.append(_limits_of_number(values, is_own_noise, least_slope))
     if_new = nats_of_share(is_new[places].sum(axis=0), len(places))
     return CellTails(fit_tail(misses, limits), is_new, if_new)
 
@@ -90,7 +98,7 @@ def tail_width(scores: np.ndarray) -> float:
     return float(ordered[middle:].clip(max=highest).mean() - ordered[middle])
 
 
-def _limits_of_number(values: np.ndarray, is_noise: bool) -> Limits:
+def _limits_of_number(values: np.ndarray, is_noise: bool, least_slope: float) -> Limits:
     """Return the limits of a number's tail. Noise has no least slope, and a tied number little."""
     if is_noise:
         return _MEASURED._replace(least_slope=0.0, trimmed=1 / len(values))
@@ -98,7 +106,7 @@ def _limits_of_number(values: np.ndarray, is_noise: bool) -> Limits:
     n_sharing = counts @ counts / max(counts.sum(), 1)
     n_if_tied = max(_TIED_CHANCE * counts.sum(), min(_TIED_ROWS, counts.sum() / 5), 1)
     relief = float(n_if_tied / max(n_sharing, n_if_tied))
-    return _MEASURED._replace(least_slope=_MEASURED.least_slope * relief)
+    return _MEASURED._replace(least_slope=least_slope * relief)
 
 
 def _knots_and_slopes(misses: np.ndarray, limits: Limits) -> tuple[np.ndarray, np.ndarray]:

@@ -109,7 +109,7 @@ def test_a_gap_neither_outranks_a_wild_value_nor_blames_another_cell(name, conte
         assert scorer.decision_function(gaps).max() < scorer.decision_function(wild).min()
         cells = scorer.explain(gaps)
         assert (cells.idxmax(axis=1) == "total").mean() > 0.95
-        assert cells["quantity"].mean() < 0.3
+        assert cells["quantity"].mean() < scorer.explain(frame[:200])["quantity"].mean() + 0.3
 
 
 @pytest.mark.parametrize("name", ["CWAE", "CVAE"])

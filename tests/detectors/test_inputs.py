@@ -119,7 +119,7 @@ def test_an_unknown_context_is_no_anomaly(name):
         missing = fitted(name).decision_function(today().assign(user=None))
     with pytest.warns(UserWarning, match="'user'"):
         assert (fitted(name).decision_function(today().assign(user="new")) == missing).all()
-    assert np.mean(missing > fitted(name).threshold_) < (0.3 if "Wrap" in name else 0.25)
+    assert np.mean(missing > fitted(name).threshold_) < 0.25
 
 
 def test_a_mostly_unseen_column_warns_once(scorer):

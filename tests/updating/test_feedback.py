@@ -52,11 +52,12 @@ def test_a_number_that_is_high_for_its_user_is_told_from_one_as_low(serve):
     def off_by(rows, factor):
         return rows.assign(amount=rows["amount"] * factor)
 
-    reviewed = pd.concat([off_by(days(20), 4), off_by(days(21), 1 / 4), days(22, 24)])
+    week = days(20, 27).sample(800, random_state=0)  # Mixed, or the weekday would tell the label.
+    reviewed = pd.concat([off_by(week[:200], 4), off_by(week[200:400], 1 / 4), week[400:]])
     detector = trained().feedback(reviewed, np.arange(len(reviewed)) < 200)
-    rows = pd.concat([off_by(days(25), 4), off_by(days(26), 1 / 4)])
+    rows = pd.concat([off_by(days(27, 37), 4), off_by(days(27, 37), 1 / 4)])
     scores = serve(detector).decision_function(rows)
-    assert roc_auc_score(np.arange(400) < 200, scores) > 0.97
+    assert roc_auc_score(np.arange(4_000) < 2_000, scores) > 0.97
 
 
 def test_a_kind_that_was_never_labelled_is_still_flagged():
@@ -113,8 +114,8 @@ def test_every_detector_forgives_a_new_shop(name, time):
     assert trained(name, time).predict(again).mean() > 0.9
     assert trained(name, time).feedback(dismissed, [1] * 5).predict(again).mean() > 0.9
     detector = trained(name, time).feedback(dismissed, [0] * 5)
-    as_usual = trained(name, time).predict(days(21).loc[again.index])
-    assert detector.predict(again)[as_usual == 0].mean() <= 0.15
+    is_otherwise_normal = trained(name, time).predict(days(21).loc[again.index]) == 0
+    assert detector.predict(again)[is_otherwise_normal].mean() <= 0.1
     assert detector.predict(again.assign(amount=1e5)).all()
 
 

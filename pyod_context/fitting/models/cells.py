@@ -68,7 +68,12 @@ def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
         field.name not in features.redundant for field in features.values
     ]
     tails = fit_cell_tails(
-        found, places, features.new_codes(counts), rows.values, gains[len(features.codes) :]
+        found,
+        places,
+        features.new_codes(counts),
+        rows.values,
+        gains[len(features.codes) :],
+        has_named_context=features.trusts_context and not features.is_chosen,
     )
 
     most = 1.0 if features.trusts_context else _UNTRUSTED_CHANCE

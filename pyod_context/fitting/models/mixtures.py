@@ -63,13 +63,15 @@ def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
     columns = features.column_sums(features.numbers)
     standardised, needed = _standardise(features, learned), 1.0 * is_complete[:, None]
     mixtures = Mixtures(standardised, (), (), needed, columns, 1 / network_weight)
-    members, tails = [], []
+    members, tails, nats = [], [], []
     for shape in _SHAPES:
         member = fit_mixture(mixtures.points(learned, shape.is_linear), shape, rng)
         misses = member.miss(member.distances(mixtures.points(checked, shape.is_linear)))
         members.append(member)
         tails.append(fit_score_tail(misses, 1.0))
-    return replace(mixtures, members=tuple(members), tails=tuple(tails))
+        nats.append(tails[-1].of_one(misses).clip(max=np.log(len(misses))))
+    typical = float(np.mean(nats))
+    return replace(mixtures, members=tuple(members), tails=tuple(tails), typical=typical)
 
 
 def overfit(mixtures: Mixtures, training: Training) -> np.ndarray:

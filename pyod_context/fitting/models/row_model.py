@@ -16,9 +16,8 @@ from pyod_context.scoring.models.row_model import RowModel, Sides
 from pyod_context.scoring.rows import Rows, in_chunks
 from pyod_context.scoring.statistics.totals import Statistics
 
-_NETWORK_WEIGHT = 0.25
-"""Beside the mixtures, on a table of numbers alone, the network counts for this share of one of
-them. It counts for more as the share of categories grows, since only it sees those."""
+_LEAST_NETWORK_WEIGHT = 0.25
+"""On a table of numbers alone, the network counts for this share of one of the mixtures."""
 
 _GAP_NATS = 5.0
 """The most that a missing number contributes: more than an ordinary cell, less than a wild one."""
@@ -50,10 +49,8 @@ def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
         model = replace(model, cell_scores=(scores := fit_cell_scores(training, forecasts)))
         if share:
             unweighted = replace(model, columns=replace(model.columns, weights=1.0))
-            weight, width = (
-                _NETWORK_WEIGHT / share,
-                max(tail_width(raw_scores(unweighted)), 1),
-            )
+            weight = _network_weight(training)
+            width = max(tail_width(raw_scores(unweighted)), 1)
             scores = replace(scores, weight=weight / width)
             model = replace(model, cell_scores=scores, mixtures=fit_mixtures(training, weight))
     raw = raw_scores(model) + (overfit(model.mixtures, training) if model.mixtures else 0)
@@ -77,6 +74,17 @@ def _share_of_numbers(features: Features) -> float:
     if features.trusts_context or features.direction or 0 in features.column_weights.values():
         return 0.0
     return len(features.numbers) / (len(features.numbers + features.codes) + features.n_categorical)
+
+
+def _network_weight(training: Training) -> float:
+    """Return how many mixtures the network counts for.
+
+    Only the network sees categories, so its weight grows with the information that they hold: their
+    entropy in nats, for each of the table's numbers. Many near-constant flags then add little.
+    """
+    counts = training.statistics.frequencies.overall
+    entropy = counts.surprise(training.rows.codes).sum(axis=1).mean()
+    return _LEAST_NETWORK_WEIGHT + float(entropy) / len(training.features.numbers)
 
 
 def _sides(features: Features) -> Sides | None:

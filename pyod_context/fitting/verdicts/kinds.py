@@ -36,6 +36,9 @@ of the values. Otherwise unrelated travellers to one small country would excuse 
 _CONFIRMED_SHARE = 0.1
 """With more confirmed anomalies than this for each dismissal, a kind is no false alarm."""
 
+_FULL_ECHO_SHARE = 0.5
+"""Excused cells that are most of what is odd in a row account for all of their echo."""
+
 _EXACT = 1e-6
 
 
@@ -67,7 +70,8 @@ def fit_dismissals(
         if n_confirmed <= _CONFIRMED_SHARE * len(members):
             shares = share_of(dismissed.contributions[members], kind.excused).clip(_ODD)
             leads = dismissed.scores[members] - centre
-            kinds.append((*kind, np.median((leads + dismissed.firsts[members]) / shares - leads)))
+            left_over = leads * (1 - shares) + dismissed.firsts[members]
+            kinds.append((*kind, np.median(left_over / np.minimum(shares / _FULL_ECHO_SHARE, 1))))
         if len(kinds) == _MOST_KINDS:
             break
     if not kinds:
@@ -75,7 +79,9 @@ def fit_dismissals(
     lows, highs, excused, echoes = map(np.array, zip(*kinds, strict=True))
     numbers, columns = np.nonzero(np.isfinite(lows))
     ranges = lows[numbers, columns], highs[numbers, columns]
-    return Dismissals(numbers, columns, *ranges, excused.astype(float), centre, echoes)
+    return Dismissals(
+        numbers, columns, *ranges, excused.astype(float), centre, echoes, _FULL_ECHO_SHARE
+    )
 
 
 def _kinds(

@@ -37,6 +37,9 @@ class Dismissals(Adjustment):
         The score of an ordinary row.
     echoes : (kinds,)
         What the odd cells also add by way of other cells, and as first times in history.
+    full_echo_share
+        The echo is taken off in full where the excused cells have this share of what is odd in a
+        row, and in proportion below that. So it never hides a greater anomaly.
     """
 
     is_from_verdicts: ClassVar[bool] = True
@@ -48,12 +51,14 @@ class Dismissals(Adjustment):
     excused: np.ndarray
     centre: float
     echoes: np.ndarray
+    full_echo_share: float = 1.0
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
         matches = self.matches(rows)
         share = share_of(scored.cells, np.minimum(matches @ self.excused, 1))
-        lead = np.maximum(scored.scores - self.centre, 0) + (matches * self.echoes).max(axis=1)
-        return scored._replace(scores=scored.scores - lead * share)
+        lead = np.maximum(scored.scores - self.centre, 0) * share
+        echo = (matches * self.echoes).max(axis=1) * np.minimum(share / self.full_echo_share, 1)
+        return scored._replace(scores=scored.scores - lead - echo)
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         return {DISMISSED: change}

@@ -116,6 +116,8 @@ class Mixtures:
         1 for a number that training seldom lacked. The mixtures do not judge a row that lacks it.
     network_factor
         What multiplies the network's contributions in such a row, to make up for them.
+    typical
+        The mean nats of a normal row in a mixture, which are taken off its contribution.
     """
 
     standardised: Standardised
@@ -124,13 +126,14 @@ class Mixtures:
     is_complete: np.ndarray
     columns: ColumnSums
     network_factor: float
+    typical: float = 1.0
 
     def __call__(self, rows: Rows) -> Array:
-        """The contributions to each scored column. A typical row has one nat, and gets 0."""
+        """The contributions to each scored column. A typical row gets 0."""
         numbers, parts = rows.numbers, []
         for member, tail in zip(self.members, self.tails, strict=True):
             distances = member.distances(x := self.points(numbers, member.is_linear))
-            nats = narrow(tail(reshape_rows(member.miss(distances), 1)) - 1)
+            nats = narrow(tail(reshape_rows(member.miss(distances), 1)) - self.typical)
             parts.append(member.shares(x, distances) * nats)
         return self.columns(np.where(self.skips(rows), 0, sum(parts[1:], parts[0])))
 
