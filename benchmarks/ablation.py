@@ -9,32 +9,35 @@ import pandas as pd
 from benchmarks import false_alarms, planted, runner, suites
 from benchmarks.protocol import HALVES, suite_task
 from pyod_context import CWAE
-from pyod_context.fitting.models.mixtures import _SHAPES
-from pyod_context.fitting.rarity import fit_rarity
-from pyod_context.fitting.tails import Limits
+from pyod_context.model.mixtures_fitting import _SHAPES
+from pyod_context.model.rarity import fit_rarity
+from pyod_context.model.tails import Limits
 
 MECHANISMS = {
     "nothing": {},
-    "weights of views": {"models.cells._LEAST_WEIGHT": 1e9},
-    "contrast": {"models.cells._CONTRAST": 0},
-    "discount of noise": {"models.cells._chances": lambda gains: np.full(len(gains), 0.999)},
-    "choice of passes": {"models.forecaster._DEALS": 1},
+    "weights of views": {"row_model_fitting._LEAST_WEIGHT": 1e9},
+    "contrast": {"row_model_fitting._CONTRAST": 0},
+    "discount of noise": {"row_model_fitting._chances": lambda gains: np.full(len(gains), 0.999)},
+    "choice of passes": {"row_model_fitting._DEALS": 1},
     "trimmed training": {"torch.conditional._MOST_TRIMMED": 0},
-    "least slope of numbers": {"tails._MEASURED": Limits(0.0, 4.0, 0.01)},
+    "least slope of numbers": {
+        "tails._MEASURED": Limits(0.0, 4.0, 0.01),
+        "tails._LEAST_SLOPE_UNNAMED": 0.0,
+    },
     "exception for tied numbers": {"tails._TIED_CHANCE": 1},
     "floors of new cells": {"calibration.fit_novelty": lambda *_: None},
-    "removal of self-support": {"self_support._LEAST_GAIN": np.inf},
-    "fine mixture, scaled": {"models.mixtures._SHAPES": _SHAPES[1:]},
-    "fine mixture, plain": {"models.mixtures._SHAPES": (_SHAPES[0], *_SHAPES[2:])},
-    "coarse mixture": {"models.mixtures._SHAPES": (*_SHAPES[:2], _SHAPES[3])},
-    "broad mixture": {"models.mixtures._SHAPES": _SHAPES[:3]},
-    "all mixtures": {"models.row_model._share_of_numbers": lambda features: 0.0},
-    "network beside mixtures": {"models.row_model._NETWORK_WEIGHT": 1e-6},
+    "removal of self-support": {"calibration._LEAST_GAIN": np.inf},
+    "fine mixture, scaled": {"mixtures_fitting._SHAPES": _SHAPES[1:]},
+    "fine mixture, plain": {"mixtures_fitting._SHAPES": (_SHAPES[0], *_SHAPES[2:])},
+    "coarse mixture": {"mixtures_fitting._SHAPES": (*_SHAPES[:2], _SHAPES[3])},
+    "broad mixture": {"mixtures_fitting._SHAPES": _SHAPES[:3]},
+    "all mixtures": {"row_model_fitting._share_of_numbers": lambda features: 0.0},
+    "network beside mixtures": {"row_model_fitting._network_weight": lambda training: 1e-6},
     "rarity of a context": {"calibration.fit_rarity": lambda training, _: fit_rarity(training, 0)},
     "shifts by context": {"shifts._LOWEST": 0.0, "shifts._HIGHEST": 0.0},
     "scales by size": {"shifts._SCALE_PRIOR_ROWS": np.inf},
 }
-"""For each mechanism, what to replace in `pyod_context.fitting` to switch it off."""
+"""For each mechanism, what to replace in `pyod_context.model` to switch it off."""
 
 FALSE_ALARMS = "false alarms, worst band"
 
@@ -42,7 +45,7 @@ FALSE_ALARMS = "false alarms, worst band"
 def measure(table: str, detector: str, seed: int) -> dict:
     with ExitStack() as patches:
         for name, value in MECHANISMS[detector].items():
-            patches.enter_context(patch(f"pyod_context.fitting.{name}", value))
+            patches.enter_context(patch(f"pyod_context.model.{name}", value))
         if table == FALSE_ALARMS:
             return {"figure": np.nanmax([*false_alarms.measure("payments", "CWAE", seed).values()])}
         task = suite_task(table, seed)

@@ -13,7 +13,7 @@ import torch
 
 from benchmarks import runner, speed
 from pyod_context import CWAE, OnnxDetector
-from pyod_context.runtime.cuda.kernel import CudaKernel
+from pyod_context.runtime.cuda import CudaKernel
 from pyod_context.runtime.engines import NoGpuError
 
 TORCH_BATCH_ROWS = 2**19

@@ -8,7 +8,7 @@ from benchmarks import runner
 from benchmarks.log_rivals import RIVALS
 from benchmarks.log_splits import SPLITS, Split
 from benchmarks.peers import our_detector
-from pyod_context.scoring.history.signals import KINDS
+from pyod_context.history.signals import KINDS
 
 DESIGN = ["hdfs", "can-replay", "cloudwalk", "skab", "nab-taxi", "nab-temperature"]
 """The signals are designed on these, and the rest only judge them."""

@@ -22,8 +22,8 @@ from benchmarks import protocol, runner
 from benchmarks.peers import as_matrices, pyod_detector
 from pyod_context import CWAE, OnnxDetector, to_onnx
 from pyod_context.cli import main as command
-from pyod_context.runtime.options import open_on_cpu
-from pyod_context.table.schema import Encoded
+from pyod_context.runtime.engines import open_on_cpu
+from pyod_context.tables.schema import Encoded
 
 ROWS = 100_000
 CONTEXTS = {"bank": "job", "sick": "auto"}

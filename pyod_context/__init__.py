@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from pyod_context.detectors.cvae import CVAE
     from pyod_context.detectors.cwae import CWAE
     from pyod_context.detectors.npsae import NPSAE
-    from pyod_context.detectors.saving import load
     from pyod_context.detectors.spark import fit_spark
     from pyod_context.detectors.wrapper import ContextWrapper
-    from pyod_context.export import register_converter, to_onnx
-    from pyod_context.reading.typed import read_table
+    from pyod_context.export.converters import register_converter
+    from pyod_context.export.writer import to_onnx
     from pyod_context.runtime.detector import OnnxDetector
     from pyod_context.runtime.spark import score_spark
+    from pyod_context.storage.detectors import load
+    from pyod_context.tables.reading.data import read_table
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,12 +47,12 @@ _MODULES = {
     "ContextWrapper": "detectors.wrapper",
     "OnnxDetector": "runtime.detector",
     "fit_spark": "detectors.spark",
-    "load": "detectors.saving",
-    "read_table": "reading.typed",
-    "register_converter": "export",
+    "load": "storage.detectors",
+    "read_table": "tables.reading.data",
+    "register_converter": "export.converters",
     "register_detectors": "adengine",
     "score_spark": "runtime.spark",
-    "to_onnx": "export",
+    "to_onnx": "export.writer",
 }
 
 

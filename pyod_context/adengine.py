@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from pyod.utils.ad_engine import make_plan
 
-from pyod_context.table.frames import as_frame
+from pyod_context.tables.frames import as_frame
 
 _MIXED = "mixed"
 """In a profile, the dtype of a table that has more than numbers."""

@@ -6,8 +6,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
-from pyod_context.fitting.thresholds import histogram
-from pyod_context.table.frames import Table
+from pyod_context.model.thresholds import histogram
+from pyod_context.tables.frames import Table
 
 if TYPE_CHECKING:
     from pyod_context.detectors.base import Detector

@@ -21,7 +21,7 @@ from tritonclient.utils import triton_to_np_dtype
 
 from pyod_context import OnnxDetector, to_onnx
 from pyod_context.cli import main
-from pyod_context.table.schema import Schema
+from pyod_context.tables.schema import Schema
 from tests.detectors import test_messages as messages
 from tests.export.cases import MODELS, PLAIN, feeds, hard_rows, model_named, open_file
 from tests.history.logs import awkward, burst, past, timed, trained
@@ -29,7 +29,7 @@ from tests.history.monitoring import monitor, two_days
 from tests.history.test_sessions import detector, orders
 from tests.released import write as released
 from tests.support import ROOT, assert_parity, fitted, history, make, numbers, run, today
-from tests.table.test_derived import NETWORKS
+from tests.tables.test_derived import NETWORKS
 
 KIT = ROOT / "export"
 

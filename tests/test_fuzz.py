@@ -14,19 +14,19 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pyod_context import OnnxDetector, read_table
-from pyod_context.arrays.pruning import prune
 from pyod_context.cli import main
+from pyod_context.runtime.compiler.plan import UnsupportedError
+from pyod_context.runtime.compiler.targets import Kernel
+from pyod_context.runtime.engines import probe_file
 from pyod_context.runtime.format import Metadata
-from pyod_context.runtime.native.kernel import Kernel
-from pyod_context.runtime.native.plan import UnsupportedError
-from pyod_context.runtime.probes import probe_file
-from pyod_context.table.columns import Category, Datetime, Number
-from pyod_context.table.dates import is_readable
-from pyod_context.table.messages import Figures, Message
-from pyod_context.table.phrases import show
-from pyod_context.table.time import Instant
+from pyod_context.runtime.pruning import prune
+from pyod_context.tables.columns import Category, Datetime, Number
+from pyod_context.tables.dates import is_readable
+from pyod_context.tables.messages import Figures, Message
+from pyod_context.tables.phrases import show
+from pyod_context.tables.timeline import Instant
 from tests.history.logs import later, trained
-from tests.reading.logs import LOGS, events
+from tests.tables.reading.logs import LOGS, events
 
 pytestmark = [pytest.mark.fuzz, pytest.mark.filterwarnings("ignore")]
 

@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 import pyod_context
 from pyod_context.cli import cases, drift, fit, inspect, report, score, serve, update
-from pyod_context.reading.json_files import WHOLE
-from pyod_context.reading.options import FORMATS, checked
-from pyod_context.state.names import NAMES
+from pyod_context.storage.names import NAMES
+from pyod_context.tables.reading.files import FORMATS, checked
+from pyod_context.tables.reading.json_files import WHOLE
 
 _DATA = "files or folders: CSV, .jsonl, .parquet or any --format, also as .gz or .zst; - for a pipe"
 _TABLE = "the CSV, .jsonl or .parquet file to write; or - for standard output"

@@ -7,9 +7,9 @@ from argparse import Namespace
 
 import pyarrow as pa
 
-from pyod_context.cli.job import running
+from pyod_context.cli.inputs import running
 from pyod_context.cli.writing import report, write
-from pyod_context.scoring.cases import find_cases
+from pyod_context.review.ranking import find_cases
 
 
 def run(options: Namespace) -> None:

@@ -12,11 +12,11 @@ import pyarrow as pa
 from pyod_context.cli.inputs import with_files
 from pyod_context.cli.messages import traced, with_flags
 from pyod_context.cli.writing import check_outputs, write
-from pyod_context.reading.cells import frame_for
-from pyod_context.reading.data import Data
 from pyod_context.runtime.detector import OnnxDetector
-from pyod_context.table.errors import CellError
-from pyod_context.table.sampling import Reservoir
+from pyod_context.tables.errors import CellError
+from pyod_context.tables.reading.cells import frame_for
+from pyod_context.tables.reading.data import Data
+from pyod_context.tables.sampling import RowSampler
 
 _MOST_ROWS = 2**16
 """A random sample of so many shows any change that is large enough to report."""
@@ -27,7 +27,7 @@ class Watch:
 
     def __init__(self, detector: OnnxDetector, data: Data) -> None:
         self._detector, self._data = detector, data
-        self._sample = Reservoir(np.random.default_rng(0))
+        self._sample = RowSampler(np.random.default_rng(0))
 
     @property
     def n_rows(self) -> int:

@@ -15,19 +15,14 @@ import pyarrow as pa
 import pyod_context
 from pyod_context.cli.inputs import with_files
 from pyod_context.cli.writing import check_outputs, with_scores, write
-from pyod_context.reading.cells import (
-    Marks,
-    frame_for,
-    match_case,
-    time_format_of,
-)
-from pyod_context.reading.data import Data
-from pyod_context.runtime.files import together
-from pyod_context.state.names import NAMES, OURS, WRAPPED, class_of
-from pyod_context.table.frames import abridge, as_frame
+from pyod_context.storage.files import together
+from pyod_context.storage.names import NAMES, OURS, WRAPPED, class_of
+from pyod_context.tables.frames import abridge, as_frame
+from pyod_context.tables.reading.cells import Marks, frame_for, match_case, time_format_of
+from pyod_context.tables.reading.data import Data
 
 if TYPE_CHECKING:
-    from pyod_context.fitting.large.sources import Source
+    from pyod_context.model.large.sources import Source
 
 
 def run(options: Namespace) -> None:
@@ -38,7 +33,7 @@ def run(options: Namespace) -> None:
 
 def _fit(options: Namespace) -> None:
     """The file is read a block at a time, unless each of its rows is to get a score."""
-    from pyod_context.fitting.large.sources import Source
+    from pyod_context.model.large.sources import Source
 
     data = options.data
     columns = _columns(options, data.names)

@@ -8,8 +8,8 @@ from argparse import Namespace
 from typing import Any
 
 from pyod_context.runtime.format import parse, read
-from pyod_context.table.columns import Category
-from pyod_context.table.phrases import show_duration
+from pyod_context.tables.columns import Category
+from pyod_context.tables.phrases import show_duration
 
 _JSON_ENTRIES = (
     "format_version",

@@ -9,9 +9,9 @@ from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
 
-from pyod_context.reading.cells import Marks
-from pyod_context.reading.data import Data
-from pyod_context.table.errors import CellError
+from pyod_context.tables.errors import CellError
+from pyod_context.tables.reading.cells import Marks
+from pyod_context.tables.reading.data import Data
 
 _NAME = r"""(?:'(?:[^'\\]|\\.)*'|"[^"]*"|\d+)"""
 _FLAGS = "categorical|numeric|ignore|text|time|time_format"

@@ -7,12 +7,11 @@ from argparse import Namespace
 from pathlib import Path
 
 from pyod_context.cli.drift import Watch
-from pyod_context.cli.job import running
-from pyod_context.reading.cells import match_case
-from pyod_context.report.page import render
-from pyod_context.report.summary import Summary
-from pyod_context.runtime.files import replacing
-from pyod_context.table.frames import as_frame
+from pyod_context.cli.inputs import running
+from pyod_context.review.report import Summary, render
+from pyod_context.storage.files import replacing
+from pyod_context.tables.frames import as_frame
+from pyod_context.tables.reading.cells import match_case
 
 _IDENTIFIERS = 2
 """Columns that the model does not use, shown beside each anomaly: enough to find the row again."""

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from pyod_context.cli.job import Job, running
+from pyod_context.cli.inputs import Job, running
 from pyod_context.cli.writing import report, with_scores, write
-from pyod_context.scoring.cases.variety import varied
-from pyod_context.scoring.review import highest
+from pyod_context.review.cases import varied
+from pyod_context.review.reasons import highest
 
 
 def run(options: Namespace) -> None:

@@ -9,7 +9,7 @@ from argparse import Namespace
 from contextlib import nullcontext, suppress
 
 from pyod_context.cli.writing import check_outputs
-from pyod_context.runtime.files import locked
+from pyod_context.storage.files import locked
 
 _SECONDS_TO_FINISH = 5
 """For open requests on the way out. Containers are killed after ten, and a save must fit too."""
@@ -19,8 +19,7 @@ def run(options: Namespace) -> None:
     try:
         import uvicorn
 
-        from pyod_context.server.app import Server
-        from pyod_context.server.service import Service
+        from pyod_context.runtime.server import Server, Service
     except ModuleNotFoundError as error:
         raise ImportError(f"serve needs {error.name}: pip install 'pyod-context[serve]'") from None
 

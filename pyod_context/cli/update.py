@@ -13,16 +13,15 @@ import pyarrow as pa
 import pyod_context
 from pyod_context.cli.inputs import with_files
 from pyod_context.cli.writing import check_outputs, without_apostrophes
-from pyod_context.reading.cells import frame_for, match_case
-from pyod_context.reading.data import Data
-from pyod_context.runtime.files import locked, together
-from pyod_context.table.columns import UNSEEN, Datetime
-from pyod_context.table.errors import CellError
-from pyod_context.table.frames import as_frame, nearest
-from pyod_context.table.schema import Schema
-from pyod_context.table.values import as_text
-from pyod_context.table.verdicts import read_verdicts
-from pyod_context.table.warnings import warn
+from pyod_context.storage.files import locked, together
+from pyod_context.tables.columns import UNSEEN, Datetime
+from pyod_context.tables.errors import CellError, warn
+from pyod_context.tables.frames import as_frame, nearest
+from pyod_context.tables.reading.cells import frame_for, match_case
+from pyod_context.tables.reading.data import Data
+from pyod_context.tables.schema import Schema
+from pyod_context.tables.values import as_text
+from pyod_context.updating.verdicts import read_verdicts
 
 _BY_CHANCE = 1e-3
 """Of times that all fall on whole minutes. Where seconds are random, two such are enough."""

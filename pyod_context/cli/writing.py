@@ -17,10 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from pyod_context.reading.data import STANDARD
-from pyod_context.reading.files import compression_of, format_of
-from pyod_context.reading.options import Options
-from pyod_context.runtime.files import check_writable, replacing
+from pyod_context.storage.files import check_writable, replacing
+from pyod_context.tables.reading.data import STANDARD
+from pyod_context.tables.reading.files import Options, compression_of, format_of
 
 _ADDED = ("score", "label", "reason")
 _FORMULA = r"\s*[=+\-@]|[\t\r]"

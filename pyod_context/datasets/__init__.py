@@ -1,6 +1,6 @@
 """Tables to try the detectors on: one synthetic, the rest public and downloaded on first use."""
 
-from pyod_context.datasets.dataset import Dataset
+from pyod_context.datasets.download import Dataset
 from pyod_context.datasets.payments import make_payments
 from pyod_context.datasets.public import list_datasets, load_dataset, load_sales
 

@@ -1,9 +1,30 @@
-"""Where the public files come from, and where they are kept."""
+"""What a loader returns.
+
+Where the public files come from, and where they are kept.
+"""
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pooch
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A table `X`, its labels `y` (1 anomalous, 0 normal, -1 unknown) and its natural context.
+
+    `notes` is what else the publisher says of each row, such as the kind of attack. It is for
+    judging a detector, and never an input.
+    """
+
+    X: pd.DataFrame
+    y: np.ndarray
+    context: tuple[str, ...] = ()
+    notes: pd.DataFrame = field(default_factory=pd.DataFrame)
+
 
 REGISTRY = Path(__file__).with_name("registry.txt")
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pyod_context.datasets import events, logs, tables
-from pyod_context.datasets.dataset import Dataset
-from pyod_context.datasets.download import fetch, files_in
-from pyod_context.table.frames import nearest
+from pyod_context.datasets import logs, tables
+from pyod_context.datasets import logs as events
+from pyod_context.datasets.download import Dataset, fetch, files_in
+from pyod_context.tables.frames import nearest
 
 _ARFF_FILES = {
     "bank": "categorical/bank-additional-ful-nominal.arff",

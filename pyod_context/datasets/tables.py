@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from pyod_context.datasets.dataset import Dataset
-from pyod_context.datasets.download import fetch
-from pyod_context.table.values import NO_NUMBER
+from pyod_context.datasets.download import Dataset, fetch
+from pyod_context.tables.values import NO_NUMBER
 
 DIRTY: dict[str, Sequence[str]] = {
     "hospital": ["index"],

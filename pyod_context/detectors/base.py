@@ -1,4 +1,7 @@
-"""What every detector offers. Each method hands its work to a `Plan` or to the `FittedState`."""
+"""PyOD's inherited methods, made to work with every form of `contamination` and on large tables.
+
+What every detector offers. Each method hands its work to a `FitPlan` or to the `FittedState`.
+"""
 
 import os
 from abc import abstractmethod
@@ -11,38 +14,117 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from pyod.models.base import BaseDetector
+from scipy.stats import binom
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from pyod_context.detectors import saving
-from pyod_context.detectors.conventions import PyodConventions
 from pyod_context.detectors.parameters import check_choice, check_roles, roles_of
-from pyod_context.detectors.pickling import PlainPickle
-from pyod_context.fitting.calibration import recalibrate
-from pyod_context.fitting.history.incidents import judge, thresholded_on
-from pyod_context.fitting.large.fit import fit_source
-from pyod_context.fitting.large.sources import opened
-from pyod_context.fitting.plan import Fit, Plan, encode_to_calibrate
-from pyod_context.fitting.profiles import fit_profiles
-from pyod_context.fitting.thresholds import (
+from pyod_context.history.fitting import judge, thresholded_on
+from pyod_context.model.calibration import recalibrate
+from pyod_context.model.features import Features
+from pyod_context.model.fitted import FittedState, Method
+from pyod_context.model.large.fit import fit_source
+from pyod_context.model.large.sources import opened
+from pyod_context.model.plan import Fit, FitPlan, encode_to_calibrate
+from pyod_context.model.thresholds import (
     Contamination,
     HistogramRule,
     check_contamination,
     fit_threshold,
 )
-from pyod_context.fitting.training import FittedModel, Training
-from pyod_context.fitting.updating.experience import Experience
-from pyod_context.fitting.updating.quarantine import read_wait
-from pyod_context.fitting.updating.restating import without_verdicts
-from pyod_context.fitting.updating.retraining import rescored
-from pyod_context.fitting.updating.update import Update
-from pyod_context.fitting.verdicts.feedback import add_verdicts, with_verdicts
-from pyod_context.runtime.archives import Origin
-from pyod_context.scoring.drift.compare import find_drift
-from pyod_context.scoring.drift.profile import Profile
-from pyod_context.scoring.features import Features
-from pyod_context.scoring.fitted import FittedState, Method
-from pyod_context.table.clocks import TimeFormat
-from pyod_context.table.frames import Names, Table
+from pyod_context.model.training import FittedModel, Training
+from pyod_context.review.drift import Profile, find_drift
+from pyod_context.review.drift_fitting import fit_profiles
+from pyod_context.storage import detectors
+from pyod_context.storage.detectors import PlainPickle
+from pyod_context.storage.files import Origin
+from pyod_context.tables.frames import Names, Table
+from pyod_context.tables.time_formats import TimeFormat
+from pyod_context.updating.experience import Experience
+from pyod_context.updating.feedback import add_verdicts, with_verdicts
+from pyod_context.updating.quarantine import read_wait
+from pyod_context.updating.restating import without_verdicts
+from pyod_context.updating.retraining import rescored
+from pyod_context.updating.update import Update
+
+
+class PyodConventions(BaseDetector):
+    """PyOD takes any `contamination` that is not a float for a PyThresh object, or does arithmetic
+    on it. These methods go by the fitted `threshold_` and `contamination_` instead.
+    """
+
+    # PyOD's version edits the global warning filters.
+    get_params = BaseEstimator.get_params
+
+    def predict(self, X: Table, return_confidence: bool = False) -> Any:
+        """1 for each row whose `decision_function` exceeds `threshold_`, else 0."""
+        scores = self.decision_function(X)
+        labels = (scores > self.threshold_).astype(int)
+        return (labels, self._confidence(scores)) if return_confidence else labels
+
+    def predict_proba(
+        self, X: Table, method: str = "linear", return_confidence: bool = False
+    ) -> Any:
+        """PyOD's probabilities of normal and anomalous, by its "linear" or "unify" `method`."""
+        if method not in ("linear", "unify"):
+            raise ValueError(f"method must be 'linear' or 'unify', got {method!r}.")
+        scores, known = self.decision_function(X), self.decision_scores_
+        linear = ((scores - known.min()) / (np.ptp(known) or 1)).clip(0, 1)
+        anomalous = linear if method == "linear" else self._unify_scores(scores)
+        probabilities = np.column_stack([1 - anomalous, anomalous])
+        return (probabilities, self._confidence(scores)) if return_confidence else probabilities
+
+    def predict_confidence(self, X: Table) -> np.ndarray:
+        """How likely each label is to stay the same if the training rows were drawn again."""
+        return self._confidence(self.decision_function(X))
+
+    def predict_with_rejection(self, X: Table, *args: Any, **kwargs: Any) -> Any:
+        """As in PyOD: `predict`, with -2 for rows too near the threshold to tell."""
+        twin = self._with_share()
+        result = BaseDetector.predict_with_rejection(twin, X, *args, **kwargs)
+        self.rejection_threshold_ = twin.rejection_threshold_
+        return result
+
+    def compute_rejection_stats(self, *args: Any, **kwargs: Any) -> tuple[float, float, float]:
+        """As in PyOD: the expected rejection rate, its upper bound, and that of the cost."""
+        return BaseDetector.compute_rejection_stats(self._with_share(), *args, **kwargs)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
+
+    @staticmethod
+    def _pyod_attributes(scores: np.ndarray, cut: float, share: float | None) -> dict[str, Any]:
+        """What PyOD's methods and ensembles read from a fitted detector."""
+        labels = (scores > cut).astype(int)
+        return {
+            "decision_scores_": scores,
+            "threshold_": cut,
+            "labels_": labels,
+            # PyOD's confidence needs int(rows * contamination) to be 1 or more.
+            "contamination_": max(share or float(labels.mean()), 1.5 / len(scores)),
+            "_classes": 2,
+            "_mu": scores.mean(),
+            "_sigma": scores.std(),
+        }
+
+    def _with_share(self) -> BaseDetector:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        # PyOD's formulas hold only for shares that it would accept.
+        twin.contamination = min(getattr(self, "contamination_", 0.5), 0.5)
+        return twin
+
+    def _confidence(self, scores: np.ndarray) -> np.ndarray:
+        """Perini et al.'s example-wise confidence, by sorting where PyOD compares every pair."""
+        n = len(self.decision_scores_)
+        below = np.searchsorted(np.sort(self.decision_scores_), scores, side="right")
+        ranks, places = np.unique(below, return_inverse=True)
+        anomalous = 1 - binom.cdf(n - int(n * self.contamination_), n, (1 + ranks) / (2 + n))
+        return np.where(scores > self.threshold_, anomalous[places], 1 - anomalous[places])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -197,7 +279,7 @@ class Detector(PlainPickle, PyodConventions):
         sample: Table | None = None,
     ) -> None:
         """Write one ONNX file, thresholds inside. See `pyod_context.to_onnx`."""
-        from pyod_context.export import to_onnx  # Fitting and scoring need no ONNX Runtime.
+        from pyod_context.export.writer import to_onnx  # Fitting and scoring need no ONNX Runtime.
 
         to_onnx(self, path, inputs=inputs, sample=sample)
 
@@ -208,7 +290,7 @@ class Detector(PlainPickle, PyodConventions):
         detector's own file since it was loaded.
         """
         check_is_fitted(self, "_state")
-        saving.save(self, path)
+        detectors.save(self, path)
 
     @property
     def columns_(self) -> pd.Series:
@@ -227,8 +309,8 @@ class Detector(PlainPickle, PyodConventions):
         """By how many columns of `Rows.groups` the model wants its content counted."""
         return len(features.groups)
 
-    def _plan(self) -> Plan:
-        return Plan(
+    def _plan(self) -> FitPlan:
+        return FitPlan(
             self._fit_model,
             self._n_counted,
             self.calibration,

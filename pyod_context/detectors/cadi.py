@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from pyod_context.detectors.contextual import ContextualDetector
 from pyod_context.detectors.parameters import check_counts, check_range
-from pyod_context.fitting.models.forest import Grower
-from pyod_context.fitting.training import FittedModel, Training
+from pyod_context.model.forest_fitting import Grower
+from pyod_context.model.training import FittedModel, Training
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

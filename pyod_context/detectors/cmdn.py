@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pyod_context.detectors.conditional import KING_ET_AL, ConditionalDetector
 from pyod_context.detectors.parameters import check_counts
-from pyod_context.fitting.settings import Architecture, Objective
+from pyod_context.model.settings import Architecture, Objective
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -8,19 +8,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pyod_context.detectors.contextual import ContextualDetector
+from pyod_context.detectors.contextual import ContextualDetector, TrainedDetector
 from pyod_context.detectors.parameters import check_choice, check_counts
-from pyod_context.detectors.trained import TrainedDetector
-from pyod_context.fitting.fields import quantile_bins
-from pyod_context.fitting.models.row_model import fit_likelihood, fit_row_model
-from pyod_context.fitting.plan import Plan
-from pyod_context.fitting.selection import ByTraining, Contest, Selection
-from pyod_context.fitting.settings import Architecture, Objective, Recipe
-from pyod_context.fitting.statistics import fit_statistics
-from pyod_context.fitting.training import FittedModel, Training
-from pyod_context.scoring.features import Features
-from pyod_context.scoring.rows import Rows
-from pyod_context.scoring.scorer import Model
+from pyod_context.model.context_selection import ByTraining, Contest, Selection
+from pyod_context.model.features import Features
+from pyod_context.model.fields import quantile_bins
+from pyod_context.model.plan import FitPlan
+from pyod_context.model.row_model_fitting import fit_likelihood, fit_row_model
+from pyod_context.model.rows import Rows
+from pyod_context.model.scorer import Model
+from pyod_context.model.settings import Architecture, Objective, Recipe
+from pyod_context.model.training import FittedModel, Training, fit_statistics
 
 KING_ET_AL: dict[str, Any] = {
     "contamination": "max",
@@ -135,7 +133,7 @@ class ConditionalAutoencoder(ConditionalDetector):
             self.shared_decoder,
         )
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> FitPlan:
         if self.n_bins is None:
             return super()._plan()
         bins = partial(quantile_bins, n_bins=self.n_bins, closed=True)

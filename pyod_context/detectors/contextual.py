@@ -1,17 +1,25 @@
-"""The parameters that give a detector a context and a history."""
+"""The parameters that give a detector a context and a history.
+
+The parameters of training by gradient descent.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import pandas as pd
 
 from pyod_context.detectors.base import Detector
-from pyod_context.fitting.plan import Plan
-from pyod_context.fitting.selection import Contest, Selection, by_counts
-from pyod_context.scoring.cases import find_cases
-from pyod_context.table.frames import Name, Names, Table
-from pyod_context.table.windows import Window
+from pyod_context.detectors.parameters import check_choice, check_counts, check_range
+from pyod_context.model.context_selection import Contest, Selection, by_counts
+from pyod_context.model.plan import FitPlan
+from pyod_context.model.settings import TrainingSchedule
+from pyod_context.review.ranking import find_cases
+from pyod_context.tables.frames import Name, Names, Table
+from pyod_context.tables.timeline import Window
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -56,7 +64,7 @@ class ContextualDetector(Detector):
             {"candidate": pd.Series(names, dtype=object), "validation_loss": values}
         )
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> FitPlan:
         plan = replace(
             super()._plan(),
             time=self.time,
@@ -70,3 +78,49 @@ class ContextualDetector(Detector):
 
     def _chooser(self) -> Callable[[Contest], Selection]:
         return by_counts
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TrainedDetector(Detector):
+    """A detector that is trained by gradient descent."""
+
+    epoch_num: int | None = None
+    batch_size: int = 256
+    lr: float = 8e-3
+    optimizer_name: Literal["adam", "adamw"] = "adamw"
+    stop_loss: float | None = None
+    device: "str | torch.device | None" = None
+    verbose: int = 0
+
+    def _plan(self) -> FitPlan:
+        plan = super()._plan()
+        # The papers' training loop, which "adam" names, holds no rows out unless calibration must.
+        is_published = self.optimizer_name == "adam" and self.calibration != "held_out"
+        return replace(plan, holds_out=plan.holds_out and not is_published)
+
+    def _schedule(self) -> TrainingSchedule:
+        return TrainingSchedule(
+            self.epoch_num,
+            self.batch_size,
+            self.lr,
+            self.optimizer_name,
+            self.stop_loss,
+            self._device(),
+            bool(self.verbose),
+        )
+
+    def _device(self) -> str:
+        from pyod_context.model.torch.loop import find_device  # Only fitting needs torch.
+
+        check_choice(
+            "device", str(self.device or "auto").partition(":")[0], ("auto", "cpu", "cuda")
+        )
+        return find_device(self.device)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_counts(batch_size=self.batch_size)
+        check_counts(epoch_num=self.epoch_num, optional=True)
+        check_range("lr", self.lr, 1e-12)
+        check_choice("optimizer_name", self.optimizer_name, ("adam", "adamw"))
+        self._device()

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pyod_context.detectors.conditional import PUBLISHED_AUTOENCODER, ConditionalAutoencoder
 from pyod_context.detectors.parameters import check_range
-from pyod_context.fitting.settings import Architecture, Objective
+from pyod_context.model.settings import Architecture, Objective
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pyod_context.detectors.conditional import PUBLISHED_AUTOENCODER, ConditionalAutoencoder
 from pyod_context.detectors.parameters import check_range
-from pyod_context.fitting.settings import Objective, Schedule
+from pyod_context.model.settings import Objective, TrainingSchedule
 
 _ENOUGH_STEPS = 260
 """With the default width, batch and rate. Twice the width and the steps gain no suite 0.002."""
@@ -63,7 +63,7 @@ class CWAE(ConditionalAutoencoder):
         """A CWAE with the published parameters, but for those given. Without a context, the WAE."""
         return cls(**{**PUBLISHED_AUTOENCODER, "mmd_weight": 1.0, **parameters})
 
-    def _schedule(self) -> Schedule:
+    def _schedule(self) -> TrainingSchedule:
         return replace(super()._schedule(), enough_steps=_ENOUGH_STEPS)
 
     def _objective(self) -> Objective:

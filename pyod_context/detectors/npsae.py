@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from pyod_context.detectors.contextual import TrainedDetector
 from pyod_context.detectors.parameters import check_choice, check_counts, check_range
-from pyod_context.detectors.trained import TrainedDetector
-from pyod_context.fitting.fields import range_without_sentinels, unit_range
-from pyod_context.fitting.models.reconstruction import Reconstructor
-from pyod_context.fitting.plan import Plan
-from pyod_context.fitting.thresholds import Candidate, Contamination, HistogramRule
-from pyod_context.fitting.training import FittedModel, Training
+from pyod_context.model.fields import range_without_sentinels, unit_range
+from pyod_context.model.plan import FitPlan
+from pyod_context.model.reconstruction_fitting import Reconstructor
+from pyod_context.model.thresholds import Candidate, Contamination, HistogramRule
+from pyod_context.model.training import FittedModel, Training
 
 _MOST_FLAGGED = 0.01
 """The method learns from normal rows, so each training row that it flags is a false alarm."""
@@ -60,7 +60,7 @@ class NPSAE(TrainedDetector):
             }
         )
 
-    def _plan(self) -> Plan:
+    def _plan(self) -> FitPlan:
         plan = super()._plan()
         return replace(plan, number_field=range_without_sentinels if plan.holds_out else unit_range)
 

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, TypeVar
 
 from pyod_context.detectors.base import Detector
-from pyod_context.fitting.large.spark import SparkSource
+from pyod_context.model.large.spark import SparkSource
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame

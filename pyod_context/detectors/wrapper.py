@@ -6,10 +6,10 @@ from pyod.models.base import BaseDetector
 
 from pyod_context.detectors.contextual import ContextualDetector
 from pyod_context.detectors.parameters import check_counts
-from pyod_context.fitting.models.members import Members
-from pyod_context.fitting.training import FittedModel, Training
-from pyod_context.scoring.models.ecdf import is_tail_detector
-from pyod_context.table.warnings import warn
+from pyod_context.model.relative import is_tail_detector
+from pyod_context.model.relative_fitting import Members
+from pyod_context.model.training import FittedModel, Training
+from pyod_context.tables.errors import warn
 
 _BATCH_DEPENDENT = {
     "CD",

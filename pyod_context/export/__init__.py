@@ -1,7 +1,17 @@
-"""From a fitted detector to one ONNX file."""
+"""Record a fitted detector as an ONNX graph, check it against Python, and write the file."""
 
-from pyod_context.arrays.tensor import Tensor
-from pyod_context.export.converters import register_converter
-from pyod_context.export.writer import to_onnx
+from typing import TYPE_CHECKING
 
-__all__ = ["Tensor", "register_converter", "to_onnx"]
+if TYPE_CHECKING:
+    from pyod_context.export.tensor import Tensor
+
+__all__ = ["Tensor"]
+
+
+def __getattr__(name: str) -> object:
+    """Import `Tensor` on first use, so that the array interface alone does not load ONNX."""
+    if name != "Tensor":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from pyod_context.export.tensor import Tensor
+
+    return Tensor

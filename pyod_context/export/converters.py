@@ -3,28 +3,28 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from pyod_context.arrays.onnx import records
-from pyod_context.arrays.tensor import Tensor
-from pyod_context.export.inputs import encode_array
-from pyod_context.export.plain import autoencoder, forests, gaussian, histograms, neighbours, svm
-from pyod_context.scoring.models.relative import Estimator
+from pyod_context.export import pyod_models
+from pyod_context.export.interface import encode_array
+from pyod_context.export.operations import records
+from pyod_context.export.tensor import Tensor
+from pyod_context.model.relative import Estimator
 
 Converter: TypeAlias = Callable[[Any, Tensor], Tensor]
 
 # By name, since importing PyOD's detectors would load torch and pyplot.
 _PYOD_CONVERTERS: dict[str, Callable[[Any, Any], Any]] = {
-    "auto_encoder.AutoEncoder": autoencoder.convert_autoencoder,
-    "copod.COPOD": histograms.convert_tail_detector,
-    "ecod.ECOD": histograms.convert_tail_detector,
-    "gmm.GMM": gaussian.convert_gmm,
-    "hbos.HBOS": histograms.convert_hbos,
-    "iforest.IForest": forests.convert_iforest,
-    "knn.KNN": neighbours.convert_knn,
-    "loda.LODA": histograms.convert_loda,
-    "lof.LOF": neighbours.convert_lof,
-    "mcd.MCD": gaussian.convert_mcd,
-    "ocsvm.OCSVM": svm.convert_ocsvm,
-    "pca.PCA": gaussian.convert_pca,
+    "auto_encoder.AutoEncoder": pyod_models.convert_autoencoder,
+    "copod.COPOD": pyod_models.convert_tail_detector,
+    "ecod.ECOD": pyod_models.convert_tail_detector,
+    "gmm.GMM": pyod_models.convert_gmm,
+    "hbos.HBOS": pyod_models.convert_hbos,
+    "iforest.IForest": pyod_models.convert_iforest,
+    "knn.KNN": pyod_models.convert_knn,
+    "loda.LODA": pyod_models.convert_loda,
+    "lof.LOF": pyod_models.convert_lof,
+    "mcd.MCD": pyod_models.convert_mcd,
+    "ocsvm.OCSVM": pyod_models.convert_ocsvm,
+    "pca.PCA": pyod_models.convert_pca,
 }
 _CONVERTERS: dict[type, Converter] = {}
 """Those that users registered."""

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from pyod_context.arrays import Array
-from pyod_context.arrays.graph import Graph
-from pyod_context.arrays.tensor import Operand, Tensor
+from pyod_context.export.arrays import Array
+from pyod_context.export.graph import Graph
+from pyod_context.export.tensor import Operand, Tensor
+from pyod_context.model.features import Features
+from pyod_context.model.fields import Binned, Clock, Field, Scaled
 from pyod_context.runtime.reductions import HOUR, Reduction
-from pyod_context.scoring.features import Features
-from pyod_context.scoring.fields import Binned, Clock, Field, Scaled
-from pyod_context.table.columns import UNREADABLE, Datetime
-from pyod_context.table.schema import Encoded, Schema
+from pyod_context.tables.columns import UNREADABLE, Datetime
+from pyod_context.tables.schema import Encoded, Schema
 
 
 def reductions_for(features: Features) -> tuple[Reduction, ...]:

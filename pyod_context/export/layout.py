@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pyod_context.arrays.pruning import needed_nodes, without_rows
+from pyod_context.runtime.pruning import needed_nodes, without_rows
 
 _NARROW = 64
 """Columns. With more, the starts cost less than turning would."""

@@ -1,12 +1,17 @@
-"""Rows on which to compare a graph with Python. None of them goes into the file."""
+"""Rows on which to compare a graph with Python. None of them goes into the file.
+
+Keep a graph's rounding from changing the label of rows that lie on the threshold.
+"""
 
 from typing import Any
 
 import numpy as np
 
-from pyod_context.scoring.features import Features
-from pyod_context.scoring.fields import Binned, Scaled, in_units
-from pyod_context.table.schema import Encoded
+from pyod_context.export.arrays import Array
+from pyod_context.model.features import Features
+from pyod_context.model.fields import Binned, Scaled, in_units
+from pyod_context.tables.schema import Encoded
+from pyod_context.tables.values import rounded_down
 
 _ROWS = 256
 """Enough to meet every kind of cell in every column, in a few milliseconds."""
@@ -74,3 +79,25 @@ def _rows_like_training(model: Any, rng: np.random.Generator) -> object:
     if hasattr(model, "X_train"):  # ECOD and COPOD
         return np.asarray(model.X_train, float)
     return getattr(getattr(model, "detector_", None), "_fit_X", None)
+
+
+_TIE = 3e-5
+"""Above float32's rounding of a score, and within the tolerance of the parity check."""
+
+
+def settle_ties(scores: Array, known: np.ndarray, threshold: float) -> Array:
+    """On discrete data, many of the `known` scores may be the threshold, or a last digit off it.
+
+    Scores that near get the value of the nearest known one. They stop halfway to any with the other
+    label.
+    """
+    nearest = float(known[np.abs(known - threshold).argmin()])
+    reach = _TIE * (1 + abs(threshold))
+    if abs(nearest - threshold) > reach * _TIE:
+        return scores
+    others = known[(known > threshold) != (nearest > threshold)]
+    reach = min(reach, np.abs(others - nearest).min(initial=np.inf) / 2)
+    if scores.dtype == np.float32:  # It must stay on its side of the threshold once rounded.
+        limit = rounded_down(threshold)
+        nearest = float(np.nextafter(limit, np.float32(np.inf)) if nearest > threshold else limit)
+    return np.where(abs(scores - nearest) < reach, nearest, scores)

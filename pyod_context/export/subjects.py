@@ -10,26 +10,23 @@ import numpy as np
 import pandas as pd
 from sklearn.exceptions import NotFittedError
 
-from pyod_context.arrays import Array, reshape_rows
-from pyod_context.arrays.graph import Graph
+from pyod_context.export.arrays import Array, reshape_rows
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
 from pyod_context.export.float32 import Centred, centre_of, on_reduced_rows, reductions_for
-from pyod_context.export.history import continue_in_64_bits, history_inputs, history_outputs
-from pyod_context.export.probes import probe_features, probe_numbers
-from pyod_context.export.ties import settle_ties
-from pyod_context.fitting.thresholds import cut_below
+from pyod_context.export.graph import Graph
+from pyod_context.export.interface import continue_in_64_bits, history_inputs, history_outputs
+from pyod_context.export.probes import probe_features, probe_numbers, settle_ties
+from pyod_context.model.relative import EmpiricalCdfs, RelativeModel, is_tail_detector
+from pyod_context.model.scorer import Itemised
+from pyod_context.model.thresholds import cut_below
+from pyod_context.review.description import Description, lift_in, lifts_among
+from pyod_context.review.drift import Profile
+from pyod_context.runtime.engines import probe_history
 from pyod_context.runtime.format import CELLS, PARTS, PAST
-from pyod_context.runtime.probes import probe_history
 from pyod_context.runtime.reductions import Reduction
-from pyod_context.scoring.adjustments.lifts import lift_in, lifts_among
-from pyod_context.scoring.description import Description
-from pyod_context.scoring.drift.profile import Profile
-from pyod_context.scoring.models.ecdf import EmpiricalCdfs, is_tail_detector
-from pyod_context.scoring.models.relative import RelativeModel
-from pyod_context.scoring.scorer import Itemised
-from pyod_context.table.columns import Number
-from pyod_context.table.frames import Table, as_frame, has_names, names_of
-from pyod_context.table.schema import Encoded, Schema
+from pyod_context.tables.columns import Number
+from pyod_context.tables.frames import Table, as_frame, has_names, names_of
+from pyod_context.tables.schema import Encoded, Schema
 
 # Where PyOD's detectors keep something as wide as their training data.
 _WIDTHS: dict[str, Callable[[Any], int]] = {

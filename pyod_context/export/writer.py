@@ -1,7 +1,11 @@
-"""Build a model's graph, check it against Python, and write the file."""
+"""Check a finished graph against Python.
+
+Build a model's graph, check it against Python, and write the file.
+"""
 
 import math
 import os
+from collections import defaultdict
 from importlib.metadata import version
 from typing import get_args
 
@@ -9,16 +13,91 @@ import numpy as np
 import onnx
 
 import pyod_context
-from pyod_context.arrays.graph import Graph
-from pyod_context.export.inputs import Form, input_columns, read_inputs
+from pyod_context.export.graph import Graph
+from pyod_context.export.interface import Form, feeds, input_columns, read_inputs
 from pyod_context.export.layout import row_shapes, turn_columns
-from pyod_context.export.parity import FLOAT32_TOLERANCE, TOLERANCE, ParityError, check_parity
 from pyod_context.export.subjects import Subject, subject_of
-from pyod_context.runtime.files import replacing
-from pyod_context.runtime.format import ALONE, CELLS, NEW_ENTRIES, PARTS, PAST, SIGNALS, Metadata
-from pyod_context.table.frames import Table, as_frame
-from pyod_context.table.rounding import rounded_down
-from pyod_context.table.schema import Encoded
+from pyod_context.runtime.engines import open_on_cpu, probe_history
+from pyod_context.runtime.format import (
+    ALONE,
+    CELLS,
+    MEASURES,
+    NEW_ENTRIES,
+    NUMBERS,
+    PARTS,
+    PAST,
+    SIGNALS,
+    Metadata,
+)
+from pyod_context.runtime.reductions import reduce_numbers
+from pyod_context.storage.files import replacing
+from pyod_context.tables.frames import Table, as_frame
+from pyod_context.tables.schema import Encoded
+from pyod_context.tables.values import rounded_down
+
+TOLERANCE = 1e-4
+"""Absolute plus relative."""
+
+FLOAT32_TOLERANCE = 1e-3
+"""The same for the float32 form."""
+
+_MOST_ON_A_STEP = 0.005
+"""In the float32 form, a value within rounding of a tree's split or a bin's edge may take its other
+side. So for a model that has such steps, this share of the rows may differ."""
+
+_MOST_TIED = 0.01
+"""A row that is equally near two centres has one score, but two right sets of contributions. So
+this share of the rows may differ in those."""
+
+_BYTES_TO_CHECK_AT_ONCE = 2**26
+"""Of the graph's widest tensor, which bounds the memory that a large sample needs."""
+
+
+class ParityError(ValueError):
+    """A graph and Python disagree."""
+
+
+def check_parity(
+    content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int, tolerance: float
+) -> None:
+    """Raise unless the graph gives `rows` the scores and contributions that Python does."""
+    session, size = open_on_cpu(content), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
+    on_a_step = _MOST_ON_A_STEP * len(rows.codes) * (form == "float32" and subject.has_steps)
+    allowed = defaultdict(lambda: on_a_step, contributions=_MOST_TIED * len(rows.codes))
+    for start in range(0, len(rows.codes), size):
+        chunk = rows.take(slice(start, start + size))
+        wanted = subject.compute(chunk)
+        given = feeds(subject.description.schema, form, chunk)
+        if form == "float32" and subject.reductions:
+            given[NUMBERS] = reduce_numbers(subject.reductions, chunk.numbers)
+            if subject.description.history:
+                given[MEASURES] = chunk.numbers
+        if history := subject.description.history:
+            given |= probe_history(history, len(chunk.codes))
+        found = session.run([*wanted], given)
+        for (output, ours), graphs in zip(wanted.items(), found, strict=True):
+            absolute = tolerance
+            if form == "float32" and output == "score":
+                absolute *= min(subject.score_size, 1)  # Or tiny scores would always pass.
+            is_close = np.isclose(
+                graphs, ours, tolerance, absolute, equal_nan=output == NEW_ENTRIES
+            )
+            wrong = np.argwhere(~is_close)
+            allowed[output] -= len(np.unique(wrong[:, 0]))
+            if allowed[output] < 0:
+                place = tuple(wrong[0])
+                what = {"score": "", "contributions": "a contribution of "}.get(
+                    output, f"the {output!r} of "
+                )
+                hint = " LOF's score is ambiguous where distances tie." * ("LOF" in subject.name)
+                if form == "float32":
+                    hint += f" {subject.name} is too sharp for float32: use inputs='encoded'."
+                raise ParityError(
+                    f"Nothing was written: the graph of {subject.name} scores {what}row "
+                    f"{start + place[0]} of the check as {graphs[place]:.7g}, and Python as "
+                    f"{ours[place]:.7g}.{hint}"
+                )
+
 
 MAX_BYTES = 2**31 - 2**20
 """Protobuf's limit, less room for the names and shapes that a graph's own count leaves out."""

@@ -10,20 +10,19 @@ import numpy as np
 import onnx
 import pandas as pd
 
+from pyod_context.review.drift import find_drift
+from pyod_context.review.ranking import find_cases
+from pyod_context.review.reasons import Reviewer
 from pyod_context.runtime import format
-from pyod_context.runtime.cuda.tensors import COPY_IT, TensorScorer, is_on_gpu
-from pyod_context.runtime.events import EventScorer
-from pyod_context.runtime.records import ScoredRecord, score_record
+from pyod_context.runtime.device_arrays import COPY_IT, TensorScorer, is_on_gpu
+from pyod_context.runtime.records import EventScorer, ScoredRecord, score_record
 from pyod_context.runtime.reductions import prepend_reduction
 from pyod_context.runtime.sessions import Session, Setup
 from pyod_context.runtime.stream import Stream
-from pyod_context.scoring.cases import find_cases
-from pyod_context.scoring.drift.compare import find_drift
-from pyod_context.scoring.review import Reviewer
-from pyod_context.table.frames import Name, Names, Table
-from pyod_context.table.schema import Encoded
-from pyod_context.table.warnings import warn
-from pyod_context.table.windows import Window
+from pyod_context.tables.errors import warn
+from pyod_context.tables.frames import Name, Names, Table
+from pyod_context.tables.schema import Encoded
+from pyod_context.tables.timeline import Window
 
 _DEVICES = "auto", "cpu", "cuda", "webgpu"
 

@@ -13,18 +13,18 @@ import pandas as pd
 from google.protobuf.message import DecodeError
 from onnx.external_data_helper import uses_external_data
 
-from pyod_context.runtime import history as history_format
-from pyod_context.runtime.files import refusing_damage
+from pyod_context.history import metadata as history_format
+from pyod_context.history.history import History
+from pyod_context.review.description import Description
+from pyod_context.review.drift import Profile
+from pyod_context.review.expectations import Expectation
 from pyod_context.runtime.reductions import Reduction
-from pyod_context.scoring.description import Description
-from pyod_context.scoring.drift.profile import Profile
-from pyod_context.scoring.history.history import History
-from pyod_context.table.derived import Network, Span
-from pyod_context.table.expectations import Expectation
-from pyod_context.table.frames import Name
-from pyod_context.table.messages import Message
-from pyod_context.table.schema import Schema
-from pyod_context.table.verdicts import Tally
+from pyod_context.storage.files import refusing_damage
+from pyod_context.tables.derived import NetworkPrefix, Span
+from pyod_context.tables.frames import Name
+from pyod_context.tables.messages import Message
+from pyod_context.tables.schema import Schema
+from pyod_context.updating.verdicts import Tally
 
 FORMAT_VERSION = 7
 """The newest version. A file has the lowest that has its features: 7 for networks, spans and the
@@ -111,7 +111,7 @@ class Metadata:
             5: any(isinstance(column, Message) for column in model.schema.columns),
             6: reductions is not None,
             7: any(
-                isinstance(column, Network | Span) or getattr(column, "rule", 1) > 1
+                isinstance(column, NetworkPrefix | Span) or getattr(column, "rule", 1) > 1
                 for column in model.schema.columns
             ),
         }

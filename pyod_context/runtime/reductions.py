@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 import onnx
 
-from pyod_context.arrays import Array, search_each
-from pyod_context.arrays.graph import Graph
-from pyod_context.scoring.fields import signed_log, turn_of
-from pyod_context.table.columns import UNREADABLE
+from pyod_context.export.arrays import Array, search_each
+from pyod_context.export.graph import Graph
+from pyod_context.model.fields import signed_log, turn_of
+from pyod_context.tables.columns import UNREADABLE
 
 HOUR = 3_600
 

@@ -12,16 +12,24 @@ from timeit import repeat
 import numpy as np
 import onnx
 
-from pyod_context.arrays.pruning import prune
-from pyod_context.runtime.cuda.choice import has_driver, open_on_cuda
-from pyod_context.runtime.engines import Arrays, GpuEngine, NoGpuError, side_by_side
+from pyod_context.runtime.compiler.plan import UnsupportedError
+from pyod_context.runtime.compiler.targets import Kernel
+from pyod_context.runtime.cuda import has_driver, open_on_cuda
+from pyod_context.runtime.engines import (
+    GPU_PROBE_ROWS,
+    Arrays,
+    GpuEngine,
+    NoGpuError,
+    check_on_gpu,
+    count_wrong_rows,
+    open_on_cpu,
+    probe_file,
+    side_by_side,
+)
 from pyod_context.runtime.format import CODES, ENTRIES, MEASURES, NUMBERS, TIMES, Metadata
-from pyod_context.runtime.native.kernel import Kernel
-from pyod_context.runtime.native.plan import UnsupportedError
-from pyod_context.runtime.options import open_on_cpu
-from pyod_context.runtime.probes import GPU_PROBE_ROWS, check_on_gpu, count_wrong_rows, probe_file
+from pyod_context.runtime.pruning import prune
 from pyod_context.runtime.webgpu import WebGpuEngine
-from pyod_context.table.schema import Encoded
+from pyod_context.tables.schema import Encoded
 
 _STARTS = (CODES, MEASURES, TIMES, ENTRIES)
 

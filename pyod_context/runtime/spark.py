@@ -1,33 +1,130 @@
-"""Score a Spark DataFrame with an exported file."""
+"""Spark's columns as Arrow and pandas can take them.
+
+The order of events in a Spark DataFrame, and the pauses among them.
+
+Score a Spark DataFrame with an exported file.
+"""
 
 import hashlib
 import os
 import pickle
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from pyod_context.history.gaps import Pauses
+from pyod_context.history.history import History
+from pyod_context.history.memory import Fading
+from pyod_context.history.tracks import Events
 from pyod_context.runtime.detector import OnnxDetector
-from pyod_context.runtime.spark_order import ORDER, TIME, pauses_in, with_order
-from pyod_context.runtime.spark_types import NOT_FOR_ARROW, fields_of, numbered, with_known_zones
-from pyod_context.scoring.history.history import History
-from pyod_context.scoring.history.pauses import Pauses
-from pyod_context.scoring.history.tracks import Events
-from pyod_context.table.columns import Datetime
-from pyod_context.table.frames import Name, as_frame
-from pyod_context.table.schema import Schema
-from pyod_context.table.time import read_times
-from pyod_context.table.warnings import warn
+from pyod_context.tables.columns import Datetime
+from pyod_context.tables.errors import warn
+from pyod_context.tables.frames import Name, as_frame
+from pyod_context.tables.schema import Schema
+from pyod_context.tables.timeline import read_times
 
 if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
+if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+NOT_FOR_ARROW = re.compile(r"interval( (year|month).*)?")
+"""Spark cannot hand these types to Python, so they pass as text."""
+
+_OFFSET = re.compile(r"(?:GMT|UTC?)?([+-])(\d\d?):?(\d\d)?(?::?00)?")
+
+_SHORT_ZONES = {
+    "ACT": "Australia/Darwin", "AET": "Australia/Sydney", "AGT": "America/Argentina/Buenos_Aires",
+    "ART": "Africa/Cairo", "AST": "America/Anchorage", "BET": "America/Sao_Paulo",
+    "BST": "Asia/Dhaka", "CAT": "Africa/Harare", "CNT": "America/St_Johns",
+    "CST": "America/Chicago", "CTT": "Asia/Shanghai", "EAT": "Africa/Addis_Ababa",
+    "ECT": "Europe/Paris", "IET": "America/Indiana/Indianapolis", "IST": "Asia/Kolkata",
+    "JST": "Asia/Tokyo", "MIT": "Pacific/Apia", "NET": "Asia/Yerevan", "NST": "Pacific/Auckland",
+    "PLT": "Asia/Karachi", "PNT": "America/Phoenix", "PRT": "America/Puerto_Rico",
+    "PST": "America/Los_Angeles", "SST": "Pacific/Guadalcanal", "VST": "Asia/Ho_Chi_Minh",
+    "EST": "-05:00", "HST": "-10:00", "MST": "-07:00", "UT": "UTC", "Z": "UTC",
+}  # fmt: skip
+"""What Java takes these for."""
+
+
+def numbered(frame: "DataFrame") -> "DataFrame":
+    """With plain names for its columns, since Spark takes a dot in one for a path."""
+    return frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
+
+
+def fields_of(
+    plain: "DataFrame", names: list[str], whole: Container[str] = ()
+) -> dict[str, "Column"]:
+    """The columns of a `numbered` frame by their `names`, and a struct's fields by dotted ones."""
+
+    def within(name: str, column: "Column", kind: Any) -> Iterator[tuple[str, "Column"]]:
+        if kind.typeName() == "struct" and name not in whole:
+            for inner in kind:
+                yield from within(f"{name}.{inner.name}", column[inner.name], inner.dataType)
+        else:
+            is_odd = NOT_FOR_ARROW.fullmatch(kind.simpleString())
+            yield name, column.cast("string") if is_odd else column
+
+    outer = zip(names, plain.schema, strict=True)
+    return dict(pair for name, f in outer for pair in within(name, plain[f.name], f.dataType))
+
+
+def with_known_zones(batch: pa.RecordBatch, names: list[Any]) -> pa.Table:
+    """Under these names. A session's zone may have a name that only Java knows."""
+
+    def known(cells: pa.Array) -> pa.Array:
+        if not (zone := getattr(cells.type, "tz", None)):
+            return cells
+        if offset := _OFFSET.fullmatch(zone):
+            zone = f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
+        return cells.cast(pa.timestamp(cells.type.unit, _SHORT_ZONES.get(zone, zone)))
+
+    return pa.table([*map(known, batch.columns)], [*map(str, names)])
+
+
+TIME, *ORDER = (f"_pyod_context_{name}" for name in ("time", "file", "block", "row"))
+"""Events are sorted by these columns. The last alone tells rows apart."""
+
+
+def with_order(frame: "DataFrame") -> "DataFrame":
+    """With each row's place in the input. Spark itself reads a folder's largest files first."""
+    from pyspark.errors import AnalysisException
+    from pyspark.sql import functions
+
+    row = functions.monotonically_increasing_id()
+
+    def placed(file: object, block: object) -> "DataFrame":
+        columns = *map(functions.lit, (file, block)), row
+        return frame.withColumns(dict(zip(ORDER, columns, strict=True)))
+
+    try:
+        ordered = placed(functions.input_file_name(), functions.input_file_block_start())
+        _ = ordered.schema
+    except AnalysisException:  # A row of a join is of no one file.
+        return placed("", functions.lit(0).cast("long"))
+    return ordered
+
+
+def pauses_in(frame: "DataFrame", before: Pauses, fading: Fading) -> Pauses:
+    """No pause fits within the longest lull, so the first and last time in each such step tell."""
+    from pyspark.sql import functions
+
+    time = frame[TIME]
+    later = frame.where((time > fading.end) & ~functions.isnan(time))
+    steps = later.groupBy(functions.floor(time / fading.longest_lull))
+    bounds = [row[1:] for row in steps.agg(functions.min(time), functions.max(time)).collect()]
+    return before.after(np.sort(np.ravel(bounds)), fading.end, fading.longest_lull)
+
 
 Batches: TypeAlias = Iterator[pa.RecordBatch]
 Step: TypeAlias = Callable[["_Worker", Batches], Batches]

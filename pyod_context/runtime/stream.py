@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyod_context.runtime.feed import Feed
+from pyod_context.history.feed import Feed
+from pyod_context.review.reasons import Review
 from pyod_context.runtime.records import ScoredRecord
-from pyod_context.runtime.state import Remembered, State
-from pyod_context.scoring.review import Review
-from pyod_context.table.frames import Table
-from pyod_context.table.warnings import warn
+from pyod_context.storage.stream_state import Remembered, State
+from pyod_context.tables.errors import warn
+from pyod_context.tables.frames import Table
 
 if TYPE_CHECKING:
     from pyod_context.runtime.detector import OnnxDetector

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector, to_onnx
-from pyod_context.state.names import NAMES
+from pyod_context.storage.names import NAMES
 from tests.export.cases import PLAIN
 from tests.support import assert_parity, fitted, history, make, numbers, today
 
@@ -52,8 +52,8 @@ def test_npsae_with_a_context_is_wrapped(cli):
 @pytest.mark.parametrize("source", ["today.csv", "today.parquet"])
 @pytest.mark.parametrize("target", ["out.csv", "out.parquet"])
 def test_score_streams(cli, source, target, monkeypatch):
-    monkeypatch.setattr("pyod_context.reading.data._BATCH_BYTES", 1000)
-    monkeypatch.setattr("pyod_context.reading.data._BATCH_ROWS", 17)
+    monkeypatch.setattr("pyod_context.tables.reading.data._BATCH_BYTES", 1000)
+    monkeypatch.setattr("pyod_context.tables.reading.data._BATCH_ROWS", 17)
     today().to_parquet("today.parquet", index=False)
     read, wanted = (
         pd.read_csv if target == "out.csv" else pd.read_parquet,
@@ -100,7 +100,7 @@ def test_users_text_stays_text(cli):
 
 
 def test_report(cli, monkeypatch):
-    monkeypatch.setattr("pyod_context.reading.data._BATCH_BYTES", 1000)
+    monkeypatch.setattr("pyod_context.tables.reading.data._BATCH_BYTES", 1000)
     today().assign(ref=[f"R{i}" for i in range(100)]).to_csv("today.csv", index=False)
     cli("report model.onnx today.csv -o out.html --top 5")
     page, detector = Path("out.html").read_text(), fitted("CWAE")
@@ -157,7 +157,7 @@ def test_errors_are_one_line_and_write_nothing(cli, line, message):
 
 
 def test_a_bad_row_late_in_the_stream_leaves_the_old_output(cli, monkeypatch):
-    monkeypatch.setattr("pyod_context.reading.data._BATCH_BYTES", 1000)
+    monkeypatch.setattr("pyod_context.tables.reading.data._BATCH_BYTES", 1000)
     today().assign(amount=[1] * 99 + ["1,234"]).to_csv("bad.csv", index=False)
     Path("out.csv").write_text("old")
     assert "'1,234'" in cli("score model.onnx bad.csv -o out.csv", fails=True)

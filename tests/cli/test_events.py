@@ -47,7 +47,7 @@ def test_fit(cli):
 
 
 def test_a_file_in_any_order_and_any_number_of_batches(cli, monkeypatch):
-    monkeypatch.setattr("pyod_context.reading.data._BATCH_BYTES", 1000)
+    monkeypatch.setattr("pyod_context.tables.reading.data._BATCH_BYTES", 1000)
     LOG[::-1].to_csv("reversed.csv", index=False)
     cli("score model.onnx reversed.csv -o out.csv")
     assert_parity(pd.read_csv("out.csv")["score"], trained().decision_function(LOG[::-1]))

@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pyod_context import CADI, OnnxDetector, read_table
-from tests.reading.logs import LOGS, events
 from tests.support import assert_parity
+from tests.tables.reading.logs import LOGS, events
 
 FIT = "--detector cadi --contamination 0.02 -o model.onnx"
 

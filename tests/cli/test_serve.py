@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from pyod_context import OnnxDetector
-from pyod_context.runtime import files
+from pyod_context.storage import files
 from tests.history.logs import DAWN, burst, later, trained
 from tests.support import assert_parity, fitted, today
 

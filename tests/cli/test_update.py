@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector, load
-from pyod_context.detectors import saving
-from pyod_context.fitting.large import sources
-from pyod_context.state.names import NAMES
+from pyod_context.model.large import sources
+from pyod_context.storage import detectors
+from pyod_context.storage.names import NAMES
 from tests.support import assert_parity, make
 from tests.updating.days import days, payments
 
@@ -156,7 +156,7 @@ def test_other_files_are_refused_by_name(cli, monkeypatch):
     assert "--save detector.npz" in cli("update model.onnx today.csv -o new.onnx", fails=True)
     assert "would overwrite" in cli("update detector.npz today.csv -o detector.npz", fails=True)
     assert "nothing to learn" in cli("update detector.npz -o model.onnx", fails=True)
-    monkeypatch.setattr(saving, "SAVED_VERSION", 0)
+    monkeypatch.setattr(detectors, "SAVED_VERSION", 0)
     assert "newer than this release" in cli(UPDATE, fails=True)
     Path("detector.npz").write_bytes(Path("detector.npz").read_bytes()[:-999])
     assert "truncated or damaged" in cli(UPDATE, fails=True)

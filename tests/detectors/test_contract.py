@@ -108,7 +108,7 @@ def test_a_fit_that_fails_or_is_interrupted_changes_nothing(name, monkeypatch):
         raise KeyboardInterrupt
 
     detector, unfitted = deepcopy(fitted(name)), make(name)
-    monkeypatch.setattr("pyod_context.fitting.plan.Expectation.fit", interrupt)
+    monkeypatch.setattr("pyod_context.model.plan.Expectation.fit", interrupt)
     for victim in (detector, unfitted):
         with pytest.raises(ValueError, match="too few rows"):
             victim.fit(history()[:3])

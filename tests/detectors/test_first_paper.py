@@ -8,12 +8,11 @@ from scipy.spatial.distance import cdist
 from scipy.special import log_softmax
 
 from pyod_context import CMDN, CVAE, CWAE
-from pyod_context.arrays import narrow
-from pyod_context.fitting.selection import context_loss
-from pyod_context.fitting.settings import Schedule
-from pyod_context.fitting.torch import objective, penalties, training
-from pyod_context.fitting.torch.batch import Batch
-from pyod_context.fitting.torch.network import ConditionalNetwork
+from pyod_context.export.arrays import narrow
+from pyod_context.model.context_selection import context_loss
+from pyod_context.model.settings import TrainingSchedule
+from pyod_context.model.torch import conditional, loop
+from pyod_context.model.torch.layers import Batch, ConditionalNetwork
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -109,7 +108,7 @@ def test_the_loss_is_cross_entropy_plus_mmd(detector):
     network = ConditionalNetwork(recipe.architecture, [4], 0, [5, 6], 0, torch.Generator())
     latent, loss = by_hand(network.plain(), classes_of(detector))
     same = torch.Generator().manual_seed(0)
-    found = objective.row_losses(recipe.objective, network, batch, torch.arange(2), same).mean()
+    found = conditional.row_losses(recipe.objective, network, batch, torch.arange(2), same).mean()
 
     prior = torch.randn(200, 64, generator=torch.Generator().manual_seed(0)).numpy()
     zz, pp, zp = (
@@ -136,13 +135,13 @@ def test_algorithm_1_adds_the_contexts_own_loss_and_tries_none():
 
 def test_training_stops_at_the_loss_threshold():
     layer, calls = torch.nn.Linear(1, 1), []
-    schedule = Schedule(25, 5, 1e-3, "adam", 0.3, "cpu", False)
+    schedule = TrainingSchedule(25, 5, 1e-3, "adam", 0.3, "cpu", False)
 
     def loss(rows):
         calls.append(len(rows))
         return 0 * layer.weight.sum() + 1 / len(calls)
 
-    training.train(layer, loss, 10, schedule, torch.Generator())
+    loop.train(layer, loss, 10, schedule, torch.Generator())
     assert calls == [5] * 4  # The epochs' means are 0.75, then 0.29.
 
 
@@ -150,4 +149,4 @@ def test_kl_matches_torchs_own():
     mean, log_variance = torch.tensor(RNG.normal(size=(2, 6, 3)))
     posterior = torch.distributions.Normal(mean, (log_variance / 2).exp())
     wanted = torch.distributions.kl_divergence(posterior, torch.distributions.Normal(0, 1))
-    torch.testing.assert_close(penalties.kl_divergence(mean, log_variance), wanted.sum(1).mean())
+    torch.testing.assert_close(conditional.kl_divergence(mean, log_variance), wanted.sum(1).mean())

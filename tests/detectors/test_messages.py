@@ -11,7 +11,7 @@ import pytest
 import pyod_context
 from pyod_context import CADI, CWAE, read_table
 from pyod_context.datasets.download import fetch
-from pyod_context.table.templates import RULES
+from pyod_context.tables.messages import RULES
 from tests.support import CONTEXTUAL, MAKERS, QUICK, assert_parity, make
 
 NAMES = "ann", "bo", "cy", "di", "ed", "flo", "gus", "hal", "ivy", "jo"
@@ -139,7 +139,7 @@ def test_an_update_learns_a_new_form():
 
 
 def test_a_fit_in_blocks_reads_messages(monkeypatch):
-    monkeypatch.setattr("pyod_context.fitting.large.sources.MOST_ROWS", 200)
+    monkeypatch.setattr("pyod_context.model.large.sources.MOST_ROWS", 200)
     detector = MAKERS["CADI"](context="program", text="message", contamination=0.01)
     labels = detector.fit(pa.Table.from_pandas(log()).to_reader(100)).predict(later())
     assert labels[50]

@@ -7,9 +7,9 @@ from scipy.special import expit
 from sklearn.preprocessing import minmax_scale
 
 from pyod_context import NPSAE
-from pyod_context.fitting.models.reconstruction import add_latent_noise
-from pyod_context.fitting.thresholds import HistogramRule, histogram_threshold
-from pyod_context.fitting.torch.shallow import ShallowAutoencoder, mean_loss
+from pyod_context.model.reconstruction_fitting import add_latent_noise
+from pyod_context.model.thresholds import HistogramRule, histogram_threshold
+from pyod_context.model.torch.shallow import ShallowAutoencoder, mean_loss
 from tests.support import numbers
 
 ROWS = numbers(500, 8)

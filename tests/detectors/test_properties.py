@@ -10,7 +10,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from pyod_context import OnnxDetector
-from pyod_context.table.sampling import some_values
+from pyod_context.tables.sampling import some_values
 from tests.support import MAKERS, assert_parity, make
 
 VALUES = [

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
 
 from pyod_context import ContextWrapper
-from pyod_context.scoring.models.ecdf import EmpiricalCdfs
+from pyod_context.model.relative import EmpiricalCdfs
 from tests.support import assert_parity, history, numbers, today
 
 

@@ -10,9 +10,9 @@ from pyod.models.knn import KNN
 from sklearn.exceptions import NotFittedError
 
 from pyod_context import CADI, CWAE, ContextWrapper, register_converter, to_onnx
-from pyod_context.arrays.graph import Graph
 from pyod_context.export import converters
-from pyod_context.scoring.history.registers import Past
+from pyod_context.export.graph import Graph
+from pyod_context.history.registers import Past
 from tests.export.cases import feeds, open_file
 from tests.history.logs import past, timed
 from tests.support import ROOT, assert_parity, fitted, history, make, numbers, today

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from pyod_context.runtime.native import kernel, ptx
+from pyod_context.runtime.compiler import targets
 
 
 def build_driver():
@@ -32,9 +32,9 @@ def for_the_cpu(text):
     return text.replace("ptx_kernel void @score(", "void @score(i32 %ctaid, i32 %ntid, i32 %tid, ")
 
 
-def to_ptx_and_machine_code(text, to_ptx=ptx.to_ptx):
+def to_ptx_and_machine_code(text, to_ptx=targets.to_ptx):
     assembly = to_ptx(text)
-    BODIES[assembly.encode()] = kernel._compiled(for_the_cpu(text))
+    BODIES[assembly.encode()] = targets._compiled(for_the_cpu(text))
     return assembly
 
 
@@ -57,7 +57,7 @@ class OnCard(np.ndarray):
 
 BODIES, DRIVER = {}, build_driver()
 ctypes.c_void_p.in_dll(DRIVER, "body_of").value = ctypes.cast(body_of, ctypes.c_void_p).value
-ptx.to_ptx = to_ptx_and_machine_code
+targets.to_ptx = to_ptx_and_machine_code
 sys.modules["emulated_arrays"] = SimpleNamespace(
     float64=np.float64,
     empty_like=np.empty_like,

@@ -47,8 +47,8 @@ def nodes_on_the_cpu(paths):
 
 def exercise(path):
     """Run a file from the host's memory, and from the card's if it takes one matrix."""
-    from pyod_context.arrays.pruning import prune, without_rows
-    from pyod_context.runtime.cuda.provider import CudaProvider
+    from pyod_context.export.graph import prune, without_rows
+    from pyod_context.runtime.cuda import CudaProvider
 
     model = onnx.load(path)
     part = prune(model, ["score"], [value.name for value in model.graph.input])

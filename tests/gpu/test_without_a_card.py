@@ -10,10 +10,11 @@ import pytest
 import torch
 
 from pyod_context import CWAE, OnnxDetector, to_onnx
+from pyod_context.runtime import cuda as choice
+from pyod_context.runtime import cuda as provider
 from pyod_context.runtime import sessions, webgpu
-from pyod_context.runtime.cuda import choice, provider
-from pyod_context.runtime.native import ptx
-from pyod_context.runtime.options import CPU
+from pyod_context.runtime.compiler import targets
+from pyod_context.runtime.engines import CPU
 from tests.gpu.cases import model_and_rows
 from tests.support import MAKERS, QUICK, ROOT, history, run, run_python
 
@@ -33,7 +34,7 @@ emulated = pytest.mark.skipif(
 def test_every_detectors_kernel_assembles_without_spills(name, inputs, tmp_path):
     to_onnx(model_and_rows(name)[0], tmp_path / "model.onnx", inputs=inputs)
     graph = OnnxDetector(tmp_path / "model.onnx", "cpu")._scorer._part.graph
-    assembly = ptx.to_ptx(ptx.write_kernel(graph, ptx.ROWS_PER_THREAD).text)
+    assembly = targets.to_ptx(targets.write_kernel(graph, targets.ROWS_PER_THREAD).text)
     assert not re.search(r"\.extern|\bcall\b", assembly)
     (source := tmp_path / "kernel.ptx").write_text(assembly)
     ptxas = next(path.locate() for path in files("nvidia-cuda-nvcc") if path.name == "ptxas")

@@ -9,17 +9,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pyod_context.scoring.history import memory as memory_module
-from pyod_context.scoring.history import store
-from pyod_context.scoring.history.history import History
-from pyod_context.scoring.history.memory import Fading
-from pyod_context.scoring.history.registers import Count, Ever, Lag, Repeats
-from pyod_context.scoring.history.rule import advance
-from pyod_context.scoring.history.scale import TailScale
-from pyod_context.scoring.history.signal import Signal
-from pyod_context.scoring.history.signals.breadth import Partners
-from pyod_context.scoring.history.signals.streak import Oddness
-from pyod_context.scoring.history.tracks import Events, Track
+from pyod_context.history import memory as memory_module
+from pyod_context.history import store
+from pyod_context.history.history import History
+from pyod_context.history.memory import Fading
+from pyod_context.history.registers import Count, Ever, Lag, Repeats, TailScale, advance
+from pyod_context.history.signal import Signal
+from pyod_context.history.signals.counts import Oddness, Partners
+from pyod_context.history.tracks import Events, Track
 
 ACTOR, PAIR, SPANS = Track(0, "actor", None, 1.0), Track(1, "actor", "value", 1.0), (2.0, 30.0)
 SUMS = [Ever(ACTOR), Oddness(ACTOR, 30.0), Count(ACTOR, SPANS)]

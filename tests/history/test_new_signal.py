@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyod_context.fitting.history import proposals
-from pyod_context.scoring.history.registers import Register, Step
-from pyod_context.scoring.history.signal import Signal
-from pyod_context.scoring.history.wording import Phrases
-from pyod_context.state.codec import stored
+from pyod_context.history import fitting
+from pyod_context.history.registers import Register, Step
+from pyod_context.history.signal import Phrases, Signal
+from pyod_context.storage.codec import stored
 from tests.history.logs import burst, later, past, timed
 from tests.support import assert_parity
 
@@ -44,7 +43,7 @@ class Spending(Signal):
 
 
 def test_it_is_fitted_stored_updated_exported_and_explained(monkeypatch, serve):
-    monkeypatch.setattr(proposals, "KINDS", [*proposals.KINDS, Spending])
+    monkeypatch.setattr(fitting, "KINDS", [*fitting.KINDS, Spending])
     detector = pickle.loads(pickle.dumps(timed("CADI").fit(past()))).partial_fit(later()[:20])
     log = burst(3, "u8", seconds=0, bytes=[1e6, 150, 150])
     stream = serve(detector).stream()

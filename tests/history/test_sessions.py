@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyod_context.scoring.history.sessions import Sessions
-from pyod_context.scoring.history.transitions import Transitions
+from pyod_context.history.sessions import Sessions
+from pyod_context.history.transitions import Transitions
 from tests.history.logs import burst, later, trained
 from tests.support import assert_parity, make
 

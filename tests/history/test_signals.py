@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from pyod_context import CWAE, NPSAE, ContextWrapper
-from pyod_context.fitting.history.proposals import MAX_ACTORS
+from pyod_context.history.fitting import MAX_ACTORS
 from tests.history.logs import TODAY, burst, later, past, timed, trained, with_burst
 from tests.support import CONTEXTUAL, QUICK, make
 

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from pyod_context import OnnxDetector
-from pyod_context.scoring import ledger
-from pyod_context.scoring.history.registers import Count, Ever
+from pyod_context.history import ledger
+from pyod_context.history.registers import Count, Ever
 from tests.history.logs import DAWN, awkward, burst, later, past, timed, trained, with_burst
 from tests.support import assert_parity, fitted, today
 
@@ -174,7 +174,7 @@ def test_a_call_that_raises_counts_nothing(served):
 
 def test_a_second_thread_changes_no_score(tmp_path, monkeypatch):
     trained().to_onnx(path := tmp_path / "model.onnx")
-    monkeypatch.setattr("pyod_context.scoring.history.history._EVENTS_AT_ONCE", 7)
+    monkeypatch.setattr("pyod_context.history.history._EVENTS_AT_ONCE", 7)
     log = awkward()
     one, two = (OnnxDetector(path, "cpu", n_jobs=n).decision_function(log) for n in (1, 2))
     assert_parity(two, one)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from pyod_context import CADI
-from pyod_context.fitting.history.walking import TrainingLog
-from pyod_context.scoring.history.peaked import Peaked
+from pyod_context.history.signals.counts import Peaked
+from pyod_context.history.walking import TrainingLog
 from tests.history.logs import awkward, past
 from tests.released import write
 from tests.support import assert_parity

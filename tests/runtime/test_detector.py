@@ -38,7 +38,7 @@ def test_one_record(served):
 
 def test_blocks_and_chunks_join_up(served, monkeypatch):
     wanted = served.decision_function(today()), served.explain(today())
-    monkeypatch.setattr("pyod_context.table.schema.BLOCK_ROWS", 33)
+    monkeypatch.setattr("pyod_context.tables.schema.BLOCK_ROWS", 33)
     monkeypatch.setattr("pyod_context.runtime.sessions._CPU_CHUNK_BYTES", 1)
     assert_parity(served.decision_function(today()), wanted[0])
     assert_parity(served.explain(today()), wanted[1])

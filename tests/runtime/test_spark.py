@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 
 from pyod_context import OnnxDetector, fit_spark, score_spark
 from pyod_context.datasets import make_payments
-from pyod_context.fitting.large import sources
-from pyod_context.scoring.history.store import Snapshot
+from pyod_context.history.store import Snapshot
+from pyod_context.model.large import sources
 from tests.detectors import test_messages as messages
 from tests.history.logs import awkward, burst, past, timed
 from tests.history.monitoring import monitor, two_days
@@ -113,7 +113,7 @@ def test_spark_connect_fits_and_scores(tmp_path):
     script = """if True:
         from pyspark.sql import SparkSession
         from pyod_context import CADI, fit_spark, score_spark
-        from pyod_context.fitting.large import sources
+        from pyod_context.model.large import sources
 
         sources.MOST_ROWS = 400
         frame = SparkSession.builder.remote("local[2]").getOrCreate().read.parquet("rows.parquet")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pyod_context.scoring import ledger
+from pyod_context.history import ledger
 from tests.support import assert_parity, make
 from tests.updating.days import START, days, payments, trained
 

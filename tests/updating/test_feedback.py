@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from pyod_context.datasets import make_payments
-from pyod_context.fitting.verdicts.records import RecentRecord
+from pyod_context.updating.likeness_fitting import RecentRecord
 from tests.support import CONTEXTUAL, MAKERS, assert_parity, make
 from tests.updating.days import days, payments, trained
 

@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 from pyod_context import NPSAE
 from pyod_context.datasets import make_payments
-from pyod_context.fitting.updating import kept, update
-from pyod_context.fitting.updating.reservoir import WAITING
+from pyod_context.updating import experience, update
+from pyod_context.updating.experience import WAITING
 from tests.history.logs import burst, later, past, timed
 from tests.released.write import rows_to_score
 from tests.support import MAKERS, ROOT, assert_parity, make
@@ -22,7 +22,7 @@ WAYS = [("CWAE", None), ("CWAE", "time"), ("ContextWrapper", None), ("CADI", "ti
 def sample(request, monkeypatch):
     """Once rows outgrow the sample, only the statistics hold them all."""
     if request.param == "sampled":
-        monkeypatch.setattr(kept, "_MOST_ROWS", 3_000)
+        monkeypatch.setattr(experience, "_MOST_ROWS", 3_000)
     return request.param
 
 

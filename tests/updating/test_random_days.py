@@ -21,7 +21,7 @@ from hypothesis.stateful import (
 )
 
 from pyod_context import OnnxDetector, load
-from pyod_context.scoring.history.registers import Count, Ever
+from pyod_context.history.registers import Count, Ever
 from tests.support import assert_parity, make
 from tests.updating.days import days, payments
 

@@ -1,1 +1,0 @@
-"""From training rows to fitted state. Only `torch/` imports torch, and only to train."""

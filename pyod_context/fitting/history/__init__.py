@@ -1,1 +1,0 @@
-"""Fit the `History` of a detector with `time=`."""

@@ -1,1 +1,0 @@
-"""A file for each kind of model. Each turns a `Training` into a `FittedModel`."""

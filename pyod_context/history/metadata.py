@@ -1,0 +1,131 @@
+"""A `History` as the JSON of a file's `history` entry. export/FORMAT.md specifies it."""
+
+import base64
+import hashlib
+import json
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from pyod_context.history.gaps import Pauses
+from pyod_context.history.history import History
+from pyod_context.history.memory import Fading
+from pyod_context.history.store import EntryTable, Snapshot
+from pyod_context.storage import legacy_history as legacy
+from pyod_context.storage.codec import decode, encode
+from pyod_context.tables.columns import Datetime, Position
+from pyod_context.tables.timeline import Instant
+
+_TIMELINES = {timeline.kind: timeline for timeline in (Instant, Datetime, Position)}
+
+
+def to_json(history: History) -> dict[str, Any]:
+    fading, remembered = history.fading, history.remembered
+    lineage = history.lineage
+    bare = replace(history, remembered=Snapshot(()), lineage=replace(lineage, aliases={}))
+    served = tuple(signal.served() for signal in history.signals)
+    widths = zip(history.tracks, history.layout.entry_widths, strict=True)
+    return {
+        "time": {"kind": history.timeline.kind, **asdict(history.timeline)},
+        "end": fading.end,
+        "longest_lull": fading.longest_lull if math.isfinite(fading.longest_lull) else None,
+        "tracks": [{"actor": t.actor, "value": t.value, "width": width} for t, width in widths],
+        "tables": [{"keys": _pack(t.keys), "entries": _pack(t.entries)} for t in remembered.tables],
+        "pauses": remembered.pauses.bounds.tolist(),
+        "signals": history.names,
+        "unit": history.scale.unit,
+        "aliases": [{"name": name, "ids": _pack(ids)} for name, ids in lineage.aliases.items()],
+        "model": _as_json(encode(replace(bare, signals=served))),
+    }
+
+
+def from_json(data: Mapping[str, Any]) -> History:
+    if "model" not in data:
+        return _of_formats_2_and_3(data).current()
+    tables = (EntryTable(_unpack(**t["keys"]), _unpack(**t["entries"])) for t in data["tables"])
+    pauses = Pauses(data["end"], np.reshape(data["pauses"], (-1, 2)))
+    bare = decode(_as_plain(data["model"]))
+    aliases = {own["name"]: _unpack(**own["ids"]) for own in data.get("aliases", ())}
+    lineage = replace(bare.lineage, aliases=aliases)
+    return replace(bare, remembered=Snapshot((*tables,), pauses), lineage=lineage)
+
+
+def digest_in_format_2(old: legacy.History, names: list[str]) -> str:
+    """The `Metadata.history_digest` of the file that an earlier release wrote for it."""
+    fading = {key: getattr(old.fading, key) for key in ("spans", "streak_span", "end", "patience")}
+    arrays = "usual", "value_rows"
+    data = fading | {
+        "time": {"kind": old.timeline.kind, **asdict(old.timeline)},
+        "followed": old.followed,
+        "tracks": [vars(t) | {key: _pack(getattr(t, key)) for key in arrays} for t in old.tracks],
+        "signals": names,
+        "scale": {key: value for key, value in asdict(old.scale).items() if key != "growth"},
+        "duration": old.duration,
+        "keys": _pack(old.remembered.keys),
+        "entries": _pack(old.remembered.entries),
+    }
+    return hashlib.sha256(json.dumps(data, separators=(",", ":")).encode()).hexdigest()
+
+
+def _of_formats_2_and_3(data: Mapping[str, Any]) -> legacy.History:
+    time = dict(data["time"])
+    tracks = (
+        legacy.Track(**track | {key: _unpack(**track[key]) for key in ("usual", "value_rows")})
+        for track in data["tracks"]
+    )
+    return legacy.History(
+        _TIMELINES[time.pop("kind")](**time),
+        tuple(data["followed"]),
+        tuple(tracks),
+        Fading(tuple(data["spans"]), data["streak_span"], data["end"], data["patience"]),
+        legacy.TailScale(**data["scale"]),
+        data["duration"],
+        legacy.Snapshot(_unpack(**data["keys"]), _unpack(**data["entries"])),
+    )
+
+
+def _as_json(value: Any) -> Any:
+    """The plain form of stored state has bytes and infinities, which JSON lacks."""
+    if isinstance(value, dict):
+        return {name: _as_json(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_as_json, value)]
+    if isinstance(value, bytes):
+        return {"$bytes": _squeezed(value)}
+    return (
+        {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
+    )
+
+
+def _as_plain(value: Any) -> Any:
+    match value:
+        case {"$bytes": text}:
+            return _restored(text)
+        case {"$float": text}:
+            return float(text)
+        case dict():
+            return {name: _as_plain(item) for name, item in value.items()}
+        case list():
+            return tuple(map(_as_plain, value))
+    return value
+
+
+def _pack(array: np.ndarray) -> dict[str, Any]:
+    little = array.astype(array.dtype.newbyteorder("<"))
+    return {"dtype": array.dtype.name, "shape": array.shape, "data": _squeezed(little.tobytes())}
+
+
+def _unpack(dtype: str, shape: list[int], data: str) -> np.ndarray:
+    return np.frombuffer(_restored(data), np.dtype(dtype).newbyteorder("<")).reshape(shape)
+
+
+def _squeezed(content: bytes) -> str:
+    return base64.b64encode(zlib.compress(content, level=1)).decode()
+
+
+def _restored(text: str) -> bytes:
+    return zlib.decompress(base64.b64decode(text))

@@ -1,0 +1,307 @@
+"""Decide which fields a model gets from each column.
+
+Check the user's `direction` and `column_weights` against the columns.
+
+What time does to a log's numbers that a row's own cells cannot show: they wander, or peak at
+the end of a month.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.model.clocks import WINSORIZED_AT, clocks, counts_upwards
+from pyod_context.model.features import Features, MonthEnd, is_month_end
+from pyod_context.model.fields import (
+    Binned,
+    Discrete,
+    Field,
+    Lookup,
+    NumberField,
+    Scaled,
+    Segments,
+    quantile_bins,
+    scale,
+    standard,
+)
+from pyod_context.model.redundancy import find_redundancy
+from pyod_context.model.shapes import Surroundings, fit_number, presence_segments
+from pyod_context.tables.columns import Category, Column, Datetime, Position
+from pyod_context.tables.frames import Name, resolve
+from pyod_context.tables.sampling import lowest
+from pyod_context.tables.schema import Encoded, Schema
+
+_ROWS_IN_A_BIN, _MOST_BINS = 100, 16
+"""A continuous context's bins: 100 rows place a mean to a tenth of a deviation, and 16 steps
+follow any smooth curve."""
+
+_CELLS_TO_COMPARE, _ROWS_TO_COMPARE, _ROWS_IN_A_GROUP = 20_000, (1_000, 10_000), 10
+"""The forms of all numbers are compared on about so many cells, within these bounds on the rows.
+If a random sample would leave a group under ten rows, whole groups are drawn."""
+
+_LATE_SHARE = 0.15
+"""The last rows show whether a number is moving out of its range."""
+
+_MOST_ORDINALS = 256
+"""Whole numbers with more values than this are IDs, whose order says nothing."""
+
+
+def fit_features(
+    schema: Schema,
+    rows: Encoded,
+    number_field: NumberField,
+    context: tuple[Name, ...] = (),
+    *,
+    trusts_context: bool = False,
+) -> Features:
+    """Give each number one field by `number_field`, as the published methods do."""
+
+    def fields(names: Sequence[Name]) -> list[Field]:
+        return [
+            field
+            for name in names
+            for field in _fields(schema[name], schema.cells(rows, name), number_field, context)
+        ]
+
+    groups, covariates = _by_kind(fields(context))
+    n_bins = int(np.clip(len(rows.codes) // _ROWS_IN_A_BIN, 2, _MOST_BINS))
+    bins = [
+        quantile_bins(f.name, schema.cells(rows, f.name), n_bins, closed=False) for f in covariates
+    ]
+    content = [column.name for column in schema.columns if column.name not in context]
+    # Where nothing else is left to score, a position is only present or missing.
+    content = [name for name in content if not isinstance(schema[name], Position)] or content
+    return Features(
+        schema, context, trusts_context, (*groups, *bins), covariates, *_by_kind(fields(content))
+    )
+
+
+def with_shapes(
+    features: Features, rows: Encoded, ranks: np.ndarray, *, reshapes: bool
+) -> Features:
+    """Return features that know each number's shape, and which columns others determine.
+
+    `ranks` has each row's place in time. Unless it `reshapes`, the fields stay as they are, and the
+    shape only tells which cells are odd in themselves.
+    """
+    schema, names = features.schema, [*dict.fromkeys(field.name for field in features.content)]
+    around = _surroundings(features, rows, ranks)
+    segments, own_fields = dict[Name, Segments](), dict[Name, list[Field]]()
+    for name in dict.fromkeys(field.name for field in features.values):
+        segments[name], own_fields[name] = fit_number(
+            name,
+            schema.cells(rows, name),
+            around,
+            features.direction.get(name),
+            splits=features.trusts_context and reshapes,
+        )
+    for name in (*features.context, *names):
+        if name not in segments and not isinstance(schema[name], Category):
+            segments[name] = presence_segments(name)
+    features = replace(features, segments=tuple(segments.values()))
+    if reshapes:
+        kept = [field for field in features.content if field.name not in own_fields]
+        codes, values = _by_kind([*kept, *(f for own in own_fields.values() for f in own)])
+        features = replace(features, codes=codes, values=values)
+    content = [name for name in features.scored if name in names]
+    features = replace(features, redundant=find_redundancy(schema, rows, content).redundant)
+    if not features.is_chosen:
+        return features
+    determined = find_redundancy(schema, rows, [*features.context, *content]).determined
+    return replace(features, witnesses=determined.get(features.context[0], ()))
+
+
+def _surroundings(features: Features, rows: Encoded, ranks: np.ndarray) -> Surroundings:
+    """Sample whole groups of the context, since a few rows of each would not show their spread."""
+    groups = replace(features, codes=(), values=(), segments=())(rows).groups
+    sizes = features.group_sizes
+    n_rows = int(np.clip(_CELLS_TO_COMPARE // max(len(features.values), 1), *_ROWS_TO_COMPARE))
+    rng = np.random.default_rng(0)
+    priorities = rng.random(len(ranks))
+    if max(sizes, default=0) > n_rows / _ROWS_IN_A_GROUP:
+        codes = groups[:, np.argmax(sizes)]
+        priorities = (
+            rng.random(codes.max() + 1)[codes] + priorities * np.bincount(codes)[codes] / n_rows
+        )
+    sample = lowest(priorities, n_rows)
+    is_late = ranks >= (1 - _LATE_SHARE) * len(ranks)
+    return Surroundings(is_late, sample, groups[sample], sizes)
+
+
+def _by_kind(fields: Sequence[Field]) -> tuple[tuple[Discrete, ...], tuple[Scaled, ...]]:
+    discrete = tuple(field for field in fields if not isinstance(field, Scaled))
+    return discrete, tuple(field for field in fields if isinstance(field, Scaled))
+
+
+def presence(name: Name) -> Binned:
+    """A field that tells only whether a number or a time is missing."""
+    return Binned(name, edges=(), codes=(1,), missing=2)
+
+
+def _fields(
+    column: Column, cells: np.ndarray, number_field: NumberField, context: tuple[Name, ...]
+) -> list[Field]:
+    """A number with gaps also gets a field for "is missing"."""
+    if isinstance(column, Category):
+        return [Lookup(column.name, column.size, _ordinals(column))]
+    if isinstance(column, Datetime):
+        return [*clocks(column.name, cells)]
+    is_missing = presence(column.name)
+    if isinstance(column, Position):
+        return [is_missing]
+    field = number_field(column.name, cells)
+    if column.name not in context and isinstance(field, Scaled) and np.isnan(cells).any():
+        return [field, is_missing]
+    return [field]
+
+
+def _ordinals(column: Category) -> tuple[float, ...]:
+    """Whole-number contexts are categories, but ages and the like should keep their order."""
+    words = column.vocabulary
+    is_few = 0 < len(words) <= _MOST_ORDINALS
+    if not (is_few and all(word.removeprefix("-").isdecimal() for word in words)):
+        return ()
+    numbers = np.array(words, float)
+    return (0.0, *scale(standard(column.name, numbers), numbers).tolist())
+
+
+def with_emphasis(
+    features: Features, direction: Mapping[Name, str] | None, weights: Mapping[Name, float] | None
+) -> Features:
+    sides = _by_name(features, direction, "direction", "{'amount': 'high'}")
+    for name, side in sides.items():
+        if side not in ("high", "low"):
+            raise ValueError(f"direction: {name!r} must be 'high' or 'low', got {side!r}.")
+        if name not in (field.name for field in features.values):
+            raise ValueError(
+                f"direction: column {name!r} has no high or low side. Only a number has, and not "
+                "as the context or in bins."
+            )
+    weighed = _by_name(features, weights, "column_weights", "{'channel': 0.5}")
+    for name, weight in weighed.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < math.inf):
+            raise ValueError(f"column_weights: {name!r} must be 0 or more, got {weight!r}.")
+    weighed = {name: float(weight) for name, weight in weighed.items()}
+    if not any(weighed.get(field.name, 1) for field in features.content):
+        raise ValueError("column_weights: every column has weight 0, so nothing is left to score.")
+    return replace(features, direction=sides, column_weights=weighed)
+
+
+def named_in(mapping: object, names: tuple[Name, ...], parameter: str) -> tuple[Name, ...]:
+    return resolve([*mapping], names, parameter) if isinstance(mapping, Mapping) else ()
+
+
+def _by_name(features: Features, given: object, parameter: str, example: str) -> dict[Name, Any]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{parameter} must be a dict, such as {example}; got {given!r}.")
+    named = {resolve(key, features.schema.names, parameter)[0]: v for key, v in given.items()}
+    for name in named:
+        if name not in features.scored:
+            raise ValueError(f"{parameter}: column {name!r} is the context, ignored or left out.")
+    return named
+
+
+_WANDERS = 1.3
+"""A number wanders if its last quarter lies so many times as far from the earlier rows' median as
+those do. For a steady number the ratio is about 0.85, and for one that only grows 2.7."""
+
+_LEAST_ROWS = 20
+"""Of an actor in each part, to show where it lies."""
+
+_LEAST_MONTHS, _SURE = 2, 5.0
+"""A month's end counts if so many have all moved a number one way, by so many standard errors."""
+
+
+def without_wandering(
+    features: Features, rows: Encoded, time: Name, steady_before: Collection[Name] | None
+) -> Features:
+    """Return features without the numbers that wander, which history judges by their changes.
+
+    A model that is trained again keeps its history, and so the columns that were `steady_before`.
+    """
+    schema, times = features.schema, features.schema.cells(rows, time)
+    actors = _actors(features, rows)
+    names = {field.name for field in features.values}
+    if steady_before is None:
+        names = {name for name in names if _wanders(schema.cells(rows, name), actors, times)}
+    else:
+        names -= {*steady_before}
+    features = replace(
+        features,
+        values=tuple(f for f in features.values if f.name not in names),
+        codes=tuple(f for f in features.codes if f.name not in names),
+    )
+    return features if features.content else _judging_only(time, features)
+
+
+def with_month_ends(features: Features, rows: Encoded, time: Name) -> Features:
+    """Return features that allow for any number that is higher on the last day of a month."""
+    if not (isinstance(features.schema[time], Datetime) and features.values):
+        return features
+    values, times = features.compute(rows).values, features.schema.cells(rows, time)
+    shifts = _month_end_shifts(values, _actors(features, rows), times)
+    return replace(features, month_end=MonthEnd(time, shifts)) if shifts.any() else features
+
+
+def _actors(features: Features, rows: Encoded) -> np.ndarray:
+    """Return the codes of the context's first category, or else zeros."""
+    schema = features.schema
+    keys = [schema.cells(rows, n) for n in features.context if isinstance(schema[n], Category)]
+    return keys[0] if keys else np.zeros(len(rows.codes), int)
+
+
+def _judging_only(time: Name, features: Features) -> Features:
+    """For a table whose numbers all wander, which leaves the row model nothing to judge.
+
+    It then judges whether the time is missing, so the time can no longer be a context.
+    """
+    context = tuple(name for name in features.context if name != time)
+    return replace(
+        features,
+        context=context,
+        trusts_context=features.trusts_context and bool(context),
+        is_chosen=features.is_chosen and bool(context),
+        groups=tuple(f for f in features.groups if f.name != time),
+        covariates=tuple(f for f in features.covariates if f.name != time),
+        codes=(presence(time),),
+    )
+
+
+def _wanders(cells: np.ndarray, actors: np.ndarray, times: np.ndarray) -> bool:
+    """Whether a number counts upwards, or its last quarter has moved away from the rest."""
+    known = np.argsort(times, kind="stable")
+    known = known[np.isfinite(cells[known])]
+    numbers, actors, is_later = (
+        pd.Series(cells[known]),
+        actors[known],
+        times[known] > np.nanquantile(times, 0.75),
+    )
+    if counts_upwards(numbers.groupby(actors).diff()):
+        return True
+    earlier, later = (numbers.where(part).groupby(actors) for part in (~is_later, is_later))
+    is_known = np.minimum(earlier.transform("count"), later.transform("count")) >= _LEAST_ROWS
+    distances = (numbers - earlier.transform("median")).abs()
+    own = distances.where(~is_later)
+    clipped = own.clip(upper=own.groupby(actors).transform("quantile", WINSORIZED_AT))
+    usual = clipped.groupby(actors).transform("mean")
+    ratios = (distances / usual.where(usual > 0))[is_later & is_known].dropna()
+    return len(ratios) > is_later.sum() / 2 and ratios.median() > _WANDERS
+
+
+def _month_end_shifts(values: np.ndarray, actors: np.ndarray, times: np.ndarray) -> np.ndarray:
+    is_end, table = is_month_end(times), pd.DataFrame(values)
+    errors = table - table[~is_end].reindex(table.index).groupby(actors).transform("median")
+    days = errors.groupby(times // 86_400).median()
+    ends, others = (
+        days[is_month_end(days.index.to_numpy() * 86_400) == end] for end in (True, False)
+    )
+    shifts, is_one_way = ends.median(), np.sign(ends).nunique() == 1
+    is_sure = shifts.abs() * np.sqrt(ends.count()) > _SURE * others.std()
+    return shifts.where(is_sure & is_one_way & (ends.count() >= _LEAST_MONTHS), 0).to_numpy()

@@ -1,0 +1,136 @@
+"""All that a detector learns, and what can be asked of it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.history.history import History
+from pyod_context.model.fields import Lookup
+from pyod_context.model.novelty import Novelty
+from pyod_context.model.rows import Rows
+from pyod_context.model.scorer import Scorer
+from pyod_context.review.description import Description
+from pyod_context.review.expectations import Expectation
+from pyod_context.review.reasons import Reviewer
+from pyod_context.storage.codec import stored
+from pyod_context.tables.frames import Name, Table
+from pyod_context.tables.schema import Schema
+from pyod_context.updating.verdicts import Tally
+
+Method: TypeAlias = Literal["held_out", "max"] | None
+
+
+@stored("calibration")
+@dataclass(frozen=True)
+class Calibration:
+    """What it takes to calibrate again, or to set another threshold.
+
+    Attributes
+    ----------
+    training_rows : (codes,) for each column of `Rows.groups`
+        How many training rows each group had.
+    groups, group_rows : (calibration groups, columns of `Rows.groups`) and (calibration groups,)
+        The groups met so far, and their sizes in the rows last calibrated on.
+    synthetic
+        The raw scores of made-up anomalies, for the histogram rule.
+    validation_scores
+        If there are any, the threshold is set on these and not on the training rows' scores.
+        Of events, they leave out any incidents.
+    """
+
+    method: Method
+    training_rows: tuple[np.ndarray, ...]
+    groups: np.ndarray
+    group_rows: np.ndarray
+    synthetic: np.ndarray
+    validation_scores: np.ndarray
+
+
+@stored("fitted_state")
+@dataclass(frozen=True)
+class FittedState:
+    """Plain data, from which a detector scores, explains and exports.
+
+    Attributes
+    ----------
+    expectations
+        What each scored column usually holds, in words.
+    candidate_losses
+        If the context was chosen: each candidate and its validation loss, the best first.
+    history
+        If the rows are events. It adds to what the scorer gives each row by itself.
+    tallies
+        The categories that verdicts speak against, for reasons.
+    """
+
+    scorer: Scorer
+    calibration: Calibration
+    expectations: tuple[Expectation, ...]
+    candidate_losses: tuple[tuple[Name, float], ...]
+    history: History | None = None
+    tallies: tuple[Tally, ...] = ()
+
+    @property
+    def schema(self) -> Schema:
+        return self.scorer.features.schema
+
+    @cached_property
+    def description(self) -> Description:
+        features = self.scorer.features
+        return Description(
+            self.schema,
+            features.context,
+            self.expectations,
+            features.direction,
+            features.column_weights,
+            self.history,
+            self.scorer.part_names,
+            self.tallies,
+        )
+
+    @cached_property
+    def reviewer(self) -> Reviewer:
+        scorer = self.scorer
+        return Reviewer(
+            self.description,
+            lambda rows: scorer.compute(rows).scores,
+            lambda rows: scorer.compute(rows).cells,
+            lambda rows: scorer.compute_itemised(rows).parts,
+        )
+
+    def raw_scores(self, table: Table) -> np.ndarray:
+        """Return the model's scores, with what unheard-of cells add to them."""
+        floors = (step for step in self.scorer.adjustments if isinstance(step, Novelty))
+        bare = replace(self, scorer=replace(self.scorer, adjustments=(*floors,)), history=None)
+        return bare.reviewer.scores(table)
+
+    def from_raw(self, raw: np.ndarray) -> np.ndarray:
+        """The scores of ordinary rows of unknown context that have these raw scores."""
+        steps = filter(None, (step.for_ordinary_rows() for step in self.scorer.adjustments))
+        return replace(self.scorer, adjustments=(*steps,)).adjust(raw, self._unknown(len(raw)))
+
+    def to_raw(self, scores: np.ndarray) -> np.ndarray:
+        return self.scorer.undo(scores, self._unknown(len(scores)))
+
+    def context_thresholds(self, threshold: float) -> pd.DataFrame:
+        """Each calibration group, its rows, and the raw score at which it reaches `threshold`."""
+        features, groups = self.scorer.features, self.calibration.groups
+        cuts = self.scorer.undo(np.full(len(groups), threshold), features.typical_rows(groups))
+        figures = {"n_rows": self.calibration.group_rows, "threshold": cuts}
+        keys = [features.describe_group(p, groups[:, p]) for p in range(features.n_calibrated)]
+        named = {f"{key.name} (context)" if key.name in figures else key.name: key for key in keys}
+        return pd.DataFrame(named | figures).take(self._group_order()).reset_index(drop=True)
+
+    def _unknown(self, n_rows: int) -> Rows:
+        features = self.scorer.features
+        return features.typical_rows(np.zeros((n_rows, len(features.groups)), np.int64))
+
+    def _group_order(self) -> np.ndarray:
+        """Categories from the commonest down. Bins and times keep their own order."""
+        fields, calibration = self.scorer.features.groups, self.calibration
+        parts = zip(fields, calibration.training_rows, calibration.groups.T, strict=True)
+        keys = [-rows[codes] if isinstance(f, Lookup) else codes for f, rows, codes in parts]
+        return np.lexsort([np.arange(len(calibration.groups)), *reversed(keys)])

@@ -1,0 +1,134 @@
+"""Give a cell of a kind that training hardly had a score in proportion to that evidence.
+
+Fit the floors of `Novelty`, from how often each column had a new, dirty or outlying cell.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from pyod_context.export.arrays import Array, look_up_each, reshape_rows, softplus
+from pyod_context.model.features import ColumnSums, Features
+from pyod_context.model.fields import MISSING_SEGMENT, Lookup
+from pyod_context.model.rows import Rows, Scored
+from pyod_context.model.scorer import Adjustment
+from pyod_context.model.statistics import Statistics
+from pyod_context.model.tails import fit_score_tail, nats_of_share, tail_width
+from pyod_context.model.training import Training
+from pyod_context.storage.codec import stored
+from pyod_context.tables.columns import UNSEEN
+from pyod_context.tables.frames import Name
+
+NEVER_SEEN = "never seen"
+
+NO_FLOOR = -1e30
+"""The floor of an ordinary cell."""
+
+
+@stored("novelty")
+@dataclass(frozen=True)
+class Novelty(Adjustment):
+    """Raises a row's raw score to the highest floor among its cells, and blames that cell.
+
+    A new value, a dirty cell, or a number outside the known range has a floor. If one normal row in
+    m has such a cell in that column, the floor is the raw score that one normal row in m exceeds.
+    So the row scores about log m nats, however wide the table is.
+
+    Attributes
+    ----------
+    places : (categories,)
+        The columns of `Rows.discrete` in which a value can be new.
+    if_new, is_new
+        Each such column's floor, and which of its codes have no counted row.
+    by_segment
+        For each column of `Rows.segments`, the floor of each segment.
+    softness
+        The width of the smooth maximum, which keeps the order among raised rows.
+    """
+
+    places: np.ndarray
+    if_new: np.ndarray
+    is_new: tuple[np.ndarray, ...]
+    by_segment: tuple[np.ndarray, ...]
+    softness: float
+    columns: ColumnSums
+
+    def __call__(self, scored: Scored, rows: Rows) -> Scored:
+        floors = self.floors(rows)
+        highest = floors.max(axis=1, keepdims=True)
+        lift = softplus((highest[:, 0] - scored.scores) / self.softness) * self.softness
+        lift = np.where(highest[:, 0] > NO_FLOOR / 2, lift, 0)
+        is_blamed = (floors == highest).astype(scored.cells.dtype)
+        each = reshape_rows(lift, 1).astype(is_blamed.dtype) / is_blamed.sum(axis=1, keepdims=True)
+        return Scored(scored.scores + lift, self.columns(is_blamed * each, scored.cells))
+
+    def floors(self, rows: Rows) -> Array:
+        """Return each cell's floor: the categories', and then the segments'."""
+        return look_up_each(self._tables, np.hstack([rows.discrete[:, self.places], rows.segments]))
+
+    def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
+        return {NEVER_SEEN: change}
+
+    def for_ordinary_rows(self) -> Adjustment | None:
+        return None
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        return replace(self, is_new=new_codes_in(self.places, features, statistics))
+
+    @cached_property
+    def _tables(self) -> list[np.ndarray]:
+        both = zip(self.is_new, self.if_new, strict=True)
+        return [*(np.where(is_new, floor, NO_FLOOR) for is_new, floor in both), *self.by_segment]
+
+
+def new_codes_in(
+    places: np.ndarray, features: Features, statistics: Statistics
+) -> tuple[np.ndarray, ...]:
+    """Return which codes have no counted row, for some columns of `Rows.discrete`."""
+    counts = statistics.frequencies.overall
+    in_content = np.split(features.new_codes(counts), counts.offsets[1:])
+    in_context = [(rows == 0) | (np.arange(len(rows)) == UNSEEN) for rows in statistics.group_rows]
+    return tuple([*in_context, *in_content][place] for place in places)
+
+
+def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novelty | None:
+    """`raw` holds the training rows' raw scores, out of fold. None if no cell can have a floor."""
+    features, rows = training.features, training.new_rows
+    tail = fit_score_tail(raw, resolution)
+
+    def floor(name: Name, n_rows: np.ndarray) -> np.ndarray:
+        weight = features.weights_of([name])[0]
+        raw_scores = tail.undo(nats_of_share(n_rows, rows.size) * weight)
+        return raw_scores if weight else np.full(len(n_rows), NO_FLOOR)
+
+    # A named context is no evidence, and `ContextRarity` scores a chosen one.
+    places = np.flatnonzero(
+        [isinstance(f, Lookup) and f.name not in features.context for f in features.discrete]
+    )
+    fields = [features.discrete[place] for place in places]
+    is_new, codes = new_codes_in(places, features, training.statistics), rows.discrete
+    true_codes = training.rows.discrete
+    if_new = [
+        floor(field.name, _occasions(true_codes[own[codes[:, place]], place]))[0]
+        for field, own, place in zip(fields, is_new, places, strict=True)
+    ]
+    by_segment = []
+    for field, found in zip(features.segments, rows.segments.T, strict=True):
+        counts, is_odd = np.bincount(found, minlength=field.size), np.array(field.is_odd)
+        # Where some cells are missing, that may be usual in their context, which the model judges.
+        is_odd[MISSING_SEGMENT] = not counts[MISSING_SEGMENT] and field.name in features.scored
+        by_segment.append(np.where(is_odd, floor(field.name, counts), NO_FLOOR))
+    names = [field.name for field in (*fields, *features.segments)]
+    if not names:
+        return None
+    blamed = [features.scored.index(name) if name in features.scored else -1 for name in names]
+    columns = ColumnSums(np.array(blamed), len(features.scored))
+    softness = max(tail_width(raw), resolution) / 2
+    return Novelty(places, np.array(if_new), is_new, tuple(by_segment), softness, columns)
+
+
+def _occasions(codes: np.ndarray) -> np.ndarray:
+    """Return how often new values came, as (1,). A burst of k rows counts 1 + log k times."""
+    return (1 + np.log(np.unique(codes, return_counts=True)[1])).sum(keepdims=True)

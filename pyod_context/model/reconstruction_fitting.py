@@ -1,0 +1,82 @@
+"""Fit NPSAE's autoencoder, and make synthetic anomalies with it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyod_context.model.counts import Classes, Counts
+from pyod_context.model.reconstruction import OneHot, ReconstructionModel
+from pyod_context.model.rows import in_chunks
+from pyod_context.model.settings import TrainingSchedule
+from pyod_context.model.training import FittedModel, Training
+
+_MOST_CATEGORIES = 63
+"""Each is an input of its own, so more would drown the table's numbers in the mean error."""
+
+_ROWS_FOR_NOISE = 100_000
+"""A large table's latent rows are a sample, which stands for the whole by repeats."""
+
+_RESOLUTION = 1e-6
+"""Errors of a thousandth of a column's range, squared."""
+
+
+@dataclass(frozen=True)
+class Reconstructor:
+    """`NPSAE` describes the fields."""
+
+    schedule: TrainingSchedule
+    mean_weight: float
+    latent_share: float
+    noise_draws: int
+    noise_units: int
+    noise_share: float
+
+    def __call__(self, training: Training) -> FittedModel:
+        from pyod_context.model.torch.shallow import train_shallow
+
+        features, rows = training.features, training.rows
+        held_out, rng = training.held_out, training.rng
+        seed, learned = int(rng.integers(2**63)), rows.take(~held_out)
+        n_present = np.maximum((~np.isnan(rows.values)).sum(axis=0), 1)
+        one_hot = OneHot(
+            Classes.commonest(Counts.of(rows.codes, features.code_sizes), _MOST_CATEGORIES),
+            np.nansum(rows.values.clip(0, 1), axis=0) / n_present,
+        )
+        sample = one_hot(learned.take(rng.permutation(learned.size)[:_ROWS_FOR_NOISE]))
+        encoder, decoder = train_shallow(
+            lambda chosen: one_hot(learned.take(chosen)).clip(0, 1),
+            learned.size,
+            means=sample.clip(0, 1).mean(axis=0),
+            latent_share=self.latent_share,
+            mean_weight=self.mean_weight,
+            schedule=self.schedule,
+            seed=seed,
+        )
+        columns = features.column_sums([features.content[field] for field in one_hot.fields])
+        model = ReconstructionModel(one_hot, encoder, decoder, columns)
+
+        noise = self.noise_draws, self.noise_units, self.noise_share
+        made_up = model.decode(add_latent_noise(encoder.relu(sample), *noise, rng))
+        synthetic = np.resize(
+            model.errors(made_up).sum(axis=1), round(self.noise_share * rows.size)
+        )
+        raw = in_chunks(model, model.chunk_rows, rows).scores
+        return FittedModel(model, raw, _RESOLUTION, synthetic)
+
+
+def add_latent_noise(
+    latent: np.ndarray, n_draws: int, n_units: int, share: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Return a `share` of the latent rows, with `n_units` units moved to the tails.
+
+    For each unit, `n_draws` values are drawn from the normal that fits it. Those beyond the 1.5 IQR
+    fences replace its value in the chosen rows.
+    """
+    noisy = rng.choice(latent, round(share * len(latent)), replace=False)
+    for unit in rng.permutation(latent.shape[1])[:n_units]:
+        draws = rng.normal(latent[:, unit].mean(), latent[:, unit].std(), n_draws)
+        low, high = np.quantile(draws, [0.25, 0.75])
+        tails = draws[np.abs(draws - (low + high) / 2) > 2 * (high - low)]
+        if len(tails):
+            noisy[:, unit] = rng.choice(tails, len(noisy))
+    return noisy

@@ -1,0 +1,163 @@
+"""The model behind CWAE, CVAE and CMDN. docs/methods.md states it in formulas."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from pyod_context.export.arrays import Array, narrow, softplus
+from pyod_context.model.counts import Frequencies
+from pyod_context.model.effects import Effects
+from pyod_context.model.features import ColumnSums, Features
+from pyod_context.model.forecaster import CONTEXT, ROW, Forecaster, Forecasts
+from pyod_context.model.mixtures import Mixtures
+from pyod_context.model.rows import Rows, Scored, chunk_rows
+from pyod_context.model.statistics import Statistics
+from pyod_context.model.tails import CellTails
+from pyod_context.storage.codec import stored
+
+
+@stored("sides")
+@dataclass(frozen=True)
+class Sides:
+    """For each scored column: the place of its main value, and `Features.signs_of` it."""
+
+    places: np.ndarray
+    signs: np.ndarray
+
+    def __call__(self, cells: Array, offsets: Array) -> Array:
+        """Cap a contribution at 0 where its number deviates in the harmless direction."""
+        return np.where(offsets[:, self.places] * self.signs < 0, np.minimum(cells, 0), cells)
+
+
+@stored("misses")
+@dataclass(frozen=True)
+class Misses:
+    """How far each field is from its forecasts: a weighted sum of their negative log-likelihoods.
+
+    A wide forecast makes every number less likely, but that counts only up to `widest`. That
+    lessens the blame that a gap or a newcomer puts on other cells by widening their forecasts.
+
+    Attributes
+    ----------
+    weights : (views, fields)
+    most_overall : (fields,)
+        A cap on the overall view, where that counts against the others.
+    widest : (2, continuous fields)
+        The log of a forecast's scale over its context's: in any row, and in one that has a gap
+        where training had none.
+    """
+
+    weights: np.ndarray
+    most_overall: np.ndarray
+    widest: np.ndarray
+
+    def __call__(self, forecasts: Forecasts, has_gap: Array) -> Array:
+        """`has_gap` is (n, 1)."""
+        overall = np.minimum(forecasts.overall, self.most_overall)
+        views = zip((forecasts.row, forecasts.context, overall), self.weights, strict=True)
+        first, *others = (surprises * weights for surprises, weights in views if weights.any())
+        total = sum(others, first)
+        n_fields, widest = self.weights.shape[1], np.where(has_gap, self.widest[1], self.widest[0])
+        n, excess = (
+            n_fields - self.widest.shape[1],
+            np.maximum(self.log_widths(forecasts) - widest, 0),
+        )
+        return np.hstack([total[:, :n], total[:, n:n_fields] - excess])
+
+    def log_widths(self, forecasts: Forecasts) -> Array:
+        """The weighted log ratio of each number's forecast scale to its context's scale."""
+        weights = self.weights[:, self.weights.shape[1] - self.widest.shape[1] :]
+        return forecasts.row_scale * weights[ROW] + forecasts.context_scale * weights[CONTEXT]
+
+
+@stored("cell_scores")
+@dataclass(frozen=True)
+class CellScores:
+    """Each field's contribution: log(1 - π + π exp(nats)), less its `typical` value.
+
+    That is the log-likelihood ratio if an anomaly shows in the field with probability π, after Xie
+    and Siegmund (2013). A field with π near 1 adds its nats. Many fields of noise, each with a
+    small π, add next to nothing until one of them is far out.
+    """
+
+    misses: Misses
+    tails: CellTails
+    log_odds: np.ndarray
+    typical: np.ndarray
+    weight: float = 1.0
+
+    def __call__(self, forecasts: Forecasts, places: Array, has_gap: Array) -> Array:
+        nats = self.tails(self.misses(forecasts, has_gap), places)
+        return (softplus(nats + self.log_odds) - self.typical) * self.weight
+
+
+@stored("row_model")
+@dataclass(frozen=True)
+class RowModel:
+    """A row's raw score is the sum of its cells' contributions, and of any mixtures' nats.
+
+    Attributes
+    ----------
+    if_missing : (continuous fields,)
+        What a missing number contributes. It is high where training had none.
+    cell_scores
+        The published models have none: there a cell contributes its negative log-likelihood.
+    """
+
+    adds_cells: ClassVar[bool] = True
+
+    forecaster: Forecaster
+    if_missing: np.ndarray
+    columns: ColumnSums
+    sides: Sides | None = None
+    cell_scores: CellScores | None = None
+    mixtures: Mixtures | None = None
+
+    def __call__(self, rows: Rows) -> Scored:
+        return self.score(rows, self.forecaster(rows, self.views))
+
+    def score(self, rows: Rows, forecasts: Forecasts) -> Scored:
+        fields, n = forecasts.row, len(self.forecaster.network.content.sizes)
+        if self.cell_scores:
+            has_gap = narrow(np.isnan(rows.values)) @ self.if_missing[:, None] > 0
+            fields = self.cell_scores(forecasts, self.forecaster.places(rows), has_gap)
+        if self.mixtures:
+            factor = self.mixtures.network_factor
+            fields = np.where(self.mixtures.skips(rows), fields * factor, fields)
+        if len(self.if_missing):
+            numbers = fields[:, n : n + len(self.if_missing)]
+            numbers = np.where(np.isnan(rows.values), self.if_missing, numbers)
+            fields = np.hstack([fields[:, :n], numbers])
+        cells = self.columns(fields)
+        if self.mixtures:
+            cells = cells + self.mixtures(rows)
+        if self.sides:
+            cells = self.sides(cells, rows.values - forecasts.centres)
+        return Scored(cells.sum(axis=1), cells)
+
+    @cached_property
+    def views(self) -> set[int]:
+        """The views that a score needs."""
+        weights = self.cell_scores.misses.weights if self.cell_scores else np.eye(1)
+        return {*np.flatnonzero(weights.any(axis=1)).tolist(), *[CONTEXT] * bool(self.sides)}
+
+    @property
+    def chunk_rows(self) -> int:
+        return chunk_rows(self.forecaster.width + (self.mixtures.width if self.mixtures else 0))
+
+    @property
+    def statistics(self) -> tuple[Frequencies, Effects]:
+        return self.forecaster.statistics
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        scores = self.cell_scores
+        if scores:
+            is_new = features.new_codes(statistics.frequencies.overall)
+            scores = replace(scores, tails=replace(scores.tails, is_new=is_new))
+        forecaster = self.forecaster.with_statistics(features, statistics)
+        return replace(self, forecaster=forecaster, cell_scores=scores)
+
+    def memorises(self, features: Features, groups: np.ndarray) -> bool:
+        return self.forecaster.memorises(features, groups)

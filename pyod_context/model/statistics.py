@@ -1,0 +1,82 @@
+"""All the statistics of some rows, as one value."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from pyod_context.model.counts import Counts, Frequencies, add_padded
+from pyod_context.model.effects import Effects, GroupSums
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """The size of every group, and the content by the first few columns of `Rows.groups`."""
+
+    group_rows: tuple[np.ndarray, ...]
+    frequencies: Frequencies
+    effects: Effects
+
+    @property
+    def n_rows(self) -> int:
+        return self.frequencies.overall.n_rows
+
+    @property
+    def group_counts(self) -> Counts:
+        """The groups' sizes, with the rows of unknown context too."""
+        unknown = (max(self.n_rows - rows.sum(), 0) for rows in self.group_rows)
+        tables = (np.append(n, rows[1:]) for n, rows in zip(unknown, self.group_rows, strict=True))
+        return Counts(tuple(tables), self.n_rows)
+
+    def __add__(self, other: Self) -> Self:
+        """Both must have grown from the same `emptied` statistics."""
+        return type(self)(
+            tuple(map(add_padded, self.group_rows, other.group_rows)),
+            self.frequencies + other.frequencies,
+            self.effects + other.effects,
+        )
+
+    def emptied(self) -> Self:
+        """The statistics of no rows, measured from the same centre and deviation."""
+        none = self.faded([np.zeros(len(rows)) for rows in self.group_rows], 0.0)
+        return none.of_groups(np.zeros((0, len(self.group_rows)), int))
+
+    def faded(self, shares: Sequence[np.ndarray], overall: float) -> Self:
+        """Keep only these shares of each group's rows, and of all rows."""
+
+        def fade(counts: np.ndarray, share: np.ndarray | float) -> np.ndarray:
+            return np.rint(counts * share).astype(counts.dtype)
+
+        def fade_sums(sums: GroupSums, share: np.ndarray) -> GroupSums:
+            return sums.map(lambda table: table * share[:, None])
+
+        counts, effects = self.frequencies.overall, self.effects
+        parts = (
+            replace(
+                pairs,
+                counts=fade(pairs.counts, share[pairs.keys // sum(counts.sizes)]),
+                group_rows=fade(pairs.group_rows, share),
+            )
+            for pairs, share in zip(self.frequencies.parts, shares, strict=False)
+        )
+        tables = tuple(fade(table, overall) for table in counts.tables)
+        return type(self)(
+            tuple(map(fade, self.group_rows, shares)),
+            Frequencies(Counts(tables, round(counts.n_rows * overall)), tuple(parts)),
+            replace(
+                effects,
+                residuals=tuple(map(fade_sums, effects.residuals, shares)),
+                excesses=tuple(map(fade_sums, effects.excesses, shares)),
+            ),
+        )
+
+    def of_groups(self, groups: np.ndarray) -> Self:
+        """Drop the pair counts that rows of these groups do not need, which are the bulk."""
+        parts, width = [], sum(self.frequencies.overall.sizes)
+        for pairs, codes in zip(self.frequencies.parts, groups.T, strict=False):
+            is_wanted = np.bincount(codes, minlength=len(pairs.group_rows)) > 0
+            bounds = np.searchsorted(pairs.keys, np.arange(len(is_wanted) + 1) * width)
+            kept = is_wanted.repeat(np.diff(bounds))
+            parts.append(replace(pairs, keys=pairs.keys[kept], counts=pairs.counts[kept]))
+        return replace(self, frequencies=replace(self.frequencies, parts=tuple(parts)))

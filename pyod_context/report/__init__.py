@@ -1,1 +1,0 @@
-"""Scored rows for people: reasons in words, and a page to look at."""

@@ -1,0 +1,76 @@
+"""Score a CuPy array or a torch tensor on the GPU that holds it."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import onnx
+
+from pyod_context.review.reasons import not_finite
+from pyod_context.runtime.cuda import open_on_cuda
+from pyod_context.runtime.engines import check_on_gpu, probe_matrix
+from pyod_context.runtime.format import MEASURES, NUMBERS
+from pyod_context.runtime.pruning import prune
+from pyod_context.runtime.sessions import Setup, chunk_rows, refuse_if_inherited
+
+COPY_IT = "Copy it to the host first, with .cpu() or .get()."
+
+
+def is_on_gpu(table: object) -> bool:
+    return hasattr(table, "__cuda_array_interface__")
+
+
+class TensorScorer:
+    """Scores tensors with a file whose one input is a matrix of all the columns."""
+
+    def __init__(self, model: onnx.ModelProto, setup: Setup) -> None:
+        metadata = setup.metadata
+        self._width = len(metadata.schema.names)
+        columns = {name: (*dict.fromkeys(own),) for name, own in metadata.inputs.items()}
+        if metadata.history or columns != {NUMBERS: metadata.schema.names}:
+            raise TypeError(
+                "X is on a GPU, but this file must encode text, drop columns or keep history on "
+                f"the CPU. {COPY_IT}"
+            )
+        source = NUMBERS if metadata.reductions is None else MEASURES
+        part = _with_float64_scores(prune(model, ["score"], [source]))
+        self.graph = part.graph
+        probes = {source: probe_matrix(metadata)}
+        self.engine = open_on_cuda(
+            part, lambda engine: check_on_gpu(engine, part, probes), compiles=setup.compiles
+        )
+        self._chunk_rows = chunk_rows(self.engine.chunk_bytes, metadata)
+
+    def __call__(self, table: Any) -> Any:
+        """Return the scores in float64, as an array of the same library."""
+        refuse_if_inherited(self.engine)
+        self._check(table)
+        library = sys.modules[type(table).__module__.partition(".")[0]]
+        scores = library.empty_like(table[:, 0], dtype=library.float64)
+        for start in range(0, len(scores), self._chunk_rows):
+            rows = library.asarray(table[start : start + self._chunk_rows], dtype=library.float64)
+            self.engine.run_on_card(_address(rows), _address(scores[start:]), len(rows))
+        if (scores != scores).any():
+            raise not_finite("A row")
+        return scores
+
+    def _check(self, table: Any) -> None:
+        found = table.__cuda_array_interface__
+        dtype, shape = np.dtype(found["typestr"]), tuple(found["shape"])
+        if shape[1:] != (self._width,):
+            raise ValueError(f"X has shape {shape}, but the detector takes (rows, {self._width}).")
+        is_dense = found.get("strides") in (None, (self._width * dtype.itemsize, dtype.itemsize))
+        if dtype.kind != "f" or not is_dense or table.__dlpack_device__()[1]:
+            raise ValueError("On a GPU, X must be floats in C order, on the first visible card.")
+
+
+def _address(tensor: Any) -> int:
+    return tensor.__cuda_array_interface__["data"][0]
+
+
+def _with_float64_scores(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Cast the model's one output to float64, in place. The float32 form needs that."""
+    [output], double = model.graph.output, onnx.TensorProto.DOUBLE
+    model.graph.node.append(onnx.helper.make_node("Cast", [output.name], ["score64"], to=double))
+    output.name, output.type.tensor_type.elem_type = "score64", double
+    return model

@@ -1,1 +1,0 @@
-"""Adjustments: the steps from a raw score to the final one. See `scorer.Adjustment`."""

@@ -1,1 +1,0 @@
-"""Which columns have moved since training, and how."""

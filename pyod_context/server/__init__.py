@@ -1,1 +1,0 @@
-"""A stream over HTTP. It needs the `serve` extra."""

@@ -1,0 +1,295 @@
+"""The further views of earlier releases: k-means centres, weighted mixtures and histograms.
+
+The network model of earlier releases, with its hinges and ceilings.
+
+CADI and the wrapper of earlier releases, with a hinge on the row's greatest surprise.
+
+The rarity of a chosen context, as earlier releases added it after calibration.
+
+Flag every message of a new form, as stored models of format version 5 do.
+
+No fit makes this adjustment: `Novelty` scores a new template by how rare new ones were.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+
+from pyod_context.export.arrays import (
+    Array,
+    dense,
+    look_up,
+    look_up_each,
+    narrow,
+    reshape_rows,
+    softplus,
+)
+from pyod_context.model.counts import Counts, Frequencies, padded
+from pyod_context.model.effects import Effects
+from pyod_context.model.evidence import EvidenceTables
+from pyod_context.model.features import ColumnSums, Features
+from pyod_context.model.forecaster import CONTEXT, Forecaster
+from pyod_context.model.mixtures import Mixture, Standardised
+from pyod_context.model.network import Network, student
+from pyod_context.model.relative import RelativeModel
+from pyod_context.model.row_model import Sides
+from pyod_context.model.rows import Rows, Scored, chunk_rows, fill_missing
+from pyod_context.model.scorer import Adjustment
+from pyod_context.model.statistics import Statistics
+from pyod_context.storage.codec import stored
+from pyod_context.tables.columns import UNSEEN
+from pyod_context.tables.frames import Name
+
+
+@stored("prototypes")
+@dataclass(frozen=True)
+class Prototypes(Standardised):
+    """The distance to the nearest of some k-means `centres`, shared out among the numbers."""
+
+    centres: np.ndarray
+    weight: float
+    columns: ColumnSums
+
+    def __call__(self, rows: Rows) -> Array:
+        return self.columns(self.distances(self.points(rows.numbers)) * self.weight)
+
+    def distances(self, points: Array) -> Array:
+        closeness = dense(points, self.centres.T, -(self.centres**2).sum(axis=1) / 2)
+        squares = (points - narrow(look_up(self.centres, closeness.argmax(axis=1)))) ** 2
+        return squares / np.sqrt(squares.sum(axis=1, keepdims=True) + 1e-4)
+
+
+@stored("neighbourhood")
+@dataclass(frozen=True)
+class Neighbourhood:
+    """A weighted sum of that distance and the mixtures' misses, shared out as the distance is."""
+
+    prototypes: Prototypes
+    mixtures: tuple[Mixture, ...]
+    weights: np.ndarray
+    typical: float
+
+    def __call__(self, rows: Rows) -> Array:
+        points, values = self.prototypes.points(rows.numbers), narrow(fill_missing(rows.numbers))
+        parts = self.prototypes.distances(points)
+        misses = (m.miss(m.distances(points if m.is_linear else values)) for m in self.mixtures)
+        measures = np.hstack([reshape_rows(x, 1) for x in (parts.sum(axis=1), *misses)])
+        total = narrow(dense(measures, self.weights[:, None], np.array([-self.typical])))
+        parts = parts + 1e-3
+        return self.prototypes.columns(parts * (total / parts.sum(axis=1, keepdims=True)))
+
+
+@stored("histograms")
+@dataclass(frozen=True)
+class Histograms:
+    """Each number's entry in a table of 4,000 steps, which lie 0.003 deviations apart."""
+
+    tables: tuple[np.ndarray, ...]
+    columns: ColumnSums
+
+    def __call__(self, rows: Rows) -> Array:
+        places = (fill_missing(rows.numbers) / 0.003 + 2000.5).clip(0, 3999).astype(np.int64)
+        found = narrow(look_up_each(self.tables, places))
+        return self.columns(np.where(np.isnan(rows.numbers), 0, found))
+
+
+@stored("leniency")
+@dataclass(frozen=True)
+class SoftThreshold:
+    """A hinge on each field's surprise, so that noise adds about 0.
+
+    Attributes
+    ----------
+    allowances : (fields,)
+    ceilings : (all codes,)
+        Beyond its ceiling, a code's surprise counts a tenth.
+    seldom_missing, row_gains : (continuous fields, 1) and (fields,)
+        In a row that lacks such a number, the context view less these gains replaces the row view.
+    """
+
+    allowances: np.ndarray
+    ceilings: np.ndarray
+    seldom_missing: np.ndarray
+    row_gains: np.ndarray
+
+    def __call__(self, fields: Array) -> Array:
+        return softplus(fields - self.allowances) - softplus(-self.allowances)
+
+    def capped(self, categories: Array, places: Array) -> Array:
+        ceilings = look_up(self.ceilings * 0.9, places).astype(categories.dtype)
+        return np.minimum(categories, categories * 0.1 + ceilings)
+
+
+@stored("view_model")
+@dataclass(frozen=True)
+class ViewModel:
+    """A cell's surprise is the weighted sum of its views', less its `typical` value.
+
+    The first six fields, and the last, are those of a `Forecaster`. `most_overall` caps the overall
+    view. The `prototypes` and `further_views` add to the cells.
+    """
+
+    adds_cells: ClassVar[bool] = True
+
+    tables: EvidenceTables
+    network: Network
+    frequencies: Frequencies
+    visible: np.ndarray
+    judged: np.ndarray
+    remainders: np.ndarray
+    if_missing: np.ndarray
+    weights: np.ndarray
+    typical: np.ndarray
+    columns: ColumnSums
+    prototypes: Callable[[Rows], Array] | None = None
+    further_views: tuple[Callable[[Rows], Array], ...] = ()
+    most_overall: np.ndarray | None = None
+    leniency: SoftThreshold | None = None
+    sides: Sides | None = None
+    most_prior: float | None = None
+
+    def __call__(self, rows: Rows) -> Scored:
+        hinge, n, width = self.leniency, len(self.network.content.sizes), len(self.typical)
+        views = {*np.flatnonzero(self.weights.any(axis=1)).tolist(), *[CONTEXT] * bool(self.sides)}
+        forecasts = self._forecaster(rows, views)
+        row, context, overall = forecasts.surprises
+        further = [view(rows) for view in (self.prototypes, *self.further_views) if view]
+        if self.most_overall is not None:
+            overall = np.minimum(overall, self.most_overall)
+        if hinge and hinge.seldom_missing.any():
+            has_gap = np.isnan(rows.values).astype(np.float64) @ hinge.seldom_missing > 0
+            row = np.where(has_gap, context - hinge.row_gains, row)
+            further = [np.where(has_gap, 0, cells) for cells in further]
+        weighted = map(np.multiply, (row, context, overall), self.weights)
+        fields = sum(weighted) - self.typical
+        categories, numbers = fields[:, :n], fields[:, n:width]
+        if hinge:
+            categories = hinge.capped(categories, self._forecaster.places(rows))
+        fields = np.hstack([categories, np.where(np.isnan(rows.values), self.if_missing, numbers)])
+        cells = sum(further, self.columns(hinge(fields) if hinge else fields))
+        if self.sides:
+            cells = self.sides(cells, rows.values - forecasts.centres)
+        return Scored(cells.sum(axis=1), cells)
+
+    @property
+    def chunk_rows(self) -> int:
+        return chunk_rows(self._forecaster.width * (1 + 2 * len(self.further_views)))
+
+    @property
+    def statistics(self) -> tuple[Frequencies, Effects]:
+        return self._forecaster.statistics
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        new, hinge = self._forecaster.with_statistics(features, statistics), self.leniency
+        if hinge:
+            ceilings = np.split(hinge.ceilings, self.frequencies.overall.offsets[1:])
+            grown = map(padded, ceilings, features.code_sizes)
+            hinge = replace(hinge, ceilings=np.concatenate([np.zeros(0), *grown]))
+        model = replace(self, tables=new.tables, frequencies=new.frequencies)
+        return replace(model, remainders=new.remainders, leniency=hinge)
+
+    def memorises(self, features: Features, groups: np.ndarray) -> bool:
+        return self._forecaster.memorises(features, groups)
+
+    @cached_property
+    def _forecaster(self) -> Forecaster:
+        passes = self.visible, self.judged
+        return Forecaster(
+            self.tables, self.network, self.frequencies, *passes, self.remainders, self.most_prior
+        )
+
+
+@stored("relative_model")
+@dataclass(frozen=True)
+class HingedRelativeModel(RelativeModel):
+    """The score rises by `slope` for each nat that the row's greatest cell exceeds `reach`."""
+
+    reach: float = 0.0
+    slope: float = 0.0
+
+    def __call__(self, rows: Rows) -> Scored:
+        scores, cells = super().__call__(rows)
+        greatest = self.features.greatest(self.features.surprises(self.features(rows)))
+        return Scored(scores + np.maximum(greatest[:, 0] - self.reach, 0) * self.slope, cells)
+
+
+@stored("rarity")
+@dataclass(frozen=True)
+class Rarity(Adjustment):
+    """Adds -log P(c), less its `typical` value, in calibrated units.
+
+    A continuous context is taken for Student's t, and its bins only say how often it is missing.
+    The nats of an unseen category count `novelty` times.
+    """
+
+    counts: Counts
+    n_categorical: int
+    weight: float
+    typical: float
+    columns: ColumnSums
+    covariate_share: float = 0.3
+    novelty: float = 1.0
+
+    def __call__(self, scored: Scored, rows: Rows) -> Scored:
+        nats = self.nats(rows)
+        cells = self.columns(reshape_rows(nats, 1), scored.cells)
+        return Scored(scored.scores + nats * self.weight, cells)
+
+    def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
+        return scores - self.nats(rows) * self.weight
+
+    def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
+        return {"context: rarity": change}
+
+    def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        return replace(self, counts=statistics.group_counts)
+
+    def nats(self, rows: Rows) -> Array:
+        counted, n = self.counts.surprise(rows.groups), self.n_categorical
+        bins, far = counted[:, n : len(self.counts.tables)], student(rows.covariates)
+        continuous = np.where(np.isnan(rows.covariates), bins, far * self.covariate_share)
+        nats = np.hstack([counted[:, :n], continuous]).sum(axis=1) - self.typical
+        if self.novelty == 1:
+            return nats
+        return np.where(rows.groups[:, 0] == UNSEEN, nats * self.novelty, nats)
+
+
+NEW_FORM = ": new form"
+
+_LEAD = 1.0
+"""Over the threshold, so that no rounding takes a row back across it."""
+
+
+@stored("new_forms")
+@dataclass(frozen=True)
+class NewForms(Adjustment):
+    """Raises such a row above the `threshold`, and keeps the order among them.
+
+    A young log meets new forms at every turn, so its calibration would take them for routine.
+
+    Attributes
+    ----------
+    place, is_new
+        The message's column of `Rows.codes`, and 1 for each of its codes without a learned row.
+    blame : (scored columns,)
+        1 for the message's column.
+    """
+
+    is_on_top: ClassVar[bool] = True
+
+    name: Name
+    place: int
+    is_new: np.ndarray
+    blame: np.ndarray
+    threshold: float
+
+    def __call__(self, scored: Scored, rows: Rows) -> Scored:
+        lift = np.maximum(-scored.scores, 0) + (max(self.threshold, 0) + _LEAD)
+        lift = lift * look_up(self.is_new, rows.codes[:, self.place])
+        return Scored(scored.scores + lift, scored.cells + reshape_rows(lift, 1) * self.blame)
+
+    def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
+        return {f"{self.name}{NEW_FORM}": change}

@@ -1,0 +1,214 @@
+"""Any table as a pandas DataFrame, and its columns by name.
+
+Fields within fields, as JSON has them. A model knows each by its dotted name.
+"""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pyod_context.tables.values import as_text, is_missing
+
+Table: TypeAlias = Any
+"""A pandas, Polars or Arrow table, a 2-D array, a sparse matrix, or a list of rows."""
+
+SPARSE = "pyod_context.sparse"
+"""In a DataFrame's `attrs`: it was read from records, which leave out the fields that they lack."""
+
+MAX_COLUMNS = 2_000
+"""Beyond this, a fit outgrows a laptop's memory, and a file its 2 GiB."""
+
+MAX_SPARSE_CELLS = 2**27
+"""A sparse matrix is made dense, and so many take a GiB."""
+
+_LIKE = 0.7
+"""How alike two names must be for one to be offered for the other."""
+
+Name: TypeAlias = str | int
+Names: TypeAlias = Name | Sequence[Name] | None
+
+
+def as_frame(table: Table) -> pd.DataFrame:
+    """Return `table` as a DataFrame. Columns without names are labelled 0, 1, 2..."""
+    if isinstance(table, pd.DataFrame):
+        frame = table
+    elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
+        # Polars' own export has no lists of string views, which pandas cannot take.
+        arrow = pa.table(table.to_arrow() if hasattr(table, "to_arrow") else table)
+        # Arrow's own dtypes keep large integer IDs exact next to missing values.
+        frame = without_index(arrow).to_pandas(types_mapper=_exact_integers)
+    elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
+        frame = pd.DataFrame(list(table), dtype=object)
+    elif getattr(getattr(table, "dtype", None), "names", None):
+        frame = pd.DataFrame({name: _plain(table[name]) for name in table.dtype.names})
+    else:
+        frame = pd.DataFrame(_as_matrix(table), copy=False)
+    refuse_repeated(frame.columns)
+    return frame
+
+
+def refuse_repeated(names: Iterable[object]) -> None:
+    if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
+        raise ValueError(f"The column name {repeated[0]!r} is used more than once.")
+
+
+def without_index(table: pa.Table) -> pa.Table:
+    """Drop the row labels that pandas stores. An index with a name stays, as a column."""
+    kept = [i for i, name in enumerate(table.column_names) if not name.startswith("__index_level_")]
+    return table.select(kept).replace_schema_metadata()
+
+
+def has_names(frame: pd.DataFrame) -> bool:
+    """Whether the columns have labels of their own, and not just positions."""
+    return names_of(frame) != tuple(range(frame.shape[1]))
+
+
+def names_of(frame: pd.DataFrame) -> tuple[Name, ...]:
+    return tuple(map(_as_name, frame.columns))
+
+
+def resolve(wanted: Names, names: Sequence[Name], parameter: str) -> tuple[Name, ...]:
+    """Find the columns that a parameter lists. An integer is a name first, then a position."""
+    if wanted is None:
+        return ()
+    items = listed(wanted, names)
+    return tuple(dict.fromkeys(_resolve_one(item, names, parameter) for item in items))
+
+
+def listed(wanted: Names, names: Sequence[Name]) -> list[Name]:
+    """A tuple is a list of names, unless it is one itself."""
+    is_one = isinstance(wanted, str) or (isinstance(wanted, tuple) and str(wanted) in names)
+    return [*map(_as_name, wanted if isinstance(wanted, Iterable) and not is_one else [wanted])]
+
+
+def refuse_index(frame: pd.DataFrame, wanted: Iterable[Name]) -> None:
+    for name in wanted:
+        if name in frame.index.names and name not in names_of(frame):
+            raise ValueError(f"{name!r} is the index, not a column. Call .reset_index() first.")
+
+
+def abridge(names: Sequence[object]) -> str:
+    return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
+
+
+def nearest(name: object, names: Iterable[object]) -> str:
+    """A sentence that offers the name closest to a mistaken one."""
+    known = {str(other).casefold().strip(): other for other in names}
+    matches = get_close_matches(str(name).casefold().strip(), known, n=1, cutoff=_LIKE)
+    if matches:
+        return f"The nearest name is {known[matches[0]]!r}."
+    return f"The columns are {abridge([*known.values()])}." if known else "There are no columns."
+
+
+def _as_name(label: object) -> Name:
+    is_integer = isinstance(label, int | np.integer) and not isinstance(label, bool)
+    return int(str(label)) if is_integer else str(label)
+
+
+def _resolve_one(item: Name, names: Sequence[Name], parameter: str) -> Name:
+    if item in names:
+        return item
+    if isinstance(item, int) and -len(names) <= item < len(names):
+        return names[item]
+    raise ValueError(f"{parameter}: there is no column {item!r}. {nearest(item, names)}")
+
+
+def _exact_integers(dtype: pa.DataType) -> pd.ArrowDtype | None:
+    return pd.ArrowDtype(dtype) if pa.types.is_integer(dtype) else None
+
+
+def _as_matrix(table: Table) -> np.ndarray:
+    if isinstance(table, str | os.PathLike):
+        raise TypeError(f"Only fit takes a path. Read {table} first, as with pandas.read_parquet.")
+    if hasattr(table, "toarray"):
+        table = _dense(table)
+    if isinstance(table, list | tuple):
+        table = [row.tolist() if np.ma.isMaskedArray(row) else row for row in table]
+    matrix = _plain(np.asanyarray(table, object if isinstance(table, list | tuple) else None))
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"Expected a table of rows and columns, got a {type(table).__name__} of shape "
+            f"{matrix.shape}. Reshape your data: one row is [[...]], or frame.iloc[[i]]."
+        )
+    return matrix
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """As pandas takes it: in the machine's byte order, and with masked cells missing."""
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    if array.dtype.kind == "T":
+        array = array.astype(object)
+    if array.dtype.kind == "f" and array.itemsize not in (4, 8):
+        array = array.astype(np.float64)
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    if array.dtype.kind in "iu" and np.abs(array.astype(float)).max() < 2**53:
+        array = array.astype(np.float64)
+    if array.dtype.kind in "fmM":
+        return np.where(np.ma.getmaskarray(array), np.array(None).astype(array.dtype), array)
+    return np.where(np.ma.getmaskarray(array), np.array(None), np.asarray(array, object))
+
+
+def _dense(matrix: Any) -> np.ndarray:
+    if matrix.shape[-1] > MAX_COLUMNS or math.prod(matrix.shape) > MAX_SPARSE_CELLS:
+        raise ValueError(
+            f"The sparse matrix has shape {matrix.shape}; the limit is {MAX_COLUMNS:,} columns and "
+            f"{MAX_SPARSE_CELLS:,} cells. Pass fewer rows at a time, or categories as they were "
+            "before one-hot encoding."
+        )
+    return matrix.toarray()
+
+
+_dump = partial(json.dumps, ensure_ascii=False)
+
+
+def as_cell(value: Any) -> Any:
+    """A list is one text, whichever way its members are typed."""
+    if isinstance(value, list | np.ndarray):
+        return _dump([as_text(as_cell(member)) for member in value])
+    if isinstance(value, Mapping):
+        return _dump({key: as_text(as_cell(inner)) for key, inner in value.items()})
+    return value
+
+
+def inner_value(record: Mapping[str, object], name: Name) -> object:
+    """Raises KeyError unless the record has the outermost field. An inner one may be absent."""
+    for outer, path in _splits(str(name)):
+        if outer in record and _may_nest(record[outer]):
+            return _follow(path, record[outer])
+    raise KeyError(name)
+
+
+def inner_column(frame: pd.DataFrame, name: Name) -> pd.Series | None:
+    for outer, path in _splits(str(name)):
+        if outer in frame and all(map(_may_nest, frame[outer])):
+            return pd.Series(map(partial(_follow, path), frame[outer]), frame.index, object)
+    return None
+
+
+def _follow(path: str, fields: object) -> object:
+    if not isinstance(fields, Mapping):
+        return None
+    if path in fields:
+        return None if isinstance(fields[path], Mapping) else as_cell(fields[path])
+    found = (_follow(rest, fields[outer]) for outer, rest in _splits(path) if outer in fields)
+    return next((value for value in found if value is not None), None)
+
+
+def _splits(name: str) -> Iterator[tuple[str, str]]:
+    """At each dot, since a field's own name may have some."""
+    return ((name[:place], name[place + 1 :]) for place, mark in enumerate(name) if mark == ".")
+
+
+def _may_nest(value: object) -> bool:
+    return isinstance(value, Mapping) or (not isinstance(value, np.ndarray) and is_missing(value))

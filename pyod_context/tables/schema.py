@@ -1,0 +1,379 @@
+"""The columns that a detector was fitted on, and the encoder that they define.
+
+Know a row again by the cells that a model reads, whatever file it comes in.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from pyod_context.tables.columns import (
+    UNREADABLE,
+    UNSEEN,
+    Category,
+    Column,
+    Datetime,
+    Number,
+    Position,
+    distinct,
+    refuse_if_misread,
+)
+from pyod_context.tables.derived import NetworkPrefix, Span
+from pyod_context.tables.errors import warn
+from pyod_context.tables.frames import (
+    SPARSE,
+    Name,
+    Table,
+    abridge,
+    as_cell,
+    as_frame,
+    has_names,
+    inner_column,
+    inner_value,
+    names_of,
+    nearest,
+    refuse_index,
+)
+from pyod_context.tables.messages import Figures, Message
+from pyod_context.tables.values import as_number, as_text
+
+BLOCK_ROWS = 2**17
+"""Rows encoded at a time, which bounds the memory that scoring needs."""
+
+_LEAST_SHARE = 2**13
+"""Rows for one thread. With fewer, threads would mostly wait their turns at Python."""
+
+ROWS_TO_WARN = 20
+"""In a smaller batch, most values may be new by chance."""
+
+EXCERPT = "pyod_context.excerpt"
+"""A key of `DataFrame.attrs`, for rows picked from a table that was read. All may be dirty."""
+
+_COLUMN_TYPES = {
+    cls.kind: cls
+    for cls in (Category, Message, NetworkPrefix, Number, Position, Figures, Span, Datetime)
+}
+
+_LISTS = "identifiers", "optional", "often_new"
+
+
+class Encoded(NamedTuple):
+    """Rows as arrays: int32 `codes` for categories, float64 `numbers` for the other columns."""
+
+    codes: np.ndarray
+    numbers: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Encoded":
+        return Encoded(self.codes[rows], self.numbers[rows])
+
+    def join(self, *others: "Encoded") -> "Encoded":
+        return Encoded(*map(np.concatenate, zip(self, *others, strict=True)))
+
+
+@dataclass(frozen=True)
+class Schema:
+    """How each column is read, decided once at fit.
+
+    Attributes
+    ----------
+    columns
+        The columns in use.
+    names
+        Every column of the training table, left-out ones too: the order that an array must have.
+    is_array
+        Whether the training table was numbers without column names.
+    identifiers
+        Left-out columns whose values never repeat. History reads them where a table has them.
+    optional, often_new
+        The columns that had gaps in training, which a record may lack; and the categories whose
+        values were often new.
+    is_strict
+        Whether any unreadable cell is an error. A plain PyOD model cannot take one for a finding.
+    """
+
+    columns: tuple[Column, ...]
+    names: tuple[Name, ...]
+    is_array: bool
+    identifiers: tuple[Name, ...] = ()
+    optional: tuple[Name, ...] = ()
+    often_new: tuple[Name, ...] = ()
+    is_strict: bool = False
+
+    @cached_property
+    def categories(self) -> tuple[Category, ...]:
+        """The columns of `Encoded.codes`."""
+        return tuple(column for column in self.columns if isinstance(column, Category))
+
+    @cached_property
+    def measures(self) -> tuple[Number | Datetime, ...]:
+        """The columns of `Encoded.numbers`."""
+        return tuple(column for column in self.columns if not isinstance(column, Category))
+
+    @cached_property
+    def sources(self) -> dict[Name, Name]:
+        """For each column in use, the column of a table that it is read from."""
+        return {column.name: getattr(column, "source", column.name) for column in self.columns}
+
+    @cached_property
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(column for column in self.columns if isinstance(column, Span))
+
+    def __getitem__(self, name: Name) -> Column:
+        return self.columns[self._places[name][0]]
+
+    def place_of(self, name: Name) -> int:
+        """A column's place in `Encoded.codes` if it is a category, and else in the numbers."""
+        return self._places[name][1]
+
+    def cells(self, rows: Encoded, name: Name) -> np.ndarray:
+        """Return one column of encoded rows. A time that could not be read is missing."""
+        array = rows.codes if isinstance(self[name], Category) else rows.numbers
+        cells = array[:, self.place_of(name)]
+        is_time = isinstance(self[name], Datetime)
+        return np.where(cells == UNREADABLE, np.nan, cells) if is_time else cells
+
+    def columns_of(self, rows: Encoded, names: Sequence[Name]) -> np.ndarray:
+        """Some columns of encoded rows: all categories, or none."""
+        is_category = isinstance(self[names[0]], Category)
+        array, columns = (
+            (rows.codes, self.categories) if is_category else (rows.numbers, self.measures)
+        )
+        places = [*map(self.place_of, names)]
+        return array if places == list(range(len(columns))) else array[:, places]
+
+    def select(self, table: Table) -> pd.DataFrame:
+        """The columns in use, under their fitted names: matched by name, or else by position."""
+        if isinstance(table, list | tuple) and not table:
+            table = np.empty((0, len(self.names)))
+        frame = as_frame(table)
+        if self._goes_by_name(frame, isinstance(table, pd.DataFrame)):
+            labels = [str(label) for label in frame.columns]
+        elif frame.shape[1] == len(self.names):
+            labels = [str(name) for name in self.names]
+        else:
+            raise ValueError(
+                f"X has {frame.shape[1]} features, but the detector is expecting "
+                f"{len(self.names)} features as input: {abridge(self.names)}."
+            )
+        place_of = {label: place for place, label in enumerate(labels)}
+        is_sparse = isinstance(table, list | tuple) or frame.attrs.get(SPARSE)
+        for name in (name for name in self.sources.values() if str(name) not in place_of):
+            cells = inner_column(frame, name)
+            if cells is None and not (is_sparse and name in self.optional):
+                refuse_index(frame, [name])
+                raise _missing(name, labels)
+            frame, place_of[str(name)] = frame.assign(**{str(name): cells}), frame.shape[1]
+        sources = self.sources | {name: name for name in self.identifiers if str(name) in place_of}
+        places = [place_of[str(name)] for name in sources.values()]
+        frame = frame.iloc[:, places].set_axis([*sources], axis=1)
+        for column in (column for column in self.categories if column.holds_lists):
+            frame[column.name] = frame[column.name].astype(object).map(as_cell)
+        for span in self.spans:
+            ends = (self[name].encode(frame[name]) for name in (span.start, span.source))
+            frame[span.name] = span.days(*ends)
+        return frame
+
+    def encode(self, frame: pd.DataFrame, order: Literal["C", "F"] = "C") -> Encoded:
+        """Encode a frame that `select` returned. By columns, in the `order` F, is the faster."""
+        codes = np.empty((len(frame), len(self.categories)), np.int32, order)
+        numbers = np.empty((len(frame), len(self.measures)), np.float64, order)
+        for array, columns in ((codes, self.categories), (numbers, self.measures)):
+            for place, column in enumerate(columns):
+                array[:, place] = column.encode(frame[column.name])
+        if not frame.attrs.get(EXCERPT):
+            for place in np.flatnonzero((numbers == UNREADABLE).any(axis=0)).tolist():
+                column = self.measures[place]
+                refuse_if_misread(column, frame[column.name], numbers[:, place], self.is_strict)
+        return Encoded(codes, numbers)
+
+    def each_block(
+        self,
+        compute: Callable[[Encoded], np.ndarray],
+        frame: pd.DataFrame,
+        *width: int,
+        warns: bool = True,
+        threads: int = 1,
+    ) -> np.ndarray:
+        """A result for each row of a selected frame, in bounded memory.
+
+        Each thread encodes a block and computes it, so one's encoding overlaps another's work.
+        """
+        result = np.empty((len(frame), *width))
+        size = max(-(-min(len(frame), BLOCK_ROWS) // threads), min(_LEAST_SHARE, BLOCK_ROWS))
+
+        def fill(start: int) -> np.ndarray:
+            encoded = self.encode(frame.iloc[start : start + size], "F")
+            result[start : start + size] = compute(encoded)
+            return np.count_nonzero(encoded.codes == UNSEEN, axis=0)
+
+        starts = range(0, len(frame), size)
+        with ThreadPoolExecutor(threads) as pool:
+            unseen = [*(pool.map if min(threads, len(starts)) > 1 else map)(fill, starts)]
+        if warns:
+            self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))))
+        return result
+
+    def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
+        """Given each category's count of unseen cells. A column gets one warning at most."""
+        for column, count in zip(self.categories, counts, strict=True):
+            if count and not column.warn_of_twins(distinct(cells := frame[column.name])[1]):
+                _warn_if_mostly_unseen(column, cells, count * (column.name not in self.often_new))
+
+    def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
+        """A copy of a record, with the columns in use under their fitted names."""
+        if (copy := dict(record)).keys() >= self._places.keys() and not self.spans:
+            return copy
+        by_text = {str(label): value for label, value in copy.items()}
+        for name in (name for name in self.sources.values() if str(name) not in by_text):
+            try:
+                by_text[str(name)] = inner_value(by_text, name)
+            except KeyError:
+                if name not in self.optional:
+                    raise _missing(name, list(copy)) from None
+        sources = self.sources | {name: name for name in self.identifiers}
+        named = {name: by_text.get(str(source)) for name, source in sources.items()}
+        for span in self.spans:
+            ends = (self[name].encode_one(named[name]) for name in (span.start, span.source))
+            named[span.name] = float(span.days(*ends))
+        return named
+
+    def with_times_parsed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A selected frame, for a caller that reads its times more than once."""
+        frame = frame.copy(deep=False)
+        for column in (column for column in self.measures if isinstance(column, Datetime)):
+            frame[column.name] = column.parsed(frame[column.name])
+        return frame
+
+    def encode_record(self, record: Mapping[Any, object]) -> tuple[list[int], list[float]]:
+        """The codes and the numbers of a record that `named` returned."""
+        codes = [column.encode_one(record[column.name]) for column in self.categories]
+        numbers = [column.encode_one(record[column.name]) for column in self.measures]
+        for column, code in zip(self.categories, codes, strict=True) if UNSEEN in codes else ():
+            if code == UNSEEN:
+                column.warn_of_twins([record[column.name]])
+        for measure, number in (
+            zip(self.measures, numbers, strict=True) if UNREADABLE in numbers else ()
+        ):
+            cell = record[measure.name]
+            is_dirty = number == UNREADABLE and not isinstance(cell, float)
+            if is_dirty and (self.is_strict or measure.has_other_reading(cell)):
+                raise measure.refusal(cell)
+        return codes, numbers
+
+    def with_gaps(self, but: Sequence[Name]) -> Self:
+        """With a code for "missing" in each category, so that a gap is no new value."""
+        gap = pd.Series([None])
+        columns = (
+            column.extended(gap)
+            if isinstance(column, Category) and column.name not in but
+            else column
+            for column in self.columns
+        )
+        return replace(self, columns=tuple(columns))
+
+    def learn(self, frame: pd.DataFrame, context: Sequence[Name]) -> tuple[Self, Encoded]:
+        """With codes for a selected frame's new values; and its rows. No other code changes."""
+        rows, grown = self.encode(frame), {}
+        for column, codes in zip(self.categories, rows.codes.T, strict=True):
+            if (is_new := codes == UNSEEN).any():
+                cells = frame[column.name][is_new]
+                grown[column.name] = column.extended(cells, gaps=column.name not in context)
+                codes[is_new] = grown[column.name].encode(cells)
+        return replace(self, columns=tuple(grown.get(c.name, c) for c in self.columns)), rows
+
+    def as_known(self, rows: Encoded) -> Encoded:
+        """Rows that a later schema has encoded, as this one would have."""
+        is_known = rows.codes < [column.size for column in self.categories]
+        return rows._replace(codes=np.where(is_known, rows.codes, UNSEEN))
+
+    def as_matrix(self, rows: Encoded, unseen: float) -> np.ndarray:
+        """Decode rows into the float64 array of all columns that a detector was fitted on."""
+        matrix = np.zeros((len(rows.codes), len(self.names)))
+        for column in self.columns:
+            cells = self.cells(rows, column.name)
+            if isinstance(column, Category):
+                cells = np.array([unseen, *map(as_number, column.vocabulary)])[cells]
+            matrix[:, self.names.index(column.name)] = cells
+        return matrix
+
+    def describe(self) -> pd.Series:
+        """Each training column's kind: category, message, number, datetime, position, left out."""
+        kinds = {column.name: column.kind for column in self.columns}
+        return pd.Series({name: kinds.get(name, "left out") for name in self.names}, name="kind")
+
+    def to_json(self) -> dict[str, Any]:
+        columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
+        further = {name: getattr(self, name) for name in _LISTS if getattr(self, name)}
+        return {"columns": columns, "names": self.names, "is_array": self.is_array} | further
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        columns = tuple(_column_from_json(**column) for column in data["columns"])
+        lists: dict[str, Any] = {name: tuple(data.get(name, ())) for name in _LISTS}
+        return cls(columns, tuple(data["names"]), data["is_array"], **lists)
+
+    def _goes_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:
+        """The labels 0, 1, 2... are positions, unless the other table has integer labels too."""
+        if self.names == tuple(range(len(self.names))):
+            return has_names(frame) and any(isinstance(name, int) for name in names_of(frame))
+        return has_names(frame) or (is_labelled and all(isinstance(n, int) for n in self.names))
+
+    @cached_property
+    def _places(self) -> dict[Name, tuple[int, int]]:
+        """Each column's place in `columns`, and in its own encoded array."""
+        inner = {
+            c.name: i for group in (self.categories, self.measures) for i, c in enumerate(group)
+        }
+        return {column.name: (i, inner[column.name]) for i, column in enumerate(self.columns)}
+
+
+def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
+    """Keys that this release does not know are passed over, and a list becomes a tuple."""
+    cls: Any = _COLUMN_TYPES[kind]
+    known = {field.name: details[field.name] for field in fields(cls) if field.name in details}
+    return cls(name, **{k: tuple(v) if isinstance(v, list) else v for k, v in known.items()})
+
+
+def _missing(name: Name, present: list[Any]) -> ValueError:
+    return ValueError(f"Column {name!r} is missing. {nearest(name, present)}")
+
+
+def _warn_if_mostly_unseen(column: Category, cells: pd.Series, count: int) -> None:
+    if len(cells) < ROWS_TO_WARN or count <= len(cells) / 2:
+        return
+    sample = cells.iloc[:: max(1, len(cells) // 1000)]
+    new = [text for text in map(as_text, sample[column.encode(sample) == UNSEEN]) if text.strip()]
+    if len(new) > len(sample) / 2:
+        known = next(filter(None, column.vocabulary), "")
+        warn(
+            f"Most values of column {column.name!r} were not seen in training, such as "
+            f"{new[0]!r}. Training had values like {known!r}.",
+        )
+
+
+GOLDEN = 0x9E3779B97F4A7C15
+"""2^64 over the golden ratio: the usual odd multiplier, which spreads neighbours far apart."""
+
+
+def fingerprints(schema: Schema, rows: Encoded, ids: np.ndarray | None = None) -> np.ndarray:
+    """A uint64 for each row and any further `ids`: equal to the precision that every file keeps.
+
+    That is the whole milliseconds of a time, and float32 for a number.
+    """
+    is_number = [type(column) is Number for column in schema.measures]
+    with np.errstate(over="ignore"):
+        numbers = np.where(
+            is_number, rows.numbers.astype(np.float32), np.floor(np.round(rows.numbers * 1e6) / 1e3)
+        )
+    # Adding 0 makes -0 plain, and a gap has many spellings in bits.
+    bits = np.where(np.isnan(numbers), np.e, numbers + 0.0).view(np.int64)
+    cells = np.hstack([rows.codes, bits, bits[:, :0] if ids is None else ids]).view(np.uint64)
+    cells += np.arange(cells.shape[1], dtype=np.uint64) * np.uint64(GOLDEN)
+    for _ in range(3):
+        cells = (cells ^ cells >> np.uint64(32)) * np.uint64(GOLDEN)
+    return cells.sum(axis=1)

@@ -1,0 +1,175 @@
+"""Decide how a training table's times are read."""
+
+import re
+from collections.abc import Mapping
+from datetime import date, timedelta
+from functools import partial
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from pyod_context.tables import dates
+from pyod_context.tables.columns import (
+    SUMMER_TIME,
+    Category,
+    Column,
+    Datetime,
+    Number,
+    Position,
+    distinct,
+    refuse_if_misread,
+)
+from pyod_context.tables.errors import quoted, warn
+from pyod_context.tables.frames import Name, names_of, resolve
+from pyod_context.tables.sampling import mostly, some_values
+from pyod_context.tables.values import as_number, as_text, is_number
+
+TimeFormat: TypeAlias = str | Mapping[Name, str] | None
+
+_TIME_NAME = re.compile(r"(?i)time|date|epoch|(^|[\W_])(ts|at|when|day|created|updated)$")
+
+_STEP_NAME = re.compile(
+    rf"{_TIME_NAME.pattern}|(^|[\W_])(step|tick|seq\w*|second|minute|hour|week|month|period)s?$"
+)
+
+_LEAST_STEPS = 10
+"""A table that is sorted by fewer values may well have them all again."""
+
+_IN_ORDER, _LEAST_ROWS = 0.95, 20
+"""A log's clock rises at this share of its rows. In fewer rows, an amount may do so by chance."""
+
+
+def formats_by_column(
+    time_format: TimeFormat, frame: pd.DataFrame, time: tuple[Name, ...], others: tuple[Name, ...]
+) -> dict[Name, str]:
+    """One format alone is for the columns, but for `others`, that it reads."""
+    if time_format is None:
+        return {}
+    names = names_of(frame)
+    if isinstance(time_format, Mapping):
+        for format in time_format.values():
+            dates.check_format(format)
+        return {resolve([n], names, "time_format")[0]: f for n, f in time_format.items()}
+    dates.check_format(time_format)
+    columns = zip(names, frame.items(), strict=True)
+    found = [
+        name
+        for name, (_, cells) in columns
+        if name not in others and _is_in(time_format, name, cells, is_time=name in time)
+    ]
+    if not found:
+        raise ValueError(
+            f"time_format: no column is written as {time_format!r}. To name one, pass "
+            f"time_format={{'COLUMN': {time_format!r}}}."
+        )
+    return dict.fromkeys(found, time_format)
+
+
+def as_datetime(name: Name, cells: pd.Series, format: str | None = None) -> Datetime:
+    if cells.dtype.kind == "M":
+        return Datetime(name, getattr(pa.array(cells.iloc[:1]).type, "tz", None), format)
+    column = Datetime(
+        name,
+        None,
+        dates.with_first_month(format, some_values(cells)) or dates.order_of(distinct(cells)[1]),
+    )
+    sample = some_values(cells)
+    times = [column.read(value) for value in sample if dates.is_readable(value, column.format)]
+    if len(times) < len(sample):
+        refuse_if_misread(column, cells, column.encode(cells))
+    if sample and not times:
+        raise column.refusal(sample[0])
+    zone = _zone(times, cells)
+    return Datetime(name, zone, column.format, () if zone else _offsets(times))
+
+
+def as_timeline(name: Name, cells: pd.Series) -> Datetime | Position:
+    """The column that `time=` names."""
+    if not (sample := some_values(cells)):
+        raise ValueError(f"time: column {name!r} is empty.")
+    if re.fullmatch(r"(?i)\d\d?:[\d:.]+( ?[ap]m)?", str(sample[0])):
+        raise ValueError(f"time: column {name!r} has times of day, which need their dates.")
+    is_dated = cells.dtype.kind == "M" or mostly(sample, dates.is_time)
+    return as_datetime(name, cells) if is_dated or not mostly(sample, is_number) else Position(name)
+
+
+def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
+    """Whether a column that is not read as datetimes looks like them."""
+    if isinstance(column, Datetime) or not (sample := some_values(cells)):
+        return False
+    if mostly(sample, dates.needs_pattern):
+        pattern = next(iter(dates.formats_for(sample[0])), "<its pattern for strptime>")
+        looks = f"times, such as {quoted(sample[0])}"
+        other = "numeric" if is_number(sample[0]) else "ignore"
+    elif not isinstance(column, Category) and (pattern := unit_of(name, sample)):
+        looks = "a spreadsheet's dates" if pattern == "excel" else f"Unix time in {pattern}"
+        other = "numeric"
+    else:
+        return _warn_if_steps(name, cells, column)
+    warn(
+        f"Column {name!r} looks like a clock: {looks}. To read it as one, pass "
+        f"time_format={{{name!r}: {pattern!r}}}. To silence this, name it in {other}=."
+    )
+    return True
+
+
+def _warn_if_steps(name: Name, cells: pd.Series, column: Column | None) -> bool:
+    """Whether an amount is named as a time is, and never falls."""
+    if type(column) is not Number or column.is_timed or not _STEP_NAME.search(str(name)):
+        return False
+    numbers = pd.Series(column.encode(cells)).dropna()
+    if is_rising := numbers.is_monotonic_increasing and numbers.nunique() >= _LEAST_STEPS:
+        warn(
+            f"Column {name!r} only rises, so every later row will look odd in it. If it orders the "
+            f"rows, name it in time=; if not, in ignore=, or in numeric= to silence this."
+        )
+    return bool(is_rising)
+
+
+def _is_in(format: str, name: Name, cells: pd.Series, *, is_time: bool) -> bool:
+    if is_time:
+        return True
+    sample = some_values(cells)
+    if format in dates.UNITS:
+        return unit_of(name, sample) == format
+    if format in dates.ORDERS:
+        sample = [value if dates.is_time(value) else "no date" for value in sample]
+    texts = [as_text(value) for value in sample if not isinstance(value, dates.TIME_TYPES)]
+    return mostly(texts, partial(_is_written_as, format))
+
+
+def _is_written_as(format: str, text: str) -> bool:
+    """strptime would take 15 for 01:05, so a number must have all of the pattern's digits."""
+    if not dates.is_readable(text, format):
+        return False
+    return not is_number(text) or dates.as_time(text, format).strftime(format) == text.strip()
+
+
+def unit_of(name: Name, sample: list[Any]) -> str:
+    """The numbers lie in our century, and they rise or their name speaks of time."""
+    first = np.array([as_number(value) for value in sample[:1] if is_number(value)])
+    if not (any(dates.is_recent(first, unit) for unit in dates.UNITS) and len(first)):
+        return ""
+    if not all(map(is_number, sample)):
+        return ""
+    numbers = np.array([*map(as_number, sample)])
+    unit = next((unit for unit in dates.UNITS if dates.is_recent(numbers, unit)), "")
+    rises = len(np.unique(numbers)) >= _LEAST_ROWS and np.mean(np.diff(numbers) >= 0) > _IN_ORDER
+    counts = len(numbers) > 1 and np.ptp(np.diff(numbers)) == 0
+    return unit if _TIME_NAME.search(str(name)) or (rises and not counts) else ""
+
+
+def _zone(times: list[Any], cells: pd.Series) -> str | None:
+    """Text gives offsets but no zone. Unless they are all UTC's, its own wall clock is kept."""
+    if times and isinstance(cells.dropna().iloc[0], date):
+        return pa.scalar(times[0]).type.tz
+    return "UTC" if times and all(time.utcoffset() == timedelta(0) for time in times) else None
+
+
+def _offsets(times: list[Any]) -> tuple[float, ...]:
+    """Each once, the latest last. None, if they are of several zones."""
+    offsets = [time.utcoffset().total_seconds() for time in reversed(times) if time.tz]
+    is_one_zone = offsets and np.ptp(offsets) <= SUMMER_TIME
+    return (*reversed(dict.fromkeys(offsets)),) if is_one_zone else ()

@@ -1,0 +1,214 @@
+"""What a single cell means, whatever its dtype.
+
+Read amounts as banks and spreadsheets write them, such as $1,234.50, (12.00) or 7.5%.
+
+A currency or percent sign is dropped, so 7.5% is 7.5. Brackets or a final minus make an amount
+negative. Whether a comma is the decimal mark is decided once for a column, by `decimal_mark_of`.
+
+How a column's numbers may be rounded in another export of the same table.
+"""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from datetime import date, timedelta
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+NO_NUMBER = frozenset(
+    {"", "-", "na", "n/a", "#n/a", "nan", "nat", "none", "null", "<na>", "?", r"\n"}
+)
+"""Texts that stand for a missing value among numbers or times. In a category they are values."""
+
+_DURATION = re.compile(
+    r"-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?|P0D|-?P(?=.*\d)(-?\d+D)?T(\d+H)?(\d+M)?([\d.]+S)?",
+    re.ASCII,
+)
+"""As pandas and Polars write them."""
+
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+_POLARS_TIME = re.compile(
+    r"(?:(\d{4}-\d\d-\d\d)[T ])?(\d\d:\d\d:\d\d)(?:\.(\d{0,9}))?(?:([+-]\d\d):?(\d\d))?"
+)
+_FRACTION = re.compile(r"-?\d{1,7}\.\d+")
+_WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
+TRUTH = {"true": "1", "false": "0"}
+MINUS = "\u2212"
+
+
+def is_missing(value: object) -> bool:
+    if isinstance(value, Decimal):
+        return value.is_nan()
+    return value is None or value is pd.NA or value is np.ma.masked or value != value
+
+
+def is_blank(value: object) -> bool:
+    """Whether a cell in a column of numbers or times holds no value."""
+    return value.strip().lower() in NO_NUMBER if isinstance(value, str) else is_missing(value)
+
+
+def as_text(value: Any) -> str:
+    """Spell a category: 7 and 7.0 are "7", and a missing value is ""."""
+    if isinstance(value, str):
+        return str(value)
+    if is_missing(value):
+        return ""
+    if isinstance(value, float | np.floating | Decimal):
+        is_whole = math.isfinite(value) and value == int(value)
+        return str(int(value) if is_whole else float(value))
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def respell(text: str) -> str:
+    """One spelling for what other programs and dtypes write in several.
+
+    Those are 7 and 7.0, in a list too; True, TRUE and 1; a date and its midnight; a time with a T
+    or with zeros at its end; a fraction and its float32; bytes and their text.
+    """
+    text = text.strip()
+    if time := _POLARS_TIME.fullmatch(text):
+        day, clock, fraction, *zone = time.groups("")
+        text = f"{day} {clock}.{fraction.rstrip('0')}".strip(" .") + "".join(zone)
+    text = text[2:-1] if text[:2] + text[-1:] == "b''" else text.removesuffix(" 00:00:00")
+    if text.startswith('["'):
+        return re.sub(r'(?<=\d)(?:\.|(\.\d*[1-9]))0+"', r'\1"', text)
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    if _FRACTION.fullmatch(text) and repr(float(text)) == text:
+        return str(np.float32(text))
+    return TRUTH.get(text.lower(), text)
+
+
+def fold(text: str) -> str:
+    """Without what a reader overlooks or a spreadsheet changes: letter case, width, composed
+    accents, invisible marks, a final stop, and a leading apostrophe or zeros.
+    """
+    plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).strip()
+    plain = plain.removeprefix("'").removesuffix(".").casefold()
+    return (plain.lstrip("0") or "0") if plain.isdecimal() else plain or text
+
+
+def is_duration(value: object) -> bool:
+    if isinstance(value, str):
+        return bool(_DURATION.fullmatch(value.strip()))
+    return isinstance(value, timedelta | np.timedelta64)
+
+
+def as_number(value: Any) -> float:
+    """Read a number, NaN if it is missing. Raises ValueError or TypeError for anything else."""
+    if isinstance(value, float):
+        return value
+    if type(value) is int and abs(value) < 2**63:
+        return float(value)
+    if is_blank(value):
+        return math.nan
+    if is_duration(value):
+        return pd.Timedelta(value.strip() if isinstance(value, str) else value).total_seconds()
+    if isinstance(value, date | np.datetime64):
+        return pd.Timestamp(value).timestamp()
+    if isinstance(value, str) and "_" in value:  # Python reads 2026_01 as a number.
+        raise ValueError(value)
+    try:
+        return float(value.replace(MINUS, "-") if isinstance(value, str) else value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def is_number(value: object) -> bool:
+    try:
+        as_number(value)
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(value, bool | np.bool_)
+
+
+DecimalMark: TypeAlias = Literal[".", ","]
+
+_SIGN = r"[$£¥฿\u20a0-\u20bf]"
+_CODE = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK"
+_AMOUNT = re.compile(
+    rf"""(?P<before>[-+({MINUS}]?)\s?
+    (?P<currency>{_SIGN}|[A-Z]{{1,2}}\$|kr\.?|{_CODE})?\s?
+    (?P<between>[-+({MINUS}]?)
+    (?P<digits>\d[\d.,'\u2019\s]*\d|\d|[.,]\d+)
+    \s?(?P<unit>%|{_SIGN}|kr\.|{_CODE})?
+    (?P<after>[)-]?)""",
+    re.VERBOSE,
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"""(?P<whole>\d*
+            | [1-9]\d{{0,2}}(?P<group>[{other}'\u2019\s])(\d{{{least},3}}(?P=group))*\d{{3}})
+        ([{mark}](?P<fraction>\d+))?""",
+        re.VERBOSE,
+    )
+    for mark, other, least in ((".", ",", 2), (",", ".", 3))
+}
+"""For each decimal mark, a number's digits. Groups of two allow for India's lakhs."""
+
+
+class Amount(NamedTuple):
+    """A text's value under each decimal mark that suits it, and whether it has a sign of money."""
+
+    readings: dict[str, float]
+    is_marked: bool
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether the two marks give different values, as they do for 1,234."""
+        return len(set(self.readings.values())) > 1
+
+
+def parse_amount(value: object) -> Amount:
+    """Return every reading of a cell. A cell that is no amount has none."""
+    found = _AMOUNT.fullmatch(value.strip()) if isinstance(value, str) else None
+    if not found:
+        return Amount({}, False)
+    signs = (found["before"] + found["between"] + found["after"]).replace(MINUS, "-")
+    if signs not in ("", "+", "-", "()"):
+        return Amount({}, False)
+    readings = {}
+    for mark, pattern in _DIGITS.items():
+        if digits := pattern.fullmatch(found["digits"]):
+            whole = re.sub(r"\D", "", digits["whole"])
+            size = float(f"{whole}.{digits['fraction'] or 0}")
+            readings[mark] = -size if signs in ("-", "()") else size
+    return Amount(readings, bool(found["currency"] or found["unit"] or signs == "()"))
+
+
+def decimal_mark_of(texts: Counter[str]) -> DecimalMark | None:
+    """Decide a column's decimal mark from its texts and their counts. None if they do not tell.
+
+    A comma is taken only from amounts with a sign of money: a bare 1,5 may be a list or a code.
+    """
+    votes, is_money = Counter[str](), False
+    for text, count in texts.items():
+        readings, is_marked = parse_amount(text)
+        is_money |= is_marked
+        if [*readings] == ["."] or ([*readings] == [","] and is_marked):
+            votes[next(iter(readings))] += count
+    if votes[","] > votes["."]:
+        return ","
+    return "." if votes["."] or is_money else None
+
+
+FLOAT32_NOISE = 1e-6
+"""Relative differences this small come from float32, and not from the data."""
+
+
+def rounded_down(numbers: np.ndarray | float) -> np.ndarray:
+    """Round thresholds down to float32. Every float32 then compares with them as it did before."""
+    nearest = np.asarray(numbers, np.float32)
+    is_above = nearest.astype(np.float64) > numbers
+    return np.where(is_above, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+
+
+def coarser_step(numbers: np.ndarray, median: float) -> float:
+    """An export may keep just two decimals, or three digits below 1. That step, or 0."""
+    decimals = int(np.clip(2 - np.floor(np.log10(abs(median))), 2, 30)) if median else 30
+    is_finer = not np.allclose(numbers, numbers.round(decimals), rtol=FLOAT32_NOISE, atol=0)
+    return 10.0**-decimals * is_finer
