@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-slow test-deploy test-spark test-webgpu gpu-check test-lowest fuzz benchmarks speed-save speed-compare
+.PHONY: demo docs test lint test-slow test-deploy test-spark test-webgpu gpu-check test-lowest fuzz benchmarks speed-save speed-compare
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
+
+# Builds the manual and the API reference. Open build/site/docs/index.html.
+docs: .venv/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/site
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadscope

@@ -101,7 +101,7 @@ def main(model, path):
     if metadata["format_version"] not in ("1", "6") or "history" in metadata or has_derived_columns:
         sys.exit(
             "This model reads events, messages, networks or spans between dates. "
-            "Serve it with server.py or node/serve.mjs."
+            "Serve it with pyod-context serve or node/serve.mjs."
         )
 
     def cells(tensor, name):

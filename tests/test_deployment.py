@@ -3,13 +3,9 @@
 import json
 import runpy
 import shutil
-import socket
 import subprocess
 import sys
 import sysconfig
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
 from pathlib import Path
 
 import numpy as np
@@ -114,50 +110,6 @@ def test_triton_gets_an_update_as_a_version_but_no_refit_with_other_codes():
         "2",
         "config.pbtxt",
     ]
-
-
-@contextmanager
-def serving():
-    """Start the kit's server, and give a function that posts to it."""
-
-    def post(body):
-        with closing(HTTPConnection("127.0.0.1", port)) as connection:
-            connection.request("POST", "/", body)
-            return json.load(connection.getresponse(), parse_constant=pytest.fail)
-
-    command = [sys.executable, KIT / "server.py", "model.onnx", "state", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            port = int(server.stdout.readline().split()[-1])
-            post.port = port
-            yield post
-        finally:
-            server.terminate()
-
-
-def test_the_server_keeps_its_stream_over_a_restart():
-    trained().to_onnx("model.onnx")
-    events, answers = burst().to_json(orient="records", lines=True, date_format="iso").split(), []
-    for part in (events[:20], events[20:]):
-        with serving() as post:
-            answers += map(post, part)
-            assert "is missing" in post("{}")["error"]
-    assert_parity([answer["score"] for answer in answers], trained().decision_function(burst()))
-    assert answers[-1]["reasons"][0]["value"].startswith("about 39 events")
-
-
-def test_the_server_drops_nobody_and_waits_for_nobody():
-    trained().to_onnx("model.onnx")
-    event = json.loads(burst(1).to_json(orient="records", date_format="iso"))[0]
-    with serving() as post, socket.create_connection(("127.0.0.1", post.port)) as idle:
-        with ThreadPoolExecutor(60) as pool:
-            assert all("score" in answer for answer in pool.map(post, [json.dumps(event)] * 120))
-        assert post(json.dumps(event | {"bytes": np.inf}))["label"]
-        idle.sendall(b"POST / HTTP/1.0\r\n\r\n")  # It was not timed out to make way.
-        assert b" 400 " in idle.recv(99)
-    command = [sys.executable, KIT / "server.py", "model.onnx", "nowhere/state", "0"]
-    error = subprocess.run(command, capture_output=True, text=True).stderr
-    assert (error.count("\n"), "nowhere" in error) == (1, True)
 
 
 CASES = json.loads((KIT / "conformance.json").read_text(encoding="utf-8"))
@@ -268,17 +220,13 @@ def test_node_follows_the_update_rule(node, zone):
 
 @pytest.mark.deploy
 @pytest.mark.filterwarnings("ignore:Most values of column 'order'")
-@pytest.mark.parametrize("model", ["readings", "sessions", "format 2"])
+@pytest.mark.parametrize("model", ["readings", "sessions"])
 def test_node_needs_to_know_no_signal(node, model):
-    if model == "format 2":
-        shutil.copy(ROOT / "tests" / "released" / "2" / "cwae-events.onnx", "model.onnx")
-        log = released.burst()
-    else:
-        fit, log = {
-            "readings": (monitor, two_days().drop(range(60, 200))),
-            "sessions": (detector, orders(1000, 20).sort_values("time")),
-        }[model]
-        fit().to_onnx("model.onnx")
+    fit, log = {
+        "readings": (monitor, two_days().drop(range(60, 200))),
+        "sessions": (detector, orders(1000, 20).sort_values("time")),
+    }[model]
+    fit().to_onnx("model.onnx")
     log.to_json("records.json", orient="records", date_format="iso")
     wanted = OnnxDetector("model.onnx").decision_function(log)
     assert_parity(json.loads(run(*node, "model.onnx", "records.json"))["score"], wanted)

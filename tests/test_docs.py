@@ -4,6 +4,7 @@ import doctest
 import re
 import shlex
 import sys
+from importlib import import_module
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -11,7 +12,6 @@ import pytest
 
 from pyod_context.cli import main
 from pyod_context.datasets.download import fetch
-from pyod_context.detectors import cwae
 from tests.support import ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -46,8 +46,22 @@ def test_examples(text, needs_data, request, tmp_path, monkeypatch):
     run_examples(text, {"__name__": "example"})
 
 
-def test_docstrings():
-    assert doctest.testmod(cwae) == (0, 4)
+def modules_with_examples():
+    for path in sorted(ROOT.glob("pyod_context/**/*.py")):
+        if ">>> " in path.read_text(encoding="utf-8"):
+            yield ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+@pytest.mark.parametrize("name", list(modules_with_examples()))
+def test_docstrings(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    failed, attempted = doctest.testmod(import_module(name))
+    plt.close("all")
+    assert failed == 0 < attempted
+
+
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text(encoding="utf-8").split()) for page in PAGES) <= 16_000
 
 
 @pytest.mark.parametrize(

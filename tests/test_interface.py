@@ -1,9 +1,10 @@
-"""The public interface, which may grow and never shrink."""
+"""Pin the names and parameters that the manual documents, so that none changes by accident."""
 
 import tomllib
-from inspect import signature
+from inspect import getdoc, getmembers, isfunction, signature
 
 import pytest
+from numpydoc.docscrape import NumpyDocString
 from packaging.requirements import Requirement
 
 import pyod_context
@@ -46,6 +47,11 @@ MODULES = {
 }
 
 
+def documented_parameters(documented):
+    entries = NumpyDocString(getdoc(documented))["Parameters"]
+    return [name.strip(" *") for entry in entries for name in entry.name.split(",")]
+
+
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
 def test_names(module):
     assert sorted(module.__all__) == sorted(MODULES[module].split())
@@ -55,8 +61,15 @@ def test_names(module):
 def test_parameters_are_pinned_and_documented(name):
     parameters = signature(getattr(pyod_context, name)).parameters
     assert sorted(parameters) == sorted(SIGNATURES[name].split())
-    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    assert [parameter for parameter in parameters if parameter not in reference] == []
+    assert sorted(documented_parameters(getattr(pyod_context, name))) == sorted(parameters)
+
+
+@pytest.mark.parametrize("owner", ["CWAE", "OnnxDetector"])
+def test_public_methods_document_their_parameters(owner):
+    for name, method in getmembers(getattr(pyod_context, owner), isfunction):
+        if not name.startswith("_") and method.__module__.startswith("pyod_context"):
+            parameters = set(signature(method).parameters) - {"self"}
+            assert set(documented_parameters(method)) == parameters, name
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ import * as ort from "onnxruntime-web";
 import protobuf from "protobufjs";
 import { daysBetween, field, parse, readerOf } from "./cells.mjs";
 import { keysBy, Memory } from "./history.mjs";
-import { OldMemory } from "./history-2.mjs";
 
 const model = readFileSync(process.argv[2]);
 const records = parse(readFileSync(process.argv[3], "utf8"));
@@ -43,7 +42,8 @@ function feedsOf(rows) {
 const session = await ort.InferenceSession.create(model);
 const results = [];
 if (history) {
-  const memory = history.tables ? new Memory(history) : new OldMemory(history);
+  if (!history.tables) throw new Error("This file has format 2 or 3. Export its detector again.");
+  const memory = new Memory(history);
   const [keysOf, timeOf] = [keysBy(history, schema), readerOf(history.time)];
   for (const record of records) {
     const [time, feeds] = [timeOf(field(record, history.time.name)), feedsOf([record])];
