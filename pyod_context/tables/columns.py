@@ -1,4 +1,8 @@
-"""The kinds of column. Each encodes a whole Series, or one value for low latency."""
+"""The column types of a `Schema`: `Category`, `Number`, `Position` and `Datetime`.
+
+`inference` creates them at fit. Each encodes a whole Series with `encode`, or one value with
+`encode_one` for low latency. Categories become int32 codes, and the other types float64 numbers.
+"""
 
 import math
 import re
@@ -34,28 +38,36 @@ UNREADABLE = -math.inf
 """The encoded number of a cell that holds something other than a number or a date."""
 
 MAX_CATEGORIES = 5_000_000
-"""Beyond this, a fit outgrows a laptop's memory, and a file its 2 GiB."""
+"""With more values in a column, a fit outgrows a laptop's memory, and a model file its 2 GiB."""
 
 WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
-"""By days since 1970, modulo 7."""
+"""Indexed by the days since 1970, modulo 7."""
 
 SUMMER_TIME = 3_600
-"""The seconds by which the offsets of one zone may differ."""
+"""The seconds by which daylight saving time may change a zone's UTC offset."""
 
-_LEAST_FOR_ARROW = 256
-"""Cells. Fewer are encoded sooner one by one."""
+_MIN_CELLS_FOR_ARROW = 256
+"""Fewer cells are faster to encode one by one."""
 
-_FEW_DIRTY, _NEARLY_ALL, _ROWS_TO_TELL = 0.2, 0.9, 20
-"""Unreadable cells are findings, unless the whole column seems to be written otherwise: over a
-fifth of its cells need another way of reading, or nearly all of twenty or more have none."""
+_MAX_UNREADABLE_SHARE = 0.2
+"""Up to this share, unreadable cells are anomalies to score, and not a sign of a wrong format."""
+
+_MIN_SHARE_FOR_WRONG_TYPE = 0.9
+"""A column with this share of unreadable cells is refused, even if no other format reads them."""
+
+_MIN_CELLS_FOR_WRONG_TYPE = 20
+"""Fewer unreadable cells may all be anomalies, even if they fill a small batch."""
 
 _LONG_ID = re.compile(r"[1-9][0-9]{15,19}")
-_SPELLED_BY_STR = frozenset([str, int, bool])
+"""An integer that may have more digits than float64 keeps."""
+
+_PLAIN_TYPES = frozenset([str, int, bool])
+"""Types for which `str` gives the same text as `as_text`, only faster."""
 
 
 @dataclass(frozen=True)
 class Category:
-    """Text, IDs and booleans. A value's code is one more than its place in the vocabulary."""
+    """A column of text, IDs or booleans. A value's code is its index in `vocabulary` plus one."""
 
     kind: ClassVar[str] = "category"
     name: Name
@@ -63,55 +75,61 @@ class Category:
 
     @property
     def size(self) -> int:
+        """The number of codes, including `UNSEEN`."""
         return len(self.vocabulary) + 1
 
     def extended(self, cells: pd.Series, *, gaps: bool = True) -> Self:
-        """With codes for the new values, in the order that they come. No other code changes.
+        """Return a copy with codes for new values, in order of appearance. Old codes are kept.
 
-        Without `gaps`, a missing value stays an unknown one.
+        If `gaps` is false, the missing value gets no code, and so stays unseen.
         """
-        places, values = distinct(cells)
+        indices, values = distinct(cells)
         self._refuse_too_many(len(values))
         texts = [*map(as_text, values), as_text(None)]
-        met = dict.fromkeys(texts[place] for place in pd.unique(places).tolist())
-        new = tuple(
-            text for text in _without_spaced(met) if text not in self._codes and (text or gaps)
-        )
+        present = dict.fromkeys(texts[index] for index in pd.unique(indices).tolist())
+        candidates = _drop_padded_duplicates(present)
+        new = tuple(text for text in candidates if text not in self._codes and (text or gaps))
         self._refuse_too_many(len(self.vocabulary) + sum(map(bool, new)))
         return replace(self, vocabulary=self.vocabulary + new) if new else self
 
     def encode(self, cells: pd.Series) -> np.ndarray:
-        """Categoricals have their codes remapped, and Arrow's text is looked up by Arrow. Neither
-        holds the interpreter's lock for long, so threads encode side by side.
+        """Return the code of each cell.
+
+        A pandas categorical has its codes remapped, and Arrow text is looked up by Arrow. Neither
+        holds the GIL for long, so threads can encode in parallel.
         """
         if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.cat.categories) <= len(cells):
             known = self.encode(pd.Series(cells.cat.categories, name=cells.name))
             return np.append(known, np.int32(self.encode_one(None))).take(cells.array.codes)
-        if not (_is_arrow_text(cells) and max(self.size, _LEAST_FOR_ARROW) <= len(cells)):
+        if not (_is_arrow_text(cells) and max(self.size, _MIN_CELLS_FOR_ARROW) <= len(cells)):
             return map_distinct(cells, self.encode_one, np.int32)
-        places = pc.index_in(pa.array(cells).cast(pa.large_binary()), self._in_arrow)
-        codes = places.fill_null(-1).to_numpy() + 1
-        if places.null_count:
+        indices = pc.index_in(pa.array(cells).cast(pa.large_binary()), self._in_arrow)
+        codes = indices.fill_null(-1).to_numpy() + 1
+        if indices.null_count:
             is_other = codes == UNSEEN
             codes[is_other] = map_distinct(cells[is_other], self.encode_one, np.int32)
         return codes
 
     def encode_one(self, value: object) -> int:
-        text = str(value) if type(value) in _SPELLED_BY_STR else as_text(as_cell(value))
+        """Return a value's code, trying other spellings (7.0 for 7) before giving `UNSEEN`."""
+        text = str(value) if type(value) in _PLAIN_TYPES else as_text(as_cell(value))
         return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
 
     def text_of(self, value: object) -> str:
-        """What a cell counts as."""
+        """Return the text that stands for a cell in the vocabulary."""
         return value if type(value) is str else as_text(value)
 
     def spell(self, code: int) -> str:
-        """A code's value, for a reader."""
+        """Return a code's value as it is shown to the user."""
         return (self.vocabulary[code - 1] or "missing") if code else "a new value"
 
     def warn_of_twins(self, values: Iterable[object]) -> bool:
-        """Whether any is unseen, and yet a known value to a reader."""
-        for text in (text for text in map(as_text, values) if text not in self._codes):
-            if (known := self._folded.get(fold(text))) and self.encode_one(text) == UNSEEN:
+        """Warn if an unseen value is a known one in another case or form. Return whether it is."""
+        for text in map(as_text, values):
+            if text in self._codes:
+                continue
+            known = self._folded.get(fold(text))
+            if known and self.encode_one(text) == UNSEEN:
                 warn(
                     f"Column {self.name!r} has values that are training's in another case or form, "
                     f"such as {quoted(text)} for {quoted(known)}. They count as new values."
@@ -120,18 +138,21 @@ class Category:
         return False
 
     def in_two_cases(self) -> tuple[str, str] | None:
-        """Two of its values that a reader would take for one."""
-        pairs = ((text, self._folded[fold(text)]) for text in self.vocabulary)
-        return next((pair for pair in pairs if pair[0].strip() != pair[1].strip()), None)
+        """Return two known values that differ only in letter case or form, if there are any."""
+        for text in self.vocabulary:
+            variant = self._folded[fold(text)]
+            if text.strip() != variant.strip():
+                return text, variant
+        return None
 
     @cached_property
     def holds_lists(self) -> bool:
-        """As JSON's text. Any other column refuses them."""
+        """Whether the vocabulary has lists, as JSON text. Other columns refuse list cells."""
         return any(text.startswith(('["', "[]")) for text in self.vocabulary)
 
     @cached_property
     def nameless_codes(self) -> frozenset[int]:
-        """Those that stand for no one value: unseen, and blank."""
+        """The codes that identify no particular value: those of unseen and blank cells."""
         return frozenset(
             [UNSEEN, *(code for text, code in self._codes.items() if not text.strip())]
         )
@@ -148,19 +169,24 @@ class Category:
 
     @cached_property
     def _in_arrow(self) -> pa.Array:
+        """The vocabulary as an Arrow array of bytes."""
         texts = [text.encode(errors="surrogatepass") for text in self.vocabulary]
         return pa.array(texts, pa.large_binary())
 
     @cached_property
     def _respelled(self) -> dict[str, int]:
+        """The codes by canonical spelling, and by rounded spelling where that is unambiguous."""
         rounded = {
-            text: self._codes[own[0]] for text, own in self._rounded.items() if len(own) == 1
+            text: self._codes[ids[0]] for text, ids in self._rounded.items() if len(ids) == 1
         }
         return rounded | {respell(text): code for text, code in reversed(self._codes.items())}
 
     @cached_property
     def _rounded(self) -> dict[str, list[str]]:
-        """Long IDs, by what is left of them where a gap has made their column floats."""
+        """Long IDs, grouped by their text after rounding to float64.
+
+        pandas rounds them so when a missing value turns an integer column into floats.
+        """
         found = defaultdict(list)
         for text in self.vocabulary:
             if _LONG_ID.fullmatch(text):
@@ -169,13 +195,14 @@ class Category:
 
     @cached_property
     def _folded(self) -> dict[str, str]:
-        rounded = {text: own[0] for text, own in self._rounded.items()}
+        """The known values by their `fold`ed text, and long IDs by their rounded text."""
+        rounded = {text: ids[0] for text, ids in self._rounded.items()}
         return rounded | {fold(text): text for text in self.vocabulary}
 
 
 @dataclass(frozen=True)
 class Number:
-    """Measurements, as float64. A missing cell is NaN, and one that is no number `UNREADABLE`.
+    """A column of measurements. A missing cell is NaN, and any other non-number `UNREADABLE`.
 
     Attributes
     ----------
@@ -212,7 +239,7 @@ class Number:
             return self._from_text(value)
 
     def has_other_reading(self, value: object) -> bool:
-        """Whether an unreadable cell is a number as other people write them."""
+        """Return whether an unreadable cell would be a number in another notation."""
         return bool(parse_amount(value).readings or dates.stopwatch(value))
 
     def refusal(self, value: object) -> CellError:
@@ -225,6 +252,7 @@ class Number:
         return CellError(message, self.name, value)
 
     def _from_text(self, value: object) -> float:
+        """Read a cell that is not a plain number: a placeholder, a duration or an amount."""
         if isinstance(value, str) and value.strip() in self.placeholders:
             return math.nan
         if self.is_timed and (seconds := dates.stopwatch(value)) is not None:
@@ -237,7 +265,10 @@ class Number:
 
 @dataclass(frozen=True)
 class Position(Number):
-    """The numbers that order events. They only grow, so a model is never shown them."""
+    """A `time=` column of plain numbers. They only grow, so they just order the events.
+
+    A model is never given them as a feature.
+    """
 
     kind: ClassVar[str] = "position"
 
@@ -254,10 +285,17 @@ class Position(Number):
 
 @dataclass(frozen=True)
 class Datetime:
-    """Instants, as seconds since 1970 on the wall clock of the training data's zone.
+    """A column of times, encoded as seconds since 1970 on the training data's wall clock.
 
-    A `format` says how to read what is ambiguous by itself: `docs/tables.md` lists them. Text
-    names no zone. If it all came from one, `offsets` are its seconds ahead of UTC, the latest last.
+    Attributes
+    ----------
+    zone
+        The time zone of the training data, if it is known.
+    format
+        How to read cells that are ambiguous by themselves. `docs/tables.md` lists the formats.
+    offsets
+        Text gives UTC offsets but no zone. If training's could all be from one zone, these are
+        those offsets in seconds, with the most recent last.
     """
 
     kind: ClassVar[str] = "datetime"
@@ -274,16 +312,23 @@ class Datetime:
                 return dates.in_seconds(numbers, self.format)
         if cells.dtype.kind == "M":
             return self._seconds(pd.DatetimeIndex(cells))
-        seconds, is_left = np.empty(len(cells)), np.ones(len(cells), bool)
-        for places, times in parse_stamps(cells, self.format):
-            seconds[places], is_left[places] = self._seconds(times), False
-        seconds[is_left] = map_distinct(cells[is_left], self.encode_one, np.float64)
+        seconds = np.empty(len(cells))
+        is_unparsed = np.ones(len(cells), bool)
+        for indices, times in parse_stamps(cells, self.format):
+            seconds[indices] = self._seconds(times)
+            is_unparsed[indices] = False
+        seconds[is_unparsed] = map_distinct(cells[is_unparsed], self.encode_one, np.float64)
         return seconds
 
     def parsed(self, cells: pd.Series) -> pd.Series:
-        """As datetimes if they all share a shape and an offset, so that none is parsed twice."""
-        places, times = next(parse_stamps(cells, self.format), ((), None))
-        return cells if times is None or len(places) < len(cells) else pd.Series(times, cells.index)
+        """Return the cells as datetimes, so that later reads need not parse them again.
+
+        They are returned unchanged unless all share one layout and one UTC offset.
+        """
+        indices, times = next(parse_stamps(cells, self.format), ((), None))
+        return (
+            cells if times is None or len(indices) < len(cells) else pd.Series(times, cells.index)
+        )
 
     def encode_one(self, value: object) -> float:
         try:
@@ -305,7 +350,7 @@ class Datetime:
             raise self.refusal(value) from None
 
     def has_other_reading(self, value: object) -> bool:
-        """Whether an unreadable cell is a time in some other format."""
+        """Return whether an unreadable cell would be a time in another format."""
         return bool(dates.formats_for(value)) or dates.needs_pattern(value)
 
     def refusal(self, value: object) -> CellError:
@@ -324,19 +369,24 @@ class Datetime:
         return (self._wall_clock(times).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
     def _wall_clock(self, time: Any) -> Any:
+        """Return a Timestamp or a DatetimeIndex as naive times on training's wall clock.
+
+        Without a `zone`, a time whose offset is within an hour of training's latest is taken as
+        written, since the clocks may have changed. One further off is converted to that offset.
+        """
         if time.tz is None:
             return time
         local = (time.tz_convert(self.zone) if self.zone else time).tz_localize(None)
         if not self.offsets:
             return local
-        own = (local - time.tz_convert(None)).total_seconds()
-        ahead = own - self.offsets[-1]
-        if 0 not in self.offsets and np.any((own == 0) & (np.abs(ahead) <= SUMMER_TIME)):
+        offset = (local - time.tz_convert(None)).total_seconds()
+        difference = offset - self.offsets[-1]
+        if 0 not in self.offsets and np.any((offset == 0) & (np.abs(difference) <= SUMMER_TIME)):
             warn(
                 f"Column {self.name!r} has times in UTC, an hour from training's. They are taken "
                 "as written, for a change of clocks. If not, write them with their local offset."
             )
-        return local - pd.to_timedelta(ahead * (np.abs(ahead) > SUMMER_TIME), "s")
+        return local - pd.to_timedelta(difference * (np.abs(difference) > SUMMER_TIME), "s")
 
 
 Column: TypeAlias = Category | Number | Datetime
@@ -345,54 +395,62 @@ Column: TypeAlias = Category | Number | Datetime
 def refuse_if_misread(
     column: Number | Datetime, cells: pd.Series, numbers: np.ndarray, is_strict: bool = False
 ) -> None:
-    """Raise if so many `cells` were unreadable that the column must be written in another way.
+    """Raise `CellError` if so many cells are unreadable that the column's format must be wrong.
 
-    If it `is_strict`, one is enough.
+    `numbers` are the encoded `cells`. Over a fifth must be unreadable, and most of those readable
+    in another format; or else nearly all must be unreadable. If `is_strict`, one is enough.
     """
-    is_dirty = numbers == UNREADABLE
     if cells.dtype.kind == "f" and isinstance(column, Number):
-        return  # Those are infinities.
-    n_dirty, n_filled = is_dirty.sum(), np.count_nonzero(~np.isnan(numbers))
-    if n_dirty <= _FEW_DIRTY * n_filled and not is_strict:
+        return  # Here `UNREADABLE` is a true negative infinity.
+    is_unreadable = numbers == UNREADABLE
+    n_unreadable = is_unreadable.sum()
+    n_filled = np.count_nonzero(~np.isnan(numbers))
+    if n_unreadable <= _MAX_UNREADABLE_SHARE * n_filled and not is_strict:
         return
-    dirty = cells[is_dirty]
-    sample = dirty.iloc[:: len(dirty) // 100 + 1].tolist()
-    has_reading = [*map(column.has_other_reading, sample)]
-    is_all_dirty = n_dirty >= max(_NEARLY_ALL * n_filled, _ROWS_TO_TELL)
-    if np.mean(has_reading) > 0.5 or is_all_dirty or is_strict:
-        place = int(np.argmax(has_reading))
-        error = column.refusal(sample[place])
-        error.row, error.others = dirty.index[place * (len(dirty) // 100 + 1)], distinct(cells)[1]
+    unreadable = cells[is_unreadable]
+    step = len(unreadable) // 100 + 1
+    sample = unreadable.iloc[::step].tolist()
+    has_reading = [column.has_other_reading(value) for value in sample]
+    nearly_all = max(_MIN_SHARE_FOR_WRONG_TYPE * n_filled, _MIN_CELLS_FOR_WRONG_TYPE)
+    if np.mean(has_reading) > 0.5 or n_unreadable >= nearly_all or is_strict:
+        index = int(np.argmax(has_reading))
+        error = column.refusal(sample[index])
+        error.row = unreadable.index[index * step]
+        error.others = distinct(cells)[1]
         raise error
+
+
+def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Return each cell's index into the distinct values (-1 if missing), and those values."""
+    try:
+        indices, values = pd.factorize(cells)
+    except (TypeError, NotImplementedError):
+        raise ValueError(
+            f"Column {cells.name!r} holds lists or other nested values. "
+            f"Flatten it, or leave it out with ignore=[{cells.name!r}]."
+        ) from None
+    return indices, values.tolist()
+
+
+def map_distinct(cells: pd.Series, read: Callable[[object], Any], dtype: type) -> np.ndarray:
+    """Return `read` of each cell, calling it once per distinct value.
+
+    A `CellError` from `read` is given the label of the first row that has the value.
+    """
+    indices, values = distinct(cells)
+    try:
+        return np.array([*map(read, values), read(None)], dtype)[indices]
+    except CellError as error:
+        index = next(i for i, value in enumerate(values) if value is error.value)
+        error.row = cells.index[np.argmax(indices == index)]
+        error.others = values
+        raise
 
 
 def _is_arrow_text(cells: pd.Series) -> bool:
     return getattr(cells.dtype, "storage", "") == "pyarrow" and cells.dtype.type is str
 
 
-def _without_spaced(texts: Collection[str]) -> Iterator[str]:
-    """Without those that are another with spaces around it, and so get its code."""
+def _drop_padded_duplicates(texts: Collection[str]) -> Iterator[str]:
+    """Skip each text that is another with spaces around it, since it will get that one's code."""
     return (text for text in texts if (bare := text.strip()) == text or bare not in texts)
-
-
-def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
-    """Each cell's place among the distinct values, and those values. Missing cells get -1."""
-    try:
-        places, values = pd.factorize(cells)
-    except (TypeError, NotImplementedError):
-        raise ValueError(
-            f"Column {cells.name!r} holds lists or other nested values. "
-            f"Flatten it, or leave it out with ignore=[{cells.name!r}]."
-        ) from None
-    return places, values.tolist()
-
-
-def map_distinct(cells: pd.Series, read: Callable[[object], Any], dtype: type) -> np.ndarray:
-    """Read each distinct value once."""
-    places, values = distinct(cells)
-    try:
-        return np.array([*map(read, values), read(None)], dtype)[places]
-    except CellError as error:
-        place = next(place for place, value in enumerate(values) if value is error.value)
-        error.row, error.others = cells.index[np.argmax(places == place)], values
-        raise

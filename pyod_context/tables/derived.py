@@ -1,6 +1,7 @@
-"""Columns that the encoder works out from others: an address's network, and a span between dates.
+"""Columns computed from other columns: an IP address's network, and the span between two dates.
 
-Like a message's `Figures`, each names the table's column that it is read from in `source`.
+`infer_schema` adds them to the schema. Like `messages.Figures`, each has a `source` field that
+names the table's column from which it is read.
 """
 
 import ipaddress
@@ -18,15 +19,18 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.sampling import mostly, some_values
 from pyod_context.tables.values import as_text
 
-_DAY = 86_400
+_SECONDS_PER_DAY = 86_400
 
 _IPV4 = re.compile(r"(\d{1,3}\.\d{1,3}\.\d{1,3})\.\d{1,3}", re.ASCII)
 
-_ROWS_TO_COMPARE, _LEAST_ROWS = 2_000, 20
-"""Two dates are compared in a sample of the rows, of which some must have both."""
+_MAX_SAMPLE_ROWS = 2_000
+"""Two date columns are compared on a sample of this size, which bounds the cost."""
 
-_MOST_DATES = 12
-"""Only the first so many datetime columns are compared, since each pair has a cost."""
+_MIN_PAIRS = 20
+"""With fewer sampled rows that have both dates, the columns count as unrelated."""
+
+_MAX_DATE_COLUMNS = 12
+"""Only this many datetime columns, the first ones, are compared, since each pair has a cost."""
 
 
 @dataclass(frozen=True)
@@ -64,19 +68,16 @@ class Span(Number):
     def days(start: Any, end: Any) -> Any:
         """Return the span between encoded datetimes."""
         with np.errstate(invalid="ignore"):
-            days = np.subtract(end, start) / _DAY
+            days = np.subtract(end, start) / _SECONDS_PER_DAY
         return np.where(np.isfinite(days), days, np.nan)
 
 
 def networks_in(cells_by_name: Mapping[Name, pd.Series]) -> Iterator[NetworkPrefix]:
-    """Yield a network for each column of IP addresses in which several share one."""
+    """Yield a network column for each column of IP addresses in which several share a network."""
     for name, cells in cells_by_name.items():
         if cells.dtype.kind not in "OU":
             continue
-        sample = some_values(cells)
-        if mostly(
-            sample, lambda value: isinstance(value, str) and bool(_network_of(value.strip()))
-        ):
+        if mostly(some_values(cells), _is_address):
             column = NetworkPrefix(f"{name} (network)", (), name).extended(cells)
             if len(column.vocabulary) < 0.9 * cells.nunique():
                 yield column
@@ -88,13 +89,13 @@ def spans_in(columns: Sequence[Column], frame: Mapping[Name, pd.Series]) -> Iter
     A span counts if it varies less than either date does, or if one date nearly always comes
     first though their ranges overlap.
     """
-    dates = [column for column in columns if isinstance(column, Datetime)][:_MOST_DATES]
+    dates = [column for column in columns if isinstance(column, Datetime)][:_MAX_DATE_COLUMNS]
     if len(dates) < 2:
         return
-    step = len(frame[dates[0].name]) // _ROWS_TO_COMPARE + 1
+    step = len(frame[dates[0].name]) // _MAX_SAMPLE_ROWS + 1
     seconds = [column.encode(frame[column.name].iloc[::step]) for column in dates]
-    for place, end in enumerate(dates[1:], 1):
-        spreads = [_spread_if_related(earlier, seconds[place]) for earlier in seconds[:place]]
+    for index, end in enumerate(dates[1:], 1):
+        spreads = [_spread_if_related(earlier, seconds[index]) for earlier in seconds[:index]]
         if np.isfinite(min(spreads)):
             start = dates[int(np.argmin(spreads))]
             yield Span(f"days from {start.name} to {end.name}", source=end.name, start=start.name)
@@ -103,15 +104,20 @@ def spans_in(columns: Sequence[Column], frame: Mapping[Name, pd.Series]) -> Iter
 def _spread_if_related(start: np.ndarray, end: np.ndarray) -> float:
     """Return the interquartile range of the spans, or infinity if the dates are unrelated."""
     has_both = np.isfinite(start) & np.isfinite(end)
-    if has_both.sum() < _LEAST_ROWS:
+    if has_both.sum() < _MIN_PAIRS:
         return np.inf
     start, end = start[has_both], end[has_both]
-    own, *others = (np.ptp(np.quantile(x, [0.25, 0.75])) for x in (end - start, start, end))
-    # With the starts reversed or rolled, the pairs are those of unrelated rows.
-    by_chance = np.mean([np.mean(end >= x) for x in (start[::-1], np.roll(start, len(end) // 2))])
+    span_iqr, *date_iqrs = (np.ptp(np.quantile(x, [0.25, 0.75])) for x in (end - start, start, end))
+    # Reversing or rolling the starts pairs each end with the start of an unrelated row.
+    shuffled = (start[::-1], np.roll(start, len(end) // 2))
+    by_chance = np.mean([np.mean(end >= other) for other in shuffled])
     in_order = np.mean(end >= start)
     is_ordered = min(in_order, 1 - in_order) < min(by_chance, 1 - by_chance) / 5
-    return float(own) if own < min(others) / 2 or is_ordered else np.inf
+    return float(span_iqr) if span_iqr < min(date_iqrs) / 2 or is_ordered else np.inf
+
+
+def _is_address(value: object) -> bool:
+    return isinstance(value, str) and bool(_network_of(value.strip()))
 
 
 @lru_cache(maxsize=2**14)

@@ -1,6 +1,7 @@
-"""An error about one cell, which whoever read the table can trace to its place.
+"""Errors and warnings about the user's data.
 
-Warnings that point at the user's own line.
+Column types raise `CellError`, which carries enough for a file reader to trace the cell to its
+place in the file. `warn` attributes a warning to the user's own line of code.
 """
 
 import inspect
@@ -10,16 +11,21 @@ from collections.abc import Sequence
 
 from pyod_context.tables.frames import Name
 
-_MOST_SHOWN = 60
-"""Characters of a cell, so that a message stays one short line."""
+_MAX_QUOTED_LENGTH = 60
+"""Longer cells are cut, so that a message stays one short line."""
 
 
 class CellError(ValueError):
-    """`value` is the column's first such cell, at the label `row`. `others` are all its values."""
+    """An error about a cell that cannot be read.
+
+    `value` is the first such cell in `column`. Once they are known, `row` is its index label and
+    `others` holds all the column's distinct values.
+    """
 
     def __init__(self, message: str, column: Name = "", value: object = None) -> None:
         super().__init__(message)
-        self.column, self.value = column, value
+        self.column = column
+        self.value = value
         self.row: object = None
         self.others: Sequence[object] = ()
 
@@ -38,15 +44,15 @@ def as_one_error(errors: Sequence[CellError]) -> CellError:
 
 
 def quoted(value: object) -> str:
+    """Return a cell's `repr`, shortened to fit in a message."""
     text = repr(value)
-    return text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}..."
+    return text if len(text) <= _MAX_QUOTED_LENGTH else f"{text[:_MAX_QUOTED_LENGTH]}..."
 
 
 def warn(message: str) -> None:
-    """However deep in the package the call is."""
-    modules = (
-        f.f_globals.get("__name__", "") for f, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    ours = ("pyod_context.", "functools")  # The second runs our cached properties.
-    depth = next((i for i, name in enumerate(modules) if not name.startswith(ours)), 0)
+    """Issue a warning that points at the first caller outside this package."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
+    internal = ("pyod_context.", "functools")  # functools runs our cached properties.
+    depth = next((i for i, name in enumerate(modules) if not name.startswith(internal)), 0)
     warnings.warn(message, stacklevel=depth + 1)

@@ -1,6 +1,7 @@
-"""Any table as a pandas DataFrame, and its columns by name.
+"""Convert any supported table to a pandas DataFrame, and find its columns by name.
 
-Fields within fields, as JSON has them. A model knows each by its dotted name.
+Fitting and `Schema.select` pass their input through `as_frame`. A field nested in another, as in
+JSON, is known by its dotted name, such as "user.id".
 """
 
 import json
@@ -22,19 +23,21 @@ Table: TypeAlias = Any
 """A pandas, Polars or Arrow table, a 2-D array, a sparse matrix, or a list of rows."""
 
 SPARSE = "pyod_context.sparse"
-"""In a DataFrame's `attrs`: it was read from records, which leave out the fields that they lack."""
+"""A key of `DataFrame.attrs`: the frame was read from records, which may omit fields."""
 
 MAX_COLUMNS = 2_000
-"""Beyond this, a fit outgrows a laptop's memory, and a file its 2 GiB."""
+"""With more columns, a fit outgrows a laptop's memory, and a model file its 2 GiB."""
 
 MAX_SPARSE_CELLS = 2**27
-"""A sparse matrix is made dense, and so many take a GiB."""
+"""A sparse matrix is made dense, and this many float64 cells take 1 GiB."""
 
-_LIKE = 0.7
-"""How alike two names must be for one to be offered for the other."""
+_MIN_NAME_SIMILARITY = 0.7
+"""A name is suggested for a mistaken one only if their `difflib` ratio reaches this."""
 
 Name: TypeAlias = str | int
 Names: TypeAlias = Name | Sequence[Name] | None
+
+_to_json = partial(json.dumps, ensure_ascii=False)
 
 
 def as_frame(table: Table) -> pd.DataFrame:
@@ -49,7 +52,7 @@ def as_frame(table: Table) -> pd.DataFrame:
     elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
         frame = pd.DataFrame(list(table), dtype=object)
     elif getattr(getattr(table, "dtype", None), "names", None):
-        frame = pd.DataFrame({name: _plain(table[name]) for name in table.dtype.names})
+        frame = pd.DataFrame({name: _for_pandas(table[name]) for name in table.dtype.names})
     else:
         frame = pd.DataFrame(_as_matrix(table), copy=False)
     refuse_repeated(frame.columns)
@@ -57,6 +60,7 @@ def as_frame(table: Table) -> pd.DataFrame:
 
 
 def refuse_repeated(names: Iterable[object]) -> None:
+    """Raise ValueError if two columns have the same name, compared as text."""
     if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
         raise ValueError(f"The column name {repeated[0]!r} is used more than once.")
 
@@ -68,11 +72,12 @@ def without_index(table: pa.Table) -> pa.Table:
 
 
 def has_names(frame: pd.DataFrame) -> bool:
-    """Whether the columns have labels of their own, and not just positions."""
+    """Return whether the columns have labels other than their positions 0, 1, 2..."""
     return names_of(frame) != tuple(range(frame.shape[1]))
 
 
 def names_of(frame: pd.DataFrame) -> tuple[Name, ...]:
+    """Return the column labels, each as a plain `int` or `str`."""
     return tuple(map(_as_name, frame.columns))
 
 
@@ -85,25 +90,31 @@ def resolve(wanted: Names, names: Sequence[Name], parameter: str) -> tuple[Name,
 
 
 def listed(wanted: Names, names: Sequence[Name]) -> list[Name]:
-    """A tuple is a list of names, unless it is one itself."""
+    """Return one name or several as a list. A tuple is several, unless it is a column's label."""
     is_one = isinstance(wanted, str) or (isinstance(wanted, tuple) and str(wanted) in names)
-    return [*map(_as_name, wanted if isinstance(wanted, Iterable) and not is_one else [wanted])]
+    if isinstance(wanted, Iterable) and not is_one:
+        return [_as_name(label) for label in wanted]
+    return [_as_name(wanted)]
 
 
 def refuse_index(frame: pd.DataFrame, wanted: Iterable[Name]) -> None:
+    """Raise ValueError if a wanted name belongs to the frame's index and not to a column."""
     for name in wanted:
         if name in frame.index.names and name not in names_of(frame):
             raise ValueError(f"{name!r} is the index, not a column. Call .reset_index() first.")
 
 
 def abridge(names: Sequence[object]) -> str:
+    """Return the first ten names, joined for a message."""
     return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
 def nearest(name: object, names: Iterable[object]) -> str:
-    """A sentence that offers the name closest to a mistaken one."""
+    """Return a sentence that suggests the name closest to a mistaken one, or lists the columns."""
     known = {str(other).casefold().strip(): other for other in names}
-    matches = get_close_matches(str(name).casefold().strip(), known, n=1, cutoff=_LIKE)
+    matches = get_close_matches(
+        str(name).casefold().strip(), known, n=1, cutoff=_MIN_NAME_SIMILARITY
+    )
     if matches:
         return f"The nearest name is {known[matches[0]]!r}."
     return f"The columns are {abridge([*known.values()])}." if known else "There are no columns."
@@ -123,17 +134,20 @@ def _resolve_one(item: Name, names: Sequence[Name], parameter: str) -> Name:
 
 
 def _exact_integers(dtype: pa.DataType) -> pd.ArrowDtype | None:
+    """Map Arrow's integer types to Arrow-backed dtypes, and leave other types to the default."""
     return pd.ArrowDtype(dtype) if pa.types.is_integer(dtype) else None
 
 
 def _as_matrix(table: Table) -> np.ndarray:
+    """Return an array, a sparse matrix or a list of rows as a 2-D array."""
     if isinstance(table, str | os.PathLike):
         raise TypeError(f"Only fit takes a path. Read {table} first, as with pandas.read_parquet.")
     if hasattr(table, "toarray"):
         table = _dense(table)
     if isinstance(table, list | tuple):
         table = [row.tolist() if np.ma.isMaskedArray(row) else row for row in table]
-    matrix = _plain(np.asanyarray(table, object if isinstance(table, list | tuple) else None))
+    dtype = object if isinstance(table, list | tuple) else None
+    matrix = _for_pandas(np.asanyarray(table, dtype))
     if matrix.ndim != 2:
         raise ValueError(
             f"Expected a table of rows and columns, got a {type(table).__name__} of shape "
@@ -142,8 +156,8 @@ def _as_matrix(table: Table) -> np.ndarray:
     return matrix
 
 
-def _plain(array: np.ndarray) -> np.ndarray:
-    """As pandas takes it: in the machine's byte order, and with masked cells missing."""
+def _for_pandas(array: np.ndarray) -> np.ndarray:
+    """Return an array that pandas accepts: in native byte order, with masked cells missing."""
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype.kind == "T":
@@ -169,46 +183,52 @@ def _dense(matrix: Any) -> np.ndarray:
     return matrix.toarray()
 
 
-_dump = partial(json.dumps, ensure_ascii=False)
-
-
 def as_cell(value: Any) -> Any:
-    """A list is one text, whichever way its members are typed."""
+    """Return a list or a mapping as JSON text, and any other value unchanged.
+
+    Members are written as text, so the result does not depend on their types.
+    """
     if isinstance(value, list | np.ndarray):
-        return _dump([as_text(as_cell(member)) for member in value])
+        return _to_json([as_text(as_cell(member)) for member in value])
     if isinstance(value, Mapping):
-        return _dump({key: as_text(as_cell(inner)) for key, inner in value.items()})
+        return _to_json({key: as_text(as_cell(inner)) for key, inner in value.items()})
     return value
 
 
 def inner_value(record: Mapping[str, object], name: Name) -> object:
-    """Raises KeyError unless the record has the outermost field. An inner one may be absent."""
+    """Return the nested field of a record that a dotted name refers to.
+
+    Raises KeyError if the record lacks the outermost field. An absent inner field gives None.
+    """
     for outer, path in _splits(str(name)):
         if outer in record and _may_nest(record[outer]):
-            return _follow(path, record[outer])
+            return _nested_value(path, record[outer])
     raise KeyError(name)
 
 
 def inner_column(frame: pd.DataFrame, name: Name) -> pd.Series | None:
+    """Return the nested field that a dotted name refers to, or None if no column can hold it."""
     for outer, path in _splits(str(name)):
         if outer in frame and all(map(_may_nest, frame[outer])):
-            return pd.Series(map(partial(_follow, path), frame[outer]), frame.index, object)
+            return pd.Series(map(partial(_nested_value, path), frame[outer]), frame.index, object)
     return None
 
 
-def _follow(path: str, fields: object) -> object:
+def _nested_value(path: str, fields: object) -> object:
+    """Return the cell at a dotted path within nested mappings, or None if there is none."""
     if not isinstance(fields, Mapping):
         return None
     if path in fields:
         return None if isinstance(fields[path], Mapping) else as_cell(fields[path])
-    found = (_follow(rest, fields[outer]) for outer, rest in _splits(path) if outer in fields)
+    found = (_nested_value(rest, fields[outer]) for outer, rest in _splits(path) if outer in fields)
     return next((value for value in found if value is not None), None)
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:
-    """At each dot, since a field's own name may have some."""
-    return ((name[:place], name[place + 1 :]) for place, mark in enumerate(name) if mark == ".")
+    """Yield the name split in two at each dot, since a field's own name may contain dots."""
+    return ((name[:i], name[i + 1 :]) for i, char in enumerate(name) if char == ".")
 
 
 def _may_nest(value: object) -> bool:
+    """Return whether a cell could belong to a column of mappings: it is one, or is missing."""
     return isinstance(value, Mapping) or (not isinstance(value, np.ndarray) and is_missing(value))

@@ -1,4 +1,7 @@
-"""Tell names from measurements, and IDs that recur from those that never do."""
+"""Heuristics that tell identifiers from measurements, and recurring IDs from unique ones.
+
+`inference` uses them to decide whether a column is a number, a category, or left out.
+"""
 
 import re
 from typing import Any
@@ -11,7 +14,7 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.sampling import some_values
 from pyod_context.tables.values import as_text
 
-_ROWS_TO_TELL_AN_ID = 50
+_MIN_ROWS_FOR_ID = 50
 """In fewer rows, ordinary values may never repeat by chance."""
 
 _ID_WORDS = (
@@ -23,47 +26,54 @@ _ID_NAME = re.compile(
     rf"(?i:(^|[\W_])({_ID_WORDS}))$|[a-z](ID|Id|Port|Code|Status)$|(?i:^(card|phone|account))$"
     r"|^id\.\w+_p$"
 )
-"""The last are Zeek's ports."""
+"""Column names that suggest an ID. The last alternative matches Zeek's ports, such as id.orig_p."""
 
 _VERSION_NAME = re.compile(r"(?i:(^|[\W_])(version|ver|release|firmware))$|[a-z]Version$")
 _VERSION = re.compile(r"\d{1,3}\.(\d{1,3})")
 
 _DOTTED = re.compile(r"\d{1,3}\.\d{1,3}(\.\d{1,2}|-[a-z][\w.]*)*")
 
-_FEW_VERSIONS = 20
-"""More such texts, without the name, are prices that were typed by hand."""
+_MAX_VERSIONS = 20
+"""More distinct texts like 1.9 and 1.10 are hand-typed prices, unless the name says otherwise."""
 
-_LONG = re.compile(r"\d{15,}(\.0)?|\+\d{10,}")
-"""A card's number, or a telephone's. Bytes and nanoseconds are seldom all so many."""
+_MAX_VALUES_PER_LONG_VERSION = 20
+"""If one value in this many is like 1.2.3 or 1.2-beta, those are versions and not typos."""
 
-_LEAST_VALUES = 200
-"""Ages and percentages fill their range evenly too, but have fewer."""
+_LONG_NUMBER = re.compile(r"\d{15,}(\.0)?|\+\d{10,}")
+"""A card or phone number. Counts of bytes or nanoseconds are seldom all this long."""
 
-_EVEN = 0.06
-"""How far IDs may stray from an even spread, as a share of them. A bell's values stray 0.1."""
+_MIN_DISTINCT_IDS = 200
+"""Ages and percentages also fill their range evenly, but have fewer distinct values."""
 
-_UNRELATED = 0.2
-"""Neighbouring measurements are about equally common, which correlates their counts above this."""
+_MAX_DISTANCE_FROM_UNIFORM = 0.06
+"""The largest Kolmogorov-Smirnov distance of IDs from a uniform spread. A bell curve has 0.1."""
 
-_REPEATS = 0.01
-"""An ID of events may repeat in this share of the rows, since training need not be clean."""
+_MAX_COUNT_AUTOCORRELATION = 0.2
+"""Neighbouring measurements are about equally common, so their counts correlate above this."""
+
+_MAX_DUPLICATE_SHARE = 0.01
+"""An event ID may repeat in this share of the rows, since training data need not be clean."""
 
 
 def is_counter(whole: np.ndarray) -> bool:
-    """Whether whole numbers never repeat, though they only rise or chance would repeat ten."""
+    """Return whether whole numbers look like a row ID.
+
+    They must never repeat, and either only rise or lie so densely that random draws from their
+    range would repeat about ten times or more.
+    """
     n = len(whole)
-    if n < _ROWS_TO_TELL_AN_ID or len(pd.unique(whole)) < n:
+    if n < _MIN_ROWS_FOR_ID or len(pd.unique(whole)) < n:
         return False
     return bool(np.all(whole[1:] > whole[:-1]) or whole.max() - n * n / 20 < whole.min())
 
 
 def are_long(sample: list[Any]) -> bool:
-    """Whether whole numbers all have as many digits as only a name or a clock does."""
-    return all(_LONG.fullmatch(as_text(value).strip()) for value in sample)
+    """Return whether all values have so many digits that they can only be IDs or timestamps."""
+    return all(_LONG_NUMBER.fullmatch(as_text(value).strip()) for value in sample)
 
 
 def are_serial_numbers(whole: np.ndarray) -> bool:
-    """Whether whole numbers have eight digits or more, and are not round like large amounts."""
+    """Return whether nearly all have eight digits or more, and most are not round like amounts."""
     return bool(np.mean(whole >= 1e7) > 0.9 and np.mean(np.unique(whole) % 100 == 0) < 0.5)
 
 
@@ -72,63 +82,77 @@ def is_called_id(name: Name) -> bool:
 
 
 def is_identifier(name: Name, whole: np.ndarray) -> bool:
-    """Whether whole numbers are called IDs, or fill their range evenly with no likeness to their
-    neighbours. A column without a name is never one: whoever made an array chose its numbers.
+    """Return whether whole numbers are IDs, judging by the column's name or their distribution.
+
+    IDs fill their range evenly, and how common one is says nothing of its neighbours. A column
+    without a name never holds IDs, since whoever built an array chose its numbers as features.
     """
     if not isinstance(name, str):
         return False
     values, counts = np.unique(whole, return_counts=True)
     if is_called_id(name):
-        return len(values) > 2 or values.max() > 1 < len(values)
-    if len(values) < _LEAST_VALUES:
+        # A constant or a 0/1 flag stays a number.
+        return len(values) > 2 or (values.max() > 1 and len(values) > 1)
+    if len(values) < _MIN_DISTINCT_IDS:
         return False
-    # The ends are left out, since they hold any codes for "unknown".
-    inner = slice(len(values) // 100, -(len(values) // 100))
-    values, sizes = values[inner], np.log(counts[inner])
-    strays = (values - values[0]) / np.ptp(values) - np.linspace(0, 1, len(values))
-    sizes = (sizes - sizes.mean()) * bool(np.ptp(sizes))
-    return np.abs(strays).max() < _EVEN and sizes[1:] @ sizes[:-1] <= _UNRELATED * (sizes @ sizes)
+    # Trim 1% at each end, where any codes for "unknown" lie.
+    n_trimmed = len(values) // 100
+    values = values[n_trimmed:-n_trimmed]
+    log_counts = np.log(counts[n_trimmed:-n_trimmed])
+    deviations = (values - values[0]) / np.ptp(values) - np.linspace(0, 1, len(values))
+    is_uniform = np.abs(deviations).max() < _MAX_DISTANCE_FROM_UNIFORM
+    # Equal counts must centre to exactly zero, whatever the rounding of their mean.
+    centred = log_counts - log_counts.mean() if np.ptp(log_counts) else np.zeros_like(log_counts)
+    autocovariance = centred[1:] @ centred[:-1]
+    return is_uniform and autocovariance <= _MAX_COUNT_AUTOCORRELATION * (centred @ centred)
 
 
 def are_versions(name: Name, values: list[Any]) -> bool:
-    """Whether texts such as 1.10 are versions.
+    """Return whether distinct texts such as 1.10 are version numbers and not decimals.
 
-    They are if the column is named so, if one in twenty is like 1.2.3 or 1.2-beta, or if they are
-    few and have both 1.9 and 1.10.
+    They are if the column's name says so, if one in twenty is like 1.2.3 or 1.2-beta, or if they
+    are few and include both a one-digit minor version and .10, such as 1.9 and 1.10.
     """
     if isinstance(name, str) and _VERSION_NAME.search(name):
         return all(isinstance(value, str) for value in values)
     if all(isinstance(text, str) and _DOTTED.fullmatch(text) for text in values if text != ""):
         n_longer = sum(not _VERSION.fullmatch(text) for text in values if text != "")
-        if n_longer * _FEW_VERSIONS >= len(values):
+        if n_longer * _MAX_VALUES_PER_LONG_VERSION >= len(values):
             return True
     found = [isinstance(text, str) and _VERSION.fullmatch(text) for text in values if text != ""]
     minors = {version[1] for version in found if version}
     has_both = "10" in minors and any(len(minor) == 1 for minor in minors)
-    return has_both and all(found) and len(found) <= _FEW_VERSIONS
+    return has_both and all(found) and len(found) <= _MAX_VERSIONS
 
 
 def share_of_new(cells: pd.Series) -> float:
-    """Of the last fifth of the rows: those whose value no earlier row has."""
-    places = distinct(cells)[0]
-    # Values are numbered as they first come.
-    earlier, later = np.split(places, [len(places) * 4 // 5])
-    return (
-        float(np.mean((later > earlier.max(initial=-1))[later >= 0])) if later.max() >= 0 else 0.0
-    )
+    """Return the share of the last fifth's filled cells whose value is in no row before it."""
+    indices = distinct(cells)[0]
+    earlier, later = np.split(indices, [len(indices) * 4 // 5])
+    if later.max() < 0:
+        return 0.0
+    # Values are numbered in order of first appearance, so a new value has a higher index.
+    is_new = later > earlier.max(initial=-1)
+    return float(np.mean(is_new[later >= 0]))
 
 
 def values_recur(cells: pd.Series) -> bool:
-    """Whether a new row would more likely than not hold a known value, by Good and Turing."""
-    places = distinct(cells)[0]
-    counts = np.bincount(places[places >= 0])
-    return len(cells) < _ROWS_TO_TELL_AN_ID or np.sum(counts == 1) <= len(cells) / 2
+    """Return whether a new row will probably hold a known value, by the Good-Turing estimate.
+
+    A column that is too short to judge counts as recurring.
+    """
+    indices = distinct(cells)[0]
+    counts = np.bincount(indices[indices >= 0])
+    return len(cells) < _MIN_ROWS_FOR_ID or np.sum(counts == 1) <= len(cells) / 2
 
 
 def names_events(name: Name, cells: pd.Series) -> bool:
-    """Whether each row has an ID of its own: a word, and no row number that starts at 0 or 1."""
+    """Return whether a named column gives nearly every row a unique ID without spaces.
+
+    Row numbers that start at 0 or 1 do not count.
+    """
     texts = [as_text(value).strip() for value in some_values(cells)]
     is_word = bool(texts) and not any(" " in text for text in texts)
     is_row_number = pd.to_numeric(cells, errors="coerce").min() in (0, 1)
-    is_unique = cells.dropna().duplicated().mean() <= _REPEATS
+    is_unique = cells.dropna().duplicated().mean() <= _MAX_DUPLICATE_SHARE
     return isinstance(name, str) and is_word and is_unique and not is_row_number

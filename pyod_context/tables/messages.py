@@ -1,8 +1,10 @@
-"""Turn a message into its template: the text with its variable parts masked.
+"""Column types for log messages, which `text=` names.
 
-export/FORMAT.md specifies the rules. A model keeps the rule that it was fitted with.
+A message's template is its text with the variable parts masked, such as "paid <*> by card".
+`infer_schema` turns a column of messages into two: `Message`, the category of its template, and
+`Figures`, how far its numbers lie outside their usual ranges.
 
-A column of messages gives two: each one's template, and how far out its numbers are.
+export/FORMAT.md specifies the masking rules. A model keeps the rule that it was fitted with.
 """
 
 import math
@@ -21,8 +23,8 @@ from pyod_context.tables.values import as_text
 
 MASK = "<*>"
 
-_LONGEST = 1_000
-"""Only so many characters are read. They say what a message is, and they bound its cost."""
+_MAX_MESSAGE_LENGTH = 1_000
+"""Only this many characters are read. They are enough to identify a message, and bound its cost."""
 
 _SEPARATORS = r""" =,;|()\[\]{}<>"'"""
 _UNSPACED = "\u0e00-\u0e7f\u2e80-\u9fff\uac00-\ud7af\uff00-\uffef"
@@ -33,36 +35,56 @@ _VARIABLE = re.compile(
     r"[0-9/\\@]|^(Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)$"
 )
 _PIECE = re.compile(r"[A-Za-z0-9]+(?:\.[0-9]+)*")
-_LIST = re.compile(r"<\*>(?:,? <\*>|,<\*>)+")
+_MASK_RUN = re.compile(r"<\*>(?:,? <\*>|,<\*>)+")
 _QUOTED = re.compile(r""""[^"]+"|(?<![A-Za-z])'[^']+'""")
 _AROUND_A_MASK = re.compile(r"\b([A-Za-z]+) <\*>(?= (\[?[A-Za-z]+))")
 _NUMBER = re.compile(r"(-?[0-9]{1,15}(?:\.[0-9]{1,15})?)(?:[A-Za-z]{1,3}|%)?[.:]?")
 
-_MOST_NUMBERS = 8
-"""Of a message's variable parts, the first so many may be judged as numbers."""
+_MAX_NUMBERS = 8
+"""Only this many of a message's variable parts, the first ones, are judged as numbers."""
 
-_LEAST_WORDS = 3
-"""So many must remain beside a new mask. With fewer, "job <*>" would take in "job failed"."""
+_MIN_WORDS = 3
+"""The words that must remain beside a new mask. With fewer, "job <*>" would absorb "job failed"."""
 
-_LEAST_ROWS = 3
+_MIN_TEMPLATE_ROWS = 3
 """A template with fewer rows is not learned, since it may hold a password or a name."""
 
-_LEAST_NAMES, _COMMON = 4, 10
-"""A word varies if templates that are seen under ten times have four different ones there;
-or if it stands in one such between two words that have a mask between them in another."""
+_MIN_COMMON_ROWS = 10
+"""A masked text with this many rows is a template as it stands. Rarer ones may be generalized."""
+
+_MIN_VARIANTS = 4
+"""A word is variable if this many rare texts differ only in that word."""
+
+_MIN_OBSERVATIONS = 10
+"""With fewer numbers at one position of a template, no range is learned for that position."""
+
+_TAIL_SHARE = 0.01
+"""A number's usual range leaves out this share at each end, since training may hold outliers."""
+
+_MIN_LOG_MARGIN = math.log(2)
+"""However narrow its range, a number must be a factor of two outside it to be anomalous."""
+
+_MARGIN_WIDTHS_BELOW = 3
+"""The margin below a range, in widths of the range. A few random ports or IDs are always small."""
+
+_MIN_MESSAGES = 20
+"""A column with fewer distinct messages serves well as a plain category."""
 
 
 @dataclass(frozen=True)
 class TemplateRule:
-    """How messages are cut into tokens, and how a template may be widened.
+    """How messages are split into tokens, and how a template may be generalized.
 
     Attributes
     ----------
+    token
+        The pattern of one token.
     longest_name
-        The most words in a row that one mask may replace.
-    cuts_single_tokens, masks_quotes
-        Whether a message without spaces is cut at its punctuation, and whether all quoted text may
-        be masked at once.
+        The most consecutive words that one mask may replace.
+    cuts_single_tokens
+        Whether a message that is a single token is split at its punctuation.
+    masks_quotes
+        Whether all quoted text may be masked at once.
     """
 
     token: re.Pattern[str]
@@ -72,102 +94,115 @@ class TemplateRule:
 
     def masked(self, message: str) -> str:
         """Mask each token that has a digit, a slash or an @, or names a day or a month."""
-        text = _plain(message)
-        text = self._tokens(text).sub(lambda t: MASK if _VARIABLE.search(t[0]) else t[0], text)
-        return _LIST.sub(MASK, text)
+        text = _normalize(message)
+        text = self._token_pattern(text).sub(
+            lambda t: MASK if _VARIABLE.search(t[0]) else t[0], text
+        )
+        return _MASK_RUN.sub(MASK, text)
 
     def numbers_in(self, message: str) -> list[float]:
         """Return each masked token as a number, which may have a short unit; or else NaN."""
-        text = _plain(message)
-        parts = [token for token in self._tokens(text).findall(text) if _VARIABLE.search(token)]
-        found = map(_NUMBER.fullmatch, parts[:_MOST_NUMBERS])
+        text = _normalize(message)
+        parts = [
+            token for token in self._token_pattern(text).findall(text) if _VARIABLE.search(token)
+        ]
+        found = map(_NUMBER.fullmatch, parts[:_MAX_NUMBERS])
         return [float(number[1]) if number else math.nan for number in found]
 
     def template_of(self, message: str, known: Container[str]) -> str:
-        """Return the masked text; or if that is not `known`, the first wider template that is."""
+        """Return the masked text, or if it is not `known`, its first generalization that is."""
         text = self.masked(message)
-        return text if text in known else next((t for t in self._wider(text) if t in known), text)
+        if text in known:
+            return text
+        return next((option for option in self._generalizations(text) if option in known), text)
 
     def templates_for(self, counts: Counter[str], known: Container[str]) -> list[str]:
         """Return the new templates to learn from masked texts and their counts.
 
-        A name has no digit to give it away, so rare texts that differ only in a few words share
-        one template.
+        A name has no digit to mark it as variable, so rare texts that differ only in a few words
+        share one template. A rare text's word is also masked if the words on either side of it
+        surround a mask in another template.
         """
-        rare = {text: [*self._wider(text)] for text, n in counts.items() if n < _COMMON}
-        families = Counter(option for options in rare.values() for option in set(options))
-        opened = {*counts, *(option for option, n in families.items() if n >= _LEAST_NAMES)}
-        slots = {pair for text in opened for pair in _AROUND_A_MASK.findall(text)}
+        rare = {
+            text: list(self._generalizations(text))
+            for text, n in counts.items()
+            if n < _MIN_COMMON_ROWS
+        }
+        n_variants = Counter(option for options in rare.values() for option in set(options))
+        accepted = {*counts, *(option for option, n in n_variants.items() if n >= _MIN_VARIANTS)}
+        mask_neighbours = {pair for text in accepted for pair in _AROUND_A_MASK.findall(text)}
 
-        def is_open(text: str, option: str) -> bool:
+        def is_supported(text: str, option: str) -> bool:
             added = {*_AROUND_A_MASK.findall(option)} - {*_AROUND_A_MASK.findall(text)}
-            return option in known or option in opened or bool(added & slots)
+            return option in known or option in accepted or bool(added & mask_neighbours)
 
         rows = Counter[str]()
         for text, n in counts.items():
-            rows[
-                next((option for option in rare.get(text, ()) if is_open(text, option)), text)
-            ] += n
+            supported = (option for option in rare.get(text, ()) if is_supported(text, option))
+            template = next(supported, text)
+            rows[template] += n
         return [
-            text for text, n in rows.items() if text not in known and (n >= _LEAST_ROWS or not text)
+            text
+            for text, n in rows.items()
+            if text not in known and (n >= _MIN_TEMPLATE_ROWS or not text)
         ]
 
-    def _tokens(self, text: str) -> re.Pattern[str]:
+    def _token_pattern(self, text: str) -> re.Pattern[str]:
         is_one_token = self.cuts_single_tokens and self.token.fullmatch(text)
         return _PIECE if is_one_token else self.token
 
-    def _wider(self, template: str) -> Iterator[str]:
-        """Yield the template with a mask for its quotes, a word, an empty name or a few words."""
+    def _generalizations(self, template: str) -> Iterator[str]:
+        """Yield versions of the template with more masked, in order of preference.
+
+        The mask replaces all quoted text, or one word, or is inserted before a word (for a name
+        that was empty), or replaces several consecutive words.
+        """
         words = [token.span() for token in self.token.finditer(template) if token[0] != "*"]
         if self.masks_quotes:
             unquoted = _QUOTED.sub(lambda quote: quote[0][0] + MASK + quote[0][0], template)
             if unquoted != template:
                 yield unquoted
         for length in range(1, self.longest_name + 1):
-            if len(words) - length >= _LEAST_WORDS:
+            if len(words) - length >= _MIN_WORDS:
                 for (start, _), (_, end) in zip(words, words[length - 1 :], strict=False):
-                    yield _LIST.sub(MASK, template[:start] + MASK + template[end:])
-            if length == 1 and len(words) >= _LEAST_WORDS:
+                    yield _MASK_RUN.sub(MASK, template[:start] + MASK + template[end:])
+            if length == 1 and len(words) >= _MIN_WORDS:
                 for start, _ in words:
-                    yield _LIST.sub(MASK, f"{template[:start]}{MASK} {template[start:]}")
+                    yield _MASK_RUN.sub(MASK, f"{template[:start]}{MASK} {template[start:]}")
 
 
 RULES = {
-    1: TemplateRule(re.compile(f"[^{_SEPARATORS}]+"), 1, False, False),
-    2: TemplateRule(re.compile(f"[{_UNSPACED}]+|[^{_SEPARATORS}{_UNSPACED}]+"), 3, True, True),
+    1: TemplateRule(
+        re.compile(f"[^{_SEPARATORS}]+"),
+        longest_name=1,
+        cuts_single_tokens=False,
+        masks_quotes=False,
+    ),
+    2: TemplateRule(
+        re.compile(f"[{_UNSPACED}]+|[^{_SEPARATORS}{_UNSPACED}]+"),
+        longest_name=3,
+        cuts_single_tokens=True,
+        masks_quotes=True,
+    ),
 }
 LATEST_RULE = 2
 
 
-def _plain(message: str) -> str:
-    return _SPACES.sub(" ", message[:_LONGEST]).strip(" ")
-
-
-_LEAST_NUMBERS = 10
-"""With fewer in one place of a template, nothing is known of that place."""
-
-_OUTER, _LEAST_MARGIN, _MARGINS_BELOW = 0.01, math.log(2), 3
-"""A place's usual range leaves out this share at either end. A number is odd once it lies as far
-again above it, on a log scale, so a counter may go on counting. Below, it takes three times as far,
-since a few random ports or IDs are always small. It is at least twice as far out in any case."""
-
-_LEAST_MESSAGES = 20
-"""Distinct ones. A column with fewer serves well as a plain category."""
-
-
 @dataclass(frozen=True)
 class Message(Category):
-    """A category whose vocabulary holds templates. `rule` is their key in `templates.RULES`."""
+    """A category whose vocabulary holds templates. `rule` is their rule's key in `RULES`."""
 
     kind: ClassVar[str] = "message"
     rule: int = 1
 
     def extended(self, cells: pd.Series, *, gaps: bool = True) -> Self:
-        places, values = distinct(cells)
-        texts, counts = [*map(RULES[self.rule].masked, map(as_text, values)), ""], Counter[str]()
-        for place, n_rows in Counter(places.tolist()).items():
-            counts[texts[place]] += n_rows
-        templates = RULES[self.rule].templates_for(counts, self._codes)
+        indices, values = distinct(cells)
+        rule = RULES[self.rule]
+        texts = [*map(rule.masked, map(as_text, values)), ""]  # Missing cells have index -1.
+        counts = Counter[str]()
+        for index, n_rows in Counter(indices.tolist()).items():
+            counts[texts[index]] += n_rows
+        templates = rule.templates_for(counts, self._codes)
         new = tuple(text for text in templates if text or gaps)
         self._refuse_too_many(len(self.vocabulary) + len(new))
         return replace(self, vocabulary=self.vocabulary + new) if new else self
@@ -187,9 +222,10 @@ class Message(Category):
 
 @dataclass(frozen=True)
 class Figures(Number):
-    """How far beyond its range the oddest number of a message in `source` lies. It is mostly 0.
+    """How far the most unusual number in a message lies outside its range. It is usually 0.
 
-    `ranges` has the usual lowest and highest number for each place of a masked text, or None.
+    `source` names the column of messages. `ranges` maps a masked text to the usual [low, high] of
+    each of its variable parts, or None where a part is not numeric or was too rarely seen.
     """
 
     kind: ClassVar[str] = "figures"
@@ -199,19 +235,21 @@ class Figures(Number):
 
     @classmethod
     def of(cls, source: Name, cells: pd.Series) -> Self:
-        places, values = distinct(cells)
+        """Learn the usual ranges of the numbers in a column of messages."""
+        indices, values = distinct(cells)
         rule = RULES[LATEST_RULE]
         found = defaultdict[tuple[str, int], list[float]](list)
-        for text, n_rows in zip(map(as_text, values), np.bincount(places + 1)[1:], strict=False):
+        counts = np.bincount(indices + 1)[1:]
+        for text, n_rows in zip(map(as_text, values), counts, strict=False):
             template = rule.masked(text)
-            for place, number in enumerate(rule.numbers_in(text)):
-                found[template, place] += [number] * min(n_rows, _LEAST_NUMBERS)
+            for position, number in enumerate(rule.numbers_in(text)):
+                found[template, position] += [number] * min(n_rows, _MIN_OBSERVATIONS)
         ranges = defaultdict[str, list[list[float] | None]](list)
         for (template, _), numbers in found.items():
-            is_known = len(numbers) >= _LEAST_NUMBERS and not np.isnan(numbers).any()
-            ends = np.quantile(numbers, [_OUTER, 1 - _OUTER], method="nearest")
+            is_known = len(numbers) >= _MIN_OBSERVATIONS and not np.isnan(numbers).any()
+            ends = np.quantile(numbers, [_TAIL_SHARE, 1 - _TAIL_SHARE], method="nearest")
             ranges[template].append(ends.tolist() if is_known else None)
-        kept = {template: own for template, own in ranges.items() if any(own)}
+        kept = {template: bounds for template, bounds in ranges.items() if any(bounds)}
         return cls(f"{source} (number)", source=source, ranges=kept, rule=LATEST_RULE)
 
     def encode(self, cells: pd.Series) -> np.ndarray:
@@ -221,25 +259,41 @@ class Figures(Number):
         return self.oddest(value)[0]
 
     def oddest(self, value: object) -> tuple[float, float, list[float]]:
-        """Its distance beyond the margin, the number itself, and its range."""
-        text, found = as_text(value), [(0.0, math.nan, list[float]())]
-        if ranges := self.ranges.get(RULES[self.rule].masked(text)):
-            both = zip(RULES[self.rule].numbers_in(text), ranges, strict=False)
-            found += [(_beyond(x, *ends), x, ends) for x, ends in both if ends and x == x]
-        return max(found, key=lambda option: (option[0], bool(option[2])))
+        """Return the excess, the value and the usual range of a message's most unusual number.
+
+        If no number in it has a known range, return 0, NaN and an empty list.
+        """
+        text = as_text(value)
+        rule = RULES[self.rule]
+        options = [(0.0, math.nan, list[float]())]
+        if ranges := self.ranges.get(rule.masked(text)):
+            for number, ends in zip(rule.numbers_in(text), ranges, strict=False):
+                if ends and not math.isnan(number):
+                    options.append((_excess(number, *ends), number, ends))
+        return max(options, key=lambda option: (option[0], bool(option[2])))
 
 
 def are_messages(sample: list[object]) -> bool:
-    """Whether texts have words, and far fewer templates than values."""
+    """Return whether most texts have several words, and they share far fewer templates."""
     texts = {value for value in sample if isinstance(value, str)}
-    if len(texts) < _LEAST_MESSAGES:
+    if len(texts) < _MIN_MESSAGES:
         return False
     templates = Counter(map(RULES[LATEST_RULE].masked, texts))
     n_wordy = sum(n for text, n in templates.items() if sum(map(str.isalpha, text.split())) > 1)
     return n_wordy > len(texts) / 2 and len(templates) <= len(texts) / 2
 
 
-def _beyond(number: float, low: float, high: float) -> float:
+def _excess(number: float, low: float, high: float) -> float:
+    """Return how far a number lies beyond the margins around its range, on a signed log scale.
+
+    The margin above is as wide as the range itself, so that a counter may go on counting.
+    """
     x, low, high = (math.copysign(math.log1p(abs(n)), n) for n in (number, low, high))
-    above, below = (max(n * (high - low), _LEAST_MARGIN) for n in (1, _MARGINS_BELOW))
+    above = max(high - low, _MIN_LOG_MARGIN)
+    below = max(_MARGIN_WIDTHS_BELOW * (high - low), _MIN_LOG_MARGIN)
     return max(x - high - above, low - below - x, 0.0)
+
+
+def _normalize(message: str) -> str:
+    """Truncate a message, and collapse its whitespace."""
+    return _SPACES.sub(" ", message[:_MAX_MESSAGE_LENGTH]).strip(" ")

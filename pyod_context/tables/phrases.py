@@ -1,4 +1,4 @@
-"""Cells and durations as people write them."""
+"""Format cells, column names and durations for the reasons that explain a score."""
 
 import numpy as np
 
@@ -11,15 +11,17 @@ from pyod_context.tables.values import as_text, is_blank
 TOO_LONG_TO_WRITE = 1e15
 """From here on a float's last digits are noise, so it is written with an exponent."""
 
-_UNITS = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1, "millisecond": 0.001}
+_SECONDS_PER_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1, "millisecond": 0.001}
 
 
 def show(value: object, column: Column) -> str:
-    """A cell, and a time on the model's own clock."""
+    """Return a cell as text for a reason. A time is shown on the training data's wall clock."""
     if isinstance(column, Category):
         return column.text_of(value) or "missing"
     if isinstance(column, Figures):
-        return f"{column.oddest(value)[1]:,.15g} in {RULES[column.rule].masked(as_text(value))}"
+        _, number, _ = column.oddest(value)
+        template = RULES[column.rule].masked(as_text(value))
+        return f"{number:,.15g} in {template}"
     if is_blank(value):
         return "missing"
     number = column.encode_one(value)
@@ -29,18 +31,20 @@ def show(value: object, column: Column) -> str:
         return "missing"
     if isinstance(column, Datetime):
         minutes = int(round(number) // 60)
-        return (
-            f"{WEEKDAYS[minutes // 1440 % 7]} {str(np.datetime64(minutes, 'm')).replace('T', ' ')}"
-        )
-    return (
-        f"{number:,.{max(6, 3 + int(np.log10(abs(number))))}g}"
-        if 1 <= abs(number) < TOO_LONG_TO_WRITE
-        else f"{number:.6g}"
-    )
+        weekday = WEEKDAYS[minutes // 1440 % 7]
+        timestamp = str(np.datetime64(minutes, "m")).replace("T", " ")
+        return f"{weekday} {timestamp}"
+    if 1 <= abs(number) < TOO_LONG_TO_WRITE:
+        digits = max(6, 3 + int(np.log10(abs(number))))  # Enough for two decimals.
+        return f"{number:,.{digits}g}"
+    return f"{number:.6g}"
 
 
 def show_group(value: object, column: Column) -> str:
-    """The rows that a context's cell is compared with. Datetimes compare by their time of day."""
+    """Describe the rows that share a context cell: the category itself, or "near" a number.
+
+    Datetimes are compared by their time of day, so only that is shown.
+    """
     cell = show(value, column)
     if isinstance(column, Category):
         return cell
@@ -52,14 +56,21 @@ def show_name(name: Name) -> str:
 
 
 def show_duration(length: float, clock: Column) -> str:
-    """Such as "a minute" or "36 hours"; or "16 units of position", where time is a plain number."""
+    """Return a length of time in words, such as "a minute" or "36 hours".
+
+    If `clock` holds plain numbers, the result is like "16 units of position".
+    """
     if not isinstance(clock, Datetime):
-        return f"{float(f'{length:.2g}'):,.15g} units of {show_name(clock.name)}"
+        rounded = float(f"{length:.2g}")
+        return f"{rounded:,.15g} units of {show_name(clock.name)}"
+    # Use the largest unit that fits at least twice, or almost exactly once.
     fitting = (
         unit
-        for unit, size in _UNITS.items()
+        for unit, size in _SECONDS_PER_UNIT.items()
         if length >= 1.99 * size or 0.99 < length / size < 1.01
     )
     unit = next(fitting, "millisecond")
-    count = max(round(length / _UNITS[unit]), 1)
-    return f"{count:,} {unit}s" if count > 1 else f"{'an' if unit == 'hour' else 'a'} {unit}"
+    count = max(round(length / _SECONDS_PER_UNIT[unit]), 1)
+    if count > 1:
+        return f"{count:,} {unit}s"
+    return "an hour" if unit == "hour" else f"a {unit}"

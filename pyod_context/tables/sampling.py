@@ -1,6 +1,8 @@
-"""A random sample of rows that come a few at a time: reservoir sampling by random priority.
+"""Sample rows and cells, and scan Parquet data a block at a time.
 
-Arrow data a block at a time.
+Type inference judges a column by `some_values` and `mostly`. File readers and fits on data too
+large for memory read through `open_parquet`, `scan` and `in_blocks`, and `RowSampler` keeps a
+random sample of the rows that pass.
 """
 
 import os
@@ -20,61 +22,73 @@ from pyod_context.tables.columns import distinct
 from pyod_context.tables.errors import warn
 from pyod_context.tables.values import is_blank
 
+_TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
+"""Globs that mark the folder of a table format whose Parquet files also hold deleted rows."""
+
+_PARQUET = pyarrow.dataset.ParquetFileFormat(coerce_int96_timestamp_unit="us")
+"""Reads INT96 timestamps in microseconds, since nanoseconds overflow after the year 2262."""
+
 
 class RowSampler:
-    """`table` has the sampled rows in their own order, out of `n_rows` so far."""
+    """A uniform random sample of rows that arrive in batches (reservoir sampling).
+
+    Each row draws a random priority, and the lowest are kept. `table` holds the sample in its
+    original order, and `n_rows` counts all the rows seen so far.
+    """
 
     table: pa.Table
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._rng, self._priorities, self._bar, self.n_rows = rng, np.zeros(0), 1.0, 0
+        self._rng = rng
+        self._priorities = np.zeros(0)
+        self._cutoff = 1.0  # A row needs a lower priority to enter the sample.
+        self.n_rows = 0
 
-    def add(self, rows: pa.Table, most: int) -> None:
+    def add(self, rows: pa.Table, max_rows: int) -> None:
+        """Offer a batch of rows, and keep at most `max_rows` in the sample."""
         priorities = self._rng.random(len(rows))
-        new = rows.filter(priorities < self._bar)
+        is_candidate = priorities < self._cutoff
+        new = rows.filter(is_candidate)
         self.table = pa.concat_tables([self.table, new]) if self.n_rows else new
-        self._priorities = np.append(self._priorities, priorities[priorities < self._bar])
+        self._priorities = np.append(self._priorities, priorities[is_candidate])
         self.n_rows += len(rows)
-        if len(self._priorities) > most:
-            places = lowest(self._priorities, most)
-            self.table, self._priorities = self.table.take(places), self._priorities[places]
-            self._bar = self._priorities.max()
+        if len(self._priorities) > max_rows:
+            kept = lowest(self._priorities, max_rows)
+            self.table = self.table.take(kept)
+            self._priorities = self._priorities[kept]
+            self._cutoff = self._priorities.max()
 
 
-def lowest(priorities: np.ndarray, most: int) -> np.ndarray:
-    """The places of the lowest few, in their own order."""
-    return (
-        np.sort(np.argpartition(priorities, most)[:most])
-        if len(priorities) > most
-        else np.arange(len(priorities))
-    )
+def lowest(priorities: np.ndarray, count: int) -> np.ndarray:
+    """Return the sorted indices of the `count` lowest priorities."""
+    if len(priorities) <= count:
+        return np.arange(len(priorities))
+    return np.sort(np.argpartition(priorities, count)[:count])
 
 
 def some_values(cells: pd.Series) -> list[Any]:
-    """Up to about 2,000 cells that hold a value, spread over the column."""
+    """Return up to about 2,000 cells that are not blank, evenly spaced over the column."""
     if cells.dtype.kind in "iufM":
         filled = cells.dropna()
     else:
-        places, values = distinct(cells)
-        filled = cells[np.array([*(not is_blank(value) for value in values), False])[places]]
+        indices, values = distinct(cells)
+        is_filled = [not is_blank(value) for value in values]
+        is_filled.append(False)  # Missing cells have index -1.
+        filled = cells[np.array(is_filled)[indices]]
     return filled.iloc[:: max(1, len(filled) // 1000)].tolist()
 
 
 def mostly(sample: list[Any], test: Callable[[Any], bool]) -> bool:
-    """Whether most values pass. It stops testing once they cannot."""
+    """Return whether more than half of the values pass `test`. Stop as soon as they cannot."""
     n_failed = accumulate(n for value, n in Counter(sample).items() if not test(value))
     return bool(sample) and all(2 * n < len(sample) for n in n_failed)
 
 
-_TABLE_FORMATS = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
-"""What marks the folder of a table whose files also hold rows that have been deleted."""
-
-_PARQUET = pyarrow.dataset.ParquetFileFormat(coerce_int96_timestamp_unit="us")
-"""Nanoseconds would overflow after the year 2262."""
-
-
 def open_parquet(path: str | os.PathLike[str], label: object) -> pyarrow.dataset.Dataset:
-    """A file, or a folder whose files may each lack some columns. Partitions stay text."""
+    """Open a Parquet file, or a folder whose files may each lack some columns.
+
+    Partition keys are read as text. `label` names the data in error messages.
+    """
     for mark, name in _TABLE_FORMATS.items():
         if any(Path(path).glob(mark)):
             raise ValueError(
@@ -83,12 +97,17 @@ def open_parquet(path: str | os.PathLike[str], label: object) -> pyarrow.dataset
             )
     try:
         parts = [*pyarrow.dataset.dataset(os.fspath(path), format=_PARQUET).get_fragments()]
-        if not (own := {part.path: _schema_of(part) for part in parts}):
+        schemas = {part.path: _schema_of(part) for part in parts}
+        if not schemas:
             raise ValueError(f"{label} has no Parquet files.")
-        schema = pa.unify_schemas([*own.values()], promote_options="permissive")
-        _warn_of_absent_columns(schema, own)
+        schema = pa.unify_schemas([*schemas.values()], promote_options="permissive")
+        _warn_of_absent_columns(schema, schemas)
         # Polars keeps a partition's column in its files too.
-        keys = [pa.field(n, pa.string()) for n in _keys_of(path, own) if n not in schema.names]
+        keys = [
+            pa.field(n, pa.string())
+            for n in _partition_keys(path, schemas)
+            if n not in schema.names
+        ]
         return pyarrow.dataset.dataset(
             os.fspath(path),
             pa.schema([*schema, *keys], schema.metadata),
@@ -103,46 +122,54 @@ def open_parquet(path: str | os.PathLike[str], label: object) -> pyarrow.dataset
 
 
 def scan(dataset: pyarrow.dataset.Dataset) -> Iterator[pa.RecordBatch]:
-    """Arrow reads far ahead by default, and holds all that it has read of a Parquet file."""
+    """Return a dataset's record batches, holding as few in memory as possible.
+
+    By default Arrow reads far ahead, and keeps all that it has read of a Parquet file.
+    """
     is_parquet = isinstance(getattr(dataset, "format", None), pyarrow.dataset.ParquetFileFormat)
-    lean = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False) if is_parquet else None
+    options = pyarrow.dataset.ParquetFragmentScanOptions(pre_buffer=False) if is_parquet else None
     return dataset.to_batches(
-        batch_readahead=0, fragment_readahead=0, fragment_scan_options=lean, use_threads=False
+        batch_readahead=0, fragment_readahead=0, fragment_scan_options=options, use_threads=False
     )
 
 
 def in_blocks(tables: Iterable[pa.Table], size: Callable[[pa.Table], int]) -> Iterator[pa.Table]:
-    """Small tables are joined, and large ones cut, to the `size` for such rows. The last may have
-    none.
+    """Join small tables and split large ones, to yield blocks of `size(table)` rows.
+
+    The last block may be shorter, or empty.
     """
-    waiting, n_rows = list[pa.Table](), 0
+    pending: list[pa.Table] = []
+    n_rows = 0
     for table in tables:
-        waiting.append(table)
+        pending.append(table)
         n_rows += len(table)
-        while n_rows > (most := size(table)):
-            joined = pa.concat_tables(waiting)
-            waiting, n_rows = [joined[most:]], n_rows - most
-            yield joined[:most]
-    if waiting:
-        yield pa.concat_tables(waiting)
+        while n_rows > (block_rows := size(table)):
+            joined = pa.concat_tables(pending)
+            pending = [joined[block_rows:]]
+            n_rows -= block_rows
+            yield joined[:block_rows]
+    if pending:
+        yield pa.concat_tables(pending)
 
 
 def _schema_of(part: pyarrow.dataset.ParquetFileFragment) -> pa.Schema:
-    """Spark and Hive write instants as INT96, which names no zone."""
+    """Return a file's schema with INT96 columns in UTC. Spark and Hive write them with no zone."""
     instants = {column.path for column in part.metadata.schema if column.physical_type == "INT96"}
-    own, utc = part.physical_schema, pa.timestamp("us", "UTC")
-    return pa.schema([f.with_type(utc) if f.name in instants else f for f in own], own.metadata)
+    schema = part.physical_schema
+    utc = pa.timestamp("us", "UTC")
+    fields = [field.with_type(utc) if field.name in instants else field for field in schema]
+    return pa.schema(fields, schema.metadata)
 
 
-def _keys_of(folder: str | os.PathLike[str], files: Iterable[str]) -> list[str]:
-    """The names in folders such as day=3, below this one."""
+def _partition_keys(folder: str | os.PathLike[str], files: Iterable[str]) -> list[str]:
+    """Return the keys of the partition folders below `folder`, such as "day" for day=3."""
     inner = (name for file in files for name in Path(os.path.relpath(file, folder)).parts[:-1])
     return [*dict.fromkeys(unquote(name.partition("=")[0]) for name in inner if "=" in name)]
 
 
 def _warn_of_absent_columns(whole: pa.Schema, parts: dict[str, pa.Schema]) -> None:
-    for path, own in parts.items():
-        if absent := [n for n in {*whole.names} - {*own.names} if not n.startswith("__index_")]:
+    for path, schema in parts.items():
+        if absent := [n for n in {*whole.names} - {*schema.names} if not n.startswith("__index_")]:
             warn(
                 f"{path} has no column {min(absent)!r}, as other files of its folder do. Those "
                 "cells count as missing."

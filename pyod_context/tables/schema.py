@@ -1,8 +1,11 @@
-"""The columns that a detector was fitted on, and the encoder that they define.
+"""The `Schema`: the columns that a detector was fitted on, and how rows are encoded for it.
 
-Know a row again by the cells that a model reads, whatever file it comes in.
+`inference` builds the schema at fit. A table then passes through `select` and `encode`, and a
+single record through `named` and `encode_record`, to give the codes and numbers that models read.
+`fingerprints` hashes encoded rows, so that a row is recognised whatever file it comes in.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, fields, replace
@@ -45,21 +48,26 @@ from pyod_context.tables.values import as_number, as_text
 BLOCK_ROWS = 2**17
 """Rows encoded at a time, which bounds the memory that scoring needs."""
 
-_LEAST_SHARE = 2**13
-"""Rows for one thread. With fewer, threads would mostly wait their turns at Python."""
+_MIN_ROWS_PER_THREAD = 2**13
+"""With fewer rows each, threads would mostly wait for the GIL."""
 
 ROWS_TO_WARN = 20
 """In a smaller batch, most values may be new by chance."""
 
 EXCERPT = "pyod_context.excerpt"
-"""A key of `DataFrame.attrs`, for rows picked from a table that was read. All may be dirty."""
+"""A key of `DataFrame.attrs` that marks rows picked from a table that was already checked. They may
+all be unreadable without meaning that a column's format is wrong."""
+
+GOLDEN = 0x9E3779B97F4A7C15
+"""2^64 over the golden ratio: the usual odd hash multiplier, which spreads near values apart."""
 
 _COLUMN_TYPES = {
     cls.kind: cls
     for cls in (Category, Message, NetworkPrefix, Number, Position, Figures, Span, Datetime)
 }
 
-_LISTS = "identifiers", "optional", "often_new"
+_OPTIONAL_JSON_FIELDS = "identifiers", "optional", "often_new"
+"""The fields of `Schema` that its JSON omits when they are empty."""
 
 
 class Encoded(NamedTuple):
@@ -89,11 +97,12 @@ class Schema:
         Whether the training table was numbers without column names.
     identifiers
         Left-out columns whose values never repeat. History reads them where a table has them.
-    optional, often_new
-        The columns that had gaps in training, which a record may lack; and the categories whose
-        values were often new.
+    optional
+        The columns that had missing values in training, which a record may omit.
+    often_new
+        The categories whose values were often new in training, so that new ones need no warning.
     is_strict
-        Whether any unreadable cell is an error. A plain PyOD model cannot take one for a finding.
+        Whether any unreadable cell is an error. A plain PyOD model cannot score one as an anomaly.
     """
 
     columns: tuple[Column, ...]
@@ -127,7 +136,7 @@ class Schema:
         return self.columns[self._places[name][0]]
 
     def place_of(self, name: Name) -> int:
-        """A column's place in `Encoded.codes` if it is a category, and else in the numbers."""
+        """Return a column's index in `Encoded.codes` if it is a category, or else in `numbers`."""
         return self._places[name][1]
 
     def cells(self, rows: Encoded, name: Name) -> np.ndarray:
@@ -138,20 +147,23 @@ class Schema:
         return np.where(cells == UNREADABLE, np.nan, cells) if is_time else cells
 
     def columns_of(self, rows: Encoded, names: Sequence[Name]) -> np.ndarray:
-        """Some columns of encoded rows: all categories, or none."""
+        """Return some columns of encoded rows. Either all or none must be categories."""
         is_category = isinstance(self[names[0]], Category)
-        array, columns = (
-            (rows.codes, self.categories) if is_category else (rows.numbers, self.measures)
-        )
-        places = [*map(self.place_of, names)]
-        return array if places == list(range(len(columns))) else array[:, places]
+        array = rows.codes if is_category else rows.numbers
+        n_columns = len(self.categories if is_category else self.measures)
+        indices = [self.place_of(name) for name in names]
+        return array if indices == list(range(n_columns)) else array[:, indices]
 
     def select(self, table: Table) -> pd.DataFrame:
-        """The columns in use, under their fitted names: matched by name, or else by position."""
+        """Return a table's columns in use, under their fitted names, ready for `encode`.
+
+        Columns are matched by name, or else by position. Nested fields are extracted, derived
+        columns added, and any `identifiers` that the table has are kept.
+        """
         if isinstance(table, list | tuple) and not table:
             table = np.empty((0, len(self.names)))
         frame = as_frame(table)
-        if self._goes_by_name(frame, isinstance(table, pd.DataFrame)):
+        if self._matches_by_name(frame, isinstance(table, pd.DataFrame)):
             labels = [str(label) for label in frame.columns]
         elif frame.shape[1] == len(self.names):
             labels = [str(name) for name in self.names]
@@ -160,35 +172,42 @@ class Schema:
                 f"X has {frame.shape[1]} features, but the detector is expecting "
                 f"{len(self.names)} features as input: {abridge(self.names)}."
             )
-        place_of = {label: place for place, label in enumerate(labels)}
+        index_of = {label: index for index, label in enumerate(labels)}
         is_sparse = isinstance(table, list | tuple) or frame.attrs.get(SPARSE)
-        for name in (name for name in self.sources.values() if str(name) not in place_of):
+        for name in self.sources.values():
+            if str(name) in index_of:
+                continue
             cells = inner_column(frame, name)
             if cells is None and not (is_sparse and name in self.optional):
                 refuse_index(frame, [name])
-                raise _missing(name, labels)
-            frame, place_of[str(name)] = frame.assign(**{str(name): cells}), frame.shape[1]
-        sources = self.sources | {name: name for name in self.identifiers if str(name) in place_of}
-        places = [place_of[str(name)] for name in sources.values()]
-        frame = frame.iloc[:, places].set_axis([*sources], axis=1)
-        for column in (column for column in self.categories if column.holds_lists):
-            frame[column.name] = frame[column.name].astype(object).map(as_cell)
+                raise _missing_column_error(name, labels)
+            index_of[str(name)] = frame.shape[1]
+            frame = frame.assign(**{str(name): cells})
+        sources = self.sources | {name: name for name in self.identifiers if str(name) in index_of}
+        indices = [index_of[str(name)] for name in sources.values()]
+        frame = frame.iloc[:, indices].set_axis([*sources], axis=1)
+        for column in self.categories:
+            if column.holds_lists:
+                frame[column.name] = frame[column.name].astype(object).map(as_cell)
         for span in self.spans:
             ends = (self[name].encode(frame[name]) for name in (span.start, span.source))
             frame[span.name] = span.days(*ends)
         return frame
 
     def encode(self, frame: pd.DataFrame, order: Literal["C", "F"] = "C") -> Encoded:
-        """Encode a frame that `select` returned. By columns, in the `order` F, is the faster."""
+        """Encode a frame that `select` returned. Column-major `order`, "F", is faster to fill.
+
+        Raises `CellError` if a column seems to be written in another format than in training.
+        """
         codes = np.empty((len(frame), len(self.categories)), np.int32, order)
         numbers = np.empty((len(frame), len(self.measures)), np.float64, order)
         for array, columns in ((codes, self.categories), (numbers, self.measures)):
-            for place, column in enumerate(columns):
-                array[:, place] = column.encode(frame[column.name])
+            for index, column in enumerate(columns):
+                array[:, index] = column.encode(frame[column.name])
         if not frame.attrs.get(EXCERPT):
-            for place in np.flatnonzero((numbers == UNREADABLE).any(axis=0)).tolist():
-                column = self.measures[place]
-                refuse_if_misread(column, frame[column.name], numbers[:, place], self.is_strict)
+            for index in np.flatnonzero((numbers == UNREADABLE).any(axis=0)).tolist():
+                column = self.measures[index]
+                refuse_if_misread(column, frame[column.name], numbers[:, index], self.is_strict)
         return Encoded(codes, numbers)
 
     def each_block(
@@ -199,12 +218,14 @@ class Schema:
         warns: bool = True,
         threads: int = 1,
     ) -> np.ndarray:
-        """A result for each row of a selected frame, in bounded memory.
+        """Encode a selected frame in blocks, to bound memory, and return `compute`'s results.
 
-        Each thread encodes a block and computes it, so one's encoding overlaps another's work.
+        `width` is the shape of one row's result, and `warns` enables warnings of unseen values.
+        Each thread encodes a block and computes it, so one's encoding overlaps another's computing.
         """
         result = np.empty((len(frame), *width))
-        size = max(-(-min(len(frame), BLOCK_ROWS) // threads), min(_LEAST_SHARE, BLOCK_ROWS))
+        rows_per_thread = math.ceil(min(len(frame), BLOCK_ROWS) / threads)
+        size = max(rows_per_thread, min(_MIN_ROWS_PER_THREAD, BLOCK_ROWS))
 
         def fill(start: int) -> np.ndarray:
             encoded = self.encode(frame.iloc[start : start + size], "F")
@@ -213,28 +234,42 @@ class Schema:
 
         starts = range(0, len(frame), size)
         with ThreadPoolExecutor(threads) as pool:
-            unseen = [*(pool.map if min(threads, len(starts)) > 1 else map)(fill, starts)]
+            is_parallel = min(threads, len(starts)) > 1
+            unseen = list(pool.map(fill, starts) if is_parallel else map(fill, starts))
         if warns:
             self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))))
         return result
 
     def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
-        """Given each category's count of unseen cells. A column gets one warning at most."""
+        """Warn, at most once per column, of unseen values that suggest a change of format.
+
+        `counts` holds each category's number of unseen cells.
+        """
         for column, count in zip(self.categories, counts, strict=True):
-            if count and not column.warn_of_twins(distinct(cells := frame[column.name])[1]):
-                _warn_if_mostly_unseen(column, cells, count * (column.name not in self.often_new))
+            if not count:
+                continue
+            cells = frame[column.name]
+            has_warned = column.warn_of_twins(distinct(cells)[1])
+            if not has_warned and column.name not in self.often_new:
+                _warn_if_mostly_unseen(column, cells, count)
 
     def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
-        """A copy of a record, with the columns in use under their fitted names."""
-        if (copy := dict(record)).keys() >= self._places.keys() and not self.spans:
+        """Return a copy of a record with the columns in use under their fitted names.
+
+        This is `select` for a single record.
+        """
+        copy = dict(record)
+        if copy.keys() >= self._places.keys() and not self.spans:
             return copy
         by_text = {str(label): value for label, value in copy.items()}
-        for name in (name for name in self.sources.values() if str(name) not in by_text):
+        for name in self.sources.values():
+            if str(name) in by_text:
+                continue
             try:
                 by_text[str(name)] = inner_value(by_text, name)
             except KeyError:
                 if name not in self.optional:
-                    raise _missing(name, list(copy)) from None
+                    raise _missing_column_error(name, list(copy)) from None
         sources = self.sources | {name: name for name in self.identifiers}
         named = {name: by_text.get(str(source)) for name, source in sources.items()}
         for span in self.spans:
@@ -243,30 +278,34 @@ class Schema:
         return named
 
     def with_times_parsed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """A selected frame, for a caller that reads its times more than once."""
+        """Return a selected frame with its times parsed, for a caller that reads them again."""
         frame = frame.copy(deep=False)
-        for column in (column for column in self.measures if isinstance(column, Datetime)):
-            frame[column.name] = column.parsed(frame[column.name])
+        for column in self.measures:
+            if isinstance(column, Datetime):
+                frame[column.name] = column.parsed(frame[column.name])
         return frame
 
     def encode_record(self, record: Mapping[Any, object]) -> tuple[list[int], list[float]]:
-        """The codes and the numbers of a record that `named` returned."""
+        """Return the codes and the numbers of a record that `named` returned."""
         codes = [column.encode_one(record[column.name]) for column in self.categories]
         numbers = [column.encode_one(record[column.name]) for column in self.measures]
-        for column, code in zip(self.categories, codes, strict=True) if UNSEEN in codes else ():
-            if code == UNSEEN:
-                column.warn_of_twins([record[column.name]])
-        for measure, number in (
-            zip(self.measures, numbers, strict=True) if UNREADABLE in numbers else ()
-        ):
-            cell = record[measure.name]
-            is_dirty = number == UNREADABLE and not isinstance(cell, float)
-            if is_dirty and (self.is_strict or measure.has_other_reading(cell)):
-                raise measure.refusal(cell)
+        if UNSEEN in codes:
+            for column, code in zip(self.categories, codes, strict=True):
+                if code == UNSEEN:
+                    column.warn_of_twins([record[column.name]])
+        if UNREADABLE in numbers:
+            for measure, number in zip(self.measures, numbers, strict=True):
+                cell = record[measure.name]
+                is_unreadable = number == UNREADABLE and not isinstance(cell, float)
+                if is_unreadable and (self.is_strict or measure.has_other_reading(cell)):
+                    raise measure.refusal(cell)
         return codes, numbers
 
     def with_gaps(self, but: Sequence[Name]) -> Self:
-        """With a code for "missing" in each category, so that a gap is no new value."""
+        """Return a copy in which each category, except those in `but`, has a code for "missing".
+
+        A missing cell then does not count as an unseen value.
+        """
         gap = pd.Series([None])
         columns = (
             column.extended(gap)
@@ -277,17 +316,22 @@ class Schema:
         return replace(self, columns=tuple(columns))
 
     def learn(self, frame: pd.DataFrame, context: Sequence[Name]) -> tuple[Self, Encoded]:
-        """With codes for a selected frame's new values; and its rows. No other code changes."""
-        rows, grown = self.encode(frame), {}
+        """Return a schema with codes for a selected frame's new values, and the encoded rows.
+
+        Existing codes do not change. A missing value in a `context` column stays unseen.
+        """
+        rows = self.encode(frame)
+        grown = {}
         for column, codes in zip(self.categories, rows.codes.T, strict=True):
-            if (is_new := codes == UNSEEN).any():
+            is_new = codes == UNSEEN
+            if is_new.any():
                 cells = frame[column.name][is_new]
                 grown[column.name] = column.extended(cells, gaps=column.name not in context)
                 codes[is_new] = grown[column.name].encode(cells)
         return replace(self, columns=tuple(grown.get(c.name, c) for c in self.columns)), rows
 
     def as_known(self, rows: Encoded) -> Encoded:
-        """Rows that a later schema has encoded, as this one would have."""
+        """Return rows encoded by an extension of this schema, with the added codes as `UNSEEN`."""
         is_known = rows.codes < [column.size for column in self.categories]
         return rows._replace(codes=np.where(is_known, rows.codes, UNSEEN))
 
@@ -302,48 +346,75 @@ class Schema:
         return matrix
 
     def describe(self) -> pd.Series:
-        """Each training column's kind: category, message, number, datetime, position, left out."""
+        """Return each training column's kind, such as "category", "number" or "left out"."""
         kinds = {column.name: column.kind for column in self.columns}
         return pd.Series({name: kinds.get(name, "left out") for name in self.names}, name="kind")
 
     def to_json(self) -> dict[str, Any]:
         columns = [{"kind": column.kind, **asdict(column)} for column in self.columns]
-        further = {name: getattr(self, name) for name in _LISTS if getattr(self, name)}
-        return {"columns": columns, "names": self.names, "is_array": self.is_array} | further
+        extras = {
+            name: getattr(self, name) for name in _OPTIONAL_JSON_FIELDS if getattr(self, name)
+        }
+        return {"columns": columns, "names": self.names, "is_array": self.is_array} | extras
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         columns = tuple(_column_from_json(**column) for column in data["columns"])
-        lists: dict[str, Any] = {name: tuple(data.get(name, ())) for name in _LISTS}
+        lists: dict[str, Any] = {name: tuple(data.get(name, ())) for name in _OPTIONAL_JSON_FIELDS}
         return cls(columns, tuple(data["names"]), data["is_array"], **lists)
 
-    def _goes_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:
-        """The labels 0, 1, 2... are positions, unless the other table has integer labels too."""
+    def _matches_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:
+        """Return whether to match a frame's columns by name and not by position.
+
+        The labels 0, 1, 2... count as positions, unless the other side (training's table or this
+        one) has integer labels too. `is_labelled` says that the user passed a DataFrame.
+        """
         if self.names == tuple(range(len(self.names))):
             return has_names(frame) and any(isinstance(name, int) for name in names_of(frame))
         return has_names(frame) or (is_labelled and all(isinstance(n, int) for n in self.names))
 
     @cached_property
     def _places(self) -> dict[Name, tuple[int, int]]:
-        """Each column's place in `columns`, and in its own encoded array."""
+        """Each column's index in `columns`, and its index in `Encoded.codes` or `numbers`."""
         inner = {
             c.name: i for group in (self.categories, self.measures) for i, c in enumerate(group)
         }
         return {column.name: (i, inner[column.name]) for i, column in enumerate(self.columns)}
 
 
+def fingerprints(schema: Schema, rows: Encoded, ids: np.ndarray | None = None) -> np.ndarray:
+    """Return a uint64 hash of each encoded row, together with its `ids` if they are given.
+
+    Values are first rounded to the precision that every file format keeps: float32 for a plain
+    number, and whole thousandths (milliseconds, for a time) for the other types.
+    """
+    is_number = [type(column) is Number for column in schema.measures]
+    with np.errstate(over="ignore"):
+        thousandths = np.floor(np.round(rows.numbers * 1e6) / 1e3)
+        numbers = np.where(is_number, rows.numbers.astype(np.float32), thousandths)
+    # Equal values need equal bits: adding 0 turns -0 into 0, and NaN has many bit patterns.
+    bits = np.where(np.isnan(numbers), np.e, numbers + 0.0).view(np.int64)
+    parts = [rows.codes, bits] if ids is None else [rows.codes, bits, ids]
+    cells = np.hstack(parts).view(np.uint64)
+    cells += np.arange(cells.shape[1], dtype=np.uint64) * np.uint64(GOLDEN)
+    for _ in range(3):
+        cells = (cells ^ cells >> np.uint64(32)) * np.uint64(GOLDEN)
+    return cells.sum(axis=1)
+
+
 def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
-    """Keys that this release does not know are passed over, and a list becomes a tuple."""
+    """Rebuild a column from its JSON. Unknown keys are ignored, and lists become tuples."""
     cls: Any = _COLUMN_TYPES[kind]
     known = {field.name: details[field.name] for field in fields(cls) if field.name in details}
     return cls(name, **{k: tuple(v) if isinstance(v, list) else v for k, v in known.items()})
 
 
-def _missing(name: Name, present: list[Any]) -> ValueError:
+def _missing_column_error(name: Name, present: list[Any]) -> ValueError:
     return ValueError(f"Column {name!r} is missing. {nearest(name, present)}")
 
 
 def _warn_if_mostly_unseen(column: Category, cells: pd.Series, count: int) -> None:
+    """Warn if most of a batch's cells are unseen and not blank. `count` includes blank ones."""
     if len(cells) < ROWS_TO_WARN or count <= len(cells) / 2:
         return
     sample = cells.iloc[:: max(1, len(cells) // 1000)]
@@ -354,26 +425,3 @@ def _warn_if_mostly_unseen(column: Category, cells: pd.Series, count: int) -> No
             f"Most values of column {column.name!r} were not seen in training, such as "
             f"{new[0]!r}. Training had values like {known!r}.",
         )
-
-
-GOLDEN = 0x9E3779B97F4A7C15
-"""2^64 over the golden ratio: the usual odd multiplier, which spreads neighbours far apart."""
-
-
-def fingerprints(schema: Schema, rows: Encoded, ids: np.ndarray | None = None) -> np.ndarray:
-    """A uint64 for each row and any further `ids`: equal to the precision that every file keeps.
-
-    That is the whole milliseconds of a time, and float32 for a number.
-    """
-    is_number = [type(column) is Number for column in schema.measures]
-    with np.errstate(over="ignore"):
-        numbers = np.where(
-            is_number, rows.numbers.astype(np.float32), np.floor(np.round(rows.numbers * 1e6) / 1e3)
-        )
-    # Adding 0 makes -0 plain, and a gap has many spellings in bits.
-    bits = np.where(np.isnan(numbers), np.e, numbers + 0.0).view(np.int64)
-    cells = np.hstack([rows.codes, bits, bits[:, :0] if ids is None else ids]).view(np.uint64)
-    cells += np.arange(cells.shape[1], dtype=np.uint64) * np.uint64(GOLDEN)
-    for _ in range(3):
-        cells = (cells ^ cells >> np.uint64(32)) * np.uint64(GOLDEN)
-    return cells.sum(axis=1)

@@ -1,4 +1,8 @@
-"""Decide how a training table's times are read."""
+"""Decide how the time columns of a training table are read.
+
+`inference` calls this to apply `time_format=`, to build `Datetime` and `Position` columns, and to
+warn of columns that look like times but are not read as such. `dates` does the parsing.
+"""
 
 import re
 from collections.abc import Mapping
@@ -34,17 +38,24 @@ _STEP_NAME = re.compile(
     rf"{_TIME_NAME.pattern}|(^|[\W_])(step|tick|seq\w*|second|minute|hour|week|month|period)s?$"
 )
 
-_LEAST_STEPS = 10
-"""A table that is sorted by fewer values may well have them all again."""
+_MIN_DISTINCT_STEPS = 10
+"""A table that is sorted by fewer distinct values may well see them all again."""
 
-_IN_ORDER, _LEAST_ROWS = 0.95, 20
-"""A log's clock rises at this share of its rows. In fewer rows, an amount may do so by chance."""
+_MIN_RISING_SHARE = 0.95
+"""A log is nearly sorted, so its timestamps do not fall in more than this share of its rows."""
+
+_MIN_DISTINCT_TIMES = 20
+"""With fewer distinct values, an amount may be in rising order by chance."""
 
 
 def formats_by_column(
     time_format: TimeFormat, frame: pd.DataFrame, time: tuple[Name, ...], others: tuple[Name, ...]
 ) -> dict[Name, str]:
-    """One format alone is for the columns, but for `others`, that it reads."""
+    """Return the format of each column that `time_format` applies to.
+
+    A mapping names its columns. A single format applies to the `time` column and to every column
+    that is written in it, except those in `others`.
+    """
     if time_format is None:
         return {}
     names = names_of(frame)
@@ -57,7 +68,7 @@ def formats_by_column(
     found = [
         name
         for name, (_, cells) in columns
-        if name not in others and _is_in(time_format, name, cells, is_time=name in time)
+        if name not in others and _format_applies(time_format, name, cells, is_time=name in time)
     ]
     if not found:
         raise ValueError(
@@ -68,26 +79,28 @@ def formats_by_column(
 
 
 def as_datetime(name: Name, cells: pd.Series, format: str | None = None) -> Datetime:
+    """Return a datetime column with the format, zone and offsets that the cells show.
+
+    Raises `CellError` if too many of them cannot be read.
+    """
     if cells.dtype.kind == "M":
         return Datetime(name, getattr(pa.array(cells.iloc[:1]).type, "tz", None), format)
-    column = Datetime(
-        name,
-        None,
-        dates.with_first_month(format, some_values(cells)) or dates.order_of(distinct(cells)[1]),
-    )
     sample = some_values(cells)
+    format = dates.with_first_month(format, sample) or dates.order_of(distinct(cells)[1])
+    column = Datetime(name, None, format)
     times = [column.read(value) for value in sample if dates.is_readable(value, column.format)]
     if len(times) < len(sample):
         refuse_if_misread(column, cells, column.encode(cells))
     if sample and not times:
         raise column.refusal(sample[0])
-    zone = _zone(times, cells)
-    return Datetime(name, zone, column.format, () if zone else _offsets(times))
+    zone = _infer_zone(times, cells)
+    return Datetime(name, zone, column.format, () if zone else _infer_offsets(times))
 
 
 def as_timeline(name: Name, cells: pd.Series) -> Datetime | Position:
-    """The column that `time=` names."""
-    if not (sample := some_values(cells)):
+    """Return the type of the `time=` column: `Position` for plain numbers, or else `Datetime`."""
+    sample = some_values(cells)
+    if not sample:
         raise ValueError(f"time: column {name!r} is empty.")
     if re.fullmatch(r"(?i)\d\d?:[\d:.]+( ?[ap]m)?", str(sample[0])):
         raise ValueError(f"time: column {name!r} has times of day, which need their dates.")
@@ -96,8 +109,11 @@ def as_timeline(name: Name, cells: pd.Series) -> Datetime | Position:
 
 
 def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
-    """Whether a column that is not read as datetimes looks like them."""
-    if isinstance(column, Datetime) or not (sample := some_values(cells)):
+    """Warn if a column looks like times but is not read as such. Return whether it warned."""
+    if isinstance(column, Datetime):
+        return False
+    sample = some_values(cells)
+    if not sample:
         return False
     if mostly(sample, dates.needs_pattern):
         pattern = next(iter(dates.formats_for(sample[0])), "<its pattern for strptime>")
@@ -115,12 +131,33 @@ def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
     return True
 
 
+def unit_of(name: Name, sample: list[Any]) -> str:
+    """Return the unit in which a column's numbers are timestamps, or "" if they are not.
+
+    They must all be recent times in that unit. Also, either the column's name must suggest a time,
+    or they must mostly rise, and not by a constant step as a counter does.
+    """
+    first = np.array([as_number(value) for value in sample[:1] if is_number(value)])
+    if not (any(dates.is_recent(first, unit) for unit in dates.UNITS) and len(first)):
+        return ""
+    if not all(map(is_number, sample)):
+        return ""
+    numbers = np.array([*map(as_number, sample)])
+    unit = next((unit for unit in dates.UNITS if dates.is_recent(numbers, unit)), "")
+    steps = np.diff(numbers)
+    is_varied = len(np.unique(numbers)) >= _MIN_DISTINCT_TIMES
+    rises = is_varied and np.mean(steps >= 0) > _MIN_RISING_SHARE
+    is_counter = len(numbers) > 1 and np.ptp(steps) == 0
+    return unit if _TIME_NAME.search(str(name)) or (rises and not is_counter) else ""
+
+
 def _warn_if_steps(name: Name, cells: pd.Series, column: Column | None) -> bool:
-    """Whether an amount is named as a time is, and never falls."""
+    """Warn if a number column is named like a time and never falls. Return whether it warned."""
     if type(column) is not Number or column.is_timed or not _STEP_NAME.search(str(name)):
         return False
     numbers = pd.Series(column.encode(cells)).dropna()
-    if is_rising := numbers.is_monotonic_increasing and numbers.nunique() >= _LEAST_STEPS:
+    is_rising = numbers.is_monotonic_increasing and numbers.nunique() >= _MIN_DISTINCT_STEPS
+    if is_rising:
         warn(
             f"Column {name!r} only rises, so every later row will look odd in it. If it orders the "
             f"rows, name it in time=; if not, in ignore=, or in numeric= to silence this."
@@ -128,7 +165,8 @@ def _warn_if_steps(name: Name, cells: pd.Series, column: Column | None) -> bool:
     return bool(is_rising)
 
 
-def _is_in(format: str, name: Name, cells: pd.Series, *, is_time: bool) -> bool:
+def _format_applies(format: str, name: Name, cells: pd.Series, *, is_time: bool) -> bool:
+    """Return whether a column is the `time=` column, or is mostly written in `format`."""
     if is_time:
         return True
     sample = some_values(cells)
@@ -141,35 +179,30 @@ def _is_in(format: str, name: Name, cells: pd.Series, *, is_time: bool) -> bool:
 
 
 def _is_written_as(format: str, text: str) -> bool:
-    """strptime would take 15 for 01:05, so a number must have all of the pattern's digits."""
+    """Return whether `format` reads a text.
+
+    A plain number must have all of the pattern's digits, since strptime would read 15 as 01:05.
+    """
     if not dates.is_readable(text, format):
         return False
     return not is_number(text) or dates.as_time(text, format).strftime(format) == text.strip()
 
 
-def unit_of(name: Name, sample: list[Any]) -> str:
-    """The numbers lie in our century, and they rise or their name speaks of time."""
-    first = np.array([as_number(value) for value in sample[:1] if is_number(value)])
-    if not (any(dates.is_recent(first, unit) for unit in dates.UNITS) and len(first)):
-        return ""
-    if not all(map(is_number, sample)):
-        return ""
-    numbers = np.array([*map(as_number, sample)])
-    unit = next((unit for unit in dates.UNITS if dates.is_recent(numbers, unit)), "")
-    rises = len(np.unique(numbers)) >= _LEAST_ROWS and np.mean(np.diff(numbers) >= 0) > _IN_ORDER
-    counts = len(numbers) > 1 and np.ptp(np.diff(numbers)) == 0
-    return unit if _TIME_NAME.search(str(name)) or (rises and not counts) else ""
+def _infer_zone(times: list[Any], cells: pd.Series) -> str | None:
+    """Return the zone of a column's parsed `times`, or None to keep their wall clock.
 
-
-def _zone(times: list[Any], cells: pd.Series) -> str | None:
-    """Text gives offsets but no zone. Unless they are all UTC's, its own wall clock is kept."""
+    Datetime objects carry a zone. Text has only offsets, which give a zone only if all are UTC's.
+    """
     if times and isinstance(cells.dropna().iloc[0], date):
         return pa.scalar(times[0]).type.tz
     return "UTC" if times and all(time.utcoffset() == timedelta(0) for time in times) else None
 
 
-def _offsets(times: list[Any]) -> tuple[float, ...]:
-    """Each once, the latest last. None, if they are of several zones."""
+def _infer_offsets(times: list[Any]) -> tuple[float, ...]:
+    """Return the distinct UTC offsets in seconds, with the most recently seen last.
+
+    The result is empty if they are too far apart to be from one zone.
+    """
     offsets = [time.utcoffset().total_seconds() for time in reversed(times) if time.tz]
     is_one_zone = offsets and np.ptp(offsets) <= SUMMER_TIME
     return (*reversed(dict.fromkeys(offsets)),) if is_one_zone else ()

@@ -1,6 +1,8 @@
-"""The column that orders events, read as one line of time that no change of clocks bends.
+"""The time axis that orders events, and the windows into which it is cut.
 
-Cut time into windows that start at multiples of their length.
+A `Timeline` reads the `time=` column for the history. Unlike the wall-clock times that a row's
+model sees, it is in UTC wherever the zone is known, so daylight saving time does not distort the
+gaps between events. `length_of` and `bounds_of` cut it into windows, such as those of cases.
 """
 
 import re
@@ -14,24 +16,34 @@ import pandas as pd
 
 from pyod_context.tables.columns import Column, Datetime, Position
 
-_FARTHEST = 1e30
-"""A time beyond this is taken for missing, which keeps every gap within float32."""
+_MAX_TIME = 1e30
+"""A time of greater magnitude counts as missing, which keeps every gap within float32's range."""
+
+Window: TypeAlias = str | timedelta | np.timedelta64 | float
+"""A duration such as "10min"; or a number, where time is a number."""
+
+_MIN_ZONED_TIME = np.datetime64("0001-01-03", "s").astype(float)
+"""Zones have no rules before the year 1, so earlier times are clipped to this."""
+
+_MAX_ZONED_TIME = np.datetime64("9999-12-29", "s").astype(float)
+"""Zones have no rules after the year 9999, so a time such as 9999-12-31 is clipped to this."""
 
 
 @dataclass(frozen=True)
 class Instant(Datetime):
-    """Times with a zone or an offset, as seconds since 1970 in UTC."""
+    """A datetime column with a zone or UTC offsets, encoded as seconds since 1970 in UTC."""
 
     kind: ClassVar[str] = "instant"
 
     def _wall_clock(self, time: Any) -> Any:
+        """Return naive times in UTC. A time without an offset is taken to be in `zone`."""
         if time.tz is None and not np.all(pd.isna(time)):
             if self.zone is None:
                 raise ValueError(
                     f"Column {self.name!r} had UTC offsets in training, so a time without one "
                     "cannot be placed. Write it as in 2026-03-31 14:05+02:00."
                 )
-            # The hour that clocks repeat is taken for its first pass.
+            # When clocks go back, a time in the repeated hour is read as its first occurrence.
             is_summer = np.ones(len(time), bool) if isinstance(time, pd.Index) else True
             time = time.tz_localize(self.zone, ambiguous=is_summer, nonexistent="shift_forward")
         return time if time.tz is None else time.tz_convert(None)
@@ -41,43 +53,45 @@ Timeline: TypeAlias = Instant | Datetime | Position
 
 
 def timeline_of(column: Column, cells: pd.Series) -> Timeline:
-    """Times that came without a zone are taken as written."""
+    """Return the timeline for the `time=` column. Times without a zone are taken as written."""
     if not isinstance(column, Datetime):
         return Position(column.name)
-    first = column.read(next(value for value in cells if np.isfinite(column.encode_one(value))))
+    readable = (value for value in cells if np.isfinite(column.encode_one(value)))
+    first = column.read(next(readable))
     return column if first.tz is None else Instant(column.name, column.zone, column.format)
 
 
 def read_times(timeline: Timeline, cells: pd.Series) -> np.ndarray:
+    """Return the cells' times on the timeline, with NaN for missing or unreadable ones."""
     return tidy(timeline, timeline.encode(cells))
 
 
 def times_of(timeline: Timeline | None, frame: pd.DataFrame) -> np.ndarray:
-    """Of a selected frame. Without a timeline, all are missing."""
+    """Return the times of a frame from `Schema.select`. Without a timeline, all are NaN."""
     return read_times(timeline, frame[timeline.name]) if timeline else np.full(len(frame), np.nan)
 
 
 def tidy(timeline: Timeline, times: np.ndarray) -> np.ndarray:
-    """Encoded times, NaN if missing. Datetimes go by the microsecond, whichever way they came."""
-    times = np.where(np.abs(times) < _FARTHEST, times, np.nan)
+    """Return encoded times with NaN for unusable ones, and datetimes rounded to microseconds.
+
+    The rounding makes a time the same whichever dtype or text it came in.
+    """
+    times = np.where(np.abs(times) < _MAX_TIME, times, np.nan)
     return times if isinstance(timeline, Position) else np.round(times * 1e6) / 1e6
 
 
 def tidy_one(timeline: Timeline, time: float) -> float:
-    if not abs(time) < _FARTHEST:
+    """Return `tidy` of a single time."""
+    if not abs(time) < _MAX_TIME:
         return np.nan
     return time if isinstance(timeline, Position) else round(time * 1e6) / 1e6
 
 
-Window: TypeAlias = str | timedelta | np.timedelta64 | float
-"""A duration such as "10min"; or a number, where time is a number."""
-
-_FIRST, _LAST = (np.datetime64(day, "s").astype(float) for day in ("0001-01-03", "9999-12-29"))
-"""A zone has rules only between these. A time beyond, such as 9999-12-31, counts as the last."""
-
-
 def length_of(window: Window, timeline: Timeline, parameter: str = "window") -> float:
-    """In the timeline's units."""
+    """Return a window's length in the timeline's units, which are seconds for datetimes.
+
+    Raises ValueError, naming `parameter`, unless it is positive and of the timeline's kind.
+    """
     is_number = isinstance(timeline, Position)
     given: Any = window
     try:
@@ -85,7 +99,9 @@ def length_of(window: Window, timeline: Timeline, parameter: str = "window") -> 
             given = float(window)
         if is_number != (isinstance(given, Real) and not isinstance(given, np.timedelta64)):
             raise ValueError
-        length = float(given) if is_number else pd.Timedelta(_spelled(given)).total_seconds()
+        length = (
+            float(given) if is_number else pd.Timedelta(_normalize_units(given)).total_seconds()
+        )
     except (ValueError, OverflowError):
         length = np.nan
     if not 0 < length < np.inf:
@@ -101,51 +117,57 @@ def length_of(window: Window, timeline: Timeline, parameter: str = "window") -> 
 def bounds_of(
     times: np.ndarray, length: float, timeline: Timeline
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The start and the end of each time's window.
+    """Return the start and the end of each time's window. Windows start at multiples of `length`.
 
-    In a zone, one starts whenever its clocks show a multiple of the length. So a day runs from
-    midnight to midnight, and the hour that they repeat has windows of its own.
+    In a time zone, the multiples are those of the local clock. So a day runs from midnight to
+    midnight, and the hour that repeats when clocks go back has windows of its own.
     """
     if not (isinstance(timeline, Instant) and timeline.zone):
-        starts = _floor(times, length)
-        return starts, _floor(starts + 1.5 * length, length)
-    times = times.clip(_FIRST + length, _LAST - 2 * length)
+        starts = _floor_to_multiple(times, length)
+        return starts, _floor_to_multiple(starts + 1.5 * length, length)
+    times = times.clip(_MIN_ZONED_TIME + length, _MAX_ZONED_TIME - 2 * length)
     local = as_given(np.append(times, times + length), timeline).tz_localize(None).dropna()
-    # In nanoseconds, which pandas 2 would take, time ends in 2262.
+    # Use microseconds: pandas 2 defaults to nanoseconds, which overflow after the year 2262.
     step = pd.Timedelta(np.timedelta64(max(round(length * 1e6), 1), "us"))
-    marks = local.floor(step).unique()
-    marks = marks.union(marks + step)
-    passes = (
-        marks.tz_localize(timeline.zone, np.full(len(marks), is_summer), "shift_forward")
+    multiples = local.floor(step).unique()
+    multiples = multiples.union(multiples + step)
+    occurrences = (
+        multiples.tz_localize(timeline.zone, np.full(len(multiples), is_summer), "shift_forward")
         for is_summer in (True, False)
     )
-    edges = np.concatenate([read_times(timeline, zoned.to_series()) for zoned in passes])
+    edges = np.concatenate([read_times(timeline, zoned.to_series()) for zoned in occurrences])
     edges = np.append(np.unique(edges), np.nan)
     after = np.searchsorted(edges, times, side="right")
     return edges[after - 1], edges.take(after, mode="clip")
 
 
 def as_given(times: np.ndarray, timeline: Timeline) -> pd.Index:
-    """Encoded times as the user's column had them."""
+    """Convert encoded times back to the type of the user's column: numbers or datetimes."""
     if isinstance(timeline, Position):
         is_whole = np.all(times % 1 == 0) and np.all(np.abs(times) < 2**63)
         return pd.Index(times.astype(np.int64) if is_whole else times)
     if isinstance(timeline, Instant):
-        times = times.clip(_FIRST, _LAST)
+        times = times.clip(_MIN_ZONED_TIME, _MAX_ZONED_TIME)
     index = pd.DatetimeIndex(np.round(times * 1e6).astype("datetime64[us]"))
     if not isinstance(timeline, Instant):
         return index
     return index.tz_localize("UTC").tz_convert(timeline.zone or "UTC")
 
 
-def _floor(times: np.ndarray, length: float) -> np.ndarray:
-    """0.3 is in the window of 0.1 that starts there, although 0.3 / 0.1 is just under 3."""
-    turns = times / length
-    return np.floor(turns + 2 * np.abs(np.spacing(turns))) * length
+def _floor_to_multiple(times: np.ndarray, length: float) -> np.ndarray:
+    """Round times down to a multiple of `length`, allowing for floating-point error.
+
+    So 0.3 is in the window of length 0.1 that starts there, although 0.3 / 0.1 is just under 3.
+    """
+    quotient = times / length
+    return np.floor(quotient + 2 * np.abs(np.spacing(quotient))) * length
 
 
-def _spelled(window: Any) -> Any:
-    """pandas wants "1D" and "1h", and warns of "1d" and "1H", which people type as often."""
+def _normalize_units(window: Any) -> Any:
+    """Return a duration with its units in the letter case that pandas expects.
+
+    pandas wants "1D" and "1h", and warns of "1d" and "1H", which people type as often.
+    """
     if not isinstance(window, str):
         return window
     if re.search(r"\d\s*M[SE]?\b", window):

@@ -1,11 +1,12 @@
-"""What a single cell means, whatever its dtype.
+"""Interpret a single cell, whatever its dtype, as a category's text or as a number.
 
-Read amounts as banks and spreadsheets write them, such as $1,234.50, (12.00) or 7.5%.
+The column types in `columns` encode with these functions, and `inference` tests cells with them.
 
-A currency or percent sign is dropped, so 7.5% is 7.5. Brackets or a final minus make an amount
-negative. Whether a comma is the decimal mark is decided once for a column, by `decimal_mark_of`.
+`parse_amount` reads amounts as banks and spreadsheets write them, such as $1,234.50, (12.00) or
+7.5%. A currency or percent sign is dropped, so 7.5% is 7.5. Brackets or a final minus make an
+amount negative. `decimal_mark_of` decides once per column whether a comma is the decimal mark.
 
-How a column's numbers may be rounded in another export of the same table.
+`rounded_down` and `coarser_step` allow for numbers that were rounded, to float32 or in an export.
 """
 
 import math
@@ -24,11 +25,15 @@ NO_NUMBER = frozenset(
 )
 """Texts that stand for a missing value among numbers or times. In a category they are values."""
 
+FLOAT32_NOISE = 1e-6
+"""Relative differences this small come from float32, and not from the data."""
+
+
 _DURATION = re.compile(
     r"-?\d+ days( \+?\d\d:\d\d:\d\d(\.\d+)?)?|P0D|-?P(?=.*\d)(-?\d+D)?T(\d+H)?(\d+M)?([\d.]+S)?",
     re.ASCII,
 )
-"""As pandas and Polars write them."""
+"""Durations as pandas and Polars write them."""
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
 _POLARS_TIME = re.compile(
@@ -38,21 +43,48 @@ _FRACTION = re.compile(r"-?\d{1,7}\.\d+")
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 TRUTH = {"true": "1", "false": "0"}
 MINUS = "\u2212"
+"""The Unicode minus sign, which `float` does not accept."""
+
+
+DecimalMark: TypeAlias = Literal[".", ","]
+
+_CURRENCY_SIGN = r"[$£¥฿\u20a0-\u20bf]"
+_CURRENCY_CODE = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK"
+_AMOUNT = re.compile(
+    rf"""(?P<before>[-+({MINUS}]?)\s?
+    (?P<currency>{_CURRENCY_SIGN}|[A-Z]{{1,2}}\$|kr\.?|{_CURRENCY_CODE})?\s?
+    (?P<between>[-+({MINUS}]?)
+    (?P<digits>\d[\d.,'\u2019\s]*\d|\d|[.,]\d+)
+    \s?(?P<unit>%|{_CURRENCY_SIGN}|kr\.|{_CURRENCY_CODE})?
+    (?P<after>[)-]?)""",
+    re.VERBOSE,
+)
+_DIGITS = {
+    mark: re.compile(
+        rf"""(?P<whole>\d*
+            | [1-9]\d{{0,2}}(?P<group>[{other}'\u2019\s])(\d{{{shortest},3}}(?P=group))*\d{{3}})
+        ([{mark}](?P<fraction>\d+))?""",
+        re.VERBOSE,
+    )
+    for mark, other, shortest in ((".", ",", 2), (",", ".", 3))
+}
+"""For each decimal mark, the pattern of a number's digits. Groups of two allow for Indian lakhs."""
 
 
 def is_missing(value: object) -> bool:
+    """Return whether a cell is None, NaN, NaT, NA or masked. No text counts as missing."""
     if isinstance(value, Decimal):
         return value.is_nan()
     return value is None or value is pd.NA or value is np.ma.masked or value != value
 
 
 def is_blank(value: object) -> bool:
-    """Whether a cell in a column of numbers or times holds no value."""
+    """Return whether a cell in a column of numbers or times is missing, or a text like "n/a"."""
     return value.strip().lower() in NO_NUMBER if isinstance(value, str) else is_missing(value)
 
 
 def as_text(value: Any) -> str:
-    """Spell a category: 7 and 7.0 are "7", and a missing value is ""."""
+    """Return a cell as a category's text: 7 and 7.0 are both "7", and a missing value is empty."""
     if isinstance(value, str):
         return str(value)
     if is_missing(value):
@@ -64,16 +96,17 @@ def as_text(value: Any) -> str:
 
 
 def respell(text: str) -> str:
-    """One spelling for what other programs and dtypes write in several.
+    """Return a canonical spelling for a value that programs and dtypes write in different ways.
 
-    Those are 7 and 7.0, in a list too; True, TRUE and 1; a date and its midnight; a time with a T
-    or with zeros at its end; a fraction and its float32; bytes and their text.
+    It unifies 7 and 7.0, in a list too; True, TRUE and 1; a date and its midnight; a time with a T
+    or with trailing zeros; a fraction and its float32; and bytes and their text.
     """
     text = text.strip()
     if time := _POLARS_TIME.fullmatch(text):
         day, clock, fraction, *zone = time.groups("")
         text = f"{day} {clock}.{fraction.rstrip('0')}".strip(" .") + "".join(zone)
-    text = text[2:-1] if text[:2] + text[-1:] == "b''" else text.removesuffix(" 00:00:00")
+    is_bytes_repr = text.startswith("b'") and text.endswith("'")
+    text = text[2:-1] if is_bytes_repr else text.removesuffix(" 00:00:00")
     if text.startswith('["'):
         return re.sub(r'(?<=\d)(?:\.|(\.\d*[1-9]))0+"', r'\1"', text)
     if whole := _WHOLE.fullmatch(text):
@@ -84,12 +117,16 @@ def respell(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """Without what a reader overlooks or a spreadsheet changes: letter case, width, composed
-    accents, invisible marks, a final stop, and a leading apostrophe or zeros.
+    """Return a text without the differences that a reader overlooks or a spreadsheet introduces.
+
+    Those are letter case, character width, composed accents, invisible marks, a final full stop,
+    and a leading apostrophe or zeros.
     """
     plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).strip()
     plain = plain.removeprefix("'").removesuffix(".").casefold()
-    return (plain.lstrip("0") or "0") if plain.isdecimal() else plain or text
+    if plain.isdecimal():
+        return plain.lstrip("0") or "0"
+    return plain or text
 
 
 def is_duration(value: object) -> bool:
@@ -99,7 +136,10 @@ def is_duration(value: object) -> bool:
 
 
 def as_number(value: Any) -> float:
-    """Read a number, NaN if it is missing. Raises ValueError or TypeError for anything else."""
+    """Return a cell as a float, or NaN if it is blank. Durations and dates become seconds.
+
+    Raises ValueError or TypeError for anything else.
+    """
     if isinstance(value, float):
         return value
     if type(value) is int and abs(value) < 2**63:
@@ -119,6 +159,7 @@ def as_number(value: Any) -> float:
 
 
 def is_number(value: object) -> bool:
+    """Return whether `as_number` reads a cell that is not a boolean. Blank cells pass."""
     try:
         as_number(value)
     except (TypeError, ValueError):
@@ -126,33 +167,12 @@ def is_number(value: object) -> bool:
     return not isinstance(value, bool | np.bool_)
 
 
-DecimalMark: TypeAlias = Literal[".", ","]
-
-_SIGN = r"[$£¥฿\u20a0-\u20bf]"
-_CODE = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|BRL|SEK"
-_AMOUNT = re.compile(
-    rf"""(?P<before>[-+({MINUS}]?)\s?
-    (?P<currency>{_SIGN}|[A-Z]{{1,2}}\$|kr\.?|{_CODE})?\s?
-    (?P<between>[-+({MINUS}]?)
-    (?P<digits>\d[\d.,'\u2019\s]*\d|\d|[.,]\d+)
-    \s?(?P<unit>%|{_SIGN}|kr\.|{_CODE})?
-    (?P<after>[)-]?)""",
-    re.VERBOSE,
-)
-_DIGITS = {
-    mark: re.compile(
-        rf"""(?P<whole>\d*
-            | [1-9]\d{{0,2}}(?P<group>[{other}'\u2019\s])(\d{{{least},3}}(?P=group))*\d{{3}})
-        ([{mark}](?P<fraction>\d+))?""",
-        re.VERBOSE,
-    )
-    for mark, other, least in ((".", ",", 2), (",", ".", 3))
-}
-"""For each decimal mark, a number's digits. Groups of two allow for India's lakhs."""
-
-
 class Amount(NamedTuple):
-    """A text's value under each decimal mark that suits it, and whether it has a sign of money."""
+    """The possible values of a text such as $1,234.
+
+    `readings` maps each decimal mark that suits the text to the value under that mark. `is_marked`
+    says whether the text has a currency, a percent sign or an accountant's brackets.
+    """
 
     readings: dict[str, float]
     is_marked: bool
@@ -164,7 +184,7 @@ class Amount(NamedTuple):
 
 
 def parse_amount(value: object) -> Amount:
-    """Return every reading of a cell. A cell that is no amount has none."""
+    """Return every reading of a cell as an amount. A cell that is not an amount has none."""
     found = _AMOUNT.fullmatch(value.strip()) if isinstance(value, str) else None
     if not found:
         return Amount({}, False)
@@ -185,19 +205,17 @@ def decimal_mark_of(texts: Counter[str]) -> DecimalMark | None:
 
     A comma is taken only from amounts with a sign of money: a bare 1,5 may be a list or a code.
     """
-    votes, is_money = Counter[str](), False
+    votes = Counter[str]()
+    is_money = False
     for text, count in texts.items():
         readings, is_marked = parse_amount(text)
         is_money |= is_marked
-        if [*readings] == ["."] or ([*readings] == [","] and is_marked):
-            votes[next(iter(readings))] += count
+        marks = list(readings)
+        if marks == ["."] or (marks == [","] and is_marked):
+            votes[marks[0]] += count
     if votes[","] > votes["."]:
         return ","
     return "." if votes["."] or is_money else None
-
-
-FLOAT32_NOISE = 1e-6
-"""Relative differences this small come from float32, and not from the data."""
 
 
 def rounded_down(numbers: np.ndarray | float) -> np.ndarray:
@@ -208,7 +226,10 @@ def rounded_down(numbers: np.ndarray | float) -> np.ndarray:
 
 
 def coarser_step(numbers: np.ndarray, median: float) -> float:
-    """An export may keep just two decimals, or three digits below 1. That step, or 0."""
+    """Return the step to which another export might round these numbers, or 0 if they are on it.
+
+    An export may keep only two decimals, or three significant digits if the `median` is below 1.
+    """
     decimals = int(np.clip(2 - np.floor(np.log10(abs(median))), 2, 30)) if median else 30
     is_finer = not np.allclose(numbers, numbers.round(decimals), rtol=FLOAT32_NOISE, atol=0)
-    return 10.0**-decimals * is_finer
+    return 10.0**-decimals if is_finer else 0.0
