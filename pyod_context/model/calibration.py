@@ -1,11 +1,14 @@
 """Fit the adjustments that put every context's scores on one scale.
 
-Keep an odd training row from vouching for itself when it is scored again.
+`FitPlan` passes in a fitted model with its out-of-fold raw scores, and gets back a `FittedState`
+with a complete `Scorer`. `calibrate` fits the adjustments, and `recalibrate` corrects them on later
+rows.
 
-The fit scores each row by the other folds' statistics. The fitted model holds the statistics of all
+`calibrate_without_self_support` also keeps an odd training row odd when it is scored again. The fit
+scores each row with the other folds' statistics. But the fitted model holds the statistics of all
 rows, in which a card's only payment at some shop makes that shop look familiar. So the odd rows
-that gain from their own counts are taken out of the statistics, as an update keeps out its flagged
-rows. None of this depends on `contamination`, which only places the threshold.
+that gain from their own counts are removed from the statistics, just as an update keeps out its
+flagged rows. None of this depends on `contamination`, which only places the threshold.
 """
 
 import math
@@ -30,18 +33,49 @@ from pyod_context.model.training import FittedModel, Training, remove_rows
 from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.schema import Encoded
 
-_UNKNOWN_ROWS = 1_000
-"""So many rows place the rate of false alarms in unknown contexts to about a tenth."""
+_UNKNOWN_CONTEXT_ROWS = 1_000
+"""This many rows estimate the rate of false alarms in unknown contexts to about a tenth."""
 
 _RESOLUTION = 0.1
 """The smallest meaningful difference between two calibrated scores."""
 
-_PRIOR_ROWS = 20
-"""So few held-out rows measure a width about as well as taking it for unchanged does."""
+_WIDTH_PRIOR_ROWS = 20
+"""This many held-out rows estimate a width about as well as assuming that it is unchanged."""
+
+_MAX_REMOVED_SHARE = 0.12
+"""The share of the rows that may leave the statistics, a little over the default `contamination`.
+Each one that leaves makes a similar new row look odd too, so a larger share costs accuracy."""
+
+_LEAST_GAIN = 0.1
+"""In nats. An odd row is removed if counting its own fold lowers its score by more than this."""
+
+_MIN_GAIN_IF_WRAPPED = 1.0
+"""The same for a forest or a wrapped model. Its scores move more by chance, and removing all the
+rows that do so would make it flag too many new rows."""
+
+_MIN_HABIT_ROWS = 30
+"""This many rows of a value within one context are a habit."""
+
+_REORDERED_SHARE = 0.2
+"""The share of the rows whose training scores follow the order of the fitted model."""
+
+_MIN_FLAGGED_AGAIN = 0.87
+"""At any threshold, the fitted model should flag at least this share of as many training rows as
+`labels_` does. The training scores are lowered to reach it."""
+
+_MAX_FLAGGED_AGAIN = 0.92
+"""The training scores are raised if the fitted model would flag more than this share. It is below 1
+because rows that the model has learned score lower than new ones."""
+
+_MAX_LOWERED = 0.2
+"""In nats. A model that has memorised its rows keeps its threshold, which holds for new rows."""
+
+_MAX_RAISED = 2.0
+"""In nats. An ordinary row must not take the score of a far outlier that ranks just above it."""
 
 
 class Calibrated(NamedTuple):
-    """A model without history, and its training rows' scores as new rows would get them.
+    """A calibrated model without history, and its training rows' scores as if they were new.
 
     `score_resolution` is the smallest meaningful difference between two scores.
     """
@@ -58,47 +92,94 @@ def calibrate(
     validation: Rows | None,
     floors: Sequence[Adjustment] = (),
 ) -> Calibrated:
-    """Calibrate a model by `method`. Any `floors` come before a method other than the default."""
-    features, rows, raw = training.features, training.new_rows, settled(fitted.raw)
-    scorer, validated = Scorer(features, fitted.model), np.zeros(0)
-    every = rows if validation is None else rows.join(validation)
+    """Fit the adjustments of a model by `method`, and score the training rows.
+
+    The default method, "held_out", fits its own `Novelty`. The others apply any given `floors`
+    before their scales, and keep the validation rows' scores for the threshold.
+    """
+    features = training.features
+    rows = training.new_rows
+    raw = settled(fitted.raw)
+    scorer = Scorer(features, fitted.model)
+    validation_scores = np.zeros(0)
+    all_rows = rows if validation is None else rows.join(validation)
     if method == "held_out":
-        scorer, scores = _with_tail(scorer, training, raw, fitted.resolution, validation)
+        scorer, scores = _fit_default_adjustments(
+            scorer, training, raw, fitted.resolution, validation
+        )
         resolution = _RESOLUTION
     else:
         floored = replace(scorer, adjustments=(*floors,))
         raw = floored.adjust(raw, rows)
         raw = raw if validation is None else np.append(raw, floored.scores(validation))
-        scales = _published_scales(features, method, raw, every.groups, fitted.resolution)
-        scores = replace(scorer, adjustments=(scales,)).adjust(raw, every)
-        scores, validated = np.split(scores, [rows.size])
+        scales = _published_scales(features, method, raw, all_rows.groups, fitted.resolution)
+        scores = replace(scorer, adjustments=(scales,)).adjust(raw, all_rows)
+        scores, validation_scores = np.split(scores, [rows.size])
         scorer = replace(scorer, adjustments=(*floors, scales))
         resolution = fitted.resolution / np.exp(scales.overall[1])
     counted = training.rows if validation is None else training.rows.join(validation)
     tally = grouping_of(features).tally(counted.groups, rows.groups[:0])
     group_rows = training.statistics.group_rows
-    calibration = Calibration(method, group_rows, *tally, fitted.synthetic, validated)
+    calibration = Calibration(method, group_rows, *tally, fitted.synthetic, validation_scores)
     return Calibrated(FittedState(scorer, calibration, (), ()), scores, float(resolution))
 
 
-def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.ndarray]:
-    """Calibrate on rows that the model did not learn from. Return also their scores.
+def calibrate_without_self_support(
+    training: Training,
+    fitted: FittedModel,
+    method: Method,
+    validation: Rows | None,
+    removes_odd_rows: bool,
+) -> Calibrated:
+    """Calibrate a model. With `removes_odd_rows`, first take those out of its statistics.
 
-    This corrects the calibration from `fit`, so a context that is absent keeps its own shift.
+    Which rows are odd is decided under the default calibration, whatever the `method`.
     """
-    calibration, features, steps = (
-        state.calibration,
-        state.scorer.features,
-        state.scorer.adjustments,
+    features = training.features
+    in_nats = calibrate(training, fitted, "held_out", validation)
+    if method == "held_out" and not removes_odd_rows:
+        return in_nats
+    statistics = training.statistics
+    if removes_odd_rows and fitted.model.statistics:
+        oddest = _oddest(in_nats.scores, _MAX_REMOVED_SHARE)
+        gains = in_nats.scores[oddest] - in_nats.state.scorer.scores(training.rows.take(oddest))
+        min_gain = _LEAST_GAIN if fitted.model.adds_cells else _MIN_GAIN_IF_WRAPPED
+        removed = training.rows.take(_sparing_habits(training, oddest[gains > min_gain]))
+        statistics = remove_rows(statistics, features, removed, rescales=False)
+        fitted = fitted._replace(model=fitted.model.with_statistics(features, statistics))
+
+    floors = [step for step in in_nats.state.scorer.adjustments if isinstance(step, Novelty)]
+    calibrated = calibrate(training, fitted, method, validation, floors)
+    if not removes_odd_rows:
+        return calibrated
+    state = replace(
+        calibrated.state,
+        scorer=calibrated.state.scorer.with_statistics(features, statistics),
+        calibration=replace(calibrated.state.calibration, training_rows=statistics.group_rows),
     )
+    scores = _in_the_models_order(calibrated.scores, state.scorer, training.rows)
+    return calibrated._replace(state=state, scores=scores)
+
+
+def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.ndarray]:
+    """Calibrate on rows that the model has not learned. Return the new state and their scores.
+
+    This adds a correction after the calibration from `fit`, in place of any earlier correction. So
+    contexts that do not appear in the new rows keep their shifts from `fit`.
+    """
+    calibration = state.calibration
+    features = state.scorer.features
+    steps = state.scorer.adjustments
     corrections = [step for step in steps if step.calibrates][1:]
     kept = tuple(step for step in steps if not any(step is old for old in corrections))
-    scorer, rows = replace(state.scorer, adjustments=kept), features.compute(encoded)
+    scorer = replace(state.scorer, adjustments=kept)
+    rows = features.compute(encoded)
     scores = scorer.scores(rows)
     correction: Adjustment
     if calibration.method == "held_out":
-        tail, sizes = fit_score_tail(scores, 1.0), _shifted(features, calibration.training_rows)
-        observed = Observed(tail.of_one(scores), rows.groups, _sizes(rows, sizes))
+        tail = fit_score_tail(scores, 1.0)
+        sizes = _shifted_parts(features, calibration.training_rows)
+        observed = Observed(tail.of_one(scores), rows.groups, _group_sizes(rows, sizes))
         correction = TailCalibration(tail, fit_shifts(observed, sizes, observed.nats))
     else:
         correction = _published_scales(
@@ -115,171 +196,146 @@ def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.n
     return state, replace(scorer, adjustments=(correction,)).adjust(scores, rows)
 
 
-def _with_tail(
+def _fit_default_adjustments(
     scorer: Scorer, training: Training, raw: np.ndarray, resolution: float, validation: Rows | None
 ) -> tuple[Scorer, np.ndarray]:
-    """Calibrate on the training rows, once their scores lie like those of rows never learned."""
-    features, rows, held_out = scorer.features, training.new_rows, training.held_out
-    model, group_rows = scorer, _shifted(features, training.statistics.group_rows)
-    sizes = training.out_of_fold(lambda x, others: _sizes(x, _shifted(features, others.group_rows)))
-    raw[~held_out] = _like(raw[~held_out], raw[held_out], resolution)
-    if novelty := fit_novelty(training, raw, resolution):
+    """Fit the default adjustments, and return the scorer and the training rows' scores.
+
+    In order, they are `Novelty`, `ContextRarity` if the context's rarity counts, and
+    `TailCalibration`. The learned rows' `raw` scores are first moved, in place, to match those of
+    the held-out rows.
+    """
+    features = scorer.features
+    rows = training.new_rows
+    held_out = training.held_out
+    unadjusted = scorer
+    group_rows = _shifted_parts(features, training.statistics.group_rows)
+    sizes = training.out_of_fold(
+        lambda fold, others: _group_sizes(fold, _shifted_parts(features, others.group_rows))
+    )
+    raw[~held_out] = _match_distribution(raw[~held_out], raw[held_out], resolution)
+    novelty = fit_novelty(training, raw, resolution)
+    if novelty:
         scorer = replace(scorer, adjustments=(novelty,))
         raw = scorer.adjust(raw, rows)
     if features.blamed_context:
         rarity, added = fit_rarity(training, max(tail_width(raw), resolution))
-        scorer, raw = replace(scorer, adjustments=(*scorer.adjustments, rarity)), raw + added
+        scorer = replace(scorer, adjustments=(*scorer.adjustments, rarity))
+        raw = raw + added
     if validation is not None:
         # Each row takes the score that is as rare among the validation rows.
         nats = fit_score_tail(raw, resolution).of_one(raw)
         raw = fit_score_tail(scorer.scores(validation), resolution).undo(nats)
 
     tail = fit_score_tail(raw, resolution)
-    own = observed = Observed(tail.of_one(raw), rows.groups, sizes)
+    out_of_fold = Observed(tail.of_one(raw), rows.groups, sizes)
+    observed = out_of_fold
     for part in range(len(group_rows)):
-        # Rows with their context blanked make up for too few that had a new one.
-        n_wanted = max(_UNKNOWN_ROWS - np.count_nonzero(rows.groups[:, part] == UNSEEN), 0)
+        # Too few rows may have had a new context, so the latest are added with theirs blanked.
+        n_wanted = max(_UNKNOWN_CONTEXT_ROWS - np.count_nonzero(rows.groups[:, part] == UNSEEN), 0)
         blanked = rows.take(np.argsort(-training.ranks)[:n_wanted]).without([part])
-        nats = tail.of_one(model.scores(blanked))
-        observed = observed.join(Observed(nats, blanked.groups, _sizes(blanked, group_rows)))
-    last = TailCalibration(tail, fit_shifts(observed, group_rows, own.nats))
-    return replace(scorer, adjustments=(*scorer.adjustments, last)), own.scores(last)
-
-
-def _like(scores: np.ndarray, reference: np.ndarray, resolution: float) -> np.ndarray:
-    """Shift and stretch `scores` to the median and the width of `reference`.
-
-    This is how rows that a model learned lose their advantage. That advantage is never negative, so
-    held-out rows that score lower were only lucky.
-    """
-    centre, widths = (
-        np.median(scores),
-        [tail_width(x) + resolution / 2 for x in (scores, reference)],
+        nats = tail.of_one(unadjusted.scores(blanked))
+        observed = observed.join(Observed(nats, blanked.groups, _group_sizes(blanked, group_rows)))
+    calibration = TailCalibration(tail, fit_shifts(observed, group_rows, out_of_fold.nats))
+    return replace(scorer, adjustments=(*scorer.adjustments, calibration)), out_of_fold.scores(
+        calibration
     )
+
+
+def _match_distribution(scores: np.ndarray, reference: np.ndarray, resolution: float) -> np.ndarray:
+    """Shift and stretch `scores` towards the median and the tail width of `reference`.
+
+    This removes the advantage of rows that a model has learned. The scores are never lowered or
+    narrowed: that advantage cannot be negative, so held-out rows that score lower were only lucky.
+    """
+    centre = np.median(scores)
+    width = tail_width(scores) + resolution / 2
+    reference_width = tail_width(reference) + resolution / 2
     shift = max(np.median(reference) - centre, 0)
-    stretch = max(np.log(widths[1] / widths[0]), 0) * shrinkage(len(reference), _PRIOR_ROWS)
+    stretch = max(np.log(reference_width / width), 0) * shrinkage(len(reference), _WIDTH_PRIOR_ROWS)
     return centre + shift + (scores - centre) * np.exp(stretch)
 
 
 def _published_scales(
     features: Features, method: Method, raw: np.ndarray, groups: np.ndarray, resolution: float
 ) -> Scales:
+    """Return the scales of `calibration="max"`, or the identity if `method` is None."""
     if method is None:
         return Scales(np.zeros(2))
     return scales_of_maxima(features, raw, groups, resolution)
 
 
-def _shifted(features: Features, group_rows: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
-    """Shifts by context would cancel the evidence that an untrusted context carries."""
-    return group_rows[: features.n_calibrated * features.trusts_context]
+def _shifted_parts(
+    features: Features, group_rows: tuple[np.ndarray, ...]
+) -> tuple[np.ndarray, ...]:
+    """Return the group sizes of the context columns that get shifts.
+
+    An untrusted context gets none, since shifts would cancel the evidence that it carries.
+    """
+    return group_rows[: features.n_calibrated] if features.trusts_context else ()
 
 
-def _sizes(rows: Rows, group_rows: tuple[np.ndarray, ...]) -> np.ndarray:
-    sizes = [own[codes] for own, codes in zip(group_rows, rows.groups.T, strict=False)]
+def _group_sizes(rows: Rows, group_rows: tuple[np.ndarray, ...]) -> np.ndarray:
+    """Return the size of each row's group, (n, context columns)."""
+    sizes = [table[codes] for table, codes in zip(group_rows, rows.groups.T, strict=False)]
     return np.reshape(sizes, (len(group_rows), rows.size)).T
 
 
-_THINNED_SHARE = 0.12
-"""The share of the rows that may leave the statistics, a little over the default `contamination`.
-Each one that leaves makes a similar new row look odd too, so a larger share costs accuracy."""
-
-_REORDERED_SHARE = 0.2
-"""The share of the rows whose training scores follow the order of the fitted model."""
-
-_LEAST_GAIN, _LEAST_GAIN_IF_WRAPPED = 0.1, 1.0
-"""In nats. A row whose score falls further once its own fold is counted is taken out. A forest or
-a wrapped model moves more by chance, and would flag too many new rows without all those."""
-
-_FLAGGED_AGAIN = 0.87, 0.92
-"""Each threshold is moved until the fitted model flags between these shares of as many training
-rows as `labels_` has. The rest is the advantage of rows that the model has learned."""
-
-_MOST_LOWERED, _MOST_RAISED = 0.2, 2.0
-"""In nats. A model that knows its rows by heart keeps its threshold, which holds for new rows. And
-an ordinary row does not take the score of a far outlier that ranks just above it."""
-
-
-_HABIT = 30
-"""So many rows of a value within one context are a habit."""
-
-
-def calibrate_without_self_support(
-    training: Training, fitted: FittedModel, method: Method, validation: Rows | None, thins: bool
-) -> Calibrated:
-    """Calibrate a model, and if it `thins`, take the odd rows out of its statistics first.
-
-    What is odd is decided under the default calibration, whatever the `method`.
-    """
-    features = training.features
-    in_nats = calibrate(training, fitted, "held_out", validation)
-    if method == "held_out" and not thins:
-        return in_nats
-    statistics = training.statistics
-    if thins and fitted.model.statistics:
-        oddest = _oddest(in_nats.scores, _THINNED_SHARE)
-        gains = in_nats.scores[oddest] - in_nats.state.scorer.scores(training.rows.take(oddest))
-        least = _LEAST_GAIN if fitted.model.adds_cells else _LEAST_GAIN_IF_WRAPPED
-        removed = training.rows.take(_sparing_habits(training, oddest[gains > least]))
-        statistics = remove_rows(statistics, features, removed, grows=False)
-        fitted = fitted._replace(model=fitted.model.with_statistics(features, statistics))
-
-    floors = [step for step in in_nats.state.scorer.adjustments if isinstance(step, Novelty)]
-    calibrated = calibrate(training, fitted, method, validation, floors)
-    if not thins:
-        return calibrated
-    state = replace(
-        calibrated.state,
-        scorer=calibrated.state.scorer.with_statistics(features, statistics),
-        calibration=replace(calibrated.state.calibration, training_rows=statistics.group_rows),
-    )
-    scores = _in_the_models_order(calibrated.scores, state.scorer, training.rows)
-    return calibrated._replace(state=state, scores=scores)
-
-
 def _in_the_models_order(scores: np.ndarray, scorer: Scorer, rows: Rows) -> np.ndarray:
-    """Return the out-of-fold `scores`, with the highest dealt out as the fitted model ranks them.
+    """Return the out-of-fold `scores`, with the highest reassigned in the fitted model's order.
 
-    As a set those scores hold for later rows, so they move only a little.
+    This makes `labels_` mostly agree with `predict` on the training rows. The distribution of the
+    scores holds for later rows, so the values themselves move only a little.
     """
     oddest = _oddest(scores, _REORDERED_SHARE)
-    again = scorer.scores(rows.take(oddest))
-    order = np.argsort(-again, kind="stable")
-    own, again, ranks = scores[oddest], again[order], np.arange(len(order))
+    rescored = scorer.scores(rows.take(oddest))
+    order = np.argsort(-rescored, kind="stable")
+    rescored = rescored[order]
+    out_of_fold = scores[oddest]
+    ranks = np.arange(len(order))
 
     def if_flagging(share: float) -> np.ndarray:
         """Return the scores under which each threshold flags this share of its rows again."""
-        above = again.take(np.ceil(ranks * share).astype(int)).clip(max=again + _MOST_RAISED)
-        return above + (again - above) / 1_000  # Rows that differ do not tie.
+        above = rescored.take(np.ceil(ranks * share).astype(int)).clip(max=rescored + _MAX_RAISED)
+        return above + (rescored - above) / 1_000  # Rows that differ do not tie.
 
-    highest, lowest = map(if_flagging, _FLAGGED_AGAIN)
-    lowered = np.where(own - highest < _MOST_LOWERED, highest.clip(own[-1], own), own)
+    highest = if_flagging(_MIN_FLAGGED_AGAIN)
+    lowest = if_flagging(_MAX_FLAGGED_AGAIN)
+    lowered = np.where(
+        out_of_fold - highest < _MAX_LOWERED,
+        highest.clip(out_of_fold[-1], out_of_fold),
+        out_of_fold,
+    )
     new_scores = scores.copy()
     new_scores[oddest[order]] = np.maximum(np.sort(lowered)[::-1], lowest)
     return new_scores
 
 
 def _oddest(scores: np.ndarray, share: float) -> np.ndarray:
+    """Return the indices of the highest `share` of the scores, highest first."""
     return np.argsort(-scores, kind="stable")[: math.ceil(share * len(scores))]
 
 
 def _sparing_habits(training: Training, wanted: np.ndarray) -> np.ndarray:
-    """Return those of the `wanted` rows that can go without making a familiar value look new.
+    """Return those `wanted` rows that can be removed without making a familiar value look new.
 
-    A value that no fold met as a new one keeps half of its rows, which do vouch for each other. A
-    context's habit keeps three quarters.
+    A value that was new to no fold keeps half of its rows, since they are real evidence for each
+    other. A value that is a habit in a context keeps three quarters of its rows there.
     """
-    is_free = np.ones(len(wanted), bool)
+    is_removable = np.ones(len(wanted), bool)
     for codes, in_folds in zip(training.rows.discrete.T, training.new_rows.discrete.T, strict=True):
-        n_before, n_rows = _counts(codes, wanted)
-        is_free &= np.isin(codes[wanted], codes[in_folds == UNSEEN]) | (n_before < n_rows // 2)
+        n_before, n_rows = _count_by_key(codes, wanted)
+        is_removable &= np.isin(codes[wanted], codes[in_folds == UNSEEN]) | (n_before < n_rows // 2)
         for contexts in training.rows.groups.T:
-            n_before, n_rows = _counts(contexts * (codes.max() + 1) + codes, wanted)
-            is_free &= (n_rows < _HABIT) | (n_before < n_rows // 4)
-    return wanted[is_free]
+            n_before, n_rows = _count_by_key(contexts * (codes.max() + 1) + codes, wanted)
+            is_removable &= (n_rows < _MIN_HABIT_ROWS) | (n_before < n_rows // 4)
+    return wanted[is_removable]
 
 
-def _counts(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _count_by_key(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each wanted row, count the wanted rows before it with its key, and all rows with it."""
-    places = pd.factorize(keys)[0]
-    own = places[wanted]
-    return pd.Series(own).groupby(own).cumcount().to_numpy(), np.bincount(places)[own]
+    codes = pd.factorize(keys)[0]
+    wanted_codes = codes[wanted]
+    return pd.Series(wanted_codes).groupby(wanted_codes).cumcount().to_numpy(), np.bincount(codes)[
+        wanted_codes
+    ]

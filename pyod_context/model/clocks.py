@@ -1,6 +1,7 @@
-"""What the fit and history's signals both ask of a number over time.
+"""Find a table's time column, order the rows by it, and choose the cycles of a time.
 
-Whether a table has a clock, its periods, and which cycles of it training can tell about.
+`plan.py` and `training.py` use the order to cut folds, and `feature_fitting.py` uses the cycles as
+fields. The test for a counter is shared with history's signals.
 """
 
 import numpy as np
@@ -12,79 +13,98 @@ from pyod_context.tables.columns import WEEKDAYS, Datetime
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Encoded, Schema
 
+N_PERIODS = 8
+"""The number of folds. Each far outlasts a session, and leaving one out loses few counts."""
+
 WINSORIZED_AT = 0.95
-"""A mean distance is of distances clipped at this quantile, so that a few wild cells set none."""
-
-_RISES, _LEAST_RISES = 10, 20
-"""A counter rises ten times for each reset, even if it is reset daily. A few may be chance."""
-
-
-def counts_upwards(changes: pd.Series) -> bool:
-    """Whether these changes of a number, from each reading to the next, are a counter's."""
-    return (changes > 0).sum() > max(_RISES * (changes < 0).sum(), len(changes) / 4, _LEAST_RISES)
-
+"""Distances are clipped at this quantile before they are averaged, to ignore a few outliers."""
 
 _HOURS = tuple(f"{hour:02}:00" for hour in range(24))
+"""The labels of the daily cycle's steps."""
 
-_LEAST_TURNS = 2
-"""A cycle counts once training has gone round it more often than this. Until then, an hour or a
-weekday without rows may only be one that has not come yet, and a busy one may be one incident."""
+_MIN_CYCLES = 2
+"""A cycle is used only if training covers it more than this many times. Until then, an hour or a
+weekday without rows may simply not have come yet, and a busy one may be a single incident."""
 
-N_PERIODS = 8
-"""Each far outlasts a session, and leaving one out costs the counts only an eighth."""
+_MIN_FIXED_SHARE = 0.95
+"""A category fixes a time if this share of rows repeat the previous time of their category. Events
+in a log often share a second, but not as often as this."""
 
-_FIXED_SHARE = 0.95
-"""A log's events often share their second with the last one, but not as often as this."""
+_MIN_RISES_PER_RESET = 10
+"""A counter rises this many times for each reset, even if it is reset daily."""
+
+_MIN_RISES = 20
+"""Fewer rises than this may be chance."""
 
 
 def clock_column(schema: Schema, rows: Encoded) -> Name | None:
-    """The first datetime that is when a row happened, and not such as a birthday."""
+    """Return the first datetime column that tells when a row happened, or None.
+
+    A datetime that some category fixes, as a user fixes a birthday, does not count.
+    """
     for column in schema.columns:
         times = schema.cells(rows, column.name)
-        if isinstance(column, Datetime) and not any(_fixes(codes, times) for codes in rows.codes.T):
+        if isinstance(column, Datetime) and not any(
+            _determines_time(codes, times) for codes in rows.codes.T
+        ):
             return column.name
     return None
 
 
 def find_clock(schema: Schema, rows: Encoded) -> np.ndarray | None:
+    """Return the cells of the `clock_column`, or None if the table has none."""
     name = clock_column(schema, rows)
     return None if name is None else schema.cells(rows, name)
 
 
 def ranks_of(times: np.ndarray) -> np.ndarray:
-    """Each row's place in order of time. Rows without a time come last."""
+    """Return each row's rank in time. Rows without a time come last."""
     return np.argsort(np.argsort(times, kind="stable"))
 
 
 def periods_of(ranks: np.ndarray) -> np.ndarray:
-    """Cut ranked rows into consecutive parts of about equal size."""
+    """Return each row's period, among `N_PERIODS` consecutive ones of about equal size."""
     return ranks * N_PERIODS // len(ranks)
 
 
 def clocks(name: Name, seconds: np.ndarray) -> list[Clock]:
-    """The hour and the weekday, if covered. With neither, a time is only present or missing."""
+    """Return a time column's fields: the hour and the weekday, if training covers their cycles.
+
+    If it covers neither, the one field tells only whether the time is missing.
+    """
     cycles = [Clock(name, "hour", HOUR, _HOURS), Clock(name, "weekday", DAY, WEEKDAYS)]
     times = np.unique(seconds[np.isfinite(seconds)])
     if _is_time_of_day(times):
         return cycles[:1]
-    covered = [cycle for cycle in cycles if _turns(times, cycle) > _LEAST_TURNS]
+    covered = [cycle for cycle in cycles if _cycles_covered(times, cycle) > _MIN_CYCLES]
     return covered or [Clock(name, "any", DAY, ("any time",))]
 
 
+def counts_upwards(changes: pd.Series) -> bool:
+    """Return whether a number's changes between consecutive readings look like a counter's."""
+    return (changes > 0).sum() > max(
+        _MIN_RISES_PER_RESET * (changes < 0).sum(), len(changes) / 4, _MIN_RISES
+    )
+
+
 def _is_time_of_day(seconds: np.ndarray) -> bool:
-    """Times without a date are read as those of 1 January 1970."""
+    """Return whether the times have no date. Such times are parsed as on 1 January 1970."""
     return not np.any((seconds < 0) | (seconds >= DAY))
 
 
-def _turns(times: np.ndarray, cycle: Clock) -> float:
-    """A pause counts for one turn at most, so a stray date decades away covers next to nothing."""
-    return float(np.minimum(np.diff(times) / (cycle.step_seconds * len(cycle.steps)), 1).sum())
+def _cycles_covered(times: np.ndarray, cycle: Clock) -> float:
+    """Return how many cycles the sorted times cover.
+
+    A pause counts as one cycle at most, so a stray date decades away adds next to nothing.
+    """
+    cycle_seconds = cycle.step_seconds * len(cycle.steps)
+    return float(np.minimum(np.diff(times) / cycle_seconds, 1).sum())
 
 
-def _fixes(codes: np.ndarray, times: np.ndarray) -> bool:
-    """Whether most rows have the same time as the last row before them with their code."""
+def _determines_time(codes: np.ndarray, times: np.ndarray) -> bool:
+    """Return whether nearly every row has the same time as the previous row with its code."""
     order = np.argsort(codes, kind="stable")
     later, earlier = order[1:], order[:-1]
     has_both = (codes[later] == codes[earlier]) & ~np.isnan(times[later])
     is_same = times[later] == times[earlier]
-    return np.sum(has_both & is_same) > _FIXED_SHARE * np.sum(has_both)
+    return np.sum(has_both & is_same) > _MIN_FIXED_SHARE * np.sum(has_both)

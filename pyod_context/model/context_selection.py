@@ -1,5 +1,10 @@
-"""Choose the context: the column c with the least validation loss -log P(Y | c) - log P(c)."""
+"""Choose the context: the column c with the lowest validation loss -log P(Y | c) - log P(c).
 
+Y is the other columns. `FitPlan` passes a `Contest` to one of two methods and gets a `Selection`
+back. `by_counts` is the default, and `ByTraining` is the published method.
+"""
+
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -20,32 +25,38 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Encoded, Schema
 
 NO_CONTEXT = "no context"
+"""The name under which the model without a context is listed among the candidates."""
 
-_BINS = 8
+_N_BINS = 8
 """Fine enough to show a shift in a number, and coarse enough to count in a small group."""
 
-_MOST_COMPARED = 64
-"""Columns that a candidate is tried on. All pairs of a wide table would take quadratic time."""
+_MAX_COMPARED_COLUMNS = 64
+"""A candidate is tried on this many columns at most. All pairs would take quadratic time."""
 
-_CELLS_TO_COUNT, _LEAST_ROWS = 10_000_000, 1_000
-"""About a second's counting over all candidates, yet never too few rows to tell them apart."""
+_CELLS_TO_COUNT = 10_000_000
+"""The budget for all candidates together, which is about a second of counting."""
 
-_STANDARD_ERRORS = 3
-"""The best of hundreds of useless candidates seldom gains this much by chance."""
+_MIN_ROWS = 1_000
+"""Whatever the budget, fewer rows could not tell the candidates apart."""
 
-_LEAST_ACTORS = 16
-"""Counted as equally common values. Kinds, such as jobs or services, come to under ten, and their
-rarity is evidence. From about 25 customers on, it only tells who is quiet."""
+_MIN_STANDARD_ERRORS = 3
+"""The winner must beat "no context" by this much. The best of hundreds of useless candidates seldom
+does so by chance."""
 
-_HABITS = 0.5
-"""A chosen context is trusted if the other columns add under this share of what it explains."""
+_MIN_ACTOR_PERPLEXITY = 16
+"""A category identifies actors if it is more varied than this many equally common values. Kinds,
+such as jobs or services, come to under ten, and their rarity is evidence. From about 25 customers
+on, rarity only tells who is quiet."""
+
+_MAX_EXTRA_GAIN = 0.5
+"""A chosen context is trusted if other candidates add at most this share of what it explains."""
 
 _VALIDATION_SHARE = 0.2
-"""The usual split, for when the user gives no validation rows."""
+"""The share of the rows that is held out if the user gives no validation rows."""
 
 
 class Contest(NamedTuple):
-    """The candidates, and the rows that decide between them."""
+    """The input of a selection method: the candidate columns, and the rows to compare them on."""
 
     schema: Schema
     train: Encoded
@@ -56,10 +67,10 @@ class Contest(NamedTuple):
 
 
 class Selection(NamedTuple):
-    """The winner, and each candidate with its validation loss, the best first.
+    """The chosen context, or () for none, and each candidate's validation loss, best first.
 
     Candidates that other columns determine cannot win, and come last. The winner `is_trusted` if
-    rows should be judged within it alone, as within a named context.
+    rows should be compared only within it, as within a named context.
     """
 
     context: tuple[Name, ...]
@@ -68,21 +79,25 @@ class Selection(NamedTuple):
 
 
 def by_counts(contest: Contest) -> Selection:
-    """In closed form, from pair counts, with numbers in quantile bins.
+    """Choose the context in closed form, from pair counts with numbers in quantile bins.
 
-    Without validation rows each training row is left out in turn, so an ID cannot win. A context
-    must beat "no context" by more than chance would.
+    Without validation rows the loss is leave-one-out, so an ID cannot win. The winner must beat "no
+    context" by more than chance would.
     """
     schema, train, validation, candidates, _, rng = contest
-    budget = _CELLS_TO_COUNT // (max(len(candidates), 1) * min(len(schema.columns), _MOST_COMPARED))
-    train = train.take(rng.permutation(len(train.codes))[: max(budget, _LEAST_ROWS)])
-    features = fit_features(schema, train, partial(quantile_bins, n_bins=_BINS, closed=True))
-    codes, sizes = features.compute(train).codes, np.array(features.code_sizes)
+    budget = _CELLS_TO_COUNT // (
+        max(len(candidates), 1) * min(len(schema.columns), _MAX_COMPARED_COLUMNS)
+    )
+    train = train.take(rng.permutation(len(train.codes))[: max(budget, _MIN_ROWS)])
+    features = fit_features(schema, train, partial(quantile_bins, n_bins=_N_BINS, closed=True))
+    codes = features.compute(train).codes
+    sizes = np.array(features.code_sizes)
     tested = codes if validation is None else features(validation.take(slice(len(codes)))).codes
     names = np.array([field.name for field in features.codes], object)
 
     redundancy = find_redundancy(schema, train, [column.name for column in schema.columns])
-    # A copy or a sum would count twice. A number that a category determines is its best evidence.
+    # A copy or a sum would count twice, so it is not predicted. A number that a category
+    # determines is kept, since it is the best evidence for that category.
     explained = {n for c in schema.categories for n in redundancy.determined.get(c.name, ())}
     copies = [
         name
@@ -94,15 +109,15 @@ def by_counts(contest: Contest) -> Selection:
     def gain(candidate: Name) -> tuple[np.ndarray, float]:
         """Return each field's mean of log P(y | c) - log P(y), and their sum's standard error."""
         by_field = np.zeros(len(names))
-        parts, others = (
-            np.flatnonzero(names == candidate),
-            np.flatnonzero((names != candidate) & ~is_copy),
-        )
-        if type(schema[candidate]) is Number:  # A reading does not explain the time.
+        parts = np.flatnonzero(names == candidate)
+        others = np.flatnonzero((names != candidate) & ~is_copy)
+        # A number gets no credit for predicting a time: the clock explains a reading, not the
+        # other way round.
+        if type(schema[candidate]) is Number:
             others = others[[not isinstance(schema[name], Datetime) for name in names[others]]]
         if not len(others):
             return by_field, 0.0
-        others = others[:: -(-len(others) // _MOST_COMPARED)]
+        others = others[:: math.ceil(len(others) / _MAX_COMPARED_COLUMNS)]
         counts = Frequencies.of(
             codes[:, parts], [*sizes[parts]], codes[:, others], [*sizes[others]]
         )
@@ -113,31 +128,41 @@ def by_counts(contest: Contest) -> Selection:
         by_field[others] = gains.mean(axis=0)
         return by_field, gains.sum(axis=1).std() / np.sqrt(len(gains))
 
-    alone = Counts.of(codes, features.code_sizes)
-    loss = (alone.less_one() if validation is None else alone).surprise(tested).sum(axis=1).mean()
+    marginal = Counts.of(codes, features.code_sizes)
+    if validation is None:
+        marginal = marginal.less_one()
+    loss = marginal.surprise(tested).sum(axis=1).mean()
     # A column that others determine is better checked as a cell than trusted as the context.
     eligible = [name for name in candidates if name not in redundancy.redundant] or candidates
     gains = {name: gain(name) for name in eligible}
-    selection = _least(loss, {name: loss - own.sum() for name, (own, _) in gains.items()})
+    selection = _rank_candidates(
+        loss, {name: loss - field_gains.sum() for name, (field_gains, _) in gains.items()}
+    )
     others = ((name, loss - gain(name)[0].sum()) for name in candidates if name not in eligible)
     selection = selection._replace(losses=(*selection.losses, *others))
     if not selection.context:
         return selection
-    own, error = gains.pop(winner := selection.context[0])
-    if own.sum() <= _STANDARD_ERRORS * error:
+    winner = selection.context[0]
+    field_gains, error = gains.pop(winner)
+    if field_gains.sum() <= _MIN_STANDARD_ERRORS * error:
         return selection._replace(context=())
-    # Actors are trusted if their habits are most of what there is to know about the other columns.
-    is_habit = np.array(
+    # Trust the winner if it identifies actors, and no other candidate predicts the columns much
+    # better. The columns that the winner determines say nothing of that, and are left out.
+    is_compared = np.array(
         [name not in (winner, *redundancy.determined.get(winner, ())) for name in names]
     )
     by_others = np.max([np.zeros(len(names)), *(other for other, _ in gains.values())], axis=0)
-    explains_most = np.maximum(by_others - own, 0)[is_habit].sum() <= _HABITS * own[is_habit].sum()
+    extra_gain = np.maximum(by_others - field_gains, 0)[is_compared].sum()
+    explains_most = extra_gain <= _MAX_EXTRA_GAIN * field_gains[is_compared].sum()
     return selection._replace(is_trusted=explains_most and names_actors(schema, train, winner))
 
 
 @dataclass(frozen=True)
 class ByTraining:
-    """King et al.'s Algorithm 1: train for one epoch with each candidate, and with none."""
+    """King et al.'s Algorithm 1: train for one epoch with each candidate, and with none.
+
+    Each model is evaluated on at most `most_rows` validation rows.
+    """
 
     fit_one_epoch: Callable[[Features, Rows, np.random.Generator], Model]
     most_rows: int
@@ -159,23 +184,23 @@ class ByTraining:
             return float(np.mean(content + context_loss(rows.groups, new.groups)))
 
         progress = tqdm(candidates, "Choosing the context", disable=not self.verbose)
-        selection = _least(loss(), {name: loss(name) for name in progress})
+        selection = _rank_candidates(loss(), {name: loss(name) for name in progress})
         is_trusted = all(names_actors(schema, train, name) for name in selection.context)
         return selection._replace(is_trusted=is_trusted)
 
 
 def names_actors(schema: Schema, rows: Encoded, name: Name) -> bool:
-    """Whether a column is a category in which no value is common, by its perplexity."""
+    """Return whether a column is a category with many values and no common one, such as an ID."""
     return isinstance(schema[name], Category) and are_actors(schema.cells(rows, name)[:, None])
 
 
 def are_actors(codes: np.ndarray) -> bool:
-    """Whether no code in a column, (n, 1), is common."""
-    return bool(context_loss(codes, codes).mean() > np.log(_LEAST_ACTORS))
+    """Return whether a column of codes, (n, 1), has a perplexity high enough to be actors."""
+    return bool(context_loss(codes, codes).mean() > np.log(_MIN_ACTOR_PERPLEXITY))
 
 
 def context_loss(train: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """-log P(c) from training counts. An unseen value is as likely as the rarest seen."""
+    """Return -log P(c) of `new` rows by `train` counts. An unseen value counts as the rarest."""
     total = np.zeros(len(new))
     for seen, codes in zip(train.T, new.T, strict=True):
         counts = np.bincount(seen, minlength=codes.max() + 1)
@@ -183,8 +208,9 @@ def context_loss(train: np.ndarray, new: np.ndarray) -> np.ndarray:
     return total
 
 
-def _least(without: float, losses: dict[Name, float]) -> Selection:
-    ranked = sorted([(NO_CONTEXT, without), *losses.items()], key=lambda entry: entry[1])
-    best, least = ranked[0]
-    context = (best,) if least < without else ()
+def _rank_candidates(baseline: float, losses: dict[Name, float]) -> Selection:
+    """Rank the candidates by loss, and pick the best if it beats having no context."""
+    ranked = sorted([(NO_CONTEXT, baseline), *losses.items()], key=lambda entry: entry[1])
+    best, best_loss = ranked[0]
+    context = (best,) if best_loss < baseline else ()
     return Selection(context, tuple((name, float(loss)) for name, loss in ranked))

@@ -1,8 +1,10 @@
-"""How often each code occurs.
+"""Count categories, overall and within each group of the context.
 
-A bound on how many values of a column a model tells apart.
+`Counts` gives P(y), and `Frequencies` gives P(y | c), smoothed towards a prior. Both can be merged,
+and `Frequencies` can have rows taken out, which is how folds and updates avoid counting again. They
+are part of `Statistics`. `Classes` limits how many values of a column a network tells apart.
 
-How often each category occurs in each group, smoothed towards a base rate.
+A *table* here is an array indexed by code.
 """
 
 from collections.abc import Sequence
@@ -21,13 +23,20 @@ Amount = TypeVar("Amount", float, np.ndarray)
 PSEUDO_COUNT = 0.25
 """Added to every count, so that an unseen value is five times as unlikely as one seen once."""
 
+_STRENGTHS = 0.25 * 3.0 ** np.arange(10)[::-1]
+"""The smoothing strengths that are tried, in rows: from ignoring a group of a thousand to trusting
+a group's one row. The strongest is first, so it wins if no group has two rows to give evidence."""
+
+_MAX_PAIRS_TO_SMOOTH = 2**20
+"""An evenly spaced sample of this many pairs picks the same strengths as all pairs would."""
+
 
 @stored("counts")
 @dataclass(frozen=True)
 class Counts:
     """For each field, how many of `n_rows` rows hold each code.
 
-    End to end, the tables give all fields' codes one numbering: `codes + offsets`.
+    Concatenating the tables gives the codes of all fields one numbering: `codes + offsets`.
     """
 
     tables: tuple[np.ndarray, ...]
@@ -35,6 +44,7 @@ class Counts:
 
     @classmethod
     def of(cls, codes: np.ndarray, sizes: Sequence[int]) -> Self:
+        """Count `codes`, (n, fields), where `sizes` has each field's number of codes."""
         columns = zip(codes.T, sizes, strict=True)
         return cls(tuple(np.bincount(c, minlength=size) for c, size in columns), len(codes))
 
@@ -43,15 +53,15 @@ class Counts:
         return replace(self, tables=tables, n_rows=self.n_rows + other.n_rows)
 
     def less_one(self) -> Self:
-        """The counts as each counted row would find them without itself."""
+        """Return leave-one-out counts: those that a counted row would find without itself."""
         return replace(self, tables=tuple(less(table, 1) for table in self.tables))
 
     def probability(self, codes: Array) -> Array:
-        """P(y), for each cell."""
+        """Return P(y) for each cell."""
         return look_up(self.shares, codes + self.offsets)
 
     def surprise(self, codes: Array) -> Array:
-        """-log P(y), for each cell."""
+        """Return -log P(y) for each cell."""
         return look_up(self._surprises, codes + self.offsets)
 
     @cached_property
@@ -64,6 +74,7 @@ class Counts:
 
     @cached_property
     def shares(self) -> np.ndarray:
+        """The smoothed P(y) of every code, indexed by `codes + offsets`."""
         return (np.concatenate([np.zeros(0), *self.tables]) + PSEUDO_COUNT) / (self.n_rows + 1)
 
     @cached_property
@@ -71,97 +82,20 @@ class Counts:
         return -np.log(self.shares)
 
 
-def rows_by_group(codes: np.ndarray, size: int) -> np.ndarray:
-    """The rows of each group of one column of `Rows.groups`. Unknown rows are no group."""
-    return np.bincount(codes[codes != UNSEEN], minlength=size)
-
-
-def offsets_of(sizes: Sequence[int]) -> np.ndarray:
-    """Where each table starts, when tables of these sizes lie end to end."""
-    return np.cumsum([0, *sizes])[:-1]
-
-
-def less(counts: np.ndarray, some: np.ndarray | int) -> np.ndarray:
-    """No count goes below 0. One that has faded may hold fewer rows than are taken out of it."""
-    return np.maximum(counts - some, 0)
-
-
-def grown(counts: np.ndarray, ratio: float) -> np.ndarray:
-    """Scale counts up by whole rows. A value seen once stays so, and is as surprising as it was."""
-    return counts + np.floor(less(counts, 1) * (ratio - 1)).astype(counts.dtype)
-
-
-def shrinkage(n: Amount, prior_count: float) -> Amount:
-    """n / (n + k): how far an estimate from n observations is trusted over a prior worth k."""
-    return n / (n + prior_count)
-
-
-def padded(table: np.ndarray, size: int) -> np.ndarray:
-    """A copy of a table by code, in which the newer codes have the entry of an unseen value."""
-    return np.concatenate([table, table[[UNSEEN] * (size - len(table))]])
-
-
-def add_padded(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Add two tables by code. A code keeps its meaning, so the shorter only lacks newer ones."""
-    short, long = sorted((first, second), key=len)
-    return np.concatenate([long[: len(short)] + short, long[len(short) :]])
-
-
-@stored("classes")
-@dataclass(frozen=True)
-class Classes:
-    """For each column, a table from code to class. Rare and unseen codes share class 0."""
-
-    tables: tuple[np.ndarray, ...]
-
-    @classmethod
-    def commonest(cls, counts: Counts, most: int | None, least_rows: int = 1) -> Self:
-        """Give a class to the `most` commonest codes, if they have `least_rows` rows."""
-        tables = []
-        for rows in counts.tables:
-            kept = np.argsort(-rows[1:], kind="stable")[:most] + 1
-            kept = kept[rows[kept] >= least_rows]
-            tables.append(np.zeros(len(rows), np.int64))
-            tables[-1][kept] = np.arange(1, len(kept) + 1)
-        return cls(tuple(tables))
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        return [int(table.max()) + 1 for table in self.tables]
-
-    def __call__(self, codes: Array) -> Array:
-        return look_up_each(self.tables, codes)
-
-    def widened(self, sizes: Sequence[int]) -> Self:
-        """Newer codes are in class 0."""
-        return type(self)(tuple(map(padded, self.tables, sizes)))
-
-    def remainders(self, counts: Counts) -> np.ndarray:
-        """-log P(code | its class), end to end. A code without rows counts as unseen."""
-        parts = []
-        for rows, table in zip(counts.tables, self.tables, strict=True):
-            is_counted = (rows > 0) | (np.arange(len(rows)) == UNSEEN)
-            shares = rows + PSEUDO_COUNT
-            totals = np.bincount(table, shares * is_counted)[table]
-            parts.append(np.log(np.maximum(totals, PSEUDO_COUNT) / shares))
-        return np.concatenate([np.zeros(0), *parts])
-
-
-_STRENGTHS = 0.25 * 3.0 ** np.arange(10)[::-1]
-"""In rows: from ignoring a group of a thousand, to trusting a group's one row. The strongest comes
-first, so that it wins where no group has two rows to give evidence."""
-
-
-_PAIRS_TO_SMOOTH = 2**20
-"""Evenly spread, so many choose the strengths that all would."""
-
-
 @stored("pairs")
 @dataclass(frozen=True)
 class Pairs:
-    """For one context field: n(c, y) under sorted keys, n(c), and each content field's strength k.
+    """How often each content code y occurs in each group c of one context field.
 
-    Only pairs that occur are stored. A key is `group * all codes + offsets + codes`.
+    Attributes
+    ----------
+    keys, counts
+        The sorted keys of the pairs that occur, and n(c, y) for each. A key is `group * (number of
+        codes in all fields) + offset + code`.
+    group_rows
+        n(c) for each group.
+    strength
+        For each content field, the weight k of the prior, in rows.
     """
 
     keys: np.ndarray
@@ -173,22 +107,25 @@ class Pairs:
     def smoothed(
         cls, keys: np.ndarray, counts: np.ndarray, group_rows: np.ndarray, overall: Counts
     ) -> Self:
-        """With the strengths that make left-out rows likeliest."""
-        some = slice(None, None, len(keys) // _PAIRS_TO_SMOOTH + 1)
-        n, (group, field, code) = counts[some], _unpack(keys[some], overall)
+        """Build pairs with the strengths that maximise the leave-one-out likelihood."""
+        sample = slice(None, None, len(keys) // _MAX_PAIRS_TO_SMOOTH + 1)
+        n = counts[sample]
+        group, field, code = _unpack(keys[sample], overall)
         prior = overall.less_one().shares[overall.offsets[field] + code]
-        alike, others = less(n, 1), less(group_rows[group], 1)
-        fits = [
-            np.bincount(field, n * np.log((alike + k * prior) / (others + k)), len(overall.sizes))
+        n_pair, n_group = less(n, 1), less(group_rows[group], 1)
+        likelihoods = [
+            np.bincount(field, n * np.log((n_pair + k * prior) / (n_group + k)), len(overall.sizes))
             for k in _STRENGTHS
         ]
-        return cls(keys, counts, group_rows, _STRENGTHS[np.argmax(np.round(fits, 6), axis=0)])
+        return cls(
+            keys, counts, group_rows, _STRENGTHS[np.argmax(np.round(likelihoods, 6), axis=0)]
+        )
 
 
 @stored("frequencies")
 @dataclass(frozen=True)
 class Frequencies:
-    """Counts of categories: overall, and with each of the first few columns of `Rows.groups`."""
+    """Counts of the content's codes: overall, and by each of the first columns of `Rows.groups`."""
 
     overall: Counts
     parts: tuple[Pairs, ...]
@@ -197,27 +134,31 @@ class Frequencies:
     def of(
         cls, groups: np.ndarray, n_groups: Sequence[int], codes: np.ndarray, sizes: Sequence[int]
     ) -> Self:
-        overall, parts = Counts.of(codes, sizes), []
+        """Count rows. `n_groups` and `sizes` have the number of codes in each column."""
+        overall = Counts.of(codes, sizes)
+        parts = []
         for group, size in zip(groups.T, n_groups, strict=True):
-            found, counts = _count_pairs(group, codes, overall)
-            parts.append(Pairs.smoothed(found, counts, rows_by_group(group, size), overall))
+            keys, counts = _count_pairs(group, codes, overall)
+            parts.append(Pairs.smoothed(keys, counts, rows_by_group(group, size), overall))
         return cls(overall, tuple(parts))
 
     def __add__(self, other: Self) -> Self:
-        overall, parts = self.overall + other.overall, []
+        """Merge two sets of counts, and choose the strengths again."""
+        overall = self.overall + other.overall
+        parts = []
         for ours, theirs in zip(self.parts, other.parts, strict=True):
-            keys, more = self._rekeyed(ours, overall), other._rekeyed(theirs, overall)
-            places = np.searchsorted(keys, more)
-            is_new = places == np.searchsorted(keys, more, "right")
-            keys = np.insert(keys, places[is_new], more[is_new])
-            counts = np.insert(ours.counts, places[is_new], 0)
-            counts[places + np.cumsum(is_new) - is_new] += theirs.counts
+            keys, other_keys = self._rekeyed(ours, overall), other._rekeyed(theirs, overall)
+            indices = np.searchsorted(keys, other_keys)
+            is_new = indices == np.searchsorted(keys, other_keys, "right")
+            keys = np.insert(keys, indices[is_new], other_keys[is_new])
+            counts = np.insert(ours.counts, indices[is_new], 0)
+            counts[indices + np.cumsum(is_new) - is_new] += theirs.counts
             group_rows = add_padded(ours.group_rows, theirs.group_rows)
             parts.append(Pairs.smoothed(keys, counts, group_rows, overall))
         return replace(self, overall=overall, parts=tuple(parts))
 
     def smoothed(self, like: Self | None = None) -> Self:
-        """With the strengths of other counts, or else with those that suit these."""
+        """Return these counts with the strengths of `like`, or else with strengths chosen again."""
         if like:
             both = zip(self.parts, like.parts, strict=True)
             return replace(self, parts=tuple(replace(p, strength=old.strength) for p, old in both))
@@ -225,7 +166,7 @@ class Frequencies:
         return replace(self, parts=tuple(parts))
 
     def less_one(self) -> Self:
-        """The counts as each counted row would find them without itself."""
+        """Return leave-one-out counts: those that a counted row would find without itself."""
         parts = (
             replace(pairs, counts=less(pairs.counts, 1), group_rows=less(pairs.group_rows, 1))
             for pairs in self.parts
@@ -233,12 +174,13 @@ class Frequencies:
         return replace(self, overall=self.overall.less_one(), parts=tuple(parts))
 
     def without(self, groups: np.ndarray, codes: np.ndarray, ratio: float) -> Self:
-        """Take out some counted rows, and scale the other rows' counts up by a `ratio`."""
-        overall, parts = self.overall, []
+        """Remove some counted rows, and scale the remaining counts up by `ratio`."""
+        overall = self.overall
+        parts = []
         for ours, group in zip(self.parts, groups.T, strict=False):
-            keys, own = _count_pairs(group, codes, overall)
+            keys, removed = _count_pairs(group, codes, overall)
             counts = ours.counts.copy()
-            counts[np.searchsorted(ours.keys, keys)] -= own
+            counts[np.searchsorted(ours.keys, keys)] -= removed
             sizes = less(ours.group_rows, rows_by_group(group, len(ours.group_rows)))
             left = grown(counts.clip(0), ratio), grown(sizes, ratio)
             parts.append(Pairs(ours.keys, *left, ours.strength))
@@ -247,42 +189,124 @@ class Frequencies:
         return replace(self, overall=overall, parts=tuple(parts))
 
     def surprise(self, groups: Array, codes: Array, prior: Array) -> Array:
-        """-log P(y | c), with P(y | c) = (prior + Σ n(c, y) / k) / (1 + Σ n(c) / k).
+        """Return -log P(y | c) for each cell.
 
-        The sums are over the context's fields.
+        P(y | c) = (prior + Σ n(c, y) / k) / (1 + Σ n(c) / k), summed over the context's fields.
         """
-        places, width = codes + self.overall.offsets, sum(self.overall.sizes)
-        matches, total = prior, np.ones(1)
+        indices = codes + self.overall.offsets
+        width = sum(self.overall.sizes)
+        numerator, denominator = prior, np.ones(1)
         for part, (pairs, weighed) in enumerate(zip(self.parts, self._weighed, strict=True)):
             group = groups[:, part : part + 1]
-            together = look_up_sparse(pairs.keys, weighed, group, width, places)
+            together = look_up_sparse(pairs.keys, weighed, group, width, indices)
             in_group = look_up(pairs.group_rows, group).astype(prior.dtype)
-            matches = matches + together.astype(prior.dtype)
-            total = total + in_group @ (1 / pairs.strength[None])
-        return np.log(total / matches)
+            numerator = numerator + together.astype(prior.dtype)
+            denominator = denominator + in_group @ (1 / pairs.strength[None])
+        return np.log(denominator / numerator)
 
     @cached_property
     def _weighed(self) -> list[np.ndarray]:
-        """n(c, y) / k."""
+        """For each context field, n(c, y) / k of each pair."""
         sizes = self.overall.sizes
         return [p.counts / p.strength.repeat(sizes)[p.keys % sum(sizes)] for p in self.parts]
 
     def _rekeyed(self, pairs: Pairs, wider: Counts) -> np.ndarray:
+        """Return the pairs' keys in the numbering of `wider`, whose fields may have more codes."""
         if wider.sizes == self.overall.sizes:
             return pairs.keys
         group, field, code = _unpack(pairs.keys, self.overall)
         return group * sum(wider.sizes) + wider.offsets[field] + code
 
 
+@stored("classes")
+@dataclass(frozen=True)
+class Classes:
+    """For each column, a table from code to class. Rare and unseen codes share class 0."""
+
+    tables: tuple[np.ndarray, ...]
+
+    @classmethod
+    def commonest(cls, counts: Counts, most: int | None, least_rows: int = 1) -> Self:
+        """Give a class to each of the `most` commonest codes that has `least_rows` rows."""
+        tables = []
+        for rows in counts.tables:
+            kept = np.argsort(-rows[1:], kind="stable")[:most] + 1
+            kept = kept[rows[kept] >= least_rows]
+            table = np.zeros(len(rows), np.int64)
+            table[kept] = np.arange(1, len(kept) + 1)
+            tables.append(table)
+        return cls(tuple(tables))
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return [int(table.max()) + 1 for table in self.tables]
+
+    def __call__(self, codes: Array) -> Array:
+        return look_up_each(self.tables, codes)
+
+    def widened(self, sizes: Sequence[int]) -> Self:
+        """Return the tables extended to these sizes, with the new codes in class 0."""
+        return type(self)(tuple(map(padded, self.tables, sizes)))
+
+    def remainders(self, counts: Counts) -> np.ndarray:
+        """Return -log P(code | its class), indexed by `codes + counts.offsets`.
+
+        A code without rows is treated as the unseen code.
+        """
+        parts = []
+        for rows, table in zip(counts.tables, self.tables, strict=True):
+            is_counted = (rows > 0) | (np.arange(len(rows)) == UNSEEN)
+            shares = rows + PSEUDO_COUNT
+            totals = np.bincount(table, shares * is_counted)[table]
+            parts.append(np.log(np.maximum(totals, PSEUDO_COUNT) / shares))
+        return np.concatenate([np.zeros(0), *parts])
+
+
+def rows_by_group(codes: np.ndarray, size: int) -> np.ndarray:
+    """Count the rows of each group in one column of `Rows.groups`, leaving out unknown ones."""
+    return np.bincount(codes[codes != UNSEEN], minlength=size)
+
+
+def offsets_of(sizes: Sequence[int]) -> np.ndarray:
+    """Return where each table starts when tables of these sizes are concatenated."""
+    return np.cumsum([0, *sizes])[:-1]
+
+
+def less(counts: np.ndarray, some: np.ndarray | int) -> np.ndarray:
+    """Subtract counts, stopping at 0. A decayed count may hold fewer rows than are removed."""
+    return np.maximum(counts - some, 0)
+
+
+def grown(counts: np.ndarray, ratio: float) -> np.ndarray:
+    """Scale counts up by `ratio`, in whole rows. A count of 1 stays 1, and as surprising."""
+    return counts + np.floor(less(counts, 1) * (ratio - 1)).astype(counts.dtype)
+
+
+def shrinkage(n: Amount, prior_count: float) -> Amount:
+    """Return n / (n + k), the weight of an estimate from n rows against a prior worth k rows."""
+    return n / (n + prior_count)
+
+
+def padded(table: np.ndarray, size: int) -> np.ndarray:
+    """Return a copy of a table extended to `size`. The new codes get the unseen code's entry."""
+    return np.concatenate([table, table[[UNSEEN] * (size - len(table))]])
+
+
+def add_padded(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Add two tables. Codes keep their meaning, so the shorter table only lacks newer codes."""
+    short, long = sorted((first, second), key=len)
+    return np.concatenate([long[: len(short)] + short, long[len(short) :]])
+
+
 def _count_pairs(group: np.ndarray, codes: np.ndarray, overall: Counts) -> tuple[np.ndarray, ...]:
-    """The sorted keys of the pairs in some rows, and their counts."""
+    """Return the sorted keys of the pairs in some rows, and their counts."""
     known = group != UNSEEN
     keys = group[known, None] * sum(overall.sizes) + overall.offsets + codes[known]
     return np.unique(keys, return_counts=True)
 
 
 def _unpack(keys: np.ndarray, overall: Counts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The group, content field and code of each key."""
-    group, place = np.divmod(keys, sum(overall.sizes))
-    field = np.searchsorted(overall.offsets, place, side="right") - 1
-    return group, field, place - overall.offsets[field]
+    """Return the group, content field and code of each key."""
+    group, index = np.divmod(keys, sum(overall.sizes))
+    field = np.searchsorted(overall.offsets, index, side="right") - 1
+    return group, field, index - overall.offsets[field]

@@ -1,4 +1,8 @@
-"""Where numbers lie in each group and how widely they spread, shrunk towards all rows."""
+"""The location and scale of each number within each group, shrunk towards those of all rows.
+
+`Effects` is the numeric half of `Statistics`. Models call it to learn what is usual in a row's
+context. It holds sums, so that it can be merged, and `effects_fitting.py` computes them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,10 +16,11 @@ from pyod_context.model.counts import add_padded, less
 from pyod_context.storage.codec import stored
 
 _STRENGTHS = 0.125 * 2.0 ** np.arange(16)
-"""In rows: from trusting a group's one row, to ignoring a group of a thousand."""
+"""The shrinkage strengths that are tried, in rows: from trusting a group's one row to ignoring a
+group of a thousand."""
 
-_LEAST_RATIO = 0.1
-"""Of a group's scale to all rows', so that a group of equal values still has a width."""
+_MIN_SCALE_RATIO = 0.1
+"""A floor on a group's scale over that of all rows, so a group of equal values has a width."""
 
 
 class Spread(NamedTuple):
@@ -33,8 +38,8 @@ class Spread(NamedTuple):
 class GroupSums:
     """The count, sum and sum of squares of some numbers, each (groups, columns).
 
-    A group's mean is sum / (n + k). Each column's `strength` k is the one, of `least_strength` or
-    more, that predicts left-out rows best.
+    A group's shrunken mean is sum / (n + k). Each column's `strength` k is the one with the lowest
+    leave-one-out squared error, among those of at least `least_strength`.
     """
 
     counts: np.ndarray
@@ -44,9 +49,13 @@ class GroupSums:
     strength: np.ndarray
 
     @classmethod
-    def shrunk(cls, n: np.ndarray, sums: np.ndarray, squares: np.ndarray, least: float) -> Self:
+    def shrunk(
+        cls, n: np.ndarray, sums: np.ndarray, squares: np.ndarray, min_strength: float
+    ) -> Self:
+        """Build the sums, and choose each column's strength."""
         # The strongest comes first, so that it wins where there is no evidence either way.
-        strengths = _STRENGTHS[least <= _STRENGTHS][::-1]
+        strengths = _STRENGTHS[min_strength <= _STRENGTHS][::-1]
+        # The sum over a group's rows of (x - (sum - x) / (n - 1 + k))², in closed form.
         errors = [
             np.sum(
                 ((n + k) ** 2 * squares - (n + 2 * k) * sums**2) / (less(n, 1) + k) ** 2 * (n > 1),
@@ -55,7 +64,7 @@ class GroupSums:
             for k in strengths
         ]
         best = np.argmin(errors, axis=0)
-        return cls(n, sums, squares, least, strengths[best])
+        return cls(n, sums, squares, min_strength, strengths[best])
 
     def __add__(self, other: Self) -> Self:
         return self.shrunk(
@@ -69,7 +78,7 @@ class GroupSums:
         return self.map(lambda table: table[groups])
 
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
-        """With the same change to all three tables."""
+        """Return the sums with `change` applied to all three tables."""
         return replace(
             self, counts=change(self.counts), sums=change(self.sums), squares=change(self.squares)
         )
@@ -87,10 +96,12 @@ class Effects:
     Attributes
     ----------
     centre, log_deviation : (columns,)
-        Of all rows. The scale is a mean absolute deviation.
-    residuals, excesses : for each of the first few columns of `Rows.groups`
-        How far the rows lie from the centre, and by what share their deviation exceeds the usual.
-        Group 0 is unknown, and has no effect.
+        The location and log scale of all rows. The scale is a mean absolute deviation.
+    residuals : for each of the first few columns of `Rows.groups`
+        Sums of the rows' winsorized distances from the centre. Group 0 is unknown, and has no
+        effect.
+    excesses : for the same columns
+        Sums of |residual| / scale - 1, the share by which a row's deviation exceeds the usual.
     """
 
     centre: np.ndarray
@@ -99,13 +110,14 @@ class Effects:
     excesses: tuple[GroupSums, ...]
 
     def __call__(self, groups: Array) -> Spread:
+        """Return the location and log scale in each row's context."""
         if not self.parts:
             return self.overall
         location, log_scale = self.shift(groups)
         return Spread(location + self.centre, log_scale + self.log_deviation)
 
     def __add__(self, other: Self) -> Self:
-        """`other` is measured from the same centre and deviation."""
+        """Merge the sums. `other` must be measured from the same centre and deviation."""
         return replace(
             self,
             residuals=tuple(map(GroupSums.__add__, self.residuals, other.residuals)),
@@ -113,12 +125,12 @@ class Effects:
         )
 
     def shift(self, groups: Array) -> Spread:
-        """What a row's groups add to the spread of all rows."""
-        found = [
-            Spread(*(look_up(table, groups[:, place]) for table in part))
-            for place, part in enumerate(self.parts)
+        """Return what each row's groups add to the location and log scale of all rows."""
+        effects = [
+            Spread(*(look_up(table, groups[:, column]) for table in part))
+            for column, part in enumerate(self.parts)
         ]
-        return Spread(*(sum(others, first) for first, *others in zip(*found, strict=True)))
+        return Spread(*(sum(others, first) for first, *others in zip(*effects, strict=True)))
 
     @property
     def overall(self) -> Spread:
@@ -126,7 +138,7 @@ class Effects:
 
     @cached_property
     def parts(self) -> list[Spread]:
-        """Each group's effect."""
+        """For each context column, every group's effect on the location and the log scale."""
         return [
             Spread(residual.means, log_ratio(excess.means))
             for residual, excess in zip(self.residuals, self.excesses, strict=True)
@@ -134,4 +146,5 @@ class Effects:
 
 
 def log_ratio(excess: np.ndarray) -> np.ndarray:
-    return np.log(np.maximum(1 + excess, _LEAST_RATIO))
+    """Turn a mean excess into the log of a group's scale over the usual scale, with a floor."""
+    return np.log(np.maximum(1 + excess, _MIN_SCALE_RATIO))

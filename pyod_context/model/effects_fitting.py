@@ -1,4 +1,9 @@
-"""Fit each group's location and scale, by backfitting one context column after another."""
+"""Fit `Effects`, each group's location and scale, by backfitting over the context's columns.
+
+`training.py` calls this to count rows into the statistics and to take them out again. Throughout,
+`groups` is (n, context columns) of codes, `sizes` has each such column's number of codes, and
+`values` is (n, numbers) with NaN for a missing cell.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,30 +15,34 @@ from pyod_context.model.counts import less, padded
 from pyod_context.model.effects import Effects, GroupSums, log_ratio
 from pyod_context.tables.columns import UNSEEN
 
-_PASSES = 3
-"""Each pass clips about the last one's means, so it takes a few to reach a far group."""
+_N_PASSES = 3
+"""Each pass clips residuals around the previous means, so it takes a few to reach a far group."""
 
-_CLIP = 4.0
-"""In mean absolute deviations: about 3σ. An anomaly moves its group no more than a row there."""
+_MAX_RESIDUAL = 4.0
+"""Residuals are clipped at this many mean absolute deviations, about 3σ. An anomaly then moves its
+group no more than a row at that distance would."""
 
-_LEAST_SCALE_STRENGTH = 10.0
-"""In rows. A scale from fewer is often far too small, and that raises false alarms."""
+_MIN_SCALE_STRENGTH = 10.0
+"""In rows. A scale estimated from fewer is often far too small, which raises false alarms."""
 
-_WILD = 10
-"""In deviations. A value counts for no more in the centre and the deviation of all rows."""
+_MAX_DEVIATIONS = 10
+"""Values are clipped at this many deviations when estimating the overall centre and scale."""
 
-_LEAST_DEVIATION = 0.02
-"""Values are on a scale near one. A column that its context fixes still needs a width."""
+_MIN_DEVIATION = 0.02
+"""Values are on a scale near one. A column that its context determines still needs a width."""
 
-_LEAST_MEAN_RATIO = 0.1
-"""Where the least deviation holds, nearly all ratios are 0, and must not be blown up to 1."""
+_MIN_MEAN_RATIO = 0.1
+"""If the deviation is at its floor, nearly all ratios are 0, and must not be scaled up to 1."""
 
 
 def fit_effects(groups: np.ndarray, sizes: Sequence[int], values: np.ndarray) -> Effects:
-    """Each scale comes from leave-one-out residuals, so it holds for new rows."""
+    """Fit the locations, and then the scales.
+
+    The scales come from leave-one-out residuals, so they hold for new rows.
+    """
     present = ~np.isnan(values)
     parts = [_Members(codes, size, present) for codes, size in zip(groups.T, sizes, strict=True)]
-    centre = _mean(values.clip(-_WILD, _WILD), present)
+    centre = _mean(values.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS), present)
     residuals, shift = _locations(
         parts,
         [_no_rows(size, len(centre), 0.0) for size in sizes],
@@ -42,11 +51,12 @@ def fit_effects(groups: np.ndarray, sizes: Sequence[int], values: np.ndarray) ->
     )
     distance = np.abs(values - centre - shift)
     log_deviation = np.log(_deviation(distance, present))
-    log_scale, excesses = np.broadcast_to(log_deviation, values.shape), []
+    log_scale = np.broadcast_to(log_deviation, values.shape)
+    excesses = []
     for members, size in zip(parts, sizes, strict=True):
         ratio = _ratio(distance, log_scale)
-        excess = ratio / np.maximum(_mean(ratio, present), _LEAST_MEAN_RATIO) - 1
-        known = _no_rows(size, len(centre), _LEAST_SCALE_STRENGTH)
+        excess = ratio / np.maximum(_mean(ratio, present), _MIN_MEAN_RATIO) - 1
+        known = _no_rows(size, len(centre), _MIN_SCALE_STRENGTH)
         sums, left_out = members.add_up(excess, known)
         excesses.append(sums)
         log_scale = log_scale + log_ratio(left_out)
@@ -56,23 +66,28 @@ def fit_effects(groups: np.ndarray, sizes: Sequence[int], values: np.ndarray) ->
 def with_more_rows(
     effects: Effects, groups: np.ndarray, sizes: Sequence[int], values: np.ndarray
 ) -> Effects:
-    """The sums of further rows on top. Each is clipped about its group, as in a fit on all."""
-    present, touched, parts = ~np.isnan(values), [], []
+    """Add rows to the sums. Each residual is clipped around its group, as in a fit on all rows."""
+    present = ~np.isnan(values)
+    touched, parts = [], []  # Only the groups that the new rows belong to are recomputed.
     for codes in groups.T:
-        found, places = np.unique(np.append(UNSEEN, codes), return_inverse=True)
-        touched.append(found)
-        parts.append(_Members(places[1:], len(found), present))
+        distinct, indices = np.unique(np.append(UNSEEN, codes), return_inverse=True)
+        touched.append(distinct)
+        parts.append(_Members(indices[1:], len(distinct), present))
 
-    def wanted(every: Sequence[GroupSums]) -> list[GroupSums]:
-        return list(map(GroupSums.take, map(_padded, every, sizes), touched))
+    def of_touched(all_sums: Sequence[GroupSums]) -> list[GroupSums]:
+        return list(map(GroupSums.take, map(_padded, all_sums, sizes), touched))
 
-    def replaced(every: Sequence[GroupSums], new: Sequence[GroupSums]) -> tuple[GroupSums, ...]:
-        return tuple(map(_replaced, map(_padded, every, sizes), touched, new))
+    def replaced(all_sums: Sequence[GroupSums], new: Sequence[GroupSums]) -> tuple[GroupSums, ...]:
+        return tuple(map(_replaced, map(_padded, all_sums, sizes), touched, new))
 
-    centred, deviation = values - effects.centre, np.exp(effects.log_deviation)
-    residuals, shift = _locations(parts, wanted(effects.residuals), centred, lambda _: deviation)
-    log_scale, excesses = effects.log_deviation, []
-    for members, known in zip(parts, wanted(effects.excesses), strict=True):
+    centred = values - effects.centre
+    deviation = np.exp(effects.log_deviation)
+    residuals, shift = _locations(
+        parts, of_touched(effects.residuals), centred, lambda _: deviation
+    )
+    log_scale = effects.log_deviation
+    excesses = []
+    for members, known in zip(parts, of_touched(effects.excesses), strict=True):
         sums, left_out = members.add_up(_ratio(np.abs(centred - shift), log_scale) - 1, known)
         excesses.append(sums)
         log_scale = log_scale + log_ratio(left_out)
@@ -84,13 +99,16 @@ def with_more_rows(
 
 
 def without_some_rows(effects: Effects, groups: np.ndarray, values: np.ndarray) -> Effects:
-    """Take rows that the sums hold out of them.
+    """Remove rows that the sums hold.
 
-    What each row once added is not kept, so it is taken to be what the row would add now.
+    What each row added is not stored, so it is approximated by what the row would add to these
+    effects.
     """
-    limit, present = _CLIP * np.exp(effects.log_deviation), ~np.isnan(values)
+    limit = _MAX_RESIDUAL * np.exp(effects.log_deviation)
+    present = ~np.isnan(values)
     residual = (values - effects(groups).location).clip(-limit, limit)
-    location, log_scale, residuals, excesses = effects.centre, effects.log_deviation, [], []
+    location, log_scale = effects.overall
+    residuals, excesses = [], []
     parts = [
         _Members(g, len(sums.counts), present)
         for g, sums in zip(groups.T, effects.residuals, strict=False)
@@ -107,12 +125,16 @@ def without_some_rows(effects: Effects, groups: np.ndarray, values: np.ndarray) 
 
 
 def recentred(effects: Effects) -> Effects:
-    """With the deviation that all rows have by now, towards which each group's is shrunk."""
-    log_deviation, excesses = effects.log_deviation, []
+    """Re-estimate the overall deviation from all rows added so far, and rescale the excesses.
+
+    Each group's scale is shrunk towards that deviation, which updates otherwise leave fixed.
+    """
+    log_deviation = effects.log_deviation
+    excesses = []
     for part in effects.excesses:
         n, sums = part.counts, part.sums + part.counts
         mean = (sums.sum(axis=0) + 1) / (n.sum(axis=0) + 1)
-        mean = np.maximum(mean, _LEAST_DEVIATION / np.exp(log_deviation))
+        mean = np.maximum(mean, _MIN_DEVIATION / np.exp(log_deviation))
         squares = (part.squares + 2 * sums - n) / mean**2 - 2 * sums / mean + n
         excesses.append(GroupSums.shrunk(n, sums / mean - n, squares, part.least_strength))
         log_deviation = log_deviation + np.log(mean)
@@ -120,7 +142,7 @@ def recentred(effects: Effects) -> Effects:
 
 
 class _Members:
-    """The rows of each group of one context column."""
+    """Sums a value over the rows of each group of one context column."""
 
     def __init__(self, codes: np.ndarray, size: int, present: np.ndarray) -> None:
         n = len(codes)
@@ -130,15 +152,15 @@ class _Members:
         self._counts = self._adder @ self._counted.astype(float)
 
     def add_up(self, target: np.ndarray, known: GroupSums) -> tuple[GroupSums, np.ndarray]:
-        """Each group's sums with these rows too, and each row's mean without the row itself."""
-        own = np.where(self._counted, target, 0.0)
+        """Return the `known` sums plus these rows' `target`, and each row's leave-one-out mean."""
+        counted = np.where(self._counted, target, 0.0)
         sums = known + replace(
-            known, counts=self._counts, sums=self._adder @ own, squares=self._adder @ own**2
+            known, counts=self._counts, sums=self._adder @ counted, squares=self._adder @ counted**2
         )
         return sums, _mean_without(sums, self.codes, target)
 
     def take_out(self, target: np.ndarray, known: GroupSums) -> GroupSums:
-        """Each group's sums without these rows. The strengths stay."""
+        """Return the `known` sums less these rows' `target`. The strengths do not change."""
         counts = less(known.counts, self._counts)
         sums = known.sums - self._adder @ np.where(self._counted, target, 0.0)
         return replace(known, counts=counts, sums=sums * (counts > 0))
@@ -150,13 +172,18 @@ def _locations(
     centred: np.ndarray,
     deviation: Callable[[np.ndarray], np.ndarray],
 ) -> tuple[tuple[GroupSums, ...], np.ndarray]:
-    """Each part's sums, and what all parts add to each row's location if it is left out."""
-    sums, zeros = list(known), np.zeros(centred.shape)
-    left_out = [own.means[members.codes] for own, members in zip(known, parts, strict=True)]
+    """Backfit the location effects of some rows, on top of the `known` sums.
+
+    Return each context column's sums, and each row's total leave-one-out effect. `deviation` maps
+    absolute residuals to the scale that they are clipped by.
+    """
+    sums = list(known)
+    zeros = np.zeros(centred.shape)
+    left_out = [prior.means[members.codes] for prior, members in zip(known, parts, strict=True)]
     residual = centred - sum(left_out, zeros)
-    for _ in range(_PASSES):
+    for _ in range(_N_PASSES):
         for part, members in enumerate(parts):
-            limit = _CLIP * deviation(np.abs(centred - sum(left_out)))
+            limit = _MAX_RESIDUAL * deviation(np.abs(centred - sum(left_out)))
             before = sums[part].means[members.codes]
             target = before + residual.clip(-limit, limit)
             sums[part], left_out[part] = members.add_up(target, known[part])
@@ -164,31 +191,37 @@ def _locations(
     return tuple(sums), sum(left_out, zeros)
 
 
-def _mean_without(sums: GroupSums, codes: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """The shrunk mean of each row's group, less the row's `own` term. A gap added none."""
-    is_counted = ~np.isnan(own) & (sums.counts[codes] >= 1)
+def _mean_without(sums: GroupSums, codes: np.ndarray, term: np.ndarray) -> np.ndarray:
+    """Return the shrunken mean of each row's group without the row's `term`, if it is not NaN."""
+    is_counted = ~np.isnan(term) & (sums.counts[codes] >= 1)
     others = sums.counts[codes] - is_counted
-    return (sums.sums[codes] - np.where(is_counted, own, 0.0)) / (others + sums.strength)
+    return (sums.sums[codes] - np.where(is_counted, term, 0.0)) / (others + sums.strength)
 
 
 def _ratio(distance: np.ndarray, log_scale: np.ndarray) -> np.ndarray:
-    return np.minimum(distance / np.exp(log_scale), _CLIP)
+    """Return distances in units of the scale, clipped."""
+    return np.minimum(distance / np.exp(log_scale), _MAX_RESIDUAL)
 
 
-def _no_rows(size: int, width: int, least_strength: float) -> GroupSums:
+def _no_rows(size: int, width: int, min_strength: float) -> GroupSums:
     zeros = np.zeros((size, width))
-    return GroupSums(zeros, zeros, zeros, least_strength, np.ones(width))
+    return GroupSums(zeros, zeros, zeros, min_strength, np.ones(width))
 
 
 def _padded(sums: GroupSums, size: int) -> GroupSums:
     return sums.map(lambda table: padded(table, size))
 
 
-def _replaced(every: GroupSums, groups: np.ndarray, some: GroupSums) -> GroupSums:
-    """In place of those groups' sums. `every` is a copy."""
-    every.counts[groups], every.sums[groups] = some.counts, some.sums
-    every.squares[groups] = some.squares
-    return GroupSums.shrunk(every.counts, every.sums, every.squares, every.least_strength)
+def _replaced(all_sums: GroupSums, groups: np.ndarray, updated: GroupSums) -> GroupSums:
+    """Overwrite the sums of `groups` with `updated`, and choose the strengths again.
+
+    This changes `all_sums` in place, so pass a copy.
+    """
+    all_sums.counts[groups], all_sums.sums[groups] = updated.counts, updated.sums
+    all_sums.squares[groups] = updated.squares
+    return GroupSums.shrunk(
+        all_sums.counts, all_sums.sums, all_sums.squares, all_sums.least_strength
+    )
 
 
 def _mean(values: np.ndarray, present: np.ndarray) -> np.ndarray:
@@ -196,6 +229,8 @@ def _mean(values: np.ndarray, present: np.ndarray) -> np.ndarray:
 
 
 def _deviation(distances: np.ndarray, present: np.ndarray) -> np.ndarray:
-    """The mean distance, with the wild ones clipped."""
-    clipped = np.minimum(distances, _WILD * _mean(np.minimum(distances, _WILD), present))
-    return np.maximum(_mean(clipped, present), _LEAST_DEVIATION)
+    """Return each column's mean absolute deviation, with outliers clipped."""
+    clipped = np.minimum(
+        distances, _MAX_DEVIATIONS * _mean(np.minimum(distances, _MAX_DEVIATIONS), present)
+    )
+    return np.maximum(_mean(clipped, present), _MIN_DEVIATION)

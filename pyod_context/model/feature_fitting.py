@@ -1,9 +1,12 @@
-"""Decide which fields a model gets from each column.
+"""Fit the `Features`: decide which fields a model gets from each column.
 
-Check the user's `direction` and `column_weights` against the columns.
+`FitPlan.fit_rows` calls these in order:
 
-What time does to a log's numbers that a row's own cells cannot show: they wander, or peak at
-the end of a month.
+    `fit_features`       gives each column its basic fields
+    `with_emphasis`      checks and records the user's `direction` and `column_weights`
+    `without_wandering`  drops the numbers that drift over time, which history scores instead
+    `with_shapes`        splits numbers into regimes and modes, and finds redundant columns
+    `with_month_ends`    allows for numbers that shift on the last day of a month
 """
 
 import math
@@ -36,19 +39,39 @@ from pyod_context.tables.frames import Name, resolve
 from pyod_context.tables.sampling import lowest
 from pyod_context.tables.schema import Encoded, Schema
 
-_ROWS_IN_A_BIN, _MOST_BINS = 100, 16
-"""A continuous context's bins: 100 rows place a mean to a tenth of a deviation, and 16 steps
-follow any smooth curve."""
+_ROWS_IN_A_BIN = 100
+"""This many rows in a bin of a continuous context place its mean to a tenth of a deviation."""
 
-_CELLS_TO_COMPARE, _ROWS_TO_COMPARE, _ROWS_IN_A_GROUP = 20_000, (1_000, 10_000), 10
-"""The forms of all numbers are compared on about so many cells, within these bounds on the rows.
-If a random sample would leave a group under ten rows, whole groups are drawn."""
+_MAX_BINS = 16
+"""This many bins of a continuous context follow any smooth curve."""
+
+_MAX_ORDINALS = 256
+"""Whole numbers with more distinct values than this are IDs, whose order means nothing."""
+
+_CELLS_TO_COMPARE = 20_000
+"""The scales of all numeric columns together are compared on about this many cells."""
+
+_ROWS_TO_COMPARE = (1_000, 10_000)
+"""The lower and upper bound on the rows in that sample."""
+
+_MIN_ROWS_IN_A_GROUP = 10
+"""If a random sample would leave the average group fewer rows, whole groups are drawn instead."""
 
 _LATE_SHARE = 0.15
-"""The last rows show whether a number is moving out of its range."""
+"""This share of the rows, the last ones, shows whether a number is moving out of its range."""
 
-_MOST_ORDINALS = 256
-"""Whole numbers with more values than this are IDs, whose order says nothing."""
+_MIN_WANDER_RATIO = 1.3
+"""A number wanders if its last quarter lies this many times as far from the earlier rows' median as
+those rows do. The ratio is about 0.85 for a steady number, and 2.7 for one that only grows."""
+
+_MIN_ACTOR_ROWS = 20
+"""An actor needs this many earlier rows, and as many later ones, to show where its values lie."""
+
+_MIN_MONTHS = 2
+"""A month-end shift needs this many month ends, all of which moved the number the same way."""
+
+_MIN_STANDARD_ERRORS = 5.0
+"""A month-end shift must also exceed this many standard errors, to rule out chance."""
 
 
 def fit_features(
@@ -59,7 +82,10 @@ def fit_features(
     *,
     trusts_context: bool = False,
 ) -> Features:
-    """Give each number one field by `number_field`, as the published methods do."""
+    """Return the basic features, with each numeric column read through `number_field`.
+
+    The published methods use these without further refinement.
+    """
 
     def fields(names: Sequence[Name]) -> list[Field]:
         return [
@@ -69,7 +95,7 @@ def fit_features(
         ]
 
     groups, covariates = _by_kind(fields(context))
-    n_bins = int(np.clip(len(rows.codes) // _ROWS_IN_A_BIN, 2, _MOST_BINS))
+    n_bins = int(np.clip(len(rows.codes) // _ROWS_IN_A_BIN, 2, _MAX_BINS))
     bins = [
         quantile_bins(f.name, schema.cells(rows, f.name), n_bins, closed=False) for f in covariates
     ]
@@ -81,98 +107,10 @@ def fit_features(
     )
 
 
-def with_shapes(
-    features: Features, rows: Encoded, ranks: np.ndarray, *, reshapes: bool
-) -> Features:
-    """Return features that know each number's shape, and which columns others determine.
-
-    `ranks` has each row's place in time. Unless it `reshapes`, the fields stay as they are, and the
-    shape only tells which cells are odd in themselves.
-    """
-    schema, names = features.schema, [*dict.fromkeys(field.name for field in features.content)]
-    around = _surroundings(features, rows, ranks)
-    segments, own_fields = dict[Name, Segments](), dict[Name, list[Field]]()
-    for name in dict.fromkeys(field.name for field in features.values):
-        segments[name], own_fields[name] = fit_number(
-            name,
-            schema.cells(rows, name),
-            around,
-            features.direction.get(name),
-            splits=features.trusts_context and reshapes,
-        )
-    for name in (*features.context, *names):
-        if name not in segments and not isinstance(schema[name], Category):
-            segments[name] = presence_segments(name)
-    features = replace(features, segments=tuple(segments.values()))
-    if reshapes:
-        kept = [field for field in features.content if field.name not in own_fields]
-        codes, values = _by_kind([*kept, *(f for own in own_fields.values() for f in own)])
-        features = replace(features, codes=codes, values=values)
-    content = [name for name in features.scored if name in names]
-    features = replace(features, redundant=find_redundancy(schema, rows, content).redundant)
-    if not features.is_chosen:
-        return features
-    determined = find_redundancy(schema, rows, [*features.context, *content]).determined
-    return replace(features, witnesses=determined.get(features.context[0], ()))
-
-
-def _surroundings(features: Features, rows: Encoded, ranks: np.ndarray) -> Surroundings:
-    """Sample whole groups of the context, since a few rows of each would not show their spread."""
-    groups = replace(features, codes=(), values=(), segments=())(rows).groups
-    sizes = features.group_sizes
-    n_rows = int(np.clip(_CELLS_TO_COMPARE // max(len(features.values), 1), *_ROWS_TO_COMPARE))
-    rng = np.random.default_rng(0)
-    priorities = rng.random(len(ranks))
-    if max(sizes, default=0) > n_rows / _ROWS_IN_A_GROUP:
-        codes = groups[:, np.argmax(sizes)]
-        priorities = (
-            rng.random(codes.max() + 1)[codes] + priorities * np.bincount(codes)[codes] / n_rows
-        )
-    sample = lowest(priorities, n_rows)
-    is_late = ranks >= (1 - _LATE_SHARE) * len(ranks)
-    return Surroundings(is_late, sample, groups[sample], sizes)
-
-
-def _by_kind(fields: Sequence[Field]) -> tuple[tuple[Discrete, ...], tuple[Scaled, ...]]:
-    discrete = tuple(field for field in fields if not isinstance(field, Scaled))
-    return discrete, tuple(field for field in fields if isinstance(field, Scaled))
-
-
-def presence(name: Name) -> Binned:
-    """A field that tells only whether a number or a time is missing."""
-    return Binned(name, edges=(), codes=(1,), missing=2)
-
-
-def _fields(
-    column: Column, cells: np.ndarray, number_field: NumberField, context: tuple[Name, ...]
-) -> list[Field]:
-    """A number with gaps also gets a field for "is missing"."""
-    if isinstance(column, Category):
-        return [Lookup(column.name, column.size, _ordinals(column))]
-    if isinstance(column, Datetime):
-        return [*clocks(column.name, cells)]
-    is_missing = presence(column.name)
-    if isinstance(column, Position):
-        return [is_missing]
-    field = number_field(column.name, cells)
-    if column.name not in context and isinstance(field, Scaled) and np.isnan(cells).any():
-        return [field, is_missing]
-    return [field]
-
-
-def _ordinals(column: Category) -> tuple[float, ...]:
-    """Whole-number contexts are categories, but ages and the like should keep their order."""
-    words = column.vocabulary
-    is_few = 0 < len(words) <= _MOST_ORDINALS
-    if not (is_few and all(word.removeprefix("-").isdecimal() for word in words)):
-        return ()
-    numbers = np.array(words, float)
-    return (0.0, *scale(standard(column.name, numbers), numbers).tolist())
-
-
 def with_emphasis(
     features: Features, direction: Mapping[Name, str] | None, weights: Mapping[Name, float] | None
 ) -> Features:
+    """Check the user's `direction` and `column_weights`, and return features that hold them."""
     sides = _by_name(features, direction, "direction", "{'amount': 'high'}")
     for name, side in sides.items():
         if side not in ("high", "low"):
@@ -192,41 +130,16 @@ def with_emphasis(
     return replace(features, direction=sides, column_weights=weighed)
 
 
-def named_in(mapping: object, names: tuple[Name, ...], parameter: str) -> tuple[Name, ...]:
-    return resolve([*mapping], names, parameter) if isinstance(mapping, Mapping) else ()
-
-
-def _by_name(features: Features, given: object, parameter: str, example: str) -> dict[Name, Any]:
-    if given is None:
-        return {}
-    if not isinstance(given, Mapping):
-        raise TypeError(f"{parameter} must be a dict, such as {example}; got {given!r}.")
-    named = {resolve(key, features.schema.names, parameter)[0]: v for key, v in given.items()}
-    for name in named:
-        if name not in features.scored:
-            raise ValueError(f"{parameter}: column {name!r} is the context, ignored or left out.")
-    return named
-
-
-_WANDERS = 1.3
-"""A number wanders if its last quarter lies so many times as far from the earlier rows' median as
-those do. For a steady number the ratio is about 0.85, and for one that only grows 2.7."""
-
-_LEAST_ROWS = 20
-"""Of an actor in each part, to show where it lies."""
-
-_LEAST_MONTHS, _SURE = 2, 5.0
-"""A month's end counts if so many have all moved a number one way, by so many standard errors."""
-
-
 def without_wandering(
     features: Features, rows: Encoded, time: Name, steady_before: Collection[Name] | None
 ) -> Features:
-    """Return features without the numbers that wander, which history judges by their changes.
+    """Return features without the numbers that drift, which history scores by their changes.
 
-    A model that is trained again keeps its history, and so the columns that were `steady_before`.
+    A retrained model keeps its history, so it must keep the same columns. Those are then passed as
+    `steady_before`, and nothing is tested.
     """
-    schema, times = features.schema, features.schema.cells(rows, time)
+    schema = features.schema
+    times = schema.cells(rows, time)
     actors = _actors(features, rows)
     names = {field.name for field in features.values}
     if steady_before is None:
@@ -238,16 +151,136 @@ def without_wandering(
         values=tuple(f for f in features.values if f.name not in names),
         codes=tuple(f for f in features.codes if f.name not in names),
     )
-    return features if features.content else _judging_only(time, features)
+    return features if features.content else _scoring_only_time(time, features)
+
+
+def with_shapes(
+    features: Features, rows: Encoded, ranks: np.ndarray, *, reshapes: bool
+) -> Features:
+    """Return features that record each number's shape, and which columns others determine.
+
+    `ranks` has each row's rank in time. With `reshapes`, each number's fields are replaced by those
+    that suit its shape. Without it the fields stay, and the shape only tells which cells are odd in
+    themselves.
+    """
+    schema = features.schema
+    names = [*dict.fromkeys(field.name for field in features.content)]
+    surroundings = _surroundings(features, rows, ranks)
+    segments: dict[Name, Segments] = {}
+    shaped_fields: dict[Name, list[Field]] = {}
+    for name in dict.fromkeys(field.name for field in features.values):
+        segments[name], shaped_fields[name] = fit_number(
+            name,
+            schema.cells(rows, name),
+            surroundings,
+            features.direction.get(name),
+            splits=features.trusts_context and reshapes,
+        )
+    for name in (*features.context, *names):
+        if name not in segments and not isinstance(schema[name], Category):
+            segments[name] = presence_segments(name)
+    features = replace(features, segments=tuple(segments.values()))
+    if reshapes:
+        kept = [field for field in features.content if field.name not in shaped_fields]
+        reshaped = [field for fields in shaped_fields.values() for field in fields]
+        codes, values = _by_kind([*kept, *reshaped])
+        features = replace(features, codes=codes, values=values)
+    content = [name for name in features.scored if name in names]
+    features = replace(features, redundant=find_redundancy(schema, rows, content).redundant)
+    if not features.is_chosen:
+        return features
+    determined = find_redundancy(schema, rows, [*features.context, *content]).determined
+    return replace(features, witnesses=determined.get(features.context[0], ()))
 
 
 def with_month_ends(features: Features, rows: Encoded, time: Name) -> Features:
-    """Return features that allow for any number that is higher on the last day of a month."""
+    """Return features that allow for any number that shifts on the last day of a month."""
     if not (isinstance(features.schema[time], Datetime) and features.values):
         return features
-    values, times = features.compute(rows).values, features.schema.cells(rows, time)
+    values = features.compute(rows).values
+    times = features.schema.cells(rows, time)
     shifts = _month_end_shifts(values, _actors(features, rows), times)
     return replace(features, month_end=MonthEnd(time, shifts)) if shifts.any() else features
+
+
+def presence(name: Name) -> Binned:
+    """Return a field that tells only whether a number or a time is missing."""
+    return Binned(name, edges=(), codes=(1,), missing=2)
+
+
+def named_in(mapping: object, names: tuple[Name, ...], parameter: str) -> tuple[Name, ...]:
+    """Return the columns that a parameter's keys name, or () if it is not a mapping."""
+    return resolve([*mapping], names, parameter) if isinstance(mapping, Mapping) else ()
+
+
+def _surroundings(features: Features, rows: Encoded, ranks: np.ndarray) -> Surroundings:
+    """Draw the sample of rows on which scales are compared, and mark the late rows.
+
+    If the context has many groups, whole groups are drawn, since a few rows of each would not show
+    their spread.
+    """
+    groups = replace(features, codes=(), values=(), segments=())(rows).groups
+    sizes = features.group_sizes
+    n_rows = int(np.clip(_CELLS_TO_COMPARE // max(len(features.values), 1), *_ROWS_TO_COMPARE))
+    rng = np.random.default_rng(0)
+    priorities = rng.random(len(ranks))
+    if max(sizes, default=0) > n_rows / _MIN_ROWS_IN_A_GROUP:
+        codes = groups[:, np.argmax(sizes)]
+        priorities = (
+            rng.random(codes.max() + 1)[codes] + priorities * np.bincount(codes)[codes] / n_rows
+        )
+    sample = lowest(priorities, n_rows)
+    is_late = ranks >= (1 - _LATE_SHARE) * len(ranks)
+    return Surroundings(is_late, sample, groups[sample], sizes)
+
+
+def _by_kind(fields: Sequence[Field]) -> tuple[tuple[Discrete, ...], tuple[Scaled, ...]]:
+    """Split fields into the discrete and the scaled ones."""
+    discrete = tuple(field for field in fields if not isinstance(field, Scaled))
+    return discrete, tuple(field for field in fields if isinstance(field, Scaled))
+
+
+def _fields(
+    column: Column, cells: np.ndarray, number_field: NumberField, context: tuple[Name, ...]
+) -> list[Field]:
+    """Return a column's basic fields. A scaled number with missing cells also gets `presence`."""
+    if isinstance(column, Category):
+        return [Lookup(column.name, column.size, _ordinals(column))]
+    if isinstance(column, Datetime):
+        return [*clocks(column.name, cells)]
+    is_missing = presence(column.name)
+    if isinstance(column, Position):
+        return [is_missing]
+    field = number_field(column.name, cells)
+    if column.name not in context and isinstance(field, Scaled) and np.isnan(cells).any():
+        return [field, is_missing]
+    return [field]
+
+
+def _ordinals(column: Category) -> tuple[float, ...]:
+    """Return each code's scaled number if a category holds a few whole numbers, or else ().
+
+    A whole-number context is a category, but ages and the like should keep their order.
+    """
+    words = column.vocabulary
+    is_few = 0 < len(words) <= _MAX_ORDINALS
+    if not (is_few and all(word.removeprefix("-").isdecimal() for word in words)):
+        return ()
+    numbers = np.array(words, float)
+    return (0.0, *scale(standard(column.name, numbers), numbers).tolist())
+
+
+def _by_name(features: Features, given: object, parameter: str, example: str) -> dict[Name, Any]:
+    """Return a dict parameter keyed by column name. Raise if a key is not a scored column."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise TypeError(f"{parameter} must be a dict, such as {example}; got {given!r}.")
+    named = {resolve(key, features.schema.names, parameter)[0]: v for key, v in given.items()}
+    for name in named:
+        if name not in features.scored:
+            raise ValueError(f"{parameter}: column {name!r} is the context, ignored or left out.")
+    return named
 
 
 def _actors(features: Features, rows: Encoded) -> np.ndarray:
@@ -257,10 +290,11 @@ def _actors(features: Features, rows: Encoded) -> np.ndarray:
     return keys[0] if keys else np.zeros(len(rows.codes), int)
 
 
-def _judging_only(time: Name, features: Features) -> Features:
-    """For a table whose numbers all wander, which leaves the row model nothing to judge.
+def _scoring_only_time(time: Name, features: Features) -> Features:
+    """Return features whose only content is whether the time is missing.
 
-    It then judges whether the time is missing, so the time can no longer be a context.
+    This gives the model something to score when every number wanders. The time can then no longer
+    be part of the context.
     """
     context = tuple(name for name in features.context if name != time)
     return replace(
@@ -275,33 +309,35 @@ def _judging_only(time: Name, features: Features) -> Features:
 
 
 def _wanders(cells: np.ndarray, actors: np.ndarray, times: np.ndarray) -> bool:
-    """Whether a number counts upwards, or its last quarter has moved away from the rest."""
+    """Return whether a number is a counter, or its last quarter has moved away from the rest."""
     known = np.argsort(times, kind="stable")
     known = known[np.isfinite(cells[known])]
-    numbers, actors, is_later = (
-        pd.Series(cells[known]),
-        actors[known],
-        times[known] > np.nanquantile(times, 0.75),
-    )
+    numbers = pd.Series(cells[known])
+    actors = actors[known]
+    is_later = times[known] > np.nanquantile(times, 0.75)
     if counts_upwards(numbers.groupby(actors).diff()):
         return True
     earlier, later = (numbers.where(part).groupby(actors) for part in (~is_later, is_later))
-    is_known = np.minimum(earlier.transform("count"), later.transform("count")) >= _LEAST_ROWS
+    is_known = np.minimum(earlier.transform("count"), later.transform("count")) >= _MIN_ACTOR_ROWS
     distances = (numbers - earlier.transform("median")).abs()
-    own = distances.where(~is_later)
-    clipped = own.clip(upper=own.groupby(actors).transform("quantile", WINSORIZED_AT))
+    early_distances = distances.where(~is_later)
+    clipped = early_distances.clip(
+        upper=early_distances.groupby(actors).transform("quantile", WINSORIZED_AT)
+    )
     usual = clipped.groupby(actors).transform("mean")
     ratios = (distances / usual.where(usual > 0))[is_later & is_known].dropna()
-    return len(ratios) > is_later.sum() / 2 and ratios.median() > _WANDERS
+    return len(ratios) > is_later.sum() / 2 and ratios.median() > _MIN_WANDER_RATIO
 
 
 def _month_end_shifts(values: np.ndarray, actors: np.ndarray, times: np.ndarray) -> np.ndarray:
-    is_end, table = is_month_end(times), pd.DataFrame(values)
-    errors = table - table[~is_end].reindex(table.index).groupby(actors).transform("median")
+    """Return each column's median shift on the last day of a month, or 0 if it may be chance."""
+    table = pd.DataFrame(values)
+    ordinary = table[~is_month_end(times)].reindex(table.index)
+    errors = table - ordinary.groupby(actors).transform("median")
     days = errors.groupby(times // 86_400).median()
-    ends, others = (
-        days[is_month_end(days.index.to_numpy() * 86_400) == end] for end in (True, False)
-    )
-    shifts, is_one_way = ends.median(), np.sign(ends).nunique() == 1
-    is_sure = shifts.abs() * np.sqrt(ends.count()) > _SURE * others.std()
-    return shifts.where(is_sure & is_one_way & (ends.count() >= _LEAST_MONTHS), 0).to_numpy()
+    is_end = is_month_end(days.index.to_numpy() * 86_400)
+    ends, others = days[is_end], days[~is_end]
+    shifts = ends.median()
+    is_one_way = np.sign(ends).nunique() == 1
+    is_sure = shifts.abs() * np.sqrt(ends.count()) > _MIN_STANDARD_ERRORS * others.std()
+    return shifts.where(is_sure & is_one_way & (ends.count() >= _MIN_MONTHS), 0).to_numpy()

@@ -1,8 +1,9 @@
-"""The end of a month, when amounts may be larger by right.
+"""Turn encoded rows into a model's inputs. This is the first step of a `Scorer`.
 
-Which fields a model gets, split into context and content.
-
-The calibration groups, which `context_thresholds_` lists.
+`Features` holds every field of a table, split into context and content, and computes `Rows`. It is
+fitted in `feature_fitting.py`. Three helpers go with it: `MonthEnd` removes a rise on the last day
+of a month, `ColumnSums` adds the fields' contributions back into the table's columns, and
+`Grouping` numbers the groups that `context_thresholds_` lists.
 """
 
 import math
@@ -34,39 +35,43 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Encoded, Schema
 
 _DAYS = np.arange("1970", "1974", dtype="datetime64[D]")
-_IS_LAST = _DAYS.astype("datetime64[M]") != (_DAYS + 1).astype("datetime64[M]")
-"""The months repeat every four years, from 1901 to 2099."""
+"""Four years of days. The lengths of months repeat with that period from 1901 to 2099."""
 
+_IS_LAST_DAY = _DAYS.astype("datetime64[M]") != (_DAYS + 1).astype("datetime64[M]")
+"""Whether each of those days is the last of its month."""
 
-def is_month_end(times: Array, day_length: int = 86_400) -> Array:
-    """Whether each time is on the last day of its month. By default, times are in seconds."""
-    return look_up(_IS_LAST, turn_of(fill_missing(times), day_length, len(_DAYS)).astype(np.int64))
+_SIGNS = {"high": 1.0, "low": -1.0, None: 0.0}
+"""The sign of an anomalous deviation, for each `direction`."""
 
 
 @stored("month_end")
 @dataclass(frozen=True)
 class MonthEnd:
-    """How much higher each of `Rows.values` is on the last day of a month, by a `time` column."""
+    """The `shifts` of each column of `Rows.values` on the last day of a month, by column `time`."""
 
     time: Name
     shifts: np.ndarray
     day_length: int = 86_400
 
     def __call__(self, values: Array, times: Array) -> Array:
-        """The values as they would be on any other day."""
+        """Return the values as they would be on any other day."""
         is_last_day = reshape_rows(is_month_end(times, self.day_length), 1)
         return np.where(is_last_day, values - self.shifts, values)
-
-
-_SIGNS = {"high": 1.0, "low": -1.0, None: 0.0}
 
 
 @stored("column_sums")
 @dataclass(frozen=True)
 class ColumnSums:
-    """Adds up what each field contributes into the scored column that it comes from, weighed.
+    """A weighted sum of the fields' contributions into the scored columns that they come from.
 
-    Each field passes its `shared` fraction on to the column `shared_with`.
+    Attributes
+    ----------
+    places : (fields,)
+        The index of each field's column, among `n_columns`.
+    weights
+        Each column's weight.
+    shared : (fields,) or None
+        The fraction of each field's contribution that goes to column `shared_with` instead.
     """
 
     places: np.ndarray
@@ -76,7 +81,7 @@ class ColumnSums:
     shared_with: int = 0
 
     def __call__(self, fields: Array, cells: Array | None = None) -> Array:
-        """From (n, fields) to (n, scored columns), on top of any `cells`."""
+        """Sum (n, fields) into (n, scored columns), and add the result to any `cells`."""
         is_plain = cells is None and self.shared is None
         if is_plain and np.array_equal(self.places, range(self.n_columns)):
             return fields * self.weights
@@ -95,21 +100,24 @@ class ColumnSums:
 @stored("features")
 @dataclass(frozen=True)
 class Features:
-    """The field behind each column of `Rows`.
+    """The fields of a table. Calling it on encoded rows computes their `Rows`.
 
     Attributes
     ----------
+    context
+        The names of the context's columns.
     trusts_context
-        Whether rows are judged within their context alone. So they are in a named one, and where
-        "auto" chose actors. Any other that it chose is data like the rest.
+        Whether rows are compared only within their context. That holds for a named context, and for
+        a chosen one that identifies actors. Any other chosen context is scored like the rest of the
+        row.
+    groups, covariates, codes, values, segments
+        The field behind each column of the array of the same name in `Rows`.
     direction, column_weights
-        As the user gave them, by name.
+        The user's parameters, keyed by column name.
     is_chosen
-        Whether "auto" chose the context, whose rarity then counts even if it is trusted.
-    segments
-        For each number or time, which stretch of its range a cell lies in.
+        Whether "auto" chose the context. Its rarity then counts, even if it is trusted.
     redundant
-        The columns that others determine.
+        The columns that other columns determine.
     witnesses
         The columns that a chosen context determines. If they are odd, the context may be wrong.
     """
@@ -147,11 +155,11 @@ class Features:
         )
 
     def compute(self, rows: Encoded) -> Rows:
-        """The same for a table of any length."""
+        """Compute the `Rows` of a table of any length, in chunks."""
         return in_chunks(self, chunk_rows(len(self.groups + self.content)), rows)
 
     def typical_rows(self, groups: np.ndarray) -> Rows:
-        """A row for each of these contexts, with every number at its mean."""
+        """Return a row for each of these contexts, with every number at its mean and codes of 0."""
         n = len(groups)
         return Rows(
             groups,
@@ -193,7 +201,7 @@ class Features:
 
     @property
     def blamed_context(self) -> tuple[Name, ...]:
-        """The context, if its rarity counts."""
+        """The context's columns if their rarity counts towards the score, or else nothing."""
         return self.context if self.is_chosen or not self.trusts_context else ()
 
     @cached_property
@@ -203,47 +211,57 @@ class Features:
         return tuple(column.name for column in self.schema.columns if column.name in names)
 
     def column_sums(self, fields: Sequence[Field]) -> ColumnSums:
-        places = {name: place for place, name in enumerate(self.scored)}
+        """Return the map from these fields' contributions to the scored columns."""
+        indices = {name: index for index, name in enumerate(self.scored)}
         weights = self.weights_of(self.scored) if self.column_weights else 1.0
-        sums = ColumnSums(np.array([places[f.name] for f in fields], int), len(places), weights)
+        sums = ColumnSums(np.array([indices[f.name] for f in fields], int), len(indices), weights)
         is_witness = np.array([field.name in self.witnesses for field in fields])
         if not is_witness.any():
             return sums
-        # The context then gets the most blame if all its witnesses are odd, and little if one is.
+        # Each witness passes a share of its contribution to the context. So the context gets the
+        # most blame if all its witnesses are odd, and little if only one is.
         shared = is_witness * 1.5 / (len(self.witnesses) + 2)
-        return replace(sums, shared=shared, shared_with=places[self.context[0]])
+        return replace(sums, shared=shared, shared_with=indices[self.context[0]])
 
     def weights_of(self, names: Sequence[Name]) -> np.ndarray:
         return np.array([self.column_weights.get(name, 1.0) for name in names])
 
     def signs_of(self, names: Sequence[Name]) -> np.ndarray:
-        """1 where only high values are anomalies, -1 where only low ones are, and else 0."""
+        """Return 1 for a column whose anomalies are only high, -1 if only low, and else 0."""
         return np.array([_SIGNS[self.direction.get(name)] for name in names])
 
     def new_codes(self, counts: Counts) -> np.ndarray:
-        """For the content's codes, end to end: whether each is a value that has no rows."""
+        """Return whether each content code, numbered as in `Counts`, is a never-seen category.
+
+        A code that stands for a missing cell is never new, nor is a bin, a regime or an hour.
+        """
         tables = [np.zeros(0, bool)]
         for field, rows in zip(self.codes, counts.tables, strict=True):
             is_new = (rows == 0) | (np.arange(len(rows)) == UNSEEN)
-            tables.append(is_new & isinstance(field, Lookup))
-            if isinstance(field, Lookup) and (gap := self.schema[field.name].encode_one(None)):
-                tables[-1][int(gap)] = False
+            is_new &= isinstance(field, Lookup)
+            if isinstance(field, Lookup):
+                missing_code = self.schema[field.name].encode_one(None)
+                if missing_code:
+                    is_new[int(missing_code)] = False
+            tables.append(is_new)
         return np.concatenate(tables)
 
     def widened(self, schema: Schema) -> "Features":
-        """The same fields, for a schema that has newer codes."""
+        """Return the same fields for a schema whose categories have gained codes."""
 
         def widen(field: Discrete) -> Discrete:
-            if not (isinstance(field, Lookup) and isinstance(own := schema[field.name], Category)):
+            column = schema[field.name]
+            if not (isinstance(field, Lookup) and isinstance(column, Category)):
                 return field
-            newer = (0.0,) * (own.size - field.size)
-            return Lookup(field.name, own.size, field.ordinals and field.ordinals + newer)
+            padding = (0.0,) * (column.size - field.size)
+            ordinals = field.ordinals + padding if field.ordinals else ()
+            return Lookup(field.name, column.size, ordinals)
 
         groups, codes = (tuple(map(widen, fields)) for fields in (self.groups, self.codes))
         return replace(self, schema=schema, groups=groups, codes=codes)
 
     def describe_group(self, part: int, codes: np.ndarray) -> pd.Series:
-        """The values behind some codes of one column of `Rows.groups`. None is unknown."""
+        """Return the labels of `codes` in column `part` of `Rows.groups`, with None for unknown."""
         field: Any = self.groups[part]
         column: Any = self.schema[field.name]
         labels = column.vocabulary if isinstance(field, Lookup) else field.labels
@@ -256,49 +274,60 @@ class Features:
 
     def _segments_of(self, fields: Sequence[Field], segments: Array) -> Array:
         """Return the column of `Rows.segments` that belongs to each field."""
-        places = {field.name: place for place, field in enumerate(self.segments)}
-        return segments[:, [places[field.name] for field in fields]]
+        indices = {field.name: index for index, field in enumerate(self.segments)}
+        return segments[:, [indices[field.name] for field in fields]]
 
     def _read(
         self, fields: Sequence[Field], rows: Encoded, dtype: type, segments: Any = None
     ) -> Array:
-        """All fields of a kind at once, then back into their order."""
+        """Read the fields of each class at once, and return the columns in the fields' order."""
         parts: list[Array] = [rows.codes[:, :0].astype(dtype)]
         order: list[int] = []
         kinds: dict[Any, None] = dict.fromkeys(map(type, fields))
         for kind in kinds:
-            places = [place for place, field in enumerate(fields) if type(field) is kind]
-            alike: list[Any] = [fields[place] for place in places]
+            indices = [index for index, field in enumerate(fields) if type(field) is kind]
+            same_kind: list[Any] = [fields[index] for index in indices]
             is_regime = kind is Regime
-            cells = self._segments_of(alike, segments) if is_regime else self.cells_of(alike, rows)
-            parts.append(kind.read(alike, cells))
-            order += places
-        return (
-            np.hstack(parts) if order == sorted(order) else np.hstack(parts)[:, np.argsort(order)]
-        )
+            cells = (
+                self._segments_of(same_kind, segments)
+                if is_regime
+                else self.cells_of(same_kind, rows)
+            )
+            parts.append(kind.read(same_kind, cells))
+            order += indices
+        stacked = np.hstack(parts)
+        return stacked if order == sorted(order) else stacked[:, np.argsort(order)]
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """A calibration group is a combination of the first few columns of `Rows.groups`."""
+    """Numbers the calibration groups: the combinations of the first columns of `Rows.groups`.
+
+    `sizes` has the number of codes in each of those columns.
+    """
 
     sizes: Sequence[int]
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """What numbers the combinations. It is empty for one part, or for too many to number."""
+        """The mixed-radix weight of each column. Empty for one column, or too many combinations."""
         if len(self.sizes) < 2 or math.prod(self.sizes) >= 2**53:
             return ()
         return tuple(math.prod(self.sizes[:part]) for part in range(len(self.sizes)))
 
     def keys(self, groups: np.ndarray) -> np.ndarray:
+        """Return one integer for each row's combination, or zeros if there are no `strides`."""
         return groups[:, : len(self.strides)] @ np.array(self.strides, np.int64)
 
     def tally(
         self, groups: np.ndarray, known: np.ndarray, known_rows: np.ndarray | int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A row for each calibration group in `groups` or `known`, and how many rows it has."""
-        both, parts = np.vstack([groups, known]), list(range(len(self.sizes)))
+        """Return one row for each calibration group in `groups` or `known`, and its row count.
+
+        Each row of `groups` counts once, and each row of `known` counts `known_rows` times.
+        """
+        both = np.vstack([groups, known])
+        parts = list(range(len(self.sizes)))
         members = np.zeros(len(both), int)
         if parts:
             members = pd.DataFrame(both[:, parts]).groupby(parts).ngroup().to_numpy()
@@ -309,3 +338,10 @@ class Grouping:
 
 def grouping_of(features: Features) -> Grouping:
     return Grouping(features.group_sizes[: features.n_calibrated])
+
+
+def is_month_end(times: Array, day_length: int = 86_400) -> Array:
+    """Return whether each time is on the last day of its month. The default unit is seconds."""
+    return look_up(
+        _IS_LAST_DAY, turn_of(fill_missing(times), day_length, len(_DAYS)).astype(np.int64)
+    )

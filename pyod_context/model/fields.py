@@ -1,8 +1,10 @@
-"""The ways in which a column becomes a model's input: as a code, or as a scaled value.
+"""Fields: the ways in which a column becomes a model input, as a code or a scaled value.
 
-Each kind's `read` takes several fields and their columns at once, which keeps a graph small.
+The classes are plain data, and `Features` calls their `read` methods. Each `read` takes several
+fields of one class with their columns, (n, fields), which keeps the exported graph small.
 
-Fit the field through which a model sees a column of numbers.
+The functions from `standard` on fit the field of a numeric column. `feature_fitting.py` and
+`shapes.py` call them.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,22 +21,64 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.values import FLOAT32_NOISE, coarser_step
 
 FARTHEST = 1e4
-"""The largest scaled value, which infinity gets. Its square is still well within float32."""
+"""The largest scaled value, which infinity is mapped to. Its square is well within float32."""
 
-MISSING_SEGMENT, DIRTY_SEGMENT = 0, 1
-"""The codes that `Segments` gives a missing cell and an unreadable one."""
+MISSING_SEGMENT = 0
+"""The code that `Segments` gives a missing cell."""
 
-_HUGE, _LATEST = 1e150, 1e15
-"""Numbers and seconds are clipped here first, so that nothing overflows."""
+DIRTY_SEGMENT = 1
+"""The code that `Segments` gives an unreadable cell."""
 
-_LARGEST_LOG = 50.0
+_MAX_NUMBER = 1e150
+"""Numbers are clipped here before they are scaled, so that nothing overflows."""
+
+_MAX_SECONDS = 1e15
+"""Times are clipped here, so that the arithmetic of cycles stays finite and exact."""
+
+_MAX_LOG = 50.0
 """e^50 is beyond any real value, and its square is finite."""
+
+_ROWS_TO_SCALE = 100_000
+"""A sample of this size is enough to place the quantiles for winsorizing."""
+
+_WINSOR_QUANTILES = (0.001, 0.999)
+"""Values beyond these quantiles are clipped, so that a few extreme ones do not set the scale."""
+
+_MIN_SENTINEL_GAP = 10
+"""A gap this many times as wide as the values below it is too wide even for a log-normal tail."""
+
+_SENTINEL_ONE_IN = 20
+"""At most one row and one distinct value in this many are sentinels. More would be a mode."""
+
+_LINEAR_DEVIATIONS = 10
+"""A scale stays nearly linear for this many deviations, to keep the shape of ordinary values."""
+
+_MIN_SKEW = 2.0
+"""A log scale suits a column that is more skewed than an exponential distribution."""
+
+_WIDE_RATIO = 30
+"""A log scale also suits a positive, skewed column whose values span this ratio."""
+
+_ROOM_BELOW = 100
+"""A log scale turns linear this many times below the small values, so tiny amounts stand out."""
+
+_ROOM_FOR_ZEROS = 3
+"""Replaces `_ROOM_BELOW` in a column with zeros, which must stay near the other values."""
+
+_FLAT_UNITS = 30
+"""If nearly all values are equal, the column's range is divided into this many units."""
+
+_FLAT_SPREAD = 0.3
+"""The spread of such a column. It puts the farthest value at about log(31) / 0.3 = 11."""
+
+_STEPS_IN_A_DEVIATION = 30
+"""A deviation spans at least this many rounding steps, so no density can resolve one step."""
 
 
 @stored("lookup")
 @dataclass(frozen=True)
 class Lookup:
-    """A category's own code. `ordinals` holds each code's number, if all values are numbers."""
+    """A category, read as its code. If all its values are numbers, `ordinals` has each, scaled."""
 
     name: Name
     size: int
@@ -48,7 +92,7 @@ class Lookup:
 @stored("clock")
 @dataclass(frozen=True)
 class Clock:
-    """The step of a cycle that a time falls in. Missing times get the last code."""
+    """A time, read as its step in a cycle, such as the hour. Missing times get the last code."""
 
     name: Name
     unit: str
@@ -66,15 +110,15 @@ class Clock:
     @classmethod
     def read(cls, fields: Sequence[Self], seconds: Array) -> Array:
         step_seconds, n_steps = np.array([(f.step_seconds, len(f.steps)) for f in fields]).T
-        place = turn_of(seconds, step_seconds, n_steps)
+        step = turn_of(seconds, step_seconds, n_steps)
         is_missing = np.isnan(seconds) | (seconds == UNREADABLE)
-        return np.where(is_missing, n_steps, place).astype(np.int64) + 1
+        return np.where(is_missing, n_steps, step).astype(np.int64) + 1
 
 
 @stored("binned")
 @dataclass(frozen=True)
 class Binned:
-    """A number's bin: `codes[i]` if it exceeds i of the edges."""
+    """A number, read as its bin: `codes[i]` if it exceeds i of the edges, or `missing` if NaN."""
 
     name: Name
     edges: tuple[float, ...]
@@ -105,17 +149,17 @@ class Binned:
 @stored("segments")
 @dataclass(frozen=True)
 class Segments(Binned):
-    """Which stretch of the number line a cell lies in. Other fields of its column depend on that.
+    """A number, read as the interval that it lies in. The column's other fields depend on this.
 
-    `is_odd` says for each code whether such a cell is a finding in itself: it is unreadable, or
-    lies in a gap between modes, or past an edge of the data.
+    `is_odd` says for each code whether such a cell is anomalous in itself: it is unreadable, or
+    lies in a gap between modes, or lies past an edge of the data.
     """
 
     is_odd: tuple[bool, ...]
 
     @classmethod
     def between(cls, name: Name, edges: Sequence[float], is_odd: Sequence[bool]) -> Self:
-        """The first edge is `UNREADABLE`, and `is_odd` has an entry for each stretch."""
+        """Build segments from edges that start with `UNREADABLE`, and a flag for each interval."""
         codes = range(DIRTY_SEGMENT, DIRTY_SEGMENT + len(edges) + 1)
         return cls(name, tuple(edges), tuple(codes), MISSING_SEGMENT, (False, *is_odd))
 
@@ -123,9 +167,9 @@ class Segments(Binned):
 @stored("regime")
 @dataclass(frozen=True)
 class Regime:
-    """A number's kind as a category, such as a refund, a placeholder or a gap.
+    """A number, read as a category that says what kind it is: a refund, a placeholder, missing.
 
-    `codes` has the code of each of its column's `Segments`.
+    `codes` maps each code of the column's `Segments` to a regime.
     """
 
     name: Name
@@ -143,17 +187,18 @@ class Regime:
 @stored("scaled")
 @dataclass(frozen=True)
 class Scaled:
-    """A number as (slog((x - origin) / unit) - centre) / spread, with slog(u) = ±log(1 + |u|).
+    """A number, read as (slog((x - origin) / unit) - centre) / spread.
 
-    Within a `unit` of the `origin` that is linear, and beyond it logarithmic.
+    Here slog(u) = sign(u) log(1 + |u|). The scale is nearly linear within one `unit` of the
+    `origin`, and logarithmic beyond.
 
     Attributes
     ----------
     is_absolute
-        Whether x is the cell's size, without its sign.
+        Whether x is the cell's absolute value.
     segments
-        For each of its column's `Segments`, whether this field covers it. Elsewhere it is missing.
-        Without any, it covers the whole column.
+        For each code of the column's `Segments`, whether this field covers it. Elsewhere the value
+        is missing. If empty, the field covers the whole column.
     """
 
     name: Name
@@ -168,7 +213,7 @@ class Scaled:
     def read(cls, fields: Sequence[Self], numbers: Array) -> Array:
         centre, spread = np.array([(field.centre, field.spread) for field in fields]).T
         values = (cls.logarithms(fields, numbers) - centre) / spread
-        # Runtimes differ in what they make of a NaN on the way.
+        # Runtimes differ in how they propagate NaN, so it is restored explicitly.
         return np.where(np.isnan(numbers), np.nan, values.clip(-FARTHEST, FARTHEST))
 
     @classmethod
@@ -184,88 +229,71 @@ class Scaled:
 Discrete: TypeAlias = Lookup | Clock | Binned | Regime
 Field: TypeAlias = Discrete | Scaled
 
+NumberField: TypeAlias = Callable[[Name, np.ndarray], Scaled | Binned]
+"""A function that fits a numeric column's field, given its name and training values."""
+
 
 def signed_log(numbers: Array, origin: np.ndarray, unit: np.ndarray) -> Array:
     """Return sign(u) log(1 + |u|), where u = (numbers - origin) / unit. The result is finite."""
-    units = (numbers.clip(-_HUGE, _HUGE) - origin) / unit
+    units = (numbers.clip(-_MAX_NUMBER, _MAX_NUMBER) - origin) / unit
     return np.sign(units) * np.log1p(np.abs(units))
 
 
 def in_units(values: Array, centre: float | np.ndarray, spread: float | np.ndarray) -> Array:
-    """Scaled values back on a linear scale: (x - origin) / unit."""
+    """Undo the logarithm and standardisation of `Scaled`, and return (x - origin) / unit."""
     squashed = values * spread + centre
-    return np.sign(squashed) * np.expm1(np.minimum(np.abs(squashed), _LARGEST_LOG))
+    return np.sign(squashed) * np.expm1(np.minimum(np.abs(squashed), _MAX_LOG))
 
 
 def turn_of(seconds: Array, length: float | np.ndarray, n_steps: int | np.ndarray) -> Array:
-    """Which step of a cycle each time falls in, from 0, as a float."""
-    step = np.floor(seconds.clip(-_LATEST, _LATEST) / length)
-    # With half a step more, a GPU's inexact division cannot fall short of a whole cycle.
+    """Return each time's step in a cycle of `n_steps` steps of `length`, as a float from 0."""
+    step = np.floor(seconds.clip(-_MAX_SECONDS, _MAX_SECONDS) / length)
+    # This is step % n_steps. The half step keeps a GPU's inexact division from falling just short.
     return step - np.floor((step + 0.5) / n_steps) * n_steps
 
 
-NumberField: TypeAlias = Callable[[Name, np.ndarray], Scaled | Binned]
-"""How a detector wants its numbers: from a column's name and training values to a field."""
-
-_ROWS_TO_SCALE = 100_000
-"""Enough to place the limits of winsorizing, which clips one row in a thousand."""
-
-_WINSORIZED = (0.001, 0.999)
-"""Values beyond these quantiles are clipped, so that a few wild ones set no scale."""
-
-_VAST, _MOST_WILD_ONE_IN = 10, 20
-"""A gap this many times as wide as the values below it is too wide even for a log-normal's tail.
-At most one value and one row in twenty can lie beyond it, or they are a mode of their own."""
-
-_LINEAR_DEVIATIONS = 10
-"""A column stays nearly linear this far out, which keeps the shape of ordinary values."""
-
-_SKEWED, _WIDE_RATIO = 2.0, 30
-"""A log suits a column more skewed than an exponential, or whose values span this ratio."""
-
-_ROOM_BELOW, _ROOM_FOR_ZEROS = 100, 3
-"""How many times smaller than its small values a logarithmic column turns linear. Far down, tiny
-amounts stand out. If the column holds zeros, they must stay near the rest."""
-
-_FLAT_UNITS, _FLAT_SPREAD = 30, 0.3
-"""Where nearly all values are equal, these put the farthest of the others at about 11."""
-
-_STEPS_IN_A_DEVIATION = 30
-"""Rounding by so small a step stays within the least width of any density."""
-
-
 def standard(name: Name, numbers: np.ndarray, *, may_take_logs: bool = True) -> Scaled:
-    """Zero mean and unit variance, on a log scale if that makes the column far less skewed."""
+    """Fit a field of zero mean and unit variance, on a log scale if that removes much skew."""
     finite = _finite(numbers)
     finite = finite[:: max(1, len(finite) // _ROWS_TO_SCALE)]
-    clipped, median = winsorize(finite), float(np.median(finite))
+    clipped = winsorize(finite)
+    median = float(np.median(finite))
     if not np.ptp(clipped):
-        unit = float(np.ptp(finite)) / _FLAT_UNITS or _tiny(median)
+        unit = float(np.ptp(finite)) / _FLAT_UNITS or _unit_of_constant(median)
         return Scaled(name, median, unit, spread=_FLAT_SPREAD)
-    least = _least_deviation(clipped, median)
-    linear = Scaled(name, median, _LINEAR_DEVIATIONS * max(float(clipped.std()), least))
-    field = (may_take_logs and clipped.std() > least and _logarithmic(name, clipped)) or linear
+    min_deviation = _min_deviation(clipped, median)
+    linear = Scaled(name, median, _LINEAR_DEVIATIONS * max(float(clipped.std()), min_deviation))
+    field = linear
+    if may_take_logs and clipped.std() > min_deviation:
+        field = _logarithmic(name, clipped) or linear
     squashed = scale(field, clipped)
-    spread = max(float(squashed.std()), least / linear.unit)
+    spread = max(float(squashed.std()), min_deviation / linear.unit)
     return replace(field, centre=float(squashed.mean()), spread=spread)
 
 
 def unit_range(name: Name, numbers: np.ndarray) -> Scaled:
-    """The training range mapped onto [0, 1], linearly to one part in a million."""
+    """Fit a field that maps the training range onto [0, 1], linearly to one part in a million."""
     finite = _finite(numbers)
     low, width = float(finite.min()), float(np.ptp(finite))
     return Scaled(
-        name, low, (width or _tiny(low)) / FLOAT32_NOISE, spread=float(np.log1p(FLOAT32_NOISE))
+        name,
+        low,
+        (width or _unit_of_constant(low)) / FLOAT32_NOISE,
+        spread=float(np.log1p(FLOAT32_NOISE)),
     )
 
 
 def range_without_sentinels(name: Name, numbers: np.ndarray) -> Scaled:
-    """The same, but that a few wild values do not squash the others."""
+    """Fit a `unit_range` that ignores sentinels, which would squash the other values together."""
     return unit_range(name, clip_sentinels(_finite(numbers)))
 
 
 def quantile_bins(name: Name, numbers: np.ndarray, n_bins: int, *, closed: bool) -> Binned:
-    """With `closed`, numbers beyond the training range are unseen and missing is a value."""
+    """Fit a field of at most `n_bins` bins with about equal numbers of rows.
+
+    If `closed`, a number beyond the training range is unseen, and a missing one has its own code if
+    training had any. Otherwise the outer bins are unbounded, and a missing number is unseen.
+    """
     finite = np.sort(_finite(numbers))
     values = np.unique(finite)
     if len(values) > n_bins:
@@ -285,58 +313,63 @@ def quantile_bins(name: Name, numbers: np.ndarray, n_bins: int, *, closed: bool)
 
 
 def scale(field: Scaled, numbers: np.ndarray) -> np.ndarray:
+    """Apply one field to an array of numbers."""
     return Scaled.read([field], numbers)
 
 
 def winsorize(numbers: np.ndarray) -> np.ndarray:
-    return clip_sentinels(numbers.clip(*np.quantile(numbers, _WINSORIZED, method="nearest")))
+    """Clip the extreme quantiles, and then any sentinels."""
+    return clip_sentinels(numbers.clip(*np.quantile(numbers, _WINSOR_QUANTILES, method="nearest")))
 
 
 def clip_sentinels(numbers: np.ndarray) -> np.ndarray:
-    """Clip the few values, such as a 999999 for "unknown", that lie beyond a vast gap."""
+    """Clip the sentinels: a few values beyond a huge gap, such as 999999 for "unknown"."""
     values, counts = np.unique(numbers, return_counts=True)
-    return numbers.clip(-_last_real(-values[::-1], counts[::-1]), _last_real(values, counts))
+    low = -_highest_non_sentinel(-values[::-1], counts[::-1])
+    high = _highest_non_sentinel(values, counts)
+    return numbers.clip(low, high)
 
 
-def _last_real(values: np.ndarray, counts: np.ndarray) -> float:
-    """Of sorted distinct values, the highest that is not beyond a vast gap."""
+def _highest_non_sentinel(values: np.ndarray, counts: np.ndarray) -> float:
+    """Return the highest of the sorted distinct `values` that is not a sentinel."""
     rows_beyond = counts.sum() - counts.cumsum()
-    top = values[rows_beyond <= max(1, counts.sum() // _MOST_WILD_ONE_IN)]
-    top = top[-max(2, len(values) // _MOST_WILD_ONE_IN + 1) :]
+    top = values[rows_beyond <= max(1, counts.sum() // _SENTINEL_ONE_IN)]
+    top = top[-max(2, len(values) // _SENTINEL_ONE_IN + 1) :]
     spans = top[:-1] - values[(len(values) - 1) // 4]
-    is_last = (np.diff(top) > _VAST * spans) & (spans > 0)
+    is_last = (np.diff(top) > _MIN_SENTINEL_GAP * spans) & (spans > 0)
     return float(top[is_last.argmax() if is_last.any() else -1])
 
 
-def _least_deviation(clipped: np.ndarray, median: float) -> float:
-    """A near-constant column is scaled as if it varied widely enough to hide a rounding."""
+def _min_deviation(clipped: np.ndarray, median: float) -> float:
+    """Return a floor on the deviation, so that rounding a near-constant column changes little."""
     return _STEPS_IN_A_DEVIATION * coarser_step(clipped, median)
 
 
 def _logarithmic(name: Name, clipped: np.ndarray) -> Scaled | None:
-    """A log scale, if the column wants one and it at least halves the skew.
+    """Return a log scale if the column is skewed and the log at least halves the skew, or None.
 
-    A few anomalies skew any column, and a log would then hide the next ones. So it must not
-    overcorrect the column without its highest values either.
+    A few anomalies skew any column, and a log would then hide the next ones. So the log is also
+    refused if it overcorrects the column once the highest values are clipped.
     """
     if clipped.min() < 0:
         return None
     low, high = np.quantile(clipped[clipped > 0], [0.02, 0.98])
     field = Scaled(name, 0.0, float(low) / (_ROOM_BELOW if clipped.min() else _ROOM_FOR_ZEROS))
-    least_skew = 0.0 if clipped.min() and high > _WIDE_RATIO * low else _SKEWED
-    is_skewed = _skew(clipped) > max(least_skew, 2 * abs(_skew(scale(field, clipped))))
+    min_skew = 0.0 if clipped.min() and high > _WIDE_RATIO * low else _MIN_SKEW
+    log_skew = _skew(scale(field, clipped))
+    is_skewed = _skew(clipped) > max(min_skew, 2 * abs(log_skew))
     body = clipped.clip(max=high)
     return field if is_skewed and _skew(body) >= -_skew(scale(field, body)) else None
 
 
 def _finite(numbers: np.ndarray) -> np.ndarray:
-    """The numbers whose squares do not overflow. Those too small for float32 count as 0."""
+    """Return the numbers whose squares are finite, or [0]. Those too small for float32 become 0."""
     finite = numbers[np.abs(numbers) < 1e100]
     return finite * (np.abs(finite) > 1e-30) if len(finite) else np.zeros(1)
 
 
-def _tiny(constant: float) -> float:
-    """A unit for a constant column: any real change is many of these, and rounding is not."""
+def _unit_of_constant(constant: float) -> float:
+    """Return a unit for a constant column: far below any real change, and above rounding."""
     return 100 * FLOAT32_NOISE * (abs(constant) or 1)
 
 

@@ -1,4 +1,8 @@
-"""All that a detector learns, and what can be asked of it."""
+"""`FittedState`: everything that a detector learns, as plain data.
+
+`FitPlan.fit` returns it. The detector scores and explains through its `reviewer`, `storage/` saves
+it, `export/` writes it as ONNX, and `updating/` derives new states from it.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,24 +25,25 @@ from pyod_context.tables.schema import Schema
 from pyod_context.updating.verdicts import Tally
 
 Method: TypeAlias = Literal["held_out", "max"] | None
+"""The `calibration` parameter: nats on out-of-fold rows, each context's maximum, or none."""
 
 
 @stored("calibration")
 @dataclass(frozen=True)
 class Calibration:
-    """What it takes to calibrate again, or to set another threshold.
+    """What is kept from calibrating, in order to calibrate again or to set another threshold.
 
     Attributes
     ----------
     training_rows : (codes,) for each column of `Rows.groups`
         How many training rows each group had.
     groups, group_rows : (calibration groups, columns of `Rows.groups`) and (calibration groups,)
-        The groups met so far, and their sizes in the rows last calibrated on.
+        The groups seen so far, and their sizes in the rows of the last calibration.
     synthetic
-        The raw scores of made-up anomalies, for the histogram rule.
+        The raw scores of synthetic anomalies, for the histogram rule in `thresholds.py`.
     validation_scores
-        If there are any, the threshold is set on these and not on the training rows' scores.
-        Of events, they leave out any incidents.
+        If there are any, the threshold is set on these and not on the training rows' scores. For
+        events, the rows of any incident are left out.
     """
 
     method: Method
@@ -52,18 +57,20 @@ class Calibration:
 @stored("fitted_state")
 @dataclass(frozen=True)
 class FittedState:
-    """Plain data, from which a detector scores, explains and exports.
+    """The plain data from which a detector scores, explains and exports.
 
     Attributes
     ----------
+    scorer
+        Scores each row by itself.
     expectations
-        What each scored column usually holds, in words.
+        What each scored column usually holds, for reasons.
     candidate_losses
         If the context was chosen: each candidate and its validation loss, the best first.
     history
-        If the rows are events. It adds to what the scorer gives each row by itself.
+        If the rows are events, the signals that are added to the scorer's scores.
     tallies
-        The categories that verdicts speak against, for reasons.
+        The categories that feedback has linked to anomalies, for reasons.
     """
 
     scorer: Scorer
@@ -79,6 +86,7 @@ class FittedState:
 
     @cached_property
     def description(self) -> Description:
+        """What a `Reviewer` needs to know about the model, apart from how to score."""
         features = self.scorer.features
         return Description(
             self.schema,
@@ -93,6 +101,7 @@ class FittedState:
 
     @cached_property
     def reviewer(self) -> Reviewer:
+        """The object that turns a table into scores, explanations and reasons."""
         scorer = self.scorer
         return Reviewer(
             self.description,
@@ -102,21 +111,24 @@ class FittedState:
         )
 
     def raw_scores(self, table: Table) -> np.ndarray:
-        """Return the model's scores, with what unheard-of cells add to them."""
+        """Return the model's uncalibrated scores, with only the floors of `Novelty` applied."""
         floors = (step for step in self.scorer.adjustments if isinstance(step, Novelty))
         bare = replace(self, scorer=replace(self.scorer, adjustments=(*floors,)), history=None)
         return bare.reviewer.scores(table)
 
     def from_raw(self, raw: np.ndarray) -> np.ndarray:
-        """The scores of ordinary rows of unknown context that have these raw scores."""
+        """Return the scores of ordinary rows of unknown context that have these raw scores."""
         steps = filter(None, (step.for_ordinary_rows() for step in self.scorer.adjustments))
-        return replace(self.scorer, adjustments=(*steps,)).adjust(raw, self._unknown(len(raw)))
+        return replace(self.scorer, adjustments=(*steps,)).adjust(
+            raw, self._rows_of_unknown_context(len(raw))
+        )
 
     def to_raw(self, scores: np.ndarray) -> np.ndarray:
-        return self.scorer.undo(scores, self._unknown(len(scores)))
+        """Return the raw scores that give these scores in an unknown context."""
+        return self.scorer.undo(scores, self._rows_of_unknown_context(len(scores)))
 
     def context_thresholds(self, threshold: float) -> pd.DataFrame:
-        """Each calibration group, its rows, and the raw score at which it reaches `threshold`."""
+        """List each calibration group, its rows, and the raw score that reaches `threshold`."""
         features, groups = self.scorer.features, self.calibration.groups
         cuts = self.scorer.undo(np.full(len(groups), threshold), features.typical_rows(groups))
         figures = {"n_rows": self.calibration.group_rows, "threshold": cuts}
@@ -124,12 +136,12 @@ class FittedState:
         named = {f"{key.name} (context)" if key.name in figures else key.name: key for key in keys}
         return pd.DataFrame(named | figures).take(self._group_order()).reset_index(drop=True)
 
-    def _unknown(self, n_rows: int) -> Rows:
+    def _rows_of_unknown_context(self, n_rows: int) -> Rows:
         features = self.scorer.features
         return features.typical_rows(np.zeros((n_rows, len(features.groups)), np.int64))
 
     def _group_order(self) -> np.ndarray:
-        """Categories from the commonest down. Bins and times keep their own order."""
+        """Return the order to list groups in: categories by frequency, bins and times by code."""
         fields, calibration = self.scorer.features.groups, self.calibration
         parts = zip(fields, calibration.training_rows, calibration.groups.T, strict=True)
         keys = [-rows[codes] if isinstance(f, Lookup) else codes for f, rows, codes in parts]

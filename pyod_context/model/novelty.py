@@ -1,6 +1,9 @@
-"""Give a cell of a kind that training hardly had a score in proportion to that evidence.
+"""Put a floor under the raw score of a row that has a kind of cell that training hardly had.
 
-Fit the floors of `Novelty`, from how often each column had a new, dirty or outlying cell.
+`Novelty` is the first adjustment of a `Scorer`, and `calibration.py` fits it with `fit_novelty`.
+The floors come from how often each column had such a cell out of fold, which is Good and Turing's
+estimate. So a new value in a closed set scores about log n for n training rows, and a new value
+raises no alarm in a column where new ones are routine.
 """
 
 from dataclasses import dataclass, replace
@@ -22,9 +25,10 @@ from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.frames import Name
 
 NEVER_SEEN = "never seen"
+"""The name of this adjustment's part of a score."""
 
 NO_FLOOR = -1e30
-"""The floor of an ordinary cell."""
+"""The floor of an ordinary cell, which is too low to raise any score."""
 
 
 @stored("novelty")
@@ -32,9 +36,10 @@ NO_FLOOR = -1e30
 class Novelty(Adjustment):
     """Raises a row's raw score to the highest floor among its cells, and blames that cell.
 
-    A new value, a dirty cell, or a number outside the known range has a floor. If one normal row in
-    m has such a cell in that column, the floor is the raw score that one normal row in m exceeds.
-    So the row scores about log m nats, however wide the table is.
+    A new value, an unreadable cell, a missing number where training had none, and a number outside
+    the known segments each have a floor. If one normal row in m has such a cell in that column, the
+    floor is the raw score that one normal row in m exceeds. So the row scores about log m nats,
+    however wide the table is.
 
     Attributes
     ----------
@@ -46,6 +51,8 @@ class Novelty(Adjustment):
         For each column of `Rows.segments`, the floor of each segment.
     softness
         The width of the smooth maximum, which keeps the order among raised rows.
+    columns
+        The map from the columns of `floors` to the scored columns.
     """
 
     places: np.ndarray
@@ -61,8 +68,10 @@ class Novelty(Adjustment):
         lift = softplus((highest[:, 0] - scored.scores) / self.softness) * self.softness
         lift = np.where(highest[:, 0] > NO_FLOOR / 2, lift, 0)
         is_blamed = (floors == highest).astype(scored.cells.dtype)
-        each = reshape_rows(lift, 1).astype(is_blamed.dtype) / is_blamed.sum(axis=1, keepdims=True)
-        return Scored(scored.scores + lift, self.columns(is_blamed * each, scored.cells))
+        lift_per_cell = reshape_rows(lift, 1).astype(is_blamed.dtype) / is_blamed.sum(
+            axis=1, keepdims=True
+        )
+        return Scored(scored.scores + lift, self.columns(is_blamed * lift_per_cell, scored.cells))
 
     def floors(self, rows: Rows) -> Array:
         """Return each cell's floor: the categories', and then the segments'."""
@@ -84,40 +93,49 @@ class Novelty(Adjustment):
 
 
 def new_codes_in(
-    places: np.ndarray, features: Features, statistics: Statistics
+    columns: np.ndarray, features: Features, statistics: Statistics
 ) -> tuple[np.ndarray, ...]:
     """Return which codes have no counted row, for some columns of `Rows.discrete`."""
     counts = statistics.frequencies.overall
     in_content = np.split(features.new_codes(counts), counts.offsets[1:])
     in_context = [(rows == 0) | (np.arange(len(rows)) == UNSEEN) for rows in statistics.group_rows]
-    return tuple([*in_context, *in_content][place] for place in places)
+    tables = [*in_context, *in_content]
+    return tuple(tables[column] for column in columns)
 
 
 def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novelty | None:
-    """`raw` holds the training rows' raw scores, out of fold. None if no cell can have a floor."""
+    """Fit the floors on the training rows' out-of-fold `raw` scores.
+
+    Return None if no column can have a floor.
+    """
     features, rows = training.features, training.new_rows
     tail = fit_score_tail(raw, resolution)
 
     def floor(name: Name, n_rows: np.ndarray) -> np.ndarray:
+        """Return the floor of each kind of cell in a column, given how many rows had that kind."""
         weight = features.weights_of([name])[0]
         raw_scores = tail.undo(nats_of_share(n_rows, rows.size) * weight)
         return raw_scores if weight else np.full(len(n_rows), NO_FLOOR)
 
-    # A named context is no evidence, and `ContextRarity` scores a chosen one.
-    places = np.flatnonzero(
+    # The context has no floors for new values: a named one is no evidence of an anomaly, and
+    # `ContextRarity` scores a chosen one.
+    indices = np.flatnonzero(
         [isinstance(f, Lookup) and f.name not in features.context for f in features.discrete]
     )
-    fields = [features.discrete[place] for place in places]
-    is_new, codes = new_codes_in(places, features, training.statistics), rows.discrete
+    fields = [features.discrete[index] for index in indices]
+    is_new = new_codes_in(indices, features, training.statistics)
+    fold_codes = rows.discrete
     true_codes = training.rows.discrete
-    if_new = [
-        floor(field.name, _occasions(true_codes[own[codes[:, place]], place]))[0]
-        for field, own, place in zip(fields, is_new, places, strict=True)
-    ]
+    if_new = []
+    for field, is_new_code, index in zip(fields, is_new, indices, strict=True):
+        was_new = is_new_code[fold_codes[:, index]]
+        if_new.append(floor(field.name, _occasions(true_codes[was_new, index]))[0])
     by_segment = []
-    for field, found in zip(features.segments, rows.segments.T, strict=True):
-        counts, is_odd = np.bincount(found, minlength=field.size), np.array(field.is_odd)
-        # Where some cells are missing, that may be usual in their context, which the model judges.
+    for field, segments in zip(features.segments, rows.segments.T, strict=True):
+        counts = np.bincount(segments, minlength=field.size)
+        is_odd = np.array(field.is_odd)
+        # A missing cell gets a floor only if training had none. Otherwise the model scores it,
+        # since it may be usual in its context.
         is_odd[MISSING_SEGMENT] = not counts[MISSING_SEGMENT] and field.name in features.scored
         by_segment.append(np.where(is_odd, floor(field.name, counts), NO_FLOOR))
     names = [field.name for field in (*fields, *features.segments)]
@@ -126,7 +144,7 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
     blamed = [features.scored.index(name) if name in features.scored else -1 for name in names]
     columns = ColumnSums(np.array(blamed), len(features.scored))
     softness = max(tail_width(raw), resolution) / 2
-    return Novelty(places, np.array(if_new), is_new, tuple(by_segment), softness, columns)
+    return Novelty(indices, np.array(if_new), is_new, tuple(by_segment), softness, columns)
 
 
 def _occasions(codes: np.ndarray) -> np.ndarray:

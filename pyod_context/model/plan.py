@@ -1,6 +1,17 @@
-"""The one way from a table to fitted state.
+"""Fit a detector: the steps that lead from a table to a `FittedState`.
 
-table -> encode -> [choose the context] -> features -> model -> adjustments -> [history]
+Each estimator in `detectors/` turns its parameters into a `FitPlan` and calls `FitPlan.fit`:
+
+1. Infer the schema and encode the cells (`tables/`).
+2. Choose a context, if none is named (`context_selection.py`).
+3. Decide which model inputs each column gives (`feature_fitting.py`).
+4. Count statistics by context and cut the rows into folds (`training.py`).
+5. Fit the detector's own model, which gives raw scores (`FitPlan.fit_model`).
+6. Calibrate the raw scores (`calibration.py`). The result is a `Scorer` (`scorer.py`).
+7. If the rows are events in time, fit their history (`history/`).
+
+The estimator then sets its threshold (`thresholds.py`). Updates and fits on large tables call the
+later steps directly.
 """
 
 from collections.abc import Callable, Mapping
@@ -52,14 +63,18 @@ from pyod_context.tables.timeline import Timeline, timeline_of, times_of
 from pyod_context.updating.experience import Experience
 
 MIN_ROWS = 10
-"""With fewer, nothing is left to learn from once some are held out."""
+"""With fewer rows, nothing is left to learn from once some are held out."""
 
-_FAR_APART, _BY_CHANCE = 0.3, 1e-4
-"""A mean that is 0.8 deviations off, or a spread four times as wide, is so far."""
+_MIN_KS_DISTANCE = 0.3
+"""The Kolmogorov-Smirnov distance at which two samples differ enough to matter. A mean shifted by
+0.8 standard deviations gives this distance, and so does a spread four times as wide."""
+
+_MAX_P_VALUE = 1e-4
+"""Small samples can be far apart by chance, so the distance must also be significant."""
 
 
 class Fit(NamedTuple):
-    """What scores, the scores of the training rows, and what it takes to learn more."""
+    """The result of a fit: the state that scores, the training scores, and what updates need."""
 
     state: FittedState
     scores: np.ndarray
@@ -68,20 +83,30 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class FitPlan:
-    """A detector's choices at each step.
+    """A detector's choices for each step of the fit.
+
+    Attributes that are not listed are the detector's parameters of the same name.
 
     Attributes
     ----------
+    fit_model
+        Fits the model that gives raw scores.
+    n_counted
+        Returns how many leading columns of `Rows.groups` the content is counted by.
     holds_out
-        Whether some rows are kept from the model. The published methods train on all, and trust a
-        context however it was found.
+        Whether some rows are held out from the model. It is False for the published methods, which
+        train on all rows, skip the refinements of the features, and trust a context however it was
+        found.
+    number_field
+        Fits the field through which the model reads a numeric column.
     choose
-        What picks one of `candidates`, where no `context` is named.
+        Picks one of the `candidates`, if no `context` is named.
     steady
-        The columns that do not wander, if an earlier fit has settled that.
+        The numeric columns that do not drift over time, if an earlier fit has settled that.
     undated
-        A mask of the rows that showed a new habit. Their times would make the calibration expect
-        such a change at any moment, so they are spread among the others.
+        In an update, a mask of the rows that showed a change of behaviour. They get random times,
+        which spreads them over all folds. With their true times, the calibration would expect such
+        a change at any moment.
     """
 
     fit_model: Callable[[Training], FittedModel]
@@ -105,17 +130,23 @@ class FitPlan:
     undated: np.ndarray | None = None
 
     def fit(self, table: Table, validation: Table | None, rng: np.random.Generator) -> Fit:
-        schema = self.schema_of(frame := _enough_rows(as_frame(table), "X"))
-        timeline = self.timeline_of(schema, frame := schema.select(frame))
-        rows = schema.encode(frame := schema.with_times_parsed(frame))
+        """Run every step of the fit on a table that is held in memory."""
+        frame = _require_enough_rows(as_frame(table), "X")
+        schema = self.schema_of(frame)
+        frame = schema.select(frame)
+        timeline = self.timeline_of(schema, frame)
+        frame = schema.with_times_parsed(frame)
+        rows = schema.encode(frame)
         times = times_of(timeline, frame)
+
         calibrated = self.fit_rows(schema, rows, validation, rng)
-        stretch = Stretch(
-            rows, times, calibrated.scores, np.ones(len(times), bool), identifiers_in(schema, frame)
-        )
+
+        all_rows = np.ones(len(times), bool)
+        stretch = Stretch(rows, times, calibrated.scores, all_rows, identifiers_in(schema, frame))
         return self.finish(calibrated, stretch, timeline, TrainingLog([stretch]), validation, rng)
 
     def schema_of(self, frame: pd.DataFrame) -> Schema:
+        """Infer each column's type, following the roles that the user has named."""
         for wanted in (self.context, self.time, self.entities, self.candidates):
             refuse_index(frame, listed(wanted, names_of(frame)))
         time, entities = self._time_and_entities(names_of(frame))
@@ -135,26 +166,32 @@ class FitPlan:
         return resolve(self.context, names, "context")
 
     def timeline_of(self, schema: Schema, frame: pd.DataFrame) -> Timeline | None:
+        """Return the timeline of the `time` column, or None if no time is named."""
         time, _ = self._time_and_entities(schema.names)
         return timeline_of(schema[time[0]], frame[time[0]]) if time else None
 
     def fit_rows(
         self, schema: Schema, rows: Encoded, validation: Table | None, rng: np.random.Generator
     ) -> Calibrated:
-        """All that judges a row by itself."""
-        fresh = (
-            None if validation is None else encode_to_calibrate(schema, validation, "validation")
-        )
-        if fresh is not None:
-            _warn_if_otherwise_scaled(schema, rows, fresh)
-        context, losses, is_trusted = Selection(named := self.named_context(schema.names))
+        """Fit all that scores a row without history: context, features, model and calibration."""
+        validation_rows = None
+        if validation is not None:
+            validation_rows = encode_to_calibrate(schema, validation, "validation")
+            _warn_if_scaled_differently(schema, rows, validation_rows)
+
+        named = self.named_context(schema.names)
+        context, losses, is_trusted = Selection(named)
         time, _ = self._time_and_entities(schema.names)
         if self.choose:
-            # History follows a context's actors. Where there are none, the clock may be it.
-            among = [n for n in self._among(schema) if n not in time or not schema.categories]
-            context, losses, is_trusted = self.choose(
-                Contest(schema, rows, fresh, among, self.number_field, rng)
-            )
+            # History is kept for the context's actors, so the time column is a candidate only
+            # if the table has no categories.
+            candidates = [
+                name
+                for name in self._context_candidates(schema)
+                if name not in time or not schema.categories
+            ]
+            contest = Contest(schema, rows, validation_rows, candidates, self.number_field, rng)
+            context, losses, is_trusted = self.choose(contest)
 
         schema = schema.with_gaps(but=context)
         is_chosen = bool(context and not named and self.holds_out)
@@ -170,7 +207,8 @@ class FitPlan:
             features = with_shapes(features, rows, ranks, reshapes=self.number_field is standard)
         if time and self.holds_out:
             features = with_month_ends(features, rows, time[0])
-        calibrated = self.fit_and_calibrate(features, rows, fresh, rng)
+
+        calibrated = self.fit_and_calibrate(features, rows, validation_rows, rng)
         expected = tuple(
             Expectation.of_presence(name)
             if features.content == (presence(name),)
@@ -188,9 +226,12 @@ class FitPlan:
         rng: np.random.Generator,
         totals: Statistics | None = None,
     ) -> Calibrated:
-        """Where the rows are a sample, `totals` are the statistics of all rows."""
-        schema, computed = features.schema, features.compute(rows)
-        times = self._times(schema, rows) if self.holds_out else None
+        """Count the statistics, fit the model and calibrate it, for features that are settled.
+
+        If `rows` is only a sample, pass the statistics of all rows as `totals`.
+        """
+        computed = features.compute(rows)
+        times = self._times(features.schema, rows) if self.holds_out else None
         if times is not None and self.undated is not None and self.undated.any():
             times = np.where(self.undated, rng.permutation(times), times)
         if totals:
@@ -198,48 +239,61 @@ class FitPlan:
         else:
             statistics = fit_statistics(features, computed, self.n_counted(features))
         training = Training.of(features, computed, statistics, rng, self.holds_out, times)
-        checked = None if validation is None else features.compute(validation)
+        validation_rows = None if validation is None else features.compute(validation)
         fitted = self.fit_model(training)
         if not self.holds_out:
-            return calibrate(training, fitted, self.calibration, checked)
-        # A sample holds few of the odd rows in the totals, and an update has kept out its own.
-        thins = totals is None and self.undated is None
-        return calibrate_without_self_support(training, fitted, self.calibration, checked, thins)
+            return calibrate(training, fitted, self.calibration, validation_rows)
+        # Odd rows are removed from the statistics only in a first fit on all rows. A sample holds
+        # few of the odd rows that are in the totals, and an update has already kept its own out.
+        removes_odd_rows = totals is None and self.undated is None
+        return calibrate_without_self_support(
+            training, fitted, self.calibration, validation_rows, removes_odd_rows
+        )
 
     def finish(
         self,
         calibrated: Calibrated,
-        own: Stretch,
+        model_rows: Stretch,
         timeline: Timeline | None,
         log: TrainingLog,
         validation: Table | None,
         rng: np.random.Generator,
     ) -> Fit:
-        """Add any history. The model's `own` rows are those that the `log` wants judged."""
-        state, alone, resolution = calibrated
-        checked, schema = state.calibration.validation_scores, state.schema
-        judged = Judged.alone(alone)
+        """Fit the history, if there is a timeline, and gather what later updates need.
+
+        `model_rows` are the rows that the model was fitted on. They must be the rows that `log`
+        marks for scoring.
+        """
+        state, row_scores, resolution = calibrated
+        schema = state.schema
+        validation_scores = state.calibration.validation_scores
+        judged = Judged.alone(row_scores)
         if timeline:
-            features, entities = state.scorer.features, self._time_and_entities(schema.names)[1]
+            _, entities = self._time_and_entities(schema.names)
+            scale = tail_scale(row_scores, resolution)
             history, judged = fit_history(
-                features, timeline, entities, tail_scale(alone, resolution), own.times, log
+                state.scorer.features, timeline, entities, scale, model_rows.times, log
             )
-            fresh = judge(history, schema, validation, checked) if len(checked) else judged
-            state = thresholded_on(replace(state, history=history), fresh)
-        experience = Experience.of_fit(state, own, judged, resolution, rng)
+            for_threshold = judged
+            if len(validation_scores):
+                for_threshold = judge(history, schema, validation, validation_scores)
+            state = thresholded_on(replace(state, history=history), for_threshold)
+        experience = Experience.of_fit(state, model_rows, judged, resolution, rng)
         if validation is not None:
             experience = experience.calibrated_on(state, validation)
         return Fit(state, judged.scores, experience)
 
     def _times(self, schema: Schema, rows: Encoded) -> np.ndarray | None:
-        """Return each row's time. Even without `time`, a table with a clock is taken for a log."""
+        """Return each row's time, from `time` or else from a column that looks like a clock."""
         time, _ = self._time_and_entities(schema.names)
         return schema.cells(rows, time[0]) if time else find_clock(schema, rows)
 
     def _time_and_entities(
         self, names: tuple[Name, ...]
     ) -> tuple[tuple[Name, ...], tuple[Name, ...]]:
-        time, entities = (resolve(getattr(self, p), names, p) for p in ("time", "entities"))
+        """Resolve `time`, to one name or none, and `entities` among the column names."""
+        time = resolve(self.time, names, "time")
+        entities = resolve(self.entities, names, "entities")
         if len(time) > 1:
             raise ValueError(f"time must be one column, got {self.time!r}.")
         if entities and not time:
@@ -249,7 +303,8 @@ class FitPlan:
             )
         return time, entities
 
-    def _among(self, schema: Schema) -> list[Name]:
+    def _context_candidates(self, schema: Schema) -> list[Name]:
+        """Return the columns that may be chosen as the context."""
         usable = [column.name for column in schema.columns if column.name in schema.names]
         wanted = resolve(self.candidates, schema.names, "candidates")
         for name in wanted:
@@ -257,45 +312,41 @@ class FitPlan:
                 raise ValueError(f"candidates: column {name!r} is ignored or left out.")
         if len(usable) == 1:
             return []
-        # A column with a direction or a weight is meant to be judged, and not to judge by.
-        judged = [
-            named_in(getattr(self, p), schema.names, p) for p in ("direction", "column_weights")
-        ]
-        listed = (
-            wanted
-            if self.candidates is not None
-            else [n for n in usable if not isinstance(schema[n], Message)]
-        )
-        return [name for name in listed if not any(name in names for names in judged)]
+        if self.candidates is None:
+            wanted = tuple(name for name in usable if not isinstance(schema[name], Message))
+        # A column with a direction or a weight is meant to be scored, so it cannot be the context.
+        directed = named_in(self.direction, schema.names, "direction")
+        weighted = named_in(self.column_weights, schema.names, "column_weights")
+        return [name for name in wanted if name not in directed and name not in weighted]
 
 
 def encode_to_calibrate(schema: Schema, table: Table, name: str) -> Encoded:
-    rows = schema.encode(frame := _enough_rows(schema.select(table), name))
+    """Encode rows to calibrate on, warning of unseen values. Errors call the table `name`."""
+    frame = _require_enough_rows(schema.select(table), name)
+    rows = schema.encode(frame)
     schema.warn_of_unseen(frame, np.count_nonzero(rows.codes == UNSEEN, axis=0))
     return rows
 
 
-def _warn_if_otherwise_scaled(schema: Schema, rows: Encoded, validation: Encoded) -> None:
-    """By Kolmogorov and Smirnov's distance, in most columns of numbers."""
-    names = [column.name for column in schema.measures if type(column) is Number]
-    pairs = ([schema.cells(own, name) for own in (rows, validation)] for name in names)
-    tests = [
-        ks_2samp(*(x[~np.isnan(x)] for x in pair), method="asymp")
-        for pair in pairs
-        if _have_numbers(pair)
-    ]
-    if sum(t.statistic > _FAR_APART and t.pvalue < _BY_CHANCE for t in tests) > len(tests) / 2:
+def _warn_if_scaled_differently(schema: Schema, rows: Encoded, validation: Encoded) -> None:
+    """Warn if most numeric columns of `validation` differ from training's, by a KS test."""
+    differs = []
+    for column in schema.measures:
+        if type(column) is not Number:
+            continue
+        pair = [schema.cells(table, column.name) for table in (rows, validation)]
+        samples = [cells[~np.isnan(cells)] for cells in pair]
+        if all(len(sample) for sample in samples):
+            test = ks_2samp(*samples, method="asymp")
+            differs.append(test.statistic > _MIN_KS_DISTANCE and test.pvalue < _MAX_P_VALUE)
+    if sum(differs) > len(differs) / 2:
         warn(
             "The numbers of validation are unlike those of X, so the threshold will not suit rows "
             "like X. A Pipeline transforms validation only under transform_input=['validation']."
         )
 
 
-def _have_numbers(columns: list[np.ndarray]) -> bool:
-    return not any(np.isnan(cells).all() for cells in columns)
-
-
-def _enough_rows(frame: pd.DataFrame, name: str) -> pd.DataFrame:
+def _require_enough_rows(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     if len(frame) < MIN_ROWS:
         raise ValueError(
             f"{name} has too few rows: {len(frame)} sample(s), and {MIN_ROWS} are needed."

@@ -1,6 +1,8 @@
-"""How rare a row's context is. That counts where the context was chosen, and so is data too.
+"""Score how rare a row's context is, if that context was chosen automatically.
 
-Calibrate the rarity of a context that "auto" chose.
+A named context is a given, but a chosen one is part of the data, and may itself be the anomaly. So
+-log P(c) is calibrated and added to the raw score like one more cell. `calibration.py` fits this
+adjustment with `fit_rarity`.
 """
 
 from dataclasses import dataclass, replace
@@ -21,21 +23,18 @@ from pyod_context.model.training import Training
 from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNSEEN
 
-
-def context_miss(counts: Counts, rows: Rows, n_categorical: int) -> Array:
-    """-log P(c): by its count for a category or a gap, and under Student's t for a number."""
-    counted = counts.surprise(rows.groups)
-    gaps = counted[:, n_categorical : len(counts.tables)]
-    numbers = np.where(np.isnan(rows.covariates), gaps, student(rows.covariates))
-    return np.hstack([counted[:, :n_categorical], numbers]).sum(axis=1)
+_ACTOR_RARITY_WEIGHT = 0.05
+"""The weight of -log P(c) if the context is an ID. At full weight, the rows of quiet actors would
+crowd out real anomalies."""
 
 
 @stored("context_rarity")
 @dataclass(frozen=True)
 class ContextRarity(Adjustment):
-    """Adds the context's nats, less a `typical` row's, to the raw score as one more cell.
+    """Adds the context's nats, less those of a `typical` row, to the raw score as one more cell.
 
-    A nat is worth `weight` in the units of the raw score. A new category adds `if_new` instead.
+    `counts` has the size of each group, and `tail` turns -log P(c) into nats. One nat is worth
+    `weight` in units of the raw score. A new category adds `if_new` instead.
     """
 
     counts: Counts
@@ -51,6 +50,7 @@ class ContextRarity(Adjustment):
         return Scored(scored.scores + added, self.columns(reshape_rows(added, 1), scored.cells))
 
     def contribution(self, rows: Rows) -> Array:
+        """Return what each row's context adds to its raw score."""
         nats = self.tail.of_one(context_miss(self.counts, rows, self.n_categorical))
         known = (nats - self.typical) * self.weight
         if not self.n_categorical:
@@ -67,27 +67,27 @@ class ContextRarity(Adjustment):
         return replace(self, counts=statistics.group_counts)
 
 
-_ENTITY_RARITY_WEIGHT = 0.05
-"""The weight of -log P(c) where the context is an ID. In full, quiet ones would fill the queue."""
-
-
 def fit_rarity(training: Training, width: float) -> tuple[ContextRarity, np.ndarray]:
-    """Return also what it adds to each training row, out of fold.
+    """Return the fitted adjustment, and what it adds to each training row out of fold.
 
-    `width` is that of the raw scores. A sum of k cells is about √k times as wide as one.
+    `width` is the `tail_width` of the raw scores. A sum of k cells is about √k times as wide as one
+    cell, so one nat is worth width / √k.
     """
-    features, n = training.features, training.features.n_categorical
-    misses = training.out_of_fold(lambda rows, others: context_miss(others.group_counts, rows, n))
-    were_new = (training.new_rows.groups[:, 0] == UNSEEN) & bool(n)
+    features = training.features
+    n_categorical = features.n_categorical
+    misses = training.out_of_fold(
+        lambda rows, others: context_miss(others.group_counts, rows, n_categorical)
+    )
+    were_new = (training.new_rows.groups[:, 0] == UNSEEN) & bool(n_categorical)
     tail = fit_tail(misses[:, None], [COUNTED])
     weight = width / np.sqrt(len(features.content))
-    is_of_actors = bool(n) and are_actors(training.rows.groups[:, :1])
+    is_of_actors = bool(n_categorical) and are_actors(training.rows.groups[:, :1])
     rarity = ContextRarity(
         training.statistics.group_counts,
-        n,
+        n_categorical,
         tail,
         typical=float(np.median(tail.of_one(misses))),
-        weight=float(weight * (_ENTITY_RARITY_WEIGHT if is_of_actors else 1)),
+        weight=float(weight * (_ACTOR_RARITY_WEIGHT if is_of_actors else 1)),
         if_new=float(width * nats_of_share(were_new.sum(), len(were_new))),
         columns=features.column_sums(features.groups[:1]),
     )
@@ -95,3 +95,11 @@ def fit_rarity(training: Training, width: float) -> tuple[ContextRarity, np.ndar
         lambda rows, others: replace(rarity, counts=others.group_counts).contribution(rows)
     )
     return rarity, added
+
+
+def context_miss(counts: Counts, rows: Rows, n_categorical: int) -> Array:
+    """Return -log P(c): from counts for a category or a missing number, else by Student's t."""
+    counted = counts.surprise(rows.groups)
+    if_missing = counted[:, n_categorical : len(counts.tables)]
+    numbers = np.where(np.isnan(rows.covariates), if_missing, student(rows.covariates))
+    return np.hstack([counted[:, :n_categorical], numbers]).sum(axis=1)

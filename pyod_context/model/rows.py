@@ -1,4 +1,8 @@
-"""What goes into a model, and what comes out."""
+"""The arrays that pass through a `Scorer`, and helpers to process them in chunks.
+
+`Features` makes `Rows` from an encoded table. A model turns those into `Scored`, which each
+adjustment then refines.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -10,24 +14,30 @@ from pyod_context.tables.columns import UNSEEN
 
 Result = TypeVar("Result", bound=tuple)
 
-_NUMBERS_IN_A_CHUNK = 2**18
+_VALUES_PER_CHUNK = 2**18
 """2 MiB of float64, so that a formula's arrays stay in the processor's cache."""
 
-_LEAST_CHUNK_ROWS = 16
-"""With fewer, the time goes to Python and not to arithmetic."""
+_MIN_CHUNK_ROWS = 16
+"""With smaller chunks, Python's overhead outweighs the arithmetic."""
 
 
 class Rows(NamedTuple):
-    """Rows as a model sees them. Missing numbers are NaN.
+    """A batch of rows as a model sees them. Missing numbers are NaN.
 
     Attributes
     ----------
     groups : (n, parts) int64
-        The context as codes: its categories, then each continuous column's bin. 0 is unknown.
+        The context as codes: its categories, then the quantile bin of each continuous column. Each
+        column is called a *part*, and the rows that share a code in it are a *group*. Code 0 means
+        unknown.
     covariates : (n, continuous context columns) float64
+        The context's numbers, scaled.
     codes : (n, discrete content fields) int64
+        The content's categories.
     values : (n, continuous content fields) float64
+        The content's numbers, scaled.
     segments : (n, `Features.segments`) int64
+        The interval of the number line in which each number or time lies.
     """
 
     groups: Array
@@ -55,7 +65,7 @@ class Rows(NamedTuple):
         return join([self, other])
 
     def without(self, parts: list[int]) -> "Rows":
-        """The same rows with some columns of `groups` unknown, and the covariates behind them."""
+        """Return the rows with these columns of `groups` unknown, and their covariates missing."""
         groups = self.groups.copy()
         groups[:, parts] = UNSEEN
         bins = groups[:, groups.shape[1] - self.covariates.shape[1] :]
@@ -65,26 +75,29 @@ class Rows(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """Scores (n,), and how surprising each cell is (n, `Features.scored`)."""
+    """Each row's score, (n,), and each cell's contribution, (n, `Features.scored`)."""
 
     scores: Array
     cells: Array
 
 
 def chunk_rows(width: int) -> int:
-    """How many rows to work on at a time, when each needs arrays of about `width` numbers."""
-    return max(_LEAST_CHUNK_ROWS, _NUMBERS_IN_A_CHUNK // width)
+    """Return how many rows to process at a time, if each needs about `width` numbers."""
+    return max(_MIN_CHUNK_ROWS, _VALUES_PER_CHUNK // width)
 
 
 def in_chunks(formula: Callable[..., Result], size: int, *tables: Any) -> Result:
-    """Compute a formula on `size` rows of its tables at a time. All are named tuples of arrays."""
+    """Apply `formula` to `size` rows of the tables at a time, and concatenate the results.
+
+    The tables and the result are named tuples of arrays.
+    """
     starts = range(0, max(len(tables[0][0]), 1), size)
     chunks = [formula(*(table.take(slice(at, at + size)) for table in tables)) for at in starts]
     return join(chunks)
 
 
 def join(tables: Sequence[Result]) -> Result:
-    """Put named tuples of arrays end to end."""
+    """Concatenate named tuples of arrays, field by field."""
     return type(tables[0])(*map(np.concatenate, zip(*tables, strict=True)))
 
 

@@ -1,6 +1,8 @@
-"""A linear calibration by context, which King et al.'s maxima and earlier releases use.
+"""A linear calibration by context: score = (raw - location) / scale.
 
-King et al.'s calibration, by each context's highest score.
+`calibration.py` uses it for `calibration="max"`, where King et al. divide a score by its context's
+highest, and as the identity for `calibration=None`. Models saved by earlier releases use it too.
+The default calibration is in `shifts.py`.
 """
 
 import math
@@ -24,17 +26,19 @@ from pyod_context.tables.columns import UNSEEN
 @stored("scales")
 @dataclass(frozen=True)
 class Scales(Adjustment):
-    """score = (raw - location) / scale. A row's (location, log scale) is a sum of such entries.
+    """Standardises raw scores. A row's (location, log scale) is a sum of entries from tables.
 
     Attributes
     ----------
     overall : (2,)
+        The entry that every row gets.
     tables : (codes, 2) for each of the first few columns of `Rows.groups`
+        The entry of each group.
     strides, keys, combined : (tables,), (combinations,) and (combinations, 2)
-        The combinations of codes that have an entry of their own, by their sorted keys
-        `codes @ strides`. Without strides there are none.
+        The combinations of codes that have an entry of their own, by their sorted keys `codes @
+        strides`. Without strides there are none.
     least_log_scale
-        A floor, for stored models that have a scale for each group.
+        A floor on the log scale, for stored models that have a scale for each group.
     """
 
     calibrates: ClassVar[bool] = True
@@ -54,12 +58,12 @@ class Scales(Adjustment):
         return location + scores * np.exp(log_scale)
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
-        """The location is taken off. The rest is what dividing by the scale then does."""
+        """Split the change into subtracting the location, and then dividing by the scale."""
         stretch = change + self.spread(rows.groups).location
         return {"calibration: location": change - stretch, "calibration: scale": stretch}
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
-        """Newer codes have the entry of an unknown context."""
+        """Extend the tables to any new codes, which get the entry of an unknown context."""
         scales = replace(self, tables=tuple(map(padded, self.tables, features.group_sizes)))
         if not self.strides:
             return scales
@@ -68,6 +72,7 @@ class Scales(Adjustment):
         return replace(scales, strides=grouping.strides, keys=grouping.keys(codes))
 
     def spread(self, groups: Array) -> Spread:
+        """Return each row's location and log scale."""
         codes = [groups[:, part] for part in range(len(self.tables))]
         entries = list(map(look_up, self._tables, codes)) or [self.overall[None]]
         if self.strides:
@@ -81,28 +86,28 @@ class Scales(Adjustment):
 
     @cached_property
     def _tables(self) -> list[np.ndarray]:
-        """With `overall` in the first, which saves a step for every row."""
+        """The tables with `overall` added into the first, which saves a step for every row."""
         return [table + self.overall * (part == 0) for part, table in enumerate(self.tables)]
 
 
 def scales_of_maxima(
     features: Features, raw: np.ndarray, groups: np.ndarray, resolution: float
 ) -> Scales:
-    """Divide by the group's highest score, or an unseen group by all rows'.
+    """Fit scales that divide by each group's highest score, or by all rows' for an unseen group.
 
     Scores that can be negative, such as log densities, are first measured from the lowest.
     """
     grouping = grouping_of(features)
-    lowest, is_lone = min(float(raw.min()), 0.0), len(grouping.sizes) == 1
-    keys, places = np.unique(
-        groups[:, 0] if is_lone else grouping.keys(groups), return_inverse=True
-    )
+    lowest = min(float(raw.min()), 0.0)
+    has_one_column = len(grouping.sizes) == 1
+    row_keys = groups[:, 0] if has_one_column else grouping.keys(groups)
+    keys, indices = np.unique(row_keys, return_inverse=True)
     highest = np.full(len(keys), resolution)
-    np.maximum.at(highest, places, raw - lowest)
+    np.maximum.at(highest, indices, raw - lowest)
     entries = np.column_stack([np.zeros(len(keys)), np.log(highest / highest.max())])
     entries[keys == UNSEEN] = 0
     tables = tuple(np.zeros((size, 2)) for size in grouping.sizes)
-    if is_lone:
+    if has_one_column:
         tables[0][keys] = entries
     scales = Scales(np.array([lowest, np.log(highest.max())]), tables)
     if not grouping.strides:

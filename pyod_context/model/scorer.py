@@ -1,4 +1,16 @@
-"""Everything between encoded rows and scores: features, a model, then a list of adjustments."""
+"""Score encoded rows: compute the features, apply the model, then apply each adjustment.
+
+`FitPlan` builds the `Scorer`, and `FittedState` holds it. With the default calibration, the
+adjustments are, in order:
+
+    `Novelty`          raises the raw score of a row with a never-seen cell
+    `ContextRarity`    adds the rarity of the context, if that was chosen automatically
+    `TailCalibration`  turns the result into nats that mean the same in every context
+
+A score is then about -log P(a normal row scores this high), so one normal row in a hundred scores
+above log 100 = 4.6. Feedback appends further adjustments, and `history/` adds its signals
+afterwards.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,22 +28,21 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Encoded
 
-_RAW_LIMIT = 1e30
-"""Leaves a raw score room within float32."""
-
+_MAX_RAW_SCORE = 1e30
+"""Raw scores are clipped here, so that later arithmetic stays within float32."""
 
 DETECTOR = "detector: raw score"
-"""The part that stands for the cells, where a raw score is not their sum."""
+"""The name of the single part that stands for all cells, if the raw score is not their sum."""
 
 
 class Model(Protocol):
-    """What gives rows their raw scores. `partial_fit` needs nothing more of it than this."""
+    """The interface of whatever gives raw scores. It is also all that `partial_fit` needs."""
 
     adds_cells: ClassVar[bool]
     """Whether a raw score is the sum of the row's cells."""
 
     def __call__(self, rows: Rows) -> Scored:
-        """Score each row by itself alone."""
+        """Return raw scores and cell contributions. No row's score depends on another row."""
 
     @property
     def chunk_rows(self) -> int:
@@ -42,30 +53,34 @@ class Model(Protocol):
         """The counts and sums by context that it uses, if any."""
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
-        """The same model with other statistics, and with any newer codes of the `features`."""
+        """Return the model with other statistics, and with any codes that `features` has gained."""
 
     def memorises(self, features: Features, groups: np.ndarray) -> bool:
-        """Whether it must be trained again to follow a change in any of these contexts."""
+        """Return whether the model needs retraining to follow a change in any of these contexts."""
 
 
 class Adjustment:
-    """A step from raw scores towards final ones. By default it learns nothing from later rows."""
+    """One step from raw scores towards final scores. By default, updates leave it unchanged."""
 
     calibrates: ClassVar[bool] = False
+    """Whether it puts scores on a common scale. Recalibration replaces all but the first such."""
+
     is_from_verdicts: ClassVar[bool] = False
+    """Whether it was learned from the verdicts given to `feedback`."""
+
     is_on_top: ClassVar[bool] = False
-    """Whether it is added once the threshold is set, as all from verdicts are."""
+    """Whether it is added after the threshold is set, as is every step learned from verdicts."""
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
-        """Change the scores, and the cells that the change is due to."""
+        """Return the adjusted scores, with the change credited to any cells that caused it."""
         raise NotImplementedError
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
-        """Split the `change` that it made to some scores into one named part or more."""
+        """Split the `change` that this step made to the scores into one or more named parts."""
         raise NotImplementedError
 
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
-        """The scores that it would turn into these, for a typical row of each context."""
+        """Invert this step: return its input scores, for a typical row of each row's context."""
         return scores
 
     def for_ordinary_rows(self) -> "Adjustment | None":
@@ -73,16 +88,16 @@ class Adjustment:
         return self
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
-        """The same step once more rows have been counted."""
+        """Return this step, updated for statistics that count more rows."""
         return self
 
     def with_threshold(self, threshold: float) -> Self:
-        """The same step once the threshold has moved a little."""
+        """Return this step, updated for a threshold that has moved a little."""
         return self
 
 
 class Itemised(NamedTuple):
-    """As `Scored`, with (n, `Scorer.part_names`) that add up to the scores."""
+    """The fields of `Scored`, and `parts`, (n, `Scorer.part_names`), which sum to the scores."""
 
     scores: Array
     cells: Array
@@ -92,7 +107,11 @@ class Itemised(NamedTuple):
 @stored("scorer")
 @dataclass(frozen=True)
 class Scorer:
-    """Called on arrays, it scores them. Called on tensors, it records the exported graph."""
+    """The whole function from encoded rows to scores, without history.
+
+    Called on NumPy arrays, it computes the scores. Called on the tensors of `export/`, the same
+    code records the ONNX graph.
+    """
 
     features: Features
     model: Model
@@ -102,45 +121,51 @@ class Scorer:
         return self._score(self.features(encoded))
 
     def compute(self, encoded: Encoded) -> Scored:
-        """The same for a table of any length."""
+        """Score a table of any length, in chunks."""
         return in_chunks(self, self.model.chunk_rows, encoded)
 
     def itemise(self, encoded: Encoded) -> Itemised:
+        """Score rows, and split each score into the model's parts and each adjustment's."""
         rows = self.features(encoded)
-        scored, added = self._raw(rows), dict[str, Array]()
-        own = scored.cells if self.model.adds_cells else reshape_rows(scored.scores, 1)
+        scored = self._raw(rows)
+        added: dict[str, Array] = {}
+        model_parts = scored.cells if self.model.adds_cells else reshape_rows(scored.scores, 1)
         for adjustment in self.adjustments:
-            before, scored = scored, adjustment(scored, rows)
+            before = scored
+            scored = adjustment(before, rows)
             for name, part in adjustment.itemise(scored.scores - before.scores, rows).items():
                 added[name] = part + added.get(name, 0)
         columns = (reshape_rows(part, 1) for part in added.values())
-        return Itemised(*scored, np.hstack([own.astype(np.float64), *columns]))
+        return Itemised(*scored, np.hstack([model_parts.astype(np.float64), *columns]))
 
     def compute_itemised(self, encoded: Encoded) -> Itemised:
         return in_chunks(self.itemise, self.model.chunk_rows, encoded)
 
     @cached_property
     def part_names(self) -> tuple[Name, ...]:
-        none = self.features.typical_rows(np.zeros((0, len(self.features.groups)), np.int64))
-        added = (name for step in self.adjustments for name in step.itemise(np.zeros(0), none))
-        own = self.features.scored if self.model.adds_cells else (DETECTOR,)
-        return (*own, *dict.fromkeys(added))
+        """The name of each column of `Itemised.parts`."""
+        no_rows = self.features.typical_rows(np.zeros((0, len(self.features.groups)), np.int64))
+        added = (name for step in self.adjustments for name in step.itemise(np.zeros(0), no_rows))
+        model_parts = self.features.scored if self.model.adds_cells else (DETECTOR,)
+        return (*model_parts, *dict.fromkeys(added))
 
     def scores(self, rows: Rows) -> np.ndarray:
+        """Return the final scores of rows whose features are already computed."""
         return in_chunks(self._score, self.model.chunk_rows, rows).scores
 
     def adjust(self, raw: np.ndarray, rows: Rows) -> np.ndarray:
-        """The scores of rows with these raw scores."""
+        """Apply the adjustments to the given raw scores of `rows`."""
         no_cells = np.broadcast_to(0.0, (len(raw), len(self.features.scored)))
         return self._adjust(Scored(raw, no_cells), rows).scores
 
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
-        """The raw scores that would give rows these scores."""
+        """Return the raw scores that the adjustments would turn into `scores`."""
         for adjustment in reversed(self.adjustments):
             scores = adjustment.undo(scores, rows)
         return scores
 
     def with_statistics(self, features: Features, statistics: Statistics) -> "Scorer":
+        """Return a scorer in which the model and every adjustment use these statistics."""
         adjustments = (step.with_statistics(features, statistics) for step in self.adjustments)
         return Scorer(features, self.model.with_statistics(features, statistics), (*adjustments,))
 
@@ -158,5 +183,5 @@ class Scorer:
 
 
 def settled(raw: Array) -> Array:
-    """Raw scores as every batch and every back end gives them."""
-    return round_off(raw.clip(-_RAW_LIMIT, _RAW_LIMIT))
+    """Clip and round raw scores, so that every batch size and back end gives the same ones."""
+    return round_off(raw.clip(-_MAX_RAW_SCORE, _MAX_RAW_SCORE))

@@ -1,6 +1,10 @@
-"""From raw scores to nats that mean the same in every context.
+"""The default calibration: turn raw scores into nats that mean the same in every context.
 
-Fit where each context's upper tail lies, by its size and identity, with shrinkage.
+`TailCalibration` follows the other adjustments that `calibration.py` fits. One `Tail` maps all raw
+scores to nats, so that a tenth of all rows lie above `CUT`. Each context is then shifted until
+about a tenth of its own rows do. Contexts of similar size, a *band*, also share a shift, and a
+scale for what lies above the cut. All terms are shrunk, so a context with few rows is calibrated
+mostly on all rows.
 """
 
 import math
@@ -22,23 +26,55 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNSEEN
 
 CUT = math.log(10)
-"""In nats: the upper tail is the worst tenth of the rows."""
+"""In nats. The upper tail, which is what gets calibrated, is the worst tenth of the rows."""
+
+_TAIL_SHARE = math.exp(-CUT)
+"""The shifts put about this share of every context's rows above `CUT`."""
 
 SIZE_BANDS = np.array([1, 2, 3, 5, 10, 20, 50])
-"""In rows. A band begins at each, after that of no rows. Larger contexts are all known as well."""
+"""The number of rows at which each band of group sizes begins. Band 0 is for groups without rows.
+The last band is open, since larger groups are all estimated about equally well."""
+
+_N_BANDS = len(SIZE_BANDS) + 1
+"""The number of bands, including band 0."""
+
+_GROUP_PRIOR_ROWS = 400
+"""A group with this many rows gets about half of its shift. So the odd rows of a small group do
+little to excuse each other."""
+
+_BAND_PRIOR_CONTEXTS = 3
+"""A band's terms are shrunk by its number of contexts, since a few say little about their size."""
+
+_BAND_STANDARD_ERRORS = np.where(np.arange(_N_BANDS) == 0, 0.0, 2.0)
+"""How far each band's share may stray before the band is shifted. Unknown contexts, in band 0, are
+always forecast less well, so their shift needs no test."""
+
+_SCALE_PRIOR_ROWS = 20
+"""This many rows above the cut estimate a scale about as well as assuming that it is 1."""
+
+_LOWEST = -1.0
+"""The lowest shift, in nats. A lower one would magnify trivial differences in a dull context."""
+
+_HIGHEST = 30.0
+"""The highest shift, in nats, which bounds the bisection."""
+
+_MIN_SCALE = 0.5
+"""A smaller scale would magnify trivial differences above the cut."""
 
 
 @stored("shifts")
 @dataclass(frozen=True)
 class Shifts:
-    """How one column of `Rows.groups` moves the upper tail of scores.
+    """The calibration terms of one column of `Rows.groups`.
 
     Attributes
     ----------
     by_band, by_group
-        What a group's size takes off a score, and what the group itself does.
+        What is subtracted from a score for the group's size, and for the group itself.
     log_scales : (bands,)
-        How much longer than all rows' the tail is in groups of each size.
+        The log of how much longer the tail is in groups of each size than in all rows.
+    group_rows
+        The number of counted rows in each group, which decides its band.
     """
 
     by_band: np.ndarray
@@ -47,19 +83,20 @@ class Shifts:
     group_rows: np.ndarray
 
     def of(self, codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """The shift and the log scale, (n, 2), of groups that have so many rows."""
+        """Return the shift and the log scale, (n, 2), of the groups `codes` at these `sizes`."""
         bands = band_of(sizes)
         return np.column_stack([self.by_band[bands] + self.by_group[codes], self.log_scales[bands]])
 
     @cached_property
     def table(self) -> np.ndarray:
+        """The shift and the log scale of every group, at its counted size."""
         return self.of(np.arange(len(self.group_rows)), self.group_rows)
 
 
 @stored("tail_calibration")
 @dataclass(frozen=True)
 class TailCalibration(Adjustment):
-    """score = tail(raw) - shift, and the part of that above `CUT` is divided by a scale.
+    """Computes score = tail(raw) - shift, and divides the part of that above `CUT` by a scale.
 
     The shift and the log scale are sums over the first few columns of `Rows.groups`.
     """
@@ -74,7 +111,7 @@ class TailCalibration(Adjustment):
         return scored._replace(scores=self.shifted(nats, self._terms(rows)))
 
     def shifted(self, nats: Array, terms: Sequence[Array]) -> Array:
-        """`terms` has `Shifts.of` the rows, for each column."""
+        """Shift and scale `nats`. `terms` has the rows' `Shifts.of` for each context column."""
         if not terms:
             return nats
         total = sum(terms[1:], terms[0])
@@ -96,6 +133,7 @@ class TailCalibration(Adjustment):
         return replace(self, shifts=tuple(shifts))
 
     def _stretched(self, scores: Array, log_factor: Array) -> Array:
+        """Multiply the part of each score above `CUT` by exp(`log_factor`)."""
         return np.minimum(scores, CUT) + np.maximum(scores - CUT, 0) * np.exp(log_factor)
 
     def _terms(self, rows: Rows) -> list[Array]:
@@ -103,34 +141,15 @@ class TailCalibration(Adjustment):
 
 
 def band_of(group_rows: np.ndarray) -> np.ndarray:
+    """Return the band of each group size."""
     return np.searchsorted(SIZE_BANDS, group_rows, side="right")
 
 
-_SHARE = math.exp(-CUT)
-"""The shifts give every context about this share of its rows above `CUT`."""
-
-_GROUP_PRIOR_ROWS = 400
-"""With so many rows, a group gets about half of its shift. A context with few rows is
-calibrated mostly on all rows, so its own odd ones excuse little."""
-
-_BAND_PRIOR_CONTEXTS = 3
-"""A band's terms are shrunk by its number of contexts, since a few say little of their size."""
-
-_N_BANDS = len(SIZE_BANDS) + 1
-
-_BAND_ERRORS = np.where(np.arange(_N_BANDS) == 0, 0.0, 2.0)
-"""The standard errors by which a band's share may stray before it is shifted. Unknown contexts,
-the first band, are always forecast less well, so their shift needs no proof."""
-
-_SCALE_PRIOR_ROWS = 20
-"""So many rows above the cut measure a scale about as well as taking it for 1 does."""
-
-_LOWEST, _HIGHEST, _LEAST_SCALE = -1.0, 30.0, 0.5
-"""In nats. A lower shift or scale would magnify trivial differences in a dull context."""
-
-
 class Observed(NamedTuple):
-    """The nats of out-of-sample rows, their groups, and the rows that those groups then had."""
+    """Out-of-sample rows to fit shifts on: their nats, their groups, and those groups' sizes.
+
+    A size is the number of rows that the group had in the statistics that scored the row.
+    """
 
     nats: np.ndarray
     groups: np.ndarray
@@ -140,57 +159,64 @@ class Observed(NamedTuple):
         return join([self, other])
 
     def scores(self, calibration: TailCalibration) -> np.ndarray:
+        """Return these rows' calibrated scores, at the group sizes that they were scored with."""
         parts = zip(calibration.shifts, self.groups.T, self.sizes.T, strict=False)
         return calibration.shifted(self.nats, [s.of(codes, sizes) for s, codes, sizes in parts])
 
 
 def fit_shifts(
-    observed: Observed, group_rows: Sequence[np.ndarray], every: np.ndarray
+    observed: Observed, group_rows: Sequence[np.ndarray], all_nats: np.ndarray
 ) -> tuple[Shifts, ...]:
-    """Fit each term on what the earlier ones leave: the groups, the sizes, and then the scales.
+    """Fit the groups' shifts, the bands' shifts and the bands' scales, each on what is left.
 
-    Where nearly all rows tie, the nats of `every` row fall far short of `CUT`. No group is then
-    lifted towards it.
+    `all_nats` places the cut. If nearly all rows tie, its upper tenth starts far below `CUT`, and
+    no group is then lifted towards the cut.
     """
-    found = float(np.quantile(every, 1 - _SHARE))
-    excess, by_band, by_group, log_scales = observed.nats - max(found, CUT + _LOWEST), [], [], []
-    lowest = _LOWEST if found > CUT + _LOWEST else 0.0
-    every_band = band_of(observed.sizes.T)
-    trusts = shrinkage(
-        np.array([*map(_n_contexts, every_band, observed.groups.T)]), _BAND_PRIOR_CONTEXTS
-    )
+    empirical_cut = float(np.quantile(all_nats, 1 - _TAIL_SHARE))
+    excess = observed.nats - max(empirical_cut, CUT + _LOWEST)
+    lowest = _LOWEST if empirical_cut > CUT + _LOWEST else 0.0
+    bands_by_part = band_of(observed.sizes.T)
+    n_contexts = np.array([*map(_n_contexts, bands_by_part, observed.groups.T)])
+    band_weights = shrinkage(n_contexts, _BAND_PRIOR_CONTEXTS)
+
+    by_band, by_group, log_scales = [], [], []
     for sizes, codes in zip(group_rows, observed.groups.T, strict=False):
         is_known = codes != UNSEEN
         by_group.append(
-            _solve(excess[is_known], codes[is_known], len(sizes), _GROUP_PRIOR_ROWS, lowest)
+            _solve_shifts(excess[is_known], codes[is_known], len(sizes), _GROUP_PRIOR_ROWS, lowest)
         )
         excess = excess - by_group[-1][codes]
-    for bands, trust in zip(every_band, trusts, strict=True):
-        by_band.append(trust * _solve(excess, bands, _N_BANDS, 0, 0.0, _BAND_ERRORS))
+    for bands, weight in zip(bands_by_part, band_weights, strict=True):
+        by_band.append(
+            weight * _solve_shifts(excess, bands, _N_BANDS, 0, 0.0, _BAND_STANDARD_ERRORS)
+        )
         excess = excess - by_band[-1][bands]
-    for bands, trust in zip(every_band, trusts, strict=True):
-        log_scales.append(trust * _log_scales(excess, bands))
+    for bands, weight in zip(bands_by_part, band_weights, strict=True):
+        log_scales.append(weight * _log_scales(excess, bands))
         excess = excess / np.exp(log_scales[-1][bands])
     return tuple(map(Shifts, by_band, by_group, log_scales, group_rows))
 
 
 def _log_scales(excess: np.ndarray, bands: np.ndarray) -> np.ndarray:
-    """By the upper quartile of each band's excess over the cut, which is log 4 for true nats."""
+    """Estimate each band's log scale from the upper quartile of its excesses over the cut.
+
+    True nats are exponential, so that quartile should be log 4.
+    """
     log_scales = np.zeros(_N_BANDS)
     for band in np.unique(bands[excess > 0]):
-        own = excess[(excess > 0) & (bands == band)]
-        scale = max(np.quantile(own, 0.75) / np.log(4), _LEAST_SCALE)
-        log_scales[band] = np.log(scale) * shrinkage(len(own), _SCALE_PRIOR_ROWS)
+        in_band = excess[(excess > 0) & (bands == band)]
+        scale = max(np.quantile(in_band, 0.75) / np.log(4), _MIN_SCALE)
+        log_scales[band] = np.log(scale) * shrinkage(len(in_band), _SCALE_PRIOR_ROWS)
     return log_scales
 
 
 def _n_contexts(bands: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """How many contexts each band has. Each row of an unknown one counts as its own."""
+    """Count the contexts in each band. Each row of an unknown context counts as one."""
     keys = np.where(codes == UNSEEN, -np.arange(len(codes)), codes) * _N_BANDS + bands
     return np.bincount(np.unique(keys) % _N_BANDS, minlength=_N_BANDS)
 
 
-def _solve(
+def _solve_shifts(
     excess: np.ndarray,
     levels: np.ndarray,
     n_levels: int,
@@ -198,16 +224,17 @@ def _solve(
     lowest: float,
     n_errors: float | np.ndarray = 2.0,
 ) -> np.ndarray:
-    """Bisect for each level's u: its rows with excess above u = share * (rows + prior rows * u).
+    """Return the shift u of each level, which is a group or a band, by bisection.
 
-    The two sides may differ by `n_errors` standard errors, so that chance shifts next to no level.
+    It solves: (rows with excess above u) = tail share × (rows + `prior_rows` × u). The two sides
+    may differ by `n_errors` standard errors, so that chance alone shifts hardly any level.
     """
     n_rows = np.bincount(levels, minlength=n_levels)
-    chance = n_errors * np.sqrt(_SHARE * (1 - _SHARE) * n_rows)
+    chance = n_errors * np.sqrt(_TAIL_SHARE * (1 - _TAIL_SHARE) * n_rows)
     low, high = np.full(n_levels, lowest), np.full(n_levels, _HIGHEST)
     for _ in range(16):
         middle = (low + high) / 2
         n_above = np.bincount(levels, excess > middle[levels], n_levels)
-        is_low = n_above > _SHARE * (n_rows + prior_rows * middle) + np.sign(middle) * chance
+        is_low = n_above > _TAIL_SHARE * (n_rows + prior_rows * middle) + np.sign(middle) * chance
         low, high = np.where(is_low, middle, low), np.where(is_low, high, middle)
     return np.where(n_rows, low, 0)

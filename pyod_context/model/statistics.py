@@ -1,4 +1,8 @@
-"""All the statistics of some rows, as one value."""
+"""All the counts and sums of a set of rows, as one value that can be merged and decayed.
+
+`training.py` computes `Statistics` from rows. Models and adjustments take them in through their
+`with_statistics` methods, which is how they follow an update without being trained again.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +16,15 @@ from pyod_context.model.effects import Effects, GroupSums
 
 @dataclass(frozen=True)
 class Statistics:
-    """The size of every group, and the content by the first few columns of `Rows.groups`."""
+    """The size of every group, and the content's distribution within groups.
+
+    Attributes
+    ----------
+    group_rows
+        For each column of `Rows.groups`, the number of rows in each group.
+    frequencies, effects
+        The statistics of categories and of numbers, by the first few of those columns.
+    """
 
     group_rows: tuple[np.ndarray, ...]
     frequencies: Frequencies
@@ -24,13 +36,13 @@ class Statistics:
 
     @property
     def group_counts(self) -> Counts:
-        """The groups' sizes, with the rows of unknown context too."""
+        """The groups' sizes as `Counts`, with the rows of unknown context under code 0."""
         unknown = (max(self.n_rows - rows.sum(), 0) for rows in self.group_rows)
         tables = (np.append(n, rows[1:]) for n, rows in zip(unknown, self.group_rows, strict=True))
         return Counts(tuple(tables), self.n_rows)
 
     def __add__(self, other: Self) -> Self:
-        """Both must have grown from the same `emptied` statistics."""
+        """Merge two statistics. Both must have grown from the same `emptied` statistics."""
         return type(self)(
             tuple(map(add_padded, self.group_rows, other.group_rows)),
             self.frequencies + other.frequencies,
@@ -38,12 +50,12 @@ class Statistics:
         )
 
     def emptied(self) -> Self:
-        """The statistics of no rows, measured from the same centre and deviation."""
-        none = self.faded([np.zeros(len(rows)) for rows in self.group_rows], 0.0)
-        return none.of_groups(np.zeros((0, len(self.group_rows)), int))
+        """Return the statistics of no rows, measured from the same centre and deviation."""
+        zeroed = self.faded([np.zeros(len(rows)) for rows in self.group_rows], 0.0)
+        return zeroed.of_groups(np.zeros((0, len(self.group_rows)), int))
 
     def faded(self, shares: Sequence[np.ndarray], overall: float) -> Self:
-        """Keep only these shares of each group's rows, and of all rows."""
+        """Decay the statistics: keep `shares` of each group's rows, and `overall` of all rows."""
 
         def fade(counts: np.ndarray, share: np.ndarray | float) -> np.ndarray:
             return np.rint(counts * share).astype(counts.dtype)
@@ -72,8 +84,9 @@ class Statistics:
         )
 
     def of_groups(self, groups: np.ndarray) -> Self:
-        """Drop the pair counts that rows of these groups do not need, which are the bulk."""
-        parts, width = [], sum(self.frequencies.overall.sizes)
+        """Return the statistics with only these groups' pair counts, which take most memory."""
+        parts = []
+        width = sum(self.frequencies.overall.sizes)
         for pairs, codes in zip(self.frequencies.parts, groups.T, strict=False):
             is_wanted = np.bincount(codes, minlength=len(pairs.group_rows)) > 0
             bounds = np.searchsorted(pairs.keys, np.arange(len(is_wanted) + 1) * width)

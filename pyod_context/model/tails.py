@@ -1,6 +1,12 @@
-"""The one calibration: from a miss to nats, -log P(a normal row misses by this much).
+"""Turn a miss into nats: T(m) = -log P(a normal row misses by m or more).
 
-Fit the `Tail` of some out-of-sample misses.
+A *miss* is any measure of error for which larger is worse, such as a cell's negative log-likelihood
+or a row's raw score. Cells, whole rows and history's signals are all calibrated this way, so their
+nats can be compared and added.
+
+T follows the empirical survival function of out-of-sample misses, in straight lines between a few
+knots, and continues straight past the last. So it is monotone and unbounded, and the worst rows
+never tie. Its slope is bounded, which keeps a trivial difference trivial if all rows are alike.
 """
 
 from collections.abc import Sequence
@@ -14,13 +20,69 @@ from pyod_context.export.arrays import Array, hinges, look_up, reshape_rows
 from pyod_context.model.counts import PSEUDO_COUNT
 from pyod_context.storage.codec import stored
 
+_N_KNOTS = 9
+"""Knots are evenly spaced in nats, so a tail that ends at 1% has one every 0.6 nats."""
+
+_OUTLIER_SHARE = 0.01
+"""The worst misses may be anomalies, so this share is not allowed to shape the tail."""
+
+_MIN_OUTLIERS = 3
+"""A small table may hold a few anomalies too, though the share rounds to none."""
+
+_LEAST_SLOPE_UNNAMED = 0.5
+"""The lower bound on a number's slope if the user named no context. Nothing then says that a
+number's errors matter more than a category's, so its tail follows the data more closely."""
+
+_MIN_GAIN = 0.05
+"""A number is noise if its forecast gains fewer nats than this. Its tail then follows the data to
+their end, however heavy it is."""
+
+_MIN_ROWS_FOR_NOISE = 1_000
+"""In a smaller table, a low gain does not show that a number is noise."""
+
+_TIED_CHANCE = 0.01
+"""A number is tied, as a flag, a count or a tariff is, if a typical row shares its value with this
+share of the rows. Even a routine value then misses its narrow forecast by far, so the lower bound
+on the slope falls in proportion to the ties."""
+
+_MIN_TIED_ROWS = 50
+"""A tied value must also be shared by this many rows, or by a fifth of a small table."""
+
+
+class Limits(NamedTuple):
+    """The constraints on the fit of a tail.
+
+    Attributes
+    ----------
+    least_slope, most_slope
+        The bounds on the slope, in nats per unit of miss. The upper bound is also the slope beyond
+        the last knot.
+    trimmed
+        The share of the worst misses that lie beyond the last knot. Unless it is 0, at least
+        `_MIN_OUTLIERS` do.
+    """
+
+    least_slope: float
+    most_slope: float
+    trimmed: float
+
+
+COUNTED = Limits(0.0, 1.0, trimmed=0.0)
+"""The limits for a category. Its miss is a true log-probability, and its rarest values belong to
+its tail."""
+
+_MEASURED = Limits(2.0, 4.0, trimmed=_OUTLIER_SHARE)
+"""The limits for a number. Its miss comes from Student's t, whose tail is too heavy to score by:
+normal errors thin out two to four times as fast. The lower bound keeps anomalies in the training
+rows odd, even if they are one row in twenty."""
+
 
 @stored("tail")
 @dataclass(frozen=True)
 class Tail:
-    """A rising, piecewise linear function for each of some components.
+    """An increasing, piecewise linear map from misses to nats, for each of some components.
 
-    It has no bound on either side, so a larger miss always gets more nats.
+    It has no bound on either side, so a larger miss gets more nats.
 
     Attributes
     ----------
@@ -38,14 +100,14 @@ class Tail:
         return hinges(misses, self.knots, self._bends)
 
     def of_one(self, misses: Array) -> Array:
-        """The same for a lone component: (n,) to (n,)."""
+        """Turn misses, (n,), into nats, (n,), for a tail that has one component."""
         return self(reshape_rows(misses, 1))[:, 0]
 
     def component(self, place: int) -> "Tail":
         return Tail(self.knots[place : place + 1], self.slopes[place : place + 1])
 
     def undo(self, nats: np.ndarray) -> np.ndarray:
-        """The misses of a lone component that get these nats."""
+        """Return the misses that get these nats, for a tail that has one component."""
         (knots,), (slopes,) = self.knots, self.slopes
         at_knots = self.of_one(knots)
         segment = np.searchsorted(at_knots[1:], nats, "right")
@@ -59,13 +121,14 @@ class Tail:
 @stored("cell_tails")
 @dataclass(frozen=True)
 class CellTails:
-    """The nats of each cell. A value never seen gets `if_new`, whatever its miss.
+    """The map from each cell's miss to nats, in which a never-seen value gets fixed nats.
 
     Attributes
     ----------
     is_new : (all codes,)
         Whether no counted row has the value.
     if_new : (discrete fields,)
+        The nats of a new value, whatever its miss.
     """
 
     tail: Tail
@@ -73,67 +136,34 @@ class CellTails:
     if_new: np.ndarray
 
     def __call__(self, misses: Array, places: Array) -> Array:
-        """`places` are the codes of the discrete fields, which come first, numbered end to end."""
-        nats, n = self.tail(misses), len(self.if_new)
+        """Turn misses, (n, fields) with the discrete fields first, into nats.
+
+        `places` has the discrete fields' codes, numbered as in `Counts`: `codes + offsets`.
+        """
+        nats = self.tail(misses)
+        n = len(self.if_new)
         categories = np.where(look_up(self.is_new, places), self.if_new, nats[:, :n])
         return np.hstack([categories, nats[:, n : len(self.tail.knots)]])
 
 
 def as_novelty(nats: Array, weight: float) -> Array:
-    """Lift the nats of something never seen, by the square of their excess over log 100."""
+    """Raise the nats of something never seen by `weight` × the squared excess over log 100."""
     return nats + np.maximum(nats - np.log(100), 0) ** 2 * weight
 
 
-_KNOTS = 9
-"""They lie evenly in nats, so a tail that ends at 1% has one at each 0.6 nats."""
-
-_OUTLIER_SHARE, _LEAST_OUTLIERS = 0.01, 3
-"""The worst misses may be anomalies, and must not teach that so large a miss is normal."""
-
-
-class Limits(NamedTuple):
-    """The bounds on a tail's slope, in nats for a unit of miss.
-
-    The upper bound keeps trivial differences trivial. It is also the slope beyond the last knot.
-    That knot leaves out the `trimmed` share of the worst misses, and then three at least.
-    """
-
-    least_slope: float
-    most_slope: float
-    trimmed: float
-
-
-COUNTED = Limits(0.0, 1.0, trimmed=0.0)
-"""A category's surprise is a true log-probability. Its rarest values are part of its tail."""
-
-_MEASURED = Limits(2.0, 4.0, trimmed=_OUTLIER_SHARE)
-"""A number's surprise comes from Student's t, whose tail is too heavy to judge by: normal errors
-thin out two to four times as fast. The lower bound holds even with anomalies in training."""
-
-_LEAST_SLOPE_UNNAMED = 0.5
-"""The lower bound where the user named no context. Nothing then says that a number's errors matter
-more than a category's, so its tail follows the data more closely, even if they are heavy-tailed."""
-
-_LEAST_GAIN, _ROWS_FOR_NOISE = 0.05, 1_000
-"""A number is noise if its forecast gains fewer nats, in a table of so many rows or more. Its tail
-then follows the data to their end, however heavy it is."""
-
-_TIED_CHANCE, _TIED_ROWS = 0.01, 50
-"""A number is tied, as a flag, a count or a tariff is, if a typical row shares it with this share
-of the rows, and with so many or a fifth of all. Even a routine value then misses its narrow
-forecast by far, so the least slope falls in proportion."""
-
-
 def fit_tail(misses: np.ndarray, limits: Sequence[Limits]) -> Tail:
-    """Follow each column's empirical survival function. A row without a miss has NaN."""
+    """Fit a tail to each column of `misses`, within that column's limits. NaN is ignored."""
     columns = map(_knots_and_slopes, misses.T, limits)
     return Tail(*map(np.array, zip(*columns, strict=True)))
 
 
 def fit_score_tail(scores: np.ndarray, resolution: float) -> Tail:
-    """Fit the tail of one component in any units. No less than `resolution` counts as a nat."""
-    most_slope = 1 / max(tail_width(scores) / 2, resolution)
-    return fit_tail(scores[:, None], [Limits(0.0, most_slope, _OUTLIER_SHARE)])
+    """Fit a one-component tail to scores in any unit.
+
+    One nat takes at least `resolution`, and at least half the scores' `tail_width`.
+    """
+    max_slope = 1 / max(tail_width(scores) / 2, resolution)
+    return fit_tail(scores[:, None], [Limits(0.0, max_slope, _OUTLIER_SHARE)])
 
 
 def fit_cell_tails(
@@ -144,17 +174,19 @@ def fit_cell_tails(
     gains: np.ndarray,
     has_named_context: bool = True,
 ) -> CellTails:
-    """The arguments are as for `CellTails`, of rows out of fold, and the rows' `numbers`.
+    """Fit each field's tail on out-of-fold rows.
 
-    `gains` has the nats that each number's forecast gains over knowing nothing of its row.
+    `misses`, `places` and `is_new` are as in `CellTails`. `numbers` has the rows' numeric values,
+    and `gains` the nats by which each number's forecast beats knowing nothing of its row.
 
-    New values count in a tail too. Where they are routine, a rare value is then no odder than one.
+    The misses of new values count in a tail too. So if new values are routine, a rare value is no
+    odder than a new one.
     """
-    is_noise = (gains < _LEAST_GAIN) & (len(numbers) >= _ROWS_FOR_NOISE)
+    is_noise = (gains < _MIN_GAIN) & (len(numbers) >= _MIN_ROWS_FOR_NOISE)
     least_slope = _MEASURED.least_slope if has_named_context else _LEAST_SLOPE_UNNAMED
     limits = [COUNTED] * places.shape[1]
-    for values, is_own_noise in zip(numbers.T, is_noise, strict=True):
-        limits.append(_limits_of_number(values, is_own_noise, least_slope))
+    for values, column_is_noise in zip(numbers.T, is_noise, strict=True):
+        limits.append(_limits_of_number(values, column_is_noise, least_slope))
     if_new = nats_of_share(is_new[places].sum(axis=0), len(places))
     return CellTails(fit_tail(misses, limits), is_new, if_new)
 
@@ -168,37 +200,41 @@ def nats_of_share(counts: np.ndarray, n_rows: int) -> np.ndarray:
 
 
 def tail_width(scores: np.ndarray) -> float:
-    """The mean excess over the median, with the outliers winsorized."""
-    ordered, middle = np.sort(scores), len(scores) // 2
+    """Return the mean excess of the upper half over the median, with the outliers winsorized."""
+    ordered = np.sort(scores)
+    middle = len(scores) // 2
     highest = ordered[max(len(scores) - 1 - _n_outliers(len(scores)), middle)]
     return float(ordered[middle:].clip(max=highest).mean() - ordered[middle])
 
 
 def _limits_of_number(values: np.ndarray, is_noise: bool, least_slope: float) -> Limits:
-    """Return the limits of a number's tail. Noise has no least slope, and a tied number little."""
+    """Return a number's limits. The minimum slope is 0 for noise, and falls as ties grow."""
     if is_noise:
         return _MEASURED._replace(least_slope=0.0, trimmed=1 / len(values))
     counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
     n_sharing = counts @ counts / max(counts.sum(), 1)
-    n_if_tied = max(_TIED_CHANCE * counts.sum(), min(_TIED_ROWS, counts.sum() / 5), 1)
+    n_if_tied = max(_TIED_CHANCE * counts.sum(), min(_MIN_TIED_ROWS, counts.sum() / 5), 1)
     relief = float(n_if_tied / max(n_sharing, n_if_tied))
     return _MEASURED._replace(least_slope=least_slope * relief)
 
 
 def _knots_and_slopes(misses: np.ndarray, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
+    """Fit one component: put knots at quantiles, and follow -log survival within the limits."""
     known = np.zeros(1) if np.isnan(misses).all() else np.sort(misses[~np.isnan(misses)])
     n = len(known)
-    rows_from_knot = np.geomspace(n, min(1 + _n_outliers(n, limits.trimmed), n), _KNOTS)
+    rows_from_knot = np.geomspace(n, min(1 + _n_outliers(n, limits.trimmed), n), _N_KNOTS)
     knots = known[n - rows_from_knot.round().astype(int)]
-    wanted = np.log(n / (n - np.searchsorted(known, knots)))
-    slopes, reached = np.full(_KNOTS, limits.most_slope), 0.0
+    target_nats = np.log(n / (n - np.searchsorted(known, knots)))
+    slopes = np.full(_N_KNOTS, limits.most_slope)
+    reached = 0.0
     # A segment makes up for the nats that the bounds have kept from the earlier ones.
-    for place, run in enumerate(np.diff(knots)):
-        if (rise := wanted[place + 1] - reached) < run * limits.most_slope:
-            slopes[place] = max(rise / run if run else 0.0, limits.least_slope)
-        reached += slopes[place] * run
+    for segment, run in enumerate(np.diff(knots)):
+        rise = target_nats[segment + 1] - reached
+        if rise < run * limits.most_slope:
+            slopes[segment] = max(rise / run if run else 0.0, limits.least_slope)
+        reached += slopes[segment] * run
     return knots, slopes
 
 
 def _n_outliers(n_rows: int, share: float = _OUTLIER_SHARE) -> int:
-    return max(round(share * n_rows), _LEAST_OUTLIERS) if share else 0
+    return max(round(share * n_rows), _MIN_OUTLIERS) if share else 0

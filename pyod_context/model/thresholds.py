@@ -1,4 +1,9 @@
-"""The rules that turn calibrated training scores into one threshold."""
+"""Turn calibrated training scores into one threshold, by the rule in `contamination`.
+
+A detector calls `fit_threshold` once its `FittedState` is complete. The rule is a share of the
+rows, a PyThresh object, "max" for the highest score, or "auto" for Alampay and Abu's histogram
+rule.
+"""
 
 from copy import deepcopy
 from numbers import Real
@@ -14,17 +19,23 @@ Contamination: TypeAlias = float | Literal["auto", "max"] | Any
 
 Candidate: TypeAlias = Literal["lowest", "highest"]
 
-_MOST_BINS = 10_000
-"""One wild score would otherwise ask for billions of empty bins."""
+_MAX_BINS = 10_000
+"""One extreme score would otherwise ask for billions of empty bins."""
 
-_HEAD_SHARE = 0.4
-"""Head/tail breaks go on while the head is a minority, by the usual rule under 40%."""
+_MAX_HEAD_SHARE = 0.4
+"""Head/tail breaks continue while the head is a minority, which by convention is under 40%."""
 
 
 class HistogramRule(NamedTuple):
-    """Which proposal `contamination="auto"` takes, and how many training rows the highest may flag.
+    """The settings of `contamination="auto"`.
 
-    By default that is the 5% that Alampay and Abu allow anomalies to be.
+    Attributes
+    ----------
+    candidate
+        Which of the thresholds that the head/tail breaks propose is taken.
+    most_flagged
+        The largest share of the training rows that the "highest" proposal may flag. The default is
+        the 5% that Alampay and Abu allow anomalies to be.
     """
 
     candidate: Candidate = "highest"
@@ -32,6 +43,7 @@ class HistogramRule(NamedTuple):
 
 
 def check_contamination(rule: Contamination) -> None:
+    """Raise a ValueError unless `rule` is a valid `contamination`."""
     if isinstance(rule, str):
         valid = rule in ("auto", "max")
     elif isinstance(rule, Real):
@@ -48,21 +60,26 @@ def check_contamination(rule: Contamination) -> None:
 def fit_threshold(
     state: FittedState, training: np.ndarray, rule: Contamination, auto: HistogramRule
 ) -> float:
-    """Apply a rule to the `training` rows' scores, or to the validation rows' if they are kept."""
+    """Return the threshold for the `training` scores, or for any validation scores in `state`.
+
+    The rule "max" takes the highest of both.
+    """
     validation = state.calibration.validation_scores
     scores = validation if len(validation) else training
     if not isinstance(rule, str):
         return threshold(scores, rule)
     if rule == "max":
         return float(np.append(training, validation).max())
-    # Nats fall off exponentially whatever the data, so only raw scores have a telling histogram.
-    raw, synthetic = state.to_raw(scores), state.calibration.synthetic
+    # Nats are exponential whatever the data, so only raw scores have an informative histogram.
+    raw = state.to_raw(scores)
+    synthetic = state.calibration.synthetic
     in_proportion = np.resize(synthetic, len(synthetic) * len(scores) // len(training))
-    return state.from_raw(np.array([histogram_threshold(raw, auto, in_proportion)])).item()
+    raw_threshold = histogram_threshold(raw, auto, in_proportion)
+    return state.from_raw(np.array([raw_threshold])).item()
 
 
 def threshold(scores: np.ndarray, rule: Contamination) -> float:
-    """The cut that a share or a PyThresh object asks for. Rows above it are anomalies."""
+    """Return the threshold of a share or a PyThresh object. Rows above it are anomalies."""
     if isinstance(rule, Real):
         return cut_below(scores, float(rule) * len(scores))
     # A PyThresh object cuts on a scale of its own, so only its labels carry over.
@@ -73,10 +90,11 @@ def threshold(scores: np.ndarray, rule: Contamination) -> float:
 def histogram_threshold(
     scores: np.ndarray, rule: HistogramRule, synthetic: np.ndarray | None = None
 ) -> float:
-    """Alampay and Abu's threshold: head/tail breaks on a histogram, `synthetic` scores included.
+    """Return Alampay and Abu's threshold, from head/tail breaks on a histogram of the scores.
 
-    Each break proposes the midpoint of the bin whose count is nearest to it, the rightmost on a
-    tie. The paper takes the "lowest" proposal. The "highest" looks only right of the mode.
+    The histogram includes the `synthetic` scores. Each break proposes the midpoint of the bin whose
+    count is nearest to it, the rightmost on a tie. The paper takes the "lowest" proposal. The
+    "highest" looks only right of the mode, and is raised if it would flag too many rows.
     """
     if not np.ptp(scores):
         return float(scores[0])
@@ -88,32 +106,36 @@ def histogram_threshold(
     proposals = [midpoints[np.abs(counts[first:][::-1] - b).argmin()] for b in _breaks(counts)]
     if candidate == "lowest":
         return float(min(proposals))
-    return float(
-        max(*proposals, np.quantile(clip_sentinels(scores), 1 - most_flagged, method="higher"))
-    )
+    floor = np.quantile(clip_sentinels(scores), 1 - most_flagged, method="higher")
+    return float(max(*proposals, floor))
 
 
 def histogram(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Counts and edges, at the Freedman-Diaconis width of 2 IQR / n^(1/3). The IQR may be zero."""
+    """Return counts and edges at the Freedman-Diaconis width, 2 IQR / n^(1/3).
+
+    If the IQR is zero, there are √n bins.
+    """
     width = 2 * np.subtract(*np.quantile(scores, [0.75, 0.25])) / np.cbrt(len(scores))
-    n_bins = min(np.ceil(np.ptp(scores) / width), _MOST_BINS) if width else np.sqrt(len(scores))
+    n_bins = min(np.ceil(np.ptp(scores) / width), _MAX_BINS) if width else np.sqrt(len(scores))
     return np.histogram(scores, int(n_bins))
 
 
 def _breaks(counts: np.ndarray) -> list[float]:
-    """The mean, then the breaks of the values above it for as long as those are a minority."""
+    """Return head/tail breaks: the mean, then those of the values above it if they are few."""
     mean = float(counts.mean())
     head = counts[counts > mean]
-    return [mean, *_breaks(head)] if 1 < len(head) < _HEAD_SHARE * len(counts) else [mean]
+    return [mean, *_breaks(head)] if 1 < len(head) < _MAX_HEAD_SHARE * len(counts) else [mean]
 
 
 def cut_below(scores: np.ndarray, wanted: float) -> float:
-    """A cut with the nearest possible to `wanted` scores above it.
+    """Return a threshold with as nearly as possible `wanted` scores above it.
 
-    It lies halfway between two scores, so that rounding cannot move a run of equal rows across.
-    Below a wild score it lies lower, or it would hide all that is less than half as wild.
+    It lies halfway between two scores, so that rounding cannot move a run of equal rows across it.
+    Below an extreme score it lies lower than halfway, or it would hide every row that is less than
+    half as extreme.
     """
     values, counts = np.unique(scores, return_counts=True)
-    place = int(np.abs(len(scores) - counts.cumsum() - wanted).argmin())
-    gap, range_below = np.ptp(values[place : place + 2]), values[place] - values[0]
-    return float(values[place] + min(gap, range_below or gap) / 2)
+    index = int(np.abs(len(scores) - counts.cumsum() - wanted).argmin())
+    gap = np.ptp(values[index : index + 2])
+    range_below = values[index] - values[0]
+    return float(values[index] + min(gap, range_below or gap) / 2)

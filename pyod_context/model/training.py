@@ -1,10 +1,11 @@
-"""Count rows into `Statistics`, and out of them again.
+"""The training rows as a model's fit receives them, and the means to score them as if new.
 
-The training rows, and the one way to meet them as if they were new.
+`FitPlan` counts the rows' `Statistics`, wraps both in a `Training`, and passes that to the model's
+fit, which returns a `FittedModel`.
 
-Rows are cut into folds: at random, or in order of time where the table has a clock. Each fold is
-judged by the statistics of other folds. What cannot be cheaply fitted again, such as a network,
-never learns the last rows, which are held out.
+The rows are cut into folds: at random, or in order of time if the table has a clock. Each fold is
+scored with the statistics of other folds, which are cheap to get by subtraction. A model that is
+costly to refit, such as a network, instead never learns the last rows, which are held out.
 """
 
 from collections.abc import Callable
@@ -23,72 +24,36 @@ from pyod_context.model.scorer import Model
 from pyod_context.model.statistics import Statistics
 from pyod_context.tables.columns import UNSEEN
 
+Result = TypeVar("Result")
 
-def fit_statistics(features: Features, rows: Rows, n_parts: int) -> Statistics:
-    """The content is counted by the first `n_parts` columns of the groups."""
-    groups, sizes = rows.groups[:, :n_parts], features.group_sizes[:n_parts]
-    return Statistics(
-        group_rows(features, rows),
-        Frequencies.of(groups, sizes, rows.codes, features.code_sizes),
-        fit_effects(groups, sizes, rows.values),
-    )
+_HELD_OUT_SHARE = 0.15
+"""Holding out this share of the rows costs the model little."""
 
-
-def add_rows(statistics: Statistics, features: Features, rows: Rows) -> Statistics:
-    """The `features` may have newer codes than the statistics."""
-    n_parts = len(statistics.frequencies.parts)
-    groups, sizes = rows.groups[:, :n_parts], features.group_sizes[:n_parts]
-    return Statistics(
-        tuple(map(add_padded, statistics.group_rows, group_rows(features, rows))),
-        statistics.frequencies + Frequencies.of(groups, sizes, rows.codes, features.code_sizes),
-        with_more_rows(statistics.effects, groups, sizes, rows.values),
-    )
-
-
-def remove_rows(
-    statistics: Statistics, features: Features, rows: Rows, *, grows: bool = True
-) -> Statistics:
-    """Take out rows that were counted. If it `grows`, the other rows then stand for as many."""
-    ratio = statistics.n_rows / max(statistics.n_rows - rows.size, 1) if grows else 1.0
-    sizes = map(less, statistics.group_rows, group_rows(features, rows))
-    return Statistics(
-        tuple(grown(own, ratio) for own in sizes),
-        statistics.frequencies.without(rows.groups, rows.codes, ratio),
-        without_some_rows(statistics.effects, rows.groups, rows.values),
-    )
-
-
-def group_rows(features: Features, rows: Rows) -> tuple[np.ndarray, ...]:
-    return tuple(map(rows_by_group, rows.groups.T, features.group_sizes))
-
-
-Found = TypeVar("Found")
-
-_HELD_OUT_SHARE, _LEAST_HELD_OUT = 0.15, 4
-"""So few rows cost the model little. It takes four to estimate the spread of their scores."""
+_MIN_HELD_OUT = 4
+"""It takes this many rows to estimate the spread of their scores."""
 
 
 class Fold(NamedTuple):
-    """The training rows at some `places`, and the statistics that they are judged by."""
+    """The training rows at some `indices`, and the other folds' statistics, which score them."""
 
-    places: np.ndarray
+    indices: np.ndarray
     rows: Rows
     statistics: Statistics
 
 
 @dataclass(frozen=True)
 class Training:
-    """What a model is fitted on.
+    """Everything that a model is fitted on.
 
     Attributes
     ----------
     statistics
-        Those of the rows; or, where the rows are a sample, those of all rows.
+        The statistics of `rows`, or of the whole table if `rows` is a sample.
     ranks
-        Each row's place in order of time, or else in a random order.
+        Each row's rank in time if the table `has_clock`, or else in a random order.
     held_out
-        The rows that count in the statistics, but that no model may learn. The published methods
-        hold out none.
+        A mask of the last rows by rank. They count in the statistics, but no model may learn them.
+        The published methods hold out none.
     """
 
     features: Features
@@ -109,49 +74,61 @@ class Training:
         holds_out: bool = False,
         times: np.ndarray | None = None,
     ) -> Self:
+        """Rank the rows by `times`, or else at random, and hold out the last if `holds_out`."""
         ranks = rng.permutation(rows.size) if times is None else ranks_of(times)
-        n_held_out = max(round(_HELD_OUT_SHARE * rows.size), _LEAST_HELD_OUT) * holds_out
+        n_held_out = max(round(_HELD_OUT_SHARE * rows.size), _MIN_HELD_OUT) if holds_out else 0
         held_out = ranks >= rows.size - n_held_out
         return cls(features, rows, statistics, ranks, times is not None, held_out, rng)
 
     @property
     def unlearned(self) -> np.ndarray:
-        """A mask of the held-out rows. Where there are none, all rows have to do."""
+        """A mask of the rows to evaluate on: the held-out rows, or all rows if none is held out."""
         return self.held_out | ~self.held_out.any()
 
-    def out_of_fold(self, formula: Callable[[Rows, Statistics], Found]) -> Found:
-        """Compute an array or a named tuple of them for each fold, in the order of the rows."""
-        order = np.argsort(np.concatenate([fold.places for fold in self._folds]))
-        found: list[Any] = [formula(fold.rows, fold.statistics) for fold in self._folds]
-        if isinstance(found[0], tuple):
-            return join(found).take(order)
-        return cast(Found, np.concatenate(found)[order])
+    def out_of_fold(self, formula: Callable[[Rows, Statistics], Result]) -> Result:
+        """Apply `formula` to each fold's rows and the other folds' statistics.
+
+        It returns an array or a named tuple of arrays. The results are joined in the rows' order.
+        """
+        order = np.argsort(np.concatenate([fold.indices for fold in self._folds]))
+        results: list[Any] = [formula(fold.rows, fold.statistics) for fold in self._folds]
+        if isinstance(results[0], tuple):
+            return join(results).take(order)
+        return cast(Result, np.concatenate(results)[order])
 
     @cached_property
     def new_rows(self) -> Rows:
-        """The rows as their folds meet them: a value that only their own fold has is unseen."""
+        """The rows as if they were new: a value that the other folds lack is coded as unseen."""
         return self.out_of_fold(lambda rows, _: rows)
 
     @cached_property
     def _folds(self) -> list[Fold]:
-        """With a clock, the later folds walk forward: each is judged by what came before it.
+        """The folds. Without a clock, each is scored with the statistics of all the others.
 
-        The earlier folds have too little past for that, so they walk backward in the same way.
+        With a clock, each fold of the later half is scored with the rows before it. The earlier
+        folds have too little past for that, so each is scored with the rows after it.
         """
-        numbers, folds = periods_of(self.ranks), []
-        for number in np.unique(numbers):
-            ahead = numbers >= number if 2 * number >= N_PERIODS else numbers <= number
-            hidden = self.rows.take(ahead if self.has_clock else numbers == number)
-            others = remove_rows(self.statistics, self.features, hidden)
-            places = np.flatnonzero(numbers == number)
-            folds.append(Fold(places, self._as_encoded(self.rows.take(places), others), others))
+        periods = periods_of(self.ranks)
+        folds = []
+        for period in np.unique(periods):
+            if not self.has_clock:
+                is_hidden = periods == period
+            elif 2 * period >= N_PERIODS:
+                is_hidden = periods >= period
+            else:
+                is_hidden = periods <= period
+            others = remove_rows(self.statistics, self.features, self.rows.take(is_hidden))
+            indices = np.flatnonzero(periods == period)
+            rows = self._recode_unseen(self.rows.take(indices), others)
+            folds.append(Fold(indices, rows, others))
         return folds
 
-    def _as_encoded(self, rows: Rows, others: Statistics) -> Rows:
+    def _recode_unseen(self, rows: Rows, others: Statistics) -> Rows:
         """Recode values that the other folds lack as unseen, except in the published methods."""
         if not self.held_out.any():
             return rows
-        groups, counts = rows.groups.copy(), others.frequencies.overall
+        groups = rows.groups.copy()
+        counts = others.frequencies.overall
         for part, sizes in enumerate(others.group_rows[: self.features.n_categorical]):
             groups[sizes[groups[:, part]] == 0, part] = UNSEEN
         is_new = self.features.new_codes(counts)[rows.codes + counts.offsets]
@@ -159,17 +136,59 @@ class Training:
 
 
 class FittedModel(NamedTuple):
-    """A model, with the raw scores of its training rows out of fold.
+    """A fitted model, with the out-of-fold `raw` scores of its training rows.
 
     Attributes
     ----------
     resolution
         The smallest meaningful difference between two raw scores.
     synthetic
-        The raw scores of made-up anomalies, for the histogram rule.
+        The raw scores of synthetic anomalies, for the histogram rule in `thresholds.py`.
     """
 
     model: Model
     raw: np.ndarray
     resolution: float
     synthetic: np.ndarray = np.zeros(0)
+
+
+def fit_statistics(features: Features, rows: Rows, n_parts: int) -> Statistics:
+    """Count the rows' statistics, with the content split by the first `n_parts` group columns."""
+    groups, sizes = rows.groups[:, :n_parts], features.group_sizes[:n_parts]
+    return Statistics(
+        group_rows(features, rows),
+        Frequencies.of(groups, sizes, rows.codes, features.code_sizes),
+        fit_effects(groups, sizes, rows.values),
+    )
+
+
+def add_rows(statistics: Statistics, features: Features, rows: Rows) -> Statistics:
+    """Return the statistics with more rows counted. `features` may have gained codes since."""
+    n_parts = len(statistics.frequencies.parts)
+    groups, sizes = rows.groups[:, :n_parts], features.group_sizes[:n_parts]
+    return Statistics(
+        tuple(map(add_padded, statistics.group_rows, group_rows(features, rows))),
+        statistics.frequencies + Frequencies.of(groups, sizes, rows.codes, features.code_sizes),
+        with_more_rows(statistics.effects, groups, sizes, rows.values),
+    )
+
+
+def remove_rows(
+    statistics: Statistics, features: Features, rows: Rows, *, rescales: bool = True
+) -> Statistics:
+    """Return the statistics without some rows that they have counted.
+
+    With `rescales`, the remaining counts are scaled up to stand for the original number of rows.
+    """
+    ratio = statistics.n_rows / max(statistics.n_rows - rows.size, 1) if rescales else 1.0
+    sizes = map(less, statistics.group_rows, group_rows(features, rows))
+    return Statistics(
+        tuple(grown(counts, ratio) for counts in sizes),
+        statistics.frequencies.without(rows.groups, rows.codes, ratio),
+        without_some_rows(statistics.effects, rows.groups, rows.values),
+    )
+
+
+def group_rows(features: Features, rows: Rows) -> tuple[np.ndarray, ...]:
+    """Return the number of rows in each group, for each column of `Rows.groups`."""
+    return tuple(map(rows_by_group, rows.groups.T, features.group_sizes))
