@@ -1,4 +1,4 @@
-"""Our detectors in PyOD's `ADEngine`."""
+"""Register this package's detectors with PyOD's `ADEngine`, which picks a detector for a table."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from pyod.utils.ad_engine import make_plan
 from pyod_context.tables.frames import as_frame
 
 _MIXED = "mixed"
-"""In a profile, the dtype of a table that has more than numbers."""
+"""The "dtype" in the engine's profile of a table that has non-numeric columns."""
 
 _CWAE_PAPER = {"id": "cwae", "short": "King et al., 2025"}
 _ENTRIES = {
@@ -40,13 +40,36 @@ _ENTRIES = {
         _CWAE_PAPER,
     ),
 }
+"""Each detector's full name, what it is best for, and its paper, for the engine's knowledge base.
+"""
 
 
 def register_detectors(engine: Any) -> Any:
-    """Add our detectors to a `pyod.utils.ad_engine.ADEngine`, and return it.
+    """Add this package's detectors to a PyOD ``ADEngine``.
 
-    The engine can then list, explain and build them by name. It gives a table with text or
-    datetimes to CWAE, and routes others as before.
+    The engine can then list, explain and build ``CWAE``, ``CVAE``, ``CMDN``, ``CADI``, ``NPSAE``
+    and ``ContextWrapper`` by name. It also accepts tables with text or datetimes, for which it
+    plans ``CWAE``, with ``CADI`` as the alternative. Its plans for other data do not change.
+
+    Parameters
+    ----------
+    engine : pyod.utils.ad_engine.ADEngine
+        The engine, which is changed in place.
+
+    Returns
+    -------
+    pyod.utils.ad_engine.ADEngine
+        The same engine.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from pyod.utils.ad_engine import ADEngine
+    >>> from pyod_context import register_detectors
+    >>> engine = register_detectors(ADEngine())
+    >>> table = pd.DataFrame({"user": ["ann", "bob", "ann"], "amount": [9.5, 120.0, 11.0]})
+    >>> engine.plan_detection(engine.profile_data(table))["detector_name"]
+    'CWAE'
     """
     for name, (full_name, best_for, paper) in _ENTRIES.items():
         is_neural = name not in ("CADI", "ContextWrapper")
@@ -68,20 +91,22 @@ def register_detectors(engine: Any) -> Any:
             "preprocessing_mode": "internal",
             "requires": ["torch"] if is_neural else [],
         }
-    _teach(engine)
+    _patch_methods(engine)
     return engine
 
 
-def _teach(engine: Any) -> None:
-    """The engine's own methods take only numbers: in a table, and as a contamination."""
-    profile_data, plan_detection = engine.profile_data, engine.plan_detection
+def _patch_methods(engine: Any) -> None:
+    """Wrap three engine methods to allow mixed tables, and a contamination such as "auto"."""
+    profile_data = engine.profile_data
+    plan_detection = engine.plan_detection
     suggest_next_step = engine.suggest_next_step
 
     def profile(X: Any, data_type: str | None = None) -> dict:
         if data_type not in (None, "tabular") or not _is_mixed(X):
             return profile_data(X, data_type)
-        gaps = np.where(as_frame(X).isna(), np.nan, 0)
-        return profile_data(gaps) | {"dtype": _MIXED}
+        # The engine profiles a numeric table with the same shape and missing cells.
+        stand_in = np.where(as_frame(X).isna(), np.nan, 0)
+        return profile_data(stand_in) | {"dtype": _MIXED}
 
     def plan(profile: dict, *others: Any, **options: Any) -> dict:
         if profile.get("dtype") != _MIXED:
@@ -92,13 +117,16 @@ def _teach(engine: Any) -> None:
     def suggest(result: dict, analysis: dict, feedback: str | None = None) -> dict:
         parameters = result["plan"].get("params", {})
         if isinstance(parameters.get("contamination"), str):
-            in_force = parameters | {"contamination": result["detector"].contamination_}
-            result = result | {"plan": result["plan"] | {"params": in_force}}
+            resolved = parameters | {"contamination": result["detector"].contamination_}
+            result = result | {"plan": result["plan"] | {"params": resolved}}
         return suggest_next_step(result, analysis, feedback)
 
-    engine.profile_data, engine.plan_detection, engine.suggest_next_step = profile, plan, suggest
+    engine.profile_data = profile
+    engine.plan_detection = plan
+    engine.suggest_next_step = suggest
 
 
 def _is_mixed(X: Any) -> bool:
+    """Return whether `X` is a DataFrame or Arrow table with a non-numeric column."""
     is_table = isinstance(X, pd.DataFrame) or hasattr(X, "__arrow_c_stream__")
     return is_table and any(dtype.kind not in "biuf" for dtype in as_frame(X).dtypes)

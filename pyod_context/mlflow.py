@@ -1,4 +1,13 @@
-"""An exported file as an MLflow model: log it with `loader_module="pyod_context.mlflow"`."""
+"""Load an exported ONNX file as an MLflow model.
+
+Log the file with ``mlflow.pyfunc.log_model(name="model", loader_module="pyod_context.mlflow",
+data_path="model.onnx")``. The loaded model's ``predict`` takes a DataFrame, one record, a list of
+records or a dict of columns. It returns a DataFrame with the columns ``score`` and ``label``.
+``get_raw_model()`` returns the `OnnxDetector`.
+
+A model that was fitted with ``time=`` keeps its event history in memory. Serve it with one worker,
+and expect it to start again from the end of training after a restart.
+"""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,12 +20,14 @@ if TYPE_CHECKING:
 
 
 class _Model:
-    """Each loaded model is one stream, so a request's events see those of earlier ones."""
+    """The object behind an MLflow model. It keeps one stream, so events see earlier requests."""
 
     def __init__(self, detector: "OnnxDetector") -> None:
-        self._detector, self._stream = detector, detector.stream()
+        self._detector = detector
+        self._stream = detector.stream()
 
     def predict(self, model_input: Any, params: object = None) -> pd.DataFrame:
+        """Return each row's `score` and `label`. MLflow passes `params`, which is unused."""
         rows = _as_rows(model_input) if isinstance(model_input, Mapping) else model_input
         scores = self._stream.decision_function(rows)
         labels = (scores > self._detector.threshold_).astype(int)
@@ -28,7 +39,7 @@ class _Model:
 
 
 def _as_rows(given: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """One record, or a sequence for each column, as the REST forms come."""
+    """Return a list of records from either of MLflow's dict forms: one record, or columns."""
     cells = {
         n: x.tolist() if isinstance(x, np.ndarray | pd.Series) else x for n, x in given.items()
     }
@@ -40,7 +51,10 @@ def _as_rows(given: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def _load_pyfunc(data_path: str) -> _Model:
-    """MLflow calls this, by this name. It takes a model's requirements from what that imports."""
+    """Load the model. MLflow calls this function by name.
+
+    The import is in here because MLflow infers a model's requirements from what this call imports.
+    """
     from pyod_context.runtime.detector import OnnxDetector
 
     return _Model(OnnxDetector(data_path))

@@ -1,4 +1,7 @@
-"""Plots of a fitted detector. Each takes an optional Axes, and returns the one that it drew on."""
+"""Matplotlib plots of a fitted detector.
+
+Each function draws on the Axes that it is given, or on a new figure, and returns that Axes.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -15,13 +18,46 @@ if TYPE_CHECKING:
 
 __all__ = ["plot_context_scores", "plot_contributions", "plot_histogram", "plot_thresholds"]
 
-_ALARM, _CALM = "#c2410c", "#a8b3c2"
-_MOST_NAMED_GROUPS = 30
+_HIGHLIGHT_COLOR = "#c2410c"
+_BASE_COLOR = "#a8b3c2"
+_MAX_NAMED_GROUPS = 30
 """More names do not fit on an axis."""
 
 
 def plot_context_scores(detector: "Detector", ax: Axes | None = None, *, top: int = 20) -> Axes:
-    """How far each candidate context lowers the validation loss, with the chosen one marked."""
+    """Plot how much each candidate context column lowers the validation loss.
+
+    Each bar is the loss without a context minus the loss with that column, in nats per row. The
+    chosen context is highlighted.
+
+    Parameters
+    ----------
+    detector : Detector
+        A detector that was fitted with ``context="auto"``.
+    ax : matplotlib.axes.Axes, optional
+        The Axes to draw on. By default, those of a new figure.
+    top : int, default=20
+        The most candidates to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes that were drawn on.
+
+    Raises
+    ------
+    ValueError
+        If the detector did not choose its own context.
+
+    Examples
+    --------
+    >>> from pyod_context import CADI, plots
+    >>> from pyod_context.datasets import make_payments
+    >>> payments, _ = make_payments(300, n_users=5, random_state=0)
+    >>> detector = CADI(n_estimators=5, random_state=0).fit(payments)
+    >>> plots.plot_context_scores(detector).get_title()
+    'Candidate contexts'
+    """
     if not hasattr(detector, "context_scores_"):
         raise ValueError('There are no candidates to plot: fit the detector with context="auto".')
     losses = detector.context_scores_.set_index("candidate")["validation_loss"]
@@ -32,10 +68,28 @@ def plot_context_scores(detector: "Detector", ax: Axes | None = None, *, top: in
 
 
 def plot_thresholds(detector: "Detector | OnnxDetector", ax: Axes | None = None) -> Axes:
-    """Each context's threshold on the raw score: by name if they are few, else by their size."""
+    """Plot each context's threshold on the raw score, which is the score before calibration.
+
+    Up to 30 contexts are drawn as named bars. More are drawn as a scatter plot of the threshold
+    against the context's number of rows.
+
+    Parameters
+    ----------
+    detector : Detector or OnnxDetector
+        A fitted detector. The plot shows its ``context_thresholds_``.
+    ax : matplotlib.axes.Axes, optional
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes that were drawn on.
+    """
     groups = detector.context_thresholds_
-    rows, thresholds = groups.iloc[:, -2], groups.iloc[:, -1]
-    if len(groups) <= _MOST_NAMED_GROUPS:
+    # By position, since a context column may itself be called "n_rows" or "threshold".
+    n_rows = groups.iloc[:, -2]
+    thresholds = groups.iloc[:, -1]
+    if len(groups) <= _MAX_NAMED_GROUPS:
         names = [
             ", ".join(map(str, values)) or "all rows" for values in groups.iloc[:, :-2].to_numpy()
         ]
@@ -43,23 +97,40 @@ def plot_thresholds(detector: "Detector | OnnxDetector", ax: Axes | None = None)
         ax.set(xlabel="threshold on the raw score")
     else:
         ax = ax or plt.subplots()[1]
-        ax.scatter(rows, thresholds, s=8, alpha=0.5, color=_ALARM, linewidths=0)
+        ax.scatter(n_rows, thresholds, s=8, alpha=0.5, color=_HIGHLIGHT_COLOR, linewidths=0)
         ax.set(xscale="log", xlabel="rows in the context", ylabel="threshold on the raw score")
     ax.set_title("Thresholds by context")
     return ax
 
 
 def plot_histogram(detector: "Detector", ax: Axes | None = None) -> Axes:
-    """The raw scores that `contamination="auto"` cuts, with NPSAE's synthetic ones on top."""
+    """Plot a histogram of the training rows' raw scores, with the threshold marked.
+
+    ``contamination="auto"`` finds its threshold in such a histogram. For ``NPSAE``, the scores of
+    its synthetic anomalies are stacked on top. The counts are on a log scale.
+
+    Parameters
+    ----------
+    detector : Detector
+        A fitted detector. An ``OnnxDetector`` will not do, since it has no training scores.
+    ax : matplotlib.axes.Axes, optional
+        The Axes to draw on. By default, those of a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes that were drawn on.
+    """
     state = detector._fitted_state()
-    raw, synthetic = state.to_raw(detector.decision_scores_), state.calibration.synthetic
+    raw = state.to_raw(detector.decision_scores_)
+    synthetic = state.calibration.synthetic
     counts, edges = histogram(np.append(raw, synthetic))
     ax = ax or plt.subplots()[1]
     if len(synthetic):
-        ax.stairs(counts, edges, fill=True, color=_ALARM, label="synthetic")
-    ax.stairs(np.histogram(raw, edges)[0], edges, fill=True, color=_CALM, label="training")
-    cut = state.to_raw(np.array([detector.threshold_])).item()
-    ax.axvline(cut, color="black", linestyle="--", label="threshold")
+        ax.stairs(counts, edges, fill=True, color=_HIGHLIGHT_COLOR, label="synthetic")
+    ax.stairs(np.histogram(raw, edges)[0], edges, fill=True, color=_BASE_COLOR, label="training")
+    raw_threshold = state.to_raw(np.array([detector.threshold_])).item()
+    ax.axvline(raw_threshold, color="black", linestyle="--", label="threshold")
     ax.set(title="Scores", xlabel="raw score", ylabel="rows", yscale="log")
     ax.legend(frameon=False)
     return ax
@@ -68,7 +139,38 @@ def plot_histogram(detector: "Detector", ax: Axes | None = None) -> Axes:
 def plot_contributions(
     detector: "Detector | OnnxDetector", row: Table, ax: Axes | None = None, *, top: int = 15
 ) -> Axes:
-    """The most surprising cells of a table of one row, such as `today.iloc[[7]]`."""
+    """Plot how much each cell of one row contributes to its score, the largest first.
+
+    Parameters
+    ----------
+    detector : Detector or OnnxDetector
+        A fitted detector. The plot shows its ``reasons`` for the row.
+    row : pandas.DataFrame or other table
+        A table of exactly one row, such as ``today.iloc[[7]]``.
+    ax : matplotlib.axes.Axes, optional
+        The Axes to draw on. By default, those of a new figure.
+    top : int, default=15
+        The most cells to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The Axes that were drawn on.
+
+    Raises
+    ------
+    ValueError
+        If `row` does not have exactly one row.
+
+    Examples
+    --------
+    >>> from pyod_context import CADI, plots
+    >>> from pyod_context.datasets import make_payments
+    >>> payments, _ = make_payments(300, n_users=5, random_state=0)
+    >>> detector = CADI(context="user", n_estimators=5, random_state=0).fit(payments)
+    >>> plots.plot_contributions(detector, payments.iloc[[7]]).get_title()
+    'Why this row'
+    """
     if len(row) != 1:
         raise ValueError(f"Pass a table of one row, such as frame.iloc[[i]]; got {len(row)}.")
     reasons = detector.reasons(row, top)
@@ -82,9 +184,14 @@ def plot_contributions(
 
 
 def _bars(ax: Axes | None, names: Table, values: Table, marked: Table) -> Axes:
+    """Draw a horizontal bar for each name, from the top down, and highlight the `marked` ones."""
     ax = ax or plt.subplots(layout="constrained")[1]
-    ax.barh(range(len(values)), values, color=[_ALARM if mark else _CALM for mark in marked])
-    # Users' text stays text, though it has dollar signs.
+    ax.barh(
+        range(len(values)),
+        values,
+        color=[_HIGHLIGHT_COLOR if mark else _BASE_COLOR for mark in marked],
+    )
+    # Without parse_math=False, dollar signs in the user's values would start a formula.
     ax.set_yticks(range(len(values)), [str(name) for name in names], parse_math=False)
     ax.yaxis.set_inverted(True)
     return ax

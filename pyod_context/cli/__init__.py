@@ -1,4 +1,14 @@
-"""The `pyod-context` command. Only `fit` and `update` import torch or pyod."""
+"""The `pyod-context` command. Only `fit` and `update` import torch or pyod.
+
+In reading order:
+
+- `arguments`: the parser, with every flag and its help.
+- `fit`, `score`, `cases`, `report`, `update`, `drift`, `inspect` and `serve`: one module for each
+  command. Its docstring is the command's --help text, and its `run` takes the parsed flags.
+- `inputs`: opens a command's data, model and state.
+- `writing`: writes tables as CSV, JSON Lines or Parquet.
+- `messages`: rewrites the library's errors and warnings in terms of flags, files and lines.
+"""
 
 import os
 import signal
@@ -9,10 +19,13 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from pyod_context.cli.arguments import parser
-from pyod_context.cli.messages import complain, out_of_memory
+from pyod_context.cli.messages import out_of_memory, print_message
 
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
-"""The statuses that a shell gives a program which such a signal ends."""
+_INTERRUPTED = 130
+"""The exit status that a shell reports for a program that SIGINT ended."""
+
+_PIPE_CLOSED = 141
+"""The exit status that a shell reports for a program that SIGPIPE ended."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,13 +34,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     warned: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        # A stream repeats a warning with each batch, and only its example differs.
+        # Show each warning once. Every batch may repeat it with a different example.
         subject = str(message).partition(", such as")[0]
         if subject not in warned:
             warned.add(subject)
-            complain("warning", message)
+            print_message("warning", message)
 
-    # As an exception, so that a half-written file is removed on the way out.
+    # Raise SIGTERM as KeyboardInterrupt, so that a half-written file is removed on the way out.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
@@ -36,16 +49,17 @@ def main(argv: Sequence[str] | None = None) -> int:
             arguments.run(arguments)
             sys.stdout.flush()
     except KeyboardInterrupt:
-        complain("error", "interrupted")
+        print_message("error", "interrupted")
         return _INTERRUPTED
-    except BrokenPipeError:  # A reader such as head has had enough. Python would flush once more.
+    except BrokenPipeError:
+        # A reader such as head closed the pipe. Keep Python's flush at exit from failing too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except MemoryError as error:
-        complain("error", out_of_memory(error, arguments))
+        print_message("error", out_of_memory(error, arguments))
         return 1
     except (ImportError, OSError, RuntimeError, TypeError, ValueError, pa.ArrowException) as error:
-        complain("error", error)
+        print_message("error", error)
         return 1
     finally:
         signal.signal(signal.SIGTERM, previous)

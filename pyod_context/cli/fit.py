@@ -1,6 +1,19 @@
-"""Learn what is normal from a table, and write one ONNX file.
+"""Learn what is normal from a table, and write the model as one ONNX file.
 
-Example: pyod-context fit history.csv --context user --contamination 0.01 -o model.onnx
+Each row is judged against the rows that share its context, such as the same
+user. With --time, rows are events, which are also judged by what their actors
+did before. Column types are inferred, and names match in any letter case. The
+command prints the column types, the context and the threshold.
+
+The input may be larger than memory, except with --scores. Beyond 1,048,576
+rows (fewer if they are wide), every row counts in the contexts' statistics and
+the event history, and a random sample trains the model and sets the threshold.
+A table needs at least 10 rows and, without --time, a column that varies.
+
+The ONNX file can score but not learn. To update the model later, add --save.
+
+Example:
+  pyod-context fit history.csv --context user --contamination 0.01 -o model.onnx
 """
 
 import sys
@@ -13,12 +26,12 @@ import pandas as pd
 import pyarrow as pa
 
 import pyod_context
-from pyod_context.cli.inputs import with_files
+from pyod_context.cli.inputs import open_inputs
 from pyod_context.cli.writing import check_outputs, with_scores, write
 from pyod_context.storage.files import together
 from pyod_context.storage.names import NAMES, OURS, WRAPPED, class_of
 from pyod_context.tables.frames import abridge, as_frame
-from pyod_context.tables.reading.cells import Marks, frame_for, match_case, time_format_of
+from pyod_context.tables.reading.cells import NumberFormat, frame_for, match_case, time_format_of
 from pyod_context.tables.reading.data import Data
 
 if TYPE_CHECKING:
@@ -27,21 +40,22 @@ if TYPE_CHECKING:
 
 def run(options: Namespace) -> None:
     check_outputs([options.output, options.scores, options.save], options.data)
-    with with_files(options) as options:
+    with open_inputs(options) as options:
         _fit(options)
 
 
 def _fit(options: Namespace) -> None:
-    """The file is read a block at a time, unless each of its rows is to get a score."""
+    """Fit, and write the outputs. The input is read in batches, unless --scores needs every row."""
     from pyod_context.model.large.sources import Source
 
     data = options.data
-    columns = _columns(options, data.names)
-    detector = _detector(options, columns)
+    columns = _column_parameters(options, data.names)
+    detector = _build_detector(options, columns)
     table = data.whole() if options.scores else None
     source = Source(lambda: data.batches() if table is None else [table])
-    if (marks := Marks.of(data.options)) != Marks():
-        source = _without_marks(source, marks, columns)
+    marks = NumberFormat.of(data.options)
+    if marks != NumberFormat():
+        source = _with_plain_numbers(source, marks, columns)
     detector.fit(source if table is None else pa.concat_tables(source.read()))
     _refuse_nothing_learned(detector, data)
     detector._reading = data.to_remember()
@@ -60,10 +74,11 @@ def _fit(options: Namespace) -> None:
 
 
 def _refuse_nothing_learned(detector: Any, data: Data) -> None:
-    """With a time, the events alone teach something."""
-    state, rows = detector._fitted_state(), detector._kept("be checked").sample.rows
-    named = () if hasattr(detector, "context_scores_") else detector.context_
-    scored = [column.name for column in state.schema.columns if column.name not in named]
+    """Raise if every scored column is constant, unless there is a history of events to learn."""
+    state = detector._fitted_state()
+    rows = detector._kept("be checked").sample.rows
+    named_context = () if hasattr(detector, "context_scores_") else detector.context_
+    scored = [column.name for column in state.schema.columns if column.name not in named_context]
     if not state.history and all(len(pd.unique(state.schema.cells(rows, n))) == 1 for n in scored):
         raise ValueError(
             f"There is nothing to learn from {data}: no column in use varies ({abridge(scored)}). "
@@ -71,24 +86,28 @@ def _refuse_nothing_learned(detector: Any, data: Data) -> None:
         )
 
 
-def _without_marks(source: "Source", marks: Marks, columns: dict[str, Any]) -> "Source":
-    as_typed = [
+def _with_plain_numbers(source: "Source", marks: NumberFormat, columns: dict[str, Any]) -> "Source":
+    """Return a source whose numeric columns are rewritten from `marks` to plain numbers.
+
+    A sample decides which columns are numeric. Those that a flag declares otherwise are left alone.
+    """
+    not_numeric = [
         n for flag in ("categorical", "entities", "ignore", "text") for n in columns.get(flag, [])
     ]
-    found = marks.numbers_in(source.sample(np.random.default_rng(0))[0])
-    names = [name for name in found if name not in as_typed]
+    sample = source.sample(np.random.default_rng(0))[0]
+    names = [name for name in marks.numeric_columns(sample) if name not in not_numeric]
 
     def convert(table: pa.Table) -> pa.Table:
-        for name, cells in marks.removed(as_frame(table.select(names)), names).items():
-            place = table.column_names.index(name)
-            table = table.set_column(place, name, pa.array(cells, pa.string()))
+        for name, cells in marks.normalize(as_frame(table.select(names)), names).items():
+            index = table.column_names.index(name)
+            table = table.set_column(index, name, pa.array(cells, pa.string()))
         return table
 
     return replace(source, read=lambda: map(convert, source.read()))
 
 
-def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
-    """The flags that list columns, as parameters."""
+def _column_parameters(options: Namespace, names: list[str]) -> dict[str, Any]:
+    """Return the detector's parameters that name columns, spelled as in the file's `names`."""
     flags = ("context", "entities", "candidates", "categorical", "numeric", "ignore", "text")
     given: dict[str, Any] = {
         flag: [match_case(name, names) for name in getattr(options, flag)]
@@ -106,8 +125,8 @@ def _columns(options: Namespace, names: list[str]) -> dict[str, Any]:
     return given
 
 
-def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
-    """NPSAE with a context, like PyOD's detectors, goes inside the wrapper."""
+def _build_detector(options: Namespace, columns: dict[str, Any]) -> Any:
+    """Build the unfitted detector. ContextWrapper wraps PyOD's, and NPSAE if it has a context."""
     shared = {"random_state": options.seed, "adapt_after": options.adapt_after, **columns}
     if options.contamination is not None:
         shared["contamination"] = options.contamination
@@ -116,7 +135,8 @@ def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
         "device": options.device,
         "verbose": int(not options.quiet and sys.stderr.isatty()),
     }
-    if (name := NAMES[options.detector]) in (*WRAPPED, "CADI"):
+    name = NAMES[options.detector]
+    if name in (*WRAPPED, "CADI"):
         if options.epochs is not None or options.device:
             raise ValueError(
                 f"--epochs and --device are for neural detectors, not {options.detector}."
@@ -140,6 +160,7 @@ def _detector(options: Namespace, columns: dict[str, Any]) -> Any:
 
 
 def _describe(detector: Any, options: Namespace) -> None:
+    """Print the column types, the context, the threshold and the files that were written."""
     kinds = detector.columns_
     for kind, names in kinds.groupby(kinds).groups.items():
         print(f"{kind + ':':<11}{', '.join(map(str, names))}")
@@ -152,10 +173,11 @@ def _describe(detector: Any, options: Namespace) -> None:
             else " (no column helped)"
         )
     print(f"{'context:':<11}{', '.join(map(str, detector.context_)) or 'none'}{how}")
-    labels, n_rows = detector.labels_, detector.context_thresholds_["n_rows"].sum()
+    labels = detector.labels_
+    n_rows = detector.context_thresholds_["n_rows"].sum()
     rows = "training rows" if len(labels) == n_rows else f"rows sampled from {n_rows:,}"
-    is_over = options.time and labels.mean() > 2 * detector.contamination_
-    rows += ", since bursts are flagged on top of --contamination" * bool(is_over)
+    if options.time and labels.mean() > 2 * detector.contamination_:
+        rows += ", since bursts are flagged on top of --contamination"
     print(
         f"{'threshold:':<11}{detector.threshold_:.4g}, which flags "
         f"{labels.sum():,} of {len(labels):,} {rows}"

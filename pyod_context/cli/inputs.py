@@ -1,6 +1,7 @@
-"""The files that a command names, opened by its flags and by what its model remembers.
+"""Open what a command reads: its data files, its model, and any state from earlier runs.
 
-What the commands that score share: a model, a file of rows, and any state from earlier runs.
+`open_inputs` serves every command that reads rows. `scoring_job` adds the model and the state for
+score, cases and report, which get their scored batches from `Job.reviews`.
 """
 
 import shlex
@@ -14,7 +15,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from pyod_context.cli.messages import traced
+from pyod_context.cli.messages import describe_cell_error
 from pyod_context.cli.writing import check_outputs
 from pyod_context.history.feed import Feed
 from pyod_context.review.reasons import Review
@@ -23,60 +24,85 @@ from pyod_context.storage.files import locked, together
 from pyod_context.storage.stream_state import State
 from pyod_context.tables.errors import CellError, warn
 from pyod_context.tables.reading.cells import frame_for, match_case
-from pyod_context.tables.reading.data import Data, opened
-from pyod_context.tables.reading.files import NAMES
+from pyod_context.tables.reading.data import Data, open_data
+from pyod_context.tables.reading.files import OPTION_NAMES
 
-_AS_WRITTEN = "sep", "decimal", "thousands"
-"""A file of verdicts is mostly one that `score` wrote, which is like its input in these alone."""
+_VERDICT_OPTIONS = "sep", "decimal", "thousands"
+"""The remembered options that apply to a file of verdicts.
 
-_OF_LOGS = "pattern", "records", "year", "sheet"
+Such a file is usually one that the score command wrote, which is like its input only in these.
+"""
+
+_RAW_INPUT_OPTIONS = "pattern", "records", "year", "sheet"
+"""The options for raw logs, documents and workbooks, which apply only to the new rows if a command
+also has verdicts.
+"""
 
 
 @contextmanager
-def with_files(
+def open_inputs(
     options: Namespace, remembered: Mapping[str, Any] | None = None
 ) -> Iterator[Namespace]:
-    """The options, with `Data` for their paths. An error about a cell gets its file and line."""
-    given = {name: value for name in NAMES if (value := getattr(options, name)) is not None}
+    """Yield a copy of `options` in which the paths `data` and `verdicts` are open `Data`.
+
+    `remembered` holds the input options that the model stored. An error in the block gains the file
+    and line of its cell, and a note of any remembered flags that were applied.
+    """
+    flags = vars(options)
+    given = {name: flags[name] for name in OPTION_NAMES if flags[name] is not None}
     files = dict[str, Data]()
     with ExitStack() as stack:
         if options.data:
-            data = opened(options.data, given, remembered, quiet=options.quiet)
+            data = open_data(options.data, given, remembered, quiet=options.quiet)
             files["data"] = stack.enter_context(data)
         if paths := getattr(options, "verdicts", None):
-            marks = {n: value for n, value in (remembered or {}).items() if n in _AS_WRITTEN}
-            own = _of_a_table(given, paths[0]) if options.data else given
-            data = opened(paths, own, marks | {"format": "csv"}, quiet=options.quiet)
+            marks = {n: value for n, value in (remembered or {}).items() if n in _VERDICT_OPTIONS}
+            for_verdicts = _options_for_verdicts(given, paths[0]) if options.data else given
+            data = open_data(paths, for_verdicts, marks | {"format": "csv"}, quiet=options.quiet)
             files["verdicts"] = stack.enter_context(data)
         try:
             yield Namespace(**vars(options) | files)
         except CellError as error:
-            raise ValueError(traced(error, files.values()) + _recalled(files, given)) from None
+            raise ValueError(
+                describe_cell_error(error, files.values()) + _remembered_flags_note(files, given)
+            ) from None
         except ValueError as error:
-            if recalled := _recalled(files, given):
-                raise ValueError(f"{error}{recalled}") from None
+            if note := _remembered_flags_note(files, given):
+                raise ValueError(f"{error}{note}") from None
             raise
 
 
-def _recalled(files: Mapping[str, Data], given: Mapping[str, Any]) -> str:
-    """The flags that the user did not type, and which may not suit these files."""
+def _remembered_flags_note(files: Mapping[str, Data], given: Mapping[str, Any]) -> str:
+    """Return a note on the flags that came from the model and may not suit these files, or ""."""
     data = files.get("data")
-    own = data.options.to_remember(data.kind) if data else {}
-    told = {name: value for name, value in own.items() if name not in (*given, "format", "year")}
-    flags = " ".join(f"--{n.replace('_', '-')} {shlex.quote(str(v))}" for n, v in told.items())
-    return f" (fit was told {flags}. For other files, give other values.)" * bool(flags)
+    in_use = data.options.to_remember(data.kind) if data else {}
+    flags = " ".join(
+        f"--{name.replace('_', '-')} {shlex.quote(str(value))}"
+        for name, value in in_use.items()
+        if name not in (*given, "format", "year")
+    )
+    return f" (fit was told {flags}. For other files, give other values.)" if flags else ""
 
 
-def _of_a_table(given: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    """A raw log has no column of verdicts, so its flags are not meant for them."""
+def _options_for_verdicts(given: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """Return the given options that also apply to the file of verdicts at `path`.
+
+    A raw log cannot have a column of verdicts, so the flags for one are meant for the new rows.
+    """
     is_table = given.get("format", "csv").startswith(
         ("csv", "json", "parquet", path.suffix[1:] or "csv")
     )
-    return {n: v for n, v in given.items() if n not in _OF_LOGS and (is_table or n != "format")}
+    return {
+        n: v
+        for n, v in given.items()
+        if n not in _RAW_INPUT_OPTIONS and (is_table or n != "format")
+    }
 
 
 @dataclass
 class Job:
+    """One run of a scoring command: its flags, its model, and its state if --state was given."""
+
     options: Namespace
     detector: OnnxDetector
     state: State | None
@@ -87,30 +113,48 @@ class Job:
 
     @property
     def threshold(self) -> float:
+        """The value of --threshold, or else the model's threshold."""
         given = self.options.threshold
         return self.detector.threshold_ if given is None else given
 
     @property
     def by(self) -> list[str] | None:
+        """The columns of --by, spelled as the model spells them."""
         names = list(map(str, self.detector.columns_.index))
         return self.options.by and [match_case(name, names) for name in self.options.by]
 
     def reviews(self) -> Iterator[tuple[pa.Table, Review]]:
-        """The file a batch at a time. Events come as one batch, since they may be in any order."""
-        reviewer, tables = self.detector.reviewer, self.data.batches()
+        """Yield each batch of input rows with its scores and reasons.
+
+        For a model with history all rows are one batch, since events may be in any order.
+        """
+        reviewer = self.detector.reviewer
+        tables = self.data.batches()
         for table in [pa.concat_tables(tables)] if reviewer.history else tables:
             frame = frame_for(reviewer.schema, table, self.data)
-            yield table, self._counted(self.state, frame) if self.state else reviewer.review(frame)
+            review = (
+                self._review_with_state(self.state, frame) if self.state else reviewer.review(frame)
+            )
+            yield table, review
 
-    def _counted(self, state: State, frame: pd.DataFrame) -> Review:
-        """A file with every event that the last run counted takes that run's place."""
-        frame, path = self.detector.reviewer.select(frame), self.options.state
+    def _review_with_state(self, state: State, frame: pd.DataFrame) -> Review:
+        """Score events after those in `state`, and update `self.state` to include them.
+
+        If the input has every event that the last run added, it replaces that run: it is scored
+        from the state before that run. So a job can be repeated, or run again on a log that has
+        grown.
+        """
+        frame = self.detector.reviewer.select(frame)
+        path = self.options.state
         feed = Feed(self.detector, state.now, is_live=False)
         if state.now and state.before:
             earlier = Feed(self.detector, state.before, is_live=False)
             n_added = state.now.n_events - state.before.n_events
-            feed = earlier if 0 < n_added <= feed.n_known(frame) - earlier.n_known(frame) else feed
-        before, review, now = feed.remembered(), feed.review(frame), feed.remembered()
+            if 0 < n_added <= feed.n_known(frame) - earlier.n_known(frame):
+                feed = earlier
+        before = feed.remembered()
+        review = feed.review(frame)
+        now = feed.remembered()
         if feed.n_repeats:
             warn(
                 f"{feed.n_repeats:,} events were in an earlier run too, and are not counted again."
@@ -128,21 +172,29 @@ class Job:
 
 
 @contextmanager
-def running(options: Namespace, *, needs_time: bool = False) -> Iterator[Job]:
-    """The output and the state are replaced together, and no other job has the state meanwhile."""
+def scoring_job(options: Namespace, *, needs_time: bool = False) -> Iterator[Job]:
+    """Open the model, data and state as a `Job`, and save the state when the block succeeds.
+
+    The output and the state are replaced together, and the state is locked meanwhile. With
+    `needs_time`, a model without history is refused.
+    """
     check_outputs([options.output, options.state], [*options.data, options.model])
-    detector, path = OnnxDetector(options.model, options.device), options.state
+    detector = OnnxDetector(options.model, options.device)
+    path = options.state
     if (needs_time or path) and not detector.metadata.history:
         raise ValueError(
             f"{options.model} scores each row alone, so it has no cases, windows or state. "
             "Fit it with --time."
         )
     with (
-        with_files(options, detector.metadata.reading) as options,
+        open_inputs(options, detector.metadata.reading) as options,
         locked(path) if path else nullcontext(),
         together(),
     ):
-        state = path and (State.read(path, detector.metadata) if path.exists() else State(None))
-        yield (job := Job(options, detector, state))
+        state = None
+        if path:
+            state = State.read(path, detector.metadata) if path.exists() else State(None)
+        job = Job(options, detector, state)
+        yield job
         if job.state and job.state.now:
             job.state.write(path, detector.metadata)

@@ -1,6 +1,12 @@
 """Show a model file's columns, thresholds and versions.
 
-Example: pyod-context inspect model.onnx --json
+It prints the detector, the context, the threshold, the graph's inputs, the
+versions that wrote the file, each column's type, and the first ten contexts'
+thresholds on the raw score. For a model that was fitted with --time, it also
+prints the actors, time spans and signals of the event history.
+
+Example:
+  pyod-context inspect model.onnx --json
 """
 
 import json
@@ -19,7 +25,9 @@ _JSON_ENTRIES = (
     "schema",
     "context_thresholds",
 )
-_GROUPS_SHOWN = 10
+"""The entries of the ONNX file's metadata that --json prints."""
+
+_MAX_GROUPS_SHOWN = 10
 """Few enough for the summary to fit in a terminal."""
 
 
@@ -67,7 +75,7 @@ def run(options: Namespace) -> None:
             kinds[title] = [known.get(name, "") for name in kinds.index]
     print(kinds.to_string())
     groups = metadata.context_thresholds
-    shown = groups.head(_GROUPS_SHOWN)
+    shown = groups.head(_MAX_GROUPS_SHOWN)
     print("\nThe same threshold in raw scores, before each context is calibrated.")
     print(f"{len(shown)} of {len(groups):,} groups; --json has them all.")
     print(shown.to_string(index=False, na_rep="unknown"))

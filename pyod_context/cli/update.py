@@ -1,6 +1,28 @@
-"""Teach a saved detector new rows and verdicts, and write a new ONNX file.
+"""Update a saved detector with new rows or verdicts, and export it again.
 
-Example: pyod-context update detector.npz today.csv --verdicts reviewed.csv -o model.onnx
+The detector is the file that fit --save wrote. It is updated in place, and the
+new model is written to -o. Both files are replaced only when both are ready,
+so a run that fails changes nothing and can be repeated. A second command on
+the same detector waits ten seconds, and is then refused.
+
+New rows are held in memory, and a column that has drifted gives a warning.
+Rows that were learned before are left out with a warning, so exports may
+overlap. Give events in order of time. The update also advances the event
+history, so a daily job that runs update does not need --state.
+
+--inputs is not remembered from fit, so give it again unless it was raw.
+
+A verdict is 1 for an anomaly, 0 for a normal row, or missing for a row that
+was not reviewed. Anything else is refused. The --verdicts file has the model's
+columns and a column of verdicts, such as the output of score with one column
+added. Or it has that column alone, with a line for each new row. In that case
+write NA for a missing verdict, because blank lines are skipped.
+
+If you edit verdicts in a spreadsheet, keep the seconds of times and keep IDs
+as text. A warning tells you if they seem to have changed.
+
+Example:
+  pyod-context update detector.npz today.csv --verdicts reviewed.csv -o model.onnx
 """
 
 from argparse import Namespace
@@ -11,8 +33,8 @@ import pandas as pd
 import pyarrow as pa
 
 import pyod_context
-from pyod_context.cli.inputs import with_files
-from pyod_context.cli.writing import check_outputs, without_apostrophes
+from pyod_context.cli.inputs import open_inputs
+from pyod_context.cli.writing import check_outputs, unescape_formulas
 from pyod_context.storage.files import locked, together
 from pyod_context.tables.columns import UNSEEN, Datetime
 from pyod_context.tables.errors import CellError, warn
@@ -23,19 +45,22 @@ from pyod_context.tables.schema import Schema
 from pyod_context.tables.values import as_text
 from pyod_context.updating.verdicts import read_verdicts
 
-_BY_CHANCE = 1e-3
-"""Of times that all fall on whole minutes. Where seconds are random, two such are enough."""
+_MAX_P_VALUE = 1e-3
+"""Times that all fall on whole minutes give a warning if that is less likely than this.
+
+Where seconds are uniformly random, two such times are enough.
+"""
 
 
 def run(options: Namespace) -> None:
-    """Both files are replaced together. So a run that fails loses nothing, and can be repeated."""
+
     if not (options.data or options.verdicts):
         raise ValueError("There is nothing to learn. Give a file of new rows, --verdicts, or both.")
     inputs = [*(options.data or ()), *(options.verdicts or ())]
     check_outputs([options.output, options.detector], inputs)
     with locked(options.detector):
         detector = pyod_context.load(options.detector)
-        with with_files(options, detector._reading) as files:
+        with open_inputs(options, detector._reading) as files:
             done = _learn(detector, files)
         with together():
             detector.to_onnx(options.output, inputs=options.inputs)
@@ -47,13 +72,17 @@ def run(options: Namespace) -> None:
 
 
 def _learn(detector: Any, options: Namespace) -> list[str]:
-    """Return what it took, in words. A file that was learned before is not even read."""
-    schema, done = detector._fitted_state().schema, []
+    """Apply the new rows and the verdicts, and return a phrase about each for the summary.
+
+    A file whose digest the detector has recorded is not parsed again.
+    """
+    schema = detector._fitted_state().schema
+    done = []
     new = options.data and options.data.without(detector._files)
     if new and len(new.parts) < len(options.data.parts):
         old = ", ".join(str(part.file) for part in options.data.parts if part not in new.parts)
         warn(f"The rows of {old} were learned before, and are not counted again.")
-    reviewed = _reviewed(options, schema) if options.verdicts else None
+    reviewed = _read_reviewed(options, schema) if options.verdicts else None
 
     if new and new.parts:
         rows = frame_for(schema, _read(options, new), new)
@@ -61,12 +90,14 @@ def _learn(detector: Any, options: Namespace) -> list[str]:
             warn(f"Column {name!r} has drifted: {detail}")
         before = detector._kept("be updated")
         after = detector.partial_fit(rows)._experience
-        n_new = after.n_latest * (after is not before)
-        if not detector._fitted_state().history:  # Events may be left out, and come again.
+        n_new = 0 if after is before else after.n_latest
+        # With history, an update may skip some events, so their file must stay readable later.
+        if not detector._fitted_state().history:
             detector._files += tuple(part.file.digest() for part in new.parts)
-        if "year" in (detector._reading or {}) and new.kind == "syslog":  # The year moves on.
-            detector._reading = new.to_remember()
-        done += [f"{n_new:,} rows"] * bool(n_new)
+        if "year" in (detector._reading or {}) and new.kind == "syslog":
+            detector._reading = new.to_remember()  # Advance the remembered year.
+        if n_new:
+            done.append(f"{n_new:,} rows")
     if reviewed:
         frame, verdicts = reviewed
         _warn_of_unknown_values(detector._fitted_state().schema, frame, options.verdicts)
@@ -77,16 +108,23 @@ def _learn(detector: Any, options: Namespace) -> list[str]:
 
 
 def _read(options: Namespace, data: Data) -> pa.Table:
+    """Read all rows. If the command has two inputs, an error says that flags apply to both."""
     try:
         return data.whole()
     except ValueError as error:
-        both = " (Flags apply to both files. If those differ, run update once for each.)"
-        raise ValueError(str(error) + both * bool(options.data and options.verdicts)) from None
+        message = str(error)
+        if options.data and options.verdicts:
+            message += " (Flags apply to both files. If those differ, run update once for each.)"
+        raise ValueError(message) from None
 
 
-def _reviewed(options: Namespace, schema: Schema) -> tuple[pd.DataFrame, np.ndarray]:
-    """The file has rows and their verdicts; or verdicts alone, one for each of the new rows."""
-    path, table = options.verdicts, without_apostrophes(_read(options, options.verdicts))
+def _read_reviewed(options: Namespace, schema: Schema) -> tuple[pd.DataFrame, np.ndarray]:
+    """Return the reviewed rows and their verdicts.
+
+    The file holds both, or only a column of verdicts with one for each of the new rows.
+    """
+    path = options.verdicts
+    table = unescape_formulas(_read(options, path))
     name = match_case(options.verdict_column, table.column_names)
     if name not in table.column_names:
         raise ValueError(
@@ -111,10 +149,15 @@ def _reviewed(options: Namespace, schema: Schema) -> tuple[pd.DataFrame, np.ndar
 
 
 def _warn_of_unknown_values(schema: Schema, rows: pd.DataFrame, path: Data) -> None:
-    """Reviewed rows were nearly always learned first. But a spreadsheet turns 007 into 7."""
+    """Warn of categories in reviewed rows that the detector has never seen.
+
+    Reviewed rows have nearly always been learned, so a spreadsheet probably changed 007 into 7.
+    """
     for column in schema.categories:
         cells = rows[column.name]
-        if new := [text for text in map(as_text, cells[column.encode(cells) == UNSEEN]) if text]:
+        unseen = cells[column.encode(cells) == UNSEEN]
+        new = [text for text in map(as_text, unseen) if text]
+        if new:
             warn(
                 f"{len(new):,} rows of {path} have a {column.name!r} that no learned row had, such "
                 f"as {new[0]!r}. If a spreadsheet has changed it, correct it and run again."
@@ -122,15 +165,16 @@ def _warn_of_unknown_values(schema: Schema, rows: pd.DataFrame, path: Data) -> N
 
 
 def _warn_of_lost_seconds(detector: Any, rows: pd.DataFrame, path: Data) -> None:
-    """A spreadsheet saves times as it shows them. The rows then match none that was learned."""
-    schema, learned = (
-        detector._fitted_state().schema,
-        detector._kept("take verdicts").reservoir.rows,
-    )
+    """Warn if the reviewed rows' times have no seconds, although the learned rows' times do.
+
+    A spreadsheet saves times as it displays them, and the rows then match no learned row.
+    """
+    schema = detector._fitted_state().schema
+    learned = detector._kept("take verdicts").reservoir.rows
     for column in (column for column in schema.measures if isinstance(column, Datetime)):
-        usual = np.mean(np.nan_to_num(schema.cells(learned, column.name)) % 60 == 0)
+        whole_minute_share = np.mean(np.nan_to_num(schema.cells(learned, column.name)) % 60 == 0)
         seconds = np.nan_to_num(column.encode(rows[column.name])) % 60
-        if not seconds.any() and usual ** len(seconds) < _BY_CHANCE:
+        if not seconds.any() and whole_minute_share ** len(seconds) < _MAX_P_VALUE:
             warn(
                 f"No {column.name!r} in {path} has seconds, as the learned rows' do. If a "
                 "spreadsheet has dropped them, these verdicts replace no earlier ones, and a "

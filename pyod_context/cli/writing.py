@@ -1,4 +1,7 @@
-"""Scored rows as CSV, JSON Lines or Parquet."""
+"""Write the commands' result tables as CSV, JSON Lines or Parquet.
+
+A command calls `check_outputs` before it does any work, and `write` with its results.
+"""
 
 import io
 import json
@@ -18,17 +21,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from pyod_context.storage.files import check_writable, replacing
-from pyod_context.tables.reading.data import STANDARD
+from pyod_context.tables.reading.data import STDIO
 from pyod_context.tables.reading.files import Options, compression_of, format_of
 
-_ADDED = ("score", "label", "reason")
+_ADDED_COLUMNS = ("score", "label", "reason")
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
+"""Matches the start of text that a spreadsheet would run as a formula."""
+
 _NUMBER = r"[-+][\d.,]+([eE][-+]?\d+)?"
+"""Matches a signed number, which starts like a formula but is harmless."""
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
-    """Refuse, before any work is done, an output that cannot be written or would destroy a file."""
-    taken = [path for path in inputs if path != STANDARD]
+    """Raise if an output cannot be written, or would overwrite an input or another output."""
+    taken = [path for path in inputs if path != STDIO]
     for output in filter(None, outputs):
         check_writable(output)
         for other in taken:
@@ -46,21 +52,28 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> Non
 def with_scores(
     table: pa.Table, scores: np.ndarray, threshold: float, reasons: np.ndarray
 ) -> pa.Table:
-    """Add score, label and main reason. A column that has one of these names gets "_input"."""
+    """Append the columns score, label and reason.
+
+    An input column with one of those names gets the suffix "_input", repeated until it is unique.
+    """
     names = table.column_names
-    for place, name in enumerate(names):
-        while names[place].lower() in _ADDED or (
-            names[place] != name and names.count(names[place]) > 1
+    for index, name in enumerate(names):
+        while names[index].lower() in _ADDED_COLUMNS or (
+            names[index] != name and names.count(names[index]) > 1
         ):
-            names[place] += "_input"
-    main = pa.array(reasons, pa.string())
-    added = [pa.array(scores), pa.array((scores > threshold).astype(np.int64)), main]
-    return pa.table([*table.columns, *added], [*names, *_ADDED])
+            names[index] += "_input"
+    labels = (scores > threshold).astype(np.int64)
+    added = [pa.array(scores), pa.array(labels), pa.array(reasons, pa.string())]
+    return pa.table([*table.columns, *added], [*names, *_ADDED_COLUMNS])
 
 
 def write(tables: Iterable[pa.Table], path: Path, options: Options) -> None:
-    """Write one table or more. A file is written whole or not at all."""
-    first = next(rest := iter(tables))
+    """Write one or more tables to one file, in the format that its name implies.
+
+    The file is written whole or not at all. `options` gives CSV its separator and decimal mark.
+    """
+    rest = iter(tables)
+    first = next(rest)
     if format_of(path) == "parquet":
         with (
             replacing(path) as scratch,
@@ -69,24 +82,25 @@ def write(tables: Iterable[pa.Table], path: Path, options: Options) -> None:
             for table in chain([first], rest):
                 out.write_table(table)
         return
-    with _opened(path) as file:
+    with _open_output(path) as file:
         for table in chain([first], rest):
             is_json = format_of(path) == "jsonl"
             text = _as_json_lines(table) if is_json else _as_csv(table, options, table is first)
             file.write(text.encode())
 
 
-def report(text: str, output: Path) -> None:
-    """What a command did. That stays out of a pipe's rows."""
-    if output == STANDARD:
+def print_summary(text: str, output: Path) -> None:
+    """Print what a command did. It goes to standard error if the rows go to standard output."""
+    if output == STDIO:
         print(text, file=sys.stderr)
     else:
         print(f"{text} Wrote {output}")
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
-    if path == STANDARD:
+def _open_output(path: Path) -> Iterator[BinaryIO]:
+    """Open standard output, or a file that is compressed as its name implies."""
+    if path == STDIO:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
@@ -94,24 +108,30 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-class _Lines(io.StringIO):
-    """Takes rows that end in CRLF, since a writer quotes a lone CR only then."""
+class _UnixLines(io.StringIO):
+    """A buffer that ends each CSV row with LF in place of CRLF.
+
+    The CSV writer is told to use CRLF, because only then does it quote a cell that holds a lone CR.
+    """
 
     def write(self, row: str) -> int:
         return super().write(row.removesuffix("\r\n") + "\n")
 
 
 def _as_csv(table: pa.Table, options: Options, has_header: bool) -> str:
-    """With the input's separator and decimal mark. A list or a struct is JSON."""
-    header = has_header and _as_text(pa.array(table.column_names)).to_pylist()
-    safe = pa.table([_as_text(_flat(cells)) for cells in table.columns], table.column_names)
+    """Return CSV text with the input's separator and decimal mark. Nested cells become JSON."""
+    header = has_header and _escape_formulas(pa.array(table.column_names)).to_pylist()
+    safe = pa.table(
+        [_escape_formulas(_nested_as_json(cells)) for cells in table.columns], table.column_names
+    )
     marks = {"sep": options.sep, "decimal": options.decimal, "lineterminator": "\r\n"}
     frame = safe.to_pandas(integer_object_nulls=True)
-    frame.to_csv(lines := _Lines(), header=header, index=False, **marks)
+    lines = _UnixLines()
+    frame.to_csv(lines, header=header, index=False, **marks)
     return lines.getvalue()
 
 
-def _flat(cells: pa.ChunkedArray) -> pa.Array:
+def _nested_as_json(cells: pa.ChunkedArray) -> pa.Array:
     if not pa.types.is_nested(cells.type):
         return cells
     return pa.array([None if v is None else _as_json(v) for v in cells.to_pylist()], pa.string())
@@ -122,31 +142,31 @@ def _as_json_lines(table: pa.Table) -> str:
 
 
 def _as_json(value: object) -> str:
-    return json.dumps(_plain(value), separators=(",", ":"), ensure_ascii=False)
+    return json.dumps(_to_json_types(value), separators=(",", ":"), ensure_ascii=False)
 
 
-def _plain(value: object) -> object:
-    """In JSON's types. pandas would round a number to 15 decimals."""
+def _to_json_types(value: object) -> object:
+    """Convert a value to JSON's types. pandas' own writer would round numbers to 15 decimals."""
     match value:
         case None | str() | int():
             return value
         case float():
             return value if math.isfinite(value) else None
         case dict():
-            return {name: _plain(inner) for name, inner in value.items()}
+            return {name: _to_json_types(inner) for name, inner in value.items()}
         case list() | tuple():
-            return [*map(_plain, value)]
+            return [*map(_to_json_types, value)]
         case datetime():
-            local = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
+            naive = value.astimezone(UTC).replace(tzinfo=None) if value.tzinfo else value
             digits = "nanoseconds" if getattr(value, "nanosecond", 0) else "microseconds"
-            return local.isoformat(timespec=digits) + "Z" * bool(value.tzinfo)
+            return naive.isoformat(timespec=digits) + ("Z" if value.tzinfo else "")
         case timedelta():
             return pd.Timedelta(value).isoformat()
     return str(value)
 
 
-def without_apostrophes(table: pa.Table) -> pa.Table:
-    """The cells of a CSV file that we wrote, as they were before."""
+def unescape_formulas(table: pa.Table) -> pa.Table:
+    """Remove the apostrophes that `_escape_formulas` added, from a CSV file that is read back."""
     columns = [
         pc.replace_substring_regex(cells.cast(pa.string()), f"^'({_FORMULA})", r"\1")
         if _is_text(cells)
@@ -161,7 +181,7 @@ def _is_text(cells: pa.Array) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _as_text(cells: pa.Array) -> pa.Array:
+def _escape_formulas(cells: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not _is_text(cells):
         return cells

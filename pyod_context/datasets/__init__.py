@@ -1,4 +1,9 @@
-"""Tables to try the detectors on: one synthetic, the rest public and downloaded on first use."""
+"""Tables to try the detectors on: one synthetic, the rest public and downloaded on first use.
+
+The module `payments` generates the synthetic table. `download` fetches and verifies files, and
+defines `Dataset`. `public` maps each name to its loader, and loads the standard benchmark tables.
+`tables` loads messy business tables, and `logs` loads event logs and time series.
+"""
 
 from pyod_context.datasets.download import Dataset
 from pyod_context.datasets.payments import make_payments

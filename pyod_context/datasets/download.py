@@ -1,6 +1,6 @@
-"""What a loader returns.
+"""Download and verify the public files, and define the `Dataset` that each loader returns.
 
-Where the public files come from, and where they are kept.
+The loaders in `public`, `tables` and `logs` call `fetch` with a file's name in registry.txt.
 """
 
 import os
@@ -11,13 +11,25 @@ import numpy as np
 import pandas as pd
 import pooch
 
+REGISTRY = Path(__file__).with_name("registry.txt")
+"""Lists each file's path in the data folder, its SHA-256 and its URL."""
+
 
 @dataclass(frozen=True)
 class Dataset:
-    """A table `X`, its labels `y` (1 anomalous, 0 normal, -1 unknown) and its natural context.
+    """A table with its labels, as `load_dataset` returns it.
 
-    `notes` is what else the publisher says of each row, such as the kind of attack. It is for
-    judging a detector, and never an input.
+    Attributes
+    ----------
+    X : pandas.DataFrame
+        The rows, without the label.
+    y : numpy.ndarray of int
+        Each row's label: 1 for an anomaly, 0 for a normal row and -1 for unknown.
+    context : tuple of str, default=()
+        The columns that are the table's natural context, such as the user. It may have none.
+    notes : pandas.DataFrame, default empty
+        Anything else that the publisher says of each row, such as the kind of attack or the split
+        into training and test rows. Use it to evaluate a detector, and never as an input.
     """
 
     X: pd.DataFrame
@@ -26,16 +38,13 @@ class Dataset:
     notes: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
-REGISTRY = Path(__file__).with_name("registry.txt")
-
-
-def files_in(part: str) -> list[str]:
-    """The registered files of a folder, such as "odds"."""
-    return sorted(name for name in _store().registry if name.startswith(f"{part}/"))
+def files_in(subfolder: str) -> list[str]:
+    """Return the sorted names of the registered files in a subfolder, such as "odds"."""
+    return sorted(name for name in _store().registry if name.startswith(f"{subfolder}/"))
 
 
 def fetch(name: str) -> Path:
-    """The path of a file whose checksum is right, downloaded if need be."""
+    """Return the local path of a registered file. Download it if needed, and verify its SHA-256."""
     store = _store()
     path = Path(store.abspath) / name
     # Pooch would replace a changed file, and this one may be the user's own.
@@ -45,6 +54,7 @@ def fetch(name: str) -> Path:
 
 
 def folder() -> Path:
+    """Return the data folder: $PYOD_CONTEXT_DATA, or else the user's cache folder."""
     return Path(os.environ.get("PYOD_CONTEXT_DATA") or pooch.os_cache("pyod_context")).expanduser()
 
 

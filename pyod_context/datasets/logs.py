@@ -1,6 +1,6 @@
-"""Loaders for three large public logs of recurring actors. Rows are events in time order.
+"""Load public event logs and time series: alerts, commands, payments, requests and sensors.
 
-Loaders for smaller public logs: sessions, a car's bus, requests, ratings and readings.
+`public.load_dataset` calls these loaders, and credits the sources.
 """
 
 import gzip
@@ -15,44 +15,23 @@ import pandas as pd
 from pyod_context.datasets.download import Dataset, fetch, files_in, folder
 
 SITES = ("fox", "harrison", "russellmitchell", "santos", "shaw", "wardbeck", "wheeler", "wilson")
+"""The eight testbeds of the AIT Alert Data Set."""
 
-_N_USERS, _CLEAN_COMMANDS, _BLOCK = 50, 5_000, 100
-"""Schonlau et al. label each block of 100 commands, after each user's first 5,000."""
+_N_USERS = 50
+"""The users in Schonlau et al.'s masquerade data."""
 
+_N_CLEAN_COMMANDS = 5_000
+"""Each user's first commands, which are all the user's own."""
 
-def alerts(site: str) -> Dataset:
-    with ZipFile(fetch("events/alerts_csv.zip")) as archive:
-        log = pd.read_csv(archive.open(f"alerts_csv/{site}_alerts.txt"))
-    log = log.sort_values("time", kind="stable", ignore_index=True)
-    rows = log[["time", "host", "short"]].assign(time=pd.to_datetime(log["time"], unit="s"))
-    attack = log["event_label"].rename("attack")
-    return Dataset(rows, (attack != "-").to_numpy(int), ("host",), attack.to_frame())
-
-
-def masquerade() -> Dataset:
-    users = [f"User{number}" for number in range(1, _N_USERS + 1)]
-    commands = {user: fetch(f"events/sea/{user}").read_text().splitlines() for user in users}
-    rows = pd.DataFrame(commands).rename_axis(index="position", columns="user").stack()
-    blocks = np.loadtxt(fetch("events/sea/label.txt"), int)
-    labels = np.vstack([np.zeros((_CLEAN_COMMANDS, _N_USERS), int), blocks.repeat(_BLOCK, axis=0)])
-    return Dataset(rows.rename("command").reset_index(), labels.ravel(), ("user",))
-
-
-def cards() -> Dataset:
-    """Its publishers offer only pickles, which can run code, so we download nothing."""
-    path = folder() / "events" / "handbook.parquet"
-    if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist. docs/datasets.md says how to make it.")
-    log = pd.read_parquet(path)
-    rows = log[["time", "customer", "terminal", "amount"]]
-    return Dataset(rows, log["fraud"].to_numpy(int), ("customer",), log[["scenario"]])
-
+_COMMANDS_PER_LABEL = 100
+"""The later commands are labelled in blocks of this size."""
 
 NAB = {
     "taxi": "nyc_taxi.csv",
     "temperature": "ambient_temperature_system_failure.csv",
     "cpu": "cpu_utilization_asg_misconfiguration.csv",
 }
+"""The file of each series from the Numenta Anomaly Benchmark."""
 
 _BATADAL_ATTACKS = {
     "2016-09-13 23:00": 50,
@@ -63,10 +42,11 @@ _BATADAL_ATTACKS = {
     "2016-12-06 07:00": 94,
     "2016-12-14 15:00": 110,
 }
-"""Each attack's start and hours, from Taormina et al. The file's own flags are incomplete."""
+"""Each attack's start and length in hours, from Taormina et al. The file's labels are incomplete.
+"""
 
-_LOANS = 2_500
-"""The first so many of its 13,087 cases."""
+_N_LOANS = 2_500
+"""How many of the log's 13,087 loan applications are loaded, from its start."""
 
 _APACHE = (
     r'(?P<ip>\S+) \S+ \S+ \[(?P<time>.*?)\] "(?P<method>\S*) ?(?P<url>\S*).*?" '
@@ -78,8 +58,42 @@ _SSHD = (
 )
 
 
+def alerts(site: str) -> Dataset:
+    """Load one site's intrusion alerts. `notes` names the attack that raised each, or has "-"."""
+    with ZipFile(fetch("events/alerts_csv.zip")) as archive:
+        log = pd.read_csv(archive.open(f"alerts_csv/{site}_alerts.txt"))
+    log = log.sort_values("time", kind="stable", ignore_index=True)
+    rows = log[["time", "host", "short"]].assign(time=pd.to_datetime(log["time"], unit="s"))
+    attack = log["event_label"].rename("attack")
+    return Dataset(rows, (attack != "-").to_numpy(int), ("host",), attack.to_frame())
+
+
+def masquerade() -> Dataset:
+    """Load 50 users' shell commands. The anomalies are blocks that another user typed."""
+    users = [f"User{number}" for number in range(1, _N_USERS + 1)]
+    commands = {user: fetch(f"events/sea/{user}").read_text().splitlines() for user in users}
+    rows = pd.DataFrame(commands).rename_axis(index="position", columns="user").stack()
+    blocks = np.loadtxt(fetch("events/sea/label.txt"), int)
+    clean = np.zeros((_N_CLEAN_COMMANDS, _N_USERS), int)
+    labels = np.vstack([clean, blocks.repeat(_COMMANDS_PER_LABEL, axis=0)])
+    return Dataset(rows.rename("command").reset_index(), labels.ravel(), ("user",))
+
+
+def cards() -> Dataset:
+    """Load the Fraud Detection Handbook's simulated card payments, from a file that the user makes.
+
+    It is published only as pickles, which can run code, so nothing is downloaded.
+    """
+    path = folder() / "events" / "handbook.parquet"
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist. docs/datasets.md says how to make it.")
+    log = pd.read_parquet(path)
+    rows = log[["time", "customer", "terminal", "amount"]]
+    return Dataset(rows, log["fraud"].to_numpy(int), ("customer",), log[["scenario"]])
+
+
 def hdfs() -> Dataset:
-    """A row for each event. The files have no times, so `position` is the row's number."""
+    """Load the HDFS log, one row per event. It has no times, so `position` gives the order."""
     sessions = pd.DataFrame(
         (part, line.rpartition(",")[2].split())
         for part in ("train", "normal", "abnormal")
@@ -92,6 +106,7 @@ def hdfs() -> Dataset:
 
 
 def cloudwalk() -> Dataset:
+    """Load CloudWalk's sample of payments. The anomalies are chargebacks."""
     ids = dict.fromkeys(["merchant_id", "user_id", "device_id"], str)
     log = pd.read_csv(fetch("logs/cloudwalk.csv"), dtype=ids, parse_dates=["transaction_date"])
     log = log.sort_values("transaction_date", ignore_index=True).drop(columns="transaction_id")
@@ -99,17 +114,21 @@ def cloudwalk() -> Dataset:
 
 
 def batadal() -> Dataset:
-    """The year without attacks, then the later months, which are published to two decimals."""
+    """Load a water network's hourly readings: a year without attacks, then months with seven.
+
+    The later months are published to only two decimals.
+    """
     files = (fetch(f"logs/batadal/{part}.csv") for part in ("train", "later"))
     parts = [pd.read_csv(file, skipinitialspace=True) for file in files]
     log = pd.concat(parts, ignore_index=True).drop(columns="ATT_FLAG")
-    log["DATETIME"] = times = pd.to_datetime(log["DATETIME"], format="%d/%m/%y %H")
+    log["DATETIME"] = pd.to_datetime(log["DATETIME"], format="%d/%m/%y %H")
     attacks = (pd.date_range(start, periods=n, freq="h") for start, n in _BATADAL_ATTACKS.items())
-    is_attack = times.isin(np.concatenate([*attacks])).to_numpy(int)
+    is_attack = log["DATETIME"].isin(np.concatenate([*attacks])).to_numpy(int)
     return Dataset(log, is_attack, notes=pd.DataFrame({"is_test": log.index >= len(parts[0])}))
 
 
 def nab(file: str) -> Dataset:
+    """Load one NAB series. Every reading within a labelled window is an anomaly."""
     log = pd.read_csv(fetch(f"logs/nab/{file}"), parse_dates=["timestamp"])
     windows = json.loads(fetch("logs/nab/combined_windows.json").read_text())
     within = [log["timestamp"].between(*window) for window in windows[f"realKnownCause/{file}"]]
@@ -117,9 +136,9 @@ def nab(file: str) -> Dataset:
 
 
 def loans() -> Dataset:
-    """It has no labels. An activity is its name and its step in the life cycle."""
+    """Load unlabelled loan applications. `activity` is a step's name and life-cycle state."""
     with gzip.open(fetch("logs/BPIC12.xes.gz")) as file:
-        traces = ElementTree.parse(file).findall("{*}trace")[:_LOANS]
+        traces = ElementTree.parse(file).findall("{*}trace")[:_N_LOANS]
     log = pd.DataFrame(
         {"case": f"c{number}"} | {cell.get("key"): cell.get("value") for cell in event}
         for number, trace in enumerate(traces)
@@ -134,7 +153,10 @@ def loans() -> Dataset:
 
 
 def can(attack: str) -> Dataset:
-    """`time` is in seconds. Some injected IDs are published as in 290.0."""
+    """Load the frames of a car's CAN bus, with `time` in seconds. The anomalies were injected.
+
+    Some injected IDs are published with a decimal, as in "290.0", which is removed.
+    """
     log = pd.read_csv(fetch(f"logs/can/{attack}.zip"), dtype={"CAN_ID": str, "PAYLOAD_HEX": str})
     payload = {f"byte {n}": "x" + log["PAYLOAD_HEX"].str[2 * n : 2 * n + 2] for n in range(8)}
     rows = pd.DataFrame(
@@ -144,7 +166,10 @@ def can(attack: str) -> Dataset:
 
 
 def web() -> Dataset:
-    """Four rotated files, of which 4 is the oldest. `notes` has each attack's steps."""
+    """Load an Apache log from four rotated files, of which number 4 is the oldest.
+
+    `notes` has the attack steps of each request, and marks the two newest files as the test set.
+    """
     files = {n: fetch(f"logs/web/access{n}.log").read_text().splitlines() for n in (4, 3, 2, 1)}
     lines = pd.concat({number: pd.Series(lines) for number, lines in files.items()})
     log = lines.str.extract(_APACHE).astype({"bytes": int})
@@ -159,21 +184,21 @@ def web() -> Dataset:
 
 
 def sshd() -> Dataset:
-    """Each attempt to log in. It has no labels."""
+    """Load each attempt to log in from a real, unlabelled auth.log."""
     log = pd.Series(fetch("logs/auth.log").read_text().splitlines()).str.extract(_SSHD).dropna()
     log["time"] = pd.to_datetime("2017 " + log["time"], format="%Y %b %d %H:%M:%S")
     return Dataset(log.reset_index(drop=True), np.full(len(log), -1), ("ip",))
 
 
 def bitcoin_otc() -> Dataset:
-    """`time` is in seconds from the first rating."""
+    """Load traders' ratings of each other. `time` is in seconds since the first rating."""
     log = pd.read_csv(fetch("logs/bitcoin-otc.csv"), dtype={"u": str, "i": str})
     rows = pd.DataFrame({"time": log["ts"], "source": "u" + log["u"], "target": "u" + log["i"]})
     return Dataset(rows, log["label"].to_numpy(int), ("source",))
 
 
 def skab() -> Dataset:
-    """All runs as one table. `position` is a row's number in its run."""
+    """Load all runs of the SKAB pump as one table. `position` is a row's number in its run."""
     runs = {Path(file).stem: pd.read_csv(fetch(file), sep=";") for file in files_in("logs/skab")}
     log = pd.concat(runs, names=["run", "position"]).reset_index()
     rows = log.drop(columns=["datetime", "anomaly", "changepoint"])

@@ -1,4 +1,4 @@
-"""A synthetic payments table, in which fraud is ordinary overall but not for its user."""
+"""Generate a synthetic payments table, in which a fraud is unusual only for its user."""
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ _LOG_PRICES = {
     "clothing": 0.5,
     "electronics": 1.2,
 }
+"""What each kind of shop adds to the logarithm of the amount."""
 
 
 def make_payments(
@@ -22,17 +23,40 @@ def make_payments(
     contamination: float = 0.01,
     random_state: int | None = None,
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    """Make synthetic payments, in order of time, and their labels (1 for fraud).
+    """Generate synthetic payments with fraud that only the context reveals.
 
-    Each user has a home country, a spending level, a time of day, and favourite channels and
-    shops. A few users make many payments and many make few. A fraud is another user's payment
-    booked to this one, so no column gives it away without the user.
+    Each user has a home country, a spending level, a usual time of day, and favourite channels and
+    shops. A few users make many payments, and many make few. A fraud is one user's payment booked
+    to another, so no column gives it away without the ``user`` column. Nothing is downloaded.
+
+    Parameters
+    ----------
+    n_rows : int, default=20000
+        The number of payments. They cover 90 days.
+    n_users : int, default=400
+        The number of users. The least active may have no payments.
+    contamination : float, default=0.01
+        The probability that a payment is booked to a random user. The share of fraud is a little
+        lower, since that user may be the payer.
+    random_state : int, optional
+        The seed. One seed always gives the same table.
 
     Returns
     -------
-    payments : DataFrame
-        With columns user, time, amount, country, channel and shop.
-    is_fraud : ndarray of int
+    payments : pandas.DataFrame
+        The columns ``user``, ``time``, ``amount``, ``country``, ``channel`` and ``shop``, in order
+        of time.
+    is_fraud : numpy.ndarray of int
+        1 for a fraud and 0 for a normal payment.
+
+    Examples
+    --------
+    >>> from pyod_context.datasets import make_payments
+    >>> payments, is_fraud = make_payments(1_000, n_users=20, random_state=0)
+    >>> list(payments.columns)
+    ['user', 'time', 'amount', 'country', 'channel', 'shop']
+    >>> is_fraud.shape
+    (1000,)
     """
     rng = np.random.default_rng(random_state)
     activity = rng.lognormal(0, 1.2, n_users)
@@ -46,8 +70,10 @@ def make_payments(
     country = np.where(abroad, rng.integers(len(_COUNTRIES), size=n_rows), home[payer])
     shop = _by_habit(rng, payer, n_users, len(_LOG_PRICES), concentration=1.5)
     channel = _by_habit(rng, payer, n_users, len(_CHANNELS), concentration=0.4)
-    level = rng.normal(3.4, 0.9, n_users)[payer] + np.array(list(_LOG_PRICES.values()))[shop]
-    hour = rng.normal(rng.normal(14, 3, n_users)[payer], 2.5) % 24
+    user_level = rng.normal(3.4, 0.9, n_users)
+    level = user_level[payer] + np.array(list(_LOG_PRICES.values()))[shop]
+    usual_hour = rng.normal(14, 3, n_users)
+    hour = rng.normal(usual_hour[payer], 2.5) % 24
     seconds = (rng.integers(90, size=n_rows) * 24 + hour) * 3600
 
     payments = pd.DataFrame(
@@ -67,6 +93,6 @@ def make_payments(
 def _by_habit(
     rng: np.random.Generator, payer: np.ndarray, n_users: int, n_choices: int, concentration: float
 ) -> np.ndarray:
-    """One choice for each payment, from shares that differ by user."""
+    """Draw a choice for each payment from its payer's preferences, which are Dirichlet draws."""
     shares = rng.dirichlet(np.full(n_choices, concentration), n_users)
     return (rng.random((len(payer), 1)) > shares.cumsum(axis=1)[payer, :-1]).sum(axis=1)

@@ -1,4 +1,8 @@
-"""Loaders for public tables with known anomalies. docs/datasets.md credits each one."""
+"""Load a public data set by name.
+
+This module maps every name to its loader. It holds the loaders of the standard benchmark tables,
+and takes the others from `tables` and `logs`.
+"""
 
 import csv
 import tarfile
@@ -11,7 +15,6 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.datasets import logs, tables
-from pyod_context.datasets import logs as events
 from pyod_context.datasets.download import Dataset, fetch, files_in
 from pyod_context.tables.frames import nearest
 
@@ -49,18 +52,170 @@ _QCAD_CONTENT = {
     "parkinson": ["motor_UPDRS", "total_UPDRS"],
     "toxicity": ["LC50"],
 }
+"""The behavioural columns of each QCAD table. All its other columns are the context."""
 
 
 def list_datasets() -> list[str]:
-    """The names that `load_dataset` takes."""
+    """Return the names that `load_dataset` takes.
+
+    Returns
+    -------
+    list of str
+        The names. Listing them downloads nothing.
+
+    Examples
+    --------
+    >>> from pyod_context.datasets import list_datasets
+    >>> [name for name in list_datasets() if name.startswith("nab-")]
+    ['nab-taxi', 'nab-temperature', 'nab-cpu']
+    """
     return list(_loaders())
 
 
 def load_dataset(name: str) -> Dataset:
-    """Load a public table by name.
+    """Load a public data set by name, and download it on first use.
 
-    Files are downloaded once and checked against their SHA-256. Set the environment variable
-    ``PYOD_CONTEXT_DATA`` to use a folder that already holds them.
+    Parameters
+    ----------
+    name : str
+        One of the names from `list_datasets`. They are described under Notes.
+
+    Returns
+    -------
+    Dataset
+        The rows ``X``, the labels ``y``, the natural ``context`` and any ``notes`` on the rows.
+
+    Raises
+    ------
+    ValueError
+        If the name is unknown, or a file does not have its published SHA-256.
+    FileNotFoundError
+        For ``"cards"``, if you have not made its file.
+
+    Notes
+    -----
+    Files are kept in your cache folder, and checked against their SHA-256 at each load. To use
+    another folder, or files that you already have, set the environment variable
+    ``PYOD_CONTEXT_DATA``. The folder is laid out as in ``pyod_context/datasets/registry.txt``,
+    with paths such as ``mixed/sales.RData``.
+
+    The loaders have been run on local copies with those checksums, but the public addresses
+    themselves are untested. Each file keeps its publisher's terms. QCAD and CloudWalk state none.
+
+    .. list-table:: Tables
+       :header-rows: 1
+
+       * - Name
+         - Source
+         - Anomalies
+       * - ``sales``
+         - Torgo, DMwR2
+         - Reports that inspectors found fraudulent
+       * - ``bank``, ``census``, ``cmc``, ``sf``, ``u2r``
+         - UCI tables, as prepared by Pang et al. (ADRepository)
+         - The rarer class
+       * - ``spotify``
+         - Pandya, Spotify tracks
+         - Popularity above 75, a rule inferred from King et al.'s count
+       * - ``nsl-kdd``
+         - Tavallaee et al.
+         - Attacks
+       * - ``sick``
+         - Garavan Institute and Quinlan, UCI
+         - Sick patients
+       * - ``seismic``
+         - Sikora and Wrobel, UCI
+         - Hazardous shifts
+       * - ``banknote``
+         - Lohweg, UCI
+         - Class 1
+       * - ``qcad-*``
+         - Li and van Leeuwen, QCAD
+         - Injected by the authors
+       * - ``cardio`` and the other 16 tables of PyOD's benchmark
+         - Rayana, ODDS
+         - As published
+       * - ``annthyroid``, ``cover``, ``donors``, ``magic.gamma``, ``mammography``, ``PageBlocks``,
+           ``Waveform``
+         - Han et al., ADBench
+         - As published
+       * - ``odd-*``
+         - 40 tables of OddBench, from the MacrOData benchmark
+         - As published. ``notes`` has the test split.
+       * - ``hospital``, ``beers``
+         - Mahdavi et al., Raha
+         - Rows that differ from a corrected copy. ``notes`` marks the wrong cells.
+       * - ``tax``
+         - Arocena et al., BART, in the copy of Ni et al.
+         - Rows with injected errors. ``notes`` marks the wrong cells.
+       * - ``buildings``
+         - The US General Services Administration, with errors by Ahmadi et al., Matelda
+         - Rows with injected errors. ``notes`` marks the wrong cells.
+       * - ``claims``
+         - Motor insurance claims from Kaggle
+         - Reported fraud
+       * - ``ai4i``
+         - Matzka, UCI (synthetic)
+         - Machine failures
+       * - ``payments``
+         - Chio and Freeman, *Machine Learning and Security*
+         - Fraud
+       * - ``shill``
+         - Alzahrani and Sadaoui, UCI
+         - Shill bids
+
+    .. list-table:: Event logs and time series
+       :header-rows: 1
+
+       * - Name
+         - Source
+         - Anomalies
+       * - ``alerts-*``
+         - Landauer, Skopik and Wurzenberger, AIT Alert Data Set (eight sites)
+         - Intrusion alerts that an attack raised. ``notes`` names the attack.
+       * - ``masquerade``
+         - Schonlau et al., masquerading users
+         - Commands in a block of 100 that another user typed
+       * - ``cards``
+         - Le Borgne, Siblini, Lebichot and Bontempi, *Reproducible Machine Learning for Credit Card
+           Fraud Detection*
+         - Simulated fraud. ``notes`` has the scenario: 1 for a large amount, 2 for a compromised
+           terminal and 3 for a compromised card.
+       * - ``hdfs``
+         - Xu et al.'s HDFS log, as event numbers by Landauer, Skopik and Wurzenberger
+         - The events of an abnormal session. ``notes`` has the test split.
+       * - ``loans``
+         - van Dongen, BPI Challenge 2012 (the first 2,500 loan applications)
+         - Unlabelled
+       * - ``can-replay``, ``can-fuzzed-id``
+         - Stabili et al., DAGA (a real car's CAN bus)
+         - Frames that the authors injected
+       * - ``web``
+         - Landauer et al., AIT Log Data Set 2 (a testbed's Apache log)
+         - The attacker's requests. ``notes`` has the attack's steps and a test split.
+       * - ``sshd``
+         - Elastic's examples (login attempts from a real log of 2017)
+         - Unlabelled
+       * - ``bitcoin-otc``
+         - Kumar et al.'s Bitcoin OTC ratings, as prepared for SLADE by Lee et al.
+         - As published
+       * - ``skab``
+         - Katser and Kozitsin, SKAB (a real pump)
+         - As published
+       * - ``cloudwalk``
+         - CloudWalk's sample of payments, which it calls hypothetical
+         - Chargebacks
+       * - ``batadal``
+         - Taormina et al., BATADAL (a simulated water network)
+         - The hours of seven attacks. ``notes`` has the test split.
+       * - ``nab-taxi``, ``nab-temperature``, ``nab-cpu``
+         - Ahmad, Lavin et al., the Numenta Anomaly Benchmark
+         - Readings in a labelled window
+
+    ``cards`` is published only as pickles, which can run code, so it is not downloaded. To make
+    it, concatenate the daily files of the repository Fraud-Detection-Handbook/simulated-data-raw
+    (at commit 6e67dbd). Name the columns ``time``, ``customer``, ``terminal``, ``amount``,
+    ``fraud`` and ``scenario``, and save them in the data folder as ``events/handbook.parquet``.
     """
     loaders = _loaders()
     if name not in loaders:
@@ -69,7 +224,23 @@ def load_dataset(name: str) -> Dataset:
 
 
 def load_sales() -> pd.DataFrame:
-    """Torgo's 401,146 sales reports: ID, Prod, Quant, Val, and Insp ("ok", "fraud" or "unkn")."""
+    """Load Torgo's 401,146 sales reports, with the inspectors' findings as a column.
+
+    The file is downloaded on first use, as in `load_dataset`. ``load_dataset("sales")`` gives the
+    same rows with the findings as labels.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The columns ``ID`` (the salesperson), ``Prod`` (the product), ``Quant`` (the quantity),
+        ``Val`` (the total value) and ``Insp``, which is "ok", "fraud", or "unkn" for a report that
+        was not inspected.
+
+    Raises
+    ------
+    ValueError
+        If the file does not have its published SHA-256.
+    """
     import rdata
 
     classes = dict(rdata.conversion.DEFAULT_CLASS_MAP)
@@ -91,11 +262,11 @@ def _loaders() -> dict[str, Callable[[], Dataset]]:
         **{Path(file).stem: partial(_arrays, file) for file in arrays},
         **{f"qcad-{name}": partial(_qcad, name) for name in _QCAD_CONTENT},
         **{f"odd-{Path(file).stem}": partial(_oddbench, file) for file in files_in("oddbench")},
-        **{f"alerts-{site}": partial(events.alerts, site) for site in events.SITES},
+        **{f"alerts-{site}": partial(logs.alerts, site) for site in logs.SITES},
         **{name: partial(tables.with_wrong_cells, name) for name in tables.DIRTY},
         **{name: partial(tables.labelled, name) for name in tables.LABELLED},
-        "masquerade": events.masquerade,
-        "cards": events.cards,
+        "masquerade": logs.masquerade,
+        "cards": logs.cards,
         "hdfs": logs.hdfs,
         "loans": logs.loans,
         **{f"can-{attack}": partial(logs.can, attack) for attack in ("replay", "fuzzed-id")},
@@ -149,6 +320,7 @@ def _qcad(name: str) -> Dataset:
 
 
 def _arrays(file: str) -> Dataset:
+    """Load an ODDS (.mat) or ADBench (.npz) file, which holds the arrays X and y."""
     from scipy.io import loadmat
 
     arrays = loadmat(fetch(file)) if file.endswith(".mat") else dict(np.load(fetch(file)))
@@ -156,6 +328,7 @@ def _arrays(file: str) -> Dataset:
 
 
 def _oddbench(file: str) -> Dataset:
+    """Load an OddBench table: its training rows, which are all normal, and then its test rows."""
     with np.load(fetch(file)) as arrays:
         train, test, labels = arrays["train"], arrays["test"], arrays["test_labels"]
     rows = pd.DataFrame(np.vstack([train, test]).astype(float))
@@ -168,9 +341,9 @@ def _arff(file: str) -> Dataset:
 
 
 def _parse_arff(text: str) -> Dataset:
-    """Read an ARFF file whose anomalies are the rarer value of its last column.
+    """Parse an ARFF file. The anomalies are the rows with the rarer value of its last column.
 
-    SciPy's reader refuses the comments and spaces in these headers.
+    SciPy's reader refuses the comments and spaces in these files' headers.
     """
     start = text.lower().index("\n@data")
     lines = [line for line in text[:start].splitlines() if line.lower().startswith("@attribute")]

@@ -1,4 +1,7 @@
-"""Loaders for eight tables as people keep them: with text, codes, gaps and mistyped cells."""
+"""Load eight messy tables, with text, codes, missing values and mistyped cells.
+
+`public.load_dataset` calls these loaders, and credits the sources.
+"""
 
 from collections.abc import Sequence
 
@@ -13,7 +16,10 @@ DIRTY: dict[str, Sequence[str]] = {
     "tax": [],
     "buildings": [],
 }
-"""Tables that have a corrected copy, and the columns to leave out. Every `ounces` cell differs."""
+"""The tables that have a corrected copy, and the columns to drop from each.
+
+"ounces" is dropped because every one of its cells differs from the corrected copy.
+"""
 
 LABELLED: dict[str, tuple[str, Sequence[str]]] = {
     "claims": ("fraud_reported", ["policy_number"]),
@@ -21,17 +27,17 @@ LABELLED: dict[str, tuple[str, Sequence[str]]] = {
     "payments": ("label", []),
     "shill": ("Class", ["Record_ID"]),
 }
-"""Tables that have a label: its column, and the columns to leave out."""
+"""The tables that have a label. Each has the label's column, and the columns to drop."""
 
 
 def with_wrong_cells(name: str) -> Dataset:
     """Load a table whose anomalies are the rows that differ from its corrected copy.
 
-    `notes` has True for each wrong cell. Spaces and the spelling of a gap make no difference.
+    `notes` is True at each wrong cell. Spaces, and how a missing value is spelled, do not count.
     """
     dirty, clean = (fetch(f"tables/{name}-{copy}.csv") for copy in ("dirty", "clean"))
     texts = [pd.read_csv(path, dtype=str, keep_default_na=False) for path in (dirty, clean)]
-    written, corrected = (table.apply(_plain).to_numpy() for table in texts)
+    written, corrected = (table.apply(_normalize).to_numpy() for table in texts)
     is_wrong = pd.DataFrame(written != corrected, columns=texts[0].columns)
     is_wrong = is_wrong.drop(columns=DIRTY[name])
     table = pd.read_csv(dirty, low_memory=False).drop(columns=DIRTY[name])
@@ -46,7 +52,8 @@ def labelled(name: str) -> Dataset:
     return Dataset(table.drop(columns=left_out), is_anomaly.to_numpy(int))
 
 
-def _plain(cells: pd.Series) -> pd.Series:
+def _normalize(cells: pd.Series) -> pd.Series:
+    """Remove spaces, and turn every spelling of a missing value into ""."""
     texts = cells.str.replace(" ", "")
-    is_gap = texts.str.lower().isin(NO_NUMBER) | texts.str.startswith("nan(")
-    return texts.mask(is_gap, "")
+    is_missing = texts.str.lower().isin(NO_NUMBER) | texts.str.startswith("nan(")
+    return texts.mask(is_missing, "")

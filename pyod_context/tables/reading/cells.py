@@ -1,4 +1,9 @@
-"""From a file's cells to what the table layer reads: its names, marks in numbers, and times."""
+"""Adapt the cells that were read from a file to the form that a model expects.
+
+The commands call `frame_for` on each table before scoring it. It matches column names whatever
+their case, rewrites numbers such as 1.234,5, and applies --time-format. `read_table` and the fit
+command use `NumberFormat` and `time_format_of` directly.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -25,8 +30,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Marks:
-    """How numbers are written. With a decimal comma, points mark thousands unless others do."""
+class NumberFormat:
+    """The decimal mark and thousands separator with which a file writes numbers.
+
+    With a decimal comma and no `thousands`, the separator is a point. Its `str` is its flags.
+    """
 
     decimal: str = "."
     thousands: str | None = None
@@ -36,25 +44,34 @@ class Marks:
         return cls(options.decimal, options.thousands)
 
     @classmethod
-    def that_read(cls, values: Iterable[object]) -> list[Self]:
-        """The plainest marks, for each decimal mark, under which all values are numbers."""
+    def candidates(cls, values: Iterable[object]) -> list[Self]:
+        """Return the non-default formats under which all values are numbers.
+
+        There is at most one for each decimal mark: the simplest, which is tried last.
+        """
         texts = [text for text in map(as_text, values) if not is_blank(text)]
-        found = {}
+        by_decimal = {}
         for decimal, thousands in product(",.", ("space", "'", ",", None)):
             marks = cls(decimal, thousands)
-            is_read = (re.fullmatch(marks._number, t) or _is_bare(t) for t in texts)
+            is_read = (re.fullmatch(marks._number, t) or _is_number_without_point(t) for t in texts)
             if decimal != thousands and marks != cls() and all(is_read):
-                found[decimal] = marks
-        return [*found.values()]
+                by_decimal[decimal] = marks
+        return [*by_decimal.values()]
 
     def __str__(self) -> str:
-        thousands = {None: "", "'": '--thousands "\'"'}.get(
-            self.thousands, f"--thousands {self.thousands}"
-        )
-        return f"{'--decimal , ' * (self.decimal == ',')}{thousands}".strip()
+        flags = ["--decimal ,"] if self.decimal == "," else []
+        if self.thousands == "'":
+            flags.append('--thousands "\'"')
+        elif self.thousands is not None:
+            flags.append(f"--thousands {self.thousands}")
+        return " ".join(flags)
 
-    def numbers_in(self, frame: pd.DataFrame) -> list[str]:
-        """The text columns that mostly hold such numbers, or that should. An address is none."""
+    def numeric_columns(self, frame: pd.DataFrame) -> list[str]:
+        """Return the names of the text columns in which most cells are numbers.
+
+        Numbers with the wrong decimal mark count, so that `normalize` reports them. A column of IP
+        addresses does not.
+        """
         texts = (
             (name, cells[~cells.str.lower().isin(NO_NUMBER)])
             for name, cells in frame.items()
@@ -67,57 +84,66 @@ class Marks:
             and (cells.str.contains(",").any() or cells.str.count(r"\.").max() < 3)
         ]
 
-    def removed(self, frame: pd.DataFrame, names: Iterable[object]) -> pd.DataFrame:
-        """Turn 1.234,5 and the like into 1234.5, in the named columns."""
+    def normalize(self, frame: pd.DataFrame, names: Iterable[object]) -> pd.DataFrame:
+        """Return a copy in which the named columns have 1234.5 for 1.234,5 and the like.
+
+        The cells stay text. Raises CellError at a decimal point where a comma is expected.
+        """
         frame = frame.copy()
         for name in names:
-            if pd.api.types.is_string_dtype(cells := frame[name]):
-                fits = cells.str.fullmatch(self._number)
-                strays = cells[~fits & cells.str.fullmatch(r"[-+]?\d*\.\d+(e[-+]?\d+)?")]
-                if len(strays):
-                    message = (
-                        f"Column {name!r} has {quoted(strays.iloc[0])}, but --decimal is a comma."
-                    )
-                    raise CellError(message, str(name), strays.iloc[0])
-                plain = cells.str.replace(self._group, "", regex=True).str.replace(
-                    self.decimal, "."
-                )
-                frame[name] = cells.mask(fits, plain)
+            cells = frame[name]
+            if not pd.api.types.is_string_dtype(cells):
+                continue
+            fits = cells.str.fullmatch(self._number)
+            wrong = cells[~fits & cells.str.fullmatch(r"[-+]?\d*\.\d+(e[-+]?\d+)?")]
+            if len(wrong):
+                message = f"Column {name!r} has {quoted(wrong.iloc[0])}, but --decimal is a comma."
+                raise CellError(message, str(name), wrong.iloc[0])
+            ungrouped = cells.str.replace(self._separator, "", regex=True)
+            frame[name] = cells.mask(fits, ungrouped.str.replace(self.decimal, "."))
         return frame
 
     @property
-    def _group(self) -> str:
+    def _separator(self) -> str:
+        """A regular expression for the thousands separator."""
         return THOUSANDS[self.thousands or "."]
 
     @property
     def _number(self) -> str:
-        whole = rf"\d+|[1-9]\d{{0,2}}({self._group}\d{{2,3}})*{self._group}\d{{3}}"
+        """A regular expression for a number in this format. Inner groups may have two digits."""
+        whole = rf"\d+|[1-9]\d{{0,2}}({self._separator}\d{{2,3}})*{self._separator}\d{{3}}"
         fraction = rf"[{self.decimal}]\d+"
         return rf"[-+{MINUS}]?(({whole})({fraction})?|{fraction})([eE][-+]?\d+)?"
 
 
 def frame_for(schema: Schema, table: pa.Table, data: "Data") -> pd.DataFrame:
-    """The columns that a model uses, under its names for them."""
-    kinds, frame = schema.describe(), as_frame(table)
+    """Return the columns of `table` that a model uses, named and formatted as in its `schema`.
+
+    `data` is the input that the table came from, whose options say how it writes numbers and times.
+    """
+    kinds = schema.describe()
+    frame = as_frame(table)
     frame.columns = [match_case(n, map(str, kinds.index), frame.columns) for n in frame.columns]
-    # Release 0.1.0 took a separator at the end of each line for a column.
+    # A model from release 0.1.0 has an empty column for a separator at the end of each line.
     for name in {*map(str, kinds.index)} - {*frame.columns}:
         if re.fullmatch(r"column \d+", name):
             frame[name] = ""
     if data.is_sparse:
         frame = _with_absent_fields(frame, schema)
-    frame, others = schema.select(frame), _in_other_formats(schema, data.options.time_format)
-    if (marks := Marks.of(data.options)) != Marks():
-        columns = (others.get(column.name, column) for column in schema.columns)
-        frame = marks.removed(frame, [c.name for c in columns if _is_written_as_numbers(c)])
-    for column in others.values():
+    frame = schema.select(frame)
+    overrides = _time_format_overrides(schema, data.options.time_format)
+    marks = NumberFormat.of(data.options)
+    if marks != NumberFormat():
+        columns = (overrides.get(column.name, column) for column in schema.columns)
+        frame = marks.normalize(frame, [c.name for c in columns if _is_written_as_numbers(c)])
+    for column in overrides.values():
         times = map_distinct(frame[column.name], column.read, object)
         frame[column.name] = pd.Series(times, dtype=object)
     return frame
 
 
 def time_format_of(options: Options, names: Sequence[str]) -> TimeFormat:
-    """As a detector's parameter of that name."""
+    """Return --time-format as a detector's `time_format`: one format, a dict by column, or None."""
     by_column: dict[Name, str] = {match_case(n, names): format for n, format in options.time_format}
     if "" in by_column and len(options.time_format) > 1:
         raise ValueError("Give each of several --time-format its column, as in created=dmy.")
@@ -125,35 +151,54 @@ def time_format_of(options: Options, names: Sequence[str]) -> TimeFormat:
 
 
 def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> str:
-    """The known name that differs from `name` in case or spaces only, if there is exactly one."""
+    """Return the `known` name that equals `name` but for case and surrounding spaces.
+
+    Return `name` itself if there is not exactly one such name, or if that one is already `taken`.
+    """
     matches = [other for other in known if other.casefold().strip() == name.casefold().strip()]
     return matches[0] if len(matches) == 1 and matches[0] not in taken else name
 
 
 def _with_absent_fields(frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:
-    """A few lines may all lack a field. If training's never did, it is no time, nor most fields."""
+    """Add an empty column for each of the model's fields that no record of this batch has.
+
+    A field that was never missing in training gives a warning. It is not added, so that the schema
+    raises, if it is a datetime or if such fields are half of the columns or more.
+    """
     absent = [c for c in schema.columns if str(c.name) not in frame and c.name in schema.names]
-    odd = [str(c.name) for c in absent if c.name not in schema.optional and c.kind != "datetime"]
-    if 0 < len(odd) < len(schema.columns) / 2:
-        warn(f"No line has {', '.join(map(repr, odd))}. Those cells count as missing.")
-        frame = frame.assign(**dict.fromkeys(odd, ""))
+    required = [
+        str(c.name) for c in absent if c.name not in schema.optional and c.kind != "datetime"
+    ]
+    if 0 < len(required) < len(schema.columns) / 2:
+        warn(f"No line has {', '.join(map(repr, required))}. Those cells count as missing.")
+        frame = frame.assign(**dict.fromkeys(required, ""))
     return frame.assign(**{str(c.name): "" for c in absent if c.name in schema.optional})
 
 
-def _in_other_formats(schema: Schema, formats: Sequence[tuple[str, str]]) -> dict[Name, Datetime]:
-    """Than training's. One without a column's name serves every datetime."""
-    dated = {str(c.name): c for c in schema.columns if isinstance(c, Datetime)}
+def _time_format_overrides(
+    schema: Schema, formats: Sequence[tuple[str, str]]
+) -> dict[Name, Datetime]:
+    """Return the datetime columns whose training format --time-format overrides, by name.
+
+    A format without a column name applies to every datetime column.
+    """
+    datetimes = {str(c.name): c for c in schema.columns if isinstance(c, Datetime)}
     changed = {}
     for name, format in formats:
         check_format(format)
-        wanted = match_case(name, dated) if name else [*dated]
-        for column in (dated[str(found)] for found in resolve(wanted, [*dated], "--time-format")):
+        wanted = match_case(name, datetimes) if name else [*datetimes]
+        for column in (
+            datetimes[str(found)] for found in resolve(wanted, [*datetimes], "--time-format")
+        ):
             changed[column.name] = replace(column, format=format)
     return changed
 
 
 def _is_written_as_numbers(column: Column) -> bool:
-    """Whole-number IDs were numbers first, and lost their thousands marks in `fit`."""
+    """Return whether a column's cells are numbers in a file, and so follow its number format.
+
+    That includes a category of integer IDs, whose thousands separators the fit command removed.
+    """
     if isinstance(column, Figures | Span):
         return False
     if isinstance(column, Category):
@@ -161,5 +206,5 @@ def _is_written_as_numbers(column: Column) -> bool:
     return not isinstance(column, Datetime) or column.format in UNITS
 
 
-def _is_bare(text: str) -> bool:
+def _is_number_without_point(text: str) -> bool:
     return is_number(text) and "." not in text

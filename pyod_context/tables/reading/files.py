@@ -1,6 +1,7 @@
-"""One file of input, whatever its format.
+"""Open an input file, tell its format from its name, and hold the options for reading it.
 
-How files are to be read: the commands' flags, and `read_table`'s keywords.
+`Options` are the command line's input flags, which are also the keywords of `read_table`.
+`data.open_data` hands a `File` and the `Options` to the reader of the file's format.
 """
 
 import hashlib
@@ -18,46 +19,80 @@ import pyarrow as pa
 from pyod_context.tables.frames import MAX_COLUMNS
 
 MAX_ROW_BYTES = 2**22
-"""It is also what is read at a time, so it bounds the memory."""
+"""The longest row of a text file. It is also the block size for reading, so it bounds memory."""
 
 MAX_FILE_COLUMNS = 10 * MAX_COLUMNS
-"""Most of a file's columns may go unused."""
+"""Higher than a model's limit, because a model may use only a few of a file's columns."""
 
 TOO_LONG = f"a row may be {MAX_ROW_BYTES // 2**20} MiB at most."
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
+"""Matches what the "surrogateescape" error handler puts in place of undecodable bytes."""
 
 COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".lz4": "lz4"}
 
-_FORMATS = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"} | dict.fromkeys(
-    (".json", ".jsonl", ".ndjson"), "jsonl"
+_FORMAT_BY_SUFFIX = {
+    ".csv": "csv",
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".json": "jsonl",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+}
+_WORKBOOK_SUFFIXES = {".xlsm", ".xlsx"}
+_UNREADABLE_SUFFIXES = {".7z", ".ods", ".rar", ".tar", ".tgz", ".xls", ".xz", ".zip"}
+_UNSUPPORTED_SUFFIXES = _UNREADABLE_SUFFIXES | _WORKBOOK_SUFFIXES
+"""Files that are refused by name. A workbook can still be read with --format xlsx."""
+
+FORMATS = "csv", "jsonl", "parquet", "apache", "syslog", "zeek", "w3c", "xlsx"
+
+THOUSANDS = {",": ",", ".": r"\.", "'": "['\u2019]", "space": "[ \u00a0\u2009\u202f]"}
+"""Each value of --thousands, and a regular expression for the characters that it stands for."""
+
+PATTERN = "pattern"
+"""The format of a file that is read with --pattern."""
+
+RECORDS = "records"
+"""The format of a JSON document that is read with --records."""
+
+_FORMAT = re.compile(
+    rf"(json|{'|'.join(FORMATS)})((?<!parquet)(?<!xlsx)({'|'.join(map(re.escape, COMPRESSIONS))}))?"
 )
-_WORKBOOKS = {".xlsm", ".xlsx"}
-_FOREIGN = {".7z", ".ods", ".rar", ".tar", ".tgz", ".xls", ".xz", ".zip"} | _WORKBOOKS
+"""Matches a value of --format. A text format may have a compression suffix, as in "csv.gz"."""
+
+_FORMAT_SPECIFIC_OPTIONS = {"year": "syslog", "sheet": "xlsx"}
+"""The options that apply to only one format, and that format."""
 
 
 def compression_of(name: Path | str) -> str | None:
+    """Return the codec that a name such as "log.gz", or a format such as "csv.gz", ends in."""
     return COMPRESSIONS.get(Path(f"_.{name}").suffix.lower())
 
 
 def format_of(name: Path | str, default: str = "csv") -> str:
-    """By a name such as log.jsonl.gz."""
+    """Return the format that a name such as "log.jsonl.gz" implies, or else `default`.
+
+    Raises ValueError for an archive, and for a spreadsheet unless `default` is "xlsx".
+    """
     path = Path(f"_.{Path(name).name}")
     ending = (path.with_suffix("") if compression_of(name) else path).suffix.lower()
-    if ending in _FOREIGN and not (default == "xlsx" and ending in _WORKBOOKS):
+    if ending in _UNSUPPORTED_SUFFIXES and not (default == "xlsx" and ending in _WORKBOOK_SUFFIXES):
         cure = (
             " as output, or as text with a header. To read one, pass --format xlsx"
-            if ending in _WORKBOOKS
+            if ending in _WORKBOOK_SUFFIXES
             else f". Use CSV, JSON Lines or Parquet: plain, or as {', '.join(COMPRESSIONS)}. If an "
             "input is one of those, name it in --format."
         )
         raise ValueError(f"{name}: {ending} files are not supported{cure}")
-    return _FORMATS.get(ending, default)
+    return _FORMAT_BY_SUFFIX.get(ending, default)
 
 
 @dataclass(frozen=True)
 class File:
-    """`label` is what the user calls it."""
+    """One input file, or one folder of Parquet files.
+
+    `label` names it in messages. It differs from `path` when a pipe was copied to a temporary file.
+    """
 
     path: Path
     label: str
@@ -67,33 +102,35 @@ class File:
         return self.label
 
     def open(self) -> BinaryIO:
+        """Open the file as a stream of decompressed bytes."""
         return pa.input_stream(self.path, self.compression, io.DEFAULT_BUFFER_SIZE)
 
     def lines(self, encoding: str) -> Generator[str, None, None]:
-        """Raises at one that is too long, or that is not text."""
-        with self._opened(encoding) as text:
-            for number, line in enumerate(iter(partial(text.readline, MAX_ROW_BYTES), ""), 1):
+        """Yield each line with its line ending. Raises at one that is too long or is not text."""
+        with self._open_text(encoding) as text:
+            read_line = partial(text.readline, MAX_ROW_BYTES)
+            for number, line in enumerate(iter(read_line, ""), 1):
                 if len(line) == MAX_ROW_BYTES:
                     raise ValueError(f"{self.line(number)}: {TOO_LONG}")
-                if (not line.isascii() and _UNDECODED.search(line)) or (
-                    number == 1 and "\0" in line
-                ):
+                is_undecodable = not line.isascii() and _UNDECODED.search(line)
+                if is_undecodable or (number == 1 and "\0" in line):
                     raise self._not_text(number, encoding)
                 yield line.removeprefix("\ufeff")
 
     def text(self, encoding: str, n_characters: int) -> str:
-        """The first so many."""
-        with self._opened(encoding) as file:
+        """Return the first `n_characters` characters. Raises if they are not text."""
+        with self._open_text(encoding) as file:
             text = file.read(n_characters)
-        if odd := _UNDECODED.search(text) or re.match("[^\n]*\0", text):
-            raise self._not_text(text.count("\n", 0, odd.end()) + 1, encoding)
+        if invalid := _UNDECODED.search(text) or re.match("[^\n]*\0", text):
+            raise self._not_text(text.count("\n", 0, invalid.end()) + 1, encoding)
         return text
 
     def line(self, number: int) -> str:
+        """Return a location for messages, such as "log.csv, line 7"."""
         return f"{self}, line {number}"
 
     def digest(self) -> str:
-        """A folder's is that of its files' digests."""
+        """Return the SHA-256 of the file's bytes, or for a folder that of its files' digests."""
         if self.path.is_dir():
             parts = (File(p, "") for p in sorted(self.path.rglob("*")) if p.is_file())
             return hashlib.sha256("".join(part.digest() for part in parts).encode()).hexdigest()
@@ -101,7 +138,7 @@ class File:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     @contextmanager
-    def _opened(self, encoding: str) -> Iterator[io.TextIOWrapper]:
+    def _open_text(self, encoding: str) -> Iterator[io.TextIOWrapper]:
         with io.TextIOWrapper(self.open(), encoding, "surrogateescape", newline="") as text:
             try:
                 yield text
@@ -117,23 +154,14 @@ class File:
         )
 
 
-FORMATS = "csv", "jsonl", "parquet", "apache", "syslog", "zeek", "w3c", "xlsx"
-
-THOUSANDS = {",": ",", ".": r"\.", "'": "['\u2019]", "space": "[ \u00a0\u2009\u202f]"}
-"""What --thousands takes, and the marks that each stands for."""
-
-PATTERN, RECORDS = "pattern", "records"
-"""The formats that the options of these names stand for."""
-
-_FORMAT = re.compile(
-    rf"(json|{'|'.join(FORMATS)})((?<!parquet)(?<!xlsx)({'|'.join(map(re.escape, COMPRESSIONS))}))?"
-)
-_OWN_FORMATS = {"year": "syslog", "sheet": "xlsx"}
-
-
 @dataclass(frozen=True)
 class Options:
-    """`time_format` has pairs of a column's name, which may be empty, and a format."""
+    """How to read files. `read_table` documents each field.
+
+    `year` may be "YYYY-MM", the start of the twelve months in which syslog files begin.
+    `time_format` holds (column, format) pairs, in which an empty name stands for any datetime
+    column.
+    """
 
     format: str | None = None
     pattern: str | None = None
@@ -157,21 +185,29 @@ class Options:
 
     @property
     def kind(self) -> str | None:
-        """The format, without any compression, if these options say it."""
+        """The format that these options select, without any compression suffix, or None."""
         if self.pattern is not None:
             return PATTERN
         return RECORDS if self.records is not None else self._plain_format
 
     def refuse_unused(self, kind: str) -> None:
-        for name, format in _OWN_FORMATS.items():
+        """Raise if an option was given that does not apply to files of the format `kind`."""
+        for name, format in _FORMAT_SPECIFIC_OPTIONS.items():
             if getattr(self, name) is not None and kind != format:
                 raise ValueError(f"--{name} is for --format {format}")
 
     def to_remember(self, kind: str) -> dict[str, Any]:
-        """For files of this `kind`. A model's schema has the formats of times already."""
-        own = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
-        told = {name: value for name, value in own.items() if name not in ("format", "time_format")}
-        return {"format": kind, **told} if told or self.format else {}
+        """Return the non-default options, for a model to store and apply to files of format `kind`.
+
+        `time_format` is left out, because the model's schema already stores it.
+        """
+        changed = {
+            field.name: getattr(self, field.name)
+            for field in fields(self)
+            if field.name not in ("format", "time_format")
+            and getattr(self, field.name) != field.default
+        }
+        return {"format": kind, **changed} if changed or self.format else {}
 
     @property
     def _plain_format(self) -> str | None:
@@ -179,22 +215,28 @@ class Options:
         return "jsonl" if name == "json" else name
 
 
-NAMES = tuple(field.name for field in fields(Options))
+OPTION_NAMES = tuple(field.name for field in fields(Options))
 
 
-def checked(name: str, value: Any) -> Any:
-    """One option's value, in its plain spelling."""
+def parse_option(name: str, value: Any) -> Any:
+    """Validate the value of one option, and return it in the form that `Options` holds."""
     match name:
-        case "format" if not _FORMAT.fullmatch(value := str(value).lower()):
-            raise ValueError(f"{value!r} is not {', '.join(FORMATS)}, or such as csv.gz")
-        case "sep" if len(value := "\t" if value in ("tab", r"\t") else value) != 1:
-            raise ValueError(f"{value!r} is not one character")
+        case "format":
+            value = str(value).lower()
+            if not _FORMAT.fullmatch(value):
+                raise ValueError(f"{value!r} is not {', '.join(FORMATS)}, or such as csv.gz")
+        case "sep":
+            value = "\t" if value in ("tab", r"\t") else value
+            if len(value) != 1:
+                raise ValueError(f"{value!r} is not one character")
         case "decimal" if value not in (".", ","):
             raise ValueError(f"{value!r} is not . or ,")
         case "thousands" if value not in THOUSANDS:
             raise ValueError(f"{value!r} is not , or . or ' or space")
-        case "year" if not re.fullmatch(r"[12]\d{3}(-(0[1-9]|1[0-2]))?", value := str(value)):
-            raise ValueError(f"{value!r} is not a year, such as 2026")
+        case "year":
+            value = str(value)
+            if not re.fullmatch(r"[12]\d{3}(-(0[1-9]|1[0-2]))?", value):
+                raise ValueError(f"{value!r} is not a year, such as 2026")
         case "skip_rows":
             if not str(value).isdecimal():
                 raise ValueError(f"{value!r} is not a whole number, 0 or more")

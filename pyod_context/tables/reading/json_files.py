@@ -1,7 +1,8 @@
-"""JSON Lines, and the list of records in a JSON document, as text cells under dotted names.
+"""The readers for JSON Lines and for a list of records in a JSON document (--records).
 
-The readers of pandas and pyarrow guess types: they round long IDs and drop UTC offsets. So numbers
-are parsed as they are written.
+`data.open_data` picks them. Nested fields get dotted names, and every cell is text, with numbers
+kept as they were written. The readers of pandas and pyarrow are not used because they guess types:
+they round long IDs and drop UTC offsets.
 """
 
 import json
@@ -14,50 +15,60 @@ from typing import Any
 
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import as_cell
-from pyod_context.tables.reading.rows import Numbered, Row, RowReader
+from pyod_context.tables.reading.rows import NumberedRows, Row, RowReader
 from pyod_context.tables.values import as_text
 
 MAX_DOCUMENT_BYTES = 2**27
-"""A document is parsed whole, which takes up to thirty times its size in memory."""
+"""The largest document. It is parsed whole, which takes up to thirty times its size in memory."""
 
-WHOLE = "."
-"""What --records calls a document that is itself the list."""
-
-
-class _Fraction(str):
-    """A number as it is written, unlike a text that looks like one."""
+WHOLE_DOCUMENT = "."
+"""The value of --records for a document that is itself the list of records."""
 
 
-_DECODER = json.JSONDecoder(parse_float=_Fraction, parse_int=str, parse_constant=str)
+class _FloatText(str):
+    """The text of a JSON float. The type tells it from a JSON string that looks like a number."""
+
+
+_DECODER = json.JSONDecoder(parse_float=_FloatText, parse_int=str, parse_constant=str)
 _SPACE = re.compile(r"[\s\ufeff]*")
 _LIST = re.compile(r'\A[\s\ufeff]*\[|"([^"\\]{1,80})"\s*:\s*\[\s*\{')
+"""Matches a top-level list, or a field that holds a list of objects. The group is its name."""
 
 _TWO_LINES = re.compile(r"\}\s*\n\{")
-"""A file that has this is JSON Lines with a broken line."""
+"""Matches objects on consecutive lines. Such a file is JSON Lines, even if a line is broken."""
 
-_MOST_ITEMS = 2
-"""For each of its other fields. An event's own list is seldom longer."""
+_MAX_ITEMS_PER_FIELD = 2
+"""A list with more items than this for each field of its record is probably the real list of
+records. A list inside one event is seldom that long.
+"""
 
-_START = 2**16
-"""So many characters show whether a file that is not JSON Lines has a list of records."""
+_SNIFF_CHARACTERS = 2**16
+"""How much of a file is searched for a list of records, to tell a document from JSON Lines."""
 
 
 class _Json(RowReader):
+    """The flattening of records, which both readers share."""
+
     @cached_property
     def names(self) -> list[str]:
-        """A null in place of an object is no field of its own."""
-        outer = {name[: dot.start()] for name in self._fields for dot in re.finditer(r"\.", name)}
-        return [name for name, is_filled in self._fields.items() if is_filled or name not in outer]
+        """The columns. A field that is only ever null or an object is not one of them."""
+        parents = {name[: dot.start()] for name in self._fields for dot in re.finditer(r"\.", name)}
+        return [
+            name for name, is_filled in self._fields.items() if is_filled or name not in parents
+        ]
 
     def _row(self, number: int, record: object) -> Row:
+        """Flatten one parsed record into text cells."""
         if not isinstance(record, dict):
             raise ValueError(f"{self.at(number)}: each record must be one JSON object.")
         try:
             row = {
-                name: self._marked(value) if type(value) is _Fraction else _as_text(value)
-                for name, value in _fields_of(record)
+                name: self._with_decimal_mark(value)
+                if type(value) is _FloatText
+                else _as_text(value)
+                for name, value in _flatten(record)
             }
-            "".join((*row, *row.values())).encode()
+            "".join((*row, *row.values())).encode()  # Raises on a lone surrogate.
         except UnicodeEncodeError as error:
             raise ValueError(
                 f"{self.at(number)}: the escape \\u{ord(error.object[error.start]):x} is half of a "
@@ -69,7 +80,9 @@ class _Json(RowReader):
 
 
 class JsonLines(_Json):
-    def rows(self) -> Numbered:
+    """Reads a file with one JSON object on each line."""
+
+    def rows(self) -> NumberedRows:
         self._refuse_a_document()
         with closing(self.lines()) as lines:
             for number, line in lines:
@@ -77,7 +90,8 @@ class JsonLines(_Json):
 
     def _parsed(self, number: int, line: str) -> Any:
         try:
-            if not isinstance(record := _DECODER.decode(line), dict):
+            record = _DECODER.decode(line)
+            if not isinstance(record, dict):
                 raise ValueError("each line must be one JSON object")
         except json.JSONDecodeError as error:
             fault = f"{error.msg} at character {error.pos + 1}; each line must be one JSON object"
@@ -87,35 +101,43 @@ class JsonLines(_Json):
         return record
 
     def _refuse_a_document(self) -> None:
-        """A file whose first lines are no records, or are nothing but lists of them."""
-        found = _LIST.search(self.file.text(self.options.encoding, _START))
+        """Raise, and suggest --records, if the file is a JSON document and not JSON Lines.
+
+        It is one if its first two lines do not parse as records, or hold nothing but a list of
+        records. A long list beside other fields gives only a warning.
+        """
+        found = _LIST.search(self.file.text(self.options.encoding, _SNIFF_CHARACTERS))
         if not found or self.options.skip_rows:
             return
         try:
             with closing(self.lines()) as lines:
-                first = [dict(_fields_of(self._parsed(*line))) for line in islice(lines, 2)]
+                first = [dict(_flatten(self._parsed(*line))) for line in islice(lines, 2)]
         except (RecursionError, ValueError):
             if not _TWO_LINES.search(found.string):
-                raise self._as_document(found[1] or WHOLE) from None
+                raise self._document_error(found[1] or WHOLE_DOCUMENT) from None
             return
         for name in _lists_in(first[0]):
             if all([*fields] == [name] for fields in first):
-                raise self._as_document(name)
-            if len(first[0][name]) > len(first[0]) * (_MOST_ITEMS if first[1:] else 0.5):
+                raise self._document_error(name)
+            # A file of only one line is more likely to be a document.
+            max_items_per_field = _MAX_ITEMS_PER_FIELD if len(first) > 1 else 0.5
+            if len(first[0][name]) > len(first[0]) * max_items_per_field:
                 warn(f"Each line of {self.file} is one record. For its list, pass --records {name}")
 
-    def _as_document(self, name: str) -> ValueError:
-        what = "is one JSON list" if name == WHOLE else f"holds a list, {name!r}"
+    def _document_error(self, name: str) -> ValueError:
+        what = "is one JSON list" if name == WHOLE_DOCUMENT else f"holds a list, {name!r}"
         return ValueError(
             f"{self.file} {what}, and not a record on each line. Pass --records {name}"
         )
 
 
 class JsonDocument(_Json):
-    """Several documents may follow each other, as when files were joined."""
+    """Reads the list that --records names. A file may hold several concatenated documents."""
 
-    def rows(self) -> Numbered:
-        records = (record for document in self._documents() for record in self._list(document))
+    def rows(self) -> NumberedRows:
+        records = (
+            record for document in self._documents() for record in self._records_in(document)
+        )
         for number, record in enumerate(records, 1):
             yield number, self._row(number, record)
 
@@ -123,51 +145,51 @@ class JsonDocument(_Json):
         return f"{self.file}, record {number}"
 
     def _documents(self) -> Iterator[Any]:
-        text, end = self.file.text(self.options.encoding, MAX_DOCUMENT_BYTES + 1), 0
+        text = self.file.text(self.options.encoding, MAX_DOCUMENT_BYTES + 1)
         if len(text) > MAX_DOCUMENT_BYTES:
             raise ValueError(
                 f"{self.file} is over {MAX_DOCUMENT_BYTES // 2**20} MiB, the limit for a JSON "
                 "document. JSON Lines may have any size."
             )
+        end = 0
         while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
             try:
                 document, end = _DECODER.raw_decode(text, start)
             except json.JSONDecodeError as error:
-                place = self.file.line(error.lineno)
-                raise ValueError(f"{place}: {error.msg} at character {error.colno}.") from None
+                line = self.file.line(error.lineno)
+                raise ValueError(f"{line}: {error.msg} at character {error.colno}.") from None
             except RecursionError:
                 raise ValueError(f"{self.file} is nested too deeply.") from None
             yield document
 
-    def _list(self, document: object) -> list[Any]:
+    def _records_in(self, document: object) -> list[Any]:
         if isinstance(document, list):
             return document
-        fields = dict(_fields_of(document)) if isinstance(document, dict) else {}
-        if not isinstance(records := fields.get(self.options.records or ""), list):
+        fields = dict(_flatten(document)) if isinstance(document, dict) else {}
+        records = fields.get(self.options.records or "")
+        if not isinstance(records, list):
             others = " or ".join(map(repr, _lists_in(fields)))
-            raise ValueError(
-                f"{self.file} has no list {self.options.records!r}."
-                + f" Name {others} in --records." * bool(others)
-            )
+            hint = f" Name {others} in --records." if others else ""
+            raise ValueError(f"{self.file} has no list {self.options.records!r}.{hint}")
         return records
 
 
-def _fields_of(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The plain fields, and then those within others."""
+def _flatten(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield (name, value) for each top-level field, then for nested fields under dotted names."""
     yield from ((name, value) for name, value in record.items() if not isinstance(value, dict))
     for name, value in record.items():
         if isinstance(value, dict):
-            yield from ((f"{name}.{inner}", cell) for inner, cell in _fields_of(value))
+            yield from ((f"{name}.{inner}", cell) for inner, cell in _flatten(value))
 
 
 def _lists_in(fields: dict[str, Any]) -> list[str]:
-    """The names of those that hold records."""
+    """Return the names of the fields that hold a list of objects."""
     lists = {name: value for name, value in fields.items() if isinstance(value, list) and value}
     return [name for name, value in lists.items() if isinstance(value[0], dict)]
 
 
 def _as_text(value: object) -> str:
-    """A list stays whole, as JSON."""
+    """Return a JSON value as a text cell. A list becomes one cell of JSON."""
     if isinstance(value, str):
         return value
     return json.dumps(value) if isinstance(value, bool) else as_text(as_cell(value))

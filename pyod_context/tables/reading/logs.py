@@ -1,8 +1,8 @@
-"""Logs in which one regular expression reads each line: the user's own, Apache's and syslog's.
+"""The readers for text logs, which `data.open_data` picks.
 
-Logs that name their fields in lines that start with #: Zeek's, and the W3C's extended format.
-
-Such a line may come again anywhere, with other fields, as it does after a restart.
+`Pattern` matches each line with a regular expression: the user's own, or in its subclasses that of
+Apache or syslog. `Zeek` and `W3c` read logs that name their fields in directives, the lines that
+start with "#". Times become ISO 8601 text, except under the user's own pattern.
 """
 
 import re
@@ -20,7 +20,7 @@ import numpy as np
 from pyod_context.tables.dates import first_month
 from pyod_context.tables.errors import quoted, warn
 from pyod_context.tables.frames import refuse_repeated
-from pyod_context.tables.reading.rows import Numbered, RowReader
+from pyod_context.tables.reading.rows import NumberedRows, RowReader
 
 _MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
 
@@ -48,15 +48,21 @@ SYSLOG = re.compile(
     re.VERBOSE,
 )
 
-_NEAR_MONTHS = 3
-"""The year turns between two lines that are no further apart. A longer leap gets a warning."""
+_MAX_STEP_MONTHS = 3
+"""The largest step between consecutive syslog lines that may cross New Year.
 
-_MOST_MONTHS = 6
-"""After a longer log, a month alone no longer tells whether a file is an old one or a new one."""
+A larger step is assumed to stay in the same year, with a warning.
+"""
+
+_MAX_SPAN_MONTHS = 6
+"""The longest log whose year a model remembers.
+
+After a longer log, the month alone cannot tell whether a file is an old one or a new one.
+"""
 
 
 class Pattern(RowReader):
-    """Each named group is a column."""
+    """Reads a log with a regular expression for a whole line. Each named group is a column."""
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -66,10 +72,11 @@ class Pattern(RowReader):
     def names(self) -> list[str]:
         return [*self.pattern.groupindex]
 
-    def rows(self) -> Numbered:
+    def rows(self) -> NumberedRows:
         with closing(self.lines()) as lines:
             for number, line in lines:
-                if not (found := self.pattern.fullmatch(line)):
+                found = self.pattern.fullmatch(line)
+                if not found:
                     raise ValueError(f"{self.at(number)}: {quoted(line)} {self._mismatch()}")
                 yield number, found.groupdict("")
 
@@ -77,19 +84,21 @@ class Pattern(RowReader):
         return bool(self.pattern.fullmatch(line))
 
     def _mismatch(self) -> str:
+        """Return the end of the error message for a line that does not match."""
         return "does not match --pattern, which must cover the whole line."
 
 
 class Apache(Pattern):
-    """The common and the combined format. A dash is missing, or no bytes."""
+    """Reads the common and combined log formats. A dash is a missing value, or 0 in `bytes`."""
 
     pattern = APACHE
 
-    def rows(self) -> Numbered:
+    def rows(self) -> NumberedRows:
         for number, found in super().rows():
             row = {name: cell for name, cell in found.items() if cell != "-"}
-            t = row["time"]
-            time = f"{t[7:11]}-{_MONTHS.index(t[3:6]) + 1:02}-{t[:2]}T{t[12:20]}{t[21:24]}:{t[24:]}"
+            t = row["time"]  # Such as 05/Jan/2026:14:30:00 +0100.
+            month = _MONTHS.index(t[3:6]) + 1
+            time = f"{t[7:11]}-{month:02}-{t[:2]}T{t[12:20]}{t[21:24]}:{t[24:]}"
             yield number, {"bytes": "0", **row, "time": time}
 
     def _mismatch(self) -> str:
@@ -97,67 +106,78 @@ class Apache(Pattern):
 
 
 class Syslog(Pattern):
-    """RFC 5424, and RFC 3164 with its own times or ISO 8601's. Its own have no year."""
+    """Reads RFC 5424, and RFC 3164 with either its traditional times or ISO 8601 times.
+
+    A traditional time, such as "Jan 5 14:30:00", has no year. So `options.year`, as "YYYY-MM",
+    starts a twelve-month window that holds the file's first line, and each later line is dated from
+    the line before it. A month index here is `12 * year + month`, with January as month 0.
+    """
 
     pattern = SYSLOG
     names = ["time", "host", "program", "pid", "message"]  # noqa: RUF012
 
     @classmethod
-    def dated(cls, parts: Sequence[Self]) -> list[Self]:
-        """With the twelve months in which all of these files begin, as their one calendar."""
-        year = parts[0].options.year
-        if year is None or "-" in str(year):
-            for part in parts if year else ():
-                part._warn_if_far()
-            return [*parts]
-        start = first_month([month for part in parts for month in part._first_month()])
-        return [replace(p, options=replace(p.options, year=f"{year}-{start:02}")) for p in parts]
+    def with_shared_window(cls, readers: Sequence[Self]) -> list[Self]:
+        """Return the readers with one twelve-month window in which all of their files begin."""
+        year = readers[0].options.year
+        if year is None:
+            return [*readers]
+        if "-" in str(year):  # Already a window, such as one that a model remembers.
+            for reader in readers:
+                reader._warn_if_late_in_window()
+            return [*readers]
+        start = first_month([month for reader in readers for month in reader._first_month()])
+        window = f"{year}-{start:02}"
+        return [replace(r, options=replace(r.options, year=window)) for r in readers]
 
     @classmethod
-    def next_year(cls, parts: Sequence[Self]) -> str | None:
-        """The twelve months in which the next files will begin, if these files can tell."""
-        months = {row["time"][:7] for part in parts for _, row in part.rows()} - {""}
-        counts = [int(month[:4]) * 12 + int(month[5:]) - 1 for month in months]
-        if not counts or max(counts) - min(counts) > _MOST_MONTHS:
+    def next_window(cls, readers: Sequence[Self]) -> str | None:
+        """Return the "YYYY-MM" that starts the window for later files, or None if it is unclear."""
+        months = {row["time"][:7] for reader in readers for _, row in reader.rows()} - {""}
+        indices = [int(month[:4]) * 12 + int(month[5:]) - 1 for month in months]
+        if not indices or max(indices) - min(indices) > _MAX_SPAN_MONTHS:
             return None
-        year, month = divmod(min(*counts, max(counts) - _NEAR_MONTHS), 12)
+        year, month = divmod(min(*indices, max(indices) - _MAX_STEP_MONTHS), 12)
         return f"{year}-{month + 1:02}"
 
-    def rows(self) -> Numbered:
-        count = None
+    def rows(self) -> NumberedRows:
+        index = None
         for number, found in super().rows():
             row = {n: cell for n, cell in found.items() if cell != "-" or n == "message"}
-            if (time := row.get("time", ""))[:3] in _MONTHS:
+            time = row.get("time", "")
+            if time[:3] in _MONTHS:
                 name, day, clock = time.split()
-                count = self._months(number, _MONTHS.index(name), count)
-                if (name, day) == ("Feb", "29") and not isleap(count // 12):
-                    raise ValueError(
-                        f"{self.at(number)}: {count // 12} has no Feb 29. Check --year."
-                    )
-                row["time"] = f"{count // 12}-{count % 12 + 1:02}-{day:0>2}T{clock}"
+                index = self._month_index(number, _MONTHS.index(name), index)
+                year, month = divmod(index, 12)
+                if (name, day) == ("Feb", "29") and not isleap(year):
+                    raise ValueError(f"{self.at(number)}: {year} has no Feb 29. Check --year.")
+                row["time"] = f"{year}-{month + 1:02}-{day:0>2}T{clock}"
             yield number, {"time": "", **row}
 
-    def _months(self, number: int, month: int, before: int | None) -> int:
-        """Since the year 0, for a line in this `month` from 0, after one in the month `before`."""
-        if before is None:
-            return (start := self._start(number)) + (month - start) % 12
-        if abs(step := (month - before + 6) % 12 - 6) <= _NEAR_MONTHS:
-            return before + step
+    def _month_index(self, number: int, month: int, previous: int | None) -> int:
+        """Return the month index of line `number`, from its month and the previous line's index."""
+        if previous is None:
+            start = self._window_start(number)
+            return start + (month - start) % 12
+        step = (month - previous + 6) % 12 - 6
+        if abs(step) <= _MAX_STEP_MONTHS:
+            return previous + step
         warn(
             f"{self.file} leaps by months, such as at line {number}. That is taken for "
-            f"{_MONTHS[month]} {before // 12}. If the year turns there, split the file."
+            f"{_MONTHS[month]} {previous // 12}. If the year turns there, split the file."
         )
-        return before // 12 * 12 + month
+        return previous // 12 * 12 + month
 
-    def _warn_if_far(self) -> None:
-        """Near the end of its twelve months, a file may as well be an old one."""
+    def _warn_if_late_in_window(self) -> None:
+        """Warn if the file begins near the end of the window, since it may be a year older."""
         for month in self._first_month():
-            if (count := self._months(1, month - 1, None)) - self._start(1) >= 12 - _NEAR_MONTHS:
-                when = f"{_MONTHS[month - 1]} {count // 12}"
+            index = self._month_index(1, month - 1, None)
+            if index - self._window_start(1) >= 12 - _MAX_STEP_MONTHS:
+                when = f"{_MONTHS[month - 1]} {index // 12}"
                 warn(f"{self.file} is taken to begin in {when}. If it does not, pass --year.")
 
-    def _start(self, number: int) -> int:
-        """In months since the year 0."""
+    def _window_start(self, number: int) -> int:
+        """Return the month index at which the window starts. `number` is the line for any error."""
         if self.options.year is None:
             raise ValueError(
                 f"{self.at(number)}: its time has no year. Pass that of the first line in --year."
@@ -166,6 +186,7 @@ class Syslog(Pattern):
         return int(year) * 12 + int(month or 1) - 1
 
     def _first_month(self) -> list[int]:
+        """Return [the first line's month, 1 to 12], or [] if its time is not traditional."""
         with closing(super().rows()) as rows:
             name = next((row["time"][:3] for _, row in rows), "")
         return [_MONTHS.index(name) + 1] if name in _MONTHS else []
@@ -179,8 +200,14 @@ _STRING = re.compile(r'"(?:[^"]++|"")*+"')
 _W3C_CELL = re.compile(rf"{_STRING.pattern}(?!\S)|\S++")
 
 
-class _Directed(RowReader):
-    def _paired(self, number: int, names: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
+class _DirectiveLog(RowReader):
+    """A log whose fields are named by a directive.
+
+    The directive may come again anywhere with other fields, as it does after a restart.
+    """
+
+    def _as_row(self, number: int, names: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
+        """Return the cells of line `number` by field name. Raises if their counts differ."""
         if not names:
             raise ValueError(f"{self.at(number)}: no line above it names the fields.")
         if len(cells) != len(names):
@@ -188,57 +215,69 @@ class _Directed(RowReader):
         return dict(zip(names, cells, strict=True))
 
 
-class Zeek(_Directed):
-    """Separated by tabs. A field of the type time becomes an instant."""
+class Zeek(_DirectiveLog):
+    """Reads Zeek's tab-separated logs. Fields of the type "time" become ISO 8601 times in UTC."""
 
-    def rows(self) -> Numbered:
-        said = {"fields": [], "types": [], "unset_field": ["-"], "empty_field": ["(empty)"]}
+    def rows(self) -> NumberedRows:
+        directives = {"fields": [], "types": [], "unset_field": ["-"], "empty_field": ["(empty)"]}
         with closing(self.lines()) as lines:
             for number, line in lines:
                 cells = line.split("\t")
-                if cells[0][:1] == "#" and (cells[0][1:] in said or len(cells) <= 2):
-                    said[cells[0][1:]] = cells[1:]
-                    refuse_repeated(said["fields"])
+                if cells[0][:1] == "#" and (cells[0][1:] in directives or len(cells) <= 2):
+                    directives[cells[0][1:]] = cells[1:]
+                    refuse_repeated(directives["fields"])
                     continue
-                gaps = *said["unset_field"], *said["empty_field"]
-                row = self._paired(number, said["fields"], [c * (c not in gaps) for c in cells])
-                for name, kind in zip(said["fields"], said["types"], strict=False):
+                missing = *directives["unset_field"], *directives["empty_field"]
+                cells = ["" if cell in missing else cell for cell in cells]
+                row = self._as_row(number, directives["fields"], cells)
+                for name, kind in zip(directives["fields"], directives["types"], strict=False):
                     if kind == "time" and row[name]:
-                        row[name] = self._instant(number, row[name])
+                        row[name] = self._iso_time(number, row[name])
                 yield number, row
 
-    def _instant(self, number: int, seconds: str) -> str:
+    def _iso_time(self, number: int, seconds: str) -> str:
         if not _UNIX_TIME.fullmatch(seconds):
             raise ValueError(f"{self.at(number)}: {quoted(seconds)} is not a Unix time.")
         since = timedelta(microseconds=int(Decimal(seconds) * 10**6))
         return (datetime(1970, 1, 1, tzinfo=UTC) + since).isoformat()
 
 
-class W3c(_Directed):
-    """As IIS and CloudFront write it. Its date and time are in UTC, and become one column."""
+class W3c(_DirectiveLog):
+    """Reads the W3C extended format of IIS and CloudFront. Date and time become one `time`, in UTC.
 
-    def rows(self) -> Numbered:
-        names, date, clock = list[str](), "", ""
+    Rows without a date field take the date of the last #Date directive, which advances at midnight.
+    """
+
+    def rows(self) -> NumberedRows:
+        names: list[str] = []
+        date = ""
+        last_time = ""
         with closing(self.lines()) as lines:
             for number, line in lines:
                 if line.startswith("#"):
                     directive, _, text = line.partition(":")
                     if directive.lower() == "#fields":
-                        refuse_repeated(names := text.split())
+                        names = text.split()
+                        refuse_repeated(names)
                     elif directive.lower() == "#date":
-                        date, clock = "".join(re.findall(r"^\s*(\d{4}-\d\d-\d\d)", text)), ""
+                        date = "".join(re.findall(r"^\s*(\d{4}-\d\d-\d\d)", text))
+                        last_time = ""
                     continue
                 cells = line.split("\t" if "\t" in line else None)
                 if len(cells) != len(names):  # A string in quotes may have spaces.
                     cells = _W3C_CELL.findall(line)
-                row = self._paired(number, names, [*map(_unquoted, cells)])
+                row = self._as_row(number, names, [*map(_unquoted, cells)])
                 if "time" in row:
-                    if date and "date" not in row and "" < row["time"] < "06" and clock > "18":
+                    if date and "date" not in row and "" < row["time"] < "06" and last_time > "18":
                         date = str(np.datetime64(date) + 1)  # Past midnight.
-                    day, clock = row.pop("date", date), row["time"] or clock
+                    day = row.pop("date", date)
+                    last_time = row["time"] or last_time
                     row["time"] = f"{day}T{row['time']}Z" if day and row["time"] else row["time"]
                 yield number, row
 
 
 def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if _STRING.fullmatch(cell) else cell * (cell != "-")
+    """Return a W3C cell without its quotes. A bare dash is a missing value."""
+    if _STRING.fullmatch(cell):
+        return cell[1:-1].replace('""', '"')
+    return "" if cell == "-" else cell

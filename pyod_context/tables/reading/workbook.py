@@ -1,4 +1,4 @@
-"""One sheet of an Excel workbook, read by openpyxl. A formula counts as its last result."""
+"""The reader for Excel workbooks (--format xlsx), which `data.open_data` picks."""
 
 import warnings
 import zipfile
@@ -9,29 +9,34 @@ from functools import cached_property
 from typing import Any
 
 from pyod_context.tables.errors import quoted, warn
-from pyod_context.tables.reading.rows import Numbered, RowReader
+from pyod_context.tables.reading.rows import NumberedRows, RowReader
 from pyod_context.tables.values import as_text
 
 MAX_WORKBOOK_BYTES = 2**29
-"""Unpacked. All of a workbook's distinct texts are held in memory."""
+"""The largest unpacked size, because openpyxl holds all of a workbook's distinct strings in memory.
+"""
 
 
 class Workbook(RowReader):
+    """Reads one sheet, whose first row is the header. A formula gives its last saved result."""
+
     @cached_property
     def names(self) -> list[str]:
-        with closing(self._filled()) as rows:
-            header, below = (next(rows, (0, []))[1] for _ in range(2))
-        if sum(map(bool, header)) <= sum(map(bool, below)) / 2:
+        with closing(self._text_rows()) as rows:
+            _, header = next(rows, (0, []))
+            _, first_row = next(rows, (0, []))
+        # A line that fills at most half as many cells as the next is a title.
+        if sum(map(bool, header)) <= sum(map(bool, first_row)) / 2:
             if not header:
                 raise ValueError(f"{self.file} is empty.")
             raise ValueError(
                 f"{self.file} starts with {quoted(next(filter(None, header)))}, not a header. Skip "
                 "a title with --skip-rows."
             )
-        return [name or f"column {place}" for place, name in enumerate(header, 1)]
+        return [name or f"column {number}" for number, name in enumerate(header, 1)]
 
-    def rows(self) -> Numbered:
-        with closing(self._filled()) as rows:
+    def rows(self) -> NumberedRows:
+        with closing(self._text_rows()) as rows:
             next(rows)
             for number, cells in rows:
                 if len(cells) > len(self.names):
@@ -41,28 +46,34 @@ class Workbook(RowReader):
     def at(self, number: int) -> str:
         return f"{self.file}, row {number}"
 
-    def _filled(self) -> Generator[tuple[int, list[str]], None, None]:
-        """Without blank rows, or blank cells at a row's end."""
+    def _text_rows(self) -> Generator[tuple[int, list[str]], None, None]:
+        """Yield the number and text cells of each non-blank row, without trailing blank cells."""
         for number, values in enumerate(self._values(), 1):
-            cells = [self._marked(as_text(v)) if type(v) is float else _as_text(v) for v in values]
+            cells = [
+                self._with_decimal_mark(as_text(v)) if type(v) is float else _as_text(v)
+                for v in values
+            ]
             while cells and not cells[-1]:
                 cells.pop()
             if cells and number > self.options.skip_rows:
                 yield number, cells
 
     def _values(self) -> Iterator[tuple[Any, ...]]:
-        import openpyxl  # It takes a quarter of a second.
+        """Yield each row of the chosen sheet as the Python values that openpyxl gives."""
+        import openpyxl  # Imported here because the import takes a quarter of a second.
 
         with self.file.path.open("rb") as file:
             try:
                 n_bytes = sum(entry.file_size for entry in zipfile.ZipFile(file).infolist())
-                with warnings.catch_warnings(action="ignore"):  # Of styles, which we do not read.
-                    is_small = n_bytes <= MAX_WORKBOOK_BYTES
+                is_small = n_bytes <= MAX_WORKBOOK_BYTES
+                # openpyxl warns about styles, which are not read.
+                with warnings.catch_warnings(action="ignore"):
                     book = is_small and openpyxl.load_workbook(file, read_only=True, data_only=True)
                 sheets = {sheet.title: sheet for sheet in book.worksheets} if book else {}
-                if sheet := sheets.get(self.options.sheet or next(iter(sheets), None)):
+                title = self.options.sheet or next(iter(sheets), None)
+                if sheet := sheets.get(title):
                     sheet.reset_dimensions()  # Some programs state too few rows.
-                    self._warn_of_others([*sheets])
+                    self._warn_of_other_sheets([*sheets])
                     yield from sheet.iter_rows(values_only=True)
                     return
             except Warning:
@@ -78,7 +89,7 @@ class Workbook(RowReader):
             )
         raise ValueError(f"{self.file} has no sheet {self.options.sheet!r}, only {[*sheets]}.")
 
-    def _warn_of_others(self, titles: list[str]) -> None:
+    def _warn_of_other_sheets(self, titles: list[str]) -> None:
         if len(titles) > 1 and self.options.sheet is None:
             warn(f"Of the sheets {titles} in {self.file}, the first is read. Choose in --sheet.")
 
