@@ -1,8 +1,12 @@
-"""Where a time falls in the day, the week and the month.
+"""The statistics from which signals take their baselines, which say what is usual for an actor.
 
-The mean and the spread of some levels, by actor and by season. More events add to them.
+A *level* is the quantity that a signal watches, such as a log count or a smoothed reading.
 
-The highest level in each of an actor's windows of time, and which of those is usual.
+- `Moments` has the mean and the spread of levels by actor and by `Season`, for the signals of
+  readings and for `Early`.
+- `Peaks` has each actor's highest levels in windows of time, for the signals of counts.
+
+Both are immutable, can learn further events, and can be added together.
 """
 
 from dataclasses import dataclass, field, replace
@@ -20,16 +24,20 @@ from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Name
 
-HOUR, DAY = 3_600, 86_400
+HOUR = 3_600
+DAY = 86_400
 
 _KINDS_OF_DAY = 8
-"""The days of the week, and the last of a month."""
+"""The seven days of the week, and the last day of a month as an eighth."""
 
 
 @stored("season")
 @dataclass(frozen=True)
 class Season:
-    """Cuts a day into `n_slots` by a `time` column's wall clock. Days differ if it `is_weekly`."""
+    """A division of each day into `n_slots`, by the wall clock of the `time` column.
+
+    If it `is_weekly`, each weekday has its own slots, and so does the last day of a month.
+    """
 
     time: Name
     n_slots: int = 1
@@ -37,10 +45,11 @@ class Season:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The number of kinds of day, and of slots in a day."""
         return _KINDS_OF_DAY if self.is_weekly else 1, self.n_slots
 
     def __call__(self, seconds: Array) -> Array:
-        """Each time's place in an array of that `shape`."""
+        """Return each time's flat index into an array of this `shape`."""
         slots = slot_of(seconds, DAY / self.n_slots, self.n_slots)
         if not self.is_weekly:
             return slots
@@ -48,27 +57,35 @@ class Season:
 
 
 def slot_of(seconds: Array, length: float, n_slots: int) -> Array:
-    """From 0. A missing time gets the first."""
+    """Return each time's slot in a cycle of `n_slots` of this `length`. NaN counts as time 0."""
     return turn_of(fill_missing(seconds), length, n_slots).astype(np.int64)
 
 
-_LEAST_EVENTS = 10
-"""With fewer, an actor has no forecast."""
+_MIN_EVENTS = 10
+"""An actor with fewer events has no forecast."""
 
-_CLIPPED = 0.01
-"""Each actor's levels are winsorized so far at either end, so that one wild one sets no spread."""
+_WINSORIZED_SHARE = 0.01
+"""This share of an actor's levels is clipped at each end, so that an outlier sets no spread."""
 
 _PRIORS = {(1, 2): 1e-9, (1,): 0.1, (): 1.0}
-"""In events, by the axes that are summed. The actor's mean comes first. A time of day is shrunk
-towards that, and a time of one weekday towards the time of day."""
+"""The prior weight, in events, at each stage of shrinkage, by the axes that are summed over. The
+actor's mean comes first. A time of day is shrunk towards that, and a time on one weekday towards
+the time of day."""
 
 
 @stored("moments")
 @dataclass(frozen=True)
 class Moments:
-    """`sums` are of 1, x and x², for x = level - `centre`: (3, actors, days, slots, levels).
+    """The seasonal mean and the spread of some levels for each actor, kept as running sums.
 
-    No spread is less than its level's `resolution`.
+    Attributes
+    ----------
+    sums : (3, actors, days, slots, levels)
+        The sums of 1, x and x², where x = level - `centre`.
+    centre : (levels,)
+        A typical value of each level.
+    resolution : (levels,)
+        The smallest spread that is forecast.
     """
 
     sums: np.ndarray
@@ -77,6 +94,7 @@ class Moments:
 
     @classmethod
     def of_nothing(cls, shape: tuple[int, int], centre: np.ndarray, resolution: np.ndarray) -> Self:
+        """Return empty moments for a season of this `shape`."""
         return cls(np.zeros((3, 1, *shape, len(centre))), centre, resolution)
 
     @property
@@ -84,14 +102,19 @@ class Moments:
         return self.sums.shape[1]
 
     def with_levels(self, actors: np.ndarray, slots: np.ndarray, levels: np.ndarray) -> Self:
-        """`levels` are (n, levels), and NaN where unknown."""
+        """Return a copy that has also counted these `levels`, (n, levels), ignoring any NaN."""
         by_actor = pd.DataFrame(levels - self.centre).groupby(actors)
         if not len(levels):
             return self
-        low, high = (by_actor.quantile(q).loc[actors].to_numpy() for q in (_CLIPPED, 1 - _CLIPPED))
-        x, more = (levels - self.centre).clip(low, high), max(actors.max() + 1 - self.n_actors, 0)
-        sums = np.pad(self.sums, [(0, 0), (0, more), (0, 0), (0, 0), (0, 0)])
-        flat, cells = sums.reshape(3, -1, len(self.centre)), actors * self._n_slots + slots
+        low, high = (
+            by_actor.quantile(q).loc[actors].to_numpy()
+            for q in (_WINSORIZED_SHARE, 1 - _WINSORIZED_SHARE)
+        )
+        x = (levels - self.centre).clip(low, high)
+        n_new_actors = max(actors.max() + 1 - self.n_actors, 0)
+        sums = np.pad(self.sums, [(0, 0), (0, n_new_actors), (0, 0), (0, 0), (0, 0)])
+        flat = sums.reshape(3, -1, len(self.centre))
+        cells = actors * self._n_slots + slots
         for power, total in enumerate(flat):
             np.add.at(total, cells, np.where(np.isnan(x), 0, x**power))
         return replace(self, sums=sums)
@@ -101,15 +124,16 @@ class Moments:
         return replace(self, sums=sums.copy())
 
     def faded(self, shares: np.ndarray) -> Self:
+        """Return a copy with each actor's sums multiplied by its share."""
         return replace(self, sums=self.sums * shares[: self.n_actors, None, None, None])
 
     def forecast(self, actors: Array, slots: Array | int) -> tuple[Array, Array]:
-        """Each level's mean, and its spread. That is NaN for an actor with too few events."""
+        """Return each level's mean and spread. The spread is NaN if the actor has few events."""
         means, spreads = self._tables
         return look_up(means, actors * self._n_slots + slots), look_up(spreads, actors)
 
     def swings(self, actors: Array) -> Array:
-        """How far each level's mean goes up and down with the season."""
+        """Return each level's seasonal amplitude, which is half the range of the actor's means."""
         return look_up(self._swings, actors)
 
     @cached_property
@@ -122,42 +146,51 @@ class Moments:
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, np.ndarray]:
+        """The shrunk means by actor and slot, and each actor's RMS error around them."""
         n, total, squares = self.sums
         means: np.ndarray = np.zeros(1)
         for axes, prior in _PRIORS.items():
-            count, own = (x.sum(axis=axes, keepdims=True) for x in (n, total))
-            means = means + (own / np.maximum(count, 1) - means) * shrinkage(count, prior)
+            count, subtotal = (x.sum(axis=axes, keepdims=True) for x in (n, total))
+            means = means + (subtotal / np.maximum(count, 1) - means) * shrinkage(count, prior)
         errors = (squares - 2 * means * total + n * means**2).sum(axis=(1, 2)).clip(0)
         count = n.sum(axis=(1, 2))
         spreads = np.maximum(np.sqrt(errors / np.maximum(count, 1)), self.resolution)
         means = (means + self.centre).reshape(-1, len(self.centre))
-        return means, np.where(count < _LEAST_EVENTS, np.nan, spreads)
+        return means, np.where(count < _MIN_EVENTS, np.nan, spreads)
 
 
-_INCIDENT_SHARES, _INCIDENT_WINDOWS = (0.01, 0.1), 10
-"""An actor's ten highest windows are taken for incidents, if that is within these shares of all.
-An incident fills few windows however many rows it has, and a habit fills many."""
+_INCIDENT_WINDOWS = 10
+"""So many of an actor's highest windows are set aside as possible incidents. An incident fills few
+windows however many rows it has, whereas a habit fills many."""
+
+_INCIDENT_SHARES = 0.01, 0.1
+"""The least and the greatest share of an actor's windows that is set aside."""
 
 _PRIOR_WINDOWS = 3
-"""An actor with fewer is judged mostly by all actors' peaks. One with more is never held to less
-than its own, or a busy server would always be in a burst."""
+"""The weight of the overall peak, in windows. An actor with more windows is never held to less than
+its own peak, or a busy server would always be in a burst."""
 
-_SPARE = 2
-"""So many times as many peaks are kept as are needed now, for when more windows have come."""
+_SPARE_FACTOR = 2
+"""Keep this many times the peaks that are needed, since more are needed as windows are added."""
 
 
 @stored("peaks")
 @dataclass(frozen=True)
 class Peaks:
-    """Of windows of one `length`. Only the few highest of each actor are kept.
+    """The highest level of each actor in windows of time, from which its usual peak is taken.
+
+    Only windows in which the actor had an event count, and only its few highest peaks are kept.
 
     Attributes
     ----------
+    length
+        The length of a window.
     actors, windows, levels : (kept peaks,)
-        By actor, and then the highest first.
-    n_windows, last_window : (the actor's codes,)
+        Each peak's actor code, window number and level, sorted by actor and then highest first.
+    n_windows, last_window : (actor codes,)
+        How many windows each actor has had, and the number of its latest.
     overall
-        The usual peak among all actors' windows.
+        The 90th percentile of all actors' peaks, averaged over the batches that were learned.
     """
 
     length: float
@@ -171,11 +204,14 @@ class Peaks:
     def with_events(
         self, actors: np.ndarray, times: np.ndarray, levels: np.ndarray, size: int
     ) -> Self:
-        """A window that is split between two calls counts once."""
+        """Return a copy that has also seen these events, with room for `size` actor codes.
+
+        A window that is split between two calls counts once.
+        """
         n_windows, last_window = padded(self.n_windows, size), padded(self.last_window, size)
         if not len(levels):
             return replace(self, n_windows=n_windows, last_window=last_window)
-        new = _highest(actors, times // self.length, levels)
+        new = _window_peaks(actors, times // self.length, levels)
         is_later = new["window"] > last_window[new["actor"]]
         n_windows += np.bincount(new["actor"][is_later], minlength=size)
         np.maximum.at(last_window, new["actor"], new["window"])
@@ -183,19 +219,19 @@ class Peaks:
         overall = self.overall + (high - self.overall) * is_later.sum() / n_windows.sum()
 
         old = (self.actors, self.windows, self.levels)
-        both = _highest(*map(np.append, old, (new[name] for name in new)))
+        both = _window_peaks(*map(np.append, old, (new[name] for name in new)))
         both = both.sort_values(["actor", "level"], ascending=[True, False])
         actors, windows, levels = (both[name].to_numpy() for name in both)
-        kept = _ranks(actors) < _SPARE * (_incidents(n_windows) + 1)[actors]
+        kept = _ranks(actors) < _SPARE_FACTOR * (_n_incident_windows(n_windows) + 1)[actors]
         peaks = actors[kept].astype(np.int32), windows[kept], levels[kept]
         return type(self)(self.length, *peaks, n_windows, last_window, float(overall))
 
     def __add__(self, other: Self) -> Self:
-        """With those of other actors."""
+        """Combine the peaks of two disjoint sets of actors."""
         n_windows = add_padded(self.n_windows, other.n_windows)
         last_window = np.full(len(n_windows), -np.inf)
-        for own in (self, other):
-            last_window[np.flatnonzero(own.n_windows)] = own.last_window[own.n_windows > 0]
+        for part in (self, other):
+            last_window[np.flatnonzero(part.n_windows)] = part.last_window[part.n_windows > 0]
         share = other.n_windows.sum() / max(n_windows.sum(), 1)
         overall = float(self.overall + (other.overall - self.overall) * share)
         order = np.argsort(np.append(self.actors, other.actors), kind="stable")
@@ -206,26 +242,32 @@ class Peaks:
         return type(self)(self.length, actors, windows, levels, n_windows, last_window, overall)
 
     def usual(self) -> np.ndarray:
-        """For each code: the highest peak of the actor's windows, but for any incidents."""
-        own, others = np.full(len(self.n_windows), np.inf), less(self.n_windows, 1)
-        is_high = _ranks(self.actors) <= _incidents(self.n_windows)[self.actors]
-        np.minimum.at(own, self.actors[is_high], self.levels[is_high])
-        own[self.n_windows == 0] = self.overall
-        shrunk = self.overall + (own - self.overall) * shrinkage(others, _PRIOR_WINDOWS)
-        is_own = (others >= _PRIOR_WINDOWS) & (own > self.overall)
-        return np.where(is_own, own, shrunk).clip(0)
+        """Return each actor's usual peak: its highest, after those set aside as incidents.
+
+        That is shrunk towards `overall`, though never downwards once the actor has four windows.
+        """
+        peaks = np.full(len(self.n_windows), np.inf)
+        n_other_windows = less(self.n_windows, 1)
+        is_high = _ranks(self.actors) <= _n_incident_windows(self.n_windows)[self.actors]
+        np.minimum.at(peaks, self.actors[is_high], self.levels[is_high])
+        peaks[self.n_windows == 0] = self.overall
+        shrunk = self.overall + (peaks - self.overall) * shrinkage(n_other_windows, _PRIOR_WINDOWS)
+        is_unshrunk = (n_other_windows >= _PRIOR_WINDOWS) & (peaks > self.overall)
+        return np.where(is_unshrunk, peaks, shrunk).clip(0)
 
 
-def _highest(actors: np.ndarray, windows: np.ndarray, levels: np.ndarray) -> pd.DataFrame:
+def _window_peaks(actors: np.ndarray, windows: np.ndarray, levels: np.ndarray) -> pd.DataFrame:
+    """Return the highest level for each actor and window."""
     events = pd.DataFrame({"actor": actors, "window": windows, "level": levels})
     return events.groupby(["actor", "window"], sort=False, as_index=False).max()
 
 
-def _incidents(n_windows: np.ndarray) -> np.ndarray:
+def _n_incident_windows(n_windows: np.ndarray) -> np.ndarray:
+    """Return how many of each actor's highest windows are set aside as incidents."""
     bounds = np.outer(_INCIDENT_SHARES, less(n_windows, 1))
     return np.ceil(np.clip(_INCIDENT_WINDOWS, *bounds))
 
 
 def _ranks(actors: np.ndarray) -> np.ndarray:
-    """Each one's place among those of its actor, which are sorted."""
+    """Return each element's index among those of the same actor. `actors` must be sorted."""
     return np.arange(len(actors)) - np.searchsorted(actors, actors)

@@ -1,6 +1,10 @@
-"""The times when no event came at all. Nothing is known of them, so no actor was silent then.
+"""Long gaps in the log as a whole: pauses, and stray times.
 
-The one rule for stray times, such as a mistyped year: a few events far from all the others.
+A *pause* is a stretch in which no event came at all, such as an outage. Nothing is known of it, so
+`Memory` records it and `Silence` does not hold it against any actor.
+
+A *stray* is one of a few events far from all the others, as from a mistyped year. `Pace` has the
+one rule for strays, which fitting, updates and streams share.
 """
 
 from dataclasses import dataclass, field, replace
@@ -15,47 +19,59 @@ from pyod_context.tables.columns import Datetime
 from pyod_context.tables.phrases import show_duration
 from pyod_context.tables.timeline import Timeline, as_given
 
-_MOST_PAUSES = 4_096
-"""Ten years of daily updates, each of which may start with one."""
+_MAX_PAUSES = 4_096
+"""Enough for ten years of daily updates, each of which may start with a pause."""
 
 
 @stored("pauses")
 @dataclass(frozen=True)
 class Pauses:
-    """The `bounds`, (pauses, 2), of those before the `latest` event."""
+    """The pauses in a log so far.
+
+    Attributes
+    ----------
+    latest
+        The time of the latest event.
+    bounds : (pauses, 2)
+        The start and the stop of each pause, in time order.
+    """
 
     latest: float = -np.inf
     bounds: np.ndarray = field(default_factory=partial(np.zeros, (0, 2)))
 
     def after(self, times: np.ndarray, end: float, longest_lull: float) -> Self:
-        """With the pauses before some sorted times: any long gap, and that after training's `end`.
+        """Return the pauses once events have come at these sorted times.
 
-        An event within the last pause shows that it ended sooner, as if a time had been misdated.
+        A pause is any gap above `longest_lull`, or the gap that follows the `end` of training. An
+        event inside the last pause cuts it short, since the event that ended it was probably
+        misdated.
         """
         latest, bounds = self.latest, self.bounds
-        if len(bounds) and len(
-            within := times[(max(bounds[-1, 0], end) < times) & (times < bounds[-1, 1])]
-        ):
-            latest, bounds = within[0], np.vstack([bounds[:-1], [bounds[-1, 0], within[0]]])
+        if len(bounds):
+            start, stop = bounds[-1]
+            within = times[(max(start, end) < times) & (times < stop)]
+            if len(within):
+                latest = within[0]
+                bounds = np.vstack([bounds[:-1], [start, latest]])
         before = np.maximum(np.append(latest, times[:-1]), latest)[: len(times)]
         is_pause = ((times - before > longest_lull) | (before <= end)) & (times > before)
         found = np.column_stack([before, times])[is_pause & np.isfinite(before)]
         return type(self)(float(times.max(initial=latest)), np.vstack([bounds, found]))
 
     def after_one(self, time: float, end: float, longest_lull: float) -> Self:
-        """Nearly every event only moves `latest`."""
+        """Return `after` for one time. It is fast in the usual case, where only `latest` moves."""
         latest = self.latest
         if latest <= end or time - latest > longest_lull or time < self._last_stop:
             return self.after(np.array([time]), end, longest_lull)
         if time <= latest:
             return self
-        vars(moved := object.__new__(type(self))).update(
-            vars(self), latest=time
-        )  # With its caches.
+        # Unlike `replace`, this keeps the cached properties.
+        moved = object.__new__(type(self))
+        vars(moved).update(vars(self), latest=time)
         return moved
 
     def since(self, starts: list[float], time: float) -> list[float]:
-        """As `between`, for a few intervals of which most began after the last pause."""
+        """Return `between` for a few intervals up to `time`. It is fast if none meets a pause."""
         stop = self._last_stop
         if not [start for start in starts if start < stop]:
             return [0.0] * len(starts)
@@ -63,21 +79,21 @@ class Pauses:
         return [now - then if then < now else 0.0 for then in thens]
 
     def between(self, starts: np.ndarray, ends: np.ndarray | float) -> np.ndarray:
-        """How much of each interval was a pause. It is 0 for one that is reversed or unknown."""
+        """Return how much of each interval was paused, or 0 if it is reversed or unknown."""
         if not len(self.bounds):
             return np.zeros(len(starts))
         return np.fmax(self._until(ends) - self._until(starts), 0)
 
     def then(self, later: "Pauses") -> Self:
-        """With the `later` ones, as far as they lie after the latest event of these."""
+        """Return these pauses, followed by the parts of `later`'s that are after `self.latest`."""
         bounds = later.bounds[later.bounds[:, 1] > self.latest].clip(self.latest)
         return type(self)(max(self.latest, later.latest), np.vstack([self.bounds, bounds]))
 
     def trimmed(self) -> Self:
-        return replace(self, bounds=self.bounds[-_MOST_PAUSES:])
+        return replace(self, bounds=self.bounds[-_MAX_PAUSES:])
 
     def _until(self, times: Any) -> np.ndarray:
-        """How long the pauses before each were."""
+        """Return the total paused time before each time."""
         return np.interp(times, self.bounds.ravel(), self._totals)
 
     @cached_property
@@ -91,25 +107,33 @@ class Pauses:
 
 
 _DAYS_IN_A_LOG = 8
-"""Where times are plain numbers, this part of the log's length stands for a day."""
+"""Where times are plain numbers, the log is taken to be this many days long."""
 
-_FEW, _MINORITY = 5, 0.25
-"""More events than the first, and than this share of those before them, are a log that resumes."""
+_MAX_FEW = 5
+"""Up to this many events beyond a long gap are few enough to be strays in a log of any size."""
 
-_SHARE_OF_A_GAP, _DAYS_FOR_A_FEW = 0.02, 7
-"""Strays are at most this share of the events that their gap would hold; or a few, after a week."""
+_MAX_STRAY_RATIO = 0.25
+"""More events than that, and than this share of those before the gap, are a log that resumes."""
+
+_MAX_SHARE_OF_GAP = 0.02
+"""Strays number at most this share of the events that their gap would hold at the log's rate."""
+
+_MIN_DAYS_FOR_FEW = 7
+"""After a gap of more days than this, `_MAX_FEW` events are strays however slow the log is."""
 
 
 @dataclass(frozen=True)
 class Pace:
-    """What a log is known to do.
+    """How densely a log's events come, and so which times are strays.
 
     Attributes
     ----------
-    day, lull
-        A gap is long if it exceeds both.
+    day
+        The length of a day, in the units of the time column.
+    lull
+        The longest ordinary gap between events. A gap is long if it exceeds both this and a day.
     rate
-        Events in a unit of time, if that is known apart from the events at hand.
+        Events per unit of time, if that is known apart from the events at hand.
     """
 
     day: float
@@ -126,30 +150,38 @@ class Pace:
         return max(self.day, self.lull)
 
     def strays(self, times: np.ndarray, start: float, end: float) -> np.ndarray:
-        """Which `times` stray from a log that is known to run from `start` to `end`."""
+        """Return which `times` are strays from a log that is known to run from `start` to `end`."""
         return self.ahead(times, end) | self.ahead(-times, -start)
 
     def ahead(self, times: np.ndarray, end: float) -> np.ndarray:
-        known, first_stray = np.sort(times[~np.isnan(times)]), np.inf
-        before, stop = np.maximum(np.append(end, known)[:-1], end), len(known)
-        for place in np.flatnonzero(known - before > self.long_gap)[::-1]:
-            if len(known) - place > max(_FEW, _MINORITY * place):
+        """Return which `times` are strays after the `end` of the log.
+
+        Long gaps are examined from the last backwards. The events beyond a gap are strays if they
+        are too few for the log to have resumed there.
+        """
+        known = np.sort(times[~np.isnan(times)])
+        before = np.maximum(np.append(end, known)[:-1], end)
+        first_stray = np.inf
+        stop = len(known)
+        for index in np.flatnonzero(known - before > self.long_gap)[::-1]:
+            if len(known) - index > max(_MAX_FEW, _MAX_STRAY_RATIO * index):
                 break
-            gap = known[place] - before[place]
-            rate = max(place / (max(before[place] - known[0], 0) + self.day), self.rate)
-            if stop - place <= max(
-                _SHARE_OF_A_GAP * rate * gap, _FEW * (gap > _DAYS_FOR_A_FEW * self.day)
-            ):
-                stop, first_stray = place, known[place]
+            gap = known[index] - before[index]
+            rate = max(index / (max(before[index] - known[0], 0) + self.day), self.rate)
+            few = _MAX_FEW if gap > _MIN_DAYS_FOR_FEW * self.day else 0
+            if stop - index <= max(_MAX_SHARE_OF_GAP * rate * gap, few):
+                stop = index
+                first_stray = known[index]
         return times >= first_stray
 
 
 def describe_strays(timeline: Timeline, times: np.ndarray, start: float, end: float) -> str:
-    """The first sentence of a warning, for a log that runs from `start` to `end`."""
+    """Return a warning's first sentence about strays from a log that runs `start` to `end`."""
     far = times[np.abs(times - times.clip(start, end)).argmax()]
     subject = "1 row has" if len(times) == 1 else f"{len(times):,} rows have"
     distance = show_duration(max(far - end, start - far), timeline)
-    [time], side = as_given(np.array([far]), timeline), "after" if far > end else "before"
+    [time] = as_given(np.array([far]), timeline)
+    side = "after" if far > end else "before"
     return (
         f"{subject} a time that is taken for a mistake: {time}, in column {timeline.name!r}, is "
         f"{distance} {side} the rest of the log."

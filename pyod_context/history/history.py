@@ -1,6 +1,8 @@
-"""What all updates of one fit share, so that a stream can go from one to the next.
+"""`History`: all that a detector with `time=` has learned about time, and how it scores events.
 
-All that a detector with `time=` learns of time, and the one way from events to their scores.
+`fitting.fit_history` builds it. To score, it turns rows into `Events`, has a `Memory` count them
+and fill in their `Past`, and adds its signals' nats to their row scores. A `Trace` keeps those
+pasts for reasons and for learning. `Lineage` keeps keys the same from one update to the next.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -42,16 +44,19 @@ from pyod_context.tables.timeline import Timeline, read_times
 @stored("lineage")
 @dataclass(frozen=True)
 class Lineage:
-    """A value that an update learns gets a code, but keeps the id that it had while it was unseen.
+    """What all updates of one fit share, so that a stream's state stays valid across them.
+
+    An unseen value's id is a hash. When an update learns the value it gets a code, but its keys
+    must still be made from that hash.
 
     Attributes
     ----------
     digest
-        Names the fit. It is empty in a file of an earlier release.
+        Identifies the fit. It is empty in a file of an earlier release.
     sizes
         How many codes each category had at the fit.
     aliases
-        For each followed category, the ids of its later codes.
+        For each category that a track groups by, the hashed ids of the codes added since the fit.
     """
 
     digest: str = ""
@@ -63,47 +68,59 @@ class Lineage:
         return cls(digest, {column.name: column.size for column in schema.categories})
 
     def following(self, schema: Schema, names: list[Name]) -> Self:
-        """With the aliases of a schema that has learned more values."""
+        """Return a copy with aliases for the values that `schema` has added to these columns."""
         aliases = dict(self.aliases)
-        for column in (column for column in schema.categories if column.name in names):
+        for column in schema.categories:
+            if column.name not in names:
+                continue
             known = aliases.get(column.name, np.zeros(0, np.int64))
             if new := column.vocabulary[self.sizes[column.name] + len(known) - 1 :]:
                 aliases[column.name] = np.append(known, [identify(None, text) for text in new])
         return replace(self, aliases=aliases)
 
     def ids(self, name: Name | None, ids: np.ndarray) -> np.ndarray:
-        """A column of `Events.ids`, as the fit itself would give them."""
-        if name is None or (aliases := self.aliases.get(name)) is None:
+        """Return a column of `Events.ids` with aliases for the codes added since the fit."""
+        if name is None or name not in self.aliases:
             return ids
-        places = ids - self.sizes[name]
-        return np.where(
-            (places >= 0) & (places < len(aliases)), aliases.take(places, mode="clip"), ids
-        )
+        aliases = self.aliases[name]
+        offsets = ids - self.sizes[name]
+        has_alias = (offsets >= 0) & (offsets < len(aliases))
+        return np.where(has_alias, aliases.take(offsets, mode="clip"), ids)
 
     def as_fitted(self, rows: Encoded) -> Encoded:
-        """Rows as the fit itself would encode them."""
+        """Return the rows with each code added since the fit replaced by UNSEEN."""
         sizes = [*self.sizes.values()] or np.inf
         return rows._replace(codes=np.where(rows.codes < sizes, rows.codes, UNSEEN))
 
 
 _EVENTS_AT_ONCE = 2**15
-"""With fewer, a key is fetched more often. With more, their pasts outgrow the processor's cache."""
+"""The batch size. Smaller ones fetch a key more often, and larger ones outgrow the CPU's cache."""
 
 
 @stored("history_of_signals")
 @dataclass(frozen=True)
 class History:
-    """A `Memory` is the only thing that its methods change. Without one, events see the end of
-    training.
+    """The fitted tracks and signals, and the entries as they were at the end of training.
+
+    It is immutable: scoring changes only the `Memory` that is passed in. Without one, each call
+    starts from the end of training.
 
     Attributes
     ----------
+    timeline
+        The time column, and how to read it.
+    fading
+        The spans, and the other time constants.
+    scale
+        The conversion between nats and row scores.
     duration
         How long training lasted.
     remembered
-        The memory at the end of training.
+        The entries at the end of training.
     value_rows
-        For each track: how many training events it had with each code of its value.
+        For each track: how many training events had each code of its `value` column.
+    sessions
+        The model of whole sessions, if the log has any.
     """
 
     timeline: Timeline
@@ -122,20 +139,21 @@ class History:
         return Pace.of(self.timeline, self.duration, self.fading.usual_lull)
 
     def strays(self, times: np.ndarray) -> np.ndarray:
-        """Which of some times are taken for mistakes."""
+        """Return which times are so far from the training log that they count as mistakes."""
         return self.pace.strays(times, *self.bounds(times[:0]))
 
     def bounds(self, times: np.ndarray) -> tuple[float, float]:
-        """About when the log began, and when it ends, with these further times."""
+        """Return the approximate start and the end of the log, widened to cover `times`."""
         start = self.fading.end - self.duration - np.diff(self.remembered.pauses.bounds).sum()
         return np.fmin.reduce(times, initial=start), np.fmax.reduce(times, initial=self.fading.end)
 
     def following(self, schema: Schema) -> Self:
-        """For a schema that has learned more values."""
+        """Return a copy whose keys stay the same under a schema that has learned more values."""
         return replace(self, lineage=self.lineage.following(schema, self.followed(schema)))
 
     @cached_property
     def layout(self) -> Layout:
+        """The layout of the tracks' `Ever` counts and of the signals' registers, each kept once."""
         registers = [*map(Ever, self.tracks), *(r for s in self.signals for r in s.registers)]
         followed = [name for track in self.tracks for name in (track.actor, track.value)]
         read = [*(t.actor for t in self.tracks), *(n for s in self.signals for n in s.columns)]
@@ -147,73 +165,89 @@ class History:
         )
 
     def followed(self, schema: Schema) -> list[Name]:
-        """The categories behind `Events.ids`: after EVERYONE, and before any identifiers."""
+        """Return the categories in `Events.ids`, which lie between EVERYONE and any identifiers."""
         return [n for n in self.layout.followed if n is not None and n not in schema.identifiers]
 
     @property
     def names(self) -> list[str]:
+        """The name of each signal."""
         return [signal.name for signal in self.signals]
 
     @property
     def is_fresh(self) -> np.ndarray:
-        """For each signal: whether it takes a fresh chance at every event."""
+        """For each signal, whether its misses are separate trials: the opposite of `is_lasting`."""
         return np.array([not signal.is_lasting for signal in self.signals])
 
     def memory(self, snapshot: Snapshot | None = None) -> Memory:
+        """Return a new memory that starts from `snapshot`, or from the end of training."""
         return Memory(self.layout, self.fading, self.remembered if snapshot is None else snapshot)
 
     def cells(self, schema: Schema, rows: Encoded) -> Array:
-        """Return the cells as `Events` have them. One that could not be read is missing."""
-        flags = rows.codes if schema.categories else np.isnan(rows.numbers)
-        everyone = flags[:, :1].astype(np.float64) * 0 + EVERYONE
+        """Return the columns that signals read, as `Events.cells`. Unreadable cells are NaN."""
+        # The constant column is derived from an input, so that a graph knows its length.
+        template = rows.codes if schema.categories else np.isnan(rows.numbers)
+        everyone = template[:, :1].astype(np.float64) * 0 + EVERYONE
         columns = (
             everyone if n is None else schema.columns_of(rows, [n]) for n in self.layout.read
         )
         cells = np.hstack([column.astype(np.float64) for column in columns])
         return np.where(cells == UNREADABLE, np.nan, cells)
 
-    def events(self, schema: Schema, frame: pd.DataFrame, own: np.ndarray) -> Events:
-        """From a selected frame; and for each of its rows, its `alone`, `lift` and `cells`."""
+    def events(self, schema: Schema, frame: pd.DataFrame, row_outputs: np.ndarray) -> Events:
+        """Build events from a selected frame.
+
+        The columns of `row_outputs` are `Events.alone`, `Events.lift`, and then `Events.cells`.
+        """
         ids = [identify_all(schema[name], frame[name]) for name in self.followed(schema)]
-        every = np.column_stack(
+        all_ids = np.column_stack(
             [np.full(len(frame), EVERYONE), *ids, identifiers_in(schema, frame)]
         )
         times = read_times(self.timeline, frame[self.timeline.name])
-        return Events(times, every, own[:, 2:], own[:, 0], own[:, 1])
+        return Events(times, all_ids, row_outputs[:, 2:], row_outputs[:, 0], row_outputs[:, 1])
 
     def known_events(
         self,
         schema: Schema,
         rows: Encoded,
         times: np.ndarray,
-        alone: np.ndarray,
+        row_scores: np.ndarray,
         identifiers: np.ndarray | None = None,
     ) -> Events:
-        """From rows whose values are all in the vocabulary. Kept rows have no `identifiers`."""
-        cells = ((schema.cells(rows, n), schema[n].encode_one(None)) for n in self.followed(schema))
-        ids = [np.full(len(times), EVERYONE), *(np.where(c == gap, NOBODY, c) for c, gap in cells)]
+        """Build events from encoded rows whose values are all in the vocabulary.
+
+        Rows that were kept for updates have no `identifiers`, so they get NOBODY.
+        """
+        ids = [np.full(len(times), EVERYONE)]
+        for name in self.followed(schema):
+            codes = schema.cells(rows, name)
+            is_missing = codes == schema[name].encode_one(None)
+            ids.append(np.where(is_missing, NOBODY, codes))
         if identifiers is None:
             identifiers = np.full((len(times), len(schema.identifiers)), NOBODY)
-        return Events(
-            times, np.column_stack([*ids, identifiers]), self.cells(schema, rows), alone, 0 * alone
-        )
+        all_ids = np.column_stack([*ids, identifiers])
+        return Events(times, all_ids, self.cells(schema, rows), row_scores, 0 * row_scores)
 
     def nats(self, past: Past) -> Array:
-        """What each signal adds: (n, signals)."""
-        own = {s.name: s.nats(past).sum(axis=1, keepdims=True) for s in self.signals}
+        """Return the nats that each signal adds to each event, as (n, signals).
+
+        A signal that `overlaps` another adds only what it has beyond that one.
+        """
+        raw = {s.name: s.nats(past).sum(axis=1, keepdims=True) for s in self.signals}
         return np.hstack(
             [
-                np.maximum(own[s.name] - own[s.overlaps], 0) if s.overlaps else own[s.name]
+                np.maximum(raw[s.name] - raw[s.overlaps], 0) if s.overlaps else raw[s.name]
                 for s in self.signals
             ]
         )
 
-    def total(self, alone: Array, nats: Array) -> Array:
-        return alone + nats.sum(axis=1) * self.scale.unit
+    def total(self, row_scores: Array, nats: Array) -> Array:
+        """Return the final scores: the row scores plus the signals' nats in score units."""
+        return row_scores + nats.sum(axis=1) * self.scale.unit
 
     def scores(self, events: Events, memory: Memory | None = None, threads: int = 1) -> np.ndarray:
-        """Count the events and score them, holding only a few pasts at a time."""
-        scores, pasts = events.alone.copy(), self._in_order(events, memory or self.memory())
+        """Count the events into `memory` and return their scores, keeping one batch at a time."""
+        scores = events.alone.copy()
+        pasts = self._count_batches(events, memory or self.memory())
         if threads > 1 and len(scores) > _EVENTS_AT_ONCE:
             pasts = _counted_ahead(pasts)
         for rows, past in pasts:
@@ -221,50 +255,56 @@ class History:
         return scores
 
     def trace(self, events: Events, memory: Memory | None = None) -> "Trace":
-        """Count the events, and keep what went before each."""
-        past, memory = self._no_past(events).array, memory or self.memory()
-        for rows, some in self._in_order(events, memory):
-            past[rows] = some.array
+        """Count the events into `memory`, and return them with the past of each."""
+        past = self._blank_past(events).array
+        memory = memory or self.memory()
+        for rows, batch in self._count_batches(events, memory):
+            past[rows] = batch.array
         return Trace(self, events, past, memory)
 
     def n_learned(self, events: Events) -> np.ndarray:
-        """How many events each one's keys had at the end of training: (tracks, n)."""
-        keys, layout = self.keys(events, is_replay=False), self.layout
-        tables = (self.remembered[width] for width in layout.entry_widths)
-        both = zip(self.tracks, tables, keys, strict=True)
-        return np.array(
-            [t.recall(own)[:, layout.in_entry[Ever(track)].start] for track, t, own in both]
-        )
+        """Return how many events each event's keys had at the end of training, as (tracks, n)."""
+        keys = self.keys(events, is_replay=False)
+        counts = []
+        for track, width, track_keys in zip(
+            self.tracks, self.layout.entry_widths, keys, strict=True
+        ):
+            entries = self.remembered[width].recall(track_keys)
+            counts.append(entries[:, self.layout.in_entry[Ever(track)].start])
+        return np.array(counts)
 
     def with_signals(self, change: Callable[[Signal, Past], Signal], trace: "Trace") -> Self:
-        """Change each signal, given the events that have a key on its track."""
+        """Replace each signal by `change(signal, past)`, given the events on its track."""
         pasts = [trace.seen.on(track) for track in self.tracks]
         return replace(self, signals=tuple(change(s, pasts[s.track.number]) for s in self.signals))
 
     def learned(self, trace: "Trace") -> Self:
+        """Return a copy with these events added to every signal's baseline."""
         return self.with_signals(lambda signal, past: signal.learned(past), trace)
 
     def faded(self, shares: Mapping[Name | None, np.ndarray]) -> Self:
-        """Given the shares of their pasts to keep, for some actor columns."""
+        """Return a copy that down-weights what it has learned of some actors.
+
+        `shares` maps an actor column to the share to keep for each of its codes.
+        """
         signals = (
-            s.faded(shares[a]) if (a := s.track.actor) in shares else s for s in self.signals
+            s.faded(shares[s.track.actor]) if s.track.actor in shares else s for s in self.signals
         )
         return replace(self, signals=tuple(signals))
 
     def watched(self, trace: "Trace") -> Self:
+        """Return a copy whose signals have noted that these events came. See `Signal.watched`."""
         return self.with_signals(lambda signal, past: signal.watched(past, self.duration), trace)
 
     def keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
-        """(tracks, events)."""
-        ids, (actors, values) = (
-            self.key_ids(events.ids).T.astype(np.uint64),
-            np.transpose(self.places),
-        )
+        """Return each event's key on each track, as (tracks, n). `key_of` explains replays."""
+        ids = self.key_ids(events.ids).T.astype(np.uint64)
+        actors, values = np.transpose(self.places)
         numbers = np.arange(len(self.tracks), dtype=np.uint64)[:, None]
         return key_of(numbers, is_replay, ids[actors], ids[values])
 
     def key_ids(self, ids: np.ndarray) -> np.ndarray:
-        """`Events.ids` as keys are made of them."""
+        """Return `Events.ids` with the lineage's aliases applied, ready to be hashed into keys."""
         if not self.lineage.aliases:
             return ids
         return np.column_stack([*map(self.lineage.ids, self.layout.followed, ids.T)])
@@ -272,20 +312,25 @@ class History:
     @cached_property
     def places(self) -> list[tuple[int, int]]:
         """For each track, the columns of `Events.ids` that have its actor and its value."""
-        place = self.layout.followed.index
-        return [(place(track.actor), place(track.value)) for track in self.tracks]
+        index = self.layout.followed.index
+        return [(index(track.actor), index(track.value)) for track in self.tracks]
 
-    def _in_order(self, events: Events, memory: Memory) -> Iterator[tuple[np.ndarray, Past]]:
-        """Some rows at a time, in order of time, with their past. A row needs a time for that."""
+    def _count_batches(self, events: Events, memory: Memory) -> Iterator[tuple[np.ndarray, Past]]:
+        """Count the events in time order, and yield the row indices and the past of each batch.
+
+        Events without a time are skipped.
+        """
         order = np.argsort(events.times, kind="stable")
         order = order[: len(order) - np.count_nonzero(np.isnan(events.times))]
         while len(order):
             rows, order = np.split(order, [min(_EVENTS_AT_ONCE, memory.room)])
-            past = self._no_past(some := events.take(rows))
-            memory.observe(self.keys(some, is_replay=some.times <= self.fading.end), past)
+            batch = events.take(rows)
+            past = self._blank_past(batch)
+            memory.observe(self.keys(batch, is_replay=batch.times <= self.fading.end), past)
             yield rows, past
 
-    def _no_past(self, events: Events) -> Past:
+    def _blank_past(self, events: Events) -> Past:
+        """Return a blank past for a memory to fill in: NaN for gaps and `Ever`, and 0 elsewhere."""
         array = np.zeros((len(events.times), self.layout.past_width), order="F")
         past = Past(self.layout, self.scale, events, array)
         for track in self.tracks:
@@ -294,7 +339,7 @@ class History:
 
 
 def _counted_ahead(pasts: Iterator[tuple[np.ndarray, Past]]) -> Iterator[tuple[np.ndarray, Past]]:
-    """A second thread counts the next events while the caller scores these."""
+    """Yield the same batches, while a second thread counts the next one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, pasts, None)
         while counted := coming.result():
@@ -304,14 +349,16 @@ def _counted_ahead(pasts: Iterator[tuple[np.ndarray, Past]]) -> Iterator[tuple[n
 
 @dataclass(frozen=True)
 class Trace:
-    """Events, and the `past` of each, as its history lays that out.
+    """Events that have been counted, with the past of each, for reasons and for learning.
 
     Attributes
     ----------
+    past : (n, `Layout.past_width`)
+        The bare array. `seen` wraps it as a `Past`.
     memory
-        What has counted them, if it is at hand.
+        The memory that counted them, if it is available.
     whole, rows
-        If these are some of a call's events: all of those, and the places of these.
+        For a subset made by `take`: the trace of the whole call, and these events' indices in it.
     """
 
     history: History
@@ -322,23 +369,25 @@ class Trace:
     rows: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
-        whole, places = self._origin
+        whole, indices = self._origin
         return type(self)(
-            self.history, self.events.take(rows), self.past[rows], None, whole, places[rows]
+            self.history, self.events.take(rows), self.past[rows], None, whole, indices[rows]
         )
 
     @property
     def seen(self) -> Past:
+        """The events' `Past`, as signals read it."""
         return Past(self.history.layout, self.history.scale, self.events, self.past)
 
     @cached_property
     def nats(self) -> np.ndarray:
+        """The nats that each signal adds to each event, as (n, signals)."""
         starts = range(0, max(len(self.past), 1), _EVENTS_AT_ONCE)
         parts = (self.seen.take(slice(start, start + _EVENTS_AT_ONCE)) for start in starts)
         return np.vstack([*map(self.history.nats, parts)])
 
     def of_signal(self, kind: str) -> np.ndarray:
-        """Each event's nats from one kind of signal, over all tracks."""
+        """Return each event's nats from one kind of signal, summed over all tracks."""
         return self.nats[:, [signal.kind == kind for signal in self.history.signals]].sum(axis=1)
 
     @property
@@ -347,31 +396,33 @@ class Trace:
 
     @property
     def in_incident(self) -> np.ndarray:
-        """Whether each is in a burst that no threshold should be set by."""
+        """Whether each event is in a burst so large that the threshold should ignore it."""
         rates = (signal for signal in self.history.signals if isinstance(signal, Rate))
         return np.any([rate.is_incident(self.seen) for rate in rates], axis=0)
 
     @property
     def is_late(self) -> np.ndarray:
-        """Whether each came after a later event of its first actor."""
+        """Whether each event arrived after a later-dated event of its first actor."""
         has_actor = self.history.keys(self.events, is_replay=False)[0] != NO_KEY
         has_no_past = np.isnan(self.seen[Ever(self.history.tracks[0])][:, 0])
         return has_actor & has_no_past & ~np.isnan(self.events.times)
 
-    def describe(self, place: int, schema: Schema, frame: pd.DataFrame) -> Words:
-        """The signal at a place, in words. The selected `frame` has these events."""
-        history, signal, (whole, rows) = self.history, self.history.signals[place], self._origin
-        times, track = whole.events.times, signal.track
-        keys = history.keys(whole.events, is_replay=times <= history.fading.end)
+    def describe(self, index: int, schema: Schema, frame: pd.DataFrame) -> Words:
+        """Word what the signal at `index` found in each event. `frame` has their selected rows."""
+        history = self.history
+        signal = history.signals[index]
+        track = signal.track
+        whole, rows = self._origin
+        keys = history.keys(whole.events, is_replay=whole.events.times <= history.fading.end)
         wording = Wording(schema, history.timeline, frame, rows, keys, whole.seen)
         found, expected = signal.describe(self.seen, wording)
         parts = found, wording.naming("with", track.value), wording.naming("for", track.actor)
-        return Words(
-            [*map("".join, zip(*parts, strict=True))], expected, [track.actor] * len(frame)
-        )
+        sentences = [*map("".join, zip(*parts, strict=True))]
+        return Words(sentences, expected, [track.actor] * len(frame))
 
     @property
     def _origin(self) -> tuple["Trace", np.ndarray]:
+        """The trace of the whole call, and these events' indices in it."""
         if self.whole is None or self.rows is None:
             return self, np.arange(len(self.past))
         return self.whole, self.rows

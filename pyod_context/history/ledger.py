@@ -1,9 +1,7 @@
-"""The latest events that were counted, so that none is counted again.
+"""A stream's records of what was delivered, which `Feed` consults before it counts an event.
 
-The events that a stream holds back, since they are far ahead of the rest.
-
-If more follow them, the log has resumed there. If it goes on where it was, they are *passed over*:
-they were misdated, or their sender is ahead of the others. They are counted when their time comes.
+The `Ledger` lists the latest events that were counted, so that none is counted twice. `Held` has
+the events that are not counted yet, because their times are far ahead of the rest.
 """
 
 from dataclasses import dataclass, field, replace
@@ -17,28 +15,42 @@ from pyod_context.history.tracks import Events
 from pyod_context.storage.codec import stored
 
 MOST_EVENTS = 2**19
-"""They take 12 MiB. Of earlier ones only the `horizon` is kept."""
+"""The most events in a ledger, which take 12 MiB. Of earlier ones only the `horizon` is kept."""
 
-_NEARLY_ALL = 0.9
-"""Of the known events between two times. An export that starts within a second lacks a few."""
+_MIN_MATCHED_SHARE = 0.9
+"""The share of a stretch of events that must match for it to count as delivered again. It is below
+1 because an export that starts partway through a second lacks a few."""
 
 MILLISECOND = 1e-3
-"""Times that differ by less may be one time in two files."""
+"""Times that differ by less than this may be the same time, as two files wrote it."""
 
-_TWINS, _EVENTS_TO_TELL = 0.01, 1_000
-"""In a log where this share of the latest events is like another, a match alone shows nothing."""
+_MAX_TWIN_SHARE = 0.01
+"""If more of a log's events look exactly like another, a match alone does not show a repeat."""
 
-_KINDS_IF_EQUAL, _KINDS_IF_MORE = 4, 32
-"""Where a log is cut within one time, the second part may hold all the first by chance. But it is
-not the same as a first of four kinds, nor does it hold one of thirty-two."""
+_TWIN_SAMPLE_SIZE = 1_000
+"""That share is measured on so many of the latest events."""
+
+_MIN_DISTINCT_IF_EQUAL = 4
+"""Where a log is cut among events of one time, the two parts may match by chance. They are
+unlikely to be equal if they have this many distinct fingerprints."""
+
+_MIN_DISTINCT_IF_SUPERSET = 32
+"""With this many, the second part is unlikely even to contain the first by chance."""
 
 
 @stored("ledger")
 @dataclass(frozen=True)
 class Ledger:
-    """Each event's time and fingerprint, and the `nats` that its past added to its score.
+    """The latest events that were counted, by which repeated deliveries are recognised.
 
-    Every event up to the `horizon` is taken for counted.
+    Attributes
+    ----------
+    times, prints
+        Each event's time and fingerprint.
+    nats
+        What its past added to its score, so that a repeat can be given the same score.
+    horizon
+        The latest time that was trimmed away. Any event up to this time is treated as counted.
     """
 
     times: np.ndarray = field(default_factory=partial(np.zeros, 0))
@@ -47,6 +59,7 @@ class Ledger:
     horizon: float = -np.inf
 
     def joined(self, times: np.ndarray, prints: np.ndarray) -> Self:
+        """Return a trimmed copy with these events added, each with 0 nats."""
         return replace(
             self,
             times=np.append(self.times, times),
@@ -58,23 +71,38 @@ class Ledger:
         return type(self)(self.times[rows], self.prints[rows], self.nats[rows], self.horizon)
 
     def trimmed(self) -> Self:
-        """It never forgets the latest time, at which more events may yet come."""
-        if (n_over := len(self.times) - MOST_EVENTS) <= 0:
+        """Return a copy without the oldest events beyond `MOST_EVENTS`.
+
+        Events of one time are kept or dropped together. So the latest time, at which more events
+        may yet come, is never dropped.
+        """
+        n_over = len(self.times) - MOST_EVENTS
+        if n_over <= 0:
             return self
         times = np.nan_to_num(self.times, nan=-np.inf)
         is_kept = times >= np.partition(times, n_over)[n_over]
         return replace(self.take(is_kept), horizon=float(times[~is_kept].max(initial=self.horizon)))
 
     def matches(self, times: np.ndarray, prints: np.ndarray) -> np.ndarray:
-        """The place of each event's like, or -1. A second alike event needs a second like."""
+        """Return the index in the ledger of an event with each one's fingerprint, or -1.
+
+        Each ledger event is matched at most once, so two identical events need two in the ledger.
+        """
         near = np.flatnonzero(~(self.times < np.fmin.reduce(times, initial=np.inf) - MILLISECOND))
         near = near[np.argsort(self.prints[near], kind="stable")]
         order = np.argsort(prints, kind="stable")
-        known, own, places = self.prints[near], prints[order], np.full(len(prints), -1)
-        at = np.searchsorted(known, own) + np.arange(len(own)) - np.searchsorted(own, own)
-        is_found = at < np.searchsorted(known, own, "right")
-        places[order[is_found]] = near[at[is_found]]
-        return places
+        known = self.prints[near]
+        wanted = prints[order]
+        indices = np.full(len(prints), -1)
+        # The nth event with a fingerprint takes the ledger's nth event with that fingerprint.
+        at = (
+            np.searchsorted(known, wanted)
+            + np.arange(len(wanted))
+            - np.searchsorted(wanted, wanted)
+        )
+        is_found = at < np.searchsorted(known, wanted, "right")
+        indices[order[is_found]] = near[at[is_found]]
+        return indices
 
     def repeats(
         self,
@@ -85,83 +113,104 @@ class Ledger:
         *,
         is_live: bool,
     ) -> np.ndarray:
-        """The `matches` that are the same events again, and not others that look alike.
+        """Return the `matches` that are true repeats, with -1 for events that only look alike.
 
-        A feed that `is_live` may be cut anywhere within the `latest` time. An export is more likely
-        to overlap the last.
+        A match that `has_id` is always a repeat. The others are decided together, mainly by whether
+        they cover a whole stretch of the ledger, and whether this log has identical events anyway.
+
+        `latest` is the latest time delivered so far. A feed that `is_live` may be cut anywhere
+        among the events of that time, so matches there need more evidence. A feed of exported files
+        is more likely to overlap its last delivery.
         """
-        places = self.matches(times, prints)
-        if not (is_known := places >= 0).any():
-            return places
-        first, last = (end.reduce(times[is_known]) for end in (np.fmin, np.fmax))
+        indices = self.matches(times, prints)
+        is_known = indices >= 0
+        if not is_known.any():
+            return indices
+        first = np.fmin.reduce(times[is_known])
+        last = np.fmax.reduce(times[is_known])
         n_between = np.count_nonzero((self.times >= first) & (self.times <= last))
-        is_stretch = is_known.sum() >= _NEARLY_ALL * n_between
+        is_stretch = is_known.sum() >= _MIN_MATCHED_SHARE * n_between
         if first != latest:
-            is_resent = not is_live and is_known.sum() >= _NEARLY_ALL * np.sum(times <= last)
+            is_resent = not is_live and is_known.sum() >= _MIN_MATCHED_SHARE * np.sum(times <= last)
             are_same = is_stretch or is_resent or not self._has_twins()
         else:
-            n_kinds = len(np.unique(prints[is_known]))
+            n_distinct = len(np.unique(prints[is_known]))
             is_equal = is_stretch and is_known[times == first].all()
-            are_same = n_kinds >= (_KINDS_IF_EQUAL if is_equal else _KINDS_IF_MORE) and is_stretch
+            min_distinct = _MIN_DISTINCT_IF_EQUAL if is_equal else _MIN_DISTINCT_IF_SUPERSET
+            are_same = n_distinct >= min_distinct and is_stretch
             are_same |= not is_live and (is_equal or not self._has_twins(prints))
-        return np.where(are_same | has_id, places, -1)
+        return np.where(are_same | has_id, indices, -1)
 
     def _has_twins(self, *others: np.ndarray) -> bool:
-        latest = (prints[-_EVENTS_TO_TELL:] for prints in (self.prints, *others))
-        return any(len(np.unique(some)) < (1 - _TWINS) * len(some) for some in latest)
+        """Return whether identical events are common in the ledger, or in other fingerprints."""
+        latest = (prints[-_TWIN_SAMPLE_SIZE:] for prints in (self.prints, *others))
+        return any(
+            len(np.unique(sample)) < (1 - _MAX_TWIN_SHARE) * len(sample) for sample in latest
+        )
 
 
 class OpenLedger:
-    """A ledger that takes one event at a time without being copied."""
+    """A growable ledger, to which events can be appended without copying it each time."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self._room, self._size = ledger, len(ledger.times)
+        self._buffer = ledger
+        self._size = len(ledger.times)
 
     @property
     def horizon(self) -> float:
-        return self._room.horizon
+        return self._buffer.horizon
 
     def add(self, times: np.ndarray, prints: np.ndarray, nats: np.ndarray) -> None:
-        if self._size + len(times) > len(self._room.times):
+        if self._size + len(times) > len(self._buffer.times):
             self._make_room(len(times))
-        rows, room = slice(self._size, self._size + len(times)), self._room
-        room.times[rows], room.prints[rows], room.nats[rows] = times, prints, nats
+        rows = slice(self._size, self._size + len(times))
+        self._buffer.times[rows] = times
+        self._buffer.prints[rows] = prints
+        self._buffer.nats[rows] = nats
         self._size = rows.stop
 
     def closed(self) -> Ledger:
-        """What is added later does not change it."""
-        return self._room.take(slice(self._size))
+        """Return the events so far as a `Ledger`, which later additions do not change."""
+        return self._buffer.take(slice(self._size))
 
     def _make_room(self, n_coming: int) -> None:
+        """Trim the ledger, and reallocate it with space for `n_coming` events and some to spare."""
         kept = self.closed().trimmed()
         self._size = len(kept.times)
-        more = 0, n_coming + self._size // 2
-        times, prints, nats = (np.pad(x, more) for x in (kept.times, kept.prints, kept.nats))
-        self._room = Ledger(times, prints, nats, kept.horizon)
+        padding = 0, n_coming + self._size // 2
+        times, prints, nats = (np.pad(x, padding) for x in (kept.times, kept.prints, kept.nats))
+        self._buffer = Ledger(times, prints, nats, kept.horizon)
 
 
-_MOST_PASSED_OVER = 1_000
-"""An event that is held sees all the others, at a cost of their number. Older ones are dropped."""
+_MAX_PASSED_OVER = 1_000
+"""Older ones are dropped, since scoring a held event costs a pass over all that are held."""
 
 
 @dataclass(frozen=True)
 class Held:
-    """Of the `events`, the first so many are passed over."""
+    """The events that a stream has not counted yet, because they are far ahead of the rest.
+
+    They start as *pending*. If more events follow them, the log has resumed there, and they are
+    counted. If the log goes on where it was, they are *passed over*: they were misdated, or their
+    sender is ahead of the others. Those are counted when the log reaches their time. The first
+    `n_passed_over` of `events` are passed over.
+    """
 
     events: Events
     n_passed_over: int = 0
 
     @property
     def pending(self) -> np.ndarray:
-        """The times of the others."""
+        """The times of the events that are not passed over."""
         return self.events.times[self.n_passed_over :]
 
     def passed_over(self) -> Self:
-        events = self.events.take(slice(-_MOST_PASSED_OVER, None))
+        """Return a copy in which every event is passed over."""
+        events = self.events.take(slice(-_MAX_PASSED_OVER, None))
         return type(self)(events, len(events.times))
 
     def are_ahead(self, pace: Pace, latest: float) -> np.ndarray:
-        """Which must still be held, where the memory has counted events up to `latest`."""
+        """Return which events must still be held, once the memory has counted up to `latest`."""
         is_ahead = pace.ahead(self.pending, latest)
         newest = np.fmax.reduce(self.pending[~is_ahead], initial=latest)
         return np.append(self.events.times[: self.n_passed_over] > newest, is_ahead)

@@ -1,4 +1,8 @@
-"""The training events, as a signal sees them when it decides whether they support it."""
+"""The training events, with the summaries from which signals decide whether they apply.
+
+`fitting.blank_history` builds a `Log`, and hands it to each signal's `propose` and to
+`fit_sessions`. It is not kept after the fit.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,30 +19,36 @@ from pyod_context.tables.columns import Category, Datetime, Number
 from pyod_context.tables.frames import Name
 from pyod_context.tables.values import coarser_step
 
-_NEWCOMERS = 0.2
-"""Where newcomers have this share of the later events, actors are short-lived."""
+_SHORT_LIVED_SHARE = 0.2
+"""Actors are short-lived if new ones have more than this share of the second half's events."""
 
-_ON_TIME, _MOSTLY = 0.25, 0.7
-"""A log is regular if this second share of its gaps is within the first of the actor's median."""
+_MAX_JITTER = 0.25
+"""A gap is on time if it differs from its actor's median gap by less than this share of it."""
 
-_MOST_STEPS = 2**16
-"""The latest so many are enough to tell whether order matters."""
+_MIN_ON_TIME_SHARE = 0.7
+"""A log is regular if at least this share of its gaps is on time."""
+
+_MAX_STEPS = 2**16
+"""So many of the latest events are enough to tell whether the order of values matters."""
 
 
 @dataclass(frozen=True)
 class Log:
-    """Events in order of time.
+    """Training events in time order, and the tracks and spans that were chosen for them.
 
     Attributes
     ----------
+    time, times
+        The name of the time column, and each event's time.
     cells
-        Every column in use, encoded. A category's gap is NaN in `actors` alone.
+        Every column in use, encoded. A category's missing value has a code here.
     actors
-        The codes of each actor column. All events as one actor have the name None.
+        The codes of each actor column, with NaN where missing. None names the actor that all events
+        share if there is no such column.
     tracks
-        Those of the actors, the first actor's first, and then those of the pairs.
+        The actors' tracks, beginning with the first actor's, and then the pairs' tracks.
     of_identifiers
-        The tracks of the first actor with each ID that never repeats.
+        The tracks that pair the first actor with each column of IDs that never repeat.
     """
 
     features: Features
@@ -53,10 +63,12 @@ class Log:
 
     @property
     def first(self) -> Track:
+        """The first actor's track."""
         return self.tracks[0]
 
     @property
     def of_actors(self) -> tuple[Track, ...]:
+        """The tracks of single actors."""
         return self.tracks[: len(self.actors)]
 
     @property
@@ -65,6 +77,7 @@ class Log:
 
     @property
     def is_dated(self) -> bool:
+        """Whether times are calendar dates, and not plain numbers."""
         return isinstance(self.features.schema[self.time], Datetime)
 
     @cached_property
@@ -76,45 +89,49 @@ class Log:
         return next(track for track in self.tracks if track.actor == actor)
 
     def partners_of(self, track: Track) -> list[tuple[Track, Name]]:
-        """An actor's pairs with other actors, and the other's column in each."""
-        pairs = [pair for pair in self.pairs if pair.value in self.actors]
-        ends = [(p, {p.actor: p.value, p.value: p.actor}.get(track.actor)) for p in pairs]
-        return [(pair, other) for pair, other in ends if other is not None]
+        """Return the tracks that pair this actor with another, each with the other's column."""
+        partners = []
+        for pair in self.pairs:
+            other = {pair.actor: pair.value, pair.value: pair.actor}.get(track.actor)
+            if pair.value in self.actors and other is not None:
+                partners.append((pair, other))
+        return partners
 
     def newcomers(self, track: Track) -> tuple[int, int]:
-        """The second half's events whose actor the first half lacks, and all of its events."""
+        """Count the second half's events whose actor is new, and all that have an actor."""
         codes = self.actors[track.actor]
         later = codes[self.is_later].dropna()
         return int((~later.isin(codes[~self.is_later])).sum()), len(later)
 
     def is_short_lived(self, track: Track) -> bool:
+        """Return whether this track's actors come and go, as sessions do."""
         n_new, n_events = self.newcomers(track)
-        return n_new > _NEWCOMERS * n_events
+        return n_new > _SHORT_LIVED_SHARE * n_events
 
     def by_actor(self, values: pd.Series | pd.DataFrame) -> Any:
-        """Grouped by the first actor."""
+        """Group values by the first actor."""
         return values.groupby(self.actors[self.first.actor])
 
     def changes(self, name: Name) -> pd.Series:
-        """How far a number has moved since the actor's last reading of it."""
+        """Return how far a number has moved since the first actor's last reading of it."""
         return self.by_actor(self.cells[name].dropna()).diff()
 
     @cached_property
     def period(self) -> float | None:
-        """The typical time between one actor's events, if they keep to it."""
+        """The typical gap between one actor's events, or None if the log is not regular."""
         gaps = self.by_actor(self.times).diff()
         usual = self.by_actor(gaps).transform("median")
-        is_regular = ((gaps - usual).abs() < _ON_TIME * usual).mean() >= _MOSTLY
+        is_regular = ((gaps - usual).abs() < _MAX_JITTER * usual).mean() >= _MIN_ON_TIME_SHARE
         return float(usual.median()) if is_regular else None
 
     @property
     def has_beat(self) -> bool:
-        """Whether events keep to a period on a real clock. A row number always does."""
+        """Whether events are regular on a real clock. Row numbers, always regular, don't count."""
         return bool(self.period and (self.is_dated or self.period != 1 or (self.times % 1).any()))
 
     @cached_property
     def readings(self) -> list[Name]:
-        """The numbers that are judged, and that vary."""
+        """The numeric columns that vary, are not in the context, and have a weight above 0."""
         features = self.features
         names = [column.name for column in features.schema.columns if type(column) is Number]
         judged = [n for n in names if n not in features.context and features.weights_of([n]).all()]
@@ -125,21 +142,26 @@ class Log:
         ]
 
     def rounding(self, name: Name) -> float:
-        """The step to which a later export might round a reading, if it is finer now."""
+        """Return the coarser step to which a later export might round this column."""
         numbers = self.cells[name][np.isfinite(self.cells[name])].to_numpy()
         return coarser_step(numbers, float(np.median(numbers)))
 
-    def values(self, most: int) -> list[Category]:
-        """The categories that are judged and are no actors, of at `most` so many codes."""
+    def values(self, max_codes: int) -> list[Category]:
+        """Return the non-actor categories with a weight above 0 and at most `max_codes` codes."""
         features = self.features
         others = [c for c in features.schema.categories if c.name not in self.actors]
-        return [c for c in others if c.size <= most and features.weights_of([c.name]).all()]
+        return [c for c in others if c.size <= max_codes and features.weights_of([c.name]).all()]
 
     def order_gain(self, column: Category, *, by_actor: bool) -> float:
-        """The nats that knowing its last two values saves on a later event's value."""
-        actors, codes = self.actors[self.first.actor], self.cells[column.name]
+        """Return the mean nats saved in predicting a value by knowing the actor's last two.
+
+        Transitions are learned on the earlier half and tested on the later. With `by_actor`, each
+        actor has its own.
+        """
+        actors = self.actors[self.first.actor]
+        codes = self.cells[column.name]
         lags = (self.by_actor(codes).shift(lag).fillna(column.size) for lag in (2, 1))
-        steps = np.column_stack([actors * by_actor, *lags, codes])[actors.notna()][-_MOST_STEPS:]
+        steps = np.column_stack([actors * by_actor, *lags, codes])[actors.notna()][-_MAX_STEPS:]
         earlier, later = np.array_split(steps.astype(np.int64), 2)
         chances = Transitions(column.size).with_steps(earlier).chances(later)
         return float(np.log(chances[-1] / chances[0]).sum() / max(len(later), 1))

@@ -1,4 +1,7 @@
-"""A `History` as the JSON of a file's `history` entry. export/FORMAT.md specifies it."""
+"""Convert a `History` to and from the JSON in an ONNX file's `history` metadata.
+
+`runtime.format` calls this when it writes or reads a file. export/FORMAT.md specifies the JSON.
+"""
 
 import base64
 import hashlib
@@ -24,7 +27,13 @@ _TIMELINES = {timeline.kind: timeline for timeline in (Instant, Datetime, Positi
 
 
 def to_json(history: History) -> dict[str, Any]:
-    fading, remembered = history.fading, history.remembered
+    """Return the history as JSON data.
+
+    The "model" key holds the encoded `History` without its entries and aliases, which have keys of
+    their own. The remaining keys serve readers that do not use this package.
+    """
+    fading = history.fading
+    remembered = history.remembered
     lineage = history.lineage
     bare = replace(history, remembered=Snapshot(()), lineage=replace(lineage, aliases={}))
     served = tuple(signal.served() for signal in history.signals)
@@ -39,23 +48,24 @@ def to_json(history: History) -> dict[str, Any]:
         "signals": history.names,
         "unit": history.scale.unit,
         "aliases": [{"name": name, "ids": _pack(ids)} for name, ids in lineage.aliases.items()],
-        "model": _as_json(encode(replace(bare, signals=served))),
+        "model": _to_tagged(encode(replace(bare, signals=served))),
     }
 
 
 def from_json(data: Mapping[str, Any]) -> History:
+    """Rebuild a history from `to_json`'s data, or from that of file formats 2 and 3."""
     if "model" not in data:
         return _of_formats_2_and_3(data).current()
     tables = (EntryTable(_unpack(**t["keys"]), _unpack(**t["entries"])) for t in data["tables"])
     pauses = Pauses(data["end"], np.reshape(data["pauses"], (-1, 2)))
-    bare = decode(_as_plain(data["model"]))
-    aliases = {own["name"]: _unpack(**own["ids"]) for own in data.get("aliases", ())}
+    bare = decode(_from_tagged(data["model"]))
+    aliases = {alias["name"]: _unpack(**alias["ids"]) for alias in data.get("aliases", ())}
     lineage = replace(bare.lineage, aliases=aliases)
     return replace(bare, remembered=Snapshot((*tables,), pauses), lineage=lineage)
 
 
 def digest_in_format_2(old: legacy.History, names: list[str]) -> str:
-    """The `Metadata.history_digest` of the file that an earlier release wrote for it."""
+    """Return the `Metadata.history_digest` that this history had in a file of format 2."""
     fading = {key: getattr(old.fading, key) for key in ("spans", "streak_span", "end", "patience")}
     arrays = "usual", "value_rows"
     data = fading | {
@@ -72,6 +82,7 @@ def digest_in_format_2(old: legacy.History, names: list[str]) -> str:
 
 
 def _of_formats_2_and_3(data: Mapping[str, Any]) -> legacy.History:
+    """Read the history of an older file, which has no "model" key."""
     time = dict(data["time"])
     tracks = (
         legacy.Track(**track | {key: _unpack(**track[key]) for key in ("usual", "value_rows")})
@@ -88,44 +99,46 @@ def _of_formats_2_and_3(data: Mapping[str, Any]) -> legacy.History:
     )
 
 
-def _as_json(value: Any) -> Any:
-    """The plain form of stored state has bytes and infinities, which JSON lacks."""
+def _to_tagged(value: Any) -> Any:
+    """Make encoded state fit for JSON, by tagging its bytes and its non-finite floats."""
     if isinstance(value, dict):
-        return {name: _as_json(item) for name, item in value.items()}
+        return {name: _to_tagged(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [*map(_as_json, value)]
+        return [*map(_to_tagged, value)]
     if isinstance(value, bytes):
-        return {"$bytes": _squeezed(value)}
-    return (
-        {"$float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
-    )
+        return {"$bytes": _compress(value)}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    return value
 
 
-def _as_plain(value: Any) -> Any:
+def _from_tagged(value: Any) -> Any:
+    """Invert `_to_tagged`. Lists come back as tuples."""
     match value:
         case {"$bytes": text}:
-            return _restored(text)
+            return _decompress(text)
         case {"$float": text}:
             return float(text)
         case dict():
-            return {name: _as_plain(item) for name, item in value.items()}
+            return {name: _from_tagged(item) for name, item in value.items()}
         case list():
-            return tuple(map(_as_plain, value))
+            return tuple(map(_from_tagged, value))
     return value
 
 
 def _pack(array: np.ndarray) -> dict[str, Any]:
+    """Return an array's dtype, its shape, and its little-endian bytes as compressed text."""
     little = array.astype(array.dtype.newbyteorder("<"))
-    return {"dtype": array.dtype.name, "shape": array.shape, "data": _squeezed(little.tobytes())}
+    return {"dtype": array.dtype.name, "shape": array.shape, "data": _compress(little.tobytes())}
 
 
 def _unpack(dtype: str, shape: list[int], data: str) -> np.ndarray:
-    return np.frombuffer(_restored(data), np.dtype(dtype).newbyteorder("<")).reshape(shape)
+    return np.frombuffer(_decompress(data), np.dtype(dtype).newbyteorder("<")).reshape(shape)
 
 
-def _squeezed(content: bytes) -> str:
+def _compress(content: bytes) -> str:
     return base64.b64encode(zlib.compress(content, level=1)).decode()
 
 
-def _restored(text: str) -> bytes:
+def _decompress(text: str) -> bytes:
     return zlib.decompress(base64.b64decode(text))

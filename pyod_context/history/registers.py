@@ -1,11 +1,13 @@
-"""How a model's own scores compare with the nats that history adds to them.
+"""Registers, which are the numbers remembered under a key, and the rule that updates them.
 
-What is remembered under a key, and what an event finds there.
+A key's *entry* holds the time of its latest event and its registers. When an event arrives, the
+registers fade over the elapsed time, which gives the event's `Past` for the signals to read. Each
+register then takes a step of the form s = keep * s + add, where both terms may depend on the event
+and on earlier registers. Two such steps compose into one of the same form, so `memory.Scan` needs
+no loop over events.
 
-Each register's step has the form s = keep * s + add, where both may depend on the event and on
-earlier registers. Two such steps make one of the same form, so a batch needs no loop over events.
-
-How time and an event change an entry. Batches and the exported graph both follow this.
+`Lapse` holds the rule for elapsed time and for *late* events, which are dated before their key's
+latest one. Batches and the exported graph (`advance`) both follow it.
 """
 
 import math
@@ -24,21 +26,25 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.frames import Name
 
-_MOST_ODDNESS = 5.0
-"""In nats. One wild row is not a streak."""
+_MAX_ODDNESS = 5.0
+"""The most nats that one row adds to its actor's oddness, so that one wild row makes no streak."""
 
 
 @stored("score_scale")
 @dataclass(frozen=True)
 class TailScale:
-    """A score `unit` higher is about e times rarer among the training rows'.
+    """The conversion between row scores and the nats that signals add to them.
 
     Attributes
     ----------
     centre
-        The median score.
-    odd_from, mean_oddness
-        The score from which a row adds to its actors' oddness, and what a normal row adds.
+        The median row score in training.
+    unit
+        The size of one nat: a score that is higher by this much is about e times rarer.
+    odd_from
+        The score above which a row has any `oddness`.
+    mean_oddness
+        The mean oddness of a training row.
     """
 
     centre: float
@@ -47,18 +53,26 @@ class TailScale:
     mean_oddness: float
 
     def nats(self, scores: np.ndarray) -> np.ndarray:
+        """Return how many nats each score is above the median."""
         return (scores - self.centre) / self.unit
 
-    def oddness(self, alone: Array) -> Array:
-        return ((alone - self.odd_from) / self.unit).clip(0, _MOST_ODDNESS)
+    def oddness(self, row_scores: Array) -> Array:
+        """Return each row score's nats above `odd_from`, from 0 to 5. `Streak` sums these."""
+        return ((row_scores - self.odd_from) / self.unit).clip(0, _MAX_ODDNESS)
 
 
-_TINY, _HUGE = 1e-200, 1e150
-"""A `Lag` holds a cell of 0 as the first, since 0 is no cell. The second's square is finite."""
+_TINY = 1e-200
+"""Stands for a cell of 0 in a register, where 0 itself means that there is no cell."""
+
+_MAX_CELL = 1e150
+"""Cells in a register are clipped to this size, whose square is still finite."""
 
 
 class Step(NamedTuple):
-    """Each is a float, or an array of (n, the register's numbers). Neither may hold NaN."""
+    """One event's update of a register: s = keep * s + add.
+
+    Each term is a float, or an array of shape (n, the register's width). Neither may hold NaN.
+    """
 
     keep: Array | float
     add: Array | float
@@ -66,25 +80,33 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Register:
-    """Some numbers under each key of a `track`. They start at 0. Equal registers are kept once."""
+    """Base class for a few numbers that are kept under each key of a `track`, starting at 0.
+
+    An instance only describes the numbers, whose values are in the entries. Equal registers are
+    stored once, so signals can share them.
+    """
 
     in_order: ClassVar[bool] = True
-    """Whether the step needs the past. A late event, which has none, then changes nothing."""
+    """Whether the step needs events in time order. If so, a late event changes nothing."""
 
     track: Track
 
     @property
     def spans(self) -> tuple[float, ...]:
-        """One for each number, which fades by exp(-time / span) between events."""
+        """The span of each number, which fades by exp(-time / span) between events."""
         return (math.inf,)
 
     def step(self, past: "Past") -> Step:
+        """Return how each event updates the register."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Ever(Register):
-    """How many events the key has had. Every track has it. Its past is NaN where there is none."""
+    """The number of events that the key has had, without fading. Every track has one.
+
+    An event finds NaN here if it has no past: it is late, or lacks a key or a time.
+    """
 
     in_order: ClassVar[bool] = False
 
@@ -94,7 +116,10 @@ class Ever(Register):
 
 @dataclass(frozen=True)
 class Count(Register):
-    """A fading count of events for each span. A late event finds that of the late events."""
+    """A fading count of events for each span in `over`.
+
+    A late event finds the count of its key's other late events.
+    """
 
     in_order: ClassVar[bool] = False
 
@@ -110,7 +135,7 @@ class Count(Register):
 
 @dataclass(frozen=True)
 class OfCells(Register):
-    """A number for each of some columns."""
+    """Base class for registers with one number for each column in `names`."""
 
     names: tuple[Name, ...]
 
@@ -119,14 +144,16 @@ class OfCells(Register):
         return (math.inf,) * len(self.names)
 
     def held(self, past: "Past") -> Array:
-        """The event's own cells, as a `Lag` holds them."""
+        """Return the event's own cells as registers store them: 0 if missing, and `_TINY` for 0."""
         cells = past.cells(*self.names)
-        return np.where(np.isnan(cells), 0, np.where(cells == 0, _TINY, cells.clip(-_HUGE, _HUGE)))
+        is_missing = np.isnan(cells)
+        stored_cells = np.where(cells == 0, _TINY, cells.clip(-_MAX_CELL, _MAX_CELL))
+        return np.where(is_missing, 0, stored_cells)
 
 
 @dataclass(frozen=True)
 class Lag(OfCells):
-    """The cells of so many events ago, or 0 for none. It needs any shorter lag before it."""
+    """The cells of `lag` events ago, or 0 for none. Every shorter lag must be listed before it."""
 
     lag: int = 1
 
@@ -136,25 +163,27 @@ class Lag(OfCells):
 
 @dataclass(frozen=True)
 class Repeats(OfCells):
-    """How many events in a row have repeated the cell before them. It needs the `Lag`."""
+    """The number of consecutive events that repeated the previous cell. It needs the `Lag`."""
 
     def step(self, past: "Past") -> Step:
         cells = self.held(past)
         is_same = (cells == past[Lag(self.track, self.names)]) & (cells != 0)
-        return Step(*[is_same.astype(np.float64)] * 2)
+        repeated = is_same.astype(np.float64)
+        return Step(repeated, repeated)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where each register lies.
+    """The columns that each register takes up in an entry and in a past.
 
-    A key's entry is its latest time, and then its track's registers. An event's past is each
-    track's gap, then how much of each gap was a pause, and then all registers.
+    An entry is the key's latest time, followed by its track's registers. A past is each track's gap
+    (the time since the key's last event), then the paused part of each gap, then all registers.
 
     Attributes
     ----------
     followed, read
-        The columns behind `Events.ids` and `Events.cells`. None is all events as one actor.
+        The names of the columns of `Events.ids` and of `Events.cells`. None names the actor that
+        all events share.
     """
 
     tracks: tuple[Track, ...]
@@ -164,19 +193,25 @@ class Layout:
 
     @cached_property
     def in_past(self) -> dict[Register, slice]:
+        """Each register's columns in a past."""
         return _end_to_end(self.registers, 2 * len(self.tracks))
 
     @cached_property
     def in_entry(self) -> dict[Register, slice]:
-        places = dict[Register, slice]()
+        """Each register's columns in its track's entry."""
+        columns = dict[Register, slice]()
         for track in self.tracks:
-            places |= _end_to_end(tuple(r for r in self.registers if r.track == track), 1)
-        return places
+            columns |= _end_to_end(tuple(r for r in self.registers if r.track == track), 1)
+        return columns
 
     @cached_property
     def in_graph(self) -> list[tuple[int, slice, slice]]:
-        """For each track: its width, and the columns of its entry and of its late lane."""
-        ends, n = np.cumsum([0, *self.entry_widths, *self.entry_widths]).tolist(), len(self.tracks)
+        """For each track: its entry's width, and its two slices of the graph's `entries` input.
+
+        The first slice is for the entry, and the second for its late lane (see `Memory`).
+        """
+        n = len(self.tracks)
+        ends = np.cumsum([0, *self.entry_widths, *self.entry_widths]).tolist()
         columns = [*starmap(slice, pairwise(ends))]
         return [*zip(self.entry_widths, columns[:n], columns[n:], strict=True)]
 
@@ -191,7 +226,11 @@ class Layout:
 
 @dataclass(frozen=True)
 class Past:
-    """Events, and what each found under its keys. All of it may be tensors of a graph."""
+    """Some events, and what each found in its entries. This is all that a signal reads.
+
+    `array` has a row for each event, arranged by `layout`. During export, the arrays are tensors of
+    a graph.
+    """
 
     layout: Layout
     scale: TailScale
@@ -199,36 +238,36 @@ class Past:
     array: Array
 
     def __getitem__(self, register: Register) -> Array:
-        """(n, its numbers), faded to the time of the event, which it does not count yet."""
+        """Return a register's values, (n, width), as each event finds them, after fading."""
         return self.array[:, self.layout.in_past[register]]
 
     def gap(self, track: Track) -> Array:
-        """(n, 1): the time since the key's last event. NaN for its first, or for a late one."""
+        """Return the time since the key's last event, (n, 1). It is NaN for a first or late one."""
         return self.array[:, track.number : track.number + 1]
 
     def paused(self, track: Track) -> Array:
-        """(n, 1): how much of the gap was a pause in all events."""
-        place = len(self.layout.tracks) + track.number
-        return self.array[:, place : place + 1]
+        """Return how much of each gap was a pause in the whole log, as (n, 1)."""
+        column = len(self.layout.tracks) + track.number
+        return self.array[:, column : column + 1]
 
     def cells(self, *names: Name | None) -> Array:
+        """Return the events' encoded cells in these columns, as (n, names)."""
         return self.events.cells[:, [self.layout.read.index(name) for name in names]]
 
     def codes(self, name: Name | None, size: float = math.inf) -> Array:
-        """(n,): a category's codes. Those that a table of this `size` lacks are unseen."""
+        """Return a category's codes, (n,), with UNSEEN for any beyond a table of this `size`."""
         codes = self.events.cells[:, self.layout.read.index(name)]
         return np.where(codes < size, codes, UNSEEN).astype(np.int64)
 
     @property
     def oddness(self) -> Array:
-        """(n, 1)."""
+        """The `TailScale.oddness` of each row score less its `lift`, as (n, 1)."""
         return reshape_rows(self.scale.oddness(self.events.alone - self.events.lift), 1)
 
     def on(self, track: Track) -> Self:
-        """Only the events that have a time, and the track's actor and value."""
-        ids = self.events.ids[
-            :, [self.layout.followed.index(n) for n in (track.actor, track.value)]
-        ]
+        """Return only the events that have a time, and a key on this track."""
+        columns = [self.layout.followed.index(name) for name in (track.actor, track.value)]
+        ids = self.events.ids[:, columns]
         has_key = (ids != NOBODY).all(axis=1) & ~np.isnan(self.events.times)
         return self if has_key.all() else self.take(has_key)
 
@@ -237,24 +276,29 @@ class Past:
 
 
 def _end_to_end(registers: tuple[Register, ...], start: int) -> dict[Register, slice]:
-    places = {}
+    """Give the registers consecutive slices of columns, beginning at `start`."""
+    columns = {}
     for register in registers:
-        places[register] = slice(start, start := start + len(register.spans))
-    return places
+        stop = start + len(register.spans)
+        columns[register] = slice(start, stop)
+        start = stop
+    return columns
 
 
 class Lapse(NamedTuple):
-    """The time from a key's latest event to this one, with a column for each key or register.
+    """The time between a key's latest event and a new one, and its effect on registers.
+
+    Each field has a column for each key, or for each number of a register.
 
     Attributes
     ----------
     length
-        Its size, whichever came first. It is 0 for a key's first event.
+        The absolute difference in time. It is 0 for a key's first event.
     is_late
-        Whether the event is the earlier one.
+        Whether the new event is the earlier of the two.
     is_mistaken
-        Whether it is earlier by so much that the key's time was a mistake, such as the year 9999.
-        All but the key's count of events then starts afresh.
+        Whether it is so much earlier that the key's latest time must have been a mistake, such as
+        the year 9999. The event is then not late, and every register but `Ever` starts afresh.
     """
 
     length: Array
@@ -263,42 +307,53 @@ class Lapse(NamedTuple):
 
     @classmethod
     def of(cls, elapsed: Array, patience: float) -> Self:
+        """Classify signed differences in time. One below -`patience` shows a mistake."""
         elapsed = fill_missing(elapsed)
         is_mistaken = elapsed < -patience
         return cls(np.abs(elapsed), (elapsed < 0) & ~is_mistaken, is_mistaken)
 
     def gaps(self, elapsed: Array) -> Array:
+        """Return `elapsed`, with NaN where the new event is the earlier one."""
         return np.where(self.is_late | self.is_mistaken, np.nan, elapsed)
 
     def left(self, registers: Sequence[Register]) -> Array:
-        """The share of each of the registers' numbers that outlasts it."""
+        """Return the decay factor of each of the registers' numbers over this lapse."""
         spans = np.concatenate([register.spans for register in registers])
-        lasts = _for_each_number(registers, [isinstance(r, Ever) for r in registers])
-        return np.where(self.is_mistaken, lasts, np.exp(self.length * (-1 / spans)))
+        is_ever = _for_each_number(registers, [isinstance(r, Ever) for r in registers])
+        return np.where(self.is_mistaken, is_ever, np.exp(self.length * (-1 / spans)))
 
-    def step(self, registers: Sequence[Register], left: Array, own: Step) -> Step:
-        """What time and the event do together. A late event adds what is left of it by now."""
+    def step(self, registers: Sequence[Register], decay: Array, event_step: Step) -> Step:
+        """Combine the decay over this lapse and the event's own step into one step.
+
+        A late event does not fade the entry. It adds its own term, decayed to the entry's time, and
+        only to registers that are not `in_order`.
+        """
         counts_late = _for_each_number(registers, [not r.in_order for r in registers])
         return Step(
-            np.where(self.is_late, 1.0, left * own.keep),
-            np.where(self.is_late, left * counts_late, 1.0) * own.add,
+            np.where(self.is_late, 1.0, decay * event_step.keep),
+            np.where(self.is_late, decay * counts_late, 1.0) * event_step.add,
         )
 
 
 def advance(
     layout: Layout, scale: TailScale, patience: float, events: Events, times: Array, entries: Array
 ) -> tuple[Past, Array]:
-    """Return the past and the new entries of events that share no key.
+    """Return the past and the updated entries of events that share no key.
+
+    This is the update rule as the exported graph runs it. `memory.Scan` applies it to batches.
 
     Parameters
     ----------
+    patience
+        See `Fading.patience`.
     times : (n, 1 + tracks)
         The event's time, and how much of each track's gap was a pause.
     entries
-        Every track's entry, end to end, and then those of the late lanes. A track for which the
-        event has no key has all NaN.
+        Every track's entry, side by side, and then those of the late lanes, in which late events
+        are counted apart. A track on which the event has no key has all NaN.
     """
-    width, now = sum(layout.entry_widths), times[:, :1]
+    width = sum(layout.entry_widths)
+    now = times[:, :1]
     counts = [register for register in layout.registers if isinstance(register, Count)]
     main = _Entries(layout, layout.registers, entries[:, :width], now, patience)
     lane = _Entries(layout, counts, entries[:, width : 2 * width], now, patience)
@@ -309,16 +364,31 @@ def advance(
 
     is_ever = _for_each_number(main.registers, [isinstance(r, Ever) for r in main.registers])
     found = np.where(main.has_no_past, np.where(is_ever, np.nan, 0), main.faded)
-    past, is_late = past_with(found), main.of_tracks.is_late
+    past = past_with(found)
+    is_late = main.of_tracks.is_late
+    # A late event finds nothing in the main entry, so it gets the counts of its late lane.
     among_late = np.where(is_late[:, lane.tracks] & ~lane.has_no_past, lane.faded, 0)
-    places = np.flatnonzero(_for_each_number(main.registers, [r in counts for r in main.registers]))
-    found = _with_columns(found, len(is_ever), places, found[:, places] + among_late)
+    count_columns = np.flatnonzero(
+        _for_each_number(main.registers, [r in counts for r in main.registers])
+    )
+    found = _with_columns(found, len(is_ever), count_columns, found[:, count_columns] + among_late)
     moved = [main.moved(past), np.where(is_late[:, lane.owners], lane.moved(past), lane.entries)]
     return past_with(found), np.hstack(moved)
 
 
 class _Entries:
-    """One entry of each track, end to end, and some of their registers."""
+    """One entry of each track, side by side, with some of their registers faded to `now`.
+
+    Attributes
+    ----------
+    owners, tracks
+        The track's number for each column of `entries`, and for each number of the `registers`.
+    of_tracks, gaps
+        The lapse and the gap on each track.
+    faded, has_no_past
+        For each number of the registers: its value at `now`, and whether the event may not see it
+        because it is late or has no key.
+    """
 
     def __init__(
         self,
@@ -331,42 +401,50 @@ class _Entries:
         self.registers, self.entries, self._now = registers, entries, now
         self.owners = np.arange(len(layout.tracks)).repeat(layout.entry_widths)
         self._starts = np.cumsum([0, *layout.entry_widths[:-1]])
-        self._places = np.concatenate(
+        self._columns = np.concatenate(
             [self._starts[r.track.number] + np.r_[layout.in_entry[r]] for r in registers]
         )
-        self.tracks, self._lasts = self.owners[self._places], entries[:, self._starts]
-        self.of_tracks = Lapse.of(now - self._lasts, patience)
-        self.gaps = self.of_tracks.gaps(now - self._lasts)
+        self.tracks = self.owners[self._columns]
+        self._last_times = entries[:, self._starts]
+        self.of_tracks = Lapse.of(now - self._last_times, patience)
+        self.gaps = self.of_tracks.gaps(now - self._last_times)
         self._lapse = Lapse(*(part[:, self.tracks] for part in self.of_tracks))
-        self._left, held = self._lapse.left(registers), entries[:, self._places]
-        self._held, self.has_no_past = fill_missing(held), np.isnan(held) | self._lapse.is_late
-        self.faded = self._held * self._left
+        self._decay = self._lapse.left(registers)
+        values = entries[:, self._columns]
+        self._values = fill_missing(values)
+        self.has_no_past = np.isnan(values) | self._lapse.is_late
+        self.faded = self._values * self._decay
 
     def moved(self, past: Past) -> Array:
-        """The entries once they have counted the events."""
+        """Return the entries after they have counted the events."""
         steps = zip(*(register.step(past) for register in self.registers), strict=True)
-        own = Step(*(self._side_by_side(parts) for parts in steps))
-        keep, add = self._lapse.step(self.registers, self._left, own)
-        lasts = np.where(self.of_tracks.is_late, self._lasts, self._now)
-        places, values = np.append(self._starts, self._places), [lasts, keep * self._held + add]
-        return _with_columns(self.entries, len(self.owners), places, np.hstack(values))
+        event_step = Step(*(self._side_by_side(parts) for parts in steps))
+        keep, add = self._lapse.step(self.registers, self._decay, event_step)
+        last_times = np.where(self.of_tracks.is_late, self._last_times, self._now)
+        columns = np.append(self._starts, self._columns)
+        values = [last_times, keep * self._values + add]
+        return _with_columns(self.entries, len(self.owners), columns, np.hstack(values))
 
     def _side_by_side(self, parts: Sequence[Array | float]) -> Array:
-        """One of each register's `Step`, with a column for each number."""
-        is_plain = [isinstance(part, float) for part in parts]
-        plain = _for_each_number(self.registers, [p if isinstance(p, float) else 0 for p in parts])
-        if all(is_plain):
-            return plain
-        places = np.flatnonzero(_for_each_number(self.registers, is_plain) == 0)
-        others = np.hstack([part for part in parts if not isinstance(part, float)])
-        return _with_columns(self._held * 0 + plain, len(plain), places, others)
+        """Join the registers' `keep` or `add` terms into an array with a column for each number."""
+        is_scalar = [isinstance(part, float) for part in parts]
+        scalars = _for_each_number(
+            self.registers, [p if isinstance(p, float) else 0 for p in parts]
+        )
+        if all(is_scalar):
+            return scalars
+        columns = np.flatnonzero(_for_each_number(self.registers, is_scalar) == 0)
+        arrays = np.hstack([part for part in parts if not isinstance(part, float)])
+        return _with_columns(self._values * 0 + scalars, len(scalars), columns, arrays)
 
 
 def _for_each_number(registers: Sequence[Register], values: Sequence[float]) -> np.ndarray:
+    """Repeat each register's value once for each of its numbers."""
     return np.repeat(values, [len(register.spans) for register in registers]).astype(float)
 
 
-def _with_columns(table: Array, width: int, places: np.ndarray, columns: Array) -> Array:
+def _with_columns(table: Array, width: int, indices: np.ndarray, columns: Array) -> Array:
+    """Return a copy of `table` with `columns` at `indices`, by operations that a graph has."""
     order = np.arange(width)
-    order[places] = width + np.arange(len(places))
+    order[indices] = width + np.arange(len(indices))
     return np.hstack([table, columns])[:, order]

@@ -1,6 +1,8 @@
-"""A session as a whole: the order of its steps, their counts, and how it ends.
+"""A model of whole sessions: the order of their steps, how they end, and their mix of values.
 
-Learn what whole sessions look like, in a log whose actors come, act and go.
+A session is all the events of one short-lived first actor, and its steps are their values in one
+categorical column. `fitting` calls `fit_sessions`, and `review.ranking` judges sessions with the
+result. It adds nothing to the scores of single events.
 """
 
 from dataclasses import dataclass, replace
@@ -16,29 +18,34 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name
 
-_MOST_PATTERNS = 2_048
-"""The commonest so many are kept. Each is held against every distinct session."""
+_MAX_PATTERNS = 2_048
+"""Only the commonest patterns are kept, since each is compared with every distinct session."""
 
 _NUMBERS_AT_ONCE = 2**22
-"""32 MiB of their overlaps."""
+"""Sessions are compared with patterns in chunks of about this many floats, or 32 MiB."""
 
-_SHARED = 0, 1, 1, 1
-"""Takes the session off a step, since all sessions share their transitions."""
+_WITHOUT_SESSION = 0, 1, 1, 1
+"""Multiplying steps by this zeroes their session, since all sessions share their transitions."""
 
 
 class Judgement(NamedTuple):
-    """What is found in some sessions.
+    """What `Sessions.judge` finds in some sessions.
 
     Attributes
     ----------
     misses : (sessions, 2)
-        The miss of its order, and its distance from the nearest pattern.
-    steps, surprises : (events + sessions, 4) and (events + sessions,)
-        As `Transitions` takes them, with the session first: each event's, and then each end.
+        Each session's miss of order, and its distance from the nearest pattern.
+    steps : (events + sessions, 4)
+        The step of each event and then of each session's end, as `Transitions` takes them, with the
+        session in place of the actor.
+    surprises : (events + sessions,)
+        How surprising each step is, in nats.
     worst : (sessions,)
-        The place of its worst step.
-    counts, nearest : (sessions, codes) and (sessions,)
-        Its counts, and the place of the nearest pattern.
+        The index of each session's most surprising step.
+    counts : (sessions, codes)
+        How often each session had each value.
+    nearest : (sessions,)
+        The index of the nearest pattern.
     """
 
     misses: np.ndarray
@@ -52,16 +59,21 @@ class Judgement(NamedTuple):
 @stored("sessions")
 @dataclass(frozen=True)
 class Sessions:
-    """What training's sessions did in one `column`. Its methods take events in order of time.
+    """What the sessions of training did in one `column`.
+
+    Methods take each event's session and code, in time order. Sessions are numbered consecutively
+    from 0.
 
     Attributes
     ----------
     transitions
-        Their last code stands for the end of a session.
+        The transitions of all sessions. An extra last code stands for the end of a session.
     patterns : (patterns, codes)
-        The distinct counts of values that sessions had.
+        The distinct vectors of value counts that sessions had.
+    tail
+        Converts the two misses of a `Judgement` to nats.
     backwards
-        The transitions of sessions read from their end. Stored state may lack them.
+        The transitions of sessions read from their end. Older stored state lacks them.
     """
 
     column: Name
@@ -72,86 +84,104 @@ class Sessions:
 
     @classmethod
     def of(cls, column: Name, size: int, sessions: np.ndarray, codes: np.ndarray) -> Self:
-        """`sessions` are numbered from 0, without a gap."""
+        """Learn the transitions and patterns of some sessions, in a column of `size` codes."""
         blank = cls(column, Transitions(size + 1), np.zeros((0, size), np.int32))
-        patterns, sizes = np.unique(blank._counts(sessions, codes), axis=0, return_counts=True)
-        forwards, backwards = (
-            blank.transitions.with_steps(blank._steps(sessions[::way], codes[::way]) * _SHARED)
-            for way in (1, -1)
+        patterns, frequencies = np.unique(
+            blank._counts(sessions, codes), axis=0, return_counts=True
         )
-        commonest = patterns[np.argsort(-sizes, kind="stable")[:_MOST_PATTERNS]]
+        forwards, backwards = (
+            blank.transitions.with_steps(
+                blank._steps(sessions[::direction], codes[::direction]) * _WITHOUT_SESSION
+            )
+            for direction in (1, -1)
+        )
+        commonest = patterns[np.argsort(-frequencies, kind="stable")[:_MAX_PATTERNS]]
         return cls(column, forwards, commonest, backwards=backwards)
 
     @property
     def end(self) -> int:
+        """The code for the end of a session, which is also the number of real codes."""
         return self.transitions.size - 1
 
     def judge(self, sessions: np.ndarray, codes: np.ndarray) -> Judgement:
-        """The miss of order is the mean of the worst steps' surprises, forwards and backwards.
+        """Measure each session's two misses: of its order, and of its counts.
 
-        A value that training seldom saw may be followed by anything, so it is less of a fault. The
-        distance is Bray and Curtis's, between logs of 1 + the counts.
+        The first is the surprise of its worst step, averaged with the same for the session read
+        backwards. A value that training seldom saw may be followed by anything, so it is less of a
+        fault. The second is the Bray-Curtis distance from the nearest pattern, on log(1 + counts).
         """
         codes = np.where(codes < self.end, codes, 0)
-        steps, counts = self._steps(sessions, codes), self._counts(sessions, codes)
+        steps = self._steps(sessions, codes)
+        counts = self._counts(sessions, codes)
         surprises = _surprises(self.transitions, steps)
         worst = pd.Series(surprises).groupby(steps[:, 0]).idxmax().to_numpy(int)
-        of_order = surprises[worst]
+        order_miss = surprises[worst]
         if self.backwards:
             back = self._steps(sessions[::-1], codes[::-1])
-            found_back = pd.Series(_surprises(self.backwards, back)).groupby(back[:, 0]).max()
-            of_order = (of_order + found_back.to_numpy()) / 2
-        distinct, places = np.unique(counts, axis=0, return_inverse=True)
+            worst_backwards = pd.Series(_surprises(self.backwards, back)).groupby(back[:, 0]).max()
+            order_miss = (order_miss + worst_backwards.to_numpy()) / 2
+        distinct, inverse = np.unique(counts, axis=0, return_inverse=True)
         n_parts = int(np.count_nonzero(distinct)) * len(self.patterns) // _NUMBERS_AT_ONCE + 1
         found = map(self._nearest, np.array_split(distinct, min(n_parts, len(distinct))))
-        nearest, distances = (np.concatenate(x)[places.ravel()] for x in zip(*found, strict=True))
-        misses = np.column_stack([of_order, distances])
+        nearest, distances = (np.concatenate(x)[inverse.ravel()] for x in zip(*found, strict=True))
+        misses = np.column_stack([order_miss, distances])
         return Judgement(misses, steps, surprises, worst, counts, nearest)
 
     def _nearest(self, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Only the values that a session has can overlap with a pattern."""
-        own, known, (rows, codes) = np.log1p(counts), np.log1p(self.patterns.T), counts.nonzero()
-        shared = np.minimum(own[rows, codes, None], known[codes])
-        overlaps = np.add.reduceat(shared, np.searchsorted(rows, np.arange(len(own))))
-        distances = 1 - 2 * overlaps / (own.sum(axis=1, keepdims=True) + known.sum(axis=0))
+        """Return the index of each session's nearest pattern, and the distance to it."""
+        log_counts = np.log1p(counts)
+        log_patterns = np.log1p(self.patterns.T)
+        # Only the values that a session has can overlap with a pattern.
+        rows, codes = counts.nonzero()
+        shared = np.minimum(log_counts[rows, codes, None], log_patterns[codes])
+        overlaps = np.add.reduceat(shared, np.searchsorted(rows, np.arange(len(log_counts))))
+        distances = 1 - 2 * overlaps / (
+            log_counts.sum(axis=1, keepdims=True) + log_patterns.sum(axis=0)
+        )
         return distances.argmin(axis=1), distances.min(axis=1).round(12)
 
     def _counts(self, sessions: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Return how often each session had each value, as (sessions, codes)."""
         size = (sessions.max(initial=-1) + 1) * self.end
         counts = np.bincount(sessions * self.end + codes, minlength=size)
         return counts.reshape(-1, self.end).astype(np.int32)
 
     def _steps(self, sessions: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Return a step for each event, and then one for the end of each session."""
         every = np.arange(sessions.max(initial=-1) + 1)
-        sessions, codes = np.append(sessions, every), np.append(codes, 0 * every + self.end)
+        sessions = np.append(sessions, every)
+        codes = np.append(codes, 0 * every + self.end)
         by_session = pd.Series(codes).groupby(sessions)
         lags = (by_session.shift(lag, fill_value=self.transitions.size) for lag in (2, 1))
         return np.column_stack([sessions, *lags, codes]).astype(np.int64)
 
 
 def _surprises(transitions: Transitions, steps: np.ndarray) -> np.ndarray:
-    """log P(value) / P(value | the last one or two), whichever is the less."""
-    alone, *in_order = np.log(transitions.chances(steps * _SHARED))[:, :, 0]
-    return alone - np.max(in_order, axis=0)
+    """Return log P(value) / P(value | the last one or two values), whichever is smaller."""
+    marginal, *conditional = np.log(transitions.chances(steps * _WITHOUT_SESSION))[:, :, 0]
+    return marginal - np.max(conditional, axis=0)
 
 
-_MOST_VALUES = 512
-"""A column with more is no list of steps."""
+_MAX_VALUES = 512
+"""A column with more codes than this is unlikely to name the steps of a session."""
 
-_LEAST_SESSIONS = 20
-"""Half of them must calibrate."""
+_MIN_SESSIONS = 20
+"""Each half of the sessions must be enough to calibrate on."""
 
 _RESOLUTIONS = 1.0, 0.01
-"""Of a step's miss, in nats; and of a distance, where one value among twenty makes about 0.03."""
+"""The smallest meaningful difference in each miss: in nats for order, and in distance for counts,
+where one value among twenty makes about 0.03."""
 
 
 def fit_sessions(log: Log) -> Sessions | None:
-    """The steps are the values of the column whose order says most."""
+    """Fit a model of sessions, or return None if the log has too few or no suitable column.
+
+    The steps come from the column in which order predicts most. The tails are fitted out of sample:
+    the odd sessions are judged by the even ones, and the reverse.
+    """
     actors = log.actors[log.first.actor]
-    columns = [
-        column for column in log.values(_MOST_VALUES) if log.cells[column.name].nunique() > 1
-    ]
-    if not (columns and log.is_short_lived(log.first) and actors.nunique() >= _LEAST_SESSIONS):
+    columns = [column for column in log.values(_MAX_VALUES) if log.cells[column.name].nunique() > 1]
+    if not (columns and log.is_short_lived(log.first) and actors.nunique() >= _MIN_SESSIONS):
         return None
     sessions = pd.factorize(actors.dropna())[0]
 
@@ -162,13 +192,11 @@ def fit_sessions(log: Log) -> Sessions | None:
         codes = log.cells[column.name][actors.notna()].to_numpy()
         return pd.factorize(sessions[is_used])[0], codes[is_used]
 
-    column, is_odd = (
-        max(columns, key=lambda c: log.order_gain(c, by_actor=False)),
-        sessions % 2 == 1,
-    )
+    column = max(columns, key=lambda c: log.order_gain(c, by_actor=False))
+    is_odd = sessions % 2 == 1
     found = [learned(column, ~half).judge(*events(column, half)) for half in (is_odd, ~is_odd)]
-    # Each counts by its events. Many short ones, and those that the log cuts short, seldom miss.
-    misses = np.vstack([own.misses.repeat(own.counts.sum(axis=1), axis=0) for own in found])
+    # Weight each session by its events, since the many short or truncated ones seldom miss.
+    misses = np.vstack([part.misses.repeat(part.counts.sum(axis=1), axis=0) for part in found])
     tails = map(fit_score_tail, misses.T, _RESOLUTIONS)
     tail = Tail(*map(np.vstack, zip(*((t.knots, t.slopes) for t in tails), strict=True)))
     return replace(learned(column, sessions >= 0), tail=tail)

@@ -1,6 +1,8 @@
-"""What a signal needs to put some events into words, with numbers that are true.
+"""The base class of all signals, and the helpers with which they word their reasons.
 
-What every signal is: some registers, a baseline, a miss, and words.
+A signal tests an event against the past of its actor. It names the registers that it needs, learns
+a baseline, computes a miss, and describes what it found. `History` calls it for each of these. The
+kinds of signal are in `signals/`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -23,12 +25,15 @@ from pyod_context.tables.schema import Schema
 from pyod_context.tables.timeline import Timeline
 from pyod_context.tables.values import as_text
 
-_MOST_TO_TELL_APART = 5_000
-"""Events in one count of distinct partners. With more, a scan's reasons take quadratic time."""
+_MAX_DISTINCT_WINDOW = 5_000
+"""The most events searched to count distinct partners, or a scan's reasons take quadratic time."""
 
 
 class Phrases(NamedTuple):
-    """For each event: what it did, and what was expected. Its actor is named after the first."""
+    """The two halves of each event's reason: what it did, and what was expected.
+
+    `Trace.describe` appends the actor's name to `found`.
+    """
 
     found: Sequence[str]
     expected: Sequence[str]
@@ -36,9 +41,14 @@ class Phrases(NamedTuple):
 
 @dataclass(frozen=True)
 class Wording:
-    """Some `rows` of a call, as a selected `frame`.
+    """The data from which a signal words its reasons for some events of a call.
 
-    `keys`, (tracks, n), and the `whole` past are those of all its events.
+    Attributes
+    ----------
+    frame, rows
+        The events to describe, as a selected frame and as indices among all events of the call.
+    keys, whole
+        The keys, (tracks, n), and the past of all events of the call.
     """
 
     schema: Schema
@@ -52,14 +62,17 @@ class Wording:
         return show_duration(length, self.timeline)
 
     def cells(self, name: Name) -> list[str]:
+        """Return the events' cells in a column, as text."""
         return [as_text(value) or "missing" for value in self.frame[name].to_numpy(object)]
 
     def value(self, name: Name, code: float) -> str:
+        """Return the text of the value that has this code in a category."""
         column = self.schema[name]
         assert isinstance(column, Category)
         return column.spell(int(code))
 
     def naming(self, preposition: str, name: Name | None) -> list[str]:
+        """Return a suffix such as " for card 7" for each event, or "" if `name` is None."""
         if name is None:
             return [""] * len(self.frame)
         return [f" {preposition} {show_name(name)} {text}" for text in self.cells(name)]
@@ -67,85 +80,111 @@ class Wording:
     def lately(
         self, track: Track, faded: np.ndarray, spans: np.ndarray, distinct: Track | None = None
     ) -> tuple[list[str], list[str], np.ndarray]:
-        """Put counts that have faded over some spans as a number, a time, and that time in spans.
+        """Restate fading counts as plain counts that a reader can check, such as "12" "in 5 min".
 
-        The time is the shortest in which the call has most of that many. Without one, the events
-        came before the call, and only the faded count is known. With `distinct`, events that share
-        a key on that track count once.
+        Return each event's count and window as text, and the window's length in spans. The window
+        is the shortest of 1, 2, 4 or 8 spans in which this call has three quarters of the fading
+        count. If there is none, the events came before the call, and the text is "about N" and
+        "lately". With `distinct`, events that share a key on that track count once.
         """
-        numbers, times = [f"about {n:,.0f}" for n in faded], ["lately"] * len(faded)
-        stretches, is_open = np.ones(len(faded)), np.ones(len(faded), bool)
-        for stretch in (1, 2, 4, 8):
-            counts, is_partial = self._count(track, spans * stretch, distinct)
-            for place in np.flatnonzero(is_open & (counts >= 0.75 * faded)):
-                numbers[place] = "at least " * bool(is_partial[place]) + f"{counts[place]:,}"
-                times[place] = f"in {self.duration(spans[place] * stretch)}"
-                stretches[place], is_open[place] = stretch, False
-            if not is_open.any():
+        numbers = [f"about {n:,.0f}" for n in faded]
+        windows = ["lately"] * len(faded)
+        multiples = np.ones(len(faded))
+        is_unresolved = np.ones(len(faded), bool)
+        for multiple in (1, 2, 4, 8):
+            counts, is_partial = self._count(track, spans * multiple, distinct)
+            for row in np.flatnonzero(is_unresolved & (counts >= 0.75 * faded)):
+                prefix = "at least " if is_partial[row] else ""
+                numbers[row] = f"{prefix}{counts[row]:,}"
+                windows[row] = f"in {self.duration(spans[row] * multiple)}"
+                multiples[row] = multiple
+                is_unresolved[row] = False
+            if not is_unresolved.any():
                 break
-        return numbers, times, stretches
+        return numbers, windows, multiples
 
     def _count(
         self, track: Track, lengths: np.ndarray, distinct: Track | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The call's events of each one's key in the time up to it; and whether it had others."""
-        keys, times = self.keys[track.number], self.whole.events.times
-        order, sinces = np.lexsort([times, keys]), times[self.rows] - lengths
-        sorted_times, stops = times[order], np.argsort(order)[self.rows] + 1
+        """Count the call's events of each event's key, in a window of `lengths` that ends with it.
+
+        Also return whether each count is only a lower bound, as when the window holds events from
+        before the call.
+        """
+        keys = self.keys[track.number]
+        times = self.whole.events.times
+        order = np.lexsort([times, keys])
+        sorted_times = times[order]
+        window_starts = times[self.rows] - lengths
         starts = np.searchsorted(keys[order], keys[self.rows])
-        is_partial = (times - self.whole.gap(track)[:, 0])[order[starts]] >= sinces
-        for place, since in enumerate(sinces):
-            starts[place] += np.searchsorted(sorted_times[starts[place] : stops[place]], since)
+        stops = np.argsort(order)[self.rows] + 1
+        previous_times = times - self.whole.gap(track)[:, 0]
+        is_partial = previous_times[order[starts]] >= window_starts
+        for row, since in enumerate(window_starts):
+            starts[row] += np.searchsorted(sorted_times[starts[row] : stops[row]], since)
         if distinct is None:
             return stops - starts, is_partial
-        others, cut = pd.Series(self.keys[distinct.number][order]), stops - _MOST_TO_TELL_APART
-        earlier = pd.Series(others.index).groupby(others).shift(fill_value=-1).to_numpy()
-        earlier, windows = (
-            np.where(others, earlier, len(earlier)),
-            zip(np.maximum(starts, cut), stops, strict=True),
-        )
-        return np.array([np.sum(earlier[a:b] < a) for a, b in windows], int), is_partial | (
-            starts < cut
-        )
+        # A partner counts at the event whose previous one with that partner is before the window.
+        partners = pd.Series(self.keys[distinct.number][order])
+        previous = pd.Series(partners.index).groupby(partners).shift(fill_value=-1).to_numpy()
+        previous = np.where(partners, previous, len(previous))
+        min_starts = stops - _MAX_DISTINCT_WINDOW
+        windows = zip(np.maximum(starts, min_starts), stops, strict=True)
+        counts = np.array([np.sum(previous[a:b] < a) for a, b in windows], int)
+        return counts, is_partial | (starts < min_starts)
 
 
 def show_figure(number: float, unit: float) -> str:
-    """To a tenth of a `unit`, or finer."""
+    """Format a number with enough decimals to show a tenth of `unit`."""
     if abs(number) >= TOO_LONG_TO_WRITE:
         return f"{number:.3g}"
-    return f"{number:,.{int(np.clip(1 - np.floor(np.log10(unit or 1)), 0, 12))}f}"
+    decimals = int(np.clip(1 - np.floor(np.log10(unit or 1)), 0, 12))
+    return f"{number:,.{decimals}f}"
 
 
 ADDING_SHARE = 0.1
-"""A signal adds nats to at most this share of normal events, so a dozen hide no odd cell."""
+"""The share of normal events to which a signal may add nats. It is small, so that the noise of a
+dozen signals does not hide an odd cell."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Signal:
-    """One forecast of an actor's next event. The fit calibrates its miss, as it does a cell's.
+    """Base class for one test of an event against the past of its actor.
 
-    Registers depend on events alone, and never on the baseline. So one pass through a log serves
-    every fold, and an update leaves what is remembered as it is.
+    A signal forecasts k things about an event (one, or one for each of some columns), and `miss`
+    measures how far off each forecast is. The fit gives each miss a tail T, which estimates -log
+    P(so large a miss) as it does for a cell. The signal then adds
+
+        Σ weight × max(T(miss) - log 10k, 0)
+
+    nats, which is nothing for nine normal events in ten.
+
+    Registers depend only on events, and never on the baseline. So one pass through a log serves
+    every fold, and an update can change baselines without touching the entries. Signals are
+    immutable: the methods that learn return a changed copy.
 
     Attributes
     ----------
     track
-        Whose events it follows.
-    tail, free
-        Each of its misses adds what its nats exceed `free` by, so an ordinary event adds nothing.
+        The grouping of events that it follows.
+    tail
+        T, or None before calibration.
+    free
+        The allowance that is subtracted from T: log 10k.
     """
 
     kind: ClassVar[str]
 
     slopes: ClassVar[tuple[float, float]]
-    """The least and the most nats for a unit of miss. The least holds even with attacks in
-    training, and the most keeps a trivial miss trivial."""
+    """The bounds on the tail's slope, in nats for a unit of miss. The lower keeps a large miss
+    costly even if training holds attacks, and the upper keeps a trivial miss trivial."""
 
     is_lasting: ClassVar[bool] = True
-    """Whether one event's miss is much like the next one's, as that of a fading count is."""
+    """Whether successive events have much the same miss, as they do for a fading count."""
 
     walks_back: ClassVar[bool] = True
-    """Whether a baseline of later events suits earlier ones."""
+    """Whether a baseline learned from later events can judge earlier ones. If not, calibration
+    judges both halves of training by the first half's baseline."""
 
     track: Track
     tail: Tail | None = None
@@ -153,43 +192,47 @@ class Signal:
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        """Those that the log supports, with nothing learned yet."""
+        """Yield the signals of this kind that the log supports, with nothing learned yet."""
         raise NotImplementedError
 
     @property
     def registers(self) -> tuple[Register, ...]:
-        """Each comes after those that its step reads."""
+        """The registers that it reads. Each must come after those that its own step reads."""
         return ()
 
     def miss(self, past: Past) -> Array:
-        """(n, k): how far off each of its k forecasts is. NaN where it has none."""
+        """Return how far off each of the k forecasts is, as (n, k), with NaN where it has none."""
         raise NotImplementedError
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
+        """Return, in words, what each event did and what was expected."""
         raise NotImplementedError
 
     def learned(self, past: Past) -> Self:
-        """With these events in its baseline. They all have a key on its track."""
+        """Return a copy with these events in its baseline. All have a key on its track."""
         return self
 
     def faded(self, shares: np.ndarray) -> Self:
-        """With only these shares of what it has learned of each actor, by code."""
+        """Return a copy that keeps only these shares, by actor code, of what it has learned."""
         return self
 
     def accepting(self, past: Past) -> Self:
-        """With what these events did as usual for their actors, however seldom they do it."""
+        """Return a copy that takes what these events did as usual for their actors, for good."""
         return self
 
     def excusing(self, past: Past) -> Self:
-        """The same, but only until it next learns."""
+        """Return a copy as `accepting` does, but whose change lasts only until it next learns."""
         return self
 
     def watched(self, past: Past, duration: float) -> Self:
-        """Once these events have come, learned or not, and the log has lasted so long."""
+        """Return a copy that has noted these events' arrival, and the log's new `duration`.
+
+        Unlike `learned`, this is also called for events that are kept out of the baseline.
+        """
         return self
 
     def served(self) -> Self:
-        """Without what only learning needs."""
+        """Return a copy for export, without the state that only learning needs."""
         return self
 
     @property
@@ -198,21 +241,21 @@ class Signal:
 
     @property
     def columns(self) -> tuple[Name, ...]:
-        """The cells that it reads, besides its actor."""
+        """The columns whose cells it reads, besides its actor's."""
         return ()
 
     @property
     def weights(self) -> np.ndarray | float:
-        """For each miss, from `column_weights`."""
+        """The weight of each miss, which comes from `column_weights`."""
         return self.track.weight
 
     @property
     def overlaps(self) -> str | None:
-        """The name of a signal that sees the same thing. This adds only what that one does not."""
+        """The name of a signal that detects the same thing. This one adds only its excess."""
         return None
 
     def nats(self, past: Past) -> Array:
-        """(n, k): what each miss adds."""
+        """Return the weighted nats that each miss adds, as (n, k)."""
         assert self.tail
         misses = self.miss(past)
         beyond = np.maximum(self.tail(fill_missing(misses)) - self.free, 0)
@@ -220,26 +263,27 @@ class Signal:
 
     @property
     def tolerances(self) -> np.ndarray:
-        """(k,): the size from which each miss adds nats."""
+        """The size above which each miss adds nats, as (k,)."""
         assert self.tail
         tails = map(self.tail.component, range(len(self.tail.knots)))
         return np.concatenate([tail.undo(np.array([self.free])) for tail in tails])
 
     def worst(self, past: Past) -> tuple[np.ndarray, np.ndarray]:
-        """An index of (n, k) arrays that picks the miss that adds most in each row."""
+        """Return an index into (n, k) arrays that picks each event's miss with the most nats."""
         return np.arange(len(past.array)), self.nats(past).argmax(axis=1)
 
     def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """The `slopes` for one of its forecasts, given that one's misses out of sample."""
+        """Return the bounds on the slope of one miss's tail, given its out-of-sample values."""
         return self.slopes
 
     def calibrated(self, tail: Tail) -> Self:
+        """Return a copy with this tail, and with the allowance for its number of misses."""
         return replace(self, tail=tail, free=float(np.log(len(tail.knots) / ADDING_SHARE)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class OfColumn(Signal):
-    """A signal that follows the values of one category. `weight` is from `column_weights`."""
+    """Base class for signals that follow one categorical `column`, of this column `weight`."""
 
     column: Name
     weight: float

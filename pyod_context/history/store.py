@@ -1,4 +1,9 @@
-"""Entries by key, in bounded memory. It knows only the first two numbers of an entry."""
+"""The tables that hold entries by key, within a bounded amount of memory.
+
+An entry is the row of floats that is remembered for one key. This module reads only its first two
+numbers. A `Snapshot` is the immutable form that is saved, and an `OpenTable` is the mutable overlay
+through which `Memory` counts events.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -11,17 +16,23 @@ import numpy as np
 from pyod_context.history.gaps import Pauses
 from pyod_context.storage.codec import stored
 
-LAST, _N_EVENTS = 0, 1
-"""The columns of an entry that hold its latest time, and how many events it has counted."""
+LAST = 0
+"""The column of an entry that holds the time of the key's latest event."""
 
-MOST_KEYS, MOST_NUMBERS = 2**22, 2**26
-"""The keys are enough for a million actors with three pairs each. The numbers take 512 MiB."""
+_N_EVENTS = 1
+"""The column of an entry that holds how many events it has counted (the `Ever` register)."""
+
+MOST_KEYS = 2**22
+"""The most keys that a trim keeps: enough for a million actors with three pairs each."""
+
+MOST_NUMBERS = 2**26
+"""The most floats that a trim keeps in all entries. They take 512 MiB."""
 
 
 @stored("entries")
 @dataclass(frozen=True)
 class EntryTable:
-    """Sorted uint64 keys, and a row of `entries` for each."""
+    """An immutable table of sorted uint64 `keys`, with a row of `entries` for each."""
 
     keys: np.ndarray
     entries: np.ndarray
@@ -31,53 +42,64 @@ class EntryTable:
         return self.entries.shape[1]
 
     def recall(self, keys: np.ndarray) -> np.ndarray:
-        """Each key's entry. An unknown key has no latest time, and registers of 0."""
-        places, is_known = self._find(keys)
+        """Return a copy of each key's entry. An unknown key has a NaN time, and registers of 0."""
+        indices, is_known = self._find(keys)
         entries = np.tile(self._unknown, (len(keys), 1))
-        entries[is_known] = self.entries[places[is_known]]
+        entries[is_known] = self.entries[indices[is_known]]
         return entries
 
     def recall_one(self, key: int) -> np.ndarray:
-        place = self.keys.searchsorted(np.uint64(key))
-        is_known = place < len(self.keys) and self.keys.item(place) == key
-        return self.entries[place] if is_known else self._unknown
+        index = self.keys.searchsorted(np.uint64(key))
+        is_known = index < len(self.keys) and self.keys.item(index) == key
+        return self.entries[index] if is_known else self._unknown
 
     @cached_property
     def _unknown(self) -> np.ndarray:
         return np.where(np.arange(self.width) == LAST, np.nan, 0)
 
     def updated(self, keys: np.ndarray, entries: np.ndarray) -> Self:
+        """Return a copy in which these distinct keys have these entries, whether new or not."""
         order = np.argsort(keys)
-        places, is_known = self._find(keys[order])
+        indices, is_known = self._find(keys[order])
         is_new = ~is_known
-        moved = places + np.cumsum(is_new) - is_new
-        merged = np.insert(self.keys, places[is_new], keys[order][is_new])
-        origins = np.insert(np.arange(len(self.keys)), places[is_new], 0)
+        new_indices = indices + np.cumsum(is_new) - is_new
+        merged = np.insert(self.keys, indices[is_new], keys[order][is_new])
+        origins = np.insert(np.arange(len(self.keys)), indices[is_new], 0)
         table = self.entries.take(origins, axis=0) if len(self.keys) else entries.copy()
-        table[moved] = entries[order]
+        table[new_indices] = entries[order]
         return type(self)(merged, table)
 
     def merged(self, other: Self) -> Self:
-        """With the later entry for each key. Of two as late, that which has counted more events."""
-        own, others = self.recall(other.keys), other.entries
-        is_later = np.where(
-            own[:, LAST] == others[:, LAST],
-            own[:, _N_EVENTS] > others[:, _N_EVENTS],
-            own[:, LAST] > others[:, LAST],
+        """Merge two tables. For each key the later entry wins, and then that with more events."""
+        ours = self.recall(other.keys)
+        theirs = other.entries
+        keeps_ours = np.where(
+            ours[:, LAST] == theirs[:, LAST],
+            ours[:, _N_EVENTS] > theirs[:, _N_EVENTS],
+            ours[:, LAST] > theirs[:, LAST],
         )
-        return self.updated(other.keys[~is_later], others[~is_later])
+        return self.updated(other.keys[~keeps_ours], theirs[~keeps_ours])
 
     def _find(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        places = np.searchsorted(self.keys, keys)
+        """Return each key's insertion index, and whether the key is there."""
+        indices = np.searchsorted(self.keys, keys)
         if not len(self.keys):
-            return places, np.zeros(len(keys), bool)
-        return places, self.keys.take(places, mode="clip") == keys
+            return indices, np.zeros(len(keys), bool)
+        return indices, self.keys.take(indices, mode="clip") == keys
 
 
 @stored("remembered")
 @dataclass(frozen=True)
 class Snapshot:
-    """A table for each width of entry, the narrowest first, after `n_events` since training."""
+    """The state of a `Memory` at one moment.
+
+    Attributes
+    ----------
+    tables
+        One table for each width of entry, narrowest first. Tracks of equal width share a table.
+    n_events
+        How many events have been counted since training.
+    """
 
     tables: tuple[EntryTable, ...]
     pauses: Pauses = field(default_factory=Pauses)
@@ -97,18 +119,19 @@ class Snapshot:
         return sum(len(table.keys) for table in self.tables)
 
     def merged(self, learned: "Snapshot") -> Self:
-        """With what an update has `learned`, which knows best of the pauses up to its own end."""
+        """Merge in the state that an update has `learned`, whose pauses prevail up to its end."""
         tables = tuple(map(EntryTable.merged, self.tables, learned.tables))
         return replace(self, tables=tables, pauses=learned.pauses.then(self.pauses))
 
     def trimmed(self) -> Self:
-        """Without the keys that have been silent longest, if there are too many."""
-        tables, sizes = self.tables, [len(table.keys) for table in self.tables]
+        """Return a copy within the size limits, dropping the keys that were silent longest."""
+        tables = self.tables
+        sizes = [len(table.keys) for table in tables]
         if sum(sizes) > MOST_KEYS or sum(table.entries.size for table in tables) > MOST_NUMBERS:
-            lasts = np.concatenate([table.entries[:, LAST] for table in tables])
-            latest = np.argsort(-lasts, kind="stable")[:MOST_KEYS]
+            last_times = np.concatenate([table.entries[:, LAST] for table in tables])
+            latest = np.argsort(-last_times, kind="stable")[:MOST_KEYS]
             widths = np.repeat([table.width for table in tables], sizes)[latest]
-            is_kept = np.zeros(len(lasts), bool)
+            is_kept = np.zeros(len(last_times), bool)
             is_kept[latest[widths.cumsum() <= MOST_NUMBERS]] = True
             masks = zip(tables, np.split(is_kept, np.cumsum(sizes)[:-1]), strict=True)
             tables = tuple(
@@ -118,22 +141,32 @@ class Snapshot:
 
 
 class OpenTable:
-    """A table, which it never changes, and the `recent` entries that have been taken from it."""
+    """A mutable overlay on a table, which is itself never changed.
+
+    A key's entry is copied on first use into a row (a *slot*) of `recent`, where callers update it
+    in place.
+    """
 
     def __init__(self, table: "EntryTable | OpenTable") -> None:
-        self._settled, self._slots = table, dict[int, int]()
+        self._settled = table
+        self._slots: dict[int, int] = {}
         self.width: int = table.width
         self.recent = np.zeros((0, self.width))
 
     def recall(self, keys: np.ndarray) -> np.ndarray:
-        slots, entries = self._find(keys), self._settled.recall(keys)
+        slots = self._find(keys)
+        entries = self._settled.recall(keys)
         entries[slots >= 0] = self.recent[slots[slots >= 0]]
         return entries
 
     def slot_of(self, key: int) -> int:
-        if (slot := self._slots.get(key)) is None:
-            self._make_room((slot := len(self._slots)) + 1)
-            self.recent[slot], self._slots[key] = self._settled.recall_one(key), slot
+        """Return a key's row in `recent`, copying its entry there on first use."""
+        slot = self._slots.get(key)
+        if slot is None:
+            slot = len(self._slots)
+            self._make_room(slot + 1)
+            self.recent[slot] = self._settled.recall_one(key)
+            self._slots[key] = slot
         return slot
 
     def recall_one(self, key: int) -> np.ndarray:
@@ -141,9 +174,10 @@ class OpenTable:
         return self._settled.recall_one(key) if slot is None else self.recent[slot]
 
     def slots_of(self, keys: np.ndarray) -> np.ndarray:
-        """Where distinct keys lie among the recent entries, which any that were not now join."""
+        """Return the `slot_of` each of some distinct keys."""
         slots = self._find(keys)
-        if len(new := keys[slots < 0]):
+        new = keys[slots < 0]
+        if len(new):
             start, stop = len(self._slots), len(self._slots) + len(new)
             self._make_room(stop)
             self.recent[start:stop] = self._settled.recall(new)
@@ -152,6 +186,7 @@ class OpenTable:
         return slots
 
     def closed(self) -> EntryTable:
+        """Return an immutable table with all the changes so far."""
         keys = np.fromiter(self._slots, np.uint64, len(self._slots))
         settled = self._settled if isinstance(self._settled, EntryTable) else self._settled.closed()
         return settled.updated(keys, self.recent[: len(keys)])
@@ -161,4 +196,5 @@ class OpenTable:
             self.recent = np.concatenate([self.recent, np.empty((n_entries, self.width))])
 
     def _find(self, keys: np.ndarray) -> np.ndarray:
+        """Return each key's slot, or -1 if it has none yet."""
         return np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.int64, len(keys))

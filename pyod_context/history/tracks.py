@@ -1,4 +1,9 @@
-"""What is followed through time: each actor, and each actor with a value of another column."""
+"""Events, the tracks that group them, and the keys of those groups.
+
+A track groups events by an actor (such as a card), or by an actor and the value of a second column.
+`identify` turns a cell into an integer id, and `key_of` hashes an event's ids into the key under
+which `Memory` keeps the group's state.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -16,33 +21,37 @@ from pyod_context.tables.values import as_text, respell
 
 Ids = TypeVar("Ids", int, np.ndarray)
 
-NOBODY, EVERYONE = 0, 1
-"""The id of a missing value; and that of the one actor of a model that has none."""
+NOBODY = 0
+"""The id of a missing value."""
+
+EVERYONE = 1
+"""The id of the one actor that all events share when there is no actor column."""
 
 HASHED = 2**62
-"""The least id of a value that has no code."""
+"""The smallest hashed id. A value outside the vocabulary has no code, and gets a hash instead."""
 
 NO_KEY = 0
 """The key of an event that lacks a track's actor or its value."""
 
 ALL_BITS = 2**64 - 1
-"""Of a key."""
+"""The mask of a key's 64 bits."""
 
 
 class Events(NamedTuple):
-    """Rows as history takes them.
+    """The parts of n rows that history needs, as arrays.
 
     Attributes
     ----------
     times : (n,)
+        NaN for a row without a usable time, which is not counted.
     ids : (n, 1 + followed columns) int64
-        EVERYONE, then the id of each column's value.
+        EVERYONE, then the id of the value in each column that a track groups by.
     cells : (n, columns that signals read) float64
-        Codes and numbers, as they are encoded.
+        Encoded cells: codes for categories, and numbers for the rest.
     alone : (n,)
-        Each row's score by its own cells.
+        The row score, which depends on the row's own cells and not on its past.
     lift : (n,)
-        The part of that which adds to no streak, such as likeness to confirmed anomalies.
+        The part of the row score that `Streak` ignores, such as likeness to confirmed anomalies.
     """
 
     times: np.ndarray
@@ -61,14 +70,18 @@ class Events(NamedTuple):
 @stored("followed")
 @dataclass(frozen=True)
 class Track:
-    """An `actor` column, or a pair of one and a `value` column. None is all events as one actor.
+    """A grouping of events: by an `actor` column, or by that and a `value` column (a pair).
 
     Attributes
     ----------
     number
-        Its place among the tracks, which keeps its keys apart from theirs.
+        Its index among the tracks. It is hashed into the keys, to keep tracks apart.
+    actor
+        None if all events share one actor.
+    value
+        None unless the track is a pair.
     weight
-        From `column_weights`.
+        The product of its columns' `column_weights`, which scales its signals.
     """
 
     number: int
@@ -86,7 +99,10 @@ class Track:
 
 
 def identify(column: Column | None, value: object) -> int:
-    """A known value's code. Any other gets a hash, so that each newcomer has its own history."""
+    """Return a cell's id: its code if the value is known, NOBODY if blank, or else a hash.
+
+    The hash gives each unseen actor a history of its own.
+    """
     text = value if type(value) is str else as_text(value)
     if not text.strip():
         return NOBODY
@@ -96,23 +112,24 @@ def identify(column: Column | None, value: object) -> int:
 
 
 def identify_all(column: Column | None, cells: pd.Series) -> np.ndarray:
+    """Return the id of each cell in a column."""
     return map_distinct(cells, partial(identify, column), np.int64)
 
 
 def identifiers_in(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
-    """The ids of the schema's `identifiers` in a selected frame: (n, identifiers)."""
+    """Return the ids in a selected frame's identifier columns, as (n, identifiers)."""
     ids = np.full((len(frame), len(schema.identifiers)), NOBODY)
-    for place, name in enumerate(schema.identifiers):
+    for index, name in enumerate(schema.identifiers):
         if name in frame:
-            ids[:, place] = identify_all(None, frame[name])
+            ids[:, index] = identify_all(None, frame[name])
     return ids
 
 
 def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
-    """From a track's number and an event's ids: plain integers, or arrays of uint64.
+    """Hash a track's number and an event's ids (integers, or arrays of uint64) into a key.
 
-    NOBODY gives NO_KEY. Events from the time of training are a replay, and get keys of their own.
-    So they neither see later training rows, nor are counted on top of themselves.
+    The key is NO_KEY if either id is NOBODY. An event dated within training is a *replay*, and gets
+    a separate key, so that it neither sees later training rows nor is counted on top of itself.
     """
     key: Any = 0
     for part in (2 * number + 1 + is_replay, actor, value):
@@ -122,6 +139,6 @@ def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
 
 
 def _hash(text: str) -> int:
-    """Above any code, and within int64."""
+    """Return a hash of the text that is above every code and fits in int64."""
     digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
     return int.from_bytes(digest) >> 2 | HASHED

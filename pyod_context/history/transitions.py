@@ -1,4 +1,6 @@
-"""How often each value follows others, smoothed after Witten and Bell (1991).
+"""A second-order Markov model of a category's values, for `Order` and for `Sessions`.
+
+The counts are smoothed after Witten and Bell (1991):
 
     P(y | context) = (n(context, y) + t * P(y | a shorter context)) / (n(context) + t),
 
@@ -17,22 +19,30 @@ from pyod_context.export.arrays import Array, look_up, look_up_sparse
 from pyod_context.model.counts import PSEUDO_COUNT
 from pyod_context.storage.codec import stored
 
-MOST_VALUES = 2**12
-"""With so many, and any number of actors, a key fits in int64."""
+MAX_VALUES = 2**12
+"""The most codes in a column for which keys still fit in int64, with room for the actors."""
 
-_ORDERS = 3
-"""The contexts are the actor, that with the last value, and those with the value before."""
+_N_ORDERS = 3
+"""The contexts are the actor, the actor and its last value, and the actor and its last two."""
 
-_APART = 2**60
-"""So far apart are the keys of one order and the next."""
+_ORDER_STRIDE = 2**60
+"""The offset between the keys of one order and the next."""
 
 
 @stored("transitions")
 @dataclass(frozen=True)
 class Transitions:
-    """Of codes below `size`, which itself stands for the start. `keys` are sorted.
+    """Sparse counts of how often each value followed each context.
 
-    Its methods take `steps`, (n, 4) int64: the actor, the last two values in order, and the next.
+    Methods take `steps`, (n, 4) int64: the actor, the value before last, the last value, and the
+    next value.
+
+    Attributes
+    ----------
+    size
+        The number of codes. The code `size` itself stands for the start of a sequence.
+    keys, counts
+        Sorted keys that each encode a context and the next value, and the count of each.
     """
 
     size: int
@@ -40,26 +50,28 @@ class Transitions:
     counts: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
 
     def with_steps(self, steps: np.ndarray) -> Self:
+        """Return a copy that has also counted these steps."""
         keys, counts = np.unique(self._contexts(steps) + steps[:, 3:], return_counts=True)
         return self + replace(self, keys=keys, counts=counts)
 
     def __add__(self, other: Self) -> Self:
-        keys, places = np.unique(np.append(self.keys, other.keys), return_inverse=True)
-        counts = np.bincount(places, np.append(self.counts, other.counts)).astype(np.int64)
+        keys, inverse = np.unique(np.append(self.keys, other.keys), return_inverse=True)
+        counts = np.bincount(inverse, np.append(self.counts, other.counts)).astype(np.int64)
         return replace(self, keys=keys, counts=counts)
 
     def chances(self, steps: Array) -> list[Array]:
-        """(n, 1) for each context, the longest last."""
-        (keys, values, overall), contexts = self._tables, self._contexts(steps)
+        """Return P(next value | context), (n, 1), for each context from shortest to longest."""
+        keys, values, overall = self._tables
+        contexts = self._contexts(steps)
         wanted = np.hstack([contexts + steps[:, 3:4], contexts + self.size])
         found = look_up_sparse(keys, values, steps[:, :1] * 0, int(keys.max(initial=0)) + 1, wanted)
         chances = [look_up(overall, steps[:, 3:4])]
-        for order in range(_ORDERS):
-            chances.append(found[:, [order]] + (1 - found[:, [_ORDERS + order]]) * chances[-1])
+        for order in range(_N_ORDERS):
+            chances.append(found[:, [order]] + (1 - found[:, [_N_ORDERS + order]]) * chances[-1])
         return chances[1:]
 
     def likeliest(self, steps: np.ndarray) -> np.ndarray:
-        """For each step, the commonest value after its longest context that is known."""
+        """Return the commonest value after the longest known context of each step."""
         values = self._values
         commonest = pd.Series(self.counts).groupby(self.keys - values).idxmax()
         by_context = pd.Series(values[commonest], commonest.index)
@@ -68,32 +80,41 @@ class Transitions:
         return found.fillna(self._tables[2].argmax()).to_numpy(int)
 
     def after(self, step: np.ndarray, spell: Callable[[int], str]) -> str:
-        """What came before one step, in words."""
+        """Word the context of one step, such as "after login and search"."""
         earlier = [spell(code) for code in step[1:3] if code < self.size]
         return f"after {' and '.join(earlier)}" if earlier else "at the start"
 
     def _contexts(self, steps: Array) -> Array:
-        """(n, orders): the key of each context's first value."""
+        """Return each step's contexts as keys, (n, orders). Adding a code gives a count's key."""
         base = self.size + 1
         actor, before, last = steps[:, :1] * base**3, steps[:, 1:2], steps[:, 2:3]
         parts = [actor, actor + last * base, actor + (before * base + last) * base]
-        return np.hstack(parts) + np.arange(_ORDERS) * _APART
+        return np.hstack(parts) + np.arange(_N_ORDERS) * _ORDER_STRIDE
 
     @property
     def _values(self) -> np.ndarray:
-        return self.keys % _APART % (self.size + 1)
+        """The next value in each key."""
+        return self.keys % _ORDER_STRIDE % (self.size + 1)
 
     @cached_property
     def _tables(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Sorted keys with their shares of P, then P(y). A context's total follows its values."""
+        """The lookup tables for `chances`: sorted keys, their shares, and the overall P(y).
+
+        A value's key has n(context, y) / (n(context) + t). The key after a context's last code has
+        n(context) / (n(context) + t).
+        """
         values = self._values
-        contexts, places, kinds = np.unique(
+        contexts, inverse, n_distinct = np.unique(
             self.keys - values, return_inverse=True, return_counts=True
         )
-        totals = np.bincount(places, self.counts)
+        totals = np.bincount(inverse, self.counts)
         keys = np.append(self.keys, contexts + self.size)
-        shares = np.append(self.counts / (totals + kinds)[places], totals / (totals + kinds))
-        is_first = self.keys < _APART
-        overall = np.bincount(values[is_first], self.counts[is_first], self.size) + PSEUDO_COUNT
+        shares = np.append(
+            self.counts / (totals + n_distinct)[inverse], totals / (totals + n_distinct)
+        )
+        is_shortest = self.keys < _ORDER_STRIDE
+        overall = (
+            np.bincount(values[is_shortest], self.counts[is_shortest], self.size) + PSEUDO_COUNT
+        )
         order = np.argsort(keys)
         return keys[order], shares[order], overall / overall.sum()

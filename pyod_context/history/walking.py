@@ -1,4 +1,8 @@
-"""Go through training's events in order of time: all at once, or some actors at a time."""
+"""One pass (a *walk*) through the training events in time order, to learn the baselines.
+
+`fitting.fit_history` builds a `Walk`, and has a `TrainingLog` run it. A log can be walked all at
+once, or some actors at a time, as on Spark. `Walk.added` and `Walk.combined` merge the parts.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -18,7 +22,17 @@ from pyod_context.tables.schema import Encoded, Schema
 
 
 class Stretch(NamedTuple):
-    """Training rows, with their scores by themselves. Those `is_judged` are wanted with a past."""
+    """A chunk of training rows.
+
+    Attributes
+    ----------
+    alone
+        The row scores.
+    is_judged
+        Which rows are kept with their past, to calibrate the signals and set the threshold.
+    identifiers
+        The ids in the schema's identifier columns.
+    """
 
     rows: Encoded
     times: np.ndarray
@@ -35,16 +49,19 @@ class Stretch(NamedTuple):
 
 
 class Walked(NamedTuple):
-    """What some events have taught.
+    """The result of a walk.
 
     Attributes
     ----------
     histories
-        From all of them, from those in the first half of training, and from the others.
+        Three uncalibrated histories: learned from all events, from those in the first half of
+        training, and from those in the second.
+    remembered
+        The entries after the last event.
     judged, past
-        The events that were wanted, and what each found.
+        The events that were marked `is_judged`, and the past of each.
     strays
-        The times that were left out.
+        The times that were left out as mistakes.
     """
 
     histories: tuple[History, ...]
@@ -56,7 +73,17 @@ class Walked(NamedTuple):
 
 @dataclass(frozen=True)
 class Walk:
-    """`bounds` are the first and the last time that is no stray, as far as a sample tells."""
+    """A callable that counts training events and learns the signals' baselines from them.
+
+    Attributes
+    ----------
+    blank
+        The history to start from, which has learned nothing.
+    bounds
+        The first and the last time that is not a stray, as far as a sample tells.
+    middle
+        The time that divides training into halves.
+    """
 
     schema: Schema
     blank: History
@@ -65,32 +92,39 @@ class Walk:
     middle: float
 
     def __call__(self, stretches: Iterable[Stretch], pauses: Pauses | None = None) -> Walked:
-        """Events that are only some of the log's must be told its `pauses`."""
+        """Walk the stretches. If they are only a part of the log, pass the whole log's `pauses`."""
         whole = early = late = self.blank
         memory = whole.memory(replace(whole.remembered, pauses=pauses or Pauses()))
-        (start, end), wanted, strays = self.bounds, [], []
-        for rows, times, alone, is_judged, identifiers in stretches:
-            strays.extend(times[is_stray := self.pace.strays(times, start, end)])
+        start, end = self.bounds
+        judged, strays = [], []
+        for rows, times, row_scores, is_judged, identifiers in stretches:
+            is_stray = self.pace.strays(times, start, end)
+            strays.extend(times[is_stray])
             times = np.where(is_stray, np.nan, times)
-            events = whole.known_events(self.schema, rows, times, alone, identifiers)
-            trace, is_early = whole.trace(events, memory), times < self.middle
+            events = whole.known_events(self.schema, rows, times, row_scores, identifiers)
+            trace = whole.trace(events, memory)
+            is_early = times < self.middle
             traces = trace, trace.take(is_early), trace.take(~is_early)
             taken = zip((with_values_counted(whole, events), early, late), traces, strict=True)
             whole, early, late = (history.watched(part).learned(part) for history, part in taken)
             end = np.nanmax(times, initial=end)
-            wanted.append((*events.take(is_judged), trace.past[is_judged]))
-        *parts, past = map(np.concatenate, zip(*wanted, strict=True))
+            judged.append((*events.take(is_judged), trace.past[is_judged]))
+        *parts, past = map(np.concatenate, zip(*judged, strict=True))
         return Walked(
             (whole, early, late), memory.settled(), Events(*parts), past, np.array(strays)
         )
 
     def added(self, first: Walked, second: Walked) -> Walked:
-        """Of two that had different values of one actor column. Only its signals are right."""
+        """Merge two walks over different actors of one column.
+
+        Only the signals whose track has that actor column are valid in the result.
+        """
 
         def both(one: History, other: History) -> History:
             signals = map(_added, self.blank.signals, one.signals, other.signals)
             value_rows = map(add_padded, one.value_rows, other.value_rows)
             summed = replace(one, signals=(*signals,), value_rows=(*value_rows,))
+            # Learning no events recomputes each baseline from the summed statistics.
             return summed.learned(Trace(summed, first.judged.take(slice(0)), first.past[:0]))
 
         return Walked(
@@ -102,17 +136,22 @@ class Walk:
         )
 
     def combined(self, by_actor: dict[Name | None, Walked]) -> Walked:
-        """Of one for each actor column, all with the same judged events in the same order."""
-        first, layout = next(iter(by_actor.values())), self.blank.layout
-        past, n_tracks = first.past.copy(), len(layout.tracks)
+        """Merge one walk for each actor column, taking each track from its own actor's walk.
+
+        All must have the same judged events in the same order.
+        """
+        first = next(iter(by_actor.values()))
+        layout = self.blank.layout
+        past = first.past.copy()
+        n_tracks = len(layout.tracks)
         for track in layout.tracks:
-            own = (layout.in_past[r] for r in layout.registers if r.track == track)
-            columns = np.r_[track.number, n_tracks + track.number, *own]
+            slices = (layout.in_past[r] for r in layout.registers if r.track == track)
+            columns = np.r_[track.number, n_tracks + track.number, *slices]
             past[:, columns] = by_actor[track.actor].past[:, columns]
 
         def history(half: int) -> History:
             actors = enumerate(signal.track.actor for signal in self.blank.signals)
-            signals = (by_actor[actor].histories[half].signals[place] for place, actor in actors)
+            signals = (by_actor[actor].histories[half].signals[index] for index, actor in actors)
             return replace(first.histories[half], signals=(*signals,))
 
         # Of a key's entries, the one that has counted all its events wins.
@@ -123,7 +162,7 @@ class Walk:
 
 @dataclass(frozen=True)
 class TrainingLog:
-    """The `stretches` come in order of time, as often as they are asked for."""
+    """The training rows, as `stretches` in time order that can be iterated more than once."""
 
     stretches: Iterable[Stretch]
 
@@ -131,28 +170,40 @@ class TrainingLog:
         return next(iter(self.stretches))
 
     def judged(self) -> Stretch:
-        """In the order of `Walked.judged`."""
+        """Return the rows that are marked `is_judged`, in the order of `Walked.judged`."""
         return Stretch.join(*(stretch.take(stretch.is_judged) for stretch in self.stretches))
 
     def walked(self, walk: Walk) -> Walked:
+        """Run the walk over all stretches."""
         return walk(self.stretches)
 
 
 def with_values_counted(history: History, events: Events) -> History:
+    """Return the history with these events added to its `value_rows`."""
     has_keys = (history.keys(events, is_replay=False) != NO_KEY) & ~np.isnan(events.times)
-    ids = (events.ids[own, value] for own, (_, value) in zip(has_keys, history.places, strict=True))
-    counts = map(add_padded, history.value_rows, (np.bincount(own[own < HASHED]) for own in ids))
-    return replace(history, value_rows=tuple(counts))
+    counts = []
+    for has_key, (_, value_column) in zip(has_keys, history.places, strict=True):
+        ids = events.ids[has_key, value_column]
+        counts.append(np.bincount(ids[ids < HASHED]))
+    return replace(history, value_rows=tuple(map(add_padded, history.value_rows, counts)))
 
 
 def _added(blank: Signal, first: Signal, second: Signal) -> Signal:
-    """What a signal learns adds up. Whatever it draws from those sums, `learned` draws again."""
+    """Add up, field by field, what two copies of the `blank` signal have learned.
+
+    Fields that are derived from others are wrong until `learned` is called on the result.
+    """
     names = (field.name for field in fields(blank))
-    triples = {name: [getattr(own, name) for own in (blank, first, second)] for name in names}
+    triples = {name: [getattr(signal, name) for signal in (blank, first, second)] for name in names}
     return replace(first, **{name: _sum(*values) for name, values in triples.items()})
 
 
 def _sum(blank: Any, first: Any, second: Any) -> Any:
+    """Add two values of a signal's field if it is a statistic. For a setting, return the first.
+
+    The value in the `blank` signal tells which: strings, floats, flags, arrays that start non-zero
+    and objects without `+` are settings. Of an integer, only the changes are added.
+    """
     if isinstance(blank, tuple):
         return (*map(_sum, blank, first, second),)
     if isinstance(blank, np.ndarray):
@@ -163,6 +214,6 @@ def _sum(blank: Any, first: Any, second: Any) -> Any:
 
 
 def _of_one_width(*tables: np.ndarray) -> Sequence[np.ndarray]:
-    """One that has learned nothing may still have a single column."""
+    """Broadcast tables to the same width. One that has learned nothing may have one column."""
     shape = np.broadcast_shapes(*(table.shape[1:] for table in tables))
     return [np.broadcast_to(table, (len(table), *shape)) for table in tables]

@@ -1,4 +1,14 @@
-"""A file for each kind of signal. The fit asks every one that it finds here."""
+"""The kinds of signal. Each class's docstring gives its formula and the reasons for it.
+
+Read `history.signal.Signal` first, and then:
+
+- `counts`: too much activity (`Rate`, `Schedule`, `Breadth`, `Run`, `Volume`, `Streak`).
+- `timing`: an event that comes too late or too soon (`Silence`, `Early`).
+- `values`: an unexpected actor or value (`First`, `Newcomer`, `Repeat`, `Order`).
+- `readings`: a number that leaves its course (`Shift`, `Departure`, `Jump`, `Stuck`).
+
+To add a kind, define a `@stored` subclass of `Signal` in any module of this folder.
+"""
 
 from importlib import import_module
 from inspect import getmembers, isclass
@@ -18,3 +28,4 @@ KINDS: list[type[Signal]] = sorted(
     ),
     key=lambda kind: kind.__name__,
 )
+"""Every kind that the fit asks to `propose` signals. Sorting by name fixes the signals' order."""

@@ -1,18 +1,10 @@
-"""Signals that hold some levels against the highest that are usual for the actor.
+"""Signals of too much activity: `Rate`, `Schedule`, `Breadth`, `Run`, `Volume`, `Streak`.
 
-Rate: an actor or a pair has far more events of late than it usually does.
-
-Schedule: a burst that is usual for its actor, but not at this time of day.
-
-Breadth: an actor has met far more distinct partners of late than it usually does.
-
-Run: a value changes after far more repeats than its actor has, as when a guess succeeds.
-
-Volume: a short-lived actor has had more events or partners than nearly all others do.
-
-Where actors come and go, few have a usual peak of their own. So each is held against all.
-
-Streak: an actor's recent rows are odd by their own cells, one after another.
+Most compute a *level*, the logarithm of a fading count, and compare it with a *cap*, the highest
+level that is usual for the actor. A count that fades over span s is Σ exp(-age / s) over earlier
+events. The base classes build on each other: `Capped` compares levels with caps, `Peaked` learns
+the caps from the actor's past peaks, and `Bursting` squares the excess. `Signal` says how the
+resulting miss becomes nats.
 """
 
 import math
@@ -39,10 +31,10 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import show_name
 
 _SPANS_IN_A_WINDOW = 4
-"""A count has faded to 2% by then, so the peaks of two windows are nearly independent."""
+"""A count fades to 2% over a window, so the peaks of two windows are nearly independent."""
 
-_LEAST_WINDOWS = 16
-"""In all of training, so that there are peaks to take a quantile of."""
+_MIN_WINDOWS = 16
+"""Training is cut into at least this many windows, so there are peaks to take a quantile of."""
 
 _EVENTS_TO_ACCEPT = 3
 """A level is accepted once so many events have reached it. One or two may be chance."""
@@ -50,47 +42,58 @@ _EVENTS_TO_ACCEPT = 3
 
 @dataclass(frozen=True, kw_only=True)
 class Capped(Signal):
-    """The miss is how far the worst of some levels is above its usual. Levels are logarithms.
+    """Base class for signals that compare some logarithmic levels with a cap for each.
+
+        excess = max(0, the largest of level - cap)
+
+    The miss is that excess, unless a subclass transforms it.
 
     Attributes
     ----------
     usual : (groups, levels)
-        A group is an actor's code. Code 0 serves unseen actors.
-    accepted
-        As `usual`: levels that are usual whatever else is learned.
+        The caps. A group is normally an actor's code, and code 0 serves unseen actors.
+    accepted : (groups, levels)
+        Floors under the caps, set by `accepting`, which hold whatever else is learned.
     """
 
     usual: np.ndarray = field(default_factory=partial(np.zeros, (1, 1)))
     accepted: np.ndarray = field(default_factory=partial(np.zeros, (1, 1)))
 
     def levels(self, past: Past) -> Array:
-        """(n, levels). They are 0 where nothing is known."""
+        """Return each event's levels, as (n, levels), with 0 where nothing is known."""
         raise NotImplementedError
 
     def baseline(self) -> np.ndarray:
-        """As `usual`, from the learned events alone."""
+        """Return the caps that the learned events imply, (groups, levels), before any floors."""
         raise NotImplementedError
 
     def counted(self, past: Past, groups: np.ndarray, size: int) -> Self:
-        """With these events in what the baseline is drawn from, for so many groups."""
+        """Return a copy with these events in the statistics behind `baseline`.
+
+        `groups` has each event's group, and `size` is the number of groups to make room for.
+        """
         raise NotImplementedError
 
     def groups(self, past: Past, size: float = np.inf) -> Array:
+        """Return each event's row in `usual`. An actor whose code is `size` or more gets row 0."""
         return past.codes(self.track.actor, size)
 
     def caps(self, past: Past) -> Array:
+        """Return the cap on each of each event's levels."""
         return look_up(self.usual, self.groups(past, len(self.usual))).astype(np.float64)
 
     def miss(self, past: Past) -> Array:
         return self.excess(past)
 
     def excess(self, past: Past) -> Array:
+        """Return how far each event's worst level is above its cap, or 0, as (n, 1)."""
         return np.maximum((self.levels(past) - self.caps(past)).max(axis=1, keepdims=True), 0)
 
     def learned(self, past: Past) -> Self:
         groups = self.groups(past)
         grown = self.counted(past, groups, max(len(self.usual), groups.max(initial=0) + 1))
-        usual = np.maximum(usual := grown.baseline(), padded(self.accepted, len(usual)))
+        baseline = grown.baseline()
+        usual = np.maximum(baseline, padded(self.accepted, len(baseline)))
         return replace(grown, usual=usual.astype(np.float32))
 
     def accepting(self, past: Past) -> Self:
@@ -100,7 +103,9 @@ class Capped(Signal):
         return replace(self, usual=self._raised(self.usual, past))
 
     def _raised(self, table: np.ndarray, past: Past) -> np.ndarray:
-        groups, levels = self.groups(past), self.levels(past)
+        """Return a table of caps, raised to each group's third highest level in these events."""
+        groups = self.groups(past)
+        levels = self.levels(past)
         ranks = pd.DataFrame(levels).groupby(groups).rank("first", ascending=False)
         size = max(len(table), len(self.usual), groups.max(initial=0) + 1)
         table = padded(table, size) + np.zeros(levels.shape[1], np.float32)
@@ -110,7 +115,13 @@ class Capped(Signal):
 
 @dataclass(frozen=True, kw_only=True)
 class Peaked(Capped):
-    """What is usual is the actor's own peak in windows of time, less any incidents."""
+    """Base class for signals whose cap is the actor's usual peak, with `Peaks` for each level.
+
+    Training is cut into windows of four spans, and into 16 windows at least. The cap is the highest
+    peak of the actor's windows after the top ten, which may be incidents (but after no less than 1%
+    and no more than 10% of them). It is shrunk towards the 90th percentile of all actors' peaks,
+    though never downwards once the actor has four windows.
+    """
 
     peaks: tuple[Peaks, ...]
 
@@ -118,15 +129,18 @@ class Peaked(Capped):
         return np.column_stack([peaks.usual() for peaks in self.peaks])
 
     def counted(self, past: Past, groups: np.ndarray, size: int) -> Self:
-        both, times = zip(self.peaks, self.levels(past).T, strict=True), past.events.times
-        grown = (peaks.with_events(groups, times, x.astype(np.float32), size) for peaks, x in both)
+        times = past.events.times
+        grown = (
+            peaks.with_events(groups, times, levels.astype(np.float32), size)
+            for peaks, levels in zip(self.peaks, self.levels(past).T, strict=True)
+        )
         return replace(self, peaks=tuple(grown))
 
     def served(self) -> Self:
         return replace(self, peaks=(), accepted=self.accepted[:1])
 
     def highest(self, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For each event: the place of its worst level, that level, and its cap."""
+        """Return the index of each event's level that most exceeds its cap, that level, and cap."""
         levels, caps = self.levels(past), self.caps(past)
         worst = np.arange(len(levels)), (levels - caps).argmax(axis=1)
         return worst[1], levels[worst], caps[worst]
@@ -134,8 +148,11 @@ class Peaked(Capped):
 
 @dataclass(frozen=True, kw_only=True)
 class Bursting(Peaked):
-    """For counts. The miss is the squared excess, since many normal windows pass their usual peak
-    by a little. Three times that peak is then about to be flagged at 1%."""
+    """Base class for signals of bursts in a count, whose miss is the squared excess.
+
+    Many normal windows pass their usual peak by a little, and squaring makes that cheap. Three
+    times the usual peak is then about enough to be flagged at a contamination of 1%.
+    """
 
     slopes: ClassVar = 3.0, 6.0
 
@@ -144,22 +161,30 @@ class Bursting(Peaked):
 
 
 def no_peaks(log: Log, spans: tuple[float, ...]) -> tuple[Peaks, ...]:
-    """For levels that fade over these spans."""
-    longest = log.duration / _LEAST_WINDOWS
+    """Return an empty `Peaks` for each span, with windows of a length that suits it."""
+    longest = log.duration / _MIN_WINDOWS
     return tuple(Peaks(float(min(_SPANS_IN_A_WINDOW * span, longest))) for span in spans)
 
 
-_INCIDENT = 2.5
-"""A log: twelve times an actor's usual peak, which few normal rows reach."""
+_MIN_INCIDENT_EXCESS = 2.5
+"""An excess of 2.5 is twelve times an actor's usual peak, which few normal rows reach."""
 
 
 @stored("rate")
 @dataclass(frozen=True, kw_only=True)
 class Rate(Bursting):
-    """A level is log(1 + the fading count), for each span but the longest.
+    """An actor, or a pair, has had far more events lately than it usually does.
 
-    The longest gives the actor's steady rate, which is usual too. So an actor who has grown busy
-    since training is not in a burst for ever.
+    For each span s but the longest, S:
+
+        level = log(1 + count over s)
+        cap = max(the actor's usual peak, log(1 + count over S × s / S))
+        miss = max(0, level - cap)², at the worst span
+
+    The second term of the cap is the key's steady rate. It counts as usual, so that an actor who
+    has grown busy since training is not in a burst for ever. Every actor and pair has this signal,
+    except the pairs with unique IDs. A pair's burst is also its actor's, so a pair adds only the
+    nats that its actor's rate does not.
     """
 
     kind: ClassVar = "rate"
@@ -188,34 +213,45 @@ class Rate(Bursting):
         return np.maximum(super().caps(past), np.log1p(steady * (np.array(spans) / longest)))
 
     def is_incident(self, past: Past) -> np.ndarray:
-        """Whether each event is in a burst that no threshold should be set by."""
-        return self.excess(past)[:, 0] * bool(self.track.weight) > _INCIDENT
+        """Return whether each event is in a burst so large that the threshold should ignore it."""
+        return (self.excess(past)[:, 0] > _MIN_INCIDENT_EXCESS) & (self.track.weight != 0)
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        places, levels, caps = self.highest(past)
-        counts, times, stretches = wording.lately(
-            self.track, np.exp(levels), np.take(self.spans, places)
+        indices, levels, caps = self.highest(past)
+        counts, windows, multiples = wording.lately(
+            self.track, np.exp(levels), np.take(self.spans, indices)
         )
         return Phrases(
-            [f"{count} events {time}" for count, time in zip(counts, times, strict=True)],
-            [f"usually under {peak + 1:,.0f}" for peak in np.exp(caps) * stretches],
+            [f"{count} events {window}" for count, window in zip(counts, windows, strict=True)],
+            [f"usually under {peak + 1:,.0f}" for peak in np.exp(caps) * multiples],
         )
 
 
 _HOURS = 24
 
-_BUSY, _LEAST_DAYS = 8, 4
-"""An actor has a schedule if one hour has so many events, and so many times those of its quietest
-twelve hours, on so many days."""
+_MIN_BUSY_RATIO = 8
+"""An hour is busy if it has this many events, and this many times the actor's median hour's."""
 
-_MOST_ACTORS = 2**14
-"""Each needs a row for every hour."""
+_MIN_BUSY_DAYS = 4
+"""An actor has a schedule if the same hour of the day is busy on this many days."""
+
+_MAX_ACTORS = 2**14
+"""Limits the table of caps, in which each actor needs a row for every hour."""
 
 
 @stored("schedule_of_events")
 @dataclass(frozen=True, kw_only=True)
 class Schedule(Rate):
-    """A rate whose groups are each actor's hours. A job may run an hour early or late."""
+    """A burst is usual for its actor, but not at this time of day.
+
+    The formula is that of `Rate`, with a usual peak for each actor and hour of the day. An hour
+    takes the highest of its own peak and its two neighbours', since a job may run an hour early or
+    late. Only spans of up to an hour are judged, since a longer one spills over the hours, and only
+    actors that were in training. It adds only the nats that the actor's rate does not.
+
+    It is proposed for the first actor column, if some actor is busy at the same hour on several
+    days.
+    """
 
     kind: ClassVar = "schedule"
 
@@ -224,16 +260,18 @@ class Schedule(Rate):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        actors, spans = log.actors[log.first.actor], log.fading.spans
-        if not log.is_dated or spans[0] > HOUR or not actors.max() < _MOST_ACTORS:
+        actors = log.actors[log.first.actor]
+        spans = log.fading.spans
+        if not log.is_dated or spans[0] > HOUR or not actors.max() < _MAX_ACTORS:
             return
         hours = log.cells[log.time] // HOUR
         counts = hours.groupby([actors, hours % _HOURS, hours]).size()
         means = counts.groupby(level=[0, 1]).sum().unstack(fill_value=0) * DAY / log.duration
         quiet = means.reindex(columns=pd.Index(range(_HOURS), float), fill_value=0).median(axis=1)
-        is_busy = counts >= _BUSY * quiet.clip(lower=1).reindex(counts.index, level=0)
-        if is_busy.groupby(level=[0, 1]).sum().max() >= _LEAST_DAYS:
-            peaks, size = no_peaks(log, spans[:-1]), int(actors.max()) + 1
+        is_busy = counts >= _MIN_BUSY_RATIO * quiet.clip(lower=1).reindex(counts.index, level=0)
+        if is_busy.groupby(level=[0, 1]).sum().max() >= _MIN_BUSY_DAYS:
+            peaks = no_peaks(log, spans[:-1])
+            size = int(actors.max()) + 1
             yield cls(track=log.first, spans=spans, peaks=peaks, time=log.time, n_actors=size)
 
     @property
@@ -249,8 +287,9 @@ class Schedule(Rate):
         return past.codes(self.track.actor, self.n_actors) * _HOURS + hours
 
     def caps(self, past: Past) -> Array:
-        """Only an actor of training has a schedule, and a long span spills over the hours."""
-        codes, is_long = past.cells(self.track.actor), np.array(self.spans[:-1]) > HOUR
+        """Return the caps, which are infinite for long spans and for actors new since the fit."""
+        codes = past.cells(self.track.actor)
+        is_long = np.array(self.spans[:-1]) > HOUR
         caps = super().caps(past) + np.where(is_long, np.inf, 0)
         return np.where((codes > 0) & (codes < self.n_actors), caps, np.inf)
 
@@ -269,7 +308,11 @@ class Schedule(Rate):
 
 @dataclass(frozen=True)
 class Partners(Register):
-    """A fading count in which each `pair` counts once, from its latest event."""
+    """A fading count of an actor's distinct partners, for each span in `over`.
+
+    Each key of the `pair` track counts once, fading from its latest event. So a new partner adds 1,
+    and one that returns adds back what it had lost.
+    """
 
     pair: Track
     over: tuple[float, ...]
@@ -284,14 +327,23 @@ class Partners(Register):
         return Step(1.0, np.where(past[Ever(self.pair)] == 0, 1.0, faded))
 
     def others(self, past: Past) -> Array:
-        """The count with this event's partner, less one."""
+        """Return the count of partners other than this event's."""
         return np.maximum(past[self] + self.step(past).add - 1, 0)
 
 
 @stored("breadth")
 @dataclass(frozen=True, kw_only=True)
 class Breadth(Bursting):
-    """A level is the log of the fading count of partners in the `other` column."""
+    """An actor has met far more distinct partners lately than it usually does, as in a scan.
+
+    Partners are the values of the `other` actor column. For each span but the longest:
+
+        level = log(fading count of distinct partners, with this event's)
+        miss = max(0, level - the actor's usual peak)², at the worst span
+
+    More partners mean more events, so it adds only the nats that the actor's rate does not.
+    Short-lived actors have no usual peak, and get `Volume` instead.
+    """
 
     kind: ClassVar = "breadth"
 
@@ -327,25 +379,29 @@ class Breadth(Bursting):
         return np.log1p(self.registers[0].others(past))
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        places, levels, caps = self.highest(past)
-        spans, other = np.take(self.spans, places), show_name(self.other)
-        counts, times, stretches = wording.lately(self.track, np.exp(levels), spans, self.pair)
+        indices, levels, caps = self.highest(past)
+        spans = np.take(self.spans, indices)
+        other = show_name(self.other)
+        counts, windows, multiples = wording.lately(self.track, np.exp(levels), spans, self.pair)
         return Phrases(
-            [f"{n} values of {other} {time}" for n, time in zip(counts, times, strict=True)],
-            [f"usually under {peak + 1:,.0f}" for peak in np.exp(caps) * stretches],
+            [f"{n} values of {other} {window}" for n, window in zip(counts, windows, strict=True)],
+            [f"usually under {peak + 1:,.0f}" for peak in np.exp(caps) * multiples],
         )
 
 
-_MOST_VALUES, _MOST_COLUMNS = 12, 2
-"""An outcome or a state has few values. The columns with the fewest are followed."""
+_MAX_RUN_VALUES = 12
+"""An outcome or a state has few values, so a column with more codes is not followed for runs."""
 
-_MOSTLY_REPEATS = 0.5
-"""Of events. A column that changes more often has no runs to speak of."""
+_MAX_RUN_COLUMNS = 2
+"""So many columns are followed for runs: those with the fewest values."""
+
+_MAX_CHANGE_SHARE = 0.5
+"""A column that changes in this share of events, or more, has no runs to speak of."""
 
 
 @dataclass(frozen=True)
 class RecentRepeats(Repeats):
-    """They fade, or a habit that never changes would make an ever longer run."""
+    """`Repeats` that fade over a `span`, or an unchanging habit would make an ever longer run."""
 
     span: float
 
@@ -357,7 +413,14 @@ class RecentRepeats(Repeats):
 @stored("run")
 @dataclass(frozen=True, kw_only=True)
 class Run(OfColumn, Bursting):
-    """The level is log(1 + the recent repeats in `column`). It is judged when the run ends."""
+    """A value changes after far more repeats than is usual, as when a guessed password succeeds.
+
+        level = log(1 + the repeats in `column` before this event)
+        miss = max(0, level - the actor's usual peak)² if the value changes, and otherwise 0
+
+    The repeats fade over the second longest span. It follows the first actor, in up to two columns
+    that have few values and mostly repeat.
+    """
 
     kind: ClassVar = "run"
     is_lasting: ClassVar = False
@@ -366,21 +429,23 @@ class Run(OfColumn, Bursting):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        columns, span = sorted(log.values(_MOST_VALUES), key=lambda c: c.size), log.fading.spans[-2]
+        columns = sorted(log.values(_MAX_RUN_VALUES), key=lambda c: c.size)
+        span = log.fading.spans[-2]
         changes = {c.name: log.by_actor(log.cells[c.name]).diff().dropna() != 0 for c in columns}
         names = [
             name
             for name in changes
-            if changes[name].mean() < _MOSTLY_REPEATS and log.cells[name].nunique() > 1
+            if changes[name].mean() < _MAX_CHANGE_SHARE and log.cells[name].nunique() > 1
         ]
-        for name in names[:_MOST_COLUMNS]:
-            weight, peaks = log.features.column_weights.get(name, 1.0), no_peaks(log, (span,))
+        for name in names[:_MAX_RUN_COLUMNS]:
+            weight = log.features.column_weights.get(name, 1.0)
+            peaks = no_peaks(log, (span,))
             yield cls(track=log.first, column=name, weight=weight, span=span, peaks=peaks)
 
     @property
     def registers(self) -> tuple[Register, Register, Register]:
-        own = self.track, self.columns
-        return Lag(*own), Repeats(*own), RecentRepeats(*own, self.span)
+        subject = self.track, self.columns
+        return Lag(*subject), Repeats(*subject), RecentRepeats(*subject, self.span)
 
     def levels(self, past: Past) -> Array:
         return np.log1p(past[self.registers[2]])
@@ -395,29 +460,37 @@ class Run(OfColumn, Bursting):
             f"{name} {cell} after {wording.value(self.column, last)} {n + 1:,.0f} times in a row"
             for cell, last, n in zip(wording.cells(self.column), lasts, repeats, strict=True)
         ]
-        usual, within = np.exp(self.caps(past)[:, 0]), wording.duration(self.span)
+        usual = np.exp(self.caps(past)[:, 0])
+        within = wording.duration(self.span)
         return Phrases(found, [f"usually under {n + 1:,.0f} in {within}" for n in usual])
 
 
-_ADDING_SHARE = 0.25
-"""Of events. Where most actors come once, a second visit is evidence already."""
+_VOLUME_ADDING_SHARE = 0.25
+"""The share of normal events to which `Volume` may add nats. It is above that of other signals
+because, where most actors come once, a second visit is already evidence."""
 
 
 @stored("volume")
 @dataclass(frozen=True, kw_only=True)
 class Volume(Signal):
-    """The misses are the logs of counts over the longest span: of events, and of each kind of
-    partner. They mostly rise together, so k of them count as √k.
+    """A short-lived actor has had more events, or more partners, than nearly all others do.
 
-    The first actor is the context, so its own mean count in training is usual for it. An entity
-    has no such excuse.
+    Where actors come and go, few have a usual peak of their own, so each is compared with all the
+    others by way of the tail. There are k counts over the longest span, which include this event:
+    one of events, and one of distinct partners for each other actor column. For each:
+
+        miss = max(0, log(count / usual))
+
+    The first actor is the context, so its own activity in training is usual for it: usual = 1 + its
+    mean number of events in a span. For any other actor, usual = 1. A miss adds its nats above log
+    4, and not log 10k. The counts mostly rise together, so each is weighted by 1 / √k.
 
     Attributes
     ----------
     partners
-        Each of the actor's pairs, and the other actor's column in it.
-    n_events, duration
-        Each actor's learned events, and the time that they took.
+        Each of the actor's pair tracks, with the other actor's column in it.
+    duration, n_events
+        The length of the log, and each actor's number of learned events in that time.
     """
 
     kind: ClassVar = "volume"
@@ -459,16 +532,19 @@ class Volume(Signal):
         return replace(self, duration=duration)
 
     def calibrated(self, tail: Tail) -> Self:
-        return replace(self, tail=tail, free=float(-np.log(_ADDING_SHARE)))
+        return replace(self, tail=tail, free=float(-np.log(_VOLUME_ADDING_SHARE)))
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        faded, usual, options = self._counts(past), self._usual(past) * np.exp(self.tolerances), []
-        spans, (rows, worst) = np.full(len(faded), self.spans[-1]), self.worst(past)
-        for place, (pair, other) in enumerate([(None, None), *self.partners]):
+        faded = self._counts(past)
+        usual = self._usual(past) * np.exp(self.tolerances)
+        spans = np.full(len(faded), self.spans[-1])
+        rows, worst = self.worst(past)
+        options = []
+        for index, (pair, other) in enumerate([(None, None), *self.partners]):
             what = "events" if other is None else f"values of {show_name(other)}"
-            counts, times, stretches = wording.lately(self.track, faded[:, place], spans, pair)
-            found = [f"{n} {what} {time}" for n, time in zip(counts, times, strict=True)]
-            bounds = np.floor(usual[:, place] * stretches) + 1
+            counts, windows, multiples = wording.lately(self.track, faded[:, index], spans, pair)
+            found = [f"{n} {what} {window}" for n, window in zip(counts, windows, strict=True)]
+            bounds = np.floor(usual[:, index] * multiples) + 1
             options.append([found, [f"usually under {n:,.0f}" for n in bounds]])
         found, expected = np.array(options, object)[worst, :, rows].T.tolist()
         return Phrases(found, expected)
@@ -478,7 +554,7 @@ class Volume(Signal):
         return [Partners(self.track, pair, self.spans[-1:]) for pair, _ in self.partners]
 
     def _counts(self, past: Past) -> Array:
-        """With this event."""
+        """Return the counts of events and of each kind of partner, with this event, as (n, k)."""
         events = past[Count(self.track, self.spans)][:, [len(self.spans) - 1]]
         return np.hstack([events, *(register.others(past) for register in self._partners)]) + 1
 
@@ -487,20 +563,22 @@ class Volume(Signal):
         return reshape_rows(look_up(means, past.codes(self.track.actor, len(means))), 1)
 
 
-_LEAST_CAP, _CAP_SLOPE = 2.2, 4.0
-"""A streak adds at most the first to an ordinary row, which then stays below the usual threshold.
-From the top tenth of rows on, each nat of the row's own lets it add the second."""
+_ORDINARY_ROW_CAP = 2.2
+"""The most nats that a streak adds to an ordinary row, which so stays below the usual threshold."""
+
+_CAP_SLOPE = 4.0
+"""How far that limit rises for each nat by which the row's score is into the top tenth."""
 
 _EPISODE_WEIGHT = 3.0
-"""Among regular readings a fault is an episode. There a streak says more than a row does."""
+"""Among regular readings a fault lasts for many rows, so a streak says more than one row does."""
 
 _TOP_TENTH = math.log(5)
-"""In nats above the median."""
+"""Where the top tenth of row scores begins, in nats above the median."""
 
 
 @dataclass(frozen=True)
 class Oddness(Register):
-    """The fading sum of `TailScale.oddness`."""
+    """The sum of the key's `TailScale.oddness`, which fades over a `span`."""
 
     in_order: ClassVar[bool] = False
 
@@ -517,27 +595,40 @@ class Oddness(Register):
 @stored("streak")
 @dataclass(frozen=True, kw_only=True)
 class Streak(Peaked):
-    """The level is log (1 + oddness) / (1 + what as many normal rows would have)."""
+    """An actor's recent rows have had high row scores, one after another.
+
+    A row's *oddness* is the nats by which its row score exceeds training's 97th percentile, and at
+    most 5. Over the actor's earlier events, fading by the `span` nearest to 16 typical gaps:
+
+        level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
+        miss = max(0, level - the actor's usual peak)
+
+    The nats are multiplied by `gain`, and then limited, so that an ordinary row is not flagged for
+    its neighbours. The limit is `least_cap` (2.2), plus `cap_slope` (4) for each nat by which the
+    row's own score is into the top tenth. Among regular readings, where a fault lasts for many
+    rows, there is no limit and the gain is 3.
+    """
 
     kind: ClassVar = "streak"
     slopes: ClassVar = 2.0, 4.0
 
     spans: tuple[float, ...]
     span: float
-    least_cap: float = _LEAST_CAP
+    least_cap: float = _ORDINARY_ROW_CAP
     cap_slope: float = _CAP_SLOPE
     gain: float = 1.0
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        spans, span, is_episodic = (
-            log.fading.spans,
-            log.fading.streak_span,
-            log.period and log.readings,
-        )
+        span = log.fading.streak_span
+        is_episodic = log.period and log.readings
         for track in log.of_actors:
-            own = cls(track=track, spans=spans, span=span, peaks=no_peaks(log, (span,)))
-            yield replace(own, least_cap=math.inf, gain=_EPISODE_WEIGHT) if is_episodic else own
+            signal = cls(
+                track=track, spans=log.fading.spans, span=span, peaks=no_peaks(log, (span,))
+            )
+            if is_episodic:
+                signal = replace(signal, least_cap=math.inf, gain=_EPISODE_WEIGHT)
+            yield signal
 
     @property
     def registers(self) -> tuple[Register, ...]:
@@ -549,14 +640,14 @@ class Streak(Peaked):
         return np.log((oddness + 1) / (rows * past.scale.mean_oddness + 1))
 
     def nats(self, past: Past) -> Array:
-        own = reshape_rows(past.scale.nats(past.events.alone), 1)
+        row_nats = reshape_rows(past.scale.nats(past.events.alone), 1)
         return np.minimum(
             super().nats(past) * self.gain,
-            np.maximum(own - _TOP_TENTH, 0) * self.cap_slope + self.least_cap,
+            np.maximum(row_nats - _TOP_TENTH, 0) * self.cap_slope + self.least_cap,
         )
 
     def accepting(self, past: Past) -> Self:
-        """A streak ends by itself, once the rows behind it are not odd."""
+        """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
         return self
 
     excusing = accepting

@@ -1,12 +1,12 @@
-"""Signals that forecast a level of each number from its actor and the clock.
+"""Signals for numeric columns that are read over time: `Shift`, `Departure`, `Jump` and `Stuck`.
 
-Shift: a regular reading has stayed off its forecast, if only by a little.
+A *reading* is one event's value of such a column. These signals follow the first actor, and have a
+miss for each column. All but `Jump` need a regular log, in which events come once a *period*.
+`Reading` has the formula that the first three share, and `Signal` says how misses become nats.
 
-Departure: a regular reading that wanders has left its course, the line through its past.
-
-Jump: a number that keeps near its last value, or counts upwards, has left its course.
-
-Stuck: a regular reading that nearly always moves has stopped.
+A column *wanders* if it counts upwards, or if its last quarter in training lies 1.3 times as far
+from the earlier rows' median as those rows do. Its old values then say little about new ones. The
+row model leaves it out of `Features.scored`, and only history judges it.
 """
 
 from collections.abc import Iterator
@@ -29,24 +29,28 @@ from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import show_name
 
-_MOST_SLOTS, _MOST_CELLS = 288, 2**18
-"""Five minutes; and for all actors, slots and columns, 6 MiB of sums."""
+_MAX_SLOTS = 288
+"""The most slots in a day, which makes them five minutes long."""
 
-_LEAST_GAIN = 0.05
-"""A finer season must take so much off the log of the later half's squared errors."""
+_MAX_CELLS = 2**18
+"""The most combinations of actor, slot and column. Their sums take 6 MiB."""
 
-_RESOLUTION = 0.01
-"""Of a level's spread over all actors. No actor's counts as less, nor as less than rounding."""
+_MIN_SEASON_GAIN = 0.05
+"""A finer season must lower the later half's mean log(1 + squared error) by this much."""
+
+_RELATIVE_RESOLUTION = 0.01
+"""A level's resolution is at least this share of its mean deviation over all actors, and at least
+its rounding step. No actor's spread counts as less than half the resolution."""
 
 _KNEE = 4.0
-"""In spreads. Beyond it a miss grows as a logarithm, so one wild column does not drown forty."""
+"""Beyond this many spreads a miss grows as a logarithm, so one wild column cannot drown forty."""
 
 _MEDIAN_MISS = 0.62
-"""For normal errors."""
+"""The median miss when errors are normally distributed."""
 
 
 class Band(NamedTuple):
-    """Each event's `levels`, and the `low` and `high` that were expected: (n, columns)."""
+    """Each event's `levels`, and the range from `low` to `high` that was expected: (n, columns)."""
 
     levels: np.ndarray
     low: np.ndarray
@@ -55,20 +59,32 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(Signal):
-    """Each miss is a level's distance from its forecast, in the actor's spreads.
+    """Base class for signals that compare a level of each column with a seasonal forecast.
+
+        z = (level - the actor's mean at this time of the day or week) / the actor's spread
+        miss = 4 log(1 + |z| / 4)
+
+    The logarithm keeps one wild column from drowning the rest. Missed readings widen the spread by
+    their share of the season's swing. A level on the side that `direction=` ignores has no miss.
 
     Attributes
     ----------
+    names
+        The columns.
     signs, column_weights
         For each of `names`, from `direction=` and `column_weights=`.
+    season, moments
+        The division of time, and each actor's means and spreads under it.
+    knee
+        The 4 in the formula.
     """
 
     slopes: ClassVar = 1.5, 3.0
     words: ClassVar[tuple[str, str]]
-    """What comes before a level, and before its band."""
+    """The words of a reason that come before the level, and before the expected range."""
 
     caption: ClassVar[str]
-    """What the level is, for a chart."""
+    """The name of the level in a chart."""
 
     names: tuple[Name, ...]
     signs: np.ndarray
@@ -79,28 +95,35 @@ class Reading(Signal):
 
     @classmethod
     def of(cls, log: Log, names: list[Name], levels: np.ndarray, **others: Any) -> Self:
-        """With the season that best forecasts some `levels` of the log, (n, names)."""
-        features, actors = log.features, log.actors[log.first.actor].fillna(0).to_numpy(int)
+        """Build a blank signal, with the season that best forecasts these `levels`, (n, names).
+
+        Each season is learned on the earlier half of the log, and tested on the later.
+        """
+        features = log.features
+        actors = log.actors[log.first.actor].fillna(0).to_numpy(int)
         levels = np.where(np.isfinite(levels), levels, np.nan)
         centre = np.array([np.median(x[~np.isnan(x)]) for x in levels.T])
         steps = [
             max(_step(x[~np.isnan(x)]), log.rounding(n))
             for n, x in zip(names, levels.T, strict=True)
         ]
-        resolution = np.maximum(steps, _RESOLUTION * np.nanmean(np.abs(levels - centre), axis=0))
+        resolution = np.maximum(
+            steps, _RELATIVE_RESOLUTION * np.nanmean(np.abs(levels - centre), axis=0)
+        )
 
         def blank(season: Season) -> Moments:
             return Moments.of_nothing(season.shape, centre, resolution / 2)
 
         def loss(season: Season) -> float:
-            slots, later = season(log.cells[log.time].to_numpy()), log.is_later
+            slots = season(log.cells[log.time].to_numpy())
+            later = log.is_later
             moments = blank(season).with_levels(actors[~later], slots[~later], levels[~later])
             known = np.where(actors < moments.n_actors, actors, 0)
             errors = (levels[later] - moments.forecast(known[later], slots[later])[0]) / resolution
             return float(np.log1p(np.nan_to_num(errors) ** 2).mean())
 
         seasons = _seasons(log, (actors.max() + 1) * len(names))
-        losses = [loss(one) + place * _LEAST_GAIN for place, one in enumerate(seasons)]
+        losses = [loss(option) + rank * _MIN_SEASON_GAIN for rank, option in enumerate(seasons)]
         season = seasons[int(np.argmin(losses))]
         return cls(
             track=log.first,
@@ -113,11 +136,11 @@ class Reading(Signal):
         )
 
     def levels(self, past: Past) -> Array:
-        """(n, names). NaN where there is none."""
+        """Return each event's level in each column, as (n, names), with NaN where it has none."""
         raise NotImplementedError
 
     def doubt(self, past: Past) -> Array:
-        """From 0 to 1: the share of the season's swing that missed readings add to each spread."""
+        """Return the share, 0 to 1, of the season's swing that missed readings add to a spread."""
         raise NotImplementedError
 
     @property
@@ -135,7 +158,10 @@ class Reading(Signal):
         return np.log1p(size / self.knee) * self.knee
 
     def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """A column that drifts misses by more out of sample, and will by yet more later."""
+        """Return the slopes, divided by d² if out-of-sample misses are d times the normal ones.
+
+        Such a column drifts, and will miss by even more after training.
+        """
         drift = max(np.median(misses) / _MEDIAN_MISS, 1) if len(misses) else 1
         return self.slopes[0] / drift**2, self.slopes[1] / drift**2
 
@@ -147,24 +173,28 @@ class Reading(Signal):
         return replace(self, moments=self.moments.faded(shares))
 
     def band(self, past: Past) -> Band:
-        """It ends where a miss starts to add nats."""
+        """Return the levels, and the range within which they add no nats."""
         means, spreads = self._forecast(past)
         reach = np.expm1(self.tolerances / self.knee) * self.knee
         return Band(self.levels(past), means - spreads * reach, means + spreads * reach)
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        worst, found, expected = self.worst(past), [], []
+        worst = self.worst(past)
+        found, expected = [], []
         bands = zip(worst[1], *(part[worst] for part in self.band(past)), strict=True)
-        for place, *figures in bands:
-            level, low, high = (show_figure(x, figures[2] - figures[1]) for x in figures)
-            found.append(f"{show_name(self.names[place])} {self.words[0]} {level}")
+        for column, *figures in bands:
+            width = figures[2] - figures[1]
+            level, low, high = (show_figure(x, width) for x in figures)
+            found.append(f"{show_name(self.names[column])} {self.words[0]} {level}")
             expected.append(f"{self.words[1]} {low} to {high}")
         return Phrases(found, expected)
 
     def slots(self, past: Past) -> Array:
+        """Return each event's slot in the season."""
         return self.season(past.cells(self.season.time)[:, 0])
 
     def _forecast(self, past: Past) -> tuple[Array, Array]:
+        """Return the mean and the spread that are expected of each level."""
         actors = past.codes(self.track.actor, self.moments.n_actors)
         if self.season.shape == (1, 1):
             return self.moments.forecast(actors, 0)
@@ -173,16 +203,19 @@ class Reading(Signal):
 
 
 def _step(levels: np.ndarray) -> float:
-    """How finely some levels are written. Where all are equal, a thousandth of that one."""
+    """Return the median step between distinct levels, or a thousandth of the only one, or 1."""
     steps = np.diff(np.unique(levels))
     return float(np.median(steps)) if len(steps) else abs(levels[0]) / 1_000 or 1.0
 
 
 def _seasons(log: Log, n_series: int) -> list[Season]:
-    """None, a day's and a week's, as far as the log is long enough and there is room."""
+    """Return the seasons to try: none, daily given 2 days of log, and weekly given 14.
+
+    A day has a slot for each period, as far as `n_series` (actors times columns) leaves room.
+    """
     if not (log.is_dated and log.period):
         return [Season(log.time)]
-    n_slots = int(np.clip(min(round(DAY / log.period), _MOST_CELLS / 8 / n_series), 1, _MOST_SLOTS))
+    n_slots = int(np.clip(min(round(DAY / log.period), _MAX_CELLS / 8 / n_series), 1, _MAX_SLOTS))
     options = {
         0: Season(log.time),
         2: Season(log.time, n_slots),
@@ -192,20 +225,21 @@ def _seasons(log: Log, n_series: int) -> list[Season]:
 
 
 RECENT_READINGS = 8
-"""The mean fades over so many, which takes its noise down to a quarter."""
+"""The recent mean fades over this many periods, which takes its noise down to a quarter."""
 
 _FULL_WEIGHT = RECENT_READINGS + 0.5
-"""Of a mean that has missed no reading."""
+"""The total weight in a recent mean that has missed no reading."""
 
-_LEAST_WEIGHT = 0.7 * _FULL_WEIGHT
-"""A mean that lacks more, as after a gap, is not judged."""
+_MIN_WEIGHT = 0.7 * _FULL_WEIGHT
+"""A mean with less weight than this, as after a gap, is not judged."""
 
 
 @dataclass(frozen=True)
 class Smoothed(OfCells):
-    """Fading sums of each column's readings, and then of their number.
+    """The parts of a fading mean: each column's sum of readings, and then each one's count.
 
-    A reading counts as the median of the last three, so that one wild one shifts nothing.
+    A reading counts as the median of the last three, clipped to its column's `bounds`, so that one
+    outlier shifts nothing. It needs the `Lag`s of 1 and 2.
     """
 
     span: float
@@ -220,7 +254,7 @@ class Smoothed(OfCells):
         return Step(1.0, np.hstack([medians * counts, counts]))
 
     def medians(self, past: Past) -> tuple[Array, Array]:
-        """The median of the last three readings, within the bounds; and 1 if none is missing."""
+        """Return the clipped median of the last three readings, and 1 if all exist or else 0."""
         a, b, c = self.held(past), *(past[Lag(self.track, self.names, lag)] for lag in (1, 2))
         median = np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c))
         counts = ((a != 0) & (b != 0) & (c != 0)).astype(np.float64)
@@ -231,7 +265,15 @@ class Smoothed(OfCells):
 @stored("shift")
 @dataclass(frozen=True, kw_only=True)
 class Shift(Reading):
-    """The level is a fading mean of the readings, each held within some `bounds`."""
+    """A regular reading has stayed off its forecast for a while, if only by a little.
+
+    The level is a mean that fades over eight periods (the `span`), and the miss is that of
+    `Reading`. Averaging brings out a shift that is too small to show in one row. Each reading
+    enters as the median of the last three, within `bounds`, so that one outlier shifts nothing. The
+    bounds are training's range from 0.1% to 99.9%, widened by its own width on each side.
+
+    It covers the columns that do not wander.
+    """
 
     kind: ClassVar = "shift"
     caption: ClassVar = "recent mean"
@@ -242,7 +284,10 @@ class Shift(Reading):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        if log.period and (names := [n for n in log.readings if n in log.features.scored]):
+        if not log.period:
+            return
+        names = [name for name in log.readings if name in log.features.scored]
+        if names:
             cells = np.column_stack([log.cells[name] for name in names])
             low, high = np.nanquantile(np.where(np.isinf(cells), np.nan, cells), [0.001, 0.999], 0)
             bounds = tuple(zip((2 * low - high).tolist(), (2 * high - low).tolist(), strict=True))
@@ -254,10 +299,10 @@ class Shift(Reading):
 
     def levels(self, past: Past) -> Array:
         sums, weights = self._sums(past)
-        return sums / np.where(weights < _LEAST_WEIGHT, np.nan, weights)
+        return sums / np.where(weights < _MIN_WEIGHT, np.nan, weights)
 
     def doubt(self, past: Past) -> Array:
-        """The forecast is of a mean that has missed no reading."""
+        """Return the share of weight that the mean lacks, since the forecast is of a full mean."""
         return np.maximum(1 - self._sums(past)[1] / _FULL_WEIGHT, 0)
 
     @property
@@ -265,30 +310,33 @@ class Shift(Reading):
         return Smoothed(self.track, self.names, self.span, self.bounds)
 
     def _sums(self, past: Past) -> tuple[Array, Array]:
-        smoothed, k = self._smoothed, len(self.names)
+        """Return the fading sums of the readings and of their weights, with this event."""
+        smoothed = self._smoothed
+        k = len(self.names)
         sums = past[smoothed] + smoothed.step(past).add
         return sums[:, :k], sums[:, k : 2 * k]
 
 
-_COURSE_READINGS = 256
-"""A course fades over so many readings. A shorter one takes in a fault, and flags its end."""
+_TREND_READINGS = 256
+"""The trend fades over this many periods. A shorter one absorbs a fault, and flags its end."""
 
-_LEAST_READINGS = 96
-"""A line through fewer follows the daily rhythm, and not the course."""
+_MIN_TREND_READINGS = 96
+"""A line through fewer readings follows the daily rhythm, and not the trend."""
 
-_REACH = 4
-"""The course skips a reading that is so many mean deviations off it, as normal ones seldom are."""
+_MAX_DEVIATIONS = 4
+"""The trend skips a reading that is more mean deviations off it, as normal ones seldom are."""
 
-_ROOM = 1_000
-"""A reading counts up to so many times the largest in training, so an infinite one soon fades."""
+_BOUND_FACTOR = 1_000
+"""Readings are clipped at this multiple of training's largest, so an infinite one soon fades."""
 
 
 @dataclass(frozen=True)
 class Line(Smoothed):
     """The fading sums of 1, t, t², x and tx, which give each column's least-squares line.
 
-    With `reaches` it skips readings so far off the `plain` line, and a fault leaves no long wake.
-    x is a reading, and t its time in spans from the `origin`, which keeps t² small.
+    x is a smoothed reading, and t is its time in spans from the `origin`, which keeps t² small.
+    With `reaches`, it skips readings that are further than that from the `plain` line, so that a
+    fault does not bend the line long after it ends.
     """
 
     origin: float
@@ -300,19 +348,22 @@ class Line(Smoothed):
 
     @property
     def plain(self) -> Self:
+        """The same register without `reaches`, which skips no reading."""
         return replace(self, reaches=())
 
     def step(self, past: Past) -> Step:
-        (x, weights), t = self.medians(past), self._clock(past)
+        x, weights = self.medians(past)
+        t = self._clock(past)
         if self.reaches:
             weights = np.where(np.abs(x - self.plain.at(past)) > np.array(self.reaches), 0, weights)
         return Step(1.0, np.hstack([weights, *(weights * term for term in (t, t * t, x, t * x))]))
 
     def at(self, past: Past, ago: float = 0.0) -> Array:
-        """Its height so long before each event. NaN where it rests on too few readings."""
-        sums, k = past[self], len(self.names)
-        weights = np.where(sums[:, :k] < _LEAST_READINGS, np.nan, sums[:, :k])
-        t, tt, x, tx = (sums[:, place * k : (place + 1) * k] / weights for place in range(1, 5))
+        """Return the line's value a time `ago` before each event, or NaN with too few readings."""
+        sums = past[self]
+        k = len(self.names)
+        weights = np.where(sums[:, :k] < _MIN_TREND_READINGS, np.nan, sums[:, :k])
+        t, tt, x, tx = (sums[:, i * k : (i + 1) * k] / weights for i in range(1, 5))
         slopes = (tx - t * x) / np.maximum(tt - t * t, 1e-6)
         return x + slopes * (self._clock(past) - ago / self.span - t)
 
@@ -323,7 +374,17 @@ class Line(Smoothed):
 @stored("departure")
 @dataclass(frozen=True, kw_only=True)
 class Departure(Shift):
-    """The level is the recent mean less the course, at the time that the mean stands for."""
+    """A regular reading that wanders has left its own trend.
+
+        level = the recent mean of `Shift` - the trend line
+
+    The miss is that of `Reading`. The line is fitted by least squares to the actor's readings,
+    fading over 256 periods (`course_span`). It skips those more than four mean deviations off
+    (`reaches`), so that it does not follow a fault. It is evaluated eight periods back, since the
+    recent mean lags by that much.
+
+    It covers wandering columns other than counters, if the median actor has 512 events or more.
+    """
 
     kind: ClassVar = "departure"
     slopes: ClassVar = 0.0, 3.0
@@ -334,25 +395,27 @@ class Departure(Shift):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        unjudged = [name for name in log.readings if name not in log.features.scored]
-        names = [name for name in unjudged if not counts_upwards(log.changes(name))]
-        is_long = log.by_actor(log.times).size().median() >= 2 * _COURSE_READINGS
+        wandering = [name for name in log.readings if name not in log.features.scored]
+        names = [name for name in wandering if not counts_upwards(log.changes(name))]
+        is_long = log.by_actor(log.times).size().median() >= 2 * _TREND_READINGS
         if not (log.period and names and is_long):
             return
         cells = pd.DataFrame(np.column_stack([log.cells[name] for name in names]), log.times.index)
         cells = cells.where(np.isfinite(cells))
-        around = log.by_actor(cells).rolling(_LEAST_READINGS, 1, center=True).median()
-        misses = cells - around.droplevel(0).reindex(cells.index)
-        deviations = misses.abs().clip(upper=misses.abs().quantile(WINSORIZED_AT), axis=1).mean()
+        local_medians = log.by_actor(cells).rolling(_MIN_TREND_READINGS, 1, center=True).median()
+        residuals = cells - local_medians.droplevel(0).reindex(cells.index)
+        deviations = (
+            residuals.abs().clip(upper=residuals.abs().quantile(WINSORIZED_AT), axis=1).mean()
+        )
         yield cls.of(
             log,
             names,
-            misses.to_numpy(),
+            residuals.to_numpy(),
             span=RECENT_READINGS * log.period,
-            bounds=tuple((-most, most) for most in (_ROOM * cells.abs().max()).tolist()),
+            bounds=tuple((-bound, bound) for bound in (_BOUND_FACTOR * cells.abs().max()).tolist()),
             origin=float(log.times.median()),
-            course_span=_COURSE_READINGS * log.period,
-            reaches=tuple((_REACH * deviations).tolist()),
+            course_span=_TREND_READINGS * log.period,
+            reaches=tuple((_MAX_DEVIATIONS * deviations).tolist()),
         )
 
     @property
@@ -360,14 +423,14 @@ class Departure(Shift):
         return *super().registers, self._line.plain, self._line
 
     def levels(self, past: Past) -> Array:
-        return super().levels(past) - self._course(past)
+        return super().levels(past) - self._trend(past)
 
     def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """The course moves with the reading, so its misses do not grow as a level's do."""
+        """Return the slopes unchanged: the trend follows a drift, so the misses do not grow."""
         return self.slopes
 
     def band(self, past: Past) -> Band:
-        return Band(*(part + self._course(past) for part in super().band(past)))
+        return Band(*(part + self._trend(past) for part in super().band(past)))
 
     @property
     def _line(self) -> Line:
@@ -375,17 +438,18 @@ class Departure(Shift):
             self.track, self.names, self.course_span, self.bounds, self.origin, self.reaches
         )
 
-    def _course(self, past: Past) -> Array:
+    def _trend(self, past: Past) -> Array:
         return self._line.at(past, ago=self.span)
 
 
-_PERSISTS = 0.5
-"""A number persists if its changes vary by less than this share of what it does itself."""
+_MAX_CHANGE_RATIO = 0.5
+"""A number stays near its last value if its changes vary by less than this share of what its values
+do."""
 
 
 @dataclass(frozen=True)
 class LastKnown(OfCells):
-    """The last cell that was not missing, as a `Lag` holds it."""
+    """The last cell that was not missing, in the form of `OfCells.held`."""
 
     def step(self, past: Past) -> Step:
         cells = self.held(past)
@@ -394,7 +458,7 @@ class LastKnown(OfCells):
 
 @dataclass(frozen=True)
 class MissingFor(OfCells):
-    """The time from that cell to the last event."""
+    """The time from the `LastKnown` cell to the key's latest event."""
 
     def step(self, past: Past) -> Step:
         is_missing = (self.held(past) == 0).astype(np.float64)
@@ -404,7 +468,14 @@ class MissingFor(OfCells):
 @stored("jump")
 @dataclass(frozen=True, kw_only=True)
 class Jump(Reading):
-    """The level is the change from the actor's last reading, for each `period` since then."""
+    """A number that stays near its last value, or counts upwards, has changed by an unusual step.
+
+        level = (reading - the actor's last reading) / max(1, the periods since then)
+
+    The miss is that of `Reading`. In an irregular log `period` is infinite, and the level is the
+    plain change. It covers the columns that wander, and those whose changes vary by less than half
+    of what their values do.
+    """
 
     kind: ClassVar = "jump"
     is_lasting: ClassVar = False
@@ -420,8 +491,10 @@ class Jump(Reading):
 
         def persists(name: Name) -> bool:
             both = changes[name], log.cells[name][changes[name].dropna().index]
-            change, own = ((x - log.by_actor(x).transform("mean")).abs().mean() for x in both)
-            return name not in log.features.scored or change < _PERSISTS * own
+            change_spread, spread = (
+                (x - log.by_actor(x).transform("mean")).abs().mean() for x in both
+            )
+            return name not in log.features.scored or change_spread < _MAX_CHANGE_RATIO * spread
 
         if names := [*filter(persists, changes)]:
             levels = np.column_stack([changes[name].reindex(log.times.index) for name in names])
@@ -432,40 +505,59 @@ class Jump(Reading):
         return LastKnown(self.track, self.names), MissingFor(self.track, self.names)
 
     def levels(self, past: Past) -> Array:
-        now, last = self.registers[0].held(past), past[self.registers[0]]
+        last_known, _ = self.registers
+        now = last_known.held(past)
+        last = past[last_known]
         return np.where((now != 0) & (last != 0), (now - last) / self._periods(past), np.nan)
 
     def doubt(self, past: Past) -> Array:
-        """The forecast is of the last period alone."""
+        """Return the number of missed periods, up to 1, since the forecast is of the last alone."""
         return np.minimum(self._periods(past) - 1, 1)
 
     def learned(self, past: Past) -> Self:
-        """All changes together serve a new actor, whose wandering numbers nothing else judges."""
-        own, levels = super().learned(past), self.levels(past)
-        unknown = np.full(len(levels), UNSEEN)
-        return replace(own, moments=own.moments.with_levels(unknown, self.slots(past), levels))
+        """Learn each change for its actor, and again for the unseen actor.
+
+        All changes together so serve a new actor, whose wandering numbers nothing else judges.
+        """
+        learned = super().learned(past)
+        levels = self.levels(past)
+        unseen = np.full(len(levels), UNSEEN)
+        return replace(
+            learned, moments=learned.moments.with_levels(unseen, self.slots(past), levels)
+        )
 
     def band(self, past: Past) -> Band:
         return Band(*(part * self._periods(past) for part in super().band(past)))
 
     def _periods(self, past: Past) -> Array:
+        """Return the number of periods since each column's last reading, and at least 1."""
         elapsed = past[self.registers[1]] + fill_missing(past.gap(self.track))
         return np.maximum(elapsed / self.period, 1)
 
 
-_MOSTLY_MOVES = 0.25
-"""A column that repeats itself more often than this, or would if it were rounded, is a state."""
+_MAX_REPEAT_SHARE = 0.25
+"""A column that repeats this often, or would if it were rounded, is a state and cannot stick."""
 
 
 @stored("stuck")
 @dataclass(frozen=True, kw_only=True)
 class Stuck(Signal):
-    """Each miss is -log of the chance of so many repeats in a row, as a Markov chain has it.
+    """A regular reading that nearly always changes has stopped changing, as a frozen sensor's does.
+
+    A two-state Markov chain for each actor and column gives p, the chance of a repeat after a
+    change, and q, the chance of a repeat after a repeat. After r repeats in a row:
+
+        miss = -log p - (r - 1) log q
+
+    Both chances have a prior worth one reading. That of q is √p, so a further repeat is taken to be
+    likelier than a first until the data say otherwise.
 
     Attributes
     ----------
+    names, column_weights
+        The columns, which repeat in under a quarter of their readings, and the weight of each.
     counts : (actors, 2, 2, names)
-        The readings that followed a change or a repeat, and were a change or a repeat.
+        The learned readings, by whether the previous one was a repeat, and whether this one was.
     """
 
     kind: ClassVar = "stuck"
@@ -481,9 +573,11 @@ class Stuck(Signal):
             name: log.by_actor(log.cells[name]).diff().abs() <= log.rounding(name)
             for name in log.readings
         }
-        if log.period and (names := [n for n in repeats if repeats[n].mean() < _MOSTLY_MOVES]):
-            weights, none = log.features.weights_of(names), np.zeros((1, 2, 2, len(names)), int)
-            yield cls(track=log.first, names=tuple(names), column_weights=weights, counts=none)
+        names = [name for name in repeats if repeats[name].mean() < _MAX_REPEAT_SHARE]
+        if log.period and names:
+            weights = log.features.weights_of(names)
+            counts = np.zeros((1, 2, 2, len(names)), int)
+            yield cls(track=log.first, names=tuple(names), column_weights=weights, counts=counts)
 
     @property
     def registers(self) -> tuple[Lag, Repeats]:
@@ -498,15 +592,19 @@ class Stuck(Signal):
         return self.column_weights * self.track.weight
 
     def miss(self, past: Past) -> Array:
-        actors, runs = past.codes(self.track.actor, len(self.counts)), self._runs(past)
+        actors = past.codes(self.track.actor, len(self.counts))
+        runs = self._runs(past)
         first, further = (look_up(table, actors) for table in self._surprises())
         return np.where(runs > 0, first + (runs - 1) * further, 0)
 
     def learned(self, past: Past) -> Self:
-        actors, places = past.codes(self.track.actor), np.arange(len(self.names))
-        were, are = (1 * (runs > 0) for runs in (past[self.registers[1]], self._runs(past)))
+        actors = past.codes(self.track.actor)
+        columns = np.arange(len(self.names))
+        was_repeat, is_repeat = (
+            1 * (runs > 0) for runs in (past[self.registers[1]], self._runs(past))
+        )
         counts = np.zeros((actors.max(initial=0) + 1, *self.counts.shape[1:]), int)
-        np.add.at(counts, (actors[:, None], were, are, places), 1)
+        np.add.at(counts, (actors[:, None], was_repeat, is_repeat, columns), 1)
         return replace(self, counts=add_padded(self.counts, counts))
 
     def faded(self, shares: np.ndarray) -> Self:
@@ -524,11 +622,13 @@ class Stuck(Signal):
         )
 
     def _runs(self, past: Past) -> Array:
+        """Return each column's number of repeats in a row, with this event."""
         repeats = self.registers[1]
         return (past[repeats] + 1) * repeats.step(past).add
 
     def _surprises(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of a first repeat, and of a further one, which is taken for likelier until it is seen."""
-        repeats, totals = self.counts[:, :, 1], self.counts.sum(axis=2)
+        """Return -log p and -log q for each actor and column."""
+        repeats = self.counts[:, :, 1]
+        totals = self.counts.sum(axis=2)
         first = (repeats[:, 0] + 1) / (totals[:, 0] + 1)
         return -np.log(first), -np.log((repeats[:, 1] + np.sqrt(first)) / (totals[:, 1] + 1))

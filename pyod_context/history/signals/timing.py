@@ -1,6 +1,6 @@
-"""Silence: an event comes far later than the actor's events ever have.
+"""Signals for the gap since an actor's last event: `Silence` if too long, `Early` if too short.
 
-Early: an actor that keeps to a period has an event too soon.
+`Signal` says how their misses become nats.
 """
 
 from collections.abc import Iterator
@@ -21,20 +21,36 @@ from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import stored
 
 _MEAN_GAPS = 2.0
-"""Among events at random times, one gap in seven is longer than this many mean ones."""
+"""A gap of this many mean gaps is always usual. At random times, one gap in seven is longer."""
 
 _REGULAR_WEIGHT = 4.0
-"""An actor that keeps to a period is never silent by chance."""
+"""Silence weighs more where actors keep to a period, since they are never silent by chance."""
 
 
 @stored("silence")
 @dataclass(frozen=True, kw_only=True)
 class Silence(Capped):
-    """The level is log(1 + the gap in `unit`s), less any pause in all events.
+    """An event ends a gap that is far longer than any that its actor has had.
 
-    What is usual is the actor's `longest`. Few events cannot show a long gap, so their mean over
-    the `duration` of the learned log sets a floor. Actors `are_expected` back unless they are
-    short-lived.
+        level = log(1 + gap / unit)
+        cap = the level of max(the actor's longest gap, 2 × duration / its number of events)
+        miss = max(0, level - cap)
+
+    The gap leaves out any pause in the whole log. A few events cannot show how long an actor's gaps
+    get, so twice its mean gap is a floor under the cap.
+
+    Attributes
+    ----------
+    unit
+        The shortest span.
+    duration
+        The length of the log so far.
+    are_expected
+        Whether actors are expected to return, which short-lived ones are not.
+    gain
+        A factor on the nats: 4 for a first actor that keeps to a period, and otherwise 1.
+    n_events, longest
+        By actor code: the number of learned events, and the level of the longest gap.
     """
 
     kind: ClassVar = "silence"
@@ -90,22 +106,24 @@ class Silence(Capped):
         )
 
     def longest_gaps(self, codes: np.ndarray) -> np.ndarray:
-        """The longest that is usual for each of some actors."""
+        """Return the longest usual gap of each of these actors, in units of time."""
         return np.expm1(self.usual[codes, 0].astype(float)) * self.unit
 
 
-_LEAST_SPREAD = 0.02
-"""Of a log gap. A clock that kept better time in training may not always."""
+_MIN_SPREAD = 0.02
+"""The smallest spread of log gaps. A clock that kept better time in training may not always."""
 
-_ON_TIME = 0.15
-"""Of a log gap. So much jitter is never early, however exact training was."""
+_JITTER_ALLOWANCE = 0.15
+"""A log gap that is short by no more than this is on time, however exact training was."""
 
-_LEAST_GAP = 0.01
-"""In periods. A shorter gap is no earlier."""
+_GAP_OFFSET = 0.01
+"""This share of a period is added to gaps before the log, so all tiny gaps are about as early."""
 
 
 @dataclass(frozen=True)
 class LastGap(Register):
+    """The gap that came before the key's latest event."""
+
     def step(self, past: Past) -> Step:
         return Step(0.0, fill_missing(past.gap(self.track)))
 
@@ -113,10 +131,22 @@ class LastGap(Register):
 @stored("early")
 @dataclass(frozen=True, kw_only=True)
 class Early(Signal):
-    """The miss is how far the log gap falls short of the actor's mean, in its spreads.
+    """An actor that keeps to a period has an event too soon.
 
-    An event that is on time but for an intruder before it is judged by the two gaps together.
-    One that follows a delay is credited with that.
+    With the mean and the spread of the actor's log gaps:
+
+        miss = max(0, mean - log gap - 0.15) / spread
+
+    Two allowances keep a punctual event from being blamed for the one before it. If that one was an
+    intruder, which split a normal gap in two, the gaps are judged by their sum. If it was delayed,
+    its delay is added to this gap.
+
+    Attributes
+    ----------
+    least
+        What is added to every gap before its logarithm is taken.
+    on_time
+        The allowance for jitter, 0.15.
     """
 
     kind: ClassVar = "early"
@@ -125,39 +155,44 @@ class Early(Signal):
 
     least: float
     moments: Moments
-    on_time: float = _ON_TIME
+    on_time: float = _JITTER_ALLOWANCE
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
         if log.period and log.has_beat:
-            moments = Moments.of_nothing((1, 1), np.log([log.period]), np.array([_LEAST_SPREAD]))
-            yield cls(track=log.first, least=_LEAST_GAP * log.period, moments=moments)
+            moments = Moments.of_nothing((1, 1), np.log([log.period]), np.array([_MIN_SPREAD]))
+            yield cls(track=log.first, least=_GAP_OFFSET * log.period, moments=moments)
 
     @property
     def registers(self) -> tuple[LastGap]:
         return (LastGap(self.track),)
 
     def miss(self, past: Past) -> Array:
-        (mean, spread), gap = self._forecast(past), past.gap(self.track)
-        known, last = fill_missing(gap), past[LastGap(self.track)]
-        alone, before, together = (
+        mean, spread = self._forecast(past)
+        gap = past.gap(self.track)
+        known = fill_missing(gap)
+        last = past[LastGap(self.track)]
+        # How far this gap, the last gap, and their sum each fall short of the mean log gap.
+        of_this, of_last, of_sum = (
             mean - np.log(x + self.least) for x in (known, last, known + last)
         )
         delay = np.maximum(last - np.exp(mean), 0)
-        follows_intruder = (np.abs(together) < before / 2) & (before > spread)
-        shortfall = np.where(follows_intruder, together, alone)
+        follows_intruder = (np.abs(of_sum) < of_last / 2) & (of_last > spread)
+        shortfall = np.where(follows_intruder, of_sum, of_this)
         shortfall = np.minimum(shortfall, mean - np.log(known + self.least + delay))
         return np.where(np.isnan(gap), np.nan, np.maximum(shortfall - self.on_time, 0) / spread)
 
     def learned(self, past: Past) -> Self:
-        actors, levels = past.codes(self.track.actor), np.log(past.gap(self.track) + self.least)
+        actors = past.codes(self.track.actor)
+        levels = np.log(past.gap(self.track) + self.least)
         return replace(self, moments=self.moments.with_levels(actors, 0 * actors, levels))
 
     def faded(self, shares: np.ndarray) -> Self:
         return replace(self, moments=self.moments.faded(shares))
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        gaps, usual = past.gap(self.track)[:, 0], np.exp(self._forecast(past)[0][:, 0]) - self.least
+        gaps = past.gap(self.track)[:, 0]
+        usual = np.exp(self._forecast(past)[0][:, 0]) - self.least
         return Phrases(
             [
                 f"only {wording.duration(gap)} after the last event"
@@ -169,4 +204,5 @@ class Early(Signal):
         )
 
     def _forecast(self, past: Past) -> tuple[Array, Array]:
+        """Return the mean and the spread of the log gaps of each event's actor."""
         return self.moments.forecast(past.codes(self.track.actor, self.moments.n_actors), 0)

@@ -1,10 +1,6 @@
-"""First: an actor that seldom meets a new value meets one.
+"""Signals for an unexpected actor or categorical value: `First`, `Newcomer`, `Repeat` and `Order`.
 
-Newcomer: an actor appears in a log where new ones are rare.
-
-Repeat: an actor brings an ID again that none ever did, as when an invoice is paid twice.
-
-Order: a value that seldom follows the actor's last ones.
+Each miss is based on minus the log of an estimated probability. `Signal` says how it becomes nats.
 """
 
 from collections.abc import Iterator
@@ -20,7 +16,7 @@ from pyod_context.history.registers import Ever, Lag, Past
 from pyod_context.history.signal import OfColumn, Phrases, Signal, Wording
 from pyod_context.history.signals.counts import Capped
 from pyod_context.history.tracks import Track
-from pyod_context.history.transitions import MOST_VALUES, Transitions
+from pyod_context.history.transitions import MAX_VALUES, Transitions
 from pyod_context.model.counts import PSEUDO_COUNT, add_padded, padded, shrinkage
 from pyod_context.model.rows import fill_missing
 from pyod_context.model.tails import as_novelty
@@ -28,19 +24,34 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.phrases import show_name
 
 _PRIOR_EVENTS = 20
-"""An actor with fewer is taken to meet new values about as often as all do."""
+"""An actor with fewer events is taken to meet new values about as often as the average one."""
 
-_ROUTINE = 1.0
-"""In nats. A first time is no miss for an actor who has one in every three events."""
+_ROUTINE_NATS = 1.0
+"""Subtracted from the miss, so a new value is free for an actor who meets one in three events."""
 
 
 @stored("first")
 @dataclass(frozen=True, kw_only=True)
 class First(Capped):
-    """At a pair's first event, the level is log(1 + the events of its `owner` so far).
+    """An actor that seldom meets a new value meets one, as when a card is used at a new shop.
 
-    What is usual is log(1 + the values that the actor had once). By Good and Turing, the
-    difference is -log of the chance that its next value is new.
+    At a pair's first event, where n is the actor's number of events so far, and n1 is the number of
+    values that it had exactly once in the learned events:
+
+        miss = max(0, log(1 + n) - log(1 + n1) - 1)
+
+    By the Good-Turing estimate, n1 / n is the chance that the actor's next value is new, so the
+    miss is -log of that chance, less one nat. For an actor with few events, n1 is raised by up to
+    the average actor's. Short-lived actors do not get this signal.
+
+    Attributes
+    ----------
+    owner
+        The actor's own track. `track` is the pair's.
+    routine
+        The one nat that is subtracted.
+    n_events, n_once
+        By actor code: the number of learned events, and n1.
     """
 
     kind: ClassVar = "first"
@@ -48,14 +59,15 @@ class First(Capped):
     walks_back: ClassVar = False
 
     owner: Track
-    routine: float = _ROUTINE
+    routine: float = _ROUTINE_NATS
     n_events: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
     n_once: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
         for pair in log.pairs:
-            if not log.is_short_lived(owner := log.track_of(pair.actor)):
+            owner = log.track_of(pair.actor)
+            if not log.is_short_lived(owner):
                 yield cls(track=pair, owner=owner)
 
     def levels(self, past: Past) -> Array:
@@ -77,8 +89,8 @@ class First(Capped):
         return np.log1p(once + typical * (1 - shrinkage(self.n_events, _PRIOR_EVENTS)))[:, None]
 
     def served(self) -> Self:
-        none = self.n_events[:1]
-        return replace(self, n_events=none, n_once=none, accepted=self.accepted[:1])
+        stub = self.n_events[:1]
+        return replace(self, n_events=stub, n_once=stub, accepted=self.accepted[:1])
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         odds = np.exp(self.excess(past)[:, 0])
@@ -87,17 +99,34 @@ class First(Capped):
         )
 
 
-_RARE = 0.01
-"""Of events. With more from newcomers, they alone would fill the queue."""
+_MAX_NEWCOMER_SHARE = 0.01
+"""If newcomers have a larger share of events, they alone would fill the queue of alerts."""
 
-_NOVELTY = 4.0
-"""Where there has been none at all, a newcomer is lifted as a new value in a closed set is."""
+_NOVELTY_WEIGHT = 4.0
+"""Where there has been no newcomer at all, one is boosted as a new value in a closed set is."""
 
 
 @stored("newcomer")
 @dataclass(frozen=True, kw_only=True)
 class Newcomer(Signal):
-    """The miss is -log of the `share` of events that newcomers have, less log n at the nth."""
+    """An unknown actor appears in a log where new actors are rare.
+
+    At the nth event of an actor that neither training nor an update has seen:
+
+        miss = max(0, -log(share × n))
+
+    So the surprise wears off as the actor stays. If training had no newcomer, `as_novelty` boosts
+    the miss. The signal is proposed only where `share` is under 1%.
+
+    Attributes
+    ----------
+    share
+        The smoothed share of events in training's second half whose actor was not in the first.
+    novelty
+        The weight of the boost, or 0.
+    is_known
+        By actor code: whether the actor has been seen.
+    """
 
     kind: ClassVar = "newcomer"
     walks_back: ClassVar = False
@@ -112,8 +141,8 @@ class Newcomer(Signal):
         for track in log.of_actors:
             n_new, n_events = log.newcomers(track)
             share = (n_new + PSEUDO_COUNT) / (n_events + 1)
-            if track.actor is not None and share < _RARE:
-                yield cls(track=track, share=share, novelty=_NOVELTY * (n_new == 0))
+            if track.actor is not None and share < _MAX_NEWCOMER_SHARE:
+                yield cls(track=track, share=share, novelty=_NOVELTY_WEIGHT * (n_new == 0))
 
     def miss(self, past: Past) -> Array:
         is_known = look_up(self.is_known, past.codes(self.track.actor, len(self.is_known)))
@@ -143,9 +172,14 @@ class Newcomer(Signal):
 @stored("repeat")
 @dataclass(frozen=True, kw_only=True)
 class Repeat(Signal):
-    """The miss is -log of the share of training's `n_events` that repeated their pair.
+    """An actor presents a normally unique ID again, as when an invoice is paid twice.
 
-    It goes by the actor too, so that numbering which starts afresh in each file seldom collides.
+    If the pair of the first actor and the ID has occurred before:
+
+        miss = -log(the smoothed share of learned events that were repeats)
+
+    That share is `n_repeats` of `n_events`. The key includes the actor, so that numbering which
+    starts afresh in each file seldom collides.
     """
 
     kind: ClassVar = "repeat"
@@ -175,25 +209,31 @@ class Repeat(Signal):
         )
 
 
-_LEAST_GAIN = 0.1
-"""In nats for an event of the later half, over knowing the actor alone."""
+_MIN_ORDER_GAIN = 0.1
+"""The nats per event that order must save on training's later half, over the actor alone."""
 
-_MOST_COLUMNS = 2
-"""Those that gain most. Each costs about as much as all other signals."""
+_MAX_ORDER_COLUMNS = 2
+"""Only the columns that gain most are followed. Each costs about as much as all other signals."""
 
 _ADDED_PROBABILITY = 1e-4
-"""Added to both chances. A value that is simply rare is judged by its own cell alone."""
+"""Added to both probabilities, which leaves a value that is simply rare to the row model."""
 
 
 @stored("order")
 @dataclass(frozen=True, kw_only=True)
 class Order(OfColumn):
-    """The miss is log P(the value in `column`) / P(it | the last two).
+    """A value in `column` seldom follows the actor's last two values.
+
+        miss = log((P(value) + 0.0001) / (P(value | the last two) + 0.0001))
+
+    Both come from `Transitions`, with Witten-Bell smoothing. The ratio measures only the order,
+    since the row model already judges how rare the value is. It is proposed for up to two columns
+    in which order saves more than 0.1 nats per event on the later half of training.
 
     Attributes
     ----------
     by_actor
-        Whether each actor has its own transitions. Short-lived ones share theirs.
+        Whether each actor has its own probabilities. Short-lived actors share theirs.
     """
 
     kind: ClassVar = "order"
@@ -206,9 +246,9 @@ class Order(OfColumn):
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
         by_actor = not log.is_short_lived(log.first)
-        gains = {c: log.order_gain(c, by_actor=by_actor) for c in log.values(MOST_VALUES)}
-        for column in sorted(gains, key=lambda column: -gains[column])[:_MOST_COLUMNS]:
-            if gains[column] > _LEAST_GAIN:
+        gains = {c: log.order_gain(c, by_actor=by_actor) for c in log.values(MAX_VALUES)}
+        for column in sorted(gains, key=lambda column: -gains[column])[:_MAX_ORDER_COLUMNS]:
+            if gains[column] > _MIN_ORDER_GAIN:
                 yield cls(
                     track=log.first,
                     column=column.name,
@@ -222,8 +262,8 @@ class Order(OfColumn):
         return Lag(self.track, self.columns), Lag(self.track, self.columns, 2)
 
     def miss(self, past: Past) -> Array:
-        alone, *_, chance = self.transitions.chances(self._steps(past))
-        miss = np.log((alone + _ADDED_PROBABILITY) / (chance + _ADDED_PROBABILITY))
+        marginal, *_, conditional = self.transitions.chances(self._steps(past))
+        miss = np.log((marginal + _ADDED_PROBABILITY) / (conditional + _ADDED_PROBABILITY))
         return np.where(np.isnan(past[Ever(self.track)]), np.nan, miss)
 
     def learned(self, past: Past) -> Self:
@@ -231,7 +271,8 @@ class Order(OfColumn):
         return replace(self, transitions=self.transitions.with_steps(steps))
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        steps, spell = self._steps(past), partial(wording.value, self.column)
+        steps = self._steps(past)
+        spell = partial(wording.value, self.column)
         both = zip(wording.cells(self.column), steps, strict=True)
         return Phrases(
             [
@@ -242,10 +283,11 @@ class Order(OfColumn):
         )
 
     def _steps(self, past: Past) -> Array:
-        """A value that is newer than the fit is unseen."""
-        (last, before), size = self.registers, self.transitions.size
-        held = np.hstack([past[before], past[last], last.held(past)])
-        values = np.where(held == 0, size, np.where(held < size, held, 0))
-        return np.hstack([past.cells(self.track.actor) * float(self.by_actor), values]).astype(
-            np.int64
-        )
+        """Return each event's step for `Transitions`. A value newer than the fit is unseen."""
+        last, before = self.registers
+        size = self.transitions.size
+        codes = np.hstack([past[before], past[last], last.held(past)])
+        # A register holds 0 for no value, which `Transitions` codes as `size`, the start.
+        values = np.where(codes == 0, size, np.where(codes < size, codes, 0))
+        actors = past.cells(self.track.actor) * float(self.by_actor)
+        return np.hstack([actors, values]).astype(np.int64)
