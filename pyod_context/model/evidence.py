@@ -1,4 +1,8 @@
-"""What a conditional network is told about a row."""
+"""Turn encoded rows into the inputs of a conditional network.
+
+`EvidenceTables` looks up each row's classes and its context's statistics. The resulting `Evidence`
+feeds `Network` in scoring, and its torch twin in training.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,29 +20,31 @@ from pyod_context.model.statistics import Statistics
 from pyod_context.storage.codec import stored
 
 INPUT_LIMIT = 5.0
-"""Scaled numbers are clipped here on their way in, so that one wild cell spoils no others."""
+"""Scaled inputs are clipped here, so that one extreme cell does not spoil the others' forecasts."""
 
 _LOCATION_LIMIT = 20.0
-"""Likewise for a context's location, which infinities among its training rows would blow up."""
+"""A context's location is clipped here, since infinities in its training rows would blow it up."""
 
 _LOG_ROWS_UNIT = 4
-"""Brings the log of a group's size to the scale of the other inputs: 1 for about 50 rows."""
+"""Divides the log of a group's size to match the other inputs' scale: 1 is about 50 rows."""
 
 
 class Evidence(NamedTuple):
-    """Rows as a network takes them.
+    """A batch of rows, as the inputs of a network.
 
     Attributes
     ----------
     groups : (n, categorical context fields)
-        Which embedding each gets.
+        The index of each context value's embedding.
     facts : (n, facts)
-        What else is known of the context.
+        Numeric features of the context: its continuous columns and their presence, `location` and
+        `log_scale`, and each group's size and numeric value.
     classes : (n, discrete content fields)
+        The class of each category. Rare values share class 0.
     values, present : (n, continuous content fields)
-        A missing value is 0 in both.
+        The scaled numbers, and 1 where they are present. A missing value is 0 in both.
     location, log_scale : (n, continuous content fields)
-        Where the row's context differs from all rows.
+        Each number's location and log scale in the row's context, relative to those of all rows.
     """
 
     groups: Array
@@ -58,13 +64,17 @@ class Evidence(NamedTuple):
 class EvidenceTables:
     """The statistics that turn rows into `Evidence`.
 
-    The network is told where each number lies in the row's context, and only large groups get an
-    embedding. So a small context needs no training steps, and cannot be learned by heart.
+    The network is given each number's location and scale in the row's context, and only large
+    groups get an embedding. So a small context needs no training steps, and cannot be memorised.
 
     Attributes
     ----------
-    group_rows, ordinals : (codes,) for each categorical context field that has statistics
-        Each group's size, and its own number. The latter is empty unless all groups are numbers.
+    group_classes, content_classes
+        Map the codes of context and content fields to the network's classes.
+    group_rows : (codes,) for each categorical context field that has statistics
+        The number of rows in each group.
+    ordinals : (codes,) for the same fields
+        Each group's value as a number. It is empty unless all of the field's values are numbers.
     """
 
     group_classes: Classes
@@ -81,7 +91,9 @@ class EvidenceTables:
         if self.group_rows and len(self.effects.centre):
             location, log_scale = map(precision, self.effects.shift(rows.groups))
             facts += [location.clip(-_LOCATION_LIMIT, _LOCATION_LIMIT), log_scale]
-        facts += [look_up(table, rows.groups[:, part]) for part, table in enumerate(self._facts)]
+        facts += [
+            look_up(table, rows.groups[:, part]) for part, table in enumerate(self._group_facts)
+        ]
         return Evidence(
             self.group_classes(rows.groups[:, : len(self.group_classes.tables)]),
             np.hstack([precision(fact) for fact in facts]),
@@ -93,6 +105,7 @@ class EvidenceTables:
         )
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        """Return the tables with other statistics, extended to any new codes in `features`."""
         ordinals = zip(self.ordinals, features.group_sizes, strict=False)
         return type(self)(
             self.group_classes.widened(features.group_sizes),
@@ -103,8 +116,12 @@ class EvidenceTables:
         )
 
     @cached_property
-    def _facts(self) -> list[np.ndarray]:
-        return [
-            np.column_stack([np.log1p(n) / _LOG_ROWS_UNIT, *([ordinals] if len(ordinals) else [])])
-            for n, ordinals in zip(self.group_rows, self.ordinals, strict=True)
-        ]
+    def _group_facts(self) -> list[np.ndarray]:
+        """For each context field, a table of every group's log size and any numeric value."""
+        tables = []
+        for n_rows, ordinals in zip(self.group_rows, self.ordinals, strict=True):
+            columns = [np.log1p(n_rows) / _LOG_ROWS_UNIT]
+            if len(ordinals):
+                columns.append(ordinals)
+            tables.append(np.column_stack(columns))
+        return tables

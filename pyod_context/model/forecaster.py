@@ -1,4 +1,9 @@
-"""A conditional network and its counts, which forecast each cell from three views."""
+"""Forecast each cell of a row with a conditional network and the counts of its context.
+
+A cell is forecast from three views: the rest of its row, its context alone, and nothing at all.
+`Forecaster` returns its surprise, -log P(cell | view), in each. `RowModel` combines those into a
+score, and `row_model_fitting` builds the forecaster.
+"""
 
 from collections.abc import Container
 from dataclasses import dataclass, replace
@@ -18,26 +23,26 @@ from pyod_context.model.statistics import Statistics
 from pyod_context.storage.codec import stored
 
 VIEWS = ROW, CONTEXT, OVERALL = range(3)
-"""A cell is forecast from the rest of its row, from its context alone, and from nothing."""
+"""The indices of the three views."""
 
-_MOST_TABULATED = 2**18
-"""Outputs for all contexts. Beyond 1 MiB, a table misses the cache and swells the file."""
+_MAX_TABULATED_OUTPUTS = 2**18
+"""Limits the table of outputs by context. Beyond 1 MiB it misses the cache and swells the file."""
 
-_MOST_PROBED = 2**21
-"""Logits worked through to tabulate every code in every context, which takes some 20 ms."""
+_MAX_PROBED_LOGITS = 2**21
+"""Limits the work to tabulate the surprise of every code in every context, to about 20 ms."""
 
 
 class Forecasts(NamedTuple):
-    """What the views make of some rows. A view that was not asked for repeats another.
+    """The forecasts of some rows in each view. A view that was not computed repeats another.
 
     Attributes
     ----------
     row, context, overall : (n, fields)
         Each cell's surprise, which is its negative log-likelihood. Discrete fields come first.
     row_scale, context_scale : (n, continuous fields)
-        The log of each number's scale in these views, over that in its context's statistics.
+        The log ratio of each number's forecast scale to the scale in its context's statistics.
     centres : (n, continuous fields)
-        Where the context alone leads one to expect each number.
+        The expected value of each number in the context view.
     """
 
     row: Array
@@ -56,14 +61,14 @@ class Forecasts(NamedTuple):
 
 
 class _View(NamedTuple):
-    """The categories' surprises, and the parameters of the numbers' densities."""
+    """One view's surprise for each category, and its density parameters for each number."""
 
     categories: Array
     parameters: Array
 
 
-class _ByContext(NamedTuple):
-    """For each context: the network's outputs, and if there is room, the surprise of each code."""
+class _ContextTable(NamedTuple):
+    """The network's outputs for each context and, if affordable, each code's surprise there."""
 
     outputs: Outputs
     surprises: np.ndarray | None = None
@@ -72,17 +77,18 @@ class _ByContext(NamedTuple):
 @stored("forecaster")
 @dataclass(frozen=True)
 class Forecaster:
-    """Gives -log P(cell | view).
+    """Computes -log P(cell | view) for each cell of a row.
 
     Attributes
     ----------
     visible, judged : (passes, fields)
-        The row view takes a few passes. Each sees some fields and forecasts some. Without any
-        passes, the context view stands in for it.
+        The fields that each pass of the row view sees, and those that it predicts. If there are no
+        passes, the context view stands in for the row view.
     remainders : (all codes,)
         -log P(code | its class), which is 0 unless the code shares a class with other rare ones.
     most_prior
-        A cap on the network's surprise as a prior, whose probability must fit in float32.
+        Caps the network's surprise where it is the prior of the counts, so that its probability
+        does not underflow in float32.
     """
 
     tables: EvidenceTables
@@ -94,37 +100,45 @@ class Forecaster:
     most_prior: float | None = 70.0
 
     def __call__(self, rows: Rows, views: Container[int], *, tabulated: bool = True) -> Forecasts:
-        """Tabulating the context view takes time once, and saves some for every row."""
+        """Return the forecasts of `rows` in the row view, and in any other `views` listed.
+
+        With `tabulated`, the context view is looked up in a table, which takes time to build once
+        and then saves some for every row.
+        """
         network = self.network
-        embedded = network.embed(evidence := self.tables(rows, network.precision))
-        found = []
+        evidence = self.tables(rows, network.precision)
+        embedded = network.embed(evidence)
+        computed = []
         if len(self.visible):
-            found.append(self._row_view(rows, evidence, embedded))
-        if CONTEXT in views or not found:
+            computed.append(self._row_view(rows, evidence, embedded))
+        if CONTEXT in views or not computed:
             table = self._by_context if tabulated else None
-            found.append(self._context_view(rows, evidence, embedded, table))
-        residual, scale = evidence.values - evidence.location, evidence.log_scale
+            computed.append(self._context_view(rows, evidence, embedded, table))
+        residual = evidence.values - evidence.location
+        log_scale = evidence.log_scale
         surprises = [
-            np.hstack([categories, network.number_surprise(parameters, residual, scale)])
-            for categories, parameters in found
+            np.hstack([categories, network.number_surprise(parameters, residual, log_scale)])
+            for categories, parameters in computed
         ]
-        log_scales = [network.log_scales(view.parameters, scale) - scale for view in found]
+        log_scales = [
+            network.log_scales(view.parameters, log_scale) - log_scale for view in computed
+        ]
         return Forecasts(
             surprises[0],
             surprises[-1],
             self._overall_view(rows, evidence) if OVERALL in views else surprises[-1],
             log_scales[0],
             log_scales[-1],
-            evidence.location + network.locations(found[-1].parameters),
+            evidence.location + network.locations(computed[-1].parameters),
         )
 
     def places(self, rows: Rows) -> Array:
-        """The discrete cells' codes, numbered end to end."""
+        """Return each discrete cell's index among the codes of all fields, laid end to end."""
         return rows.codes + self.frequencies.overall.offsets
 
     @property
     def width(self) -> int:
-        """About how many numbers a row needs at a time."""
+        """About how many floats one row needs at a time, which sets the size of a chunk."""
         return max(len(self.network.head.weight), sum(self.network.widths))
 
     @property
@@ -132,6 +146,7 @@ class Forecaster:
         return self.frequencies, self.tables.effects
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
+        """Return a forecaster with the same network and other statistics."""
         tables = self.tables.with_statistics(features, statistics)
         remainders = tables.content_classes.remainders(statistics.frequencies.overall)
         return replace(
@@ -139,7 +154,10 @@ class Forecaster:
         )
 
     def memorises(self, features: Features, groups: np.ndarray) -> bool:
-        """The network knows a category only by its statistics, unless it has an embedding."""
+        """Return whether the network's weights have learned any of the contexts in `groups`.
+
+        A categorical context without its own embedding is known only through its statistics.
+        """
         n = features.n_categorical
         return bool(self.tables.group_classes(groups[:, :n]).any() if n else len(groups))
 
@@ -148,42 +166,50 @@ class Forecaster:
         # A network that sees the cell has losses near 1e-6, too fine for float32 to divide by.
         if (self.visible * self.judged).any():
             logits = logits.astype(np.float64)
-        return _View(self._categories(self._row_passes, logits, rows, evidence), parameters)
+        return _View(self._category_surprise(self._row_passes, logits, rows, evidence), parameters)
 
     def _context_view(
-        self, rows: Rows, evidence: Evidence, embedded: Embedded, table: _ByContext | None
+        self, rows: Rows, evidence: Evidence, embedded: Embedded, table: _ContextTable | None
     ) -> _View:
+        """Forecast from the context alone, looking up as much as `table` holds."""
         if table is None:
             logits, parameters = self._context_pass(embedded)
-            return _View(self._counted(logits, rows, evidence), parameters)
-        precision, context = self.network.precision, self._context_of(rows)
+            return _View(self._surprise_with_counts(logits, rows, evidence), parameters)
+        precision = self.network.precision
+        context = self._context_index(rows)
         parameters = precision(look_up(table.outputs.parameters, context))
         if table.surprises is None:
             logits = precision(look_up(table.outputs.logits, context))
-            return _View(self._counted(logits, rows, evidence), parameters)
-        places = self.places(rows) + reshape_rows(context, 1) * table.surprises.shape[1]
-        return _View(precision(look_up(table.surprises.ravel(), places)), parameters)
+            return _View(self._surprise_with_counts(logits, rows, evidence), parameters)
+        indices = self.places(rows) + reshape_rows(context, 1) * table.surprises.shape[1]
+        return _View(precision(look_up(table.surprises.ravel(), indices)), parameters)
 
     def _overall_view(self, rows: Rows, evidence: Evidence) -> Array:
+        """Forecast categories by their frequency, and numbers by the network shown nothing."""
         categories = self.network.precision(self.frequencies.overall.surprise(rows.codes))
-        numbers = self.network.number_surprise(self._shown_nothing.parameters, evidence.values)
+        numbers = self.network.number_surprise(
+            self._unconditional_outputs.parameters, evidence.values
+        )
         return np.hstack([categories, numbers])
 
-    def _categories(self, passes: Passes, logits: Array, rows: Rows, evidence: Evidence) -> Array:
+    def _category_surprise(
+        self, passes: Passes, logits: Array, rows: Rows, evidence: Evidence
+    ) -> Array:
+        """Return the network's -log P(code): the surprise of its class plus its remainder."""
         surprises = passes.category_surprise(logits, evidence.classes)
         if not self._has_remainders:
             return surprises
         return surprises + look_up(self.remainders, self.places(rows)).astype(surprises.dtype)
 
-    def _counted(self, logits: Array, rows: Rows, evidence: Evidence) -> Array:
-        """The surprise under the context's counts, with the network's probability as the prior."""
-        prior = self._categories(self._context_pass, logits, rows, evidence)
+    def _surprise_with_counts(self, logits: Array, rows: Rows, evidence: Evidence) -> Array:
+        """Return each code's surprise under its context's counts, with the network as the prior."""
+        prior = self._category_surprise(self._context_pass, logits, rows, evidence)
         if self.most_prior:
             prior = np.minimum(prior, self.most_prior)
         return self.frequencies.surprise(rows.groups, rows.codes, np.exp(-prior))
 
-    def _context_of(self, rows: Rows) -> Array:
-        """Each row's place in `_by_context`."""
+    def _context_index(self, rows: Rows) -> Array:
+        """Return each row's index in `_by_context`, which is 0 if there is no context."""
         if self.tables.group_classes.tables:
             return rows.groups[:, 0]
         return np.hstack([rows.codes, np.isnan(rows.values).astype(np.int64)])[:, 0] * 0
@@ -198,11 +224,13 @@ class Forecaster:
 
     @cached_property
     def _context_pass(self) -> Passes:
+        """The single pass that hides all content and predicts every field."""
         fields = np.ones((1, len(self.network.widths)))
         return Passes(self.network, 0 * fields, fields)
 
     @cached_property
-    def _shown_nothing(self) -> Outputs:
+    def _unconditional_outputs(self) -> Outputs:
+        """The network's outputs for an unknown context, with all content hidden."""
         network = self.network
         unknown = network.groups(np.zeros((1, len(network.groups.sizes)), int), network.precision)
         blank = np.zeros((1, len(network.first.weight)))
@@ -210,29 +238,37 @@ class Forecaster:
         return self._context_pass(Embedded(blank, blank[:, : network.context_width]))
 
     @cached_property
-    def _by_context(self) -> _ByContext | None:
-        """The context view as a table, where there are few contexts or none."""
-        tables, network = self.tables.group_classes.tables, self.network
+    def _by_context(self) -> _ContextTable | None:
+        """The context view as a table, or None if the contexts are too many to tabulate.
+
+        That needs either no context, or one categorical field with few values.
+        """
+        tables = self.tables.group_classes.tables
+        network = self.network
         if not network.context_width:
-            return _ByContext(self._shown_nothing)
-        if len(tables) != 1 or len(tables[0]) * sum(network.widths) > _MOST_TABULATED:
+            return _ContextTable(self._unconditional_outputs)
+        if len(tables) != 1 or len(tables[0]) * sum(network.widths) > _MAX_TABULATED_OUTPUTS:
             return None
-        n, sizes = len(tables[0]), np.array(self.frequencies.overall.sizes, int)
-        embedded = network.embed(self._probes(np.arange(n), np.zeros((n, len(sizes)), int))[1])
+        n_contexts = len(tables[0])
+        sizes = np.array(self.frequencies.overall.sizes, int)
+        _, evidence = self._probes(np.arange(n_contexts), np.zeros((n_contexts, len(sizes)), int))
+        embedded = network.embed(evidence)
         if embedded.context.shape[1] < network.context_width:  # It has covariates too.
             return None
-        outputs, most = self._context_pass(embedded), sizes.max(initial=0)
-        if not 0 < n * most * sum(network.widths) <= _MOST_PROBED:
-            return _ByContext(outputs)
-        contexts, codes = np.divmod(np.arange(n * most), most)
+        outputs = self._context_pass(embedded)
+        max_size = sizes.max(initial=0)
+        if not 0 < n_contexts * max_size * sum(network.widths) <= _MAX_PROBED_LOGITS:
+            return _ContextTable(outputs)
+        contexts, codes = np.divmod(np.arange(n_contexts * max_size), max_size)
         rows, evidence = self._probes(contexts, np.minimum(codes[:, None], sizes - 1))
-        surprises = np.zeros((n, sizes.sum()))
-        surprises[rows.groups, self.places(rows)] = self._counted(
+        surprises = np.zeros((n_contexts, sizes.sum()))
+        surprises[rows.groups, self.places(rows)] = self._surprise_with_counts(
             outputs.logits[contexts], rows, evidence
         )
-        return _ByContext(outputs, surprises)
+        return _ContextTable(outputs, surprises)
 
     def _probes(self, contexts: np.ndarray, codes: np.ndarray) -> tuple[Rows, Evidence]:
+        """Return artificial rows with these contexts and codes, and their evidence."""
         values = np.zeros((len(codes), self.network.n_values))
         rows = Rows(contexts[:, None], values[:, :0], codes, values, codes[:, :0])
         return rows, self.tables(rows, self.network.precision)

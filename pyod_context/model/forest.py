@@ -1,4 +1,7 @@
-"""Decision trees as plain arrays."""
+"""Decision trees as plain arrays, for scoring and export.
+
+`forest_fitting` grows CADI's `MassForest`. The exporter also converts PyOD's forests to a `Forest`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,9 +17,10 @@ from pyod_context.tables.values import rounded_down
 
 
 class Tree(NamedTuple):
-    """An entry for each node. A row goes left if float32(x[feature]) <= threshold.
+    """One tree, as arrays with an entry for each node.
 
-    A leaf's children are the leaf itself.
+    A row goes left if float32(x[feature]) <= threshold, or if that value is NaN and `missing_left`
+    is set. Both children of a leaf are the leaf itself.
     """
 
     feature: np.ndarray
@@ -30,7 +34,10 @@ class Tree(NamedTuple):
 @stored("forest")
 @dataclass(frozen=True)
 class Forest:
-    """The arrays of `Tree`, for all trees end to end."""
+    """The arrays of `Tree`, concatenated over all trees.
+
+    `roots` has the index of each tree's first node, and `depth` steps reach a leaf in any tree.
+    """
 
     feature: np.ndarray
     threshold: np.ndarray
@@ -45,7 +52,8 @@ class Forest:
     def of(cls, trees: Sequence[Tree], depth: int) -> Self:
         sizes = np.array([len(tree.value) for tree in trees])
         roots = sizes.cumsum() - sizes
-        nodes, shift = Tree(*map(np.concatenate, zip(*trees, strict=True))), roots.repeat(sizes)
+        nodes = Tree(*map(np.concatenate, zip(*trees, strict=True)))
+        shift = roots.repeat(sizes)
         moved = nodes._replace(
             threshold=rounded_down(nodes.threshold),
             left=nodes.left + shift,
@@ -55,34 +63,35 @@ class Forest:
 
     @operation
     def mean_leaf(self, x: Array) -> Array:
-        """The mean of the values of a row's leaves. A graph may use ONNX's own tree operator."""
+        """Return the mean value of each row's leaves. A graph may use ONNX's tree operator here."""
         size = chunk_rows(4 * len(self.roots))
         return np.concatenate(
             [self.walk(chunk) for chunk in np.split(x, range(size, len(x), size))]
         )
 
     def walk(self, x: Array) -> Array:
-        """All trees step down one level at a time."""
+        """Compute `mean_leaf` with array operations, descending all trees one level at a time."""
         x = x.astype(np.float32)
         # Taken from a comparison, so that the zeros are zeros even for NaN.
-        at = (x[:, :1] > 0).astype(np.int64) * 0 + self.roots[None]
+        nodes = (x[:, :1] > 0).astype(np.int64) * 0 + self.roots[None]
         for _ in range(self.depth):
-            cell = np.take_along_axis(x, look_up(self.feature, at), axis=1)
-            goes_left = cell <= look_up(self.threshold, at)
+            cell = np.take_along_axis(x, look_up(self.feature, nodes), axis=1)
+            goes_left = cell <= look_up(self.threshold, nodes)
             if self.missing_left.any():
-                goes_left = goes_left | np.isnan(cell) & look_up(self.missing_left, at)
-            at = look_up(self._children, at * 2 + goes_left)
-        return look_up(self.value, at).sum(axis=1) / len(self.roots)
+                goes_left = goes_left | np.isnan(cell) & look_up(self.missing_left, nodes)
+            nodes = look_up(self._children, nodes * 2 + goes_left)
+        return look_up(self.value, nodes).sum(axis=1) / len(self.roots)
 
     @cached_property
     def _children(self) -> np.ndarray:
+        """Each node's right child at index 2 * node, and its left child at the next index."""
         return np.column_stack([self.right, self.left]).ravel()
 
 
 @stored("mass_forest")
 @dataclass(frozen=True)
 class MassForest:
-    """CADI's score: 1 - the mean share of a tree's sample that shares the row's leaf."""
+    """Computes CADI's score: 1 - the mean share of a tree's sample that is in the row's leaf."""
 
     forest: Forest
 

@@ -1,4 +1,9 @@
-"""Mixture densities of a row's numbers as one point. They see the clusters that a network blurs."""
+"""Score a row's numbers as one point, under several mixture densities.
+
+Mixtures resolve clusters that a network blurs, and on a table of numbers alone they do most of the
+work. `RowModel` adds their contributions where there is no trusted context. `mixtures_fitting` fits
+them.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,18 +27,19 @@ from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
 
 _DEGREES = 5
-"""Each component's degrees of freedom. With a Gaussian's, one far cell would swamp all else."""
+"""Each component's degrees of freedom. With Gaussian tails, one far cell would swamp all else."""
 
-_EVEN_SHARE = 1e-3
-"""Added to each number's squared distance, so that a row on a centre has shares too."""
+_SHARE_SMOOTHING = 1e-3
+"""Added to each squared z-score, so that the shares are defined for a row exactly on a centre."""
 
 
 @stored("standardised")
 @dataclass(frozen=True)
 class Standardised:
-    """Plainly standardised numbers, from the fields' scaled ones. A missing number is its mean.
+    """Converts the fields' scaled numbers to z-scores on a linear scale.
 
-    `field_centre` and `field_spread` undo the logarithms, under which a far value looks near.
+    `field_centre` and `field_spread` undo a field's logarithm, under which a far value looks near.
+    `mean` and `deviation` then standardise the result.
     """
 
     field_centre: np.ndarray
@@ -42,6 +48,7 @@ class Standardised:
     deviation: np.ndarray
 
     def points(self, numbers: Array) -> Array:
+        """Return the z-scores, with 0 for a missing number."""
         units = in_units(numbers, self.field_centre, self.field_spread)
         points = ((units - self.mean) / self.deviation).clip(-FARTHEST, FARTHEST)
         return narrow(np.where(np.isnan(numbers), 0, points))
@@ -50,18 +57,19 @@ class Standardised:
 @stored("mixture")
 @dataclass(frozen=True)
 class Mixture:
-    """A point's miss is min (-log peak + (v + d) / 2 · log(1 + D² / v)) over the components.
+    """A mixture of multivariate Student's t components, of which only the likeliest counts.
 
-    That is Student's t in d dimensions, where D is the Mahalanobis distance.
+    A point's miss is the minimum over components of (v + d) / 2 · log(1 + D² / v) - log peak, for v
+    degrees of freedom, d dimensions and Mahalanobis distance D.
 
     Attributes
     ----------
-    weight, bias : (numbers, components * width) and (components * width,)
-        They whiten a point for every component at once.
+    weight, bias : (numbers, components * numbers) and (components * numbers,)
+        The affine map that whitens a point for every component at once.
     log_peaks : (components,)
-        The log of each one's weight, such as its number of rows.
+        The log of each component's height at its centre, such as its number of rows.
     is_linear
-        Whether it takes `Standardised` numbers, and not the fields' scaled ones.
+        Whether it takes `Standardised` numbers, instead of the fields' scaled ones.
     """
 
     weight: np.ndarray
@@ -70,20 +78,24 @@ class Mixture:
     is_linear: bool
 
     def distances(self, x: Array) -> Array:
-        """The squared distance to each component, (n, components). A lower peak adds to it."""
+        """Return the squared distance to each component, (n, components).
+
+        The distance to a component with a lower peak is inflated, so the nearest is the likeliest.
+        """
         z = dense(x, self.weight, self.bias)
         squares = sum_of_squares(reshape_rows(z, len(self.log_peaks), self._width))
-        return squares * self._stretches + _DEGREES * (self._stretches - 1)
+        return squares * self._peak_factors + _DEGREES * (self._peak_factors - 1)
 
     def miss(self, distances: Array) -> Array:
+        """Return each point's miss, (n,), from its `distances`."""
         nearest = distances.min(axis=1).astype(np.float64)
         return student_of_squares(nearest, _DEGREES, self._width) - self.log_peaks.max()
 
     def shares(self, x: Array, distances: Array) -> Array:
-        """Each number's share of the miss: its squared z-score in the likeliest component."""
+        """Split the miss among the numbers by their squared z-scores in the nearest component."""
         nearest = first_minimum(distances, len(self.log_peaks))
         centre, deviation = (narrow(look_up(table, nearest)) for table in self._marginals)
-        squares = ((x - centre) / deviation) ** 2 + _EVEN_SHARE
+        squares = ((x - centre) / deviation) ** 2 + _SHARE_SMOOTHING
         return squares / squares.sum(axis=1, keepdims=True)
 
     @property
@@ -91,13 +103,13 @@ class Mixture:
         return len(self.bias) // len(self.log_peaks)
 
     @cached_property
-    def _stretches(self) -> np.ndarray:
+    def _peak_factors(self) -> np.ndarray:
         """Factors that fold the peaks into the distances, so that a row needs one logarithm."""
         return np.exp((self.log_peaks.max() - self.log_peaks) * 2 / (_DEGREES + self._width))
 
     @cached_property
     def _marginals(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each component's centre and deviations."""
+        """Each component's centre and marginal standard deviations."""
         roots = np.linalg.inv(self.weight.T.reshape(-1, self._width, self._width))
         centres = -np.einsum("kij,kj->ki", roots, self.bias.reshape(-1, self._width))
         return centres, np.linalg.norm(roots, axis=2)
@@ -106,18 +118,18 @@ class Mixture:
 @stored("mixtures", network_factor="stand_in")
 @dataclass(frozen=True)
 class Mixtures:
-    """Each mixture's nats, shared out among the row's numbers.
+    """Calibrates each mixture's miss into nats, and divides those among the row's numbers.
 
     Attributes
     ----------
     tails
-        One for each mixture.
+        The calibration of each member's miss.
     is_complete : (numbers, 1)
-        1 for a number that training seldom lacked. The mixtures do not judge a row that lacks it.
+        1 for a number that was seldom missing in training. The mixtures skip a row that lacks it.
     network_factor
-        What multiplies the network's contributions in such a row, to make up for them.
+        Multiplies the network's contributions in a skipped row, so that it counts as one mixture.
     typical
-        The mean nats of a normal row in a mixture, which are taken off its contribution.
+        The mean nats of a normal row in one mixture, which are subtracted from its contribution.
     """
 
     standardised: Standardised
@@ -129,21 +141,25 @@ class Mixtures:
     typical: float = 1.0
 
     def __call__(self, rows: Rows) -> Array:
-        """The contributions to each scored column. A typical row gets 0."""
-        numbers, parts = rows.numbers, []
+        """Return the contribution to each scored column. A typical row gets about 0."""
+        numbers = rows.numbers
+        parts = []
         for member, tail in zip(self.members, self.tails, strict=True):
-            distances = member.distances(x := self.points(numbers, member.is_linear))
+            x = self.points(numbers, member.is_linear)
+            distances = member.distances(x)
             nats = narrow(tail(reshape_rows(member.miss(distances), 1)) - self.typical)
             parts.append(member.shares(x, distances) * nats)
         return self.columns(np.where(self.skips(rows), 0, sum(parts[1:], parts[0])))
 
     def skips(self, rows: Rows) -> Array:
-        """(n, 1): whether each row lacks a number that the mixtures need."""
+        """Return whether each row lacks a number that the mixtures need: (n, 1)."""
         return narrow(np.isnan(rows.numbers)) @ self.is_complete > 0
 
     def points(self, numbers: Array, is_linear: bool) -> Array:
+        """Return the input of a member: z-scores if it `is_linear`, or else the scaled numbers."""
         return self.standardised.points(numbers) if is_linear else narrow(fill_missing(numbers))
 
     @property
     def width(self) -> int:
+        """About how many floats one row needs at a time, which sets the size of a chunk."""
         return max(len(member.bias) for member in self.members)

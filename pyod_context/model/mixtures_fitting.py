@@ -1,4 +1,7 @@
-"""Fit mixtures to the numbers of a table that has no trusted context."""
+"""Fit `Mixtures` to the numbers of a table that has no trusted context.
+
+`fit_row_model` calls `fit_mixtures`, and corrects the training rows' scores with `overfit`.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,11 +18,11 @@ from pyod_context.model.training import Training
 
 
 class MixtureShape(NamedTuple):
-    """Whether a mixture takes plainly standardised numbers, and how fine it may be."""
+    """One mixture's settings. `min_variance` is added to the diagonal of each covariance."""
 
     is_linear: bool
-    least_variance: float
-    most_components: int
+    min_variance: float
+    max_components: int
 
 
 _SHAPES = (
@@ -28,49 +31,64 @@ _SHAPES = (
     MixtureShape(True, 0.05, 48),
     MixtureShape(False, 0.3, 2),
 )
-"""Fine mixtures see repeated values and tight relations, in the scaled numbers and in the plain
-ones. A coarse mixture sees far values. A broad one sees anomalies that are so many in training
-that the others give them components. No one scale suits every table."""
+"""No one scale suits every table, so there are four mixtures. The two fine ones resolve repeated
+values and tight relations, in the scaled numbers and in the linear ones. The coarse one finds far
+values. The broad one finds anomalies so common in training that the others give them components.
+"""
 
-_MOST_ROWS = 4_000
-"""That is about 80 for a component. More found no more anomalies."""
+_MAX_ROWS = 4_000
+"""Limits the sample to about 80 rows per component. More rows found no more anomalies."""
 
-_MULTIPLY_ADDS = 40_000
-"""A mixture may cost so much for a row, about one and a half passes. A wide table gets fewer
-components."""
+_MAX_MULTIPLY_ADDS = 40_000
+"""Limits a mixture's cost per row, to about 1.5 passes of the network. So a wide table gets fewer
+components.
+"""
 
-_ROWS_IN_A_COMPONENT = 10
-"""On average. With fewer, a component learns its rows by heart."""
+_MIN_ROWS_PER_COMPONENT = 10
+"""With fewer rows than this on average, a component memorises them."""
 
-_MOST_TO_CROSS_VALIDATE, _FOLDS = 1_500, 4
-"""Mixtures overfit so few rows by more than the few held-out ones can measure."""
+_MAX_ROWS_TO_CROSS_VALIDATE = 1_500
+"""Up to this size, mixtures overfit by more than the few held-out rows can measure."""
 
-_RARE_GAPS = 0.05
-"""Rows with a rarer gap are too few to get components of their own."""
+_FOLDS = 4
+"""The folds of that cross-validation. Each costs another fit of every mixture."""
+
+_MAX_MISSING_SHARE = 0.05
+"""If a number is missing less often than this, the mixtures skip rows that lack it. Those rows are
+too few to get components of their own.
+"""
 
 _PRIOR_ROWS = 2
-"""Each covariance is shrunk this far towards the average's diagonal, so none is flat by chance."""
+"""Each covariance is shrunk towards the diagonal of the mean covariance, with the weight of this
+many rows, so that none is flat by chance.
+"""
 
 _TOLERANCE = 0.02
-"""In nats for each number of a row. Training further sharpens components, and finds no more."""
+"""EM's stopping tolerance, in nats per number. More steps sharpen the components, but find no more
+anomalies.
+"""
 
 
 def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
-    """The network counts for `network_weight` of one mixture."""
+    """Fit a mixture of each shape, and calibrate its miss on the held-out rows.
+
+    `network_weight` says how many mixtures the network counts for in the row's score.
+    """
     features, rng = training.features, training.rng
-    learned, checked = (
-        training.rows.take(rng.permutation(np.flatnonzero(mask))[:_MOST_ROWS]).numbers
+    train_numbers, held_out_numbers = (
+        training.rows.take(rng.permutation(np.flatnonzero(mask))[:_MAX_ROWS]).numbers
         for mask in (~training.held_out, training.unlearned)
     )
-    is_complete = np.isnan(training.rows.numbers).mean(axis=0) < _RARE_GAPS
-    learned = _finite(learned)
+    is_complete = np.isnan(training.rows.numbers).mean(axis=0) < _MAX_MISSING_SHARE
+    train_numbers = _finite(train_numbers)
     columns = features.column_sums(features.numbers)
-    standardised, needed = _standardise(features, learned), 1.0 * is_complete[:, None]
+    standardised = _standardise(features, train_numbers)
+    needed = is_complete[:, None].astype(float)
     mixtures = Mixtures(standardised, (), (), needed, columns, 1 / network_weight)
     members, tails, nats = [], [], []
     for shape in _SHAPES:
-        member = fit_mixture(mixtures.points(learned, shape.is_linear), shape, rng)
-        misses = member.miss(member.distances(mixtures.points(checked, shape.is_linear)))
+        member = fit_mixture(mixtures.points(train_numbers, shape.is_linear), shape, rng)
+        misses = member.miss(member.distances(mixtures.points(held_out_numbers, shape.is_linear)))
         members.append(member)
         tails.append(fit_score_tail(misses, 1.0))
         nats.append(tails[-1].of_one(misses).clip(max=np.log(len(misses))))
@@ -79,33 +97,40 @@ def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
 
 
 def overfit(mixtures: Mixtures, training: Training) -> np.ndarray:
-    """How many more nats each row of a small table gets from mixtures fitted on the other folds."""
-    rows, added = training.rows, np.zeros(training.rows.size)
-    if rows.size > _MOST_TO_CROSS_VALIDATE:
+    """Return the nats to add to each training row's score, to correct for overfitting.
+
+    That is its nats under mixtures fitted on the other folds, less its nats under `mixtures`. It is
+    0 for held-out rows, and throughout a large table.
+    """
+    rows = training.rows
+    added = np.zeros(rows.size)
+    if rows.size > _MAX_ROWS_TO_CROSS_VALIDATE:
         return added
     folds = training.ranks * _FOLDS // rows.size
     for shape, member, tail in zip(_SHAPES, mixtures.members, mixtures.tails, strict=True):
         x = mixtures.points(_finite(rows.numbers), shape.is_linear)
         for fold in range(_FOLDS):
-            own = (folds == fold) & ~training.held_out
-            other = fit_mixture(x[folds != fold], shape, training.rng)
-            honest, found = (tail.of_one(m.miss(m.distances(x[own]))) for m in (other, member))
-            added[own] += honest - found
+            in_fold = (folds == fold) & ~training.held_out
+            refitted = fit_mixture(x[folds != fold], shape, training.rng)
+            out_of_fold = tail.of_one(refitted.miss(refitted.distances(x[in_fold])))
+            in_sample = tail.of_one(member.miss(member.distances(x[in_fold])))
+            added[in_fold] += out_of_fold - in_sample
     return added * ~mixtures.skips(rows)[:, 0]
 
 
 def fit_mixture(x: np.ndarray, shape: MixtureShape, rng: np.random.Generator) -> Mixture:
-    """Fit Gaussians by EM, and make each one's peak as high as its share of the rows.
+    """Fit Gaussians by EM, and make each one's peak proportional to its number of rows.
 
-    By its density, a small and tight clump would seem the most normal place of all. Components of
-    one row are dropped: they would shelter an anomaly, and give a row away.
+    By its true density, a small tight cluster would seem the most normal place of all. Components
+    of one row are dropped: they would hide an anomaly, and reveal a training row in the stored
+    model.
     """
     n_rows, width = x.shape
-    affordable = min(n_rows // _ROWS_IN_A_COMPONENT, _MULTIPLY_ADDS // width**2)
+    affordable = min(n_rows // _MIN_ROWS_PER_COMPONENT, _MAX_MULTIPLY_ADDS // width**2)
     fitted = GaussianMixture(
-        max(1, min(shape.most_components, affordable)),
+        max(1, min(shape.max_components, affordable)),
         tol=_TOLERANCE * width,
-        reg_covar=shape.least_variance,
+        reg_covar=shape.min_variance,
         init_params="random_from_data",
         random_state=int(rng.integers(2**31)),
     ).fit(x)
@@ -120,14 +145,17 @@ def fit_mixture(x: np.ndarray, shape: MixtureShape, rng: np.random.Generator) ->
 
 
 def _finite(numbers: np.ndarray) -> np.ndarray:
-    """Take infinities for gaps. A cluster of them would leave the other rows no digits."""
+    """Replace huge values by NaN. A cluster of infinities would cost the rest all precision."""
     return np.where(np.abs(numbers) < FARTHEST / 100, numbers, np.nan)
 
 
 def _standardise(features: Features, numbers: np.ndarray) -> Standardised:
-    """A column that hardly varies takes its field's own unit."""
+    """Estimate each number's winsorized mean and deviation on its linear scale.
+
+    A nearly constant column gets its field's own spread as the deviation.
+    """
     centre, spread = np.array([(field.centre, field.spread) for field in features.numbers]).T
     units = np.apply_along_axis(winsorize, 0, in_units(np.nan_to_num(numbers), centre, spread))
-    least = spread * (1 + np.abs(np.median(units, axis=0)))
-    deviation = np.where(units.std(axis=0) > least / 2, units.std(axis=0), least)
+    fallback = spread * (1 + np.abs(np.median(units, axis=0)))
+    deviation = np.where(units.std(axis=0) > fallback / 2, units.std(axis=0), fallback)
     return Standardised(centre, spread, units.mean(axis=0), deviation)

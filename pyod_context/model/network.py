@@ -1,10 +1,10 @@
-"""One trained linear layer.
+"""The trained network behind CWAE, CVAE and CMDN, as plain arrays.
 
-Classes as the inputs of a network.
-
-Negative log-likelihoods, in nats. `fitting/torch/likelihoods.py` trains on the same.
-
-The trained network behind CWAE, CVAE and CMDN: P(content | context, the visible content).
+`Network` models P(content | context, the visible content). It takes `Evidence`, and outputs logits
+for each category and density parameters for each number. `Passes` runs it with some fields hidden,
+and the functions at the end turn its outputs into surprises: negative log-likelihoods, in nats.
+`Forecaster` is the caller. The network is trained by its twin in `torch/layers.py`, on the same
+likelihoods.
 """
 
 import math
@@ -21,11 +21,20 @@ from pyod_context.model.counts import offsets_of
 from pyod_context.model.evidence import INPUT_LIMIT, Evidence
 from pyod_context.storage.codec import stored
 
+LOGIT_LIMIT = 75.0
+"""Logits are clipped here. e^75 leaves room in float32 to sum over many classes."""
+
+LOG_SCALE_LIMIT = 10.0
+"""Log scales are clipped here. e^10 exceeds the largest scaled value, so it is wide enough."""
+
+MIN_SCALE = 0.03
+"""Added to every scale, in standard deviations, or a repeated value's density would be infinite."""
+
 
 @stored("layer")
 @dataclass(frozen=True)
 class Layer:
-    """x @ weight + bias."""
+    """A trained linear layer: x @ weight + bias."""
 
     weight: np.ndarray
     bias: np.ndarray | None
@@ -37,6 +46,7 @@ class Layer:
         return np.maximum(self(x), 0)
 
     def outputs(self, kept: slice | np.ndarray) -> Self:
+        """Return the layer that computes only the `kept` outputs."""
         bias = None if self.bias is None else self.bias[kept]
         return replace(self, weight=self.weight[:, kept], bias=bias)
 
@@ -44,10 +54,11 @@ class Layer:
 @stored("embeddings")
 @dataclass(frozen=True)
 class Embeddings:
-    """A table for each field, end to end: (all classes, width).
+    """An embedding table for each discrete field, stacked in `weight`: (all classes, width).
 
-    A field with few classes is cheaper as an indicator of each class, with its table multiplied
-    into the next layer: `compact(classes) @ absorbed(w)` is `self(classes) @ w`.
+    `sizes` has each field's number of classes. A field with few classes is cheaper to encode
+    one-hot, with its table multiplied into the next layer: `compact(classes) @ absorbed(w)` equals
+    `self(classes) @ w`.
     """
 
     sizes: tuple[int, ...]
@@ -57,18 +68,22 @@ class Embeddings:
         return self._embedded(classes, self._offsets, precision)
 
     def compact(self, classes: Array, precision: Callable[[Array], Array]) -> Array:
-        """The indicators of the small fields, then the embeddings of the others."""
-        fields, own_classes = self._indicated
-        indicators = precision(precision(classes)[:, fields] == own_classes)
-        embedded = self._embedded(classes[:, self._large], self._offsets[self._large], precision)
+        """Return the one-hot indicators of the small fields, then the embeddings of the others."""
+        fields, indicator_classes = self._indicators
+        indicators = precision(precision(classes)[:, fields] == indicator_classes)
+        embedded = self._embedded(
+            classes[:, self._large_fields], self._offsets[self._large_fields], precision
+        )
         return np.hstack([indicators, embedded])
 
     def absorbed(self, weight: np.ndarray) -> np.ndarray:
-        """The rows of a layer that take the embeddings, as rows that take `compact`."""
+        """Convert a weight matrix that takes the embeddings into one that takes `compact`."""
         by_field = weight.reshape(len(self.sizes), self.width, weight.shape[1])
-        fields, own_classes = self._indicated
-        found = self.weight[self._offsets[fields] + own_classes]
-        return np.vstack([np.einsum("ij,ijk->ik", found, by_field[fields]), *by_field[self._large]])
+        fields, indicator_classes = self._indicators
+        vectors = self.weight[self._offsets[fields] + indicator_classes]
+        return np.vstack(
+            [np.einsum("ij,ijk->ik", vectors, by_field[fields]), *by_field[self._large_fields]]
+        )
 
     @property
     def width(self) -> int:
@@ -76,124 +91,42 @@ class Embeddings:
 
     @property
     def compact_fields(self) -> np.ndarray:
-        """The field behind each column of `compact`."""
-        return np.append(self._indicated[0], self._large.repeat(self.width))
+        """The index of the field behind each column of `compact`."""
+        return np.append(self._indicators[0], self._large_fields.repeat(self.width))
 
     def _embedded(
         self, classes: Array, offsets: np.ndarray, precision: Callable[[Array], Array]
     ) -> Array:
-        found = precision(look_up(self.weight, classes + offsets))
-        return reshape_rows(found, len(offsets) * self.width)
+        vectors = precision(look_up(self.weight, classes + offsets))
+        return reshape_rows(vectors, len(offsets) * self.width)
 
     @cached_property
     def _offsets(self) -> np.ndarray:
         return offsets_of(self.sizes)
 
     @cached_property
-    def _large(self) -> np.ndarray:
-        """An indicator saves a look-up too, so it pays until there are twice as many."""
+    def _large_fields(self) -> np.ndarray:
+        """The fields that stay embedded.
+
+        One-hot encoding saves a look-up, so it is cheaper up to twice the embedding's width.
+        """
         return np.flatnonzero(np.array(self.sizes) > 2 * self.width)
 
     @cached_property
-    def _indicated(self) -> tuple[np.ndarray, np.ndarray]:
-        """The field and class of each indicator. An embedding of zeros needs none, if others do."""
+    def _indicators(self) -> tuple[np.ndarray, np.ndarray]:
+        """The field and the class of each one-hot indicator.
+
+        A class whose embedding is all zeros needs no indicator. If every embedding is, all are
+        kept.
+        """
         fields = np.arange(len(self.sizes)).repeat(self.sizes)
         is_needed = self.weight.any(axis=1) | (not self.weight.any())
-        places = np.flatnonzero(is_needed & ~np.isin(fields, self._large))
-        return fields[places], places - self._offsets[fields[places]]
-
-
-LOGIT_LIMIT = 75.0
-"""e^75 leaves float32 room to add up many classes."""
-
-LOG_SCALE_LIMIT = 10.0
-"""e^10 exceeds the farthest scaled value, so no wider scale is ever needed."""
-
-LEAST_SCALE = 0.03
-"""In the column's standard deviations. Without it, a repeated value's density is infinite."""
-
-
-def student(z: Array) -> Array:
-    """Student's t with 3 degrees of freedom, less a constant: 2 log(1 + z² / 3).
-
-    Its heavy tails keep anomalies in the training data from bending a fit.
-    """
-    return student_of_squares(z * z, degrees=3, width=1)
-
-
-def student_of_squares(squares: Array, degrees: int, width: int) -> Array:
-    """Student's t in `width` dimensions, less a constant, from the squared whitened distance."""
-    return (degrees + width) / 2 * np.log1p(squares / degrees)
-
-
-def scaled_student(parameters: Array, residual: Array, log_scale: Array | float, n: int) -> Array:
-    """log s + student((x - μ) / s). Each of `n` numbers has a location and a log scale."""
-    scale = student_scale(parameters, log_scale, n)
-    return np.log(scale) + student((residual - parameters[:, 0 : 2 * n : 2]) / scale)
-
-
-def student_scale(parameters: Array, log_scale: Array | float, n: int) -> Array:
-    return _scale(parameters[:, 1 : 2 * n : 2] + log_scale)
-
-
-def gaussian_mixture(
-    parameters: Array, residual: Array, log_scale: Array | float, n: int, k: int
-) -> Array:
-    """-log Σ πₖ N(x | μₖ, σₖ²). Each of `n` numbers has `k` locations, log scales and logits."""
-    location, own_scale, logits = _mixture_parts(parameters, n, k)
-    each = np.arange(n).repeat(k)
-    scale = _scale(own_scale + (log_scale if isinstance(log_scale, float) else log_scale[:, each]))
-    z = (residual[:, each] - location) / scale
-    terms = logits - np.log(scale) - z * z / 2
-    whole, likely = (log_sum_exp(reshape_rows(x, n, k)) for x in (logits, terms))
-    return whole - likely + math.log(2 * math.pi) / 2
-
-
-def mixture_means(parameters: Array, n: int, k: int) -> Array:
-    """Σ πₖ μₖ, from the parameters of `gaussian_mixture`."""
-    location, _, logits = _mixture_parts(parameters, n, k)
-    return _mixture_average(location, logits, n, k)
-
-
-def mixture_log_scales(parameters: Array, log_scale: Array, n: int, k: int) -> Array:
-    """Σ πₖ log σₖ, from the same."""
-    _, own_scale, logits = _mixture_parts(parameters, n, k)
-    scale = _scale(own_scale + log_scale[:, np.arange(n).repeat(k)])
-    return _mixture_average(np.log(scale), logits, n, k)
-
-
-def softmaxes(logits: Array, classes: Array, members: np.ndarray) -> Array:
-    """log Σ exp(logits) - the class's logit, for all fields side by side.
-
-    `members` is (logits, fields), with a 1 where a logit belongs to a field.
-    """
-    logits = logits.clip(-LOGIT_LIMIT, LOGIT_LIMIT)
-    return np.log(np.exp(logits) @ members) - np.take_along_axis(logits, classes, axis=1)
-
-
-def log_sum_exp(x: Array) -> Array:
-    """Over the last axis."""
-    peak = x.max(axis=-1, keepdims=True)
-    return np.log(np.exp(x - peak).sum(axis=-1)) + peak.sum(axis=-1)
-
-
-def _mixture_average(values: Array, logits: Array, n: int, k: int) -> Array:
-    logits = reshape_rows(logits, n, k)
-    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
-    return (odds * reshape_rows(values, n, k)).sum(axis=-1) / odds.sum(axis=-1)
-
-
-def _mixture_parts(parameters: Array, n: int, k: int) -> list[Array]:
-    places = np.arange(n * 3 * k).reshape(n, 3, k)
-    return [parameters[:, places[:, part].ravel()] for part in range(3)]
-
-
-def _scale(log_scale: Array) -> Array:
-    return np.exp(log_scale.clip(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT)) + LEAST_SCALE
+        indices = np.flatnonzero(is_needed & ~np.isin(fields, self._large_fields))
+        return fields[indices], indices - self._offsets[fields[indices]]
 
 
 class Embedded(NamedTuple):
-    """The input of `Network.first`: all of it, and its first columns, the context's."""
+    """The input of `Network.first`, and separately its leading columns, which hold the context."""
 
     everything: Array
     context: Array
@@ -209,16 +142,22 @@ class Outputs(NamedTuple):
 @stored("network")
 @dataclass(frozen=True)
 class Network:
-    """Embeddings, an encoder, and decoders that take the latent joined with the context.
+    """Embeddings, an encoder, and decoders that take the latent vector joined with the context.
 
     Attributes
     ----------
+    groups, content
+        The embeddings of the categorical context fields, and of the discrete content fields.
+    n_values
+        The number of continuous content fields.
     latent
-        Its first `latent_dim` outputs are the latent's mean. Any others serve training alone.
+        Its first `latent_dim` outputs are the latent mean. Any others are used only in training.
     decoders
-        One for all content fields, or one for each.
+        One that all content fields share, or one for each.
+    head
+        The output layer: all categories' logits, then each number's parameters.
     n_components
-        Gaussians in each number's mixture. None gives one Student's t.
+        The number of Gaussians in each number's mixture. None gives one Student's t.
     """
 
     groups: Embeddings
@@ -232,10 +171,15 @@ class Network:
     n_components: int | None
 
     def precision(self, x: Array) -> Array:
-        """A Gaussian's z² magnifies float32's rounding without bound. A t's log z² does not."""
+        """Cast `x` to the float type that this network computes in.
+
+        Gaussian mixtures need float64, because z² magnifies float32's rounding error without bound.
+        The log z² of Student's t does not.
+        """
         return x.astype(np.float64) if self.n_components else narrow(x)
 
     def embed(self, evidence: Evidence) -> Embedded:
+        """Return the encoder's input: context, categories, numbers, residuals and presence."""
         context = np.hstack([self.groups(evidence.groups, self.precision), evidence.facts])
         numbers = (
             x.clip(-INPUT_LIMIT, INPUT_LIMIT) * evidence.present
@@ -247,18 +191,19 @@ class Network:
     def number_surprise(
         self, parameters: Array, residual: Array, log_scale: Array | float = 0.0
     ) -> Array:
+        """Return the negative log density of each number's `residual` from its context."""
         if self.n_components is None:
             return scaled_student(parameters, residual, log_scale, self.n_values)
         return gaussian_mixture(parameters, residual, log_scale, self.n_values, self.n_components)
 
     def log_scales(self, parameters: Array, log_scale: Array) -> Array:
-        """How widely each number is expected to spread."""
+        """Return the log scale of each number's predicted distribution."""
         if self.n_components is None:
             return np.log(student_scale(parameters, log_scale, self.n_values))
         return mixture_log_scales(parameters, log_scale, self.n_values, self.n_components)
 
     def locations(self, parameters: Array) -> Array:
-        """Where each number is expected, from its context's own location."""
+        """Return each number's predicted mean, relative to its context's location."""
         if self.n_components is None:
             return parameters[:, 0 : 2 * self.n_values : 2]
         return mixture_means(parameters, self.n_values, self.n_components)
@@ -266,11 +211,11 @@ class Network:
     @cached_property
     def widths(self) -> list[int]:
         """How many of the head's outputs each content field has."""
-        return [*self.content.sizes, *[parameters_of_a_number(self.n_components)] * self.n_values]
+        return [*self.content.sizes, *[parameters_per_number(self.n_components)] * self.n_values]
 
     @cached_property
     def first(self) -> Layer:
-        """The encoder's first layer, as it takes what `embed` gives."""
+        """The encoder's first layer, rewritten to take the compact input from `embed`."""
         layer = self.encoder[0]
         ends = [self.context_width, len(layer.weight) - 3 * self.n_values]
         context, content, numbers = np.split(layer.weight, ends)
@@ -278,56 +223,69 @@ class Network:
 
     @cached_property
     def input_fields(self) -> np.ndarray:
-        """The content field behind each of its inputs that follow the context's."""
+        """The content field behind each input of `first` that follows the context."""
         numbers = len(self.content.sizes) + np.arange(self.n_values)
         return np.append(self.content.compact_fields, np.tile(numbers, 3))
 
     @cached_property
     def context_width(self) -> int:
+        """The number of inputs that describe the context."""
         content = len(self.content.sizes) * self.content.width + 3 * self.n_values
         return len(self.encoder[0].weight) - content
 
 
 class Passes:
-    """A network run a few times. Each pass sees some fields, and predicts some.
+    """Runs a network several times, each pass seeing some fields and predicting some.
 
-    `visible` and `judged` are (passes, fields), and each field is judged by one pass. Hiding a
-    field is dropping its rows of the first layer, which is done here, once. A pass computes only
-    the logits that it judges, so they lie side by side in the order of the passes.
+    `visible` and `judged` are (passes, fields) masks of what each pass sees and predicts. Each
+    field is predicted by exactly one pass. A field is hidden by dropping its rows of the first
+    layer, which is done once, here. A pass computes only the logits of the fields that it predicts,
+    so the output has the logits in order of pass, and not of field.
     """
 
     def __init__(self, network: Network, visible: np.ndarray, judged: np.ndarray) -> None:
-        self._network, self._judges = network, judged.argmax(axis=0)
-        self._shown = [self._showing(fields) for fields in visible]
-        sizes, n = network.content.sizes, len(network.content.sizes)
-        order = np.argsort(self._judges[:n], kind="stable")
+        self._network = network
+        self._pass_of_field = judged.argmax(axis=0)
+        self._pass_inputs = [self._masked_first_layer(fields) for fields in visible]
+
+        # The field of each logit in the output, and the index of each field's first logit.
+        sizes = network.content.sizes
+        n_discrete = len(sizes)
+        order = np.argsort(self._pass_of_field[:n_discrete], kind="stable")
         self._fields = order.repeat(np.array(sizes, int)[order])
-        self._offsets = np.array([np.argmax(self._fields == field) for field in range(n)], int)
-        owners = np.arange(len(network.widths)).repeat(network.widths)
-        is_logit = owners < n
-        self._logit_heads = [network.head.outputs(is_logit & (own[owners] > 0)) for own in judged]
+        self._offsets = np.array([np.argmax(self._fields == i) for i in range(n_discrete)], int)
+
+        # For each pass, the part of the head that serves the fields it predicts.
+        output_fields = np.arange(len(network.widths)).repeat(network.widths)
+        is_logit = output_fields < n_discrete
+        masks = judged[:, output_fields]
+        self._logit_heads = [network.head.outputs(is_logit & (mask > 0)) for mask in masks]
         self._number_head = network.head.outputs(~is_logit)
-        self._number_weights = [self._number_head.weight * own[owners[~is_logit]] for own in judged]
+        self._number_weights = [self._number_head.weight * mask[~is_logit] for mask in masks]
 
     def __call__(self, embedded: Embedded) -> Outputs:
-        joined = [self._encode(*shown, embedded) for shown in self._shown]
+        joined = [self._encode(*shown, embedded) for shown in self._pass_inputs]
         if len(self._network.decoders) > 1:
-            return self._from_own_decoders(joined)
-        hidden = [_through(self._network.decoders[0], x) for x in joined]
+            return self._decode_per_field(joined)
+        hidden = [_relu_layers(self._network.decoders[0], x) for x in joined]
         logits = [
             head(x) for head, x in zip(self._logit_heads, hidden, strict=True) if head.weight.size
         ]
         return Outputs(np.hstack([hidden[0][:, :0], *logits]), self._parameters(hidden))
 
     def category_surprise(self, logits: Array, classes: Array) -> Array:
-        return softmaxes(logits, classes + self._offsets, self._members)
+        """Return -log P(class) for each discrete field, from the logits of these passes."""
+        return softmaxes(logits, classes + self._offsets, self._membership)
 
     @cached_property
-    def _members(self) -> np.ndarray:
+    def _membership(self) -> np.ndarray:
         return (self._fields[:, None] == np.arange(len(self._offsets))).astype(float)
 
-    def _showing(self, visible: np.ndarray) -> tuple[np.ndarray, Layer]:
-        """Which inputs a pass takes, and its first layer. Without any, it takes one for nothing."""
+    def _masked_first_layer(self, visible: np.ndarray) -> tuple[np.ndarray, Layer]:
+        """Return the indices of the inputs that a pass sees, and a first layer that takes them.
+
+        A pass that sees nothing takes one input with zero weights.
+        """
         network = self._network
         is_shown = np.append(np.ones(network.context_width), visible[network.input_fields])
         inputs = np.flatnonzero(is_shown) if is_shown.any() else np.zeros(1, int)
@@ -335,29 +293,38 @@ class Passes:
         return inputs, replace(network.first, weight=weight[inputs])
 
     def _encode(self, inputs: np.ndarray, first: Layer, embedded: Embedded) -> Array:
+        """Return one pass's decoder input: the latent mean joined with the context."""
         network = self._network
-        is_context = len(inputs) == network.context_width
-        x = embedded.context if is_context else embedded.everything[:, inputs]
-        hidden = _through((first, *network.encoder[1:]), x)
+        sees_only_context = len(inputs) == network.context_width
+        x = embedded.context if sees_only_context else embedded.everything[:, inputs]
+        hidden = _relu_layers((first, *network.encoder[1:]), x)
         latent = network.latent.outputs(slice(network.latent_dim))(hidden)
         return np.hstack([latent, embedded.context])
 
-    def _from_own_decoders(self, joined: list[Array]) -> Outputs:
-        network, n = self._network, len(self._offsets)
+    def _decode_per_field(self, joined: list[Array]) -> Outputs:
+        """Return the outputs of a network that has a separate decoder for each field."""
+        network = self._network
+        n_discrete = len(self._offsets)
         pieces = [
-            network.head.outputs(slice(*outputs))(_through(decoder, joined[judge]))
-            for outputs, decoder, judge in zip(
+            network.head.outputs(slice(*outputs))(_relu_layers(decoder, joined[pass_index]))
+            for outputs, decoder, pass_index in zip(
                 pairwise(np.cumsum([0, *network.widths])),
                 network.decoders,
-                self._judges,
+                self._pass_of_field,
                 strict=True,
             )
         ]
-        logits, none = [pieces[field] for field in np.argsort(self._offsets)], joined[0][:, :0]
-        return Outputs(np.hstack([none, *logits]), np.hstack([none, *pieces[n:]]))
+        logits = [pieces[field] for field in np.argsort(self._offsets)]
+        no_columns = joined[0][:, :0]
+        return Outputs(
+            np.hstack([no_columns, *logits]), np.hstack([no_columns, *pieces[n_discrete:]])
+        )
 
     def _parameters(self, hidden: list[Array]) -> Array:
-        """The passes add up, each with zero weights for the numbers that others judge."""
+        """Return the numbers' parameters, as a sum over the passes.
+
+        Each pass has zero weights for the numbers that other passes predict.
+        """
         terms = [(x, w) for x, w in zip(hidden, self._number_weights, strict=True) if w.any()]
         total = self._number_head.bias
         for x, weight in terms:
@@ -365,12 +332,105 @@ class Passes:
         return total if terms and total is not None else hidden[0][:, :0]
 
 
-def parameters_of_a_number(n_components: int | None) -> int:
-    """A location and a log scale, and in a mixture a logit too, for each component."""
+def parameters_per_number(n_components: int | None) -> int:
+    """Return the head's outputs for a number: a location, a log scale and any mixture logits."""
     return 3 * n_components if n_components else 2
 
 
-def _through(layers: tuple[Layer, ...], x: Array) -> Array:
+def _relu_layers(layers: tuple[Layer, ...], x: Array) -> Array:
     for layer in layers:
         x = layer.relu(x)
     return x
+
+
+def student(z: Array) -> Array:
+    """Return the negative log density of Student's t with 3 degrees of freedom, less a constant.
+
+    That is 2 log(1 + z² / 3). The heavy tails keep anomalies in training from distorting a fit.
+    """
+    return student_of_squares(z * z, degrees=3, width=1)
+
+
+def student_of_squares(squares: Array, degrees: int, width: int) -> Array:
+    """Return the same for a t in `width` dimensions, from the squared whitened distances."""
+    return (degrees + width) / 2 * np.log1p(squares / degrees)
+
+
+def scaled_student(parameters: Array, residual: Array, log_scale: Array | float, n: int) -> Array:
+    """Return log s + student((residual - μ) / s) for each of `n` numbers.
+
+    `parameters` alternates each number's location μ with its log scale, which is relative to
+    `log_scale`.
+    """
+    scale = student_scale(parameters, log_scale, n)
+    return np.log(scale) + student((residual - parameters[:, 0 : 2 * n : 2]) / scale)
+
+
+def student_scale(parameters: Array, log_scale: Array | float, n: int) -> Array:
+    """Return the scale s that `scaled_student` uses."""
+    return _scale(parameters[:, 1 : 2 * n : 2] + log_scale)
+
+
+def gaussian_mixture(
+    parameters: Array, residual: Array, log_scale: Array | float, n: int, k: int
+) -> Array:
+    """Return -log Σ πₖ N(residual | μₖ, σₖ²) for each of `n` numbers.
+
+    For each number, `parameters` has `k` locations, `k` log scales relative to `log_scale`, and `k`
+    logits.
+    """
+    location, relative_log_scale, logits = _mixture_parts(parameters, n, k)
+    number_of_component = np.arange(n).repeat(k)
+    if not isinstance(log_scale, float):
+        log_scale = log_scale[:, number_of_component]
+    scale = _scale(relative_log_scale + log_scale)
+    z = (residual[:, number_of_component] - location) / scale
+    terms = logits - np.log(scale) - z * z / 2
+    log_normaliser, log_likelihood = (log_sum_exp(reshape_rows(x, n, k)) for x in (logits, terms))
+    return log_normaliser - log_likelihood + math.log(2 * math.pi) / 2
+
+
+def mixture_means(parameters: Array, n: int, k: int) -> Array:
+    """Return Σ πₖ μₖ, from the parameters of `gaussian_mixture`."""
+    location, _, logits = _mixture_parts(parameters, n, k)
+    return _mixture_average(location, logits, n, k)
+
+
+def mixture_log_scales(parameters: Array, log_scale: Array, n: int, k: int) -> Array:
+    """Return Σ πₖ log σₖ, from the parameters of `gaussian_mixture`."""
+    _, relative_log_scale, logits = _mixture_parts(parameters, n, k)
+    scale = _scale(relative_log_scale + log_scale[:, np.arange(n).repeat(k)])
+    return _mixture_average(np.log(scale), logits, n, k)
+
+
+def softmaxes(logits: Array, classes: Array, members: np.ndarray) -> Array:
+    """Return each discrete field's cross-entropy: log Σ exp(logits) - the true class's logit.
+
+    All fields' logits lie side by side, and `classes` indexes into them. `members` is (logits,
+    fields), with a 1 where a logit belongs to a field.
+    """
+    logits = logits.clip(-LOGIT_LIMIT, LOGIT_LIMIT)
+    return np.log(np.exp(logits) @ members) - np.take_along_axis(logits, classes, axis=1)
+
+
+def log_sum_exp(x: Array) -> Array:
+    """Return log Σ exp(x) over the last axis, without overflow."""
+    peak = x.max(axis=-1, keepdims=True)
+    return np.log(np.exp(x - peak).sum(axis=-1)) + peak.sum(axis=-1)
+
+
+def _mixture_average(values: Array, logits: Array, n: int, k: int) -> Array:
+    """Average `values` over each number's components, weighted by the softmax of `logits`."""
+    logits = reshape_rows(logits, n, k)
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return (odds * reshape_rows(values, n, k)).sum(axis=-1) / odds.sum(axis=-1)
+
+
+def _mixture_parts(parameters: Array, n: int, k: int) -> list[Array]:
+    """Split mixture parameters into locations, log scales and logits, each (rows, n * k)."""
+    indices = np.arange(n * 3 * k).reshape(n, 3, k)
+    return [parameters[:, indices[:, part].ravel()] for part in range(3)]
+
+
+def _scale(log_scale: Array) -> Array:
+    return np.exp(log_scale.clip(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT)) + MIN_SCALE

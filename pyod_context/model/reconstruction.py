@@ -1,4 +1,7 @@
-"""NPSAE's model: the error of a shallow autoencoder."""
+"""NPSAE's model, which scores a row by the reconstruction error of a shallow autoencoder.
+
+Its inputs are one-hot categories and numbers scaled to [0, 1]. `reconstruction_fitting` fits it.
+"""
 
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -20,15 +23,15 @@ _LOGIT_LIMIT = 80
 @stored("one_hot")
 @dataclass(frozen=True)
 class OneHot:
-    """Rows as one matrix: each category one-hot, then each number, or its `fill` if missing."""
+    """Encodes rows as one matrix: each category one-hot, then each number (`fill` if missing)."""
 
     classes: Classes
     fill: np.ndarray
 
     def __call__(self, rows: Rows) -> Array:
         fields = self.fields[: sum(self.classes.sizes)]
-        own_class = np.arange(len(fields)) - np.searchsorted(fields, fields)
-        hot = self.classes(rows.codes)[:, fields] == own_class
+        column_classes = np.arange(len(fields)) - np.searchsorted(fields, fields)
+        hot = self.classes(rows.codes)[:, fields] == column_classes
         return np.hstack([hot.astype(np.float64), fill_missing(rows.values, self.fill)])
 
     @property
@@ -41,9 +44,9 @@ class OneHot:
 @stored("reconstruction_model")
 @dataclass(frozen=True)
 class ReconstructionModel:
-    """The raw score is the mean squared error of sigmoid(decoder(relu(encoder(x)))).
+    """Scores a row x by the mean squared error of sigmoid(decoder(relu(encoder(x)))).
 
-    It stays in float64: errors are small, and calibration magnifies what float32 loses of them.
+    It computes in float64: the errors are small, and calibration would magnify float32's rounding.
     """
 
     adds_cells: ClassVar[bool] = True
@@ -59,7 +62,7 @@ class ReconstructionModel:
         return Scored(cells.sum(axis=1), cells)
 
     def errors(self, x: Array) -> Array:
-        """Each input's part of the mean squared error."""
+        """Return each input's term of the mean squared error."""
         return (self.decode(self.encoder.relu(x)) - x) ** 2 / len(self.encoder.weight)
 
     def decode(self, latent: Array) -> Array:

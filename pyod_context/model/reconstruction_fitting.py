@@ -1,4 +1,9 @@
-"""Fit NPSAE's autoencoder, and make synthetic anomalies with it."""
+"""Fit NPSAE's autoencoder, and make synthetic anomalies with it.
+
+Some rows get extreme values in a few latent units, and are then decoded and scored. Their scores
+join those of the training rows in the histogram from which `contamination="auto"` picks a
+threshold.
+"""
 
 from dataclasses import dataclass
 
@@ -10,19 +15,19 @@ from pyod_context.model.rows import in_chunks
 from pyod_context.model.settings import TrainingSchedule
 from pyod_context.model.training import FittedModel, Training
 
-_MOST_CATEGORIES = 63
-"""Each is an input of its own, so more would drown the table's numbers in the mean error."""
+_MAX_CATEGORIES = 63
+"""Limits a field's one-hot inputs. More would drown the table's numbers in the mean error."""
 
-_ROWS_FOR_NOISE = 100_000
-"""A large table's latent rows are a sample, which stands for the whole by repeats."""
+_MAX_SAMPLE_ROWS = 100_000
+"""Synthetic anomalies come from a sample of this size. A larger table repeats their scores."""
 
 _RESOLUTION = 1e-6
-"""Errors of a thousandth of a column's range, squared."""
+"""The smallest meaningful score difference: the square of a thousandth of a column's range."""
 
 
 @dataclass(frozen=True)
 class Reconstructor:
-    """`NPSAE` describes the fields."""
+    """Fits NPSAE's model when called. `NPSAE` documents the parameters behind the fields."""
 
     schedule: TrainingSchedule
     mean_weight: float
@@ -36,16 +41,17 @@ class Reconstructor:
 
         features, rows = training.features, training.rows
         held_out, rng = training.held_out, training.rng
-        seed, learned = int(rng.integers(2**63)), rows.take(~held_out)
+        seed = int(rng.integers(2**63))
+        train_rows = rows.take(~held_out)
         n_present = np.maximum((~np.isnan(rows.values)).sum(axis=0), 1)
         one_hot = OneHot(
-            Classes.commonest(Counts.of(rows.codes, features.code_sizes), _MOST_CATEGORIES),
+            Classes.commonest(Counts.of(rows.codes, features.code_sizes), _MAX_CATEGORIES),
             np.nansum(rows.values.clip(0, 1), axis=0) / n_present,
         )
-        sample = one_hot(learned.take(rng.permutation(learned.size)[:_ROWS_FOR_NOISE]))
+        sample = one_hot(train_rows.take(rng.permutation(train_rows.size)[:_MAX_SAMPLE_ROWS]))
         encoder, decoder = train_shallow(
-            lambda chosen: one_hot(learned.take(chosen)).clip(0, 1),
-            learned.size,
+            lambda indices: one_hot(train_rows.take(indices)).clip(0, 1),
+            train_rows.size,
             means=sample.clip(0, 1).mean(axis=0),
             latent_share=self.latent_share,
             mean_weight=self.mean_weight,
@@ -55,11 +61,10 @@ class Reconstructor:
         columns = features.column_sums([features.content[field] for field in one_hot.fields])
         model = ReconstructionModel(one_hot, encoder, decoder, columns)
 
-        noise = self.noise_draws, self.noise_units, self.noise_share
-        made_up = model.decode(add_latent_noise(encoder.relu(sample), *noise, rng))
-        synthetic = np.resize(
-            model.errors(made_up).sum(axis=1), round(self.noise_share * rows.size)
-        )
+        latent = encoder.relu(sample)
+        noisy = add_latent_noise(latent, self.noise_draws, self.noise_units, self.noise_share, rng)
+        synthetic = model.errors(model.decode(noisy)).sum(axis=1)
+        synthetic = np.resize(synthetic, round(self.noise_share * rows.size))
         raw = in_chunks(model, model.chunk_rows, rows).scores
         return FittedModel(model, raw, _RESOLUTION, synthetic)
 

@@ -1,6 +1,9 @@
-"""ECOD and COPOD, scoring against the training distribution only.
+"""The model behind CADI and `ContextWrapper`: ordinary detectors on context-relative features.
 
-Content made relative to its context, so that one ordinary detector can serve every context.
+`RelativeFeatures` expresses each cell relative to its context, so that one detector can serve every
+context. `RelativeModel` passes those features to its members, which are PyOD detectors
+(`Estimator`), stand-ins for ECOD and COPOD (`EmpiricalCdfs`) or CADI's forest. `EitherOdd` combines
+their score with the row's worst cell. `relative_fitting` fits all of this.
 """
 
 import math
@@ -30,82 +33,33 @@ from pyod_context.model.tails import CellTails, Tail
 from pyod_context.storage.codec import stored
 from pyod_context.tables.schema import BLOCK_ROWS
 
-
-def is_tail_detector(detector: object) -> bool:
-    """Whether it is PyOD's own ECOD or COPOD. By name, since importing them loads pyplot."""
-    return type(detector).__module__ in ("pyod.models.ecod", "pyod.models.copod")
-
-
-@stored("tails")
-@dataclass(frozen=True)
-class EmpiricalCdfs:
-    """PyOD pools the rows to score with the training rows, so a score depends on its batch.
-
-    This gives what PyOD gives for a batch of one row, but with the training data's skew.
-
-    Attributes
-    ----------
-    values, counts : a (distinct values,) and a (distinct values + 1,) array for each column
-        The sorted values, and how many training rows lie below each.
-    is_ecod
-        ECOD takes the rarer tail of each column, and COPOD the mean of the two.
-    """
-
-    values: tuple[np.ndarray, ...]
-    counts: tuple[np.ndarray, ...]
-    skew: np.ndarray
-    is_ecod: bool
-
-    @classmethod
-    def like(cls, detector: object, x: np.ndarray) -> Self:
-        """The stand-in for an ECOD or COPOD fitted on `x`."""
-        x = np.asarray(x, np.float64)
-        values, counts = zip(
-            *(np.unique(column, return_counts=True) for column in x.T), strict=True
-        )
-        skew = np.sign(((x - x.mean(axis=0)) ** 3).mean(axis=0)) * (np.ptp(x, axis=0) > 0)
-        return cls(
-            values,
-            tuple(np.append(0, count.cumsum()) for count in counts),
-            skew,
-            "ECOD" in {kind.__name__ for kind in type(detector).__mro__},
-        )
-
-    def __call__(self, x: Array) -> Array:
-        left = look_up_each(self._left, search_each(self.values, x, "right"))
-        right = look_up_each(self._right, search_each(self.values, x, "left"))
-        skewed = left * (self.skew <= 0) + right * (self.skew >= 0)
-        either = np.maximum(left, right) if self.is_ecod else (left + right) / 2
-        return np.maximum(skewed, either).sum(axis=1)
-
-    @cached_property
-    def _left(self) -> list[np.ndarray]:
-        """-log of the left tail, by how many values are at or below x."""
-        return [-np.log((below + 1) / (below[-1] + 1)) for below in self.counts]
-
-    @cached_property
-    def _right(self) -> list[np.ndarray]:
-        """-log of the right tail, by how many values are below x."""
-        return [-np.log(1 - below / (below[-1] + 1)) for below in self.counts]
-
-
-_DEVIATIONS_IN_A_SCALE = math.sqrt(2)
-"""Distances are in mean absolute deviations, which are narrower than the scale of Student's t."""
+_DEVIATIONS_PER_SCALE = math.sqrt(2)
+"""Converts a distance in mean absolute deviations to the wider scale of Student's t."""
 
 _TYPICAL_SURPRISE = 0.4
-"""About the mean surprise of a number, in nats."""
+"""About the mean surprise of a number, in nats. Subtracting it centres numbers like categories."""
 
 
 @stored("relative_features")
 @dataclass(frozen=True)
 class RelativeFeatures:
-    """One feature for each content field, near 0 where the cell is usual for its context.
+    """Computes one feature per content field, which is near 0 if the cell is usual for its context.
 
-    A category becomes its surprise, -log P(y | c), less the column's mean surprise. A number
-    becomes its distance from the context's location in the context's scale, 0 if it is missing
-    or on the harmless side of `signs`. `weights` stretch the features. A category that has some
-    `slack` counts only its surprise beyond that, and members see it only in the row's greatest.
-    If it `widens`, a context without rows has the scale of all rows, and not that within one.
+    A category becomes its surprise, -log P(y | c), less the field's `mean_surprise`. A number
+    becomes (y - location) / scale in its context, or 0 if it is missing.
+
+    Attributes
+    ----------
+    signs : (continuous fields,)
+        From `direction=`. A number on the harmless side becomes 0.
+    weights : (fields,)
+        From `column_weights=`. They multiply the features. A forest ignores a feature's scale, so
+        there a weight other than 0 acts only through the worst cell.
+    slack : (discrete fields,)
+        A field with slack counts only its surprise beyond that, and the members see it only through
+        the row's greatest surprise.
+    widens
+        Whether the scale of a context without rows also includes the spread between contexts.
     """
 
     frequencies: Frequencies
@@ -129,33 +83,37 @@ class RelativeFeatures:
         return replace(self, frequencies=statistics.frequencies, effects=statistics.effects)
 
     def eased(self, surprise: Array) -> Array:
+        """Subtract the slack from the fields that have any, stopping at 0."""
         if self.slack is None:
             return surprise
         return np.maximum(surprise - self.slack, np.where(self.slack, 0, -np.inf))
 
     def surprises(self, features: Array) -> Array:
-        """Features as surprises, which compare across kinds of column."""
-        n = len(self.mean_surprise)
-        z = features[:, n : self.width] / _DEVIATIONS_IN_A_SCALE
-        return np.hstack([features[:, :n], student(z) - _TYPICAL_SURPRISE])
+        """Convert features to centred surprises in nats, which compare across kinds of column."""
+        n_discrete = len(self.mean_surprise)
+        z = features[:, n_discrete : self.width] / _DEVIATIONS_PER_SCALE
+        return np.hstack([features[:, :n_discrete], student(z) - _TYPICAL_SURPRISE])
 
     def for_members(self, features: Array, greatest: Array) -> Array:
-        """With the row's greatest surprise as a last feature.
+        """Return the members' input: the weighted features, then the row's `greatest` surprise.
 
-        Without it a forest would be blind to a column that was constant in training, and would
-        lose one odd cell among many. All are rounded to float32, so that the exported graph lands
-        on the same side of any split.
+        Without that last feature, a forest would be blind to a column that was constant in
+        training, and would miss one odd cell among many. All are rounded to float32, so that the
+        exported graph lands on the same side of any split.
         """
-        parts = [features * self.weights, greatest][: self.width]
-        if self.slack is not None:  # Often constant, which a covariance could not bear.
-            parts = [
-                parts[0][:, np.delete(range(self.width), np.flatnonzero(self.slack))],
-                greatest,
-            ]
+        weighted = features * self.weights
+        if self.slack is not None:
+            # Features with slack are often constant, which would make a covariance singular.
+            kept = np.delete(range(self.width), np.flatnonzero(self.slack))
+            parts = [weighted[:, kept], greatest]
+        elif self.width > 1:
+            parts = [weighted, greatest]
+        else:  # The greatest surprise would only repeat a single feature.
+            parts = [weighted]
         return np.hstack(parts).astype(np.float32).astype(np.float64)
 
     def greatest(self, nats: Array) -> Array:
-        """Each row's greatest surprise, weighed: (n, 1)."""
+        """Return each row's greatest weighted surprise: (n, 1)."""
         return (nats * self.weights).max(axis=1, keepdims=True)
 
     @property
@@ -163,32 +121,44 @@ class RelativeFeatures:
         return len(self.mean_surprise) + len(self.effects.centre)
 
     def _spread(self, groups: Array) -> Spread:
-        """s² = within² + Σ between², over the row's groups that have no rows."""
+        """Return each number's location and log scale in the row's context.
+
+        With `widens`, scale² = within² + Σ between², over the row's groups that have no rows.
+        """
         spread = self.effects(groups)
         if not (self.widens and self.effects.residuals and len(self.effects.centre)):
             return spread
-        doubt = sum(look_up(table, groups[:, place]) for place, table in enumerate(self._doubts))
-        return spread._replace(log_scale=np.log(np.exp(2 * spread.log_scale) + doubt) / 2)
+        between = sum(
+            look_up(table, groups[:, part]) for part, table in enumerate(self._between_variances)
+        )
+        return spread._replace(log_scale=np.log(np.exp(2 * spread.log_scale) + between) / 2)
 
     @cached_property
-    def _doubts(self) -> list[np.ndarray]:
-        """Each part's between², in its groups without rows."""
+    def _between_variances(self) -> list[np.ndarray]:
+        """For each context field, a table of between² for groups without rows, and 0 for others."""
 
-        def doubt(part: GroupSums) -> np.ndarray:
+        def variances(part: GroupSums) -> np.ndarray:
             between = (np.abs(part.means) * part.counts).sum(axis=0) / (part.counts.sum(axis=0) + 1)
             return (part.counts <= 0) * between**2
 
-        return list(map(doubt, self.effects.residuals))
+        return list(map(variances, self.effects.residuals))
 
 
 @stored("either_odd")
 @dataclass(frozen=True)
 class EitherOdd:
-    """A row is odd if the members say so, or if one of its cells is: log(exp(a) + exp(b)).
+    """Combines the members' score with the row's worst cell, as log(exp(a) + exp(b)).
 
-    a is the nats of the members' score, and b those of the row's worst cell, by its own tail.
-    Alone, a forest scores alike all that lies past its training rows, and loses one odd cell among
-    many.
+    a is the members' score in nats, and b is the worst cell in nats. So a row is odd if either is.
+    A forest alone gives the same score to everything beyond its training rows, and misses one odd
+    cell among many.
+
+    Attributes
+    ----------
+    members, cells
+        The tails that calibrate the members' score, and each cell's surprise.
+    worst
+        The tail that calibrates the worst cell against the worst cells of all rows.
     """
 
     members: Tail
@@ -200,41 +170,25 @@ class EitherOdd:
         return nats + softplus((self.worst(worst) if self.worst else worst)[:, 0] - nats)
 
 
-@stored("estimator", fitted_on="taught_on")
-@dataclass(frozen=True)
-class Estimator:
-    """A fitted PyOD detector. In a graph, its converter stands in for it.
-
-    The rows that it was `fitted_on` let a file without pickle make it again.
-    """
-
-    detector: Any
-    fitted_on: np.ndarray | None = None
-
-    @operation
-    def __call__(self, x: Array) -> Array:
-        return self.detector.decision_function(x) if len(x) else np.zeros(0)
-
-
 @stored("members_model")
 @dataclass(frozen=True)
 class RelativeModel:
-    """Ordinary detectors on features that are relative to the context.
+    """Scores rows with ordinary detectors, on features that are relative to the context.
 
     Attributes
     ----------
     members
-        Each scores an array of features. The first is shared by all other contexts.
+        Each scores an array of features. The first serves every context without its own member.
     routes : (codes,)
-        The member for each value of the first context column.
+        The index of the member for each value of the first context column.
     shifts, stretches : (members,)
-        What puts each member's scores on the first one's scale.
+        The offset and the factor that put each member's scores on the first member's scale.
     either
-        The published CADI has none: there the members' score is the raw score.
+        None in the published CADI, where the members' score is the raw score.
     """
 
     adds_cells: ClassVar[bool] = False
-    # A PyOD detector costs much for each call, and bounds its own memory.
+    # Large chunks, since a PyOD detector has a high cost per call and bounds its own memory.
     chunk_rows: ClassVar[int] = BLOCK_ROWS
 
     features: RelativeFeatures
@@ -247,7 +201,8 @@ class RelativeModel:
 
     def __call__(self, rows: Rows) -> Scored:
         relative = self.features
-        cells = relative.surprises(features := relative(rows))
+        features = relative(rows)
+        cells = relative.surprises(features)
         x = relative.for_members(features, relative.greatest(cells))
         scores = self.ask_members(x, rows.groups)
         if not self.either:
@@ -271,14 +226,97 @@ class RelativeModel:
         )
 
     def memorises(self, features: Features, groups: np.ndarray) -> bool:
-        """The shared member knows a category only by its statistics."""
+        """Return whether a member has learned any of the contexts in `groups`.
+
+        A categorical context without its own member is known only through its statistics.
+        """
         if not features.n_categorical:
             return len(groups) > 0
         return bool(len(self.routes) and self.routes[groups[:, 0]].any())
 
     def ask_members(self, x: Array, groups: Array) -> Array:
+        """Score each row of `x` with its context's member, on the first member's scale."""
         if len(self.members) == 1:
             return self.members[0](x)
         route = look_up(self.routes, groups[:, 0])
         scores = by_route(self.members, route, x)
         return scores * look_up(self.stretches, route) + look_up(self.shifts, route)
+
+
+@stored("estimator", fitted_on="taught_on")
+@dataclass(frozen=True)
+class Estimator:
+    """A fitted PyOD detector as a member. On export, its converter replaces this call.
+
+    `fitted_on` keeps its training features, so that a file without pickle can fit it again.
+    """
+
+    detector: Any
+    fitted_on: np.ndarray | None = None
+
+    @operation
+    def __call__(self, x: Array) -> Array:
+        return self.detector.decision_function(x) if len(x) else np.zeros(0)
+
+
+def is_tail_detector(detector: object) -> bool:
+    """Return whether this is PyOD's ECOD or COPOD. Names are compared: importing loads pyplot."""
+    return type(detector).__module__ in ("pyod.models.ecod", "pyod.models.copod")
+
+
+@stored("tails")
+@dataclass(frozen=True)
+class EmpiricalCdfs:
+    """ECOD or COPOD, scoring against the training distribution only.
+
+    PyOD pools the rows to score with the training rows, so its score depends on the batch. This
+    gives PyOD's score for a batch of one row, but with the skew of the training rows alone.
+
+    Attributes
+    ----------
+    values : a (distinct values,) array for each column
+        The sorted training values.
+    counts : a (distinct values + 1,) array for each column
+        How many training rows lie below each value, and then the total.
+    skew : (columns,)
+        The sign of each column's skewness.
+    is_ecod
+        ECOD takes the rarer tail of each column, and COPOD the mean of the two.
+    """
+
+    values: tuple[np.ndarray, ...]
+    counts: tuple[np.ndarray, ...]
+    skew: np.ndarray
+    is_ecod: bool
+
+    @classmethod
+    def like(cls, detector: object, x: np.ndarray) -> Self:
+        """Return the stand-in for `detector`, an ECOD or COPOD, fitted on `x`."""
+        x = np.asarray(x, np.float64)
+        values, counts = zip(
+            *(np.unique(column, return_counts=True) for column in x.T), strict=True
+        )
+        skew = np.sign(((x - x.mean(axis=0)) ** 3).mean(axis=0)) * (np.ptp(x, axis=0) > 0)
+        return cls(
+            values,
+            tuple(np.append(0, count.cumsum()) for count in counts),
+            skew,
+            "ECOD" in {kind.__name__ for kind in type(detector).__mro__},
+        )
+
+    def __call__(self, x: Array) -> Array:
+        left = look_up_each(self._left, search_each(self.values, x, "right"))
+        right = look_up_each(self._right, search_each(self.values, x, "left"))
+        skewed = left * (self.skew <= 0) + right * (self.skew >= 0)
+        either = np.maximum(left, right) if self.is_ecod else (left + right) / 2
+        return np.maximum(skewed, either).sum(axis=1)
+
+    @cached_property
+    def _left(self) -> list[np.ndarray]:
+        """-log of the left tail's probability, indexed by how many values are at or below x."""
+        return [-np.log((below + 1) / (below[-1] + 1)) for below in self.counts]
+
+    @cached_property
+    def _right(self) -> list[np.ndarray]:
+        """-log of the right tail's probability, indexed by how many values are below x."""
+        return [-np.log(1 - below / (below[-1] + 1)) for below in self.counts]

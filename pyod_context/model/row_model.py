@@ -1,4 +1,13 @@
-"""The model behind CWAE, CVAE and CMDN. docs/methods.md states it in formulas."""
+"""The model behind CWAE, CVAE and CMDN, which turns a row's forecasts into its raw score.
+
+For a row with cells y₁ … yₖ::
+
+    missⱼ = -Σ wⱼᵥ log P(yⱼ | view v)      `Misses`, from the views of a `Forecaster`
+    natsⱼ = Tⱼ(missⱼ)                      Tⱼ(m) = -log P(a normal row misses by m or more)
+    raw   = Σ log(1 - πⱼ + πⱼ exp natsⱼ)   `CellScores`; any `Mixtures` add their nats
+
+`row_model_fitting` fits the model, and `Scorer` calibrates its raw score.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +30,15 @@ from pyod_context.storage.codec import stored
 @stored("sides")
 @dataclass(frozen=True)
 class Sides:
-    """For each scored column: the place of its main value, and `Features.signs_of` it."""
+    """Applies `direction=`, by which a number is anomalous only when high or only when low.
+
+    Attributes
+    ----------
+    places : (scored columns,)
+        The index of each column's main number in `Rows.values`.
+    signs : (scored columns,)
+        The sign of an anomalous deviation, or 0 for either, from `Features.signs_of`.
+    """
 
     places: np.ndarray
     signs: np.ndarray
@@ -34,19 +51,20 @@ class Sides:
 @stored("misses")
 @dataclass(frozen=True)
 class Misses:
-    """How far each field is from its forecasts: a weighted sum of their negative log-likelihoods.
+    """Computes each field's miss: the weighted sum of its negative log-likelihoods in the views.
 
-    A wide forecast makes every number less likely, but that counts only up to `widest`. That
-    lessens the blame that a gap or a newcomer puts on other cells by widening their forecasts.
+    A wide forecast makes every number less likely, but the width counts only up to `widest`. So a
+    missing cell or a new context, which widens the forecasts of other cells, puts less blame on
+    them.
 
     Attributes
     ----------
     weights : (views, fields)
     most_overall : (fields,)
-        A cap on the overall view, where that counts against the others.
+        A cap on the overall view's surprise, where that view has a negative weight.
     widest : (2, continuous fields)
-        The log of a forecast's scale over its context's: in any row, and in one that has a gap
-        where training had none.
+        Caps on `log_widths`: for an ordinary row, and for one that lacks a number which training
+        always had.
     """
 
     weights: np.ndarray
@@ -54,20 +72,19 @@ class Misses:
     widest: np.ndarray
 
     def __call__(self, forecasts: Forecasts, has_gap: Array) -> Array:
-        """`has_gap` is (n, 1)."""
+        """Return the misses, (n, fields). `has_gap`, (n, 1), selects the second row of `widest`."""
         overall = np.minimum(forecasts.overall, self.most_overall)
         views = zip((forecasts.row, forecasts.context, overall), self.weights, strict=True)
         first, *others = (surprises * weights for surprises, weights in views if weights.any())
         total = sum(others, first)
-        n_fields, widest = self.weights.shape[1], np.where(has_gap, self.widest[1], self.widest[0])
-        n, excess = (
-            n_fields - self.widest.shape[1],
-            np.maximum(self.log_widths(forecasts) - widest, 0),
-        )
-        return np.hstack([total[:, :n], total[:, n:n_fields] - excess])
+        n_fields = self.weights.shape[1]
+        n_discrete = n_fields - self.widest.shape[1]
+        widest = np.where(has_gap, self.widest[1], self.widest[0])
+        excess = np.maximum(self.log_widths(forecasts) - widest, 0)
+        return np.hstack([total[:, :n_discrete], total[:, n_discrete:n_fields] - excess])
 
     def log_widths(self, forecasts: Forecasts) -> Array:
-        """The weighted log ratio of each number's forecast scale to its context's scale."""
+        """Return the weighted log ratio of each number's forecast scale to its context's scale."""
         weights = self.weights[:, self.weights.shape[1] - self.widest.shape[1] :]
         return forecasts.row_scale * weights[ROW] + forecasts.context_scale * weights[CONTEXT]
 
@@ -75,11 +92,22 @@ class Misses:
 @stored("cell_scores")
 @dataclass(frozen=True)
 class CellScores:
-    """Each field's contribution: log(1 - π + π exp(nats)), less its `typical` value.
+    """Computes each field's contribution: log(1 - π + π exp(nats)), less its typical value.
 
     That is the log-likelihood ratio if an anomaly shows in the field with probability π, after Xie
     and Siegmund (2013). A field with π near 1 adds its nats. Many fields of noise, each with a
     small π, add next to nothing until one of them is far out.
+
+    Attributes
+    ----------
+    tails
+        Calibrate each field's miss into nats.
+    log_odds : (fields,)
+        logit(π). The formula is softplus(nats + log_odds) plus a constant.
+    typical : (fields,)
+        The mean of that softplus in training, whose subtraction also cancels the constant.
+    weight
+        Scales the contributions against those of any mixtures.
     """
 
     misses: Misses
@@ -96,14 +124,16 @@ class CellScores:
 @stored("row_model")
 @dataclass(frozen=True)
 class RowModel:
-    """A row's raw score is the sum of its cells' contributions, and of any mixtures' nats.
+    """Scores a row by the sum of its cells' contributions and of any mixtures' nats.
 
     Attributes
     ----------
     if_missing : (continuous fields,)
-        What a missing number contributes. It is high where training had none.
+        What a missing number contributes. It is 0 unless training never lacked that number.
+    columns
+        Adds the fields' contributions up by scored column.
     cell_scores
-        The published models have none: there a cell contributes its negative log-likelihood.
+        None in the published models, where a cell contributes its negative log-likelihood.
     """
 
     adds_cells: ClassVar[bool] = True
@@ -119,7 +149,9 @@ class RowModel:
         return self.score(rows, self.forecaster(rows, self.views))
 
     def score(self, rows: Rows, forecasts: Forecasts) -> Scored:
-        fields, n = forecasts.row, len(self.forecaster.network.content.sizes)
+        """Score `rows` from forecasts that are already computed."""
+        fields = forecasts.row
+        n_discrete = len(self.forecaster.network.content.sizes)
         if self.cell_scores:
             has_gap = narrow(np.isnan(rows.values)) @ self.if_missing[:, None] > 0
             fields = self.cell_scores(forecasts, self.forecaster.places(rows), has_gap)
@@ -127,9 +159,9 @@ class RowModel:
             factor = self.mixtures.network_factor
             fields = np.where(self.mixtures.skips(rows), fields * factor, fields)
         if len(self.if_missing):
-            numbers = fields[:, n : n + len(self.if_missing)]
+            numbers = fields[:, n_discrete : n_discrete + len(self.if_missing)]
             numbers = np.where(np.isnan(rows.values), self.if_missing, numbers)
-            fields = np.hstack([fields[:, :n], numbers])
+            fields = np.hstack([fields[:, :n_discrete], numbers])
         cells = self.columns(fields)
         if self.mixtures:
             cells = cells + self.mixtures(rows)
@@ -139,9 +171,13 @@ class RowModel:
 
     @cached_property
     def views(self) -> set[int]:
-        """The views that a score needs."""
-        weights = self.cell_scores.misses.weights if self.cell_scores else np.eye(1)
-        return {*np.flatnonzero(weights.any(axis=1)).tolist(), *[CONTEXT] * bool(self.sides)}
+        """The views that scoring needs."""
+        views = {ROW}
+        if self.cell_scores:
+            views = set(np.flatnonzero(self.cell_scores.misses.weights.any(axis=1)).tolist())
+        if self.sides:
+            views.add(CONTEXT)
+        return views
 
     @property
     def chunk_rows(self) -> int:

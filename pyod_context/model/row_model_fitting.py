@@ -1,8 +1,12 @@
-"""Train a conditional network, and choose the passes by which it forecasts a row's cells.
+"""Fit the `RowModel` behind CWAE, CVAE and CMDN.
 
-Weigh each field's forecasts by the evidence for them, and calibrate its miss.
+The detectors call `fit_row_model`, which has three stages:
 
-Fit the model behind CWAE, CVAE and CMDN.
+1. `fit_forecaster` trains the network, and chooses which columns each of its passes hides.
+2. `fit_cell_scores` weights each field's views and calibrates its miss, on out-of-fold forecasts.
+3. Without a trusted context, `fit_mixtures` adds densities of the row's numbers as one point.
+
+The published models stop after the first stage.
 """
 
 from dataclasses import replace
@@ -24,21 +28,120 @@ from pyod_context.model.statistics import Statistics
 from pyod_context.model.tails import fit_cell_tails, tail_width
 from pyod_context.model.training import FittedModel, Training
 
-_ROWS_TO_EMBED, _ROWS_IN_A_CLASS = 30, 5
-"""The network would learn a smaller group or a rarer value by heart. Counts serve those better."""
+_MIN_ROWS_TO_EMBED = 30
+"""The network would memorise a context with fewer rows. Its counts serve it better."""
 
-_MOST_EMBEDDED = 2_048
-"""In the default number of steps, any further group would be met too seldom to learn."""
+_MIN_ROWS_PER_CLASS = 5
+"""Rarer values share one class, divided by frequency, since the network would memorise them."""
+
+_MAX_EMBEDDED = 2_048
+"""Further contexts would be seen too seldom, in the default number of steps, to be learned."""
 
 _PASSES = 3
-"""Each hides its share of the columns. A pass for each column would see more, at far more cost."""
+"""Each pass of the row view hides its share of the columns. One pass per column would see more of
+the row, but cost far more.
+"""
 
-_DEALS, _ROWS_TO_COMPARE = 8, 512
-"""Columns are dealt out to the passes in so many ways, which are compared on so many rows.
-Most deals do as well as the best, but some hide a column with the one that forecasts it."""
+_DEALS = 8
+"""How many random assignments of columns to passes are compared. Most do as well as the best, but
+some hide a column together with the one that predicts it.
+"""
+
+_ROWS_TO_COMPARE = 512
+"""How many held-out rows those assignments are compared on."""
+
+_LEAST_WEIGHT = 0.02
+"""Added to each view's weight, in squared nats, so that views with no gain are weighted equally."""
+
+_CONTRAST = 0.5
+"""Under a trusted context, this share of a category's overall surprise is subtracted from its miss.
+A value that is common elsewhere but not here then outranks one that is rare everywhere.
+"""
+
+_WIDTH_QUANTILE = 0.95
+"""A forecast's width counts against its number up to this quantile of the widths in training."""
+
+_WIDTH_QUANTILE_WITH_GAP = 0.05
+"""The same in a row that lacks a number which training always had, so that the missing number puts
+less blame on related cells.
+"""
+
+_ROWS_TO_CENTRE = 2_000
+"""This many rows estimate a field's typical contribution to a few hundredths of a nat."""
+
+_MAX_UNTRUSTED_CHANCE = 0.25
+"""The highest probability that an anomaly shows in a field, without a trusted context. With one it
+is 1, since a row in the wrong context is odd in every field that the context predicts.
+"""
+
+_HALF_NOISE_GAIN = 0.3
+"""A field whose forecasts gain this many nats over the overall view counts as half noise."""
+
+_NOISE_CHANCE = 0.5
+"""The total probability that many noise fields share. With 1, twenty of them would sometimes
+outrank a miss of six deviations in the one field that matters.
+"""
+
+_MIN_NETWORK_WEIGHT = 0.25
+"""On a table of numbers alone, the network counts for this share of one mixture."""
+
+_MAX_MISSING_NATS = 5.0
+"""Caps what a missing number contributes: more than an ordinary cell, less than an extreme one."""
+
+_RESOLUTION = {"all": 1e-6, "some": 1.0, "none": 1.0}
+"""The smallest meaningful score difference in nats, by `Objective.shown`. A network that sees what
+it reconstructs has only tiny losses, so tiny differences must count.
+"""
+
+
+def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
+    """Fit the whole model, and return it with the out-of-fold raw scores of the training rows."""
+    features, rows = training.features, training.new_rows
+    numeric_share = _share_of_numbers(features) if recipe.objective.shown == "some" else 0.0
+    # Where mixtures do most of the work, they get most of the time.
+    n_counted = training.statistics.n_rows
+    n_rows_in_all = n_counted if n_counted > rows.size else 0
+    schedule = replace(recipe.schedule, effort=1 - numeric_share / 2, n_rows_in_all=n_rows_in_all)
+    recipe = replace(recipe, schedule=schedule)
+    model = fit_likelihood(recipe, training)
+
+    def forecast(rows: Rows, others: Statistics) -> Forecasts:
+        forecaster = model.forecaster.with_statistics(features, others)
+        views = VIEWS if recipe.calibrates_cells else model.views
+        return in_chunks(lambda x: forecaster(x, views, tabulated=False), model.chunk_rows, rows)
+
+    def raw_scores(model: RowModel) -> np.ndarray:
+        return in_chunks(model.score, model.chunk_rows, rows, forecasts).scores
+
+    forecasts = training.out_of_fold(forecast)
+    if recipe.calibrates_cells:
+        cell_scores = fit_cell_scores(training, forecasts)
+        model = replace(model, cell_scores=cell_scores)
+        if numeric_share:
+            # Dividing by its tail's width puts the network's sum on the scale of one mixture.
+            unweighted = replace(model, columns=replace(model.columns, weights=1.0))
+            weight = _network_weight(training)
+            width = max(tail_width(raw_scores(unweighted)), 1)
+            cell_scores = replace(cell_scores, weight=weight / width)
+            model = replace(model, cell_scores=cell_scores, mixtures=fit_mixtures(training, weight))
+    raw = raw_scores(model) + (overfit(model.mixtures, training) if model.mixtures else 0)
+    return FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
+
+
+def fit_likelihood(recipe: Recipe, training: Training) -> RowModel:
+    """Fit the model that scores by the plain -log P(content | context)."""
+    features, rows = training.features, training.rows
+    is_complete = ~np.isnan(rows.values).any(axis=0)
+    return RowModel(
+        fit_forecaster(recipe, training),
+        min(np.log(rows.size), _MAX_MISSING_NATS) * is_complete,
+        features.column_sums(features.content),
+        _sides(features),
+    )
 
 
 def fit_forecaster(recipe: Recipe, training: Training) -> Forecaster:
+    """Train the network on out-of-fold evidence, and set up the passes of its row view."""
     from pyod_context.model.torch.conditional import train_conditional
 
     features, statistics = training.features, training.statistics
@@ -52,6 +155,7 @@ def fit_forecaster(recipe: Recipe, training: Training) -> Forecaster:
     network = train_conditional(
         recipe, tables, evidence, columns, is_redundant, training.held_out, training.rng
     )
+    # One pass that sees and predicts every field, or no pass if the network sees only the context.
     everything = np.ones((int(recipe.objective.shown == "all"), len(columns)))
     remainders = tables.content_classes.remainders(statistics.frequencies.overall)
     forecaster = Forecaster(
@@ -63,18 +167,27 @@ def fit_forecaster(recipe: Recipe, training: Training) -> Forecaster:
 
 
 def _evidence_tables(recipe: Recipe, training: Training) -> EvidenceTables:
-    features, learned = training.features, training.rows.take(~training.held_out)
-    n, described = features.n_categorical, len(training.statistics.frequencies.parts)
-    embedded = (_MOST_EMBEDDED, _ROWS_TO_EMBED) if recipe.statistics else (None, 1)
-    classed = recipe.max_categories, _ROWS_IN_A_CLASS if recipe.statistics else 1
+    """Choose which contexts get an embedding, and which values get a class of their own."""
+    features = training.features
+    train_rows = training.rows.take(~training.held_out)
+    n = features.n_categorical
+    group_counts = Counts.of(train_rows.groups[:, :n], features.group_sizes[:n])
+    code_counts = Counts.of(train_rows.codes, features.code_sizes)
+    if recipe.statistics:
+        group_classes = Classes.commonest(group_counts, _MAX_EMBEDDED, _MIN_ROWS_TO_EMBED)
+        content_classes = Classes.commonest(code_counts, recipe.max_categories, _MIN_ROWS_PER_CLASS)
+    else:
+        group_classes = Classes.commonest(group_counts, None, 1)
+        content_classes = Classes.commonest(code_counts, recipe.max_categories, 1)
+    n_with_statistics = len(training.statistics.frequencies.parts)
     return EvidenceTables(
-        Classes.commonest(Counts.of(learned.groups[:, :n], features.group_sizes[:n]), *embedded),
-        Classes.commonest(Counts.of(learned.codes, features.code_sizes), *classed),
+        group_classes,
+        content_classes,
         training.statistics.effects,
-        training.statistics.group_rows[:described],
+        training.statistics.group_rows[:n_with_statistics],
         tuple(
             np.array(field.ordinals if isinstance(field, Lookup) else ())
-            for field in features.groups[:described]
+            for field in features.groups[:n_with_statistics]
         ),
     )
 
@@ -82,176 +195,118 @@ def _evidence_tables(recipe: Recipe, training: Training) -> EvidenceTables:
 def _with_best_passes(
     forecaster: Forecaster, columns: np.ndarray, is_redundant: np.ndarray, training: Training
 ) -> Forecaster:
-    """Columns that are hidden together cannot forecast each other, so related ones should part.
+    """Return the forecaster with the best of a few random assignments of columns to passes.
 
-    Redundant fields are always hidden, and have a pass of their own that sees all the others.
+    Columns that are hidden together cannot predict each other, so related ones belong in different
+    passes. Redundant fields are always hidden, and are predicted by an extra pass that sees all the
+    others. `columns` has the column number of each field.
     """
-    rng, dealt_columns = training.rng, np.unique(columns[~is_redundant])
-    n_columns = len(dealt_columns)
-    places = rng.permutation(np.flatnonzero(training.unlearned))[:_ROWS_TO_COMPARE]
-    rows = training.new_rows.take(places)
+    rng = training.rng
+    assigned = np.unique(columns[~is_redundant])
+    n_columns = len(assigned)
+    indices = rng.permutation(np.flatnonzero(training.unlearned))[:_ROWS_TO_COMPARE]
+    rows = training.new_rows.take(indices)
 
-    def dealt() -> Forecaster:
-        turns = np.full(columns.max() + 1, _PASSES)
-        turns[dealt_columns] = rng.permutation(n_columns) % _PASSES
-        judged = (turns[columns] == np.unique(turns)[:, None]).astype(float)
+    def random_option() -> Forecaster:
+        pass_of_column = np.full(columns.max() + 1, _PASSES)
+        pass_of_column[assigned] = rng.permutation(n_columns) % _PASSES
+        judged = (pass_of_column[columns] == np.unique(pass_of_column)[:, None]).astype(float)
         return replace(forecaster, visible=(1 - judged) * ~is_redundant, judged=judged)
 
     def loss(option: Forecaster) -> float:
         return float(in_chunks(lambda x: option(x, ()), 128, rows).row.mean())
 
-    return min((dealt() for _ in range(_DEALS if n_columns > _PASSES else 1)), key=loss)
-
-
-_LEAST_WEIGHT = 0.02
-"""In squared nats. Views that gain next to nothing then share a field equally."""
-
-_CONTRAST = 0.5
-"""Under a trusted context, this share of a category's overall surprise is taken off its miss. A
-value that is common elsewhere but not here then outranks one that is uncommon everywhere."""
-
-_USUAL_WIDTHS = 0.95, 0.05
-"""A forecast's width counts against its number up to this quantile of the training rows' widths;
-or beside a gap that training never had, up to that of their narrowest."""
-
-_ROWS_TO_CENTRE = 2_000
-"""So many rows give a typical contribution to a few hundredths of a nat."""
-
-_UNTRUSTED_CHANCE = 0.25
-"""The most chance that an anomaly shows in a field, without a trusted context. With one it is 1,
-since a row in the wrong context is odd in every field that the context predicts."""
-
-_TELLING_GAIN = 0.3
-"""In nats. A field whose forecasts gain so much counts as half noise."""
-
-_NOISE_CHANCE = 0.5
-"""What the chances of many fields of noise add up to. With 1, twenty of them now and then outrank
-a miss of six deviations in the one field that matters."""
+    n_options = _DEALS if n_columns > _PASSES else 1
+    return min((random_option() for _ in range(n_options)), key=loss)
 
 
 def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
-    """The `forecasts` are those of the training rows, out of fold."""
+    """Fit each field's view weights, tail and chance, from out-of-fold training `forecasts`."""
     features, rows = training.features, training.new_rows
     counts = training.statistics.frequencies.overall
+    n_discrete = len(features.codes)
     is_known = np.hstack([np.ones(rows.codes.shape, bool), ~np.isnan(rows.values)])
-    checked = training.unlearned
-    row, context, overall = (_mean(x[checked], is_known[checked]) for x in forecasts.surprises)
+    held_out = training.unlearned
+    row, context, overall = (
+        _winsorized_mean(surprises[held_out], is_known[held_out])
+        for surprises in forecasts.surprises
+    )
     weights = _view_weights(features, context - row, overall - context)
 
-    # A value that is rarer than if all were equally common is no other context's habit.
+    # Where the overall view is subtracted, cap it at the surprise of a uniform distribution. A
+    # value that is rarer than that is not a habit of other contexts.
     uniform = np.log([*counts.sizes, *[1] * len(features.values)])
-    misses = Misses(
-        weights,
-        np.where(weights[OVERALL] < 0, uniform, np.inf),
-        np.zeros((2, len(features.values))),
-    )
-    misses = replace(
-        misses, widest=np.quantile(misses.log_widths(forecasts), _USUAL_WIDTHS, axis=0)
-    )
-    found, places = (
-        np.where(is_known, misses(forecasts, np.zeros((1, 1), bool)), np.nan),
-        rows.codes + counts.offsets,
-    )
+    max_overall = np.where(weights[OVERALL] < 0, uniform, np.inf)
+    misses = Misses(weights, max_overall, np.zeros((2, len(features.values))))
+    quantiles = _WIDTH_QUANTILE, _WIDTH_QUANTILE_WITH_GAP
+    misses = replace(misses, widest=np.quantile(misses.log_widths(forecasts), quantiles, axis=0))
+
+    no_gap = np.zeros((1, 1), bool)
+    observed = np.where(is_known, misses(forecasts, no_gap), np.nan)
+    code_indices = rows.codes + counts.offsets
     gains = overall - np.minimum(row, context)
-    # What is left of a redundant number is rounding, which is noise however well it is forecast.
-    gains[len(features.codes) :] *= [
-        field.name not in features.redundant for field in features.values
-    ]
+    # A redundant number's residual is rounding error, which is noise however well it is forecast.
+    gains[n_discrete:] *= [field.name not in features.redundant for field in features.values]
     tails = fit_cell_tails(
-        found,
-        places,
+        observed,
+        code_indices,
         features.new_codes(counts),
         rows.values,
-        gains[len(features.codes) :],
+        gains[n_discrete:],
         has_named_context=features.trusts_context and not features.is_chosen,
     )
 
-    most = 1.0 if features.trusts_context else _UNTRUSTED_CHANCE
-    log_odds = logit(most * _chances(gains))
-    some = slice(None, None, rows.size // _ROWS_TO_CENTRE + 1)
-    typical = _mean(softplus(tails(found[some], places[some]) + log_odds), is_known[some])
+    max_chance = 1.0 if features.trusts_context else _MAX_UNTRUSTED_CHANCE
+    log_odds = logit(max_chance * _chances(gains))
+    sample = slice(None, None, rows.size // _ROWS_TO_CENTRE + 1)
+    contributions = softplus(tails(observed[sample], code_indices[sample]) + log_odds)
+    typical = _winsorized_mean(contributions, is_known[sample])
     return CellScores(misses, tails, log_odds, typical)
 
 
-def _view_weights(features: Features, row_gains: np.ndarray, gains: np.ndarray) -> np.ndarray:
-    """Each view of a field weighs the square of the nats that it gains over the view below it."""
-    weights = np.full((3, len(gains)), _LEAST_WEIGHT)
-    weights[[ROW, CONTEXT]] += np.maximum([row_gains, gains], 0) ** 2
-    weights[OVERALL] *= not features.trusts_context
+def _view_weights(
+    features: Features, row_gains: np.ndarray, context_gains: np.ndarray
+) -> np.ndarray:
+    """Return the weight of each view in each field's miss: (views, fields).
+
+    A view weighs `_LEAST_WEIGHT` + g², normalised to sum to 1, where g is the nats that it gains
+    over the next simpler view. Under a trusted context, the overall view instead weighs 0 for a
+    number and -`_CONTRAST` for a category.
+    """
+    weights = np.full((3, len(context_gains)), _LEAST_WEIGHT)
+    weights[[ROW, CONTEXT]] += np.maximum([row_gains, context_gains], 0) ** 2
+    if features.trusts_context:
+        weights[OVERALL] = 0
     weights /= weights.sum(axis=0)
-    weights[OVERALL, : len(features.codes)] -= _CONTRAST * features.trusts_context
+    if features.trusts_context:
+        weights[OVERALL, : len(features.codes)] -= _CONTRAST
     return weights
 
 
 def _chances(gains: np.ndarray) -> np.ndarray:
-    """The chance that an anomaly shows in each field. All fields of noise share one."""
-    noise = 1 - shrinkage(np.maximum(gains, 0), _TELLING_GAIN)
+    """Return the probability that an anomaly shows in each field, from its forecasts' gain in nats.
+
+    It is near 1 for a field that can be forecast. Fields with next to no gain are noise and share
+    `_NOISE_CHANCE`, so many of them add little, yet an extreme value in one still counts.
+    """
+    noise = 1 - shrinkage(np.maximum(gains, 0), _HALF_NOISE_GAIN)
     return 1 - noise * shrinkage(noise.sum(), _NOISE_CHANCE)
 
 
-def _mean(cells: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    """Each column's winsorized mean."""
+def _winsorized_mean(cells: np.ndarray, is_known: np.ndarray) -> np.ndarray:
+    """Return the mean of each column's known cells, capped at the column's 99th percentile."""
     cells = np.where(is_known, cells, -np.inf)
     cells = np.minimum(cells, np.quantile(cells, 0.99, axis=0, method="lower"))
     is_known = np.isfinite(cells)
     return np.where(is_known, cells, 0).sum(axis=0) / np.maximum(is_known.sum(axis=0), 1)
 
 
-_LEAST_NETWORK_WEIGHT = 0.25
-"""On a table of numbers alone, the network counts for this share of one of the mixtures."""
-
-_GAP_NATS = 5.0
-"""The most that a missing number contributes: more than an ordinary cell, less than a wild one."""
-
-_RESOLUTION = {"all": 1e-6, "some": 1.0, "none": 1.0}
-"""In nats. A network that sees what it reconstructs has tiny losses, and they are all there is."""
-
-
-def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
-    features, rows = training.features, training.new_rows
-    share = _share_of_numbers(features) if recipe.objective.shown == "some" else 0.0
-    # Where mixtures do most of the work, they get most of the time.
-    schedule, n_in_all = replace(recipe.schedule, effort=1 - share / 2), training.statistics.n_rows
-    recipe = replace(
-        recipe, schedule=replace(schedule, n_rows_in_all=n_in_all * (n_in_all > rows.size))
-    )
-    model = fit_likelihood(recipe, training)
-
-    def forecast(rows: Rows, others: Statistics) -> Forecasts:
-        forecaster = model.forecaster.with_statistics(features, others)
-        views = VIEWS if recipe.calibrates_cells else model.views
-        return in_chunks(lambda x: forecaster(x, views, tabulated=False), model.chunk_rows, rows)
-
-    def raw_scores(model: RowModel) -> np.ndarray:
-        return in_chunks(model.score, model.chunk_rows, rows, forecasts).scores
-
-    forecasts = training.out_of_fold(forecast)
-    if recipe.calibrates_cells:
-        model = replace(model, cell_scores=(scores := fit_cell_scores(training, forecasts)))
-        if share:
-            unweighted = replace(model, columns=replace(model.columns, weights=1.0))
-            weight = _network_weight(training)
-            width = max(tail_width(raw_scores(unweighted)), 1)
-            scores = replace(scores, weight=weight / width)
-            model = replace(model, cell_scores=scores, mixtures=fit_mixtures(training, weight))
-    raw = raw_scores(model) + (overfit(model.mixtures, training) if model.mixtures else 0)
-    return FittedModel(model, raw, _RESOLUTION[recipe.objective.shown])
-
-
-def fit_likelihood(recipe: Recipe, training: Training) -> RowModel:
-    """Fit the model that scores by the plain -log P(content | context)."""
-    features, rows = training.features, training.rows
-    is_complete = ~np.isnan(rows.values).any(axis=0)
-    return RowModel(
-        fit_forecaster(recipe, training),
-        min(np.log(rows.size), _GAP_NATS) * is_complete,
-        features.column_sums(features.content),
-        _sides(features),
-    )
-
-
 def _share_of_numbers(features: Features) -> float:
-    """It is 0 under a trusted context, or where a harmless cell could take the mixtures' blame."""
+    """Return the share of the fields that are numbers, or 0 if no mixtures should be fitted.
+
+    There are none under a trusted context. Nor are there with a direction or a column weight of 0,
+    where a cell that should be harmless could still raise the mixtures' score.
+    """
     if features.trusts_context or features.direction or 0 in features.column_weights.values():
         return 0.0
     return len(features.numbers) / (len(features.numbers + features.codes) + features.n_categorical)
@@ -265,12 +320,14 @@ def _network_weight(training: Training) -> float:
     """
     counts = training.statistics.frequencies.overall
     entropy = counts.surprise(training.rows.codes).sum(axis=1).mean()
-    return _LEAST_NETWORK_WEIGHT + float(entropy) / len(training.features.numbers)
+    return _MIN_NETWORK_WEIGHT + float(entropy) / len(training.features.numbers)
 
 
 def _sides(features: Features) -> Sides | None:
+    """Return the `Sides` for `direction=`, or None if no column has a direction."""
     if not features.signs_of(features.scored).any():
         return None
-    places = {field.name: place for place, field in reversed([*enumerate(features.values)])}
-    numbers = np.array([places.get(name, 0) for name in features.scored])
+    # Reversed, so that a column with several numbers keeps its first.
+    indices = {field.name: index for index, field in reversed([*enumerate(features.values)])}
+    numbers = np.array([indices.get(name, 0) for name in features.scored])
     return Sides(numbers, features.signs_of(features.scored))

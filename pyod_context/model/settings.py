@@ -1,26 +1,37 @@
-"""How a network is shaped and trained. Plain values, so that reading them imports no torch."""
+"""The settings that say how a network is shaped and trained.
+
+The detectors build them from their parameters, and `model.torch` trains by them. They are plain
+values, so importing this module does not import torch.
+"""
 
 import math
 from dataclasses import dataclass
 from typing import Literal
 
-_EPOCHS, _LEAST_STEPS = 60, 200
-"""By default. Small tables need so many steps to move at all."""
+_DEFAULT_EPOCHS = 60
+"""The length of training if `epochs` is None, within the bounds on the number of steps."""
 
-_MOST_EXTRA_STEPS = 4_000
-"""Large tables get one more epoch, up to a million rows or so at the default batch size."""
+_MIN_STEPS = 200
+"""A small table needs this many steps for the weights to move at all."""
+
+_MAX_EXTRA_STEPS = 4_000
+"""Caps the extra epoch, at about a million rows with the default batch size."""
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """A conditional network's shape.
+    """The shape of a conditional network.
 
     Attributes
     ----------
+    encoder, decoder
+        The widths of the hidden layers.
+    shared_decoder
+        Whether all content fields share one decoder, instead of having one each.
     variational
-        The encoder also gives a log variance.
+        Whether the encoder also outputs a log variance.
     n_components
-        Gaussians in each number's mixture. None gives one Student's t.
+        The number of Gaussians in each number's mixture. None gives one Student's t.
     """
 
     embedding_dim: int
@@ -35,7 +46,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Objective:
-    """Σ -log P(cell) + mmd_weight · MMD + kl_weight · KL, averaged over rows.
+    """The training loss: Σ -log P(cell) + mmd_weight · MMD + kl_weight · KL, averaged over rows.
 
     Attributes
     ----------
@@ -43,7 +54,7 @@ class Objective:
         How much content the encoder sees. "all" reconstructs what it sees, as King et al. do.
         "some" hides cells at random and predicts those. "none" predicts from the context alone.
     hide_context
-        Hide the context in some rows, which teaches what to expect of an unknown one.
+        Whether to hide the context in some rows, which teaches what to expect of an unknown one.
     """
 
     shown: Literal["all", "some", "none"]
@@ -54,23 +65,24 @@ class Objective:
 
 @dataclass(frozen=True)
 class TrainingSchedule:
-    """How to train.
+    """The optimiser, the device and the length of training.
 
     Attributes
     ----------
     epochs
-        None lets the number of steps follow the data.
+        If None, the number of steps depends on the number of rows: see `steps`.
     optimizer
-        "adam" has a constant rate and no weight decay. "adamw" decays weights, and its rate rises
-        and falls in one cycle.
+        "adam" has a constant learning rate and no weight decay. "adamw" decays the weights, and its
+        learning rate rises and falls in one cycle.
     stop_loss
-        Stop after an epoch whose mean training loss is below this.
+        Training stops after an epoch whose mean loss is below this.
     effort
-        The share of the default number of steps to take.
+        Multiplies the default number of steps.
     enough_steps
-        Few tables gain anything from more, but for one more epoch.
+        Caps the default number of steps, apart from one extra epoch. Few tables gain from more.
     n_rows_in_all
-        Where the rows are a sample, that epoch is as long as one of all rows would be.
+        If the training rows are a sample, the size of the whole table, which sets the length of the
+        extra epoch. Otherwise 0.
     """
 
     epochs: int | None
@@ -88,22 +100,25 @@ class TrainingSchedule:
         return math.ceil(n_rows / self.batch_size)
 
     def steps(self, n_rows: int) -> int:
+        """Return the number of optimiser steps for a table of `n_rows`."""
         epoch = self.steps_in_an_epoch(n_rows)
         if self.epochs:
             return self.epochs * epoch
-        steps = min(max(_EPOCHS * epoch, _LEAST_STEPS), self.enough_steps)
+        steps = min(max(_DEFAULT_EPOCHS * epoch, _MIN_STEPS), self.enough_steps)
         extra = self.steps_in_an_epoch(max(n_rows, self.n_rows_in_all))
-        return round(self.effort * (steps + min(extra, _MOST_EXTRA_STEPS)))
+        return round(self.effort * (steps + min(extra, _MAX_EXTRA_STEPS)))
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Everything that tells CWAE, CVAE and CMDN apart.
+    """All the settings in which CWAE, CVAE and CMDN differ.
 
     Attributes
     ----------
     statistics
-        Whether the network is told plain statistics of each context.
+        Whether the network is given each context's statistics as inputs.
+    max_categories
+        How many of a field's commonest values get a class each. The rest share one class.
     """
 
     architecture: Architecture
@@ -114,7 +129,7 @@ class Recipe:
 
     @property
     def calibrates_cells(self) -> bool:
-        """The published models add up plain negative log-likelihoods instead."""
+        """Whether each cell's miss is calibrated. The published models sum plain log losses."""
         return self.objective.shown == "some" or (
             self.objective.shown == "none" and self.statistics
         )

@@ -1,7 +1,9 @@
-"""Between objects and plain data: builtins alone, which any NumPy and pandas can read back.
+"""Convert fitted objects to and from plain data, for the pickles and files of `storage.detectors`.
 
-A record is a dict of its `kind` and its `fields`. Kinds and field names are the stored format, so
-classes and files may move freely. Objects of other libraries pass through as they are.
+Plain data is made of builtins only, so it can be read under any version of NumPy and pandas. An
+object becomes a record: a dict of its `kind` and its `fields`. The stored format depends only on
+kinds and field names, so classes and modules may be moved or renamed freely. Objects of
+unregistered types, such as those of other libraries, pass through unchanged.
 """
 
 from collections.abc import Callable
@@ -24,14 +26,14 @@ _WRITERS: dict[type, Callable[[Any], dict[str, Any]]] = {}
 _READERS: dict[str, Callable[..., Any]] = {}
 
 
-def stored(kind: str, **first_names: str) -> Callable[[Class], Class]:
-    """Let a dataclass be stored, under a name that must never change.
+def stored(kind: str, **stored_names: str) -> Callable[[Class], Class]:
+    """Return a class decorator that registers a dataclass under `kind`, which must never change.
 
-    Nor may its fields' names, so `first_names` has the stored name of each renamed field.
+    Field names are stored too. To rename a field, pass `new_name="stored_name"`.
     """
 
     def register(cls: Class) -> Class:
-        names = {first_names.get(field.name, field.name): field.name for field in fields(cls)}
+        names = {stored_names.get(field.name, field.name): field.name for field in fields(cls)}
         _register(
             cls,
             kind,
@@ -49,11 +51,12 @@ def is_stored(cls: type) -> bool:
 
 
 def record(kind: str, /, **values: Any) -> dict[str, Any]:
-    """The plain form of an object. Among `values`, a dict must be a record already."""
+    """Return the record of an object. Any dict among `values` must itself be a record."""
     return {"kind": kind, "fields": values}
 
 
 def encode(value: Any) -> Any:
+    """Return `value` as plain data, with each registered object replaced by its record."""
     if type(value) in (list, tuple):
         return type(value)(map(encode, value))
     if isinstance(value, np.generic):
@@ -62,6 +65,7 @@ def encode(value: Any) -> Any:
 
 
 def decode(value: Any) -> Any:
+    """Rebuild the objects that `encode` turned into plain data."""
     if type(value) in (list, tuple):
         return type(value)(map(decode, value))
     if type(value) is not dict:
@@ -77,12 +81,16 @@ def decode(value: Any) -> Any:
 def _register(
     cls: type, kind: str, split: Callable[[Any], dict[str, Any]], join: Callable[..., Any]
 ) -> None:
+    """Register `split`, which returns an instance's fields, and `join`, which rebuilds it."""
     _WRITERS[cls] = lambda value: record(kind, **{k: encode(v) for k, v in split(value).items()})
     _READERS[kind] = join
 
 
 def _split_array(array: np.ndarray) -> dict[str, Any]:
-    """NumPy's own pickles name inner modules, which moved in its version 2."""
+    """Return an array's fields as builtins.
+
+    NumPy's own pickles are not portable: they name internal modules that moved in NumPy 2.
+    """
     content = array.ravel().tolist() if array.dtype == object else array.tobytes()
     return {"dtype": array.dtype.str, "shape": array.shape, "content": content}
 
@@ -119,6 +127,8 @@ _register(
     lambda generator: {"state": generator.get_state(legacy=False)},
     _random_state,
 )
+
+# These classes are registered here, so that their modules need not import this one.
 stored("category")(Category)
 stored("message")(Message)
 stored("figures")(Figures)

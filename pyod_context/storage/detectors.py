@@ -1,10 +1,12 @@
-"""A detector's pickle: its class, and plain data.
+"""Pickle, save and load detectors.
 
-A detector as one NumPy .npz file, without pickle. export/FORMAT.md specifies it.
+A pickle holds the detector's class, and its attributes as the plain data of `storage.codec`. State
+from an earlier release is migrated as it is read.
 
-Its `tree` is the detector's plain state as JSON, and the arrays' bytes lie beside that. A wrapped
-PyOD model has no plain form, so it is stored as its name and parameters, and fitted again on the
-same rows.
+`save` writes the same state as one NumPy .npz file without pickle, which export/FORMAT.md
+specifies. Its `tree` member is the state as JSON, and the other members hold the bytes of the
+arrays. A wrapped PyOD model has no plain form, so it is stored as its name and parameters, and
+`load` fits it again on the same rows.
 """
 
 import json
@@ -26,23 +28,31 @@ from pyod_context.storage.names import OURS, WRAPPED, class_of
 if TYPE_CHECKING:
     from pyod_context.detectors.base import Detector
 
-
 STATE_VERSION = 4
-"""Raise it when a stored kind or field changes its meaning, and migrate as `version1` does."""
+"""The version of the plain state. When a stored kind or field changes its meaning, raise this and
+add a migration like `version1`.
+"""
 
-_OF_A_FILE = "_origin", "_files"
-"""The attributes that belong to the file which a detector was loaded from."""
+SAVED_VERSION = 1
+"""The version of the .npz layout that holds the state."""
+
+_FILE_ATTRIBUTES = "_origin", "_files"
+"""Attributes that belong to the file a detector was loaded from, and are left out of its state."""
+
+_PYTHRESH_PACKAGE = "pythresh.thresholds"
 
 
 class PlainPickle:
+    """A mixin that pickles a detector's attributes as versioned plain data."""
+
     def _loaded(self) -> None:
-        """Called once the attributes are back."""
+        """Finish unpickling, once the attributes are restored. Subclasses may override this."""
 
     def __getstate__(self) -> dict[str, Any]:
         state = {
-            name: encode(_plain(value))
+            name: encode(_as_builtin(value))
             for name, value in vars(self).items()
-            if name not in _OF_A_FILE
+            if name not in _FILE_ATTRIBUTES
         }
         return state | {"state_version": STATE_VERSION}
 
@@ -61,29 +71,50 @@ class PlainPickle:
         self._loaded()
 
 
-def _plain(parameter: Any) -> Any:
-    """Users pass `frame.columns[:2]` and `torch.device("cpu")`, which mean the same as builtins."""
-    if isinstance(parameter, pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
-        return parameter.tolist()
-    return str(parameter) if type(parameter).__module__ == "torch" else parameter
-
-
-SAVED_VERSION = 1
-
-_THRESHOLDS = "pythresh.thresholds"
-
-
 def save(detector: "Detector", path: str | os.PathLike[str]) -> None:
+    """Write a fitted detector to `path` atomically, and record that file as its origin."""
     blobs: dict[str, Any] = {}
-    tree = json.dumps(_as_json((detector, detector._files), blobs)).encode()
+    tree = json.dumps(_to_json((detector, detector._files), blobs)).encode()
     arrays = {"saved_version": SAVED_VERSION, "tree": np.frombuffer(tree, np.uint8), **blobs}
     detector._origin = write_archive(path, arrays, detector._origin)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Open a detector that its `save` method wrote, or `fit --save`. It can go on learning.
+    """Load a detector from a file written by its `save` method or by the command line.
 
-    The file holds no code, and none is run from it.
+    Parameters
+    ----------
+    path : str or os.PathLike
+        An .npz file from `save`, from ``pyod-context fit --save`` or from ``pyod-context update``.
+        To open an ONNX file, use `OnnxDetector` instead.
+
+    Returns
+    -------
+    detector : CWAE, CVAE, CMDN, CADI, NPSAE or ContextWrapper
+        The fitted detector, of the class that was saved. It can score rows, and can go on learning
+        with `partial_fit` and `feedback`.
+
+    Raises
+    ------
+    ValueError
+        If the file is not a saved detector, is truncated or damaged, or was written in a newer
+        format than this release reads.
+    OSError
+        If the file cannot be opened, for example because it does not exist.
+
+    Notes
+    -----
+    The file is plain data. It holds no pickles or other code, and no code is run from it.
+
+    A wrapped PyOD model is stored as its name, its parameters and its training features, and is
+    fitted again here. So loading a `ContextWrapper` takes about as long as fitting its base
+    detector.
+
+    The detector remembers which file it came from. Saving it to the same path raises
+    `FileExistsError` if another job has written that file in the meantime.
+
+    Files from earlier releases are migrated as they are read. A detector that release 0.1.0 fitted
+    still scores, but kept too little to learn or to report drift.
     """
     try:
         blobs, origin = read_archive(path)
@@ -103,15 +134,26 @@ def load(path: str | os.PathLike[str]) -> Any:
         for member in getattr(detector._fitted_state().scorer.model, "members", ()):
             if isinstance(member, Estimator) and type(member.detector).__name__ in WRAPPED:
                 member.detector.fit(np.asarray(member.fitted_on, np.float64))
-    detector._files, detector._origin = files, origin
+    detector._files = files
+    detector._origin = origin
     return detector
 
 
-def _as_json(value: Any, blobs: dict[str, Any]) -> Any:
-    """Whatever JSON has no type for is an object, whose one key says what it is."""
+def _as_builtin(parameter: Any) -> Any:
+    """Convert a parameter such as `frame.columns[:2]` or `torch.device("cpu")` to a builtin."""
+    if isinstance(parameter, pd.Index | pd.Series | pd.api.extensions.ExtensionArray):
+        return parameter.tolist()
+    return str(parameter) if type(parameter).__module__ == "torch" else parameter
 
-    def each(entries: dict[str, Any]) -> dict[str, Any]:
-        return {name: _as_json(item, blobs) for name, item in entries.items()}
+
+def _to_json(value: Any, blobs: dict[str, Any]) -> Any:
+    """Return `value` in a form that JSON can hold, and move the bytes in it to `blobs`.
+
+    A value that JSON has no type for becomes an object with one key, which names its type.
+    """
+
+    def convert_values(entries: dict[str, Any]) -> dict[str, Any]:
+        return {name: _to_json(item, blobs) for name, item in entries.items()}
 
     kind = type(value)
     match value:
@@ -120,22 +162,23 @@ def _as_json(value: Any, blobs: dict[str, Any]) -> Any:
         case np.number() | np.bool_():
             return value.item()
         case list():
-            return [_as_json(item, blobs) for item in value]
+            return [_to_json(item, blobs) for item in value]
         case tuple() | range():
-            return {"tuple": _as_json(list(value), blobs)}
+            return {"tuple": _to_json(list(value), blobs)}
         case dict():
-            return {"dict": each(value)}
+            return {"dict": convert_values(value)}
         case bytes():
-            blobs[name := f"bytes_{len(blobs)}"] = np.frombuffer(value, np.uint8)
+            name = f"bytes_{len(blobs)}"
+            blobs[name] = np.frombuffer(value, np.uint8)
             return {"bytes": name}
         case timedelta():
             return {"seconds": value.total_seconds()}
     if kind.__name__ in WRAPPED and kind is class_of(kind.__name__):
-        return {"pyod": [kind.__name__, each(value.get_params(deep=False))]}
+        return {"pyod": [kind.__name__, convert_values(value.get_params(deep=False))]}
     if kind.__name__ in (*OURS, "ContextWrapper") and kind is class_of(kind.__name__):
-        return {"detector": [kind.__name__, _as_json(value.__getstate__(), blobs)]}
-    if kind.__module__ == f"{_THRESHOLDS}.{kind.__name__.lower()}":
-        return {"pythresh": [kind.__name__, each(value.get_params(deep=False))]}
+        return {"detector": [kind.__name__, _to_json(value.__getstate__(), blobs)]}
+    if kind.__module__ == f"{_PYTHRESH_PACKAGE}.{kind.__name__.lower()}":
+        return {"pythresh": [kind.__name__, convert_values(value.get_params(deep=False))]}
     raise TypeError(
         f"This detector holds a {kind.__name__}, which has no plain form: pickle it instead. "
         f"save takes our own detectors, and wrappers of {', '.join(WRAPPED)}."
@@ -143,7 +186,9 @@ def _as_json(value: Any, blobs: dict[str, Any]) -> Any:
 
 
 def _from_json(value: Any, blobs: dict[str, np.ndarray]) -> Any:
-    def each(entries: dict[str, Any]) -> dict[str, Any]:
+    """Invert `_to_json`. Each blob is removed from `blobs` as it is used."""
+
+    def convert_values(entries: dict[str, Any]) -> dict[str, Any]:
         return {name: _from_json(item, blobs) for name, item in entries.items()}
 
     match value:
@@ -152,15 +197,16 @@ def _from_json(value: Any, blobs: dict[str, np.ndarray]) -> Any:
         case {"tuple": items}:
             return tuple(_from_json(items, blobs))
         case {"dict": entries}:
-            return each(entries)
+            return convert_values(entries)
         case {"bytes": name}:
             return blobs.pop(name).tobytes()
         case {"seconds": seconds}:
             return timedelta(seconds=seconds)
         case {"pyod": [name, parameters]}:
-            return class_of(name)(**each(parameters))
+            return class_of(name)(**convert_values(parameters))
         case {"pythresh": [name, parameters]}:
-            return getattr(import_module(f"{_THRESHOLDS}.{name.lower()}"), name)(**each(parameters))
+            module = import_module(f"{_PYTHRESH_PACKAGE}.{name.lower()}")
+            return getattr(module, name)(**convert_values(parameters))
         case {"detector": [name, state]}:
             detector = object.__new__(class_of(name))
             detector.__setstate__(_from_json(state, blobs))

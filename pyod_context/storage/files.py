@@ -1,6 +1,9 @@
-"""Write files so that a full disk, a kill or a second job loses nothing.
+"""Write files so that a full disk, a killed process or a concurrent job loses no data.
 
-NumPy .npz files, which are read whole or refused, and never saved over another job's work.
+`replacing` writes to a hidden scratch file under a lock, and then renames it over the target.
+`together` delays those renames until several files are all written. `read_archive` and
+`write_archive` handle the NumPy .npz files of saved detectors and streams: a damaged archive is
+refused, and another job's changes are never overwritten.
 """
 
 import os
@@ -17,13 +20,32 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 _SECONDS_TO_WAIT = 10
-"""For another job's lock. That outlasts a write, and a job behind a server does not hang."""
+"""How long to wait for another job's lock. This outlasts a write, but a job does not hang behind a
+server that keeps the lock.
+"""
 
-_held: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
-_together: ContextVar[list[ExitStack] | None] = ContextVar("together", default=None)
+UNREADABLE = (
+    BadZipFile,
+    EOFError,
+    KeyError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    TypeError,
+    ValueError,
+    zlib.error,
+)
+"""The exceptions that reading a damaged archive may raise."""
+
+_MEMBER_COUNT_OFFSET = 12
+"""A zip file without a comment has its two-byte member count this many bytes before its end."""
+
+_held_locks: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
+_pending_replacements: ContextVar[list[ExitStack] | None] = ContextVar("together", default=None)
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:
+    """Raise an error that names the cause if no regular file can be written at `path`."""
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
@@ -35,57 +57,70 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def locked(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Keep other jobs from writing `path`. The block itself may, as may its asyncio tasks."""
+    """Hold a lock that keeps other jobs from writing `path`.
+
+    The lock is reentrant: the block itself may write the file, as may asyncio tasks that it starts.
+    """
     check_writable(path)
-    name = _beside(path, "lock")
-    if name in _held.get():
+    lock_path = _hidden_sibling(path, "lock")
+    if lock_path in _held_locks.get():
         yield
         return
     from filelock import FileLock, Timeout  # An install that only scores may lack it.
 
     with ExitStack() as stack:
         try:
-            with _naming(path):
-                stack.enter_context(FileLock(name, _SECONDS_TO_WAIT))
+            with _errors_naming(path):
+                stack.enter_context(FileLock(lock_path, _SECONDS_TO_WAIT))
         except Timeout:
             raise TimeoutError(f"{path} is in use by another job. Run this one after it.") from None
-        _held.set(_held.get() | {name})
+        _held_locks.set(_held_locks.get() | {lock_path})
         try:
             yield
         finally:
-            _held.set(_held.get() - {name})
+            _held_locks.set(_held_locks.get() - {lock_path})
             with suppress(OSError):
-                name.unlink()
+                lock_path.unlink()
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path, which takes the place of `path` only if the block completes."""
+    """Yield a scratch path to write to, which replaces `path` only if the block completes."""
     with ExitStack() as stack:
         scratch = stack.enter_context(_staged(path))
-        with _naming(path):
+        with _errors_naming(path):
             yield scratch
             _sync(scratch, os.O_RDWR)
-        if (later := _together.get()) is not None:
-            later.append(stack.pop_all())
+        pending = _pending_replacements.get()
+        if pending is not None:
+            pending.append(stack.pop_all())
 
 
 @contextmanager
 def together() -> Iterator[None]:
-    """No file of the block is replaced until all are written. They then are, in their order."""
-    token = _together.set(written := list[ExitStack]())
+    """Delay every `replacing` in the block until the block completes.
+
+    The files are then replaced in the order in which they were written. If the block raises, none
+    is.
+    """
+    written: list[ExitStack] = []
+    token = _pending_replacements.set(written)
     with ExitStack() as stack:
         try:
             yield
         finally:
-            _together.reset(token)
+            _pending_replacements.reset(token)
             for file in reversed(written):
                 stack.enter_context(file)
 
 
 @contextmanager
 def refusing_damage(subject: object) -> Iterator[None]:
-    """While stored parts are put together. One that is absent or misshapen may raise anything."""
+    """Report errors in the block as a ValueError which says that `subject` is damaged.
+
+    Use it while rebuilding stored objects, where a missing or misshapen part may raise almost any
+    exception.
+    """
     try:
         yield
     except (
@@ -99,71 +134,11 @@ def refusing_damage(subject: object) -> Iterator[None]:
         raise ValueError(f"{subject} is damaged: {type(error).__name__}: {error}") from None
 
 
-@contextmanager
-def _staged(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A killed job's scratch file has the same name, so the next one clears it away."""
-    target, scratch = Path(path).resolve(), _beside(path, "partial")
-    with locked(path):
-        mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
-        try:
-            with _naming(path):
-                scratch.unlink(missing_ok=True)
-                scratch.touch(0o666 if mode is None else mode | stat.S_IWUSR, exist_ok=False)
-            yield scratch
-            with _naming(path):
-                if mode is not None:
-                    scratch.chmod(mode)
-                scratch.replace(target)
-            with suppress(OSError):  # Not every file system can sync a folder.
-                _sync(target.parent, os.O_RDONLY)
-        finally:
-            scratch.unlink(missing_ok=True)
-
-
-@contextmanager
-def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
-    """A full disk's error names no file, and another's would name the scratch file."""
-    try:
-        yield
-    except OSError as error:
-        hidden = str(_beside(path, ""))
-        if error.errno and str(error.filename or hidden).startswith(hidden):
-            raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from None
-        raise
-
-
-def _beside(path: str | os.PathLike[str], ending: str) -> Path:
-    target = Path(path).resolve()
-    return target.with_name(f".{target.name}.{ending}")
-
-
-def _sync(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-UNREADABLE = (
-    BadZipFile,
-    EOFError,
-    KeyError,
-    RuntimeError,
-    SyntaxError,
-    TokenError,
-    TypeError,
-    ValueError,
-    zlib.error,
-)
-"""What reading a damaged archive raises."""
-
-_COUNT_FROM_END = 12
-"""A zip file without a comment gives its number of members in two bytes, so far from its end."""
-
-
 class Origin(NamedTuple):
-    """The file that something was last read from or written to, and its members' checksums."""
+    """The file that an object was last read from or written to, with its members' checksums.
+
+    If the checksums on disk differ from these, another job has written the file since.
+    """
 
     path: Path
     checksums: tuple[int, ...]
@@ -174,12 +149,17 @@ class Origin(NamedTuple):
 
 
 def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], Origin]:
-    """A damaged header may hide the members after it, or the end of an array from its checksum."""
+    """Return all arrays of an .npz file and its origin, or raise one of `UNREADABLE`.
+
+    The member count and all checksums are verified first. A damaged header could otherwise hide the
+    members after it, or end an array early so that its checksum is never tested.
+    """
     with Path(path).open("rb") as file:
         try:
             with np.lib.npyio.NpzFile(file) as archive:
-                file.seek(-_COUNT_FROM_END, os.SEEK_END)
-                n_members, members = int.from_bytes(file.read(2), "little"), archive.zip
+                file.seek(-_MEMBER_COUNT_OFFSET, os.SEEK_END)
+                n_members = int.from_bytes(file.read(2), "little")
+                members = archive.zip
                 assert members
                 if n_members != min(len(set(archive.files)), 2**16 - 1) or members.testzip():
                     raise BadZipFile
@@ -191,7 +171,10 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], O
 def write_archive(
     path: str | os.PathLike[str], arrays: Mapping[str, Any], origin: Origin | None
 ) -> Origin:
-    """Whole or not at all. If `path` is the `origin`, no other job may have written it since."""
+    """Write `arrays` atomically as an .npz file, and return the new origin.
+
+    Raise FileExistsError if `path` is the file of `origin` and another job has written it since.
+    """
     with replacing(path) as scratch:
         if origin and origin.path == Path(path).resolve():
             with suppress(FileNotFoundError, BadZipFile), ZipFile(path) as present:
@@ -204,3 +187,55 @@ def write_archive(
             np.savez(file, **arrays)
         with ZipFile(scratch) as written:
             return Origin.of(path, written)
+
+
+@contextmanager
+def _staged(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Lock `path`, yield an empty scratch file, and on success rename that file to `path`.
+
+    An existing file's permissions are kept. The scratch file always has the same name, so the next
+    job removes one that a killed job left behind.
+    """
+    target = Path(path).resolve()
+    scratch = _hidden_sibling(path, "partial")
+    with locked(path):
+        mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+        try:
+            with _errors_naming(path):
+                scratch.unlink(missing_ok=True)
+                scratch.touch(0o666 if mode is None else mode | stat.S_IWUSR, exist_ok=False)
+            yield scratch
+            with _errors_naming(path):
+                if mode is not None:
+                    scratch.chmod(mode)
+                scratch.replace(target)
+            with suppress(OSError):  # Not every file system can sync a folder.
+                _sync(target.parent, os.O_RDONLY)
+        finally:
+            scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def _errors_naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Make an OSError name `path` if it names no file (a full disk) or one of our hidden files."""
+    try:
+        yield
+    except OSError as error:
+        hidden = str(_hidden_sibling(path, ""))
+        if error.errno and str(error.filename or hidden).startswith(hidden):
+            raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from None
+        raise
+
+
+def _hidden_sibling(path: str | os.PathLike[str], ending: str) -> Path:
+    target = Path(path).resolve()
+    return target.with_name(f".{target.name}.{ending}")
+
+
+def _sync(path: Path, flags: int) -> None:
+    """Flush a file or folder to disk."""
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,4 +1,8 @@
-"""Histories from before signals were a list. Each becomes today's, with the same scores."""
+"""The history classes of earlier releases, which had four fixed signals instead of a list.
+
+The codec decodes old files into these classes. `History.current` then converts such a history to
+the current class, with the same scores. No fit creates them.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -23,14 +27,17 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Name
 from pyod_context.tables.timeline import Timeline
 
+# The columns of an old entry, of an old past, and of `Track.usual`.
 _GAP, _EVER, _ODDNESS, _COUNTS = range(4)
-"""The columns of an entry, of a past, and of the usual levels."""
 
 
 @stored("squared_rate")
 @dataclass(frozen=True, kw_only=True)
 class SquaredRate(Rate):
-    """An excess that is x beyond 0.5 gets x (3 + growth * x) nats. Pairs kept their oddness too."""
+    """The old rate signal: an excess of 0.5 + x scores x (3 + growth * x) nats, for x above 0.
+
+    It also keeps an oddness register over `streak_span`, as old entries did even for pairs.
+    """
 
     growth: float
     streak_span: float
@@ -47,12 +54,16 @@ class SquaredRate(Rate):
 @stored("tail_scale")
 @dataclass(frozen=True)
 class TailScale(scale.TailScale):
+    """A tail scale that also holds the `growth` of `SquaredRate`."""
+
     growth: float = 1.0
 
 
 @stored("track")
 @dataclass(frozen=True)
 class Track(CurrentTrack):
+    """A track that also holds its signals' usual levels, and the number of rows of each value."""
+
     usual: np.ndarray
     value_rows: np.ndarray
 
@@ -60,12 +71,15 @@ class Track(CurrentTrack):
 @stored("snapshot")
 @dataclass(frozen=True)
 class Snapshot:
+    """The old memory: one table of entries, and the time when events `resumed` after training."""
+
     keys: np.ndarray
     entries: np.ndarray
     n_events: int = 0
     resumed: float = np.inf
 
     def current(self, end: float) -> store.Snapshot:
+        """Convert to the current class. From training's `end` to `resumed` becomes a pause."""
         pauses = Pauses(end)
         if math.isfinite(self.resumed):
             pauses = Pauses(float(self.resumed), np.array([[end, self.resumed]]))
@@ -77,7 +91,7 @@ class Snapshot:
 @stored("habit")
 @dataclass(frozen=True)
 class Habit:
-    """What the usual levels of one track were drawn from."""
+    """The statistics from which one track's usual levels were computed."""
 
     n_events: np.ndarray
     n_once: np.ndarray
@@ -89,6 +103,8 @@ class Habit:
 @stored("history")
 @dataclass(frozen=True)
 class History:
+    """The old history, whose signals were implied by its tracks."""
+
     timeline: Timeline
     followed: tuple[Name, ...]
     tracks: tuple[Track, ...]
@@ -98,55 +114,62 @@ class History:
     remembered: Snapshot
 
     def current(self, habits: tuple[Habit, ...] = ()) -> history.History:
-        """Without its `habits` it scores, but cannot learn."""
-        own = tuple(CurrentTrack(t.number, t.actor, t.value, t.weight) for t in self.tracks)
-        habits = habits or tuple(map(self._no_habit, self.tracks))
-        found = [
-            s
-            for parts in zip(self.tracks, own, habits, strict=True)
-            for s in self._signals(own, *parts)
+        """Convert to the current class. Without `habits`, the result can score but cannot learn."""
+        tracks = tuple(CurrentTrack(t.number, t.actor, t.value, t.weight) for t in self.tracks)
+        habits = habits or tuple(map(self._empty_habit, self.tracks))
+        signals = [
+            signal
+            for old, track, habit in zip(self.tracks, tracks, habits, strict=True)
+            for signal in self._signals(tracks, old, track, habit)
         ]
+        scale_without_growth = list(vars(self.scale).values())[:4]
         kinds = ["rate", "silence", "streak", "first"]
         return history.History(
             self.timeline,
-            own,
-            tuple(sorted(found, key=lambda signal: kinds.index(signal.kind))),
+            tracks,
+            tuple(sorted(signals, key=lambda signal: kinds.index(signal.kind))),
             self.fading,
-            scale.TailScale(*[*vars(self.scale).values()][:4]),
+            scale.TailScale(*scale_without_growth),
             self.duration,
             self.remembered.current(self.fading.end),
             tuple(track.value_rows for track in self.tracks),
         )
 
-    def relaid(self, past: np.ndarray, current: history.History) -> np.ndarray:
-        """Each column of an entry was there for every track. Gaps left out their pauses."""
-        layout, n = current.layout, len(self.tracks)
+    def convert_past(self, past: np.ndarray, current: history.History) -> np.ndarray:
+        """Rearrange events' stored `past` values into the layout of the `current` history.
+
+        The old layout had every column of an entry for every track. Its gaps already excluded
+        pauses.
+        """
+        layout = current.layout
+        n_tracks = len(self.tracks)
         result = np.zeros((len(past), layout.past_width))
-        result[:, :n] = past[:, :n]
+        result[:, :n_tracks] = past[:, :n_tracks]
         for register, columns in layout.in_past.items():
-            own = past[:, np.r_[layout.in_entry[register]] * n + register.track.number]
-            result[:, columns] = own if isinstance(register, Ever) else np.nan_to_num(own)
+            values = past[:, np.r_[layout.in_entry[register]] * n_tracks + register.track.number]
+            result[:, columns] = values if isinstance(register, Ever) else np.nan_to_num(values)
         return result
 
     def _signals(
-        self, every: tuple[CurrentTrack, ...], old: Track, track: CurrentTrack, habit: Habit
+        self, tracks: tuple[CurrentTrack, ...], old: Track, track: CurrentTrack, habit: Habit
     ) -> list[Signal]:
+        """Return a track's signals: rate and first for a pair, or else rate, silence and streak."""
         spans, span = self.fading.spans, self.fading.streak_span
 
-        def levels(*places: int) -> dict[str, Any]:
+        def levels(*columns: int) -> dict[str, Any]:
             return {
                 "track": track,
-                "usual": old.usual[:, places],
-                "accepted": habit.accepted[:, places],
+                "usual": old.usual[:, columns],
+                "accepted": habit.accepted[:, columns],
             }
 
         counts = range(_COUNTS, _COUNTS + len(spans) - 1)
-        peaks = tuple(habit.peaks[place] for place in counts)
+        peaks = tuple(habit.peaks[column] for column in counts)
         rate = SquaredRate(
             **levels(*counts), peaks=peaks, spans=spans, growth=self.scale.growth, streak_span=span
         )
         if track.value is not None:
-            owner = next(other for other in every if other.actor == track.actor)
+            owner = next(other for other in tracks if other.actor == track.actor)
             first = First(
                 **levels(_EVER), owner=owner, n_events=habit.n_events, n_once=habit.n_once
             )
@@ -171,10 +194,13 @@ class History:
             replace(streak, tail=_tail({0: 1.5}), free=0.0),
         ]
 
-    def _no_habit(self, track: Track) -> Habit:
-        none, peaks = np.zeros(1, np.int64), dict.fromkeys(range(track.usual.shape[1]), Peaks(1.0))
-        return Habit(none, none, np.zeros(1), peaks, 0 * track.usual[:1])
+    def _empty_habit(self, track: Track) -> Habit:
+        """Return a placeholder for a track whose statistics were not kept."""
+        no_events = np.zeros(1, np.int64)
+        peaks = dict.fromkeys(range(track.usual.shape[1]), Peaks(1.0))
+        return Habit(no_events, no_events, np.zeros(1), peaks, 0 * track.usual[:1])
 
 
 def _tail(slopes: dict[float, float]) -> Tail:
+    """Return a piecewise linear tail, given the slope that starts at each knot."""
     return Tail(np.array([[*slopes]], float), np.array([[*slopes.values()]], float))

@@ -1,14 +1,12 @@
-"""The further views of earlier releases: k-means centres, weighted mixtures and histograms.
+"""Models and score adjustments that only detectors from earlier releases contain.
 
-The network model of earlier releases, with its hinges and ceilings.
+No fit creates these. `storage.detectors` imports this module to register their kinds, so that old
+detectors load and keep their scores.
 
-CADI and the wrapper of earlier releases, with a hinge on the row's greatest surprise.
-
-The rarity of a chosen context, as earlier releases added it after calibration.
-
-Flag every message of a new form, as stored models of format version 5 do.
-
-No fit makes this adjustment: `Novelty` scores a new template by how rare new ones were.
+- `ViewModel` is the predecessor of `RowModel`. Its optional parts are `Prototypes`,
+  `Neighbourhood`, `Histograms` and `SoftThreshold`.
+- `HingedRelativeModel` is the earlier model of CADI and the wrapper.
+- `Rarity` and `NewForms` are adjustments to the calibrated score.
 """
 
 from collections.abc import Callable
@@ -43,11 +41,17 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.frames import Name
 
+NEW_FORM = ": new form"
+"""Ends the name of the score part that `NewForms` adds."""
+
+_THRESHOLD_MARGIN = 1.0
+"""How far `NewForms` lifts a row above the threshold, so that rounding cannot take it back."""
+
 
 @stored("prototypes")
 @dataclass(frozen=True)
 class Prototypes(Standardised):
-    """The distance to the nearest of some k-means `centres`, shared out among the numbers."""
+    """Scores a row by its distance to the nearest of some k-means `centres`."""
 
     centres: np.ndarray
     weight: float
@@ -57,6 +61,7 @@ class Prototypes(Standardised):
         return self.columns(self.distances(self.points(rows.numbers)) * self.weight)
 
     def distances(self, points: Array) -> Array:
+        """Return each number's share of the distance to the nearest centre: (n, numbers)."""
         closeness = dense(points, self.centres.T, -(self.centres**2).sum(axis=1) / 2)
         squares = (points - narrow(look_up(self.centres, closeness.argmax(axis=1)))) ** 2
         return squares / np.sqrt(squares.sum(axis=1, keepdims=True) + 1e-4)
@@ -65,7 +70,11 @@ class Prototypes(Standardised):
 @stored("neighbourhood")
 @dataclass(frozen=True)
 class Neighbourhood:
-    """A weighted sum of that distance and the mixtures' misses, shared out as the distance is."""
+    """Scores a row by a weighted sum of its prototype distance and its mixtures' misses.
+
+    The sum, less `typical`, is divided among the numbers in proportion to their shares of the
+    distance.
+    """
 
     prototypes: Prototypes
     mixtures: tuple[Mixture, ...]
@@ -73,7 +82,8 @@ class Neighbourhood:
     typical: float
 
     def __call__(self, rows: Rows) -> Array:
-        points, values = self.prototypes.points(rows.numbers), narrow(fill_missing(rows.numbers))
+        points = self.prototypes.points(rows.numbers)
+        values = narrow(fill_missing(rows.numbers))
         parts = self.prototypes.distances(points)
         misses = (m.miss(m.distances(points if m.is_linear else values)) for m in self.mixtures)
         measures = np.hstack([reshape_rows(x, 1) for x in (parts.sum(axis=1), *misses)])
@@ -85,28 +95,31 @@ class Neighbourhood:
 @stored("histograms")
 @dataclass(frozen=True)
 class Histograms:
-    """Each number's entry in a table of 4,000 steps, which lie 0.003 deviations apart."""
+    """Scores each number by a look-up in a table of 4,000 bins, each 0.003 deviations wide."""
 
     tables: tuple[np.ndarray, ...]
     columns: ColumnSums
 
     def __call__(self, rows: Rows) -> Array:
-        places = (fill_missing(rows.numbers) / 0.003 + 2000.5).clip(0, 3999).astype(np.int64)
-        found = narrow(look_up_each(self.tables, places))
-        return self.columns(np.where(np.isnan(rows.numbers), 0, found))
+        bins = (fill_missing(rows.numbers) / 0.003 + 2000.5).clip(0, 3999).astype(np.int64)
+        scores = narrow(look_up_each(self.tables, bins))
+        return self.columns(np.where(np.isnan(rows.numbers), 0, scores))
 
 
 @stored("leniency")
 @dataclass(frozen=True)
 class SoftThreshold:
-    """A hinge on each field's surprise, so that noise adds about 0.
+    """A softplus hinge on each field's surprise, so that a field of noise adds about 0.
 
     Attributes
     ----------
     allowances : (fields,)
+        The surprise at which each hinge bends.
     ceilings : (all codes,)
-        Beyond its ceiling, a code's surprise counts a tenth.
-    seldom_missing, row_gains : (continuous fields, 1) and (fields,)
+        The part of a code's surprise that exceeds its ceiling is multiplied by 0.1.
+    seldom_missing : (continuous fields, 1)
+        1 for a number that was seldom missing in training.
+    row_gains : (fields,)
         In a row that lacks such a number, the context view less these gains replaces the row view.
     """
 
@@ -119,6 +132,7 @@ class SoftThreshold:
         return softplus(fields - self.allowances) - softplus(-self.allowances)
 
     def capped(self, categories: Array, places: Array) -> Array:
+        """Apply the ceilings to the categories' surprises. `places` is from `Forecaster.places`."""
         ceilings = look_up(self.ceilings * 0.9, places).astype(categories.dtype)
         return np.minimum(categories, categories * 0.1 + ceilings)
 
@@ -126,10 +140,12 @@ class SoftThreshold:
 @stored("view_model")
 @dataclass(frozen=True)
 class ViewModel:
-    """A cell's surprise is the weighted sum of its views', less its `typical` value.
+    """The earlier model of CWAE, CVAE and CMDN.
 
-    The first six fields, and the last, are those of a `Forecaster`. `most_overall` caps the overall
-    view. The `prototypes` and `further_views` add to the cells.
+    A cell's surprise is the weighted sum of its surprises in the three views, less its `typical`
+    value. The first six fields and `most_prior` are those of a `Forecaster`. `most_overall` caps
+    the overall view, and `leniency` discounts small surprises. `prototypes` and `further_views` add
+    their own contributions to the cells.
     """
 
     adds_cells: ClassVar[bool] = True
@@ -152,8 +168,12 @@ class ViewModel:
     most_prior: float | None = None
 
     def __call__(self, rows: Rows) -> Scored:
-        hinge, n, width = self.leniency, len(self.network.content.sizes), len(self.typical)
-        views = {*np.flatnonzero(self.weights.any(axis=1)).tolist(), *[CONTEXT] * bool(self.sides)}
+        hinge = self.leniency
+        n_discrete = len(self.network.content.sizes)
+        n_fields = len(self.typical)
+        views = set(np.flatnonzero(self.weights.any(axis=1)).tolist())
+        if self.sides:
+            views.add(CONTEXT)
         forecasts = self._forecaster(rows, views)
         row, context, overall = forecasts.surprises
         further = [view(rows) for view in (self.prototypes, *self.further_views) if view]
@@ -165,7 +185,7 @@ class ViewModel:
             further = [np.where(has_gap, 0, cells) for cells in further]
         weighted = map(np.multiply, (row, context, overall), self.weights)
         fields = sum(weighted) - self.typical
-        categories, numbers = fields[:, :n], fields[:, n:width]
+        categories, numbers = fields[:, :n_discrete], fields[:, n_discrete:n_fields]
         if hinge:
             categories = hinge.capped(categories, self._forecaster.places(rows))
         fields = np.hstack([categories, np.where(np.isnan(rows.values), self.if_missing, numbers)])
@@ -183,7 +203,8 @@ class ViewModel:
         return self._forecaster.statistics
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
-        new, hinge = self._forecaster.with_statistics(features, statistics), self.leniency
+        new = self._forecaster.with_statistics(features, statistics)
+        hinge = self.leniency
         if hinge:
             ceilings = np.split(hinge.ceilings, self.frequencies.overall.offsets[1:])
             grown = map(padded, ceilings, features.code_sizes)
@@ -205,7 +226,7 @@ class ViewModel:
 @stored("relative_model")
 @dataclass(frozen=True)
 class HingedRelativeModel(RelativeModel):
-    """The score rises by `slope` for each nat that the row's greatest cell exceeds `reach`."""
+    """A relative model that adds `slope` for each nat by which the worst cell exceeds `reach`."""
 
     reach: float = 0.0
     slope: float = 0.0
@@ -219,10 +240,11 @@ class HingedRelativeModel(RelativeModel):
 @stored("rarity")
 @dataclass(frozen=True)
 class Rarity(Adjustment):
-    """Adds -log P(c), less its `typical` value, in calibrated units.
+    """Adds the rarity of an automatically chosen context to the calibrated score.
 
-    A continuous context is taken for Student's t, and its bins only say how often it is missing.
-    The nats of an unseen category count `novelty` times.
+    The rarity is -log P(context), less its `typical` value. A continuous context is modelled as
+    Student's t, weighted by `covariate_share`, and its bins only give the probability that it is
+    missing. For an unseen category the rarity is multiplied by `novelty`.
     """
 
     counts: Counts
@@ -248,32 +270,34 @@ class Rarity(Adjustment):
         return replace(self, counts=statistics.group_counts)
 
     def nats(self, rows: Rows) -> Array:
-        counted, n = self.counts.surprise(rows.groups), self.n_categorical
-        bins, far = counted[:, n : len(self.counts.tables)], student(rows.covariates)
-        continuous = np.where(np.isnan(rows.covariates), bins, far * self.covariate_share)
+        n = self.n_categorical
+        counted = self.counts.surprise(rows.groups)
+        if_missing = counted[:, n : len(self.counts.tables)]
+        if_present = student(rows.covariates)
+        continuous = np.where(
+            np.isnan(rows.covariates), if_missing, if_present * self.covariate_share
+        )
         nats = np.hstack([counted[:, :n], continuous]).sum(axis=1) - self.typical
         if self.novelty == 1:
             return nats
         return np.where(rows.groups[:, 0] == UNSEEN, nats * self.novelty, nats)
 
 
-NEW_FORM = ": new form"
-
-_LEAD = 1.0
-"""Over the threshold, so that no rounding takes a row back across it."""
-
-
 @stored("new_forms")
 @dataclass(frozen=True)
 class NewForms(Adjustment):
-    """Raises such a row above the `threshold`, and keeps the order among them.
+    """Flags every message with a new template, as stored models of format version 5 do.
 
-    A young log meets new forms at every turn, so its calibration would take them for routine.
+    Such rows are lifted above the `threshold`, in their own order. A short log meets new
+    templates so often that its calibration would treat them as routine. Current fits use `Novelty`
+    instead, which scores a new template by how rare new ones were.
 
     Attributes
     ----------
-    place, is_new
-        The message's column of `Rows.codes`, and 1 for each of its codes without a learned row.
+    place
+        The index of the message's column in `Rows.codes`.
+    is_new
+        1 for each of its codes that has no learned row.
     blame : (scored columns,)
         1 for the message's column.
     """
@@ -287,7 +311,7 @@ class NewForms(Adjustment):
     threshold: float
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
-        lift = np.maximum(-scored.scores, 0) + (max(self.threshold, 0) + _LEAD)
+        lift = np.maximum(-scored.scores, 0) + (max(self.threshold, 0) + _THRESHOLD_MARGIN)
         lift = lift * look_up(self.is_new, rows.codes[:, self.place])
         return Scored(scored.scores + lift, scored.cells + reshape_rows(lift, 1) * self.blame)
 

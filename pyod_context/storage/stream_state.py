@@ -1,4 +1,8 @@
-"""What a stream remembers, and the .npz file that holds it. export/FORMAT.md specifies that."""
+"""Save and restore what a stream remembers between runs.
+
+`runtime.stream` and the `--state` option read and write a `State`. It is stored as an .npz file,
+which export/FORMAT.md specifies.
+"""
 
 import os
 from collections.abc import Mapping
@@ -24,12 +28,23 @@ from pyod_context.storage.files import (
 
 STREAM_VERSION = 3
 
-_BEFORE = "before_"
+_BEFORE_PREFIX = "before_"
+"""Starts the names of the arrays that hold `State.before`."""
 
 
 @dataclass(frozen=True)
 class Remembered:
-    """The memory, the events that it has counted, and those that it holds back."""
+    """A stream's memory at one moment.
+
+    Attributes
+    ----------
+    snapshot
+        The history state of each key.
+    ledger
+        The events already counted, by which repeated deliveries are recognised.
+    held
+        Events with stray times, which have been scored but not yet counted.
+    """
 
     snapshot: Snapshot
     ledger: Ledger
@@ -37,39 +52,55 @@ class Remembered:
 
     @classmethod
     def of(cls, history: History) -> Self:
-        """At the end of training."""
-        layout, none = history.layout, np.zeros(0)
-        ids, cells = np.zeros((0, len(layout.followed)), np.int64), np.zeros((0, len(layout.read)))
-        return cls(history.remembered, Ledger(), Held(Events(none, ids, cells, none, none)))
+        """Return the memory as it was at the end of training."""
+        empty = np.zeros(0)
+        ids = np.zeros((0, len(history.layout.followed)), np.int64)
+        cells = np.zeros((0, len(history.layout.read)))
+        return cls(history.remembered, Ledger(), Held(Events(empty, ids, cells, empty, empty)))
 
     @property
     def n_events(self) -> int:
         return self.snapshot.n_events + len(self.held.events.times)
 
     def carried_to(self, history: History) -> Self:
-        """For another update of the same fit, which may have learned events that this never saw."""
+        """Return this memory merged with that of another update of the same fit.
+
+        That update may have learned events that this stream never saw.
+        """
         return replace(self, snapshot=self.snapshot.merged(history.remembered))
 
 
 @dataclass(frozen=True)
 class State:
-    """What is remembered `now`, and what was `before` a daily job's last run."""
+    """The contents of a state file.
+
+    Attributes
+    ----------
+    now
+        The current memory, or None if there is none, as for a model without history.
+    before
+        The memory before a daily job's last run.
+    origin
+        The file that this state was read from.
+    """
 
     now: Remembered | None
     before: Remembered | None = None
     origin: Origin | None = None
 
     def write(self, path: str | os.PathLike[str], model: Metadata) -> Origin:
+        """Write the state to `path`, marked as belonging to `model`, and return the new origin."""
         arrays = {"stream_version": STREAM_VERSION, "model": model.history_digest}
         arrays |= {"fit": model.lineage} | _as_arrays(self.now)
-        arrays |= {_BEFORE + name: array for name, array in _as_arrays(self.before).items()}
+        arrays |= {_BEFORE_PREFIX + name: array for name, array in _as_arrays(self.before).items()}
         return write_archive(path, arrays, self.origin)
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], model: Metadata) -> Self:
+        """Read a state that was saved for `model`, or for another update of the same fit."""
         try:
             arrays, origin = read_archive(path)
-            version, owner = int(arrays["stream_version"]), str(arrays["model"])
+            version, digest = int(arrays["stream_version"]), str(arrays["model"])
         except UNREADABLE:
             raise ValueError(f"{path} is not a saved stream, or is truncated or damaged.") from None
         if version > STREAM_VERSION:
@@ -77,25 +108,32 @@ class State:
                 f"{path} has stream version {version}, newer than this release reads "
                 f"({STREAM_VERSION}). Upgrade pyod_context."
             )
-        is_own = owner == model.history_digest
-        if not is_own and str(arrays.get("fit", owner)) != model.lineage:
+        is_same_model = digest == model.history_digest
+        if not is_same_model and str(arrays.get("fit", digest)) != model.lineage:
             raise ValueError(
                 f"{path} was saved by a stream of another model. Use that model or an update of "
                 "it, or start a new stream: this one remembers all up to the end of its training."
             )
-        if not (history := model.history):
+        history = model.history
+        if not history:
             return cls(None, None, origin)
-        before = {n.removeprefix(_BEFORE): x for n, x in arrays.items() if n.startswith(_BEFORE)}
+        before = {
+            n.removeprefix(_BEFORE_PREFIX): x
+            for n, x in arrays.items()
+            if n.startswith(_BEFORE_PREFIX)
+        }
         with refusing_damage(path):
-            both = [_from_arrays(own, history, version) for own in (arrays, before) if own]
-        both = both if is_own else [own.carried_to(history) for own in both]
-        return cls(both[0], both[1] if before else None, origin)
+            memories = [_from_arrays(part, history, version) for part in (arrays, before) if part]
+        if not is_same_model:
+            memories = [memory.carried_to(history) for memory in memories]
+        return cls(memories[0], memories[1] if before else None, origin)
 
 
 def _as_arrays(remembered: Remembered | None) -> dict[str, object]:
     if not remembered:
         return {}
-    snapshot, pauses = remembered.snapshot, remembered.snapshot.pauses
+    snapshot = remembered.snapshot
+    pauses = snapshot.pauses
     arrays: dict[str, object] = {"n_events": snapshot.n_events}
     arrays |= {"latest": pauses.latest, "pauses": pauses.bounds}
     for table in snapshot.tables:
@@ -106,9 +144,10 @@ def _as_arrays(remembered: Remembered | None) -> dict[str, object]:
 
 
 def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Remembered:
-    snapshot = _snapshot(arrays, history, version)
+    """Invert `_as_arrays` for a file of any stream version, and check the arrays' shapes."""
+    snapshot = _read_snapshot(arrays, history, version)
     if version < 3:
-        return _without_a_ledger(snapshot, history, is_of_a_job="last_run" in arrays)
+        return _with_inferred_ledger(snapshot, history, is_daily_job="last_run" in arrays)
     times, prints, nats = (arrays[f"ledger_{name}"] for name in ("times", "prints", "nats"))
     _check_shapes([times, prints, nats], [(len(times),)] * 3)
     held = Events(*(arrays[f"held_{name}"] for name in Events._fields))
@@ -118,8 +157,9 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: in
     return Remembered(snapshot, ledger, Held(held, int(arrays["held_passed_over"])))
 
 
-def _snapshot(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Snapshot:
-    widths, n_events = [table.width for table in history.remembered.tables], int(arrays["n_events"])
+def _read_snapshot(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Snapshot:
+    widths = [table.width for table in history.remembered.tables]
+    n_events = int(arrays["n_events"])
     if version == 1:
         parts = arrays["keys"], arrays["entries"], n_events, float(arrays["resumed"])
         snapshot = legacy.Snapshot(*parts).current(history.fading.end)
@@ -136,18 +176,23 @@ def _snapshot(arrays: Mapping[str, np.ndarray], history: History, version: int) 
     return snapshot
 
 
-def _without_a_ledger(snapshot: Snapshot, history: History, *, is_of_a_job: bool) -> Remembered:
-    """A daily job of an earlier release has counted all events up to its latest."""
-    lasts = np.concatenate([table.entries[:, LAST] for table in snapshot.tables])
+def _with_inferred_ledger(
+    snapshot: Snapshot, history: History, *, is_daily_job: bool
+) -> Remembered:
+    """Complete the memory from a file before stream version 3, which has no ledger.
+
+    A daily job had counted every event up to its latest, so that time becomes the ledger's horizon.
+    """
+    last_times = np.concatenate([table.entries[:, LAST] for table in snapshot.tables])
     end = history.fading.end
-    latest = float(lasts[~history.pace.ahead(lasts, end)].max(initial=end))
+    latest = float(last_times[~history.pace.ahead(last_times, end)].max(initial=end))
     snapshot = replace(snapshot, pauses=replace(snapshot.pauses, latest=latest))
-    ledger = Ledger(horizon=latest if is_of_a_job and latest > end else -np.inf)
+    ledger = Ledger(horizon=latest if is_daily_job and latest > end else -np.inf)
     return replace(Remembered.of(history), snapshot=snapshot, ledger=ledger)
 
 
 def _check_shapes(arrays: list[np.ndarray], shapes: list[tuple[int, ...]]) -> None:
-    if [array.shape for array in arrays] != shapes or any(
-        a.dtype.kind not in "iuf" for a in arrays
-    ):
+    """Raise a ValueError unless the arrays are numeric and have these shapes."""
+    are_numeric = all(array.dtype.kind in "iuf" for array in arrays)
+    if [array.shape for array in arrays] != shapes or not are_numeric:
         raise ValueError("its arrays do not match.")

@@ -1,7 +1,9 @@
-"""Reads pickles of state 1, which named the classes of their day.
+"""Read pickles of state version 1, which refer to classes that no longer exist.
 
-Each such class gets an empty stand-in to unpickle into. `migrate` then copies their attributes into
-the records of state 2. Nothing here changes when today's classes do.
+`install_stand_ins` gives each such class an empty stand-in to unpickle into. `migrate` then copies
+their attributes into the codec records of state version 2, with one helper for each old class. The
+attribute names, kinds and field names here are stored formats, so they must not follow renames in
+the current classes.
 """
 
 import sys
@@ -38,18 +40,24 @@ _CLASSES = {
     "networks.views": "ViewModel Views",
     "table.usual": "Usual",
 }
+"""The classes that need a stand-in, by their old module."""
+
 _MOVED_MODULES = {"pyod_context.table.columns": columns, "pyod_context.table.schema": schema}
-"""Modules whose classes a pickle of version 1 names directly, and where those are today."""
+"""Old module paths whose classes still exist, and the modules that hold those classes."""
 
 _NAMED_TUPLES = {
     "Nodes": "feature threshold left right missing_left value",
     "Spread": "location log_scale",
     "Views": "row context overall",
 }
+"""The fields of the old classes that were named tuples."""
 
 
 def install_stand_ins() -> None:
-    """Call it once those of the modules that still exist are imported."""
+    """Register the old modules and their stand-in classes in `sys.modules`.
+
+    Call this after importing the old modules that still exist, or stand-ins would shadow them.
+    """
     sys.modules.update(_MOVED_MODULES)
     for path, names in _CLASSES.items():
         path = f"pyod_context.{path}"
@@ -60,18 +68,19 @@ def install_stand_ins() -> None:
 
 
 def migrate(state: dict[str, Any]) -> dict[str, Any]:
-    """A detector's attributes, from state 1 to state 2."""
-    gone = ("_pipeline", "_usual", "columns_", "context_scores_")
-    kept = {name: encode(value) for name, value in state.items() if name not in gone}
+    """Convert a detector's attributes from state version 1 to the plain data of version 2."""
+    replaced = ("_pipeline", "_usual", "columns_", "context_scores_")
+    kept = {name: encode(value) for name, value in state.items() if name not in replaced}
     if "_pipeline" not in state:
         return kept
-    pipeline, losses = state["_pipeline"], state.get("context_scores_")
+    pipeline = state["_pipeline"]
+    losses = state.get("context_scores_")
     fitted = record(
         "fitted_state",
         scorer=_scorer(pipeline),
         calibration=record(
             "calibration",
-            **_same(pipeline, "method groups group_rows synthetic"),
+            **_attributes(pipeline, "method groups group_rows synthetic"),
             training_rows=tuple(pipeline.learned),
             validation_scores=np.zeros(0),
         ),
@@ -85,16 +94,16 @@ def _scorer(pipeline: Any) -> dict:
     layout, model, rarity = pipeline.layout, pipeline.model, pipeline.rarity
     features = record(
         "features",
-        **_same(layout, "schema context"),
+        **_attributes(layout, "schema context"),
         trusts_context=layout.is_given,
         **{
             part: tuple(map(_field, getattr(layout, part)))
             for part in ("groups", "covariates", "codes", "values")
         },
     )
-    adjustments = tuple(map(_scales, pipeline.stages)) + (
-        (_rarity(rarity, layout),) if rarity else ()
-    )
+    adjustments = tuple(map(_scales, pipeline.stages))
+    if rarity:
+        adjustments += (_rarity(rarity, layout),)
     convert = {"ViewModel": _views, "RelativeModel": _relative, "ErrorModel": _reconstruction}
     model = convert[type(model).__name__](model)
     return record("scorer", features=features, model=model, adjustments=adjustments)
@@ -102,11 +111,12 @@ def _scorer(pipeline: Any) -> dict:
 
 def _field(field: Any) -> dict:
     if type(field).__name__ == "Lookup":
-        return record("lookup", **_same(field, "name ordinals"), size=len(field.labels) + 1)
+        return record("lookup", **_attributes(field, "name ordinals"), size=len(field.labels) + 1)
     return record(type(field).__name__.lower(), **vars(field))
 
 
 def _column_sums(layout: Any, fields: Any) -> dict:
+    """Return the record that adds each of `fields` to its scored column."""
     unscored = layout.context if layout.is_given else ()
     scored = [column.name for column in layout.schema.columns if column.name not in unscored]
     places = np.array([scored.index(field.name) for field in fields], int)
@@ -118,7 +128,7 @@ def _scales(scales: Any) -> dict:
     real = slice(1, None if strides else 1)
     return record(
         "scales",
-        **_same(scales, "overall tables least_log_scale"),
+        **_attributes(scales, "overall tables least_log_scale"),
         strides=strides,
         keys=scales.keys[real],
         combined=scales.combined[real],
@@ -128,7 +138,7 @@ def _scales(scales: Any) -> dict:
 def _rarity(rarity: Any, layout: Any) -> dict:
     return record(
         "rarity",
-        **_same(rarity, "n_categorical weight"),
+        **_attributes(rarity, "n_categorical weight"),
         counts=_counts(rarity.frequencies),
         typical=rarity.usual,
         columns=_column_sums(layout, layout.groups[:1]),
@@ -155,12 +165,16 @@ def _frequencies(frequencies: Any) -> dict:
 
 
 def _effects(effects: Any) -> dict:
-    """State 1 kept means alone. They become the sums of no rows, at a strength of one."""
+    """Convert effects, of which version 1 kept only the means.
+
+    Each mean becomes a sum over zero rows with a prior strength of one, which gives the same mean.
+    """
 
     def sums(means: np.ndarray) -> dict:
-        none, one = np.zeros(means.shape), np.ones(means.shape[1])
+        zeros = np.zeros(means.shape)
+        ones = np.ones(means.shape[1])
         return record(
-            "group_sums", counts=none, sums=means, squares=none, least_strength=0.0, strength=one
+            "group_sums", counts=zeros, sums=means, squares=zeros, least_strength=0.0, strength=ones
         )
 
     return record(
@@ -173,6 +187,7 @@ def _effects(effects: Any) -> dict:
 
 
 def _views(model: Any) -> dict:
+    """Convert the model of CWAE, CVAE or CMDN."""
     inputs, layout = model.inputs, model.layout
     tables = record(
         "evidence_tables",
@@ -184,7 +199,7 @@ def _views(model: Any) -> dict:
     )
     return record(
         "view_model",
-        **_same(model, "visible judged remainders if_missing"),
+        **_attributes(model, "visible judged remainders if_missing"),
         tables=tables,
         network=_network(model.network, len(layout.values)),
         frequencies=_frequencies(model.frequencies),
@@ -199,7 +214,7 @@ def _prototypes(model: Any) -> dict:
     prototypes, layout = model.prototypes, model.layout
     return record(
         "prototypes",
-        **_same(prototypes, "mean deviation"),
+        **_attributes(prototypes, "mean deviation"),
         field_centre=prototypes.centre,
         field_spread=prototypes.spread,
         centres=prototypes.rows,
@@ -213,7 +228,7 @@ def _network(network: Any, n_values: int) -> dict:
     copies = [...] if shape.shared_decoder else range(len(network.widths))
     return record(
         "network",
-        **_same(shape, "latent_dim n_components"),
+        **_attributes(shape, "latent_dim n_components"),
         groups=_embeddings(parts["group_embeddings"]),
         content=_embeddings(parts["content_embeddings"]),
         n_values=n_values,
@@ -234,6 +249,7 @@ def _embeddings(module: Any) -> dict:
 
 
 def _layer(module: Any, copy: Any = ...) -> dict:
+    """Convert a dense layer. In a stack of per-field decoders, `copy` selects one of them."""
     weight, bias = module._parameters["weight"], module._parameters.get("bias")
     bias = None if bias is None else bias.numpy()[copy][0]
     return record("layer", weight=weight.numpy()[copy], bias=bias)
@@ -243,7 +259,7 @@ def _relative(model: Any) -> dict:
     relative, layout = model.relative, model.layout
     return record(
         "relative_model",
-        **_same(model, "routes shifts stretches"),
+        **_attributes(model, "routes shifts stretches"),
         features=record(
             "relative_features",
             frequencies=_frequencies(relative.frequencies),
@@ -256,12 +272,13 @@ def _relative(model: Any) -> dict:
 
 
 def _member(member: Any) -> dict:
+    """Convert one member of a relative model. If it is not a stand-in, it is a PyOD detector."""
     if type(member).__module__ != __name__:
         return record("estimator", detector=member)
     if type(member).__name__ == "Tails":
         return record("tails", **vars(member))
     forest = record(
-        "forest", **member.forest.nodes._asdict(), **_same(member.forest, "roots depth")
+        "forest", **member.forest.nodes._asdict(), **_attributes(member.forest, "roots depth")
     )
     return record("mass_forest", forest=forest)
 
@@ -278,6 +295,6 @@ def _reconstruction(model: Any) -> dict:
     )
 
 
-def _same(old: Any, names: str) -> dict[str, Any]:
-    """The attributes that state 2 keeps under the same names."""
+def _attributes(old: Any, names: str) -> dict[str, Any]:
+    """Return the attributes with these space-separated names, which version 2 keeps unchanged."""
     return {name: getattr(old, name) for name in names.split()}

@@ -1,4 +1,8 @@
-"""From a detector of state version 2 or 3 to today's. Its scores stay, and it goes on learning."""
+"""Migrate a detector of state version 2 or 3 to the current version.
+
+`PlainPickle` calls `migrate` on the decoded attributes. The migrated detector gives the same
+scores, and can go on learning. The field names of the classes here are those in the old files.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,12 +27,18 @@ from pyod_context.updating.experience import (
 )
 
 _SUSPECT = 3
-"""A sampled row's status, beside those that today's have too."""
+"""The status of a suspect row in an old sample. The other statuses have kept their values."""
 
 
 @stored("sample")
 @dataclass(frozen=True)
 class _Sample(Kept):
+    """The old random sample of rows, which is migrated into a `Reservoir`.
+
+    `lots` is the reservoir's `priority`, `turns` its `update_index`, `alone` its `row_score`, and
+    `is_calm` its `sets_threshold`.
+    """
+
     lots: np.ndarray
     turns: np.ndarray
     status: np.ndarray
@@ -40,6 +50,11 @@ class _Sample(Kept):
 @stored("waiting")
 @dataclass(frozen=True)
 class _Waiting(Kept):
+    """The old table of rows that wait to be learned, which is migrated into a `Reservoir` too.
+
+    `lots` and `turns` are as in `_Sample`, and `known` is the reservoir's `n_known`.
+    """
+
     lots: np.ndarray
     turns: np.ndarray
     past: np.ndarray
@@ -52,6 +67,13 @@ class _Waiting(Kept):
 @stored("experience")
 @dataclass(frozen=True)
 class _Experience:
+    """The old form of `Experience`.
+
+    `is_whole` says that the sample holds every row. `trifle` is the `score_resolution`, `taught_at`
+    is `trained_at`, and `n_turns` is `n_updates`. `n_learned` and `taught_at` count only the rows
+    since the fit.
+    """
+
     sample: _Sample
     waiting: _Waiting
     verdicts: Verdicts
@@ -68,30 +90,42 @@ class _Experience:
 
 
 def migrate(attributes: dict[str, Any]) -> dict[str, Any]:
-    """The `attributes` are decoded already."""
-    if not (state := attributes.get("_state")):
+    """Return a detector's decoded attributes with its history and experience in current form."""
+    state = attributes.get("_state")
+    if not state:
         return attributes
-    kept, digest = attributes.get("_experience"), ""
-    if isinstance(old := state.history, History):
-        state = replace(state, history=(history := old.current(kept.habits if kept else ())))
-        digest = digest_in_format_2(old, history.names)
-        if kept:
-            both = {"waiting": kept.waiting, "dismissed": kept.dismissed}
-            relaid = {n: replace(x, past=old.relaid(x.past, history)) for n, x in both.items()}
-            kept = replace(kept, **relaid)
+    experience = attributes.get("_experience")
+    digest = ""
+    old_history = state.history
+    if isinstance(old_history, History):
+        history = old_history.current(experience.habits if experience else ())
+        state = replace(state, history=history)
+        digest = digest_in_format_2(old_history, history.names)
+        if experience:
+            tables = {"waiting": experience.waiting, "dismissed": experience.dismissed}
+            converted = {
+                name: replace(table, past=old_history.convert_past(table.past, history))
+                for name, table in tables.items()
+            }
+            experience = replace(experience, **converted)
     if state.history:
-        state = replace(
-            state, history=replace(state.history, lineage=Lineage.of(digest, state.schema))
-        )
-    return attributes | {"_state": state, "_experience": kept and _experience(state, kept)}
+        lineage = Lineage.of(digest, state.schema)
+        state = replace(state, history=replace(state.history, lineage=lineage))
+    if experience:
+        experience = _experience(state, experience)
+    return attributes | {"_state": state, "_experience": experience}
 
 
 def _experience(state: FittedState, old: _Experience) -> Experience:
-    """It counted the rows since the fit, and knew which had come only while it kept them all."""
-    rows, schema, history = _reservoir(state, old.sample, old.waiting), state.schema, state.history
-    deliveries = Deliveries.of_fit(schema, old.sample.rows, old.sample.times)
-    if history and not old.is_whole:
-        deliveries = deliveries.up_to(history.fading.end)
+    """Convert the old experience, adding the rows of the fit to its counts.
+
+    Only a sample of every row tells which rows were delivered. Otherwise, all events up to the end
+    of the history count as delivered.
+    """
+    rows = _reservoir(state, old.sample, old.waiting)
+    deliveries = Deliveries.of_fit(state.schema, old.sample.rows, old.sample.times)
+    if state.history and not old.is_whole:
+        deliveries = deliveries.up_to(state.history.fading.end)
     n_fitted = max(int(state.calibration.group_rows.sum()) - old.n_learned, 0)
     n_known = rows.n_known.copy()
     n_known[:, 0] += n_fitted
@@ -111,16 +145,18 @@ def _experience(state: FittedState, old: _Experience) -> Experience:
 
 
 def _reservoir(state: FittedState, sample: _Sample, waiting: _Waiting) -> Reservoir:
-    """A waiting row that was sampled too was kept twice, and is known by its lot."""
+    """Merge the sampled and the waiting rows into one reservoir.
+
+    A waiting row that was also sampled is in both tables. Its twin in the sample is found by its
+    random priority (`lots`), and supplies its scores.
+    """
     settled = sample.take(~np.isin(sample.lots, waiting.lots))
     order = np.argsort(sample.lots)
-    places = order.take(np.searchsorted(sample.lots[order], waiting.lots), mode="clip")
-    twins, by_actor = (
-        sample.take(places),
-        np.zeros((settled.size, waiting.known.shape[1]), np.int64),
-    )
-    is_twin = twins.lots == waiting.lots
-    is_suspect = is_twin & (twins.status == _SUSPECT) | ~waiting.is_flagged
+    indices = order.take(np.searchsorted(sample.lots[order], waiting.lots), mode="clip")
+    twins = sample.take(indices)
+    n_known = np.zeros((settled.size, waiting.known.shape[1]), np.int64)
+    has_twin = twins.lots == waiting.lots
+    is_suspect = has_twin & (twins.status == _SUSPECT) | ~waiting.is_flagged
     learned = Reservoir(
         *settled.rows,
         settled.times,
@@ -132,8 +168,8 @@ def _reservoir(state: FittedState, sample: _Sample, waiting: _Waiting) -> Reserv
         settled.status != LEARNED,
         np.zeros(settled.size, bool),
         settled.is_calm,
-        by_actor,
-        by_actor > 0,
+        n_known,
+        n_known > 0,
         waiting.past[:0],
     )
     return learned.join(
@@ -143,11 +179,11 @@ def _reservoir(state: FittedState, sample: _Sample, waiting: _Waiting) -> Reserv
             waiting.lots,
             waiting.turns,
             np.full(waiting.size, WAITING, np.int8),
-            np.where(is_twin, twins.alone, state.scorer.compute(waiting.rows).scores),
-            twins.nats * is_twin,
+            np.where(has_twin, twins.alone, state.scorer.compute(waiting.rows).scores),
+            twins.nats * has_twin,
             waiting.is_flagged,
             np.zeros(waiting.size, bool),
-            np.where(is_twin, twins.is_calm, ~waiting.is_burst),
+            np.where(has_twin, twins.is_calm, ~waiting.is_burst),
             waiting.known,
             is_suspect[:, None].repeat(waiting.known.shape[1], axis=1),
             waiting.past,

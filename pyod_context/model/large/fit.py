@@ -1,6 +1,11 @@
-"""From a source to fitted state.
+"""Fit a detector on a `Source`, a table that is read in blocks.
 
-sample -> schema, features -> count all rows -> train on the sample -> [history of all rows]
+A detector's `fit` calls `fit_source`, which has four steps:
+
+1. Draw a random sample, and choose the schema and the features from it.
+2. Count all rows into the contexts' statistics.
+3. Train and calibrate the model on the sample, with those statistics.
+4. With `time=`, learn the history from all rows in order of time.
 """
 
 from collections.abc import Callable
@@ -24,44 +29,56 @@ from pyod_context.tables.timeline import Timeline, times_of
 from pyod_context.updating.restating import leaving_one_out, restated
 from pyod_context.updating.retraining import refit
 
-_REPEATS = 0.1
-"""As for a table in memory: whole numbers name contexts if this share of the rows repeat one."""
+_MIN_REPEAT_SHARE = 0.1
+"""Whole numbers in a context column are IDs if this share of the rows repeat one, as in memory."""
 
 
 def fit_source(
     plan: FitPlan, source: Source, validation: Table | None, rng: np.random.Generator
 ) -> Fit:
-    """A table that the sample holds whole is fitted just as in memory."""
+    """Fit on all rows of `source`. A table that fits in the sample is fitted just as in memory."""
     frame, n_rows = source.sample(deepcopy(rng))
     if len(frame) == n_rows:
         return plan.fit(frame, validation, rng)
-    schema, share = plan.schema_of(frame), len(frame) / n_rows
-    schema = _with_named_ids(schema, frame := schema.select(frame), plan, share)
-    rows, timeline = schema.encode(frame), plan.timeline_of(schema, frame)
-    times, identifiers = times_of(timeline, frame), identifiers_in(schema, frame)
+    share = len(frame) / n_rows
+    schema = plan.schema_of(frame)
+    frame = schema.select(frame)
+    schema = _with_named_ids(schema, frame, plan, share)
+    rows = schema.encode(frame)
+    timeline = plan.timeline_of(schema, frame)
+    times = times_of(timeline, frame)
+    identifiers = identifiers_in(schema, frame)
     del frame
 
-    state = _counted(plan.fit_rows(schema, rows, validation, rng).state, source)
-    fresh = None if validation is None else encode_to_calibrate(state.schema, validation, "")
-    calibrated = refit(plan, state, rows, rng, validation=fresh)
-    own = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool), identifiers)
+    state = _with_all_rows_counted(plan.fit_rows(schema, rows, validation, rng).state, source)
+    validation_rows = (
+        None if validation is None else encode_to_calibrate(state.schema, validation, "")
+    )
+    calibrated = refit(plan, state, rows, rng, validation=validation_rows)
+    sample = Stretch(rows, times, calibrated.scores, np.ones(len(times), bool), identifiers)
     with ExitStack() as stack:
-        log = TrainingLog([own])
+        log = TrainingLog([sample])
         if timeline:
-            cuts = np.sort(times)[:: max(round(share * len(times)), 1)][1:]
+            # Cut the log into stretches that each have about as many rows as the sample.
+            stride = max(round(share * len(times)), 1)
+            cuts = np.sort(times)[::stride][1:]
             encode = _encoder(timeline, calibrated, rows, share)
             log = stack.enter_context(source.log(calibrated.state.schema, encode, cuts, rng))
-            own = log.judged()
-        fit = plan.finish(calibrated, own, timeline, log, validation, rng)
+            sample = log.judged()
+        fit = plan.finish(calibrated, sample, timeline, log, validation, rng)
     return fit._replace(experience=fit.experience.of_more_rows(fit.state, n_rows))
 
 
 def _with_named_ids(schema: Schema, sample: pd.DataFrame, plan: FitPlan, share: float) -> Schema:
-    """Customer numbers that recur in all rows may hardly do so in a small `share` of them."""
+    """Return the schema with each numeric context column that holds IDs turned into a category.
+
+    Customer numbers that recur in the whole table may seldom do so in a sample, so the required
+    share of repeats is multiplied by the sample's `share` of the rows.
+    """
 
     def recurs(name: Name) -> bool:
         numbers = pd.Series(schema[name].encode(sample[name])).dropna()
-        return not np.any(numbers % 1) and numbers.duplicated().mean() >= _REPEATS * share
+        return not np.any(numbers % 1) and numbers.duplicated().mean() >= _MIN_REPEAT_SHARE * share
 
     named = plan.named_context(schema.names)
     ids = [name for name in named if type(schema[name]) is Number and recurs(name)]
@@ -72,8 +89,8 @@ def _with_named_ids(schema: Schema, sample: pd.DataFrame, plan: FitPlan, share: 
     return replace(schema, columns=tuple(columns))
 
 
-def _counted(state: FittedState, source: Source) -> FittedState:
-    """With the statistics of all rows in place of the sample's."""
+def _with_all_rows_counted(state: FittedState, source: Source) -> FittedState:
+    """Return `state` with the statistics and group sizes of all rows in place of the sample's."""
     features, census = source.count(state.scorer.features, Census.of_no_rows(state))
     state = restated(state, features, census.statistics)
     calibration = replace(state.calibration, groups=census.groups, group_rows=census.group_rows)
@@ -81,26 +98,38 @@ def _counted(state: FittedState, source: Source) -> FittedState:
 
 
 def _encoder(timeline: Timeline, calibrated: Calibrated, sample: Encoded, share: float) -> Encoder:
-    schema, alone = calibrated.state.schema, _out_of_sample(calibrated, sample)
+    """Return a function that encodes and scores a block of rows as a `Stretch`.
+
+    It marks a random `share` of the rows as the sample whose history is scored too.
+    """
+    schema = calibrated.state.schema
+    score = _out_of_sample_scorer(calibrated, sample)
 
     def encode(table: pd.DataFrame, rng: np.random.Generator) -> Stretch:
-        rows, is_judged = (
-            schema.encode(frame := schema.select(table)),
-            rng.random(len(table)) < share,
-        )
-        times, identifiers = times_of(timeline, frame), identifiers_in(schema, frame)
-        return Stretch(rows, times, alone(rows), is_judged, identifiers)
+        frame = schema.select(table)
+        rows = schema.encode(frame)
+        is_sampled = rng.random(len(table)) < share
+        times = times_of(timeline, frame)
+        identifiers = identifiers_in(schema, frame)
+        return Stretch(rows, times, score(rows), is_sampled, identifiers)
 
     return encode
 
 
-def _out_of_sample(calibrated: Calibrated, sample: Encoded) -> Callable[[Encoded], np.ndarray]:
-    """Scores counted rows as new ones: without their own count, and lying as the sample's do."""
+def _out_of_sample_scorer(
+    calibrated: Calibrated, sample: Encoded
+) -> Callable[[Encoded], np.ndarray]:
+    """Return a function that scores rows which are already counted as if they were new.
+
+    It leaves each row out of the counts, and then maps the score by its quantile onto the sample's
+    out-of-fold scores.
+    """
     scorer = leaving_one_out(calibrated.state)
-    found, wanted = np.sort(scorer.compute(sample).scores), np.sort(calibrated.scores)
+    leave_one_out = np.sort(scorer.compute(sample).scores)
+    out_of_fold = np.sort(calibrated.scores)
 
-    def alone(rows: Encoded) -> np.ndarray:
+    def score(rows: Encoded) -> np.ndarray:
         scores = scorer.compute(rows).scores
-        return scores + np.interp(scores, found, wanted - found)
+        return scores + np.interp(scores, leave_one_out, out_of_fold - leave_one_out)
 
-    return alone
+    return score

@@ -1,8 +1,8 @@
-"""All that is counted of a large table.
+"""Tables that are read a block at a time, and more than once.
 
-Bring a large log into order of time, by way of the disk.
-
-Tables that are read a block at a time, and more than once.
+`opened` wraps a Parquet path, an Arrow dataset or a record batch reader in a `Source`. `fit_source`
+then reads it to draw a sample, to count all rows into a `Census`, and, with `time=`, to sort them
+on disk with an `ExternalSorter`.
 """
 
 import os
@@ -30,10 +30,25 @@ from pyod_context.tables.sampling import RowSampler, in_blocks, open_parquet, sc
 from pyod_context.tables.schema import Encoded, Schema
 from pyod_context.updating.restating import statistics_of
 
+MOST_ROWS = 2**20
+"""The most rows held in memory at a time. A network learns no more from more rows."""
+
+_MAX_CELLS = 2**23
+"""Limits the rows of a wide table, so that a fit takes about a GiB."""
+
+_MAX_BYTES = 2**28
+"""Limits the rows of a table with large cells, for the same reason."""
+
+Encoder: TypeAlias = Callable[[pd.DataFrame, np.random.Generator], Stretch]
+"""Turns a block of raw rows into scored events."""
+
 
 @dataclass(frozen=True)
 class Census:
-    """The `statistics` of some rows, and their calibration groups as in `Calibration`."""
+    """The counts of some rows. Those of separate blocks can be added.
+
+    `groups` and `group_rows` are the calibration groups and their sizes, as in `Calibration`.
+    """
 
     statistics: Statistics
     grouping: Grouping
@@ -42,8 +57,11 @@ class Census:
 
     @classmethod
     def of_no_rows(cls, state: FittedState) -> Self:
-        none = state.calibration.groups[:0], state.calibration.group_rows[:0]
-        return cls(statistics_of(state).emptied(), grouping_of(state.scorer.features), *none)
+        """Return an empty census for the features of `state`."""
+        statistics = statistics_of(state).emptied()
+        grouping = grouping_of(state.scorer.features)
+        calibration = state.calibration
+        return cls(statistics, grouping, calibration.groups[:0], calibration.group_rows[:0])
 
     def with_rows(self, features: Features, encoded: Encoded) -> Self:
         rows = features.compute(encoded)
@@ -51,60 +69,31 @@ class Census:
         return type(self)(add_rows(self.statistics, features, rows), self.grouping, *tally)
 
     def __add__(self, other: Self) -> Self:
-        both = np.vstack([self.groups, other.groups]), np.append(self.group_rows, other.group_rows)
-        tally = self.grouping.tally(self.groups[:0], *both)
+        groups = np.vstack([self.groups, other.groups])
+        group_rows = np.append(self.group_rows, other.group_rows)
+        tally = self.grouping.tally(self.groups[:0], groups, group_rows)
         return type(self)(self.statistics + other.statistics, self.grouping, *tally)
-
-
-class ExternalSorter:
-    """Stretches of a log, cut at some times, each in a file of the `folder`."""
-
-    def __init__(self, folder: Path, cuts: np.ndarray) -> None:
-        self._folder, self._cuts = folder, cuts
-
-    def put(self, stretch: Stretch) -> None:
-        """Rows without a time go with the last."""
-        places = np.searchsorted(self._cuts, stretch.times)
-        for place in np.unique(places):
-            rows, *others = stretch.take(places == place)
-            with (self._folder / f"{place:09}").open("ab") as file:
-                for array in (*rows, *others):
-                    np.save(file, array)
-
-    def __iter__(self) -> Iterator[Stretch]:
-        for path in sorted(self._folder.iterdir()):
-            parts, size = [], path.stat().st_size
-            with path.open("rb") as file:
-                while file.tell() < size:
-                    rows = Encoded(np.load(file), np.load(file))
-                    parts.append(Stretch(rows, *(np.load(file) for _ in Stretch._fields[1:])))
-            yield Stretch.join(*parts)
-
-
-MOST_ROWS, _MOST_CELLS, _MOST_BYTES = 2**20, 2**23, 2**28
-"""Held at a time. A fit on that much takes about a GiB, and a network learns no more from more."""
-
-Encoder: TypeAlias = Callable[[pd.DataFrame, np.random.Generator], Stretch]
 
 
 @dataclass(frozen=True)
 class Source:
-    """Each call of `read` gives the same rows, in one table or more."""
+    """A table that can be read repeatedly. Each call of `read` yields the same rows, in pieces."""
 
     read: Callable[[], Iterable[pa.Table]]
 
     def sample(self, rng: np.random.Generator) -> tuple[pd.DataFrame, int]:
-        """As many random rows as may be held, in their own order; and the number of all."""
+        """Return as many random rows as may be held, in table order, and the table's row count."""
         reservoir = RowSampler(rng)
         for block in self._blocks():
             reservoir.add(block, rows_to_hold(block))
         return as_frame(reservoir.table), reservoir.n_rows
 
     def frames(self) -> Iterator[pd.DataFrame]:
+        """Yield all rows, in blocks that fit in memory."""
         return map(as_frame, self._blocks())
 
     def count(self, features: Features, census: Census) -> tuple[Features, Census]:
-        """With codes for all values, and with all rows."""
+        """Return `features` with codes for all new values, and `census` with all rows added."""
         for frame in self.frames():
             schema, rows = features.schema.learn(features.schema.select(frame), features.context)
             features = features.widened(schema)
@@ -115,25 +104,62 @@ class Source:
     def log(
         self, schema: Schema, encode: Encoder, cuts: np.ndarray, rng: np.random.Generator
     ) -> Iterator[TrainingLog]:
-        """All rows as events. Between two of the `cuts` lie as many as may be held."""
+        """Yield all rows as a log of events, in stretches that are divided at the times `cuts`.
+
+        The rows between two cuts must fit in memory.
+        """
         with tempfile.TemporaryDirectory() as folder:
-            shelf = ExternalSorter(Path(folder), cuts)
+            sorter = ExternalSorter(Path(folder), cuts)
             for frame in self.frames():
-                shelf.put(encode(frame, rng))
-            yield TrainingLog(shelf)
+                sorter.put(encode(frame, rng))
+            yield TrainingLog(sorter)
 
     def _blocks(self) -> Iterator[pa.Table]:
         return in_blocks(self.read(), rows_to_hold)
 
 
-def rows_to_hold(some: pa.Table) -> int:
-    row_bytes = some.nbytes // max(len(some), 1) + 1
-    return min(MOST_ROWS, _MOST_CELLS // max(some.num_columns, 1), _MOST_BYTES // row_bytes + 1)
+class ExternalSorter:
+    """Partitions a large log by time, with a file in `folder` for each interval between `cuts`.
+
+    Iterating yields one `Stretch` for each interval, in order of time. Within an interval, rows
+    keep the order in which they were put.
+    """
+
+    def __init__(self, folder: Path, cuts: np.ndarray) -> None:
+        self._folder, self._cuts = folder, cuts
+
+    def put(self, stretch: Stretch) -> None:
+        """Append each row to the file of its interval. Rows without a time go in the last."""
+        intervals = np.searchsorted(self._cuts, stretch.times)
+        for interval in np.unique(intervals):
+            rows, *others = stretch.take(intervals == interval)
+            with (self._folder / f"{interval:09}").open("ab") as file:
+                for array in (*rows, *others):
+                    np.save(file, array)
+
+    def __iter__(self) -> Iterator[Stretch]:
+        for path in sorted(self._folder.iterdir()):
+            parts = []
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                while file.tell() < size:
+                    rows = Encoded(np.load(file), np.load(file))
+                    parts.append(Stretch(rows, *(np.load(file) for _ in Stretch._fields[1:])))
+            yield Stretch.join(*parts)
+
+
+def rows_to_hold(block: pa.Table) -> int:
+    """Return how many rows like those of `block` may be held in memory at a time."""
+    row_bytes = block.nbytes // max(len(block), 1) + 1
+    return min(MOST_ROWS, _MAX_CELLS // max(block.num_columns, 1), _MAX_BYTES // row_bytes + 1)
 
 
 @contextmanager
 def opened(table: Table, verbose: bool) -> Iterator[Source | None]:
-    """None for a table in memory. A reader can be read only once, so it is copied to disk."""
+    """Yield `table` as a `Source`, or None if it is already in memory.
+
+    A record batch reader can be read only once, so it is first copied to a temporary file.
+    """
     if isinstance(table, pa.RecordBatchReader):
         with tempfile.TemporaryDirectory() as folder:
             copy = str(Path(folder, "rows.arrows"))
@@ -151,18 +177,21 @@ def opened(table: Table, verbose: bool) -> Iterator[Source | None]:
 
 
 def _scan(dataset: pyarrow.dataset.Dataset, verbose: bool) -> Iterator[pa.Table]:
-    yield from _shown(scan(dataset), dataset.schema, dataset.count_rows(), verbose)
+    yield from _with_progress(scan(dataset), dataset.schema, dataset.count_rows(), verbose)
 
 
 def _read_copy(path: str, verbose: bool) -> Iterator[pa.Table]:
     with pa.OSFile(path) as file, pa.ipc.open_stream(file) as reader:
-        yield from _shown(reader, reader.schema, None, verbose)
+        yield from _with_progress(reader, reader.schema, None, verbose)
 
 
-def _shown(
+def _with_progress(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, total: int | None, verbose: bool
 ) -> Iterator[pa.Table]:
-    """With a progress bar; unasked, only on a terminal and once it has taken a while."""
+    """Yield the batches as tables, after an empty one that carries the schema.
+
+    Unless `verbose`, the progress bar shows only on a terminal, and after two seconds.
+    """
     yield schema.empty_table()
     style = {"disable": False} if verbose else {"disable": None, "delay": 2}
     with tqdm(desc="Reading", total=total, unit=" rows", unit_scale=True, **style) as bar:

@@ -1,6 +1,8 @@
-"""Training's events on Spark. Each executor walks through those of some actors.
+"""A Spark DataFrame as a `Source`, so that the passes over all rows run on the executors.
 
-A Spark DataFrame as a source, whose executors do the counting.
+`detectors.spark` passes a `SparkSource` to a detector's `fit`. The executors count their
+partitions, and the driver trains on a sample. With `time=`, `SparkLog` partitions the events by
+actor, and each executor learns the history of its actors.
 """
 
 import pickle
@@ -35,151 +37,61 @@ from pyod_context.tables.schema import Encoded, Schema
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
 
 PACKED = "packed binary"
-"""The schema of a frame of pickles."""
+"""The Spark schema of a frame whose one column holds pickles."""
 
-_ROW, _JUDGED = ORDER[-1], "judged"
-_TYPES = {"codes": "int", "numbers": "double", "identifiers": "long"}
+_ROW = ORDER[-1]
+"""The column that identifies each row."""
 
+_JUDGED = "judged"
+"""The column that marks the sampled events, whose history is scored too."""
 
-@dataclass(frozen=True)
-class SparkLog(TrainingLog):
-    """`frame` has what `as_columns` gives, and the `ORDER`. Its first stretch ends at `cut`."""
-
-    frame: "DataFrame"
-    schema: Schema
-    cut: float
-
-    def first(self) -> Stretch:
-        early = self.frame.where(self.frame[TIME] <= self.cut) if self.cut < np.inf else self.frame
-        return _as_stretch(early.orderBy(TIME, *ORDER))
-
-    def judged(self) -> Stretch:
-        return _as_stretch(self.frame.where(_JUDGED).orderBy(_ROW))
-
-    def walked(self, walk: Walk) -> Walked:
-        from pyspark.sql import functions
-
-        margin, (start, end) = walk.pace.long_gap, walk.bounds
-        sane = self.frame.where(functions.col(TIME).between(start - margin, end + margin))
-        pauses = pauses_in(sane, Pauses(), walk.blank.fading)
-        actors = dict.fromkeys(track.actor for track in walk.blank.tracks)
-        walked = walk.combined({actor: self._by_actor(actor, walk, pauses) for actor in actors})
-        return walked._replace(remembered=replace(walked.remembered, pauses=pauses))
-
-    def _by_actor(self, actor: Name | None, walk: Walk, pauses: Pauses) -> Walked:
-        def through(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            tables, rows = in_blocks(map(pa.table, batches), rows_to_hold), list[np.ndarray]()
-
-            def stretch(table: pa.Table) -> Stretch:
-                rows.append(table.filter(table[_JUDGED])[_ROW].to_numpy())
-                return _from_columns(table)
-
-            if (first := next(tables, None)) is not None:
-                # A partition must take no gap of its own for a pause.
-                walked = walk(map(stretch, chain([first], tables)), replace(pauses, latest=np.inf))
-                yield packed((walked, np.concatenate(rows)))
-
-        by = 1 if actor is None else f"codes{self.schema.place_of(actor)}"
-        ordered = self.frame.repartition(by).sortWithinPartitions(TIME, *ORDER)
-        walked, rows = reduce(
-            lambda sofar, part: (walk.added(sofar[0], part[0]), np.append(sofar[1], part[1])),
-            unpacked(ordered.mapInArrow(through, PACKED)),
-        )
-        order = np.argsort(rows)
-        return walked._replace(judged=walked.judged.take(order), past=walked.past[order])
-
-
-def columns_of(schema: Schema) -> str:
-    """Those of `as_columns`, as Spark declares them."""
-    groups = schema.categories, schema.measures, schema.identifiers
-    wide = (
-        f"{name}{place} {kind}"
-        for (name, kind), group in zip(_TYPES.items(), groups, strict=True)
-        for place in range(len(group))
-    )
-    return ", ".join([*wide, f"{TIME} double", "alone double", f"{_JUDGED} boolean"])
-
-
-def as_columns(stretch: Stretch) -> dict[str, np.ndarray]:
-    arrays = zip(_TYPES, (*stretch.rows, stretch.identifiers), strict=True)
-    wide = {f"{name}{place}": x for name, array in arrays for place, x in enumerate(array.T)}
-    return wide | {TIME: stretch.times, "alone": stretch.alone, _JUDGED: stretch.is_judged}
-
-
-def _as_stretch(frame: "DataFrame") -> Stretch:
-    return _from_columns(pa.Table.from_batches([*batches_of(frame)]))
-
-
-def _from_columns(table: pa.Table) -> Stretch:
-    def wide(name: str, dtype: type) -> np.ndarray:
-        columns = [table[own].to_numpy() for own in table.column_names if own.startswith(name)]
-        return np.array(columns, dtype).reshape(-1, len(table)).T.copy()
-
-    rows = Encoded(wide("codes", np.int32), wide("numbers", np.float64))
-    times, alone, is_judged = (table[name].to_numpy() for name in (TIME, "alone", _JUDGED))
-    return Stretch(rows, times, alone, is_judged, wide("identifiers", np.int64))
-
-
-def packed(value: object) -> pa.RecordBatch:
-    return pa.record_batch([pa.array([pickle.dumps(value)])], ["packed"])
-
-
-def batches_of(frame: "DataFrame") -> Iterator[pa.RecordBatch]:
-    """On the driver, typed as the executors see them."""
-    return unpacked(frame.mapInArrow(lambda batches: map(packed, batches), PACKED))
-
-
-def unpacked(frame: "DataFrame") -> Iterator[Any]:
-    """All partitions are computed side by side, and then come to the driver one at a time."""
-    try:
-        frame.persist().count()
-        yield from (pickle.loads(row.packed) for row in frame.toLocalIterator())
-    finally:
-        frame.unpersist()
-
+_SPARK_TYPES = {"codes": "int", "numbers": "double", "identifiers": "long"}
+"""The type of each 2-D array of a `Stretch`. Its columns are named codes0, codes1 and so on."""
 
 _MANY_CONTEXTS = 1_000
-"""With more, each one's rows are brought together: its spread is measured about its own mean,
-which a few rows in a partition would not show. Fewer would make a few huge partitions."""
+"""With more contexts than this, rows are partitioned by context before counting. A context's spread
+is measured about its own mean, which a few rows in each partition would not show. With fewer
+contexts, that would make a few huge partitions.
+"""
 
 _MERGING_TASKS = (16, 1)
-"""In two rounds, so that no task adds up the counts of thousands of partitions."""
+"""The tasks in each round of merging counts. With two rounds, no task adds up thousands."""
 
 
 @dataclass(frozen=True)
 class SparkSource(Source):
-    """The columns of `frame` are `numbered`, and the user knows them by their `names`."""
+    """A source whose rows are counted and sorted by Spark.
+
+    `frame` has had its columns renamed by `numbered`, and `names` has the user's names for them.
+    """
 
     frame: "DataFrame"
     names: list[str]
 
     @classmethod
     def of(cls, frame: "DataFrame", ignore: Names) -> Self:
-        """Ignored columns keep their place, but are emptied so that they never travel."""
+        """Wrap a DataFrame. Ignored columns keep their place, but are blanked to save transfer."""
         from pyspark.sql import functions
 
         ignored = {*map(str, listed(ignore, tuple(frame.columns)))}
-        fields, empty = (
-            fields_of(plain := numbered(frame), frame.columns, ignored),
-            functions.lit(""),
-        )
+        plain = numbered(frame)
+        fields = fields_of(plain, frame.columns, ignored)
+        empty = functions.lit("")
         plain = numbered(plain.select([empty if n in ignored else c for n, c in fields.items()]))
         return cls(partial(_fetch, plain, [*fields]), plain, [*fields])
 
     def sample(self, rng: np.random.Generator) -> tuple[pd.DataFrame, int]:
-        if not (n_rows := self.frame.count()):
+        n_rows = self.frame.count()
+        if not n_rows:
             return pd.DataFrame(columns=self.names), 0
-        most = rows_to_hold(pa.concat_tables(_fetch(self.frame.limit(1_000), self.names)))
-        some = self.frame.sample(min(most / n_rows, 1.0), int(rng.integers(2**31)))
-        return as_frame(pa.concat_tables(_fetch(some, self.names))), n_rows
+        max_rows = rows_to_hold(pa.concat_tables(_fetch(self.frame.limit(1_000), self.names)))
+        sampled = self.frame.sample(min(max_rows / n_rows, 1.0), int(rng.integers(2**31)))
+        return as_frame(pa.concat_tables(_fetch(sampled, self.names))), n_rows
 
     def count(self, features: Features, census: Census) -> tuple[Features, Census]:
-        features = features.widened(self._with_all_values(features.schema, features.context))
+        features = features.widened(self._with_all_categories(features.schema, features.context))
         names = [*map(str, dict.fromkeys(features.schema.sources.values()))]
         frame = self.frame.select([*map(self._column, names)])
         if features.n_categorical and features.group_sizes[0] > _MANY_CONTEXTS:
@@ -197,14 +109,16 @@ class SparkSource(Source):
     @contextmanager
     def log(
         self, schema: Schema, encode: Encoder, cuts: np.ndarray, rng: np.random.Generator
-    ) -> Iterator[SparkLog]:
-        names, seed = self.names, int(rng.integers(2**31))
+    ) -> Iterator["SparkLog"]:
+        names = self.names
+        seed = int(rng.integers(2**31))
 
         def encoded(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in filter(len, batches):
                 frame = as_frame(with_known_zones(batch.drop_columns(ORDER), names))
-                own = np.random.default_rng([seed, batch[ORDER[-1]][0].as_py()])
-                yield pa.record_batch(as_columns(encode(frame, own)) | {n: batch[n] for n in ORDER})
+                batch_rng = np.random.default_rng([seed, batch[_ROW][0].as_py()])
+                columns = as_columns(encode(frame, batch_rng))
+                yield pa.record_batch(columns | {name: batch[name] for name in ORDER})
 
         order = ", ".join(map("{} {}".format, ORDER, ("string", "long", "long")))
         events = with_order(self.frame).mapInArrow(encoded, f"{columns_of(schema)}, {order}")
@@ -213,27 +127,154 @@ class SparkSource(Source):
         finally:
             events.unpersist()
 
-    def _with_all_values(self, schema: Schema, context: tuple[Name, ...]) -> Schema:
-        """Every executor must give a value the same code, so none may meet a new one."""
+    def _with_all_categories(self, schema: Schema, context: tuple[Name, ...]) -> Schema:
+        """Return the schema with a code for every category value in the whole frame.
 
-        def whole(column: Category) -> Category:
-            values = self.frame.select(own := self._column(column.name)).distinct().orderBy(own)
-            cells = as_frame(pa.concat_tables(_fetch(values, [own])))[own]
+        All executors must give a value the same code, so none of them may meet a new value.
+        """
+
+        def extended(column: Category) -> Category:
+            name = self._column(column.name)
+            values = self.frame.select(name).distinct().orderBy(name)
+            cells = as_frame(pa.concat_tables(_fetch(values, [name])))[name]
             new = cells[column.encode(cells) == UNSEEN]
             return column.extended(new, gaps=column.name not in context)
 
-        columns = (whole(c) if isinstance(c, Category) else c for c in schema.columns)
+        columns = (extended(c) if isinstance(c, Category) else c for c in schema.columns)
         return replace(schema, columns=tuple(columns))
 
     def _column(self, name: Name) -> str:
+        """Return the name in `frame` of the user's column `name`."""
         return self.frame.columns[self.names.index(str(name))]
 
 
+@dataclass(frozen=True)
+class SparkLog(TrainingLog):
+    """A training log whose events stay on Spark.
+
+    `frame` has the columns of `as_columns` and of `ORDER`. The first stretch ends at the time
+    `cut`.
+    """
+
+    frame: "DataFrame"
+    schema: Schema
+    cut: float
+
+    def first(self) -> Stretch:
+        early = self.frame.where(self.frame[TIME] <= self.cut) if self.cut < np.inf else self.frame
+        return _collect_stretch(early.orderBy(TIME, *ORDER))
+
+    def judged(self) -> Stretch:
+        return _collect_stretch(self.frame.where(_JUDGED).orderBy(_ROW))
+
+    def walked(self, walk: Walk) -> Walked:
+        """Run `walk` once for each actor column, and combine the results.
+
+        Pauses belong to the whole log, so they are found first, from the events without stray
+        times.
+        """
+        from pyspark.sql import functions
+
+        margin = walk.pace.long_gap
+        start, end = walk.bounds
+        in_bounds = self.frame.where(functions.col(TIME).between(start - margin, end + margin))
+        pauses = pauses_in(in_bounds, Pauses(), walk.blank.fading)
+        actors = dict.fromkeys(track.actor for track in walk.blank.tracks)
+        walked = walk.combined({actor: self._by_actor(actor, walk, pauses) for actor in actors})
+        return walked._replace(remembered=replace(walked.remembered, pauses=pauses))
+
+    def _by_actor(self, actor: Name | None, walk: Walk, pauses: Pauses) -> Walked:
+        """Run `walk` on the events partitioned by one actor column, and add up the partitions."""
+
+        def walk_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            tables = in_blocks(map(pa.table, batches), rows_to_hold)
+            row_ids: list[np.ndarray] = []
+
+            def stretch(table: pa.Table) -> Stretch:
+                row_ids.append(table.filter(table[_JUDGED])[_ROW].to_numpy())
+                return _from_columns(table)
+
+            first = next(tables, None)
+            if first is not None:
+                # `latest=inf` keeps a gap within this partition from being taken for a pause.
+                walked = walk(map(stretch, chain([first], tables)), replace(pauses, latest=np.inf))
+                yield packed((walked, np.concatenate(row_ids)))
+
+        key = 1 if actor is None else f"codes{self.schema.place_of(actor)}"
+        ordered = self.frame.repartition(key).sortWithinPartitions(TIME, *ORDER)
+        walked, row_ids = reduce(
+            lambda total, part: (walk.added(total[0], part[0]), np.append(total[1], part[1])),
+            unpacked(ordered.mapInArrow(walk_partition, PACKED)),
+        )
+        order = np.argsort(row_ids)
+        return walked._replace(judged=walked.judged.take(order), past=walked.past[order])
+
+
+def columns_of(schema: Schema) -> str:
+    """Return the Spark schema string for the columns of `as_columns`."""
+    groups = schema.categories, schema.measures, schema.identifiers
+    wide = (
+        f"{name}{index} {kind}"
+        for (name, kind), group in zip(_SPARK_TYPES.items(), groups, strict=True)
+        for index in range(len(group))
+    )
+    return ", ".join([*wide, f"{TIME} double", "alone double", f"{_JUDGED} boolean"])
+
+
+def as_columns(stretch: Stretch) -> dict[str, np.ndarray]:
+    """Flatten a stretch into named 1-D columns."""
+    arrays = zip(_SPARK_TYPES, (*stretch.rows, stretch.identifiers), strict=True)
+    wide = {f"{name}{index}": x for name, array in arrays for index, x in enumerate(array.T)}
+    return wide | {TIME: stretch.times, "alone": stretch.alone, _JUDGED: stretch.is_judged}
+
+
+def _collect_stretch(frame: "DataFrame") -> Stretch:
+    return _from_columns(pa.Table.from_batches([*batches_of(frame)]))
+
+
+def _from_columns(table: pa.Table) -> Stretch:
+    """Invert `as_columns`."""
+
+    def wide(name: str, dtype: type) -> np.ndarray:
+        columns = [
+            table[column].to_numpy() for column in table.column_names if column.startswith(name)
+        ]
+        return np.array(columns, dtype).reshape(-1, len(table)).T.copy()
+
+    rows = Encoded(wide("codes", np.int32), wide("numbers", np.float64))
+    times, alone, is_judged = (table[name].to_numpy() for name in (TIME, "alone", _JUDGED))
+    return Stretch(rows, times, alone, is_judged, wide("identifiers", np.int64))
+
+
+def packed(value: object) -> pa.RecordBatch:
+    """Return a one-row batch that holds `value` as a pickle."""
+    return pa.record_batch([pa.array([pickle.dumps(value)])], ["packed"])
+
+
+def batches_of(frame: "DataFrame") -> Iterator[pa.RecordBatch]:
+    """Fetch a frame to the driver as Arrow batches, with the types that the executors see."""
+    return unpacked(frame.mapInArrow(lambda batches: map(packed, batches), PACKED))
+
+
+def unpacked(frame: "DataFrame") -> Iterator[Any]:
+    """Yield the objects in a frame of pickles.
+
+    All partitions are computed in parallel, and then fetched to the driver one at a time.
+    """
+    try:
+        frame.persist().count()
+        yield from (pickle.loads(row.packed) for row in frame.toLocalIterator())
+    finally:
+        frame.unpersist()
+
+
 def _fetch(frame: "DataFrame", names: list[str]) -> Iterator[pa.Table]:
+    """Fetch a frame to the driver as Arrow tables, with the column `names`."""
     return (with_known_zones(batch, names) for batch in batches_of(frame))
 
 
 def _merge(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Add up a partition's pickled censuses into one."""
     parts = (pickle.loads(cell.as_py()) for batch in batches for cell in batch["packed"])
     if first := next(parts, None):
         yield packed(sum(parts, first))

@@ -1,10 +1,8 @@
-"""`Evidence` as float32 tensors.
+"""Torch twins of the layers, likelihoods and network in `model.network`, for training.
 
-Layers that draw their first weights from a given generator, and not from torch's global one.
-
-`scoring/densities.py` with gradients: the one second copy of a formula, tied to it by a test.
-
-`Network` as a torch module, for training. A test ties the two together.
+These formulas are written twice, here with gradients and there for scoring, and tests check that
+the two agree. After training, a module's `plain` method returns its scoring twin. Layers draw their
+initial weights from a given generator, never from torch's global one.
 """
 
 import math
@@ -19,17 +17,19 @@ from torch import Tensor, nn
 from pyod_context.model import network
 from pyod_context.model.evidence import INPUT_LIMIT, Evidence
 from pyod_context.model.network import (
-    LEAST_SCALE,
     LOG_SCALE_LIMIT,
     LOGIT_LIMIT,
+    MIN_SCALE,
     Layer,
     Network,
-    parameters_of_a_number,
+    parameters_per_number,
 )
 from pyod_context.model.settings import Architecture
 
 
 class Batch(NamedTuple):
+    """`Evidence` as tensors on one device, with floats as float32."""
+
     groups: Tensor
     facts: Tensor
     classes: Tensor
@@ -57,9 +57,9 @@ class Batch(NamedTuple):
 
 
 class Dense(nn.Module):
-    """x @ weight + bias. With `copies`, that many separate layers side by side.
+    """A linear layer, x @ weight + bias. With `copies`, that many independent layers side by side.
 
-    Shapes: (n, inputs) to (n, outputs), or with copies to (copies, n, outputs).
+    It maps (n, inputs) to (n, outputs), or with copies to (copies, n, outputs).
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Dense(nn.Module):
     ) -> None:
         super().__init__()
         stack = () if copies is None else (copies,)
-        bound = max(inputs, 1) ** -0.5  # As torch.nn.Linear has it.
+        bound = max(inputs, 1) ** -0.5  # The same as in torch.nn.Linear.
         weight = torch.empty(*stack, inputs, outputs).uniform_(-bound, bound, generator=generator)
         self.weight = nn.Parameter(weight)
         self.bias = nn.Parameter(torch.zeros(*stack, 1, outputs)) if bias else None
@@ -80,10 +80,12 @@ class Dense(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.bias is None:
             return x @ self.weight
-        is_single = self.weight.ndim == 2  # One fused step, forwards and backwards.
-        return self.bias.addmm(x, self.weight) if is_single else x @ self.weight + self.bias
+        if self.weight.ndim == 2:  # addmm is one fused step, forwards and backwards.
+            return self.bias.addmm(x, self.weight)
+        return x @ self.weight + self.bias
 
     def plain(self, copy: int | None = None) -> Layer:
+        """Return the trained layer, or one `copy` of it, as plain arrays."""
         chosen = ... if copy is None else copy
         bias = None if self.bias is None else _array(self.bias[chosen])[0]
         return Layer(_array(self.weight[chosen]), bias)
@@ -117,10 +119,10 @@ class Stack(nn.Module):
 
 
 class Embeddings(nn.Module):
-    """A table for each column, stored end to end. Shapes: (n, columns) to (n, columns, width).
+    """An embedding table for each field, stacked. It maps (n, fields) to (n, fields, width).
 
-    Row 0 of each table is for unseen values. It starts at the table's maximum in each dimension,
-    as King et al. have it.
+    Row 0 of each table is for unseen values. It starts at the table's maximum in each dimension, as
+    in King et al.
     """
 
     offsets: Tensor
@@ -130,20 +132,16 @@ class Embeddings(nn.Module):
         weight = torch.randn(sum(sizes), width, generator=generator)
         for table in weight.split(list(sizes)) if sizes else ():
             table[0] = table.max(dim=0).values
-        self.sizes, self.weight = tuple(sizes), nn.Parameter(weight)
+        self.sizes = tuple(sizes)
+        self.weight = nn.Parameter(weight)
         self.register_buffer("offsets", torch.tensor([0, *sizes]).cumsum(0)[:-1])
 
     def forward(self, codes: Tensor) -> Tensor:
-        found = self.weight.index_select(0, (codes + self.offsets).flatten())
-        return found.view(*codes.shape, self.weight.shape[1])
+        vectors = self.weight.index_select(0, (codes + self.offsets).flatten())
+        return vectors.view(*codes.shape, self.weight.shape[1])
 
     def plain(self) -> network.Embeddings:
         return network.Embeddings(self.sizes, _array(self.weight))
-
-
-def _array(weights: Tensor) -> np.ndarray:
-    """In float64, a row's score does not depend on how the matrix library splits its batch."""
-    return weights.detach().double().numpy()
 
 
 class Softmaxes(nn.Module):
@@ -160,41 +158,38 @@ class Softmaxes(nn.Module):
         self.register_buffer("members", torch.eye(len(sizes)).repeat_interleave(counts, dim=0))
 
     def forward(self, logits: Tensor, classes: Tensor) -> Tensor:
-        """log Σ exp(logits) - the class's logit. Shapes: (n, width), (n, fields) to the latter."""
+        """Return each field's cross-entropy, (n, fields), from `logits` of shape (n, width)."""
         logits = logits.clamp(-LOGIT_LIMIT, LOGIT_LIMIT)
         return (logits.exp() @ self.members).log() - logits.gather(1, classes + self.offsets)
 
 
 def student(parameters: Tensor, residual: Tensor, log_scale: Tensor) -> Tensor:
-    """Student's t with 3 degrees of freedom, less a constant: log s + 2 log(1 + z² / 3).
+    """Return log s + 2 log(1 + z² / 3): the loss of Student's t with 3 degrees of freedom.
 
-    Shapes: `parameters` (n, fields, 2) holds a location and a log scale; the rest (n, fields).
+    `parameters` is (n, fields, 2), a location and a log scale. The other arguments are (n, fields).
     """
     z, scale = _standardise(parameters[..., 0], parameters[..., 1] + log_scale, residual)
     return scale.log() + 2 * (z.square() / 3).log1p()
 
 
 def gaussian_mixture(parameters: Tensor, residual: Tensor, log_scale: Tensor) -> Tensor:
-    """-log Σ πₖ N(x | μₖ, σₖ²).
+    """Return -log Σ πₖ N(residual | μₖ, σₖ²).
 
-    Shapes: `parameters` (n, fields, 3K) holds K each of locations, log scales and logits.
+    `parameters` is (n, fields, 3K), with K each of locations, log scales and logits.
     """
-    location, own_scale, logits = parameters.chunk(3, dim=2)
-    z, scale = _standardise(location, own_scale + log_scale[..., None], residual[..., None])
+    location, relative_log_scale, logits = parameters.chunk(3, dim=2)
+    z, scale = _standardise(
+        location, relative_log_scale + log_scale[..., None], residual[..., None]
+    )
     terms = logits.log_softmax(2) - scale.log() - z.square() / 2
     return math.log(2 * math.pi) / 2 - terms.logsumexp(2)
 
 
-def _standardise(location: Tensor, log_scale: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
-    scale = LEAST_SCALE + log_scale.clamp(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT).exp()
-    return (residual - location) / scale, scale
-
-
 class ConditionalNetwork(nn.Module):
-    """P(content | context, the visible content).
+    """The trainable twin of `Network`, which models P(content | context, the visible content).
 
     The encoder takes [context, content embeddings, values, residuals, presence], with zeros for
-    hidden cells. The head gives all logits, then each number's parameters.
+    hidden cells. The head outputs all logits, then each number's parameters.
     """
 
     def __init__(
@@ -207,9 +202,10 @@ class ConditionalNetwork(nn.Module):
         generator: torch.Generator,
     ) -> None:
         super().__init__()
-        self.shape, self.n_values = shape, n_values
+        self.shape = shape
+        self.n_values = n_values
         self.context_width = shape.embedding_dim * len(group_sizes) + n_facts
-        self.widths = class_sizes + [parameters_of_a_number(shape.n_components)] * n_values
+        self.widths = class_sizes + [parameters_per_number(shape.n_components)] * n_values
         self.group_embeddings = Embeddings(group_sizes, shape.embedding_dim, generator)
         self.content_embeddings = Embeddings(class_sizes, shape.embedding_dim, generator)
         self.softmaxes = Softmaxes(class_sizes)
@@ -221,9 +217,8 @@ class ConditionalNetwork(nn.Module):
         decoder = (shape.latent_dim + self.context_width, *shape.decoder)
         copies = None if shape.shared_decoder else len(self.widths)
         self.encoder = Stack(encoder, shape.bias, generator)
-        self.latent = Dense(
-            encoder[-1], shape.latent_dim * (1 + shape.variational), shape.bias, generator
-        )
+        latent_width = 2 * shape.latent_dim if shape.variational else shape.latent_dim
+        self.latent = Dense(encoder[-1], latent_width, shape.bias, generator)
         self.decoder = Stack(decoder, shape.bias, generator, copies)
         self.head = Dense(decoder[-1], sum(self.widths), shape.bias, generator)
 
@@ -242,10 +237,14 @@ class ConditionalNetwork(nn.Module):
         )
 
     def context(self, batch: Batch) -> Tensor:
+        """Return the context's embeddings joined with its numeric features."""
         return torch.cat([self.group_embeddings(batch.groups).flatten(1), batch.facts], dim=1)
 
     def encode(self, batch: Batch, context: Tensor, visible: Tensor) -> Tensor:
-        """`visible` is (n or 1, fields), discrete fields first."""
+        """Return the latent mean, followed by its log variance if the network is variational.
+
+        `visible` masks the content. It is (n or 1, fields), with discrete fields first.
+        """
         n_discrete = batch.classes.shape[1]
         embedded = self.content_embeddings(batch.classes) * visible[:, :n_discrete, None]
         shown = batch.present * visible[:, n_discrete:]
@@ -262,11 +261,11 @@ class ConditionalNetwork(nn.Module):
         if self.shape.shared_decoder:
             return self.head(hidden)
         heads = zip(hidden, self.head.weight.split(self.widths, dim=1), strict=True)
-        outputs = torch.cat([own @ weight for own, weight in heads], dim=1)
+        outputs = torch.cat([field_hidden @ weight for field_hidden, weight in heads], dim=1)
         return outputs if self.head.bias is None else outputs + self.head.bias
 
     def surprise(self, outputs: Tensor, batch: Batch) -> Tensor:
-        """Missing numbers get 0."""
+        """Return each cell's negative log-likelihood, (n, fields), with 0 for a missing number."""
         logits, parameters = outputs.tensor_split([self.softmaxes.width], dim=1)
         cells = [self.softmaxes(logits, batch.classes)] if self.softmaxes.width else []
         if parameters.shape[1]:
@@ -276,3 +275,17 @@ class ConditionalNetwork(nn.Module):
                 density(parameters, batch.values - batch.location, batch.log_scale) * batch.present
             )
         return torch.cat(cells, dim=1)
+
+
+def _standardise(location: Tensor, log_scale: Tensor, residual: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the z-score of `residual`, and the bounded scale that it was divided by."""
+    scale = MIN_SCALE + log_scale.clamp(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT).exp()
+    return (residual - location) / scale, scale
+
+
+def _array(weights: Tensor) -> np.ndarray:
+    """Return the weights as a float64 array.
+
+    In float64, a row's score does not depend on how the matrix library splits its batch.
+    """
+    return weights.detach().double().numpy()
