@@ -1,1 +1,14 @@
-"""TODO"""
+"""Turn scores into what an analyst reads: reasons, cases, drift and the HTML report.
+
+A detector and its exported ONNX file share this code. Only `drift_fitting` needs a training
+library. In reading order:
+
+- `description`: what is known of a model apart from its formulas.
+- `expectations`: what each column usually holds in each context, as phrases.
+- `reasons`: scores a table, and explains its rows by cells, history's signals and verdicts.
+- `cases`: scores and explains a *case*, the events of one context in one window of time.
+- `ranking`: cuts events into cases, adds sessions and absent actors, and ranks them all.
+- `drift`: compares a table with a profile of each column in training.
+- `drift_fitting`: builds those profiles.
+- `report`: lays all of this out as one HTML page.
+"""

@@ -1,20 +1,24 @@
-"""Number the distinct rows of some columns.
+"""Score and explain cases. A case is the events of one context in one window of time.
 
-Tell one kind of oddness from another, so that a loud one hides no quiet one.
+`ranking.find_cases` assigns events to cases and hands them to `WindowScores`. The `score` command
+uses `varied` to pick its top rows.
 
-Whether an event is more like other actors' than like its own actor's: the mark of an impostor.
+Rows of a case that differ only in their time are duplicates, and only the highest counts. Scores
+are measured in nats, on history's `TailScale`. A distinct row is *odd* if it exceeds the case's
+*bar*, max(log(distinct rows), 2.3). Its excess has two parts:
 
-A value that is rare everywhere says little about who is at work. One that others use every day and
-this actor never does says much, and one of the actor's own favourites says the opposite.
+- *direct*: what its own cells and the signals of the event itself (order, runs, repeats, jumps,
+  earliness) put above the bar. Each such signal is first reduced by the log(rows / 10) that chance
+  gives it.
+- *lift*: the rest, from lasting signals such as a high rate. This is much the same evidence for
+  every row, so n odd rows count as √n.
 
-Score the events of each case together.
+A case also rises if its values are more typical of other actors than of its own, which is how an
+impostor shows:
 
-Rows that differ only in their time are *alike*, and count once. In nats of `TailScale`, each is
-some way above a bar by its own cells, and history lifts it further. The lift is much the same
-evidence for all, so n of them count as √n:
-
-    odd = log(1 + Σ own + the greatest lift · √n)
-    score = √(odd² + foreignness²)
+    odd     = log(1 + Σ direct + max(lift) √n)
+    foreign = 2 max(mean `foreignness` of the distinct rows, 0) rows / (rows + 20)
+    score   = √(odd² + foreign²), less how far the highest row is below the bar
 """
 
 from collections.abc import Collection, Sequence
@@ -30,101 +34,46 @@ from pyod_context.review.reasons import Review, highest
 from pyod_context.tables.frames import Name
 from pyod_context.tables.values import as_text
 
+NOTHING_UNUSUAL = "nothing unusual"
+"""The reason of a case in which nothing stood out."""
 
-def numbered(*columns: object) -> np.ndarray:
-    """From 0, in the order that they come. Gaps are equal."""
-    table = pd.DataFrame(dict(enumerate(columns)))
-    return table.groupby([*table], sort=False, dropna=False, observed=True).ngroup().to_numpy(int)
+REASON_SEPARATOR = ". Also "
 
+MAX_REASONS = 3
+"""A case's reason joins up to this many phrases."""
 
-_ROWS_OF_A_KIND = 3
-"""Enough to see what the rows share."""
-
-_ODD_CELL = 2.0
-"""A cell that contributes more is odd. A typical one contributes 0. A cell must also have
-a third of what the row's oddest does."""
-
-_SHARED = 3
-"""An odd value tells a kind if so many rows have it. A scan's thousand new pages are one kind."""
-
-
-def kinds_of_oddness(review: Review) -> np.ndarray:
-    """A number for each row, equal where the same cells are odd in the same way.
-
-    A signal of the event itself, such as its order, counts as a cell. Rows without an odd cell go
-    by the signal that adds most.
-    """
-    own, explained = review.reviewer.description.expectations, review.explain().to_numpy()
-    cells, marks = explained[:, : len(own)], []
-    is_odd = cells > np.maximum(cells.max(axis=1, keepdims=True) / 3, _ODD_CELL)
-    for entry, odd in zip(own, is_odd.T, strict=True):
-        values = numbered(review.frame[entry.name].array)
-        is_shared = np.bincount(values, odd)[values] >= _SHARED
-        marks.append(np.select([~odd, ~is_shared], [-2, -1], values))
-    if review.trace:
-        marks += [*(review.trace.nats[:, review.trace.history.is_fresh] > _ODD_CELL).T]
-    return numbered(*marks, np.where(is_odd.any(axis=1), -1, explained.argmax(axis=1)))
-
-
-def varied(review: Review, threshold: float, top: int) -> np.ndarray:
-    """The places of the `top` rows, the highest first.
-
-    Each actor and kind of flagged event gets one place, then a second and a third. Any room that
-    is left goes by score.
-    """
-    scores = review.scores
-    if not review.trace:
-        return highest(scores, top)
-    order = highest(scores, len(scores))
-    flagged = order[: np.count_nonzero(scores > threshold)]
-    actors = review.trace.history.keys(review.trace.events.take(flagged), is_replay=False)[0]
-    kinds = pd.Series(numbered(actors, kinds_of_oddness(review.take(flagged))))
-    turns = np.full(len(order), _ROWS_OF_A_KIND)
-    turns[: len(flagged)] = kinds.groupby(kinds).cumcount().clip(upper=_ROWS_OF_A_KIND)
-    return order[np.sort(np.argsort(turns, kind="stable")[:top])]
-
-
-def foreignness(history: History, events: Events, actors: Collection[Name]) -> np.ndarray:
-    """log (1 + expected) / (1 + found) for each event and track; 0 but for the `actors`' pairs.
-
-    Both count the actor's training events with this value: as many as it would have had at the
-    other actors' rate, and as many as it had.
-    """
-    found = history.n_learned(events)
-    result = np.zeros(found.shape)
-    for place, track in enumerate(history.tracks):
-        if track.value is not None and track.actor in actors and history.value_rows[place].any():
-            values, rows = events.ids[:, history.places[place][1]], history.value_rows[place]
-            anywhere = rows[np.where(values < len(rows), values, NOBODY)]
-            own, n_own = found[place], found[[t.actor for t in history.tracks].index(track.actor)]
-            rate = (anywhere - own) / np.maximum(rows.sum() - n_own, 1)
-            result[place] = track.weight * np.log((1 + rate * n_own) / (1 + own))
-    return result.T
-
-
-NOTHING, ALSO = "nothing unusual", ". Also "
-
-_LEAST_BAR = 2.3
-"""In nats: one normal row in twenty is higher. Among n rows the highest is about log n by chance,
-so from ten on that is the bar, and a thousand ordinary rows add up to nothing."""
+_MIN_BAR = 2.3
+"""In nats: one normal row in twenty is higher. The highest of n rows is about log n by chance, so
+from ten rows on that is the bar, and a thousand ordinary rows add up to nothing."""
 
 _FOREIGN_WEIGHT = 2.0
-"""A window of values that are all e times commoner for others counts as much as one wild row."""
+"""A case whose values are all e times commoner for other actors counts like one extreme row."""
 
 _PRIOR_ROWS = 20
-"""A few rows may well all be someone else's by chance."""
+"""Shrinks the foreignness of a small case, whose few rows may all look foreign by chance."""
 
-THINGS = 3
-"""A reason names up to so many."""
+_MIN_ODD_CONTRIBUTION = 2.0
+"""A cell is odd if it contributes more than this, and over a third of what the row's oddest cell
+does. A typical cell contributes 0."""
+
+_MIN_SHARED_ROWS = 3
+"""An odd value is a kind of its own if this many rows have it. Rarer values of a column are pooled,
+so a scan's thousand new pages are one kind."""
+
+_MAX_ROWS_PER_KIND = 3
+"""How many rows of a kind `varied` favours: enough to see what they share."""
 
 
-class Windows:
-    """`cases` and `alike` number each row's case, and its set of alike rows.
+class WindowScores:
+    """The scores and reasons of cases, by the formulas in the module's docstring.
+
+    `cases` and `duplicates` give each row the id of its case, and that of its set of duplicates.
 
     Attributes
     ----------
     tally
-        For each case: its `score`, its `n_rows`, and its `worst` row.
+        For each case: its `score`, `n_rows`, `n_odd` distinct odd rows, the index of its `worst`
+        row, and `is_foreign`, whether foreignness is the larger part of the score.
     """
 
     def __init__(
@@ -133,39 +82,41 @@ class Windows:
         trace: Trace,
         context: Sequence[Name],
         cases: np.ndarray,
-        alike: np.ndarray,
+        duplicates: np.ndarray,
     ) -> None:
         self._review, self._trace, self._context = review, trace, context
-        history, scale, n_rows = trace.history, trace.history.scale, np.bincount(cases)
-        # A fresh signal adds something to a tenth of normal events, so log(n / 10) to one of n.
+        history, scale = trace.history, trace.history.scale
+        n_rows = np.bincount(cases)
+        # A signal of the event itself adds something to a tenth of normal events, so by chance it
+        # adds log(n / 10) to one of n.
         fresh = trace.nats[:, history.is_fresh]
-        beyond_chance = (
-            (fresh - np.log(n_rows * ADDING_SHARE).clip(0)[cases, None]).clip(0).sum(axis=1)
-        )
+        by_chance = np.log(n_rows * ADDING_SHARE).clip(0)[cases, None]
+        beyond_chance = (fresh - by_chance).clip(0).sum(axis=1)
         nats = scale.nats(review.scores) - fresh.sum(axis=1) + beyond_chance
-        worst = pd.Series(nats).groupby(alike).idxmax().to_numpy(int)
-        case, some = cases[worst], trace.events.take(worst)
-        bar = np.maximum(np.log(np.bincount(case)), _LEAST_BAR)[case]
-        excess, own = (
-            nats[worst] - bar,
-            (scale.nats(some.alone) + beyond_chance[worst] - bar).clip(0),
-        )
-        foreign = foreignness(history, some, context).sum(axis=1)
+
+        distinct = pd.Series(nats).groupby(duplicates).idxmax().to_numpy(int)
+        case = cases[distinct]
+        events = trace.events.take(distinct)
+        bar = np.maximum(np.log(np.bincount(case)), _MIN_BAR)[case]
+        excess = nats[distinct] - bar
+        direct = (scale.nats(events.alone) + beyond_chance[distinct] - bar).clip(0)
         rows = {
             "case": case,
             "excess": excess,
-            "own": own,
-            "lift": excess.clip(0) - own,
-            "foreign": foreign,
+            "direct": direct,
+            "lift": excess.clip(0) - direct,
+            "foreign": foreignness(history, events, context).sum(axis=1),
         }
-        self._rows = pd.DataFrame(rows, worst)
-        by_case, n_odd = self._rows.groupby("case"), np.bincount(case, excess > 0).astype(int)
-        odd = np.log1p(np.bincount(case, own) + by_case["lift"].max() * np.sqrt(n_odd))
+        self._rows = pd.DataFrame(rows, distinct)
+
+        by_case = self._rows.groupby("case")
+        n_odd = np.bincount(case, excess > 0).astype(int)
+        odd = np.log1p(np.bincount(case, direct) + by_case["lift"].max() * np.sqrt(n_odd))
         trust = shrinkage(n_rows, _PRIOR_ROWS)
         foreign = _FOREIGN_WEIGHT * trust * by_case["foreign"].mean().clip(lower=0)
         self.tally = pd.DataFrame(
             {
-                # With no row above the bar, the nearest to it keeps ordinary cases in order.
+                # Cases with no row above the bar are ranked by how near their highest comes.
                 "score": np.hypot(odd, foreign) + by_case["excess"].max().clip(upper=0),
                 "n_rows": n_rows,
                 "n_odd": n_odd,
@@ -175,49 +126,128 @@ class Windows:
         )
 
     def reasons(self, cases: pd.Index) -> pd.Series:
-        tally, reasons = self.tally.loc[cases], pd.Series(NOTHING, cases, object)
+        """Return the reason of each of these cases, indexed by case."""
+        tally = self.tally.loc[cases]
+        reasons = pd.Series(NOTHING_UNUSUAL, cases, object)
         rows = self._rows[self._rows["case"].isin(cases)]
-        reasons.update(self._odd_things(rows[rows["excess"] > 0]))
+        reasons.update(self._odd_row_reasons(rows[rows["excess"] > 0]))
         is_foreign = tally["is_foreign"] & (tally["score"] > 0)
-        reasons.update(self._foreign_values(rows[rows["case"].isin(cases[is_foreign])]))
+        reasons.update(self._foreign_reasons(rows[rows["case"].isin(cases[is_foreign])]))
         return reasons
 
-    def _odd_things(self, rows: pd.DataFrame) -> pd.Series:
-        """The worst row's reasons, and then those of the oddest rows of other kinds."""
+    def _odd_row_reasons(self, rows: pd.DataFrame) -> pd.Series:
+        """Explain each case by its worst row, and then by the oddest rows of other kinds."""
         rows = rows.assign(kind=kinds_of_oddness(self._review.take(rows.index.to_numpy())))
         is_worst = rows.index.isin(self.tally["worst"])
         ranked = rows.assign(is_worst=is_worst).sort_values(
-            ["is_worst", "own", "excess"], ascending=False
+            ["is_worst", "direct", "excess"], ascending=False
         )
-        shown = ranked.drop_duplicates(["case", "kind"]).groupby("case").head(THINGS)
-        found: dict[int, list[dict[object, str]]] = {}
-        for case, phrases in zip(
-            shown["case"], self._review.take(shown.index.to_numpy()).things(THINGS), strict=True
-        ):
-            found.setdefault(case, []).append(phrases)
+        shown = ranked.drop_duplicates(["case", "kind"]).groupby("case").head(MAX_REASONS)
+        by_case: dict[int, list[dict[object, str]]] = {}
+        row_reasons = self._review.take(shown.index.to_numpy()).reasons_by_subject(MAX_REASONS)
+        for case, phrases in zip(shown["case"], row_reasons, strict=True):
+            by_case.setdefault(case, []).append(phrases)
         n_odd = self.tally["n_odd"]
         return pd.Series(
-            {case: _joined(own, n_odd[case]) for case, own in found.items()}, dtype=object
+            {case: _join_reasons(reasons, n_odd[case]) for case, reasons in by_case.items()},
+            dtype=object,
         )
 
-    def _foreign_values(self, rows: pd.DataFrame) -> pd.Series:
-        history, most = self._trace.history, rows.groupby("case")["foreign"].idxmax().astype(int)
-        places = foreignness(history, self._trace.events.take(most.to_numpy()), self._context)
+    def _foreign_reasons(self, rows: pd.DataFrame) -> pd.Series:
+        """Explain each case by its most foreign value."""
+        history = self._trace.history
+        most_foreign = rows.groupby("case")["foreign"].idxmax().astype(int)
+        events = self._trace.events.take(most_foreign.to_numpy())
+        by_track = foreignness(history, events, self._context)
+        tracks = (history.tracks[index] for index in by_track.argmax(axis=1))
         reasons = [
             f"the events are more like those of another {track.actor}, "
             f"such as {track.value} {as_text(self._review.frame[track.value].iat[row])}"
-            for row, track in zip(
-                most, (history.tracks[p] for p in places.argmax(axis=1)), strict=True
-            )
+            for row, track in zip(most_foreign, tracks, strict=True)
         ]
-        return pd.Series(reasons, most.index, object)
+        return pd.Series(reasons, most_foreign.index, object)
 
 
-def _joined(rows: list[dict[object, str]], n_odd: int) -> str:
-    """A new thing from each row that has one, and then more from the first rows."""
-    told = dict[object, str]()
-    for things in rows * THINGS:
-        told |= dict([item for item in things.items() if item[0] not in told][:1])
-    return ALSO.join(
-        [*told.values()][:THINGS]
-    ) + f" (the worst of {n_odd:,} distinct odd events)" * int(n_odd > 1)
+def _join_reasons(rows: list[dict[object, str]], n_odd: int) -> str:
+    """Join the rows' phrases into one reason. Each row in turn adds one on a new subject."""
+    chosen: dict[object, str] = {}
+    for phrases in rows * MAX_REASONS:
+        for subject, phrase in phrases.items():
+            if subject not in chosen:
+                chosen[subject] = phrase
+                break
+    reason = REASON_SEPARATOR.join([*chosen.values()][:MAX_REASONS])
+    if n_odd > 1:
+        reason += f" (the worst of {n_odd:,} distinct odd events)"
+    return reason
+
+
+def foreignness(history: History, events: Events, actors: Collection[Name]) -> np.ndarray:
+    """Return how much more typical of other actors each event's values are: (events, tracks).
+
+    It is log((1 + expected) / (1 + found)), times the track's weight. `found` counts the actor's
+    training events with this value, and `expected` is the count at the other actors' rate. Tracks
+    that do not pair one of the `actors` columns with a value get 0.
+
+    A value that is rare everywhere says little about who is at work. One that others use every day
+    and this actor never does says much, and one of the actor's favourites says the opposite.
+    """
+    counts = history.n_learned(events)
+    track_actors = [track.actor for track in history.tracks]
+    result = np.zeros(counts.shape)
+    for index, track in enumerate(history.tracks):
+        if track.value is not None and track.actor in actors and history.value_rows[index].any():
+            values = events.ids[:, history.places[index][1]]
+            value_counts = history.value_rows[index]
+            n_value = value_counts[np.where(values < len(value_counts), values, NOBODY)]
+            n_actor = counts[track_actors.index(track.actor)]
+            found = counts[index]
+            others_rate = (n_value - found) / np.maximum(value_counts.sum() - n_actor, 1)
+            result[index] = track.weight * np.log((1 + others_rate * n_actor) / (1 + found))
+    return result.T
+
+
+def kinds_of_oddness(review: Review) -> np.ndarray:
+    """Return an id for each row, equal for rows whose same cells are odd in the same way.
+
+    A signal of the event itself, such as its order, counts as a cell. Rows without an odd cell are
+    grouped by their largest contribution. Showing one row of each kind keeps a loud kind from
+    hiding a quiet one.
+    """
+    expectations = review.reviewer.description.expectations
+    explained = review.explain().to_numpy()
+    cells = explained[:, : len(expectations)]
+    keys = []
+    is_odd = cells > np.maximum(cells.max(axis=1, keepdims=True) / 3, _MIN_ODD_CONTRIBUTION)
+    for entry, odd in zip(expectations, is_odd.T, strict=True):
+        values = group_ids(review.frame[entry.name].array)
+        is_shared = np.bincount(values, odd)[values] >= _MIN_SHARED_ROWS
+        # -2 stands for any ordinary value, and -1 for any odd value that few rows have.
+        keys.append(np.select([~odd, ~is_shared], [-2, -1], values))
+    if review.trace:
+        keys += [*(review.trace.nats[:, review.trace.history.is_fresh] > _MIN_ODD_CONTRIBUTION).T]
+    return group_ids(*keys, np.where(is_odd.any(axis=1), -1, explained.argmax(axis=1)))
+
+
+def varied(review: Review, threshold: float, top: int) -> np.ndarray:
+    """Return the indices of `top` rows that cover many kinds of anomaly, the highest score first.
+
+    Each pair of an actor and a kind of flagged event gets one row, then a second and a third. Any
+    room that is left goes by score, as do all rows of a model without `time=`.
+    """
+    scores = review.scores
+    if not review.trace:
+        return highest(scores, top)
+    order = highest(scores, len(scores))
+    flagged = order[: np.count_nonzero(scores > threshold)]
+    actors = review.trace.history.keys(review.trace.events.take(flagged), is_replay=False)[0]
+    kinds = pd.Series(group_ids(actors, kinds_of_oddness(review.take(flagged))))
+    rounds = np.full(len(order), _MAX_ROWS_PER_KIND)
+    rounds[: len(flagged)] = kinds.groupby(kinds).cumcount().clip(upper=_MAX_ROWS_PER_KIND)
+    return order[np.sort(np.argsort(rounds, kind="stable")[:top])]
+
+
+def group_ids(*columns: object) -> np.ndarray:
+    """Number the distinct rows of some columns from 0, by first appearance. NaNs are equal."""
+    table = pd.DataFrame(dict(enumerate(columns)))
+    return table.groupby([*table], sort=False, dropna=False, observed=True).ngroup().to_numpy(int)

@@ -1,6 +1,7 @@
-"""What is known of a model apart from its formulas. A detector and its file give the same.
+"""Describe a model apart from its formulas: its columns, context, history and score parts.
 
-The parts of a score that add to no streak, or each such row would count against the next.
+`FittedState` builds a `Description` from a fit, and `runtime.format` reads the same one from an
+ONNX file. `reasons.Reviewer` uses it to put scores into words.
 """
 
 from collections.abc import Sequence
@@ -21,16 +22,18 @@ from pyod_context.updating.verdicts import Tally
 
 @dataclass(frozen=True)
 class Description:
-    """The defaults describe a plain PyOD model.
+    """What reasons need to know of a model. The defaults describe a plain PyOD model.
 
     Attributes
     ----------
     expectations
         What each scored column usually holds, in words.
+    direction, column_weights
+        The detector's parameters of these names, by column.
     part_names
-        The parts that add up to a row's score by itself.
+        The names of the parts that add up to a row's score before history.
     tallies
-        The categories that verdicts speak against.
+        The categories that were often confirmed as anomalies.
     """
 
     schema: Schema
@@ -44,9 +47,15 @@ class Description:
 
 
 def lifts_among(names: Sequence[object]) -> list[int]:
+    """Return the indices of the *lifts* among the names of a score's parts.
+
+    A lift, such as the likeness to confirmed anomalies, raises a score but adds nothing to
+    history's streaks. Otherwise a category's bad record would count twice, and each such row would
+    count against the next.
+    """
     return [n for n, name in enumerate(names) if name == CONFIRMED or str(name).endswith(NEW_FORM)]
 
 
 def lift_in(parts: Array, names: Sequence[object]) -> Array:
-    """How far those have raised the scores that these parts add up to."""
+    """Return how much the lifts among `parts` have raised each row's score."""
     return np.maximum(parts[:, lifts_among(names)], 0).sum(axis=1)

@@ -1,8 +1,8 @@
-"""Whether a cell lies within the words that say what is usual, as a reader would judge it.
+"""Say in words what each column usually holds in each context, such as "20 to 85".
 
-What each column usually holds in each context, in words. `reasons` is built on this.
-
-Scores for cells, laid out for people.
+A fit makes an `Expectation` for each scored column, and `updating.restating` refreshes it. It is
+exported with the model, so its phrases must not give any single row away. `reasons` looks the
+phrases up, and lays them out beside the cells' contributions with `top_reasons`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -17,67 +17,37 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import TOO_LONG_TO_WRITE
 from pyod_context.tables.schema import Encoded, Schema
 
-
-def are_within(column: Column, cells: np.ndarray, phrases: np.ndarray) -> np.ndarray:
-    """`cells` are encoded, and each has one of an `Expectation`'s phrases."""
-    is_within = np.zeros(len(cells), bool)
-    for phrase, rows in pd.Series(phrases).groupby(phrases).indices.items():
-        if isinstance(column, Category):
-            is_within[rows] = _are_listed(column, cells[rows], phrase)
-        elif phrase == "missing":
-            is_within[rows] = np.isnan(cells[rows])
-        else:
-            within = _are_in_hours if isinstance(column, Datetime) else _are_in_span
-            is_within[rows] = within(cells[rows], phrase)
-    return is_within
-
-
-def _are_listed(column: Category, codes: np.ndarray, phrase: str) -> list[bool]:
-    words = ((column.vocabulary[code - 1] or "missing") if code else "unseen" for code in codes)
-    return [f", {word}, " in f", {phrase}, " for word in words]
-
-
-def _are_in_span(numbers: np.ndarray, phrase: str) -> np.ndarray:
-    """A reason shows six digits of a number, so one that rounds to an end is within."""
-    ends = np.array(phrase.replace(",", "").split(" to "), float)[[0, -1]]
-    low, high = ends + np.abs(ends) * [-5e-6, 5e-6]
-    return (low <= numbers) & (numbers <= high)
-
-
-def _are_in_hours(seconds: np.ndarray, phrase: str) -> np.ndarray:
-    """The phrase is such as "22:00 to 06:00 on Mon, Tue"."""
-    hours, _, named = phrase.partition(" on ")
-    start, end = (int(time[:2]) for time in hours.split(" to "))
-    days, hour = np.divmod(np.where(np.isfinite(seconds), seconds, np.nan) // 60 / 60, 24)
-    usual_days = [place for place, day in enumerate(WEEKDAYS) if day in named or not named]
-    return ((hour - start) % 24 <= ((end - start) % 24 or 24)) & np.isin(days % 7, usual_days)
-
-
-LEAST_ROWS = 5
-"""The words for a smaller group would give its rows away."""
+MIN_GROUP_ROWS = 5
+"""The smallest group that is described. A phrase for a smaller one would give its rows away."""
 
 WITHIN = "depends on the rest of the row"
+"""Replaces the phrase for a cell that is odd although it lies within its usual values."""
 
-_MOST_NAMED = 3
-"""Of a category's usual values."""
+_MAX_NAMED_VALUES = 3
+"""A phrase lists up to this many of a category's usual values."""
 
-_ONE_OWNER = 0.9
-"""A value belongs to the group that has this share of its rows."""
+_MIN_OWNER_SHARE = 0.9
+"""A value belongs to a group that has more than this share of its rows."""
 
-_ROWS_TO_COMPARE = 20_000
-"""Enough to tell which context column narrows another most."""
+_MAX_COMPARED_ROWS = 20_000
+"""Enough to tell which context column narrows another column most."""
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """One column's usual values in each group of the context column `by`.
+    """The usual values of the column `name` in each group of the context column `by`.
 
-    A group is a category's code, or a bin of `edges` counted from 1. Its words are
-    `phrases[choices[group]]`. Phrase 0 describes all rows, and serves groups that are unknown or
-    too small to describe without giving a row away.
-
-    A cell may be odd although it lies within those words. `within` then replaces them, so that a
-    reason never contradicts itself. Models of earlier releases have none.
+    Attributes
+    ----------
+    edges
+        If `by` is continuous, its groups are the bins between these, counted from 1. Otherwise a
+        group is a category's code.
+    phrases, choices
+        A group's phrase is `phrases[choices[group]]`. Phrase 0 describes all rows, and serves
+        groups that are unknown or too small to describe without giving a row away.
+    within
+        Replaces the phrase for a cell that lies within it, so that a reason never contradicts
+        itself. Models of earlier releases have none.
     """
 
     name: Name
@@ -98,52 +68,62 @@ class Expectation:
             overall = f"one of {len(np.unique(cells)):,} known values"
         if grouping is None:
             return cls(name, None, [], [overall], [0], WITHIN)
-        large = np.bincount(grouping.groups)[grouping.groups] >= LEAST_ROWS
+        large = np.bincount(grouping.groups)[grouping.groups] >= MIN_GROUP_ROWS
         kept = large & (grouping.groups != UNSEEN)
         words = _describe(schema[name], cells[kept], grouping.groups[kept])
-        places, phrases = pd.factorize(words)
+        indices, phrases = pd.factorize(words)
         choices = np.zeros(grouping.size, int)
-        choices[words.index] = places + 1
+        choices[words.index] = indices + 1
         return cls(name, grouping.by, grouping.edges, [overall, *phrases], choices.tolist(), WITHIN)
 
     @classmethod
     def of_presence(cls, name: Name) -> Self:
-        """For a column of which the model asks only that it be there."""
+        """Return the expectation of a column that the model only requires to be present."""
         return cls(name, None, [], ["any value"], [0])
 
     def revised(self, schema: Schema, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> Self:
-        """With new words for some categories of `by`, from batches of their codes and cells."""
-        if self.by is None or not isinstance(by := schema[self.by], Category):
+        """Return a copy with new phrases for some categories of `by`.
+
+        Each batch holds codes of `by`, and a cell of this column for each code.
+        """
+        by = None if self.by is None else schema[self.by]
+        if not isinstance(by, Category):
             return self
         words = np.full(by.size, None, object)
         words[: len(self.choices)] = np.array([None, *self.phrases[1:]], object)[self.choices]
         for groups, cells in batches:
             found = _describe(schema[self.name], cells, groups)
             words[found.index] = found
-        places, phrases = pd.factorize(words)
-        return replace(self, phrases=[self.phrases[0], *phrases], choices=(places + 1).tolist())
+        indices, phrases = pd.factorize(words)
+        return replace(self, phrases=[self.phrases[0], *phrases], choices=(indices + 1).tolist())
 
     def expected(self, schema: Schema, rows: Encoded) -> tuple[np.ndarray, np.ndarray]:
-        """For each row: the words, and whether they describe its own context."""
+        """Return each row's phrase, and whether it describes the row's group and not all rows."""
         groups = np.zeros(len(rows.codes), int)
         if self.by is not None:
             groups = _groups(schema[self.by], schema.cells(rows, self.by), self.edges)
         choices = np.asarray(self.choices)[groups]
         words = np.array(self.phrases, object)[choices]
         if self.within:
-            words[are_within(schema[self.name], schema.cells(rows, self.name), words)] = self.within
+            words[_are_within(schema[self.name], schema.cells(rows, self.name), words)] = (
+                self.within
+            )
         column = schema[self.name]
         if not isinstance(column, Category):
-            is_dirty = schema.columns_of(rows, [self.name])[:, 0] == UNREADABLE
-            words[is_dirty], choices = column.fault, np.where(is_dirty, 0, choices)
+            is_unreadable = schema.columns_of(rows, [self.name])[:, 0] == UNREADABLE
+            words[is_unreadable] = column.fault
+            choices = np.where(is_unreadable, 0, choices)
         return words, choices > 0
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields as plain data, except for `within`."""
         return {name: value for name, value in asdict(self).items() if name != "within"}
 
 
 @dataclass(frozen=True)
 class _Grouping:
+    """Rows grouped by one context column. `groups` has each row's group, a number below `size`."""
+
     by: Name
     edges: list[float]
     groups: np.ndarray
@@ -151,6 +131,7 @@ class _Grouping:
 
     @classmethod
     def fit(cls, schema: Schema, rows: Encoded, by: Name) -> Self:
+        """Group by a category's codes, or by two to ten quantile bins of a continuous column."""
         column, cells = schema[by], schema.cells(rows, by)
         if isinstance(column, Category):
             return cls(by, [], cells, column.size)
@@ -161,8 +142,8 @@ class _Grouping:
         return cls(by, edges, _groups(column, cells, edges), len(edges) + 2)
 
     def disorder(self, column: Column, cells: np.ndarray) -> float:
-        """How much rows differ from the next row of their group."""
-        order = np.argsort(self.groups, kind="stable")[:_ROWS_TO_COMPARE]
+        """Return how much neighbouring cells differ once sorted by group. Lower is better."""
+        order = np.argsort(self.groups, kind="stable")[:_MAX_COMPARED_ROWS]
         if isinstance(column, Category):
             return float(np.mean(np.diff(cells[order]) != 0))
         ranks = pd.Series(_comparable(column, cells[order])).rank(na_option="top")
@@ -170,56 +151,67 @@ class _Grouping:
 
 
 def _are_private(codes: np.ndarray, groupings: Sequence[_Grouping]) -> bool:
-    """Whether naming a category's commonest values to any reader could give someone's own away.
+    """Return whether naming a column's commonest values could reveal someone's private value.
 
-    So it could if one of them belongs to a single group among many, as a card does to its holder;
-    or, without such groups, if none is common.
+    It could if one of them belongs to a single group among many, as a card does to its holder.
+    Without such groups, it could if the column has many values and none is common.
     """
     counts = np.bincount(codes)
-    commonest = np.argsort(-counts, kind="stable")[: min(_MOST_NAMED, np.count_nonzero(counts))]
-    owners = [g.groups for g in groupings if not g.edges and g.size > LEAST_ROWS]
+    commonest = np.argsort(-counts, kind="stable")[
+        : min(_MAX_NAMED_VALUES, np.count_nonzero(counts))
+    ]
+    owners = [g.groups for g in groupings if not g.edges and g.size > MIN_GROUP_ROWS]
     if not owners:
         return bool(counts[commonest].sum() < len(codes) / 2 and np.count_nonzero(counts) > 16)
     return any(
-        np.bincount(groups[codes == code]).max() > _ONE_OWNER * counts[code]
-        and np.bincount(groups).max() < _ONE_OWNER * len(groups)
+        np.bincount(groups[codes == code]).max() > _MIN_OWNER_SHARE * counts[code]
+        and np.bincount(groups).max() < _MIN_OWNER_SHARE * len(groups)
         for groups in owners
         for code in commonest
     )
 
 
 def _comparable(column: Column, cells: np.ndarray) -> np.ndarray:
-    """Datetimes compare by their hour of day."""
+    """Return datetimes as hours of the day, and other cells as they are."""
     return cells % 86_400 / 3_600 if isinstance(column, Datetime) else cells
 
 
 def _groups(column: Column, cells: np.ndarray, edges: Sequence[float]) -> np.ndarray:
+    """Return each cell's group: its code, or its bin counted from 1. A missing number is UNSEEN."""
     if isinstance(column, Category):
         return cells
     return np.where(np.isnan(cells), UNSEEN, np.searchsorted(edges, _comparable(column, cells)) + 1)
 
 
 def _describe(column: Column, cells: np.ndarray, groups: np.ndarray) -> pd.Series:
-    """Words for each group that has any values."""
+    """Return a phrase for each group that has any values, indexed by group.
+
+    It gives a category's commonest values, or the 10th to 90th percentile of a number or an hour.
+    """
     if isinstance(column, Category):
         words = np.array(["unseen", *(word or "missing" for word in column.vocabulary)], object)
-        return _commonest(cells, groups, words, most=_MOST_NAMED)
+        return _commonest(cells, groups, words, max_values=_MAX_NAMED_VALUES)
     cells, groups = cells[np.isfinite(cells)], groups[np.isfinite(cells)]
     if isinstance(column, Datetime):
-        return _times(_comparable(column, cells), (cells // 86_400 % 7).astype(int), groups)
+        return _describe_times(
+            _comparable(column, cells), (cells // 86_400 % 7).astype(int), groups
+        )
     by_group = pd.Series(cells).groupby(groups)
     low, high = by_group.quantile(0.1), by_group.quantile(0.9)
     return pd.Series(list(map(span, low, high)), low.index, object)
 
 
-def _times(hours: np.ndarray, days: np.ndarray, groups: np.ndarray) -> pd.Series:
-    """Hours are measured from each group's own middle of the day, so a night shift stays whole."""
+def _describe_times(hours: np.ndarray, days: np.ndarray, groups: np.ndarray) -> pd.Series:
+    """Return each group's usual hours, and its weekdays if they are five or fewer.
+
+    Hours are unwrapped around the group's circular mean, so that a night shift stays in one piece.
+    """
     angles = hours * np.pi / 12
-    pull = [np.bincount(groups, wave(angles)) for wave in (np.sin, np.cos)]
-    middle = (np.arctan2(*pull) * 12 / np.pi)[groups]
+    resultant = [np.bincount(groups, wave(angles)) for wave in (np.sin, np.cos)]
+    middle = (np.arctan2(*resultant) * 12 / np.pi)[groups]
     by_group = pd.Series(hours - 24 * np.round((hours - middle) / 24)).groupby(groups)
     starts, ends = (np.floor(by_group.quantile(share)).astype(int) for share in (0.1, 0.9))
-    weekdays = _commonest(days, groups, np.array(WEEKDAYS, object), most=7, cover=0.95)
+    weekdays = _commonest(days, groups, np.array(WEEKDAYS, object), max_values=7, cover=0.95)
     phrases = [
         f"{start % 24:02}:00 to {end % 24 + 1:02}:00"
         + (f" on {_in_week_order(named)}" if named.count(",") < 5 else "")
@@ -233,17 +225,19 @@ def _in_week_order(days: str) -> str:
 
 
 def _commonest(
-    codes: np.ndarray, groups: np.ndarray, words: np.ndarray, most: int, cover: float = 0.8
+    codes: np.ndarray, groups: np.ndarray, words: np.ndarray, max_values: int, cover: float = 0.8
 ) -> pd.Series:
-    """Each group's commonest values, up to `most`, until they `cover` that share of it."""
+    """List each group's commonest values, until they `cover` that share or number `max_values`."""
     keys, counts = np.unique(groups.astype(np.int64) * len(words) + codes, return_counts=True)
     order = np.lexsort([-counts, keys // len(words)])
-    (owners, values), counts = np.divmod(keys[order], len(words)), counts[order]
-    firsts, before = np.searchsorted(owners, owners), np.cumsum(counts) - counts
-    is_wanted = before - before[firsts] < cover * np.bincount(owners, counts)[owners]
-    kept = is_wanted & (np.arange(len(owners)) - firsts < most)
+    pair_groups, values = np.divmod(keys[order], len(words))
+    counts = counts[order]
+    starts = np.searchsorted(pair_groups, pair_groups)
+    before = np.cumsum(counts) - counts
+    is_wanted = before - before[starts] < cover * np.bincount(pair_groups, counts)[pair_groups]
+    kept = is_wanted & (np.arange(len(pair_groups)) - starts < max_values)
     lists: dict[int, list[str]] = {}
-    for group, word in zip(owners[kept].tolist(), words[values[kept]], strict=True):
+    for group, word in zip(pair_groups[kept].tolist(), words[values[kept]], strict=True):
         lists.setdefault(group, []).append(word)
     return pd.Series(
         [", ".join(found) for found in lists.values()], np.array([*lists], int), object
@@ -251,7 +245,7 @@ def _commonest(
 
 
 def span(low: float, high: float) -> str:
-    """A range, with just the digits that tell its ends apart."""
+    """Format a range, with just the digits that tell its ends apart."""
     if low == high:
         return f"{low:,.10g}"
     if not high - low < TOO_LONG_TO_WRITE:
@@ -261,8 +255,51 @@ def span(low: float, high: float) -> str:
     return f"{low:,.{decimals}f} to {high:,.{decimals}f}"
 
 
+def _are_within(column: Column, cells: np.ndarray, phrases: np.ndarray) -> np.ndarray:
+    """Return whether each encoded cell lies within its phrase, as a reader would judge it."""
+    is_within = np.zeros(len(cells), bool)
+    for phrase, rows in pd.Series(phrases).groupby(phrases).indices.items():
+        if isinstance(column, Category):
+            is_within[rows] = _are_listed(column, cells[rows], phrase)
+        elif phrase == "missing":
+            is_within[rows] = np.isnan(cells[rows])
+        else:
+            within = _are_in_hours if isinstance(column, Datetime) else _are_in_span
+            is_within[rows] = within(cells[rows], phrase)
+    return is_within
+
+
+def _are_listed(column: Category, codes: np.ndarray, phrase: str) -> list[bool]:
+    """Return whether each code's value is in a phrase such as "DE, FR"."""
+    words = ((column.vocabulary[code - 1] or "missing") if code else "unseen" for code in codes)
+    return [f", {word}, " in f", {phrase}, " for word in words]
+
+
+def _are_in_span(numbers: np.ndarray, phrase: str) -> np.ndarray:
+    """Return whether each number is in a range such as "20 to 85".
+
+    A reason shows six digits of a number, so one that rounds to an end is within.
+    """
+    ends = np.array(phrase.replace(",", "").split(" to "), float)[[0, -1]]
+    low, high = ends + np.abs(ends) * [-5e-6, 5e-6]
+    return (low <= numbers) & (numbers <= high)
+
+
+def _are_in_hours(seconds: np.ndarray, phrase: str) -> np.ndarray:
+    """Return whether each time is within a phrase such as "22:00 to 06:00 on Mon, Tue"."""
+    hours, _, named = phrase.partition(" on ")
+    start, end = (int(time[:2]) for time in hours.split(" to "))
+    days, hour = np.divmod(np.where(np.isfinite(seconds), seconds, np.nan) // 60 / 60, 24)
+    usual_days = [index for index, day in enumerate(WEEKDAYS) if day in named or not named]
+    return ((hour - start) % 24 <= ((end - start) % 24 or 24)) & np.isin(days % 7, usual_days)
+
+
 class Words(NamedTuple):
-    """For some rows of one column: what they hold, what is usual, and by which context column."""
+    """The text of one column's reasons for some rows.
+
+    `value` is what each row holds, `expected` is what is usual, and `given` is the context column
+    that `expected` depends on, or None.
+    """
 
     value: Sequence[object] | np.ndarray
     expected: Sequence[object] | np.ndarray
@@ -276,27 +313,29 @@ def top_reasons(
     top: int,
     describe: Callable[[int, np.ndarray], Words],
 ) -> pd.DataFrame:
-    """The `top` cells of each row, the most surprising first. `row` is a position.
+    """Return a table of each row's `top` reasons, the most surprising first. `row` is a position.
 
     `contributions` has a column for each name, and NaN where a cell is never a reason. A column
-    of sign -1 ranks by how far it lowers a score. `describe` takes a column's place and some rows.
+    whose sign is -1 ranks by how far it lowers a score. `describe` takes the index of a column and
+    the positions of some rows.
     """
     if top < 1:
         raise ValueError(f"top must be 1 or more, got {top!r}.")
     ranked = np.argsort(-contributions * signs, axis=1, kind="stable")[:, :top]
-    rows, places = np.repeat(np.arange(len(ranked)), ranked.shape[1]), ranked.ravel()
-    is_reason = ~np.isnan(contributions[rows, places])
-    rows, places = rows[is_reason], places[is_reason]
+    rows = np.repeat(np.arange(len(ranked)), ranked.shape[1])
+    indices = ranked.ravel()
+    is_reason = ~np.isnan(contributions[rows, indices])
+    rows, indices = rows[is_reason], indices[is_reason]
     column, value, expected, given = np.empty((4, len(rows)), object)
-    for place in np.unique(places):
-        here = places == place
-        column[here] = names[place]
-        value[here], expected[here], given[here] = describe(place, rows[here])
+    for index in np.unique(indices):
+        mask = indices == index
+        column[mask] = names[index]
+        value[mask], expected[mask], given[mask] = describe(index, rows[mask])
     words = {"column": column, "value": value, "expected": expected, "given": given}
     return pd.DataFrame(
         {
             "row": rows,
             **{name: pd.Series(cells, dtype=object) for name, cells in words.items()},
-            "contribution": contributions[rows, places],
+            "contribution": contributions[rows, indices],
         }
     )

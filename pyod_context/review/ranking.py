@@ -1,8 +1,12 @@
-"""Cases without events: an actor that should have come and did not, and an outage of all.
+"""Cut events into cases, and rank the cases in one table, the most suspicious first.
 
-Judge each case as a finished session: its order, its counts and its end.
+`find_cases` serves the detectors' `cases` method, the `cases` command and the report. There are
+three sorts of case:
 
-Cut events into cases, and put those into one table, the most suspicious first.
+- The events of one context in one window of time, scored by `cases.WindowScores`.
+- With `window="all"`, a finished session, which `SessionScores` also scores by its order and
+  counts.
+- An `Absence`, which has no events: a regular actor that is overdue, or an outage of the whole log.
 """
 
 from typing import NamedTuple
@@ -15,118 +19,53 @@ from pyod_context.history.sessions import Sessions
 from pyod_context.history.signals.timing import Silence
 from pyod_context.history.store import LAST, Snapshot
 from pyod_context.history.tracks import EVERYONE, key_of
-from pyod_context.review.cases import ALSO, NOTHING, THINGS, Windows, numbered
+from pyod_context.review.cases import (
+    MAX_REASONS,
+    NOTHING_UNUSUAL,
+    REASON_SEPARATOR,
+    WindowScores,
+    group_ids,
+)
 from pyod_context.review.reasons import Review
 from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name, Names, resolve
 from pyod_context.tables.phrases import show, show_duration, show_name
 from pyod_context.tables.timeline import Window, as_given, bounds_of, length_of
 
-_LEAST_EVENTS = 20
-"""In training. An actor with fewer has no habit of coming."""
+WHOLE = "all"
+"""The window that holds all of a context's events."""
 
-_OVERDUE = 4
-"""Times the longest usual gap. Among events at random times, hardly one gap in a million is so."""
+_RESULT_COLUMNS = ("start", "end", "n_rows", "score", "reason")
+"""The columns of the table of cases, after those that it is grouped by."""
 
-_LEAST_IN_AN_OUTAGE = 3
-"""So many absent actors are one case, if they are also most of the regular ones."""
+_MIN_ODD_NATS = 2.3
+"""A session's order or counts are named in its reason above this. One normal session in ten is."""
 
+_MAX_NAMED_COUNTS = 3
+"""A session's reason names this many of the counts that differ most."""
 
-class Absence(NamedTuple):
-    """Of the first actor with this `code`, or of all for 0. Its score is log(1 + how `overdue`)."""
+_MIN_REGULAR_EVENTS = 20
+"""An actor with fewer events in training is not regular enough to be missed."""
 
-    code: int
-    start: float
-    end: float
-    overdue: float
-    reason: str
+_MIN_OVERDUE_RATIO = 4
+"""A silence is an absence beyond this multiple of the longest usual gap. Among events at random
+times, hardly one gap in a million is so long."""
 
-
-def find_absences(trace: Trace) -> pd.DataFrame:
-    """With the fields of `Absence`, and a `score`."""
-    history, times, found = trace.history, trace.events.times, []
-    times = times[~history.strays(times)]
-    silence = next(signal for signal in history.signals if isinstance(signal, Silence))
-    if silence.track.actor is not None and trace.memory and not np.isnan(times).all():
-        snapshot, period = trace.memory.snapshot(), (np.nanmin(times), np.nanmax(times))
-        found = [
-            *_of_actors(history, silence, snapshot, *period),
-            *_outage(history, snapshot, *period),
-        ]
-    table = pd.DataFrame(found, columns=Absence._fields)
-    return table.assign(score=np.log1p(table["overdue"].astype(float)))
+_MIN_OUTAGE_ACTORS = 3
+"""This many absent actors make one joint case, if they are also half of the regular actors."""
 
 
-def _of_actors(
-    history: History, silence: Silence, snapshot: Snapshot, start: float, end: float
-) -> list[Absence]:
-    """One that was long overdue before these events began has had its case."""
-    codes = np.flatnonzero((silence.n_events >= _LEAST_EVENTS) & silence.are_expected)
-    ids = history.lineage.ids(silence.track.actor, codes).astype(np.uint64)
-    usual = silence.longest_gaps(codes)
-    keys = key_of(0 * ids, end <= history.fading.end, ids, 0 * ids + EVERYONE)
-    lasts = snapshot[history.layout.entry_widths[0]].recall(keys)[:, LAST]
-    before, now = (
-        (t - lasts - snapshot.pauses.between(lasts, t)) / usual for t in (2 * start - end, end)
-    )
-    absent = np.flatnonzero((now > _OVERDUE) & (before <= _OVERDUE))
-    if len(absent) < max(_LEAST_IN_AN_OUTAGE, len(codes) / 2):
-        return [
-            Absence(
-                codes[k],
-                lasts[k],
-                end,
-                now[k],
-                _words(history, "no event", end - lasts[k], usual[k]),
-            )
-            for k in absent
-        ]
-    what = (
-        f"no event of {len(absent):,} of the {len(codes):,} usual values of {silence.track.actor}"
-    )
-    since = lasts[absent].max()
-    return [
-        Absence(
-            0,
-            since,
-            end,
-            now[absent].max(),
-            _words(history, what, end - since, usual[absent].max()),
-        )
-    ]
+class SessionScores:
+    """The scores and reasons of cases that are judged as finished sessions.
 
-
-def _outage(history: History, snapshot: Snapshot, start: float, end: float) -> list[Absence]:
-    """Only the longest pause is a case. That after training is none."""
-    usual, (firsts, lasts) = history.fading.longest_lull / 2, snapshot.pauses.bounds.T
-    is_own = (firsts > history.fading.end) & (lasts >= start) & (lasts <= end)
-    if not len(long := np.flatnonzero(is_own & (lasts - firsts > _OVERDUE * usual))):
-        return []
-    first, last = snapshot.pauses.bounds[long[(lasts - firsts)[long].argmax()]]
-    words = _words(history, "no event at all", last - first, usual)
-    words += f" (the longest of {len(long):,} such pauses)" * (len(long) > 1)
-    return [Absence(0, first, last, (last - first) / usual, words)]
-
-
-def _words(history: History, what: str, length: float, usual: float) -> str:
-    found, expected = (show_duration(x, history.timeline) for x in (length, usual))
-    return f"{what} for {found}; usually one within {expected}"
-
-
-_ODD = 2.3
-"""In nats. One normal session in ten has more, and only that is put into words."""
-
-_DIFFERENCES = 3
-"""Of the counts, so many are named."""
-
-
-class Wholes:
-    """`cases` numbers each event's session, and `cells` are its values in the sessions' `column`.
+    `history.sessions` measures two things: how surprising a session's worst step is, its end
+    included, and how far its counts of values are from those of the nearest session in training.
+    `cases` gives each event the id of its session, and `cells` are the events' values in `column`.
 
     Attributes
     ----------
     nats : (sessions, 2)
-        Of its order, and of its counts.
+        How surprising each session's order is, and its counts.
     """
 
     def __init__(
@@ -141,72 +80,84 @@ class Wholes:
         self._sessions, self._column = sessions, column
         order = np.argsort(trace.events.times, kind="stable")
         self._cells = cells.array[order]
-        self._found = sessions.judge(cases[order], column.encode(cells)[order])
-        self.nats = sessions.tail(self._found.misses)
+        self._judged = sessions.judge(cases[order], column.encode(cells)[order])
+        self.nats = sessions.tail(self._judged.misses)
 
-    def scores(self, of_windows: pd.Series) -> pd.Series:
-        """A session is odd by its order, by its counts, or by its score as a window."""
-        return np.logaddexp(np.logaddexp(*self.nats.T), of_windows)
+    def scores(self, window_scores: pd.Series) -> pd.Series:
+        """Return log(exp(order) + exp(counts) + exp(window score)), a soft maximum."""
+        return np.logaddexp(np.logaddexp(*self.nats.T), window_scores)
 
-    def reasons(self, case: int, of_events: list[str]) -> list[str]:
-        """Its own reasons, and then those of its events that tell of another step."""
+    def reasons(self, case: int, event_reasons: list[str]) -> list[str]:
+        """Return the session's reasons, then those of its events that concern other steps."""
         step, usual = self._step(case)
-        own, is_odd = [f"{step}; {usual}", self._counts(case)], self.nats[case] > _ODD
-        others = [text for text in of_events if not (is_odd[0] and text.startswith(f"{step} for "))]
-        return [own[k] for k in np.argsort(-self.nats[case]) if is_odd[k]] + others
+        session_reasons = [f"{step}; {usual}", self._counts(case)]
+        is_odd = self.nats[case] > _MIN_ODD_NATS
+        others = [
+            text for text in event_reasons if not (is_odd[0] and text.startswith(f"{step} for "))
+        ]
+        return [session_reasons[k] for k in np.argsort(-self.nats[case]) if is_odd[k]] + others
 
     def steps(self, case: int) -> list[tuple[str, bool]]:
-        """Each step and then the end, and whether it is odd."""
+        """Return the text of each step and of the session's end, each with whether it is odd."""
         assert self._sessions.tail
-        is_own = self._found.steps[:, 0] == case
-        nats = self._sessions.tail.component(0).of_one(self._found.surprises[is_own])
-        return [*zip(map(self._cell, np.flatnonzero(is_own).tolist()), nats > _ODD, strict=True)]
+        is_in_case = self._judged.steps[:, 0] == case
+        nats = self._sessions.tail.component(0).of_one(self._judged.surprises[is_in_case])
+        return [
+            *zip(
+                map(self._cell, np.flatnonzero(is_in_case).tolist()),
+                nats > _MIN_ODD_NATS,
+                strict=True,
+            )
+        ]
 
     def _step(self, case: int) -> tuple[str, str]:
-        """Its worst step, and what usually comes in that place."""
-        transitions, place = self._sessions.transitions, self._found.worst[case]
-        step, name = self._found.steps[place], show_name(self._column.name)
+        """Return phrases for the session's worst step, and for what usually comes there."""
+        transitions = self._sessions.transitions
+        index = self._judged.worst[case]
+        step = self._judged.steps[index]
+        name = show_name(self._column.name)
         usual = self._value(transitions.likeliest(step[None] * [0, 1, 1, 1])[0])
-        found = "it ends" if step[3] == self._sessions.end else f"{name} {self._cell(place)}"
+        found = "it ends" if step[3] == self._sessions.end else f"{name} {self._cell(index)}"
         return f"{found} {transitions.after(step, self._value)}", f"usually {usual} comes then"
 
     def _counts(self, case: int) -> str:
-        own, nearest = self._found.counts[case], self._sessions.patterns[self._found.nearest[case]]
-        differences = np.abs(np.log1p(own) - np.log1p(nearest))
-        codes = np.argsort(-differences, kind="stable")[
-            : min(np.count_nonzero(differences), _DIFFERENCES)
-        ]
-        found = ", ".join(f"{own[code]:,} for {self._value(code)}" for code in codes)
+        """Describe the counts that differ most from those of the nearest session in training."""
+        counts = self._judged.counts[case]
+        nearest = self._sessions.patterns[self._judged.nearest[case]]
+        differences = np.abs(np.log1p(counts) - np.log1p(nearest))
+        n_named = min(np.count_nonzero(differences), _MAX_NAMED_COUNTS)
+        codes = np.argsort(-differences, kind="stable")[:n_named]
+        found = ", ".join(f"{counts[code]:,} for {self._value(code)}" for code in codes)
         usual = ", ".join(f"{nearest[code]:,}" for code in codes)
         return f"its count is {found}; the nearest session in training has {usual}"
 
-    def _cell(self, place: int) -> str:
-        """A step's value as it was written, even if training never had it."""
-        return show(self._cells[place], self._column) if place < len(self._cells) else "the end"
+    def _cell(self, index: int) -> str:
+        """Return a step's value as it was written, even if training never had it."""
+        return show(self._cells[index], self._column) if index < len(self._cells) else "the end"
 
     def _value(self, code: int) -> str:
         return "the end" if code == self._sessions.end else self._column.spell(code)
 
 
-WHOLE = "all"
-"""The window that holds all of a context's events."""
-
-_FIGURES = ("start", "end", "n_rows", "score", "reason")
-
-
 class Cases(NamedTuple):
-    """The `table` that users get, `by` some columns and windows of this `length`.
+    """The ranked cases, with what the report needs to chart them.
 
     Attributes
     ----------
+    table
+        What users get: a row for each case.
+    by, length
+        The columns that events were grouped by, and the length of a window.
     numbers
-        For each row of the table, a number for its case. One without events has -1.
+        The case id of each row of the table, or -1 for an absence.
     members, contexts
-        For each event: the number of its case, and one for its context.
+        Each event's case id, and the id of its values in the `by` columns.
     bounds : (rows of the table, 2)
-        Each case's start and end, as times are encoded.
-    wholes
-        If the cases were judged as sessions.
+        Each case's start and end, as encoded times.
+    session_scores
+        Set if the cases were judged as sessions.
+    n_cases
+        The number of cases before the table was cut to the top ones.
     """
 
     table: pd.DataFrame
@@ -216,54 +167,67 @@ class Cases(NamedTuple):
     members: np.ndarray
     contexts: np.ndarray
     bounds: np.ndarray
-    wholes: Wholes | None
+    session_scores: SessionScores | None
     n_cases: int
 
 
 def find_cases(
     review: Review, window: Window | None, by: Names = None, top: int | None = None
 ) -> Cases:
-    """Only the `top` cases are put into words, and into the table."""
-    if not (trace := review.trace):
+    """Group the events into cases and rank them. Only the `top` are explained and listed."""
+    trace = review.trace
+    if not trace:
         raise ValueError("Cases are windows of time, and this model has none. Fit it with time=.")
     history, events, frame = trace.history, trace.events, review.frame
-    timeline, context = history.timeline, _columns_to_group_by(review, trace, by)
+    timeline = history.timeline
+    context = _columns_to_group_by(review, trace, by)
     is_whole = isinstance(window, str) and window == WHOLE
     length = (
         history.fading.streak_span if window is None or is_whole else length_of(window, timeline)
     )
-    # A followed column goes by its ids, under which 7 and "7" are one actor.
+    # A column that history follows is compared by its ids, under which 7 and "7" are one actor.
     schema = review.reviewer.schema
     columns = {c.name: frame[c.name].array for c in schema.columns if c.name != timeline.name}
     columns |= dict(zip(history.followed(schema), events.ids.T[1:], strict=False))
-    contexts = numbered(events.ids[:, 0], *(columns[name] for name in context))
+    contexts = group_ids(events.ids[:, 0], *(columns[name] for name in context))
     if is_whole:
         times = pd.Series(events.times).groupby(contexts)
         starts, ends = (times.transform(end).to_numpy() for end in ("min", "max"))
     else:
         starts, ends = bounds_of(events.times, length, timeline)
-    cases = numbered(contexts, starts)
-    windows = Windows(review, trace, context, cases, numbered(cases, *columns.values()))
-    tally, wholes = windows.tally, _as_sessions(review, trace, context, cases) if is_whole else None
+    cases = group_ids(contexts, starts)
+    duplicates = group_ids(cases, *columns.values())
+    windows = WindowScores(review, trace, context, cases, duplicates)
+    tally = windows.tally
+    session_scores = _as_sessions(review, trace, context, cases) if is_whole else None
     found = tally.assign(start=starts[tally["worst"]], end=ends[tally["worst"]], case=tally.index)
-    if wholes:
-        found["score"] = wholes.scores(found["score"])
-    if context == (history.tracks[0].actor,) and len(absences := find_absences(trace)):
-        found = pd.concat([found, absences.assign(n_rows=0, case=-1, worst=-1)], ignore_index=True)
+    if session_scores:
+        found["score"] = session_scores.scores(found["score"])
+    if context == (history.tracks[0].actor,):
+        absences = find_absences(trace).assign(n_rows=0, case=-1, worst=-1)
+        if len(absences):
+            found = pd.concat([found, absences], ignore_index=True)
     ranked = found.sort_values(["score", "start"], ascending=[False, True], kind="stable")[:top]
-    table = _table(review, trace, context, ranked, _reasons(ranked, windows, wholes))
-    numbers, bounds = ranked["case"].to_numpy(), ranked[["start", "end"]].to_numpy(float)
-    return Cases(table, context, length, numbers, cases, contexts, bounds, wholes, len(found))
+    table = _table(review, trace, context, ranked, _reasons(ranked, windows, session_scores))
+    numbers = ranked["case"].to_numpy()
+    bounds = ranked[["start", "end"]].to_numpy(float)
+    return Cases(
+        table, context, length, numbers, cases, contexts, bounds, session_scores, len(found)
+    )
 
 
 def _columns_to_group_by(review: Review, trace: Trace, by: Names) -> tuple[Name, ...]:
-    """By default the context's categories. A continuous context would make a case of each row."""
+    """Return the columns that `by` names, or by default the categorical context columns.
+
+    A continuous context column would make a case of each row.
+    """
     schema = review.reviewer.schema
     if by is None:
         return tuple(
             n for n in review.reviewer.description.context if isinstance(schema[n], Category)
         )
-    for name in (names := resolve(by, schema.names, "by")):
+    names = resolve(by, schema.names, "by")
+    for name in names:
         if (
             name == trace.history.timeline.name
             or name not in review.frame
@@ -275,23 +239,31 @@ def _columns_to_group_by(review: Review, trace: Trace, by: Names) -> tuple[Name,
 
 def _as_sessions(
     review: Review, trace: Trace, context: tuple[Name, ...], cases: np.ndarray
-) -> Wholes | None:
+) -> SessionScores | None:
+    """Score the cases as sessions, if the model has sessions and each case has a single actor."""
     sessions = trace.history.sessions
     if not (sessions and len(cases) and trace.history.tracks[0].actor in context):
         return None
     column = review.reviewer.schema[sessions.column]
     assert isinstance(column, Category)
-    return Wholes(sessions, column, trace, cases, review.frame[column.name])
+    return SessionScores(sessions, column, trace, cases, review.frame[column.name])
 
 
-def _reasons(ranked: pd.DataFrame, windows: Windows, wholes: Wholes | None) -> list[str]:
-    own = windows.reasons(pd.Index(ranked["case"][ranked["case"] >= 0])).to_dict()
-    if wholes:
-        for case, reason in own.items():
-            things = wholes.reasons(case, reason.split(ALSO) * (reason != NOTHING))
-            own[case] = ALSO.join(things[:THINGS]) or NOTHING
-    absent = ranked.get("reason", ranked["case"])
-    return [own.get(case, reason) for case, reason in zip(ranked["case"], absent, strict=True)]
+def _reasons(
+    ranked: pd.DataFrame, windows: WindowScores, session_scores: SessionScores | None
+) -> list[str]:
+    """Return the reason of each ranked case. An absence comes with its own."""
+    by_case = windows.reasons(pd.Index(ranked["case"][ranked["case"] >= 0])).to_dict()
+    if session_scores:
+        for case, reason in by_case.items():
+            event_reasons = [] if reason == NOTHING_UNUSUAL else reason.split(REASON_SEPARATOR)
+            phrases = session_scores.reasons(case, event_reasons)
+            by_case[case] = REASON_SEPARATOR.join(phrases[:MAX_REASONS]) or NOTHING_UNUSUAL
+    absence_reasons = ranked.get("reason", ranked["case"])
+    return [
+        by_case.get(case, reason)
+        for case, reason in zip(ranked["case"], absence_reasons, strict=True)
+    ]
 
 
 def _table(
@@ -301,25 +273,115 @@ def _table(
     ranked: pd.DataFrame,
     reasons: list[str],
 ) -> pd.DataFrame:
-    named, is_absent = {}, (ranked["case"] < 0).to_numpy()
+    """Build the table that users get: the grouping columns, and then `_RESULT_COLUMNS`."""
+    named = {}
+    is_absent = (ranked["case"] < 0).to_numpy()
     for name in context:
         cells = review.frame[name].iloc[ranked["worst"]].reset_index(drop=True)
-        if is_absent.any() and isinstance(column := review.reviewer.schema[name], Category):
+        column = review.reviewer.schema[name] if is_absent.any() else None
+        if isinstance(column, Category):
             texts = [column.spell(int(c)) if c else None for c in ranked["code"][is_absent]]
             cells = _with_values(cells, is_absent, texts)
-        named[f"{name} (context)" if name in _FIGURES else name] = cells
+        named[f"{name} (context)" if name in _RESULT_COLUMNS else name] = cells
     times = (
         as_given(ranked[end].to_numpy(float), trace.history.timeline) for end in ("start", "end")
     )
-    figures = [*times, ranked["n_rows"].to_numpy(), ranked["score"].to_numpy(), reasons]
-    return pd.DataFrame(named | dict(zip(_FIGURES, figures, strict=True)))
+    results = [*times, ranked["n_rows"].to_numpy(), ranked["score"].to_numpy(), reasons]
+    return pd.DataFrame(named | dict(zip(_RESULT_COLUMNS, results, strict=True)))
 
 
-def _with_values(cells: pd.Series, places: np.ndarray, texts: list[str | None]) -> pd.Series:
-    """A vocabulary is text, and the column may hold whole numbers."""
-    is_whole = pd.api.types.is_integer_dtype(cells) and all(
+def _with_values(cells: pd.Series, mask: np.ndarray, texts: list[str | None]) -> pd.Series:
+    """Put vocabulary `texts` into the masked cells, as integers if the column holds integers."""
+    is_integer = pd.api.types.is_integer_dtype(cells) and all(
         t is None or t.lstrip("-").isdecimal() for t in texts
     )
     cells = cells.astype(object)
-    cells[places] = [text and int(text) if is_whole else text for text in texts]
-    return cells.convert_dtypes() if is_whole else cells.infer_objects()
+    cells[mask] = [text and int(text) if is_integer else text for text in texts]
+    return cells.convert_dtypes() if is_integer else cells.infer_objects()
+
+
+class Absence(NamedTuple):
+    """A case without events.
+
+    `code` is the absent actor's code in history's first actor column, or 0 for many actors or all.
+    `overdue` is the length of the silence, as a multiple of the longest usual gap.
+    """
+
+    code: int
+    start: float
+    end: float
+    overdue: float
+    reason: str
+
+
+def find_absences(trace: Trace) -> pd.DataFrame:
+    """Return a table with the fields of `Absence`, and a `score` of log(1 + overdue)."""
+    history, times = trace.history, trace.events.times
+    found = []
+    times = times[~history.strays(times)]
+    silence = next(signal for signal in history.signals if isinstance(signal, Silence))
+    if silence.track.actor is not None and trace.memory and not np.isnan(times).all():
+        snapshot = trace.memory.snapshot()
+        period = np.nanmin(times), np.nanmax(times)
+        found = [
+            *_absent_actors(history, silence, snapshot, *period),
+            *_outage(history, snapshot, *period),
+        ]
+    table = pd.DataFrame(found, columns=Absence._fields)
+    return table.assign(score=np.log1p(table["overdue"].astype(float)))
+
+
+def _absent_actors(
+    history: History, silence: Silence, snapshot: Snapshot, start: float, end: float
+) -> list[Absence]:
+    """Return the absences of regular actors that are overdue at `end`.
+
+    An actor that was already overdue one such period before `start` has had its case, and is left
+    out.
+    """
+    codes = np.flatnonzero((silence.n_events >= _MIN_REGULAR_EVENTS) & silence.are_expected)
+    ids = history.lineage.ids(silence.track.actor, codes).astype(np.uint64)
+    usual_gaps = silence.longest_gaps(codes)
+    keys = key_of(0 * ids, end <= history.fading.end, ids, 0 * ids + EVERYONE)
+    last_seen = snapshot[history.layout.entry_widths[0]].recall(keys)[:, LAST]
+    overdue_before, overdue = (
+        (t - last_seen - snapshot.pauses.between(last_seen, t)) / usual_gaps
+        for t in (2 * start - end, end)
+    )
+    absent = np.flatnonzero((overdue > _MIN_OVERDUE_RATIO) & (overdue_before <= _MIN_OVERDUE_RATIO))
+    if len(absent) < max(_MIN_OUTAGE_ACTORS, len(codes) / 2):
+        absences = []
+        for k in absent:
+            reason = _absence_reason(history, "no event", end - last_seen[k], usual_gaps[k])
+            absences.append(Absence(codes[k], last_seen[k], end, overdue[k], reason))
+        return absences
+    what = (
+        f"no event of {len(absent):,} of the {len(codes):,} usual values of {silence.track.actor}"
+    )
+    since = last_seen[absent].max()
+    reason = _absence_reason(history, what, end - since, usual_gaps[absent].max())
+    return [Absence(0, since, end, overdue[absent].max(), reason)]
+
+
+def _outage(history: History, snapshot: Snapshot, start: float, end: float) -> list[Absence]:
+    """Return the longest unusual pause of the whole log as an absence, if there is one.
+
+    The pause between the end of training and the first new event does not count.
+    """
+    usual = history.fading.longest_lull / 2
+    firsts, lasts = snapshot.pauses.bounds.T
+    lengths = lasts - firsts
+    is_in_period = (firsts > history.fading.end) & (lasts >= start) & (lasts <= end)
+    long = np.flatnonzero(is_in_period & (lengths > _MIN_OVERDUE_RATIO * usual))
+    if not len(long):
+        return []
+    first, last = snapshot.pauses.bounds[long[lengths[long].argmax()]]
+    reason = _absence_reason(history, "no event at all", last - first, usual)
+    if len(long) > 1:
+        reason += f" (the longest of {len(long):,} such pauses)"
+    return [Absence(0, first, last, (last - first) / usual, reason)]
+
+
+def _absence_reason(history: History, what: str, length: float, usual: float) -> str:
+    found, expected = (show_duration(x, history.timeline) for x in (length, usual))
+    return f"{what} for {found}; usually one within {expected}"

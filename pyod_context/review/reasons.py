@@ -1,4 +1,9 @@
-"""From a table to its scores and reasons. A detector and its exported file share all of this."""
+"""Score a table and explain its rows.
+
+A `Reviewer` wraps a model's scoring functions, which come from a fitted detector or from its ONNX
+file, so both give the same reasons. `Reviewer.review` returns a `Review` of one table. That backs
+`explain`, `score_parts` and `reasons`, and is the input of cases and the report.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,24 +26,27 @@ from pyod_context.tables.schema import EXCERPT, ROWS_TO_WARN, Encoded, Schema
 from pyod_context.tables.values import as_text
 from pyod_context.updating.dismissals import DISMISSED
 from pyod_context.updating.likeness import CONFIRMED
-from pyod_context.updating.verdicts import like_confirmed
+from pyod_context.updating.verdicts import describe_worst_tally
 
-_CLOSE_TO_MAIN, _TELLING = 1 / 3, 7.0
-"""A further reason is worth a phrase if it contributes this share of what the main one does, or so
-many nats that it would be flagged alone."""
+_MIN_SHARE_OF_MAIN = 1 / 3
+"""A further reason gets a phrase if it contributes this share of what the main reason does."""
+
+_SUFFICIENT_NATS = 7.0
+"""A reason that contributes more always gets a phrase, since it alone would get a row flagged."""
 
 
 @dataclass(frozen=True)
 class Reviewer:
-    """A model, whatever computes it.
+    """Scores tables with a model, whether NumPy or ONNX Runtime computes it.
 
     Attributes
     ----------
     score_block, cells_block, parts_block
-        For encoded rows by themselves: their scores, a contribution for each of the description's
-        `expectations`, and a column for each of its `part_names`.
+        Each takes a block of encoded rows, and ignores history. They return the row scores, a
+        contribution for each of the description's `expectations`, and a column for each of its
+        `part_names`.
     expect
-        Is told how many rows are about to be scored.
+        Is called with the number of rows that are about to be scored.
     """
 
     description: Description
@@ -58,58 +66,67 @@ class Reviewer:
 
     @property
     def has_lifts(self) -> bool:
+        """Whether some part of the score is kept out of history's streaks. See `lifts_among`."""
         return bool(lifts_among(self.description.part_names))
 
     def scores(self, table: Table) -> np.ndarray:
+        """Return each row's full score, with what history adds."""
         frame = self.select(table)
         if not self.history:
             return self.alone(frame)
         return self.history.scores(self.events(frame), threads=self.threads)
 
     def review(self, table: Table) -> "Review":
+        """Return a `Review` of the table, with the past of each event if the model has history."""
         frame = self.select(table)
         if not self.history:
             return Review(self, frame, is_new=True)
         return Review(self, frame, self.history.trace(self.events(frame)))
 
     def select(self, table: Table) -> pd.DataFrame:
-        """Warns of a context that has gone missing, since every score then changes."""
+        """Return the model's columns. Warn of an empty context, which changes every score."""
         frame = self.schema.select(table)
         for name in self.description.context if len(frame) >= ROWS_TO_WARN else ():
-            some = frame[name].iloc[:: len(frame) // ROWS_TO_WARN].tolist()
-            if not any(as_text(value).strip() for value in some):
+            sampled = frame[name].iloc[:: len(frame) // ROWS_TO_WARN].tolist()
+            if not any(as_text(value).strip() for value in sampled):
                 warn(
                     f"The context {name!r} is empty in most rows. They are compared with all rows."
                 )
         return frame
 
     def events(self, frame: pd.DataFrame, *, warns: bool = True) -> Events:
+        """Return the rows of a selected frame as events for history, with their row scores."""
         history = self.history
         assert history
 
         def compute(rows: Encoded) -> np.ndarray:
-            return np.hstack([self.alone_and_lift(rows), history.cells(self.schema, rows)])
+            return np.hstack([self.row_scores_and_lifts(rows), history.cells(self.schema, rows)])
 
         frame = self.schema.with_times_parsed(frame)
         self.expect(len(frame))
-        own = self.each_block(compute, frame, 2 + len(history.layout.read), warns=warns)
-        return history.events(self.schema, frame, own)
+        computed = self.each_block(compute, frame, 2 + len(history.layout.read), warns=warns)
+        return history.events(self.schema, frame, computed)
 
     @property
     def each_block(self) -> Callable[..., np.ndarray]:
+        """`Schema.each_block`, with this reviewer's number of threads."""
         return partial(self.schema.each_block, threads=self.threads)
 
-    def alone_and_lift(self, rows: Encoded) -> np.ndarray:
-        """As `Events` have them: (n, 2)."""
-        own = np.zeros((len(rows.codes), 2))
+    def row_scores_and_lifts(self, rows: Encoded) -> np.ndarray:
+        """Return each row's score before history, and the lift within it, with shape (n, 2)."""
+        result = np.zeros((len(rows.codes), 2))
         if self.has_lifts:
             parts = self.parts_block(rows)
-            own[:, 0], own[:, 1] = parts.sum(axis=1), lift_in(parts, self.description.part_names)
+            result[:, 0], result[:, 1] = (
+                parts.sum(axis=1),
+                lift_in(parts, self.description.part_names),
+            )
         else:
-            own[:, 0] = self.score_block(rows)
-        return own
+            result[:, 0] = self.score_block(rows)
+        return result
 
     def alone(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the row scores of a selected frame, without history. Raise if one is NaN."""
         self.expect(len(frame))
         scores = self.each_block(self.score_block, frame)
         if len(scores) and np.isnan(scores.max()):
@@ -119,10 +136,19 @@ class Reviewer:
 
 @dataclass(frozen=True)
 class Review:
-    """The rows of a selected frame. Any few can be explained, each with the past that it had.
+    """The scores and explanations of one table, computed on demand.
 
-    Only a table that `is_new` warns of unseen values: its oddest few rows are full of them. A
-    stream has `given_scores`, since it knows those of the events that it is sent again.
+    Attributes
+    ----------
+    frame
+        The model's columns of the table.
+    trace
+        Each event's past, if the model has history.
+    is_new
+        Whether to warn of unseen values. A subset does not, as the oddest rows are full of them.
+    given_scores
+        Replaces the computed scores. A stream sets it, since it knows the scores of events that it
+        is sent again.
     """
 
     reviewer: Reviewer
@@ -132,6 +158,7 @@ class Review:
     given_scores: np.ndarray | None = None
 
     def take(self, rows: np.ndarray) -> Self:
+        """Return a review of some rows, in which each keeps the past that it had in the whole."""
         trace = self.trace and self.trace.take(rows)
         scores = None if self.given_scores is None else self.given_scores[rows]
         frame = self.frame.iloc[rows]
@@ -145,115 +172,137 @@ class Review:
         return self.trace.scores if self.trace else self.reviewer.alone(self.frame)
 
     def explain(self) -> pd.DataFrame:
+        """Return what each scored column, signal of history and kind of verdict contributes."""
         columns = np.hstack([self._cells, self._nats, self._verdicts])
         return pd.DataFrame(columns, self.frame.index, self._names)
 
     def score_parts(self) -> pd.DataFrame:
+        """Return named columns that add up to the scores."""
         history = self.reviewer.history
         signals = self._nats.astype(np.float64) * (history.scale.unit if history else 1)
-        names = [*self._model.part_names, *(history.names if history else ())]
+        names = [*self._description.part_names, *(history.names if history else ())]
         return pd.DataFrame(np.hstack([self._parts, signals]), self.frame.index, names)
 
     def reasons(self, top: int) -> pd.DataFrame:
-        """`expected` describes the row's own group of the column in `given`, or else all rows."""
+        """Return each row's `top` reasons, with `row` as a label of the frame's index.
+
+        `expected` describes the row's group in the context column `given`, or else all rows.
+        """
         reasons = self._reasons(top)
         return reasons.assign(row=self.frame.index.to_flat_index()[reasons["row"]])
 
     def phrases(self, top: int) -> list[list[str]]:
-        """For each row: its main reason, and up to `top` - 1 that come close.
+        """Return each row's main reason as a phrase, and up to `top` - 1 others that come close.
 
-        One is "amount 9,400; usual for user u7: 20 to 85". A plain PyOD model gives none.
+        An example is "amount 9,400; usual for user u7: 20 to 85". A plain PyOD model gives none.
         """
-        return [[*things.values()] for things in self.things(top)]
+        return [[*phrases.values()] for phrases in self.reasons_by_subject(top)]
 
-    def things(self, top: int) -> list[dict[object, str]]:
-        """The `phrases`, each under its subject: a kind of signal, a number or a category."""
+    def reasons_by_subject(self, top: int) -> list[dict[object, str]]:
+        """Return each row's `phrases`, keyed by subject so that a case can avoid repeating one.
+
+        A subject is a kind of signal, a numeric column, or one value of a categorical column.
+        """
         result: list[dict[object, str]] = [{} for _ in range(len(self.frame))]
-        if self.frame.empty or not self._model.expectations:
+        if self.frame.empty or not self._description.expectations:
             return result
-        schema, reasons = self.reviewer.schema, self._reasons(top + (DISMISSED in self._names))
+        schema = self.reviewer.schema
+        # A dismissal gets no phrase, so one more reason is fetched to take its place.
+        reasons = self._reasons(top + 1 if DISMISSED in self._names else top)
         reasons = reasons[reasons["column"] != DISMISSED]
-        own, main = reasons["contribution"], reasons.groupby("row")["contribution"].transform("max")
-        reasons = reasons[
-            (own >= main) | (own > (main.abs() * _CLOSE_TO_MAIN).clip(upper=_TELLING))
-        ]
+        contribution = reasons["contribution"]
+        main = reasons.groupby("row")["contribution"].transform("max")
+        minimum = (main.abs() * _MIN_SHARE_OF_MAIN).clip(upper=_SUFFICIENT_NATS)
+        reasons = reasons[(contribution >= main) | (contribution > minimum)]
         reasons = reasons.groupby("row").head(top)
-        contexts = {name: self.frame[name].to_numpy(object) for name in self._model.context}
+        contexts = {name: self.frame[name].to_numpy(object) for name in self._description.context}
         kinds = {s.name: s.kind for s in (self.trace.history.signals if self.trace else ())}
-        own_columns = {column.name: column for column in schema.columns}
+        columns = {column.name: column for column in schema.columns}
         for row, column, value, expected, given, _ in zip(
             *(cells.tolist() for _, cells in reasons.items()), strict=True
         ):
-            if column not in own_columns:
+            if column not in columns:
                 result[row].setdefault(kinds.get(column, column), f"{value}; {expected}")
                 continue
             where = "overall"
             if given is not None:
-                where = f"for {given} {show_group(contexts[given][row], own_columns[given])}"
-            cell = show(value, own_columns[column])
+                where = f"for {given} {show_group(contexts[given][row], columns[given])}"
+            cell = show(value, columns[column])
             usual = f"usual {where}: {expected}"
             if expected == WITHIN:
                 usual = f"common {where}, but not with the rest of this row"
             if expected in (Number.fault, Datetime.fault):
                 usual = expected
-            is_category = isinstance(own_columns[column], Category)
-            result[row][column, cell * is_category] = f"{column} {cell}; {usual}"
+            is_category = isinstance(columns[column], Category)
+            subject = (column, cell if is_category else "")
+            result[row][subject] = f"{column} {cell}; {usual}"
         return result
 
     def main_reasons(self, is_wanted: np.ndarray) -> np.ndarray:
-        """A phrase for each wanted row, and "" for the others."""
-        reasons, wanted = np.full(len(self.frame), "", object), np.flatnonzero(is_wanted)
+        """Return the main phrase for each wanted row, and "" for the others."""
+        reasons = np.full(len(self.frame), "", object)
+        wanted = np.flatnonzero(is_wanted)
         reasons[wanted] = ["".join(found) for found in self.take(wanted).phrases(1)]
         return reasons
 
     def _reasons(self, top: int) -> pd.DataFrame:
-        """A column of weight 0 is never a reason, nor a past, number or verdict that adds nothing.
+        """Return the `top` reasons of each row, with `row` as a position.
 
-        A dismissal is one, though it lowers the score: it ranks by how much.
+        A column of weight 0 is never a reason, nor is a signal, a message's number or a verdict
+        that adds nothing. A dismissal is a reason, and ranks by how much it lowers the score.
         """
-        weights = self._model.column_weights
-        is_blamed = [weights.get(entry.name, 1) > 0 for entry in self._model.expectations]
+        weights = self._description.column_weights
+        is_blamed = [weights.get(entry.name, 1) > 0 for entry in self._description.expectations]
         signs = np.where(np.array(self._names, object) == DISMISSED, -1, 1)
         others = np.hstack([self._nats, self._verdicts])
         others[others * signs[len(is_blamed) :] <= 0] = np.nan
         columns = np.hstack([np.where(is_blamed, self._cells, np.nan), others])
-        for place, entry in enumerate(self._model.expectations):
+        for index, entry in enumerate(self._description.expectations):
             if isinstance(self.reviewer.schema[entry.name], Figures):
-                columns[self.reviewer.schema.cells(self._encoded, entry.name) == 0, place] = np.nan
+                columns[self.reviewer.schema.cells(self._encoded, entry.name) == 0, index] = np.nan
         return top_reasons(self._names, columns, signs, top, self._describe)
 
-    def _describe(self, place: int, rows: np.ndarray) -> Words:
-        reviewer, some = self.reviewer, self.take(rows)
-        if (name := self._names[place]) in self._verdict_names:
+    def _describe(self, index: int, rows: np.ndarray) -> Words:
+        """Describe the column, signal or verdict at `index` of `_names`, for some rows."""
+        reviewer = self.reviewer
+        subset = self.take(rows)
+        name = self._names[index]
+        if name in self._verdict_names:
             return self._describe_verdicts(name, rows)
-        if some.trace and place >= len(self._model.expectations):
-            return some.trace.describe(
-                place - len(self._model.expectations), reviewer.schema, some.frame
+        if subset.trace and index >= len(self._description.expectations):
+            return subset.trace.describe(
+                index - len(self._description.expectations), reviewer.schema, subset.frame
             )
-        entry = self._model.expectations[place]
-        if isinstance(column := reviewer.schema[entry.name], Figures):
-            cells = some.frame[entry.name].to_numpy(object)
+        entry = self._description.expectations[index]
+        column = reviewer.schema[entry.name]
+        if isinstance(column, Figures):
+            cells = subset.frame[entry.name].to_numpy(object)
             ranges = (column.oddest(cell)[2] for cell in cells)
             return Words(cells, [span(*ends) for ends in ranges], [None] * len(rows))
         expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
         given = np.array([None, entry.by], object)[is_specific.astype(int)]
-        return Words(some.frame[entry.name].to_numpy(object), expected, given)
+        return Words(subset.frame[entry.name].to_numpy(object), expected, given)
 
     def _describe_verdicts(self, name: Name, rows: np.ndarray) -> Words:
-        """Where no category has a record, the likeness lies in the cells."""
+        """Describe the effect of verdicts on some rows.
+
+        A likeness is explained by the category with the worst record, or else by the oddest cell.
+        """
         reviewer, n = self.reviewer, len(rows)
         if name == DISMISSED:
             excused = ["so its odd cells are excused"] * n
             return Words(["like dismissed alarms"] * n, excused, [None] * n)
-        records = like_confirmed(self._model.tallies, reviewer.schema, self._encoded.take(rows))
-        for place in np.flatnonzero(records == ""):
-            column = self._model.expectations[self._cells[rows[place]].argmax()].name
-            cell = show(self.frame[column].iloc[rows[place]], reviewer.schema[column])
-            records[place] = f"its oddest cell is {show_name(column)} {cell}"
-        return Words(["like confirmed anomalies"] * n, records, [None] * n)
+        phrases = describe_worst_tally(
+            self._description.tallies, reviewer.schema, self._encoded.take(rows)
+        )
+        for index in np.flatnonzero(phrases == ""):
+            column = self._description.expectations[self._cells[rows[index]].argmax()].name
+            cell = show(self.frame[column].iloc[rows[index]], reviewer.schema[column])
+            phrases[index] = f"its oddest cell is {show_name(column)} {cell}"
+        return Words(["like confirmed anomalies"] * n, phrases, [None] * n)
 
     @property
-    def _model(self) -> Description:
+    def _description(self) -> Description:
         return self.reviewer.description
 
     @cached_property
@@ -262,40 +311,44 @@ class Review:
 
     @property
     def _names(self) -> list[Name]:
+        """The columns of `explain`: scored columns, then signals, then verdicts."""
         history = self.reviewer.history
-        names = [entry.name for entry in self._model.expectations]
+        names = [entry.name for entry in self._description.expectations]
         return [*names, *(history.names if history else ()), *self._verdict_names]
 
     @property
     def _verdict_names(self) -> list[Name]:
-        return [name for name in self._model.part_names if name in (CONFIRMED, DISMISSED)]
+        return [name for name in self._description.part_names if name in (CONFIRMED, DISMISSED)]
 
     @property
     def _verdicts(self) -> np.ndarray:
-        places = [self._model.part_names.index(name) for name in self._verdict_names]
-        return self._parts[:, places] if places else np.zeros((len(self.frame), 0))
+        """What each of `_verdict_names` adds to each row's score."""
+        indices = [self._description.part_names.index(name) for name in self._verdict_names]
+        return self._parts[:, indices] if indices else np.zeros((len(self.frame), 0))
 
     @cached_property
     def _cells(self) -> np.ndarray:
-        reviewer, width = self.reviewer, len(self._model.expectations)
+        reviewer, width = self.reviewer, len(self._description.expectations)
         return reviewer.each_block(reviewer.cells_block, self.frame, width, warns=self.is_new)
 
     @cached_property
     def _parts(self) -> np.ndarray:
-        reviewer, width = self.reviewer, len(self._model.part_names)
+        reviewer, width = self.reviewer, len(self._description.part_names)
         return reviewer.each_block(reviewer.parts_block, self.frame, width, warns=self.is_new)
 
     @property
     def _nats(self) -> np.ndarray:
+        """What each signal of history adds, with shape (n, signals)."""
         return self.trace.nats if self.trace else np.zeros((len(self.frame), 0))
 
 
 def highest(scores: np.ndarray, top: int) -> np.ndarray:
-    """The places of the `top` scores, the highest first. Ties keep their order."""
+    """Return the indices of the `top` scores, the highest first. Ties keep their order."""
     return np.argsort(-scores, kind="stable")[:top]
 
 
 def not_finite(subject: str) -> ValueError:
+    """Return the error for a row that a plain PyOD model cannot score."""
     return ValueError(
         f"{subject} has a missing or infinite value, which this plain PyOD model cannot score. "
         "Impute it, or fit the model inside ContextWrapper."

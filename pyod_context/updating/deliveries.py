@@ -1,4 +1,9 @@
-"""Which rows of a table were learned before: by runs of rows, and events by a ledger too."""
+"""Recognise rows that were delivered before, so that `arrivals.admit` can drop them.
+
+Two equal rows may both be real, so one match proves nothing. Instead, any table is searched for
+*runs*, long sequences of rows that came before in the same order. Rows that have times are also
+looked up in a ledger of recent events.
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,27 +18,28 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import GOLDEN, Encoded, Schema, fingerprints
 
-_MOST_RUNS = 1_000
-"""Each costs an update one pass over its rows."""
+_MAX_RUNS = 1_000
+"""Each remembered run costs an update one pass over its rows."""
 
-_LEAST_NATS = 40
-"""A run that is less surprising by its own frequencies may come again by chance."""
+_MIN_RUN_NATS = 40
+"""A run with less information than this may recur by chance, so it is not remembered."""
 
 
 @stored("deliveries")
 @dataclass(frozen=True)
 class Deliveries:
-    """What has come so far.
+    """A bounded record of the rows that the fit and the updates have received.
 
     Attributes
     ----------
-    has_time, clock
-        Whether rows come with times, and so in order; or else any column that says when they were.
+    has_time
+        Whether the detector has `time=`, so that rows are expected in order of time.
+    clock
+        Without `time=`, the datetime column that says when each row happened, if there is one.
     ledger
-        The latest events, in either case.
+        The latest events, by either kind of time.
     runs : (runs, 2) uint64
-        Rows may well be alike, but a long run of them is not. These are the length
-        and the rolling hash of each table that has come, and of each part of one that was new.
+        The length and rolling hash of each table received, and of each part of one that was new.
     """
 
     has_time: bool
@@ -45,46 +51,63 @@ class Deliveries:
     def of_fit(
         cls, schema: Schema, rows: Encoded, times: np.ndarray, ids: np.ndarray | None = None
     ) -> Self:
+        """Start the record with the rows of the fit."""
         clock = clock_column(schema, rows) if np.isnan(times).all() else None
-        return cls(bool(np.isfinite(times).any()), clock).taking(schema, rows, times, ids)[0]
+        empty = cls(bool(np.isfinite(times).any()), clock)
+        return empty.record(schema, rows, times, ids)[0]
 
     def up_to(self, time: float) -> Self:
-        """With every event up to a time taken for learned."""
+        """Return a copy that treats every event up to `time` as delivered."""
         return replace(self, ledger=replace(self.ledger, horizon=time))
 
-    def taking(
+    def record(
         self, schema: Schema, rows: Encoded, times: np.ndarray, ids: np.ndarray | None
     ) -> tuple[Self, np.ndarray]:
-        """Return also which rows are new. Only rows that come in order of time can be too old."""
-        prints = fingerprints(schema, rows, ids)
-        taken, is_new = self._taking_runs(prints)
+        """Return a copy that has recorded these rows, and a mask of the rows that are new.
+
+        With `time=`, rows from before the ledger's horizon count as delivered. Without it rows may
+        come in any order, so none is rejected for its age.
+        """
+        hashes = fingerprints(schema, rows, ids)
+        updated, is_new = self._record_runs(hashes)
         if not self.has_time and self.clock is None:
-            return taken, is_new
-        times, ledger = times if self.clock is None else schema.cells(rows, self.clock), self.ledger
+            return updated, is_new
+        if self.clock is not None:
+            times = schema.cells(rows, self.clock)
+        ledger = self.ledger
         has_id = np.zeros(len(times), bool) if ids is None else (ids != NOBODY).any(axis=1)
         latest = np.fmax.reduce(ledger.times, initial=-np.inf)
-        is_new &= ledger.repeats(times, prints, has_id, latest, is_live=False) < 0
+        is_new &= ledger.repeats(times, hashes, has_id, latest, is_live=False) < 0
         is_new &= ~(self.has_time & (times <= ledger.horizon))
-        return replace(taken, ledger=ledger.joined(times[is_new], prints[is_new])), is_new
+        return replace(updated, ledger=ledger.joined(times[is_new], hashes[is_new])), is_new
 
-    def _taking_runs(self, prints: np.ndarray) -> tuple[Self, np.ndarray]:
-        """A run's hash is Σ print[i] B^i, for B = GOLDEN. From place j on, the sum is B^j of it."""
-        powers = np.cumprod(np.append(np.uint64(1), np.full(len(prints), GOLDEN, np.uint64)))
-        sums = np.append(np.uint64(0), np.cumsum(prints * powers[:-1]))
-        is_new = np.ones(len(prints), bool)
-        for length, digest in self.runs[self.runs[:, 0] <= len(prints)].tolist():
+    def _record_runs(self, hashes: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return a copy with this table's runs added, and a mask of the rows in no known run.
+
+        This is a Rabin-Karp search. A run's hash is Σ hashes[i] B^i modulo 2^64, for B = GOLDEN. So
+        if the run starts at row j, the prefix sums across it differ by B^j times its hash.
+        """
+        powers = np.cumprod(np.append(np.uint64(1), np.full(len(hashes), GOLDEN, np.uint64)))
+        sums = np.append(np.uint64(0), np.cumsum(hashes * powers[:-1]))
+        is_new = np.ones(len(hashes), bool)
+        for length, digest in self.runs[self.runs[:, 0] <= len(hashes)].tolist():
             is_run = sums[length:] - sums[:-length] == powers[:-length] * np.uint64(digest)
             for start in np.flatnonzero(is_run)[:1]:
                 is_new[start : start + length] = False
         bounds = np.flatnonzero(np.diff(is_new, prepend=False, append=False)).reshape(-1, 2)
-        parts = (
-            prints[a:b] for a, b in {(0, len(prints)), *map(tuple, bounds.tolist())} if len(bounds)
+        # If any row is new, remember the whole table and each stretch of new rows.
+        spans = {(0, len(hashes)), *map(tuple, bounds.tolist())} if len(bounds) else set()
+        parts = (hashes[start:stop] for start, stop in spans)
+        new = sorted(
+            (len(part), int(part @ powers[: len(part)]))
+            for part in parts
+            if _run_nats(part) >= _MIN_RUN_NATS
         )
-        new = sorted((len(p), int(p @ powers[: len(p)])) for p in parts if _nats(p) >= _LEAST_NATS)
         runs = np.vstack([self.runs, np.array(new, np.uint64).reshape(-1, 2)])
-        return replace(self, runs=runs[-_MOST_RUNS:]), is_new
+        return replace(self, runs=runs[-_MAX_RUNS:]), is_new
 
 
-def _nats(prints: np.ndarray) -> float:
-    counts = np.unique(prints, return_counts=True)[1]
-    return float(counts @ np.log(len(prints) / counts))
+def _run_nats(hashes: np.ndarray) -> float:
+    """Return the information in a run: its length times the entropy of its own rows."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float(counts @ np.log(len(hashes) / counts))

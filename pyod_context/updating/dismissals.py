@@ -1,4 +1,8 @@
-"""Kinds of false alarm that analysts keep dismissing."""
+"""Lower the scores of rows that match a kind of false alarm that analysts keep dismissing.
+
+`dismissals_fitting` finds the kinds. `Dismissals` is one of the scorer's adjustments, so it runs
+both on NumPy arrays and while the ONNX graph is recorded.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,9 +16,10 @@ from pyod_context.model.scorer import Adjustment
 from pyod_context.storage.codec import stored
 
 DISMISSED = "verdicts: dismissed"
+"""The name of this adjustment's column in `score_parts`."""
 
-_SOFTENING = 0.01
-"""In nats, so that a row with no odd cell is not divided by zero."""
+_EPSILON = 0.01
+"""In nats. It avoids a division by zero for a row with no odd cell."""
 
 _FLOAT32_SLACK = 1e-5
 """A 32-bit graph widens each range by this, so that rounding takes no dismissed row out of it."""
@@ -23,23 +28,29 @@ _FLOAT32_SLACK = 1e-5
 @stored("dismissals")
 @dataclass(frozen=True)
 class Dismissals(Adjustment):
-    """A row of a dismissed kind loses the part of its score that the kind's odd cells explain.
+    """Takes from a matching row the part of its score that the kind's excused cells explain.
 
-    So it is still flagged for anything else that is wrong with it.
+    With s the share of the row's positive contributions that lies in those cells,
+
+        score -= s * max(score - centre, 0) + echo * min(s / full_echo_share, 1)
+
+    So the row is still flagged for anything else that is wrong with it.
 
     Attributes
     ----------
     kinds, columns, lows, highs : (conditions,)
-        A row is of a kind if each of its conditions holds: a column of `cells_of` lies in a range.
+        Each condition belongs to a kind, and requires a column of `cells_of` to lie in a range. A
+        row matches a kind if it meets all of that kind's conditions.
     excused : (kinds, scored columns)
-        1 for the odd cells.
+        1 for the cells that are odd in that kind, and 0 for the others.
     centre
-        The score of an ordinary row.
+        The median score.
     echoes : (kinds,)
-        What the odd cells also add by way of other cells, and as first times in history.
+        What the excused cells add indirectly: by making other cells surprising, and as first-time
+        values in history. Removing it brings the kind's typical row down to `centre`.
     full_echo_share
-        The echo is taken off in full where the excused cells have this share of what is odd in a
-        row, and in proportion below that. So it never hides a greater anomaly.
+        The share s from which the echo is removed in full. It is removed in proportion below that,
+        so that it never hides a greater anomaly.
     """
 
     is_from_verdicts: ClassVar[bool] = True
@@ -55,33 +66,37 @@ class Dismissals(Adjustment):
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
         matches = self.matches(rows)
-        share = share_of(scored.cells, np.minimum(matches @ self.excused, 1))
-        lead = np.maximum(scored.scores - self.centre, 0) * share
+        share = excused_share(scored.cells, np.minimum(matches @ self.excused, 1))
+        explained = np.maximum(scored.scores - self.centre, 0) * share
         echo = (matches * self.echoes).max(axis=1) * np.minimum(share / self.full_echo_share, 1)
-        return scored._replace(scores=scored.scores - lead - echo)
+        return scored._replace(scores=scored.scores - explained - echo)
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         return {DISMISSED: change}
 
     def matches(self, rows: Rows) -> Array:
-        """(n, kinds): 1 where a row is of a kind."""
+        """Return an array of shape (n, kinds) that is 1 where a row matches a kind."""
         cells = cells_of(rows)[:, self.columns]
         slack = _FLOAT32_SLACK * (cells.dtype == np.float32)
         is_outside = (cells < self.lows - slack) | (cells > self.highs + slack)
-        misses = is_outside.astype(np.float64) @ self._members
+        misses = is_outside.astype(np.float64) @ self._condition_to_kind
         return (misses == 0).astype(np.float64)
 
     @cached_property
-    def _members(self) -> np.ndarray:
+    def _condition_to_kind(self) -> np.ndarray:
+        """A one-hot matrix of shape (conditions, kinds)."""
         return (self.kinds[:, None] == np.arange(len(self.excused))).astype(float)
 
 
-def share_of(contributions: Array, is_excused: Array) -> Array:
-    """How much of what is odd in each row lies in its excused cells."""
+def excused_share(contributions: Array, is_excused: Array) -> Array:
+    """Return the share of each row's positive contributions that lies in its excused cells."""
     odd = np.maximum(contributions.astype(np.float64), 0)
-    return (odd * is_excused).sum(axis=1) / (odd.sum(axis=1) + _SOFTENING)
+    return (odd * is_excused).sum(axis=1) / (odd.sum(axis=1) + _EPSILON)
 
 
 def cells_of(rows: Rows) -> Array:
-    """`Rows.discrete` and then the content's numbers, in which a gap lies beyond all values."""
+    """Return the columns that conditions test: `Rows.discrete`, and then `Rows.values`.
+
+    A missing number is replaced by one far above all real values.
+    """
     return np.hstack([rows.discrete.astype(np.float64), fill_missing(rows.values, 1e6)])

@@ -1,7 +1,10 @@
-"""Find the kinds of false alarm that recur among dismissed rows.
+"""Find the kinds of false alarm that recur among dismissed rows, for `feedback`.
 
-A kind is rows that are odd in one column, and alike in more than chance would make them: in a
-category, such as the user, or in that column's own number.
+Dismissed alarms are grouped by a column in which they are odd and by one *trait* that they share: a
+category such as the user, or nearly the same number in the odd column. A binomial test says how
+likely each group's size is by chance. The least likely group becomes a kind if it is significant
+after a Bonferroni correction, and the search repeats on the other rows. The result is a
+`dismissals.Dismissals`.
 """
 
 from collections.abc import Iterator
@@ -14,45 +17,56 @@ from scipy.stats import binom
 from pyod_context.model.features import Features
 from pyod_context.model.rows import Rows
 from pyod_context.tables.columns import Datetime, Position
-from pyod_context.updating.dismissals import Dismissals, cells_of, share_of
+from pyod_context.updating.dismissals import Dismissals, cells_of, excused_share
 
-_LEAST_ROWS, _BY_CHANCE = 3, 0.01
-"""Of a kind; and how likely it may be that unrelated dismissals would make any."""
+_MIN_KIND_ROWS = 3
+"""Fewer dismissed rows do not show that an alarm recurs."""
 
-_MOST_KINDS = 64
-"""Each costs every row a few comparisons."""
+_MAX_P_VALUE = 0.01
+"""The accepted probability that unrelated dismissals make any kind."""
 
-_ODD = 1 / 3
-"""A cell is odd if it contributes this share of what the row's oddest does."""
+_MAX_KINDS = 64
+"""Each kind costs every scored row a few comparisons."""
 
-_NEAR, _NEAR_BY_CHANCE = 0.05, 0.25
-"""Numbers within so many deviations of a neighbour are one amount, up to five such steps. Flagged
-numbers crowd just beyond the threshold, so chance puts many of them that near."""
+_MIN_ODD_SHARE = 1 / 3
+"""A cell is odd if it contributes at least this share of what the row's oddest cell does."""
 
-_READIER = 20
-"""An odd cell holds a rare value so many times more readily than any cell does, up to an even share
-of the values. Otherwise unrelated travellers to one small country would excuse it for all."""
+_MAX_NUMBER_GAP = 0.05
+"""In deviations. Sorted numbers this close form a cluster, which is a trait if it is at most five
+such gaps wide."""
 
-_CONFIRMED_SHARE = 0.1
-"""With more confirmed anomalies than this for each dismissal, a kind is no false alarm."""
+_CLUSTER_PROBABILITY = 0.25
+"""The assumed chance that an odd number falls in a given cluster. It is high because flagged
+numbers crowd just beyond the threshold."""
+
+_RARE_VALUE_BOOST = 20
+"""An odd cell is taken to hold a rare value this many times as often as other cells do, up to a
+uniform share. Otherwise unrelated travellers to one small country would excuse it for everyone."""
+
+_MAX_CONFIRMED_SHARE = 0.1
+"""A kind is dropped if it holds more confirmed anomalies than this for each dismissed row."""
 
 _FULL_ECHO_SHARE = 0.5
-"""Excused cells that are most of what is odd in a row account for all of their echo."""
+"""Excused cells that make up most of what is odd in a row account for all of their echo."""
 
-_EXACT = 1e-6
+_EXACT_TOLERANCE = 1e-6
+"""Half the width of a range that should match only one value."""
 
 
 class Reviewed(NamedTuple):
-    """Rows with one verdict, scored by themselves. History added `firsts` for first times."""
+    """Rows that have the same verdict, with their row scores and each cell's contribution.
+
+    `first_time_scores` is what history added for values that the actor had never had.
+    """
 
     rows: Rows
     scores: np.ndarray
     contributions: np.ndarray
-    firsts: np.ndarray
+    first_time_scores: np.ndarray
 
 
 class _Kind(NamedTuple):
-    """A range for each column of `cells_of`, and a mask of the scored columns."""
+    """A range for each column of `cells_of`, and a mask of the scored columns that are excused."""
 
     lows: np.ndarray
     highs: np.ndarray
@@ -62,91 +76,137 @@ class _Kind(NamedTuple):
 def fit_dismissals(
     features: Features, dismissed: Reviewed, confirmed: Reviewed, sample: Rows, centre: float
 ) -> Dismissals | None:
-    """The `dismissed` rows were flagged, and the latest is last. None, if they make no kind."""
-    known, is_odd, kinds = cells_of(confirmed.rows), _is_odd(confirmed), []
-    for members, kind in _kinds(features, dismissed, sample):
-        is_within = ((known >= kind.lows) & (known <= kind.highs)).all(axis=1)
+    """Return the adjustment that excuses recurring false alarms, or None if there are none.
+
+    `dismissed` holds flagged rows, the latest last. `sample` shows how common each category is, and
+    `centre` is the median score.
+    """
+    confirmed_cells = cells_of(confirmed.rows)
+    is_odd = _is_odd(confirmed)
+    kinds = []
+    for members, kind in _find_kinds(features, dismissed, sample):
+        is_within = ((confirmed_cells >= kind.lows) & (confirmed_cells <= kind.highs)).all(axis=1)
         n_confirmed = np.sum(is_within & is_odd[:, kind.excused].any(axis=1))
-        if n_confirmed <= _CONFIRMED_SHARE * len(members):
-            shares = share_of(dismissed.contributions[members], kind.excused).clip(_ODD)
-            leads = dismissed.scores[members] - centre
-            left_over = leads * (1 - shares) + dismissed.firsts[members]
-            kinds.append((*kind, np.median(left_over / np.minimum(shares / _FULL_ECHO_SHARE, 1))))
-        if len(kinds) == _MOST_KINDS:
+        if n_confirmed <= _MAX_CONFIRMED_SHARE * len(members):
+            shares = excused_share(dismissed.contributions[members], kind.excused).clip(
+                _MIN_ODD_SHARE
+            )
+            excess = dismissed.scores[members] - centre
+            left_over = excess * (1 - shares) + dismissed.first_time_scores[members]
+            # The echo is what must still be removed to bring a typical member to the centre.
+            echo = np.median(left_over / np.minimum(shares / _FULL_ECHO_SHARE, 1))
+            kinds.append((*kind, echo))
+        if len(kinds) == _MAX_KINDS:
             break
     if not kinds:
         return None
     lows, highs, excused, echoes = map(np.array, zip(*kinds, strict=True))
-    numbers, columns = np.nonzero(np.isfinite(lows))
-    ranges = lows[numbers, columns], highs[numbers, columns]
+    kind_indices, columns = np.nonzero(np.isfinite(lows))
+    ranges = lows[kind_indices, columns], highs[kind_indices, columns]
     return Dismissals(
-        numbers, columns, *ranges, excused.astype(float), centre, echoes, _FULL_ECHO_SHARE
+        kind_indices, columns, *ranges, excused.astype(float), centre, echoes, _FULL_ECHO_SHARE
     )
 
 
-def _kinds(
+def _find_kinds(
     features: Features, dismissed: Reviewed, sample: Rows
 ) -> Iterator[tuple[np.ndarray, _Kind]]:
-    """Each with its rows, the surest first. A row belongs to one."""
-    cells, is_odd = cells_of(dismissed.rows), _is_odd(dismissed)
-    places = {name: place for place, name in enumerate(features.scored)}
-    owners = np.array([places.get(f.name, -1) for f in (*features.discrete, *features.values)])
-    traits = _traits(cells, is_odd, owners, sample)
-    is_left = np.ones(len(cells), bool)
-    for _ in range(2 * _MOST_KINDS):
-        left = traits[is_left[traits["row"]]]
-        groups = left.groupby(["odd", "column", "value"])
-        n_rows, n_odd = groups["row"].transform("size"), is_odd[is_left].sum(axis=0)[left["odd"]]
-        chances = binom.sf(n_rows - 1, n_odd, left["share"]) + (n_rows < _LEAST_ROWS)
-        if not len(left) or chances.min() * groups.ngroups > _BY_CHANCE:
+    """Yield each kind with the indices of its rows, the most significant first.
+
+    A row belongs to one kind at most. A kind excuses the columns that are odd in most of its rows,
+    and has conditions on those, on the context and on the shared trait.
+    """
+    cells = cells_of(dismissed.rows)
+    is_odd = _is_odd(dismissed)
+    index_by_name = {name: place for place, name in enumerate(features.scored)}
+    scored_index = np.array(
+        [index_by_name.get(f.name, -1) for f in (*features.discrete, *features.values)]
+    )
+    traits = _traits(cells, is_odd, scored_index, sample)
+    is_remaining = np.ones(len(cells), bool)
+    for _ in range(2 * _MAX_KINDS):
+        remaining = traits[is_remaining[traits["row"]]]
+        groups = remaining.groupby(["odd", "column", "value"])
+        n_rows = groups["row"].transform("size")
+        n_odd = is_odd[is_remaining].sum(axis=0)[remaining["odd"]]
+        # Adding 1 to its p-value rules out a group that is too small.
+        p_values = binom.sf(n_rows - 1, n_odd, remaining["share"]) + (n_rows < _MIN_KIND_ROWS)
+        if not len(remaining) or p_values.min() * groups.ngroups > _MAX_P_VALUE:
             break
-        best = left.iloc[np.argmin(chances)]
+        best = remaining.iloc[np.argmin(p_values)]
         members = groups.get_group((best["odd"], best["column"], best["value"]))["row"].to_numpy()
-        is_left[members] = False
+        is_remaining[members] = False
         excused = is_odd[members].mean(axis=0) > 0.5
-        is_bound = np.append(excused, False)[owners]
-        is_bound[[*range(len(features.groups)), int(best["column"])]] = True
-        yield members, _Kind(*_ranges(cells[members], is_bound, len(features.discrete)), excused)
-    # Without a time, a row that comes again cannot be told from the one that was dismissed.
+        is_constrained = np.append(excused, False)[scored_index]
+        is_constrained[[*range(len(features.groups)), int(best["column"])]] = True
+        lows, highs = _ranges(cells[members], is_constrained, len(features.discrete))
+        yield members, _Kind(lows, highs, excused)
+    # Without a time, a row that comes again cannot be told from the one that was dismissed. So each
+    # remaining row is a kind that matches only its exact copies.
     if not any(isinstance(column, Datetime | Position) for column in features.schema.columns):
-        for row in np.flatnonzero(is_left)[::-1]:
-            yield np.array([row]), _Kind(cells[row] - _EXACT, cells[row] + _EXACT, is_odd[row])
+        for row in np.flatnonzero(is_remaining)[::-1]:
+            yield (
+                np.array([row]),
+                _Kind(cells[row] - _EXACT_TOLERANCE, cells[row] + _EXACT_TOLERANCE, is_odd[row]),
+            )
 
 
 def _traits(
-    cells: np.ndarray, is_odd: np.ndarray, owners: np.ndarray, sample: Rows
+    cells: np.ndarray, is_odd: np.ndarray, scored_index: np.ndarray, sample: Rows
 ) -> pd.DataFrame:
-    """For each `row` and `odd` cell: the `value` of a `column`, and the `share` of rows with it."""
+    """Return a table with a line for each odd cell and each trait of its row.
+
+    `row` and `odd` locate the cell among the scored columns. The trait is a `value`, a code or a
+    cluster's number, in a `column` of `cells`. `share` is its probability by chance. `scored_index`
+    maps each column of `cells` to its scored column, or to -1.
+    """
     rows, odd = np.nonzero(is_odd)
     parts = []
     for column, codes in enumerate(sample.discrete.T):
         values = cells[rows, column].astype(int)
         shares = (np.bincount(codes, minlength=values.max(initial=0) + 1) + 1) / (len(codes) + 1)
-        if_odd = np.maximum(shares, np.minimum(shares * _READIER, 1 / len(np.unique(codes))))
-        by_chance = np.where(odd == owners[column], if_odd[values], shares[values])
+        if_odd = np.maximum(
+            shares, np.minimum(shares * _RARE_VALUE_BOOST, 1 / len(np.unique(codes)))
+        )
+        by_chance = np.where(odd == scored_index[column], if_odd[values], shares[values])
         parts.append((rows, odd, column, values, by_chance))
-    for column in range(len(parts), len(owners)):
-        own = rows[odd == owners[column]]
-        own = own[np.argsort(cells[own, column])]
-        numbers = pd.Series(cells[own, column])
-        runs = (numbers.diff() > _NEAR).cumsum()
-        is_tight = numbers.groupby(runs).transform(np.ptp) <= 5 * _NEAR
-        parts.append((own[is_tight], owners[column], column, runs[is_tight], _NEAR_BY_CHANCE))
+    for column in range(len(parts), len(scored_index)):
+        odd_rows = rows[odd == scored_index[column]]
+        odd_rows = odd_rows[np.argsort(cells[odd_rows, column])]
+        numbers = pd.Series(cells[odd_rows, column])
+        clusters = (numbers.diff() > _MAX_NUMBER_GAP).cumsum()
+        is_tight = numbers.groupby(clusters).transform(np.ptp) <= 5 * _MAX_NUMBER_GAP
+        parts.append(
+            (
+                odd_rows[is_tight],
+                scored_index[column],
+                column,
+                clusters[is_tight],
+                _CLUSTER_PROBABILITY,
+            )
+        )
     names = ["row", "odd", "column", "value", "share"]
     frames = (pd.DataFrame(dict(zip(names, part, strict=True))) for part in parts)
     return pd.concat(frames, ignore_index=True).astype(dict.fromkeys(names[:4], int))
 
 
 def _ranges(
-    cells: np.ndarray, is_bound: np.ndarray, n_discrete: int
+    cells: np.ndarray, is_constrained: np.ndarray, n_discrete: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A category binds if all rows agree on it. A number gets as much room again as they take."""
+    """Return the lows and highs of a kind's conditions. They are infinite where it has none.
+
+    A constrained category makes a condition only if all the rows agree on it. A constrained number
+    gets the rows' range, widened by its own width on each side.
+    """
     low, high = cells.min(axis=0), cells.max(axis=0)
     is_number = np.arange(len(low)) >= n_discrete
-    room = np.where(is_bound & (is_number | (low == high)), high - low + _NEAR, np.inf)
-    return low - room, high + room
+    margin = np.where(
+        is_constrained & (is_number | (low == high)), high - low + _MAX_NUMBER_GAP, np.inf
+    )
+    return low - margin, high + margin
 
 
 def _is_odd(reviewed: Reviewed) -> np.ndarray:
+    """Return a mask of the odd cells, with shape (n, scored columns)."""
     cells = reviewed.contributions
-    return (cells > 0) & (cells >= _ODD * cells.max(axis=1, keepdims=True))
+    return (cells > 0) & (cells >= _MIN_ODD_SHARE * cells.max(axis=1, keepdims=True))

@@ -1,8 +1,13 @@
-"""Tables of rows that a detector keeps. None of them goes into an exported file.
+"""The rows and verdicts that a detector keeps beside its fitted state, in order to learn more.
 
-The rows that a detector keeps in order to learn more: a sample of all, and those that wait.
+A fit creates an `Experience`, and `partial_fit` and `feedback` each return a new one. It is saved
+with the detector, but never exported to ONNX. Its main part is the `Reservoir`.
 
-What a detector keeps beside its fitted state, in order to learn more.
+The reservoir is sampled by priority. Each row draws the log of a uniform number, less an offset
+that grows with the rows added so far, and the rows with the lowest priorities form the sample. So
+the sample is bounded and favours recent rows. A row enters with the score that it had before it was
+learned, and gets an out-of-fold score at each training. The threshold is therefore never set on
+in-sample scores.
 """
 
 from dataclasses import dataclass, replace
@@ -22,17 +27,38 @@ from pyod_context.tables.schema import Encoded, Schema, fingerprints
 from pyod_context.tables.timeline import times_of
 from pyod_context.updating.deliveries import Deliveries
 
-_MOST_ROWS, _MOST_CELLS, _LEAST_ROWS = 2**17, 2**21, 2**12
-"""A sample holds about all that a network's training gets through, in at most 16 MiB of cells."""
+LEARNED, WAITING, REFUSED, HELD_OUT = range(4)
+"""The values of `Reservoir.status`. A refused row is an incident or a confirmed anomaly. A held-out
+row was given only to calibrate on. The model trains on neither."""
+
+_MOST_ROWS = 2**17
+"""The largest sample: about as many rows as a network's training gets through."""
+
+_MAX_CELLS = 2**21
+"""Limits the sample of a wide table to 16 MiB."""
+
+_MIN_ROWS = 2**12
+"""The sample has room for this many rows to train on, however wide the table."""
+
+_SAMPLES_TO_RENEW = 8
+"""A row is e times as likely to be sampled as one that came this many sample sizes earlier. So
+however many rows went before, the model ends up training on the present."""
+
+_MAX_WAITING_SAMPLES = 8
+"""In sample sizes: a week of days as large as the sample. Beyond it, a random subset waits."""
 
 
 def sample_size(schema: Schema) -> int:
-    return min(max(_MOST_CELLS // len(schema.columns), _LEAST_ROWS), _MOST_ROWS)
+    """Return the largest number of rows that the sample of such a table may hold."""
+    return min(max(_MAX_CELLS // len(schema.columns), _MIN_ROWS), _MOST_ROWS)
 
 
 @dataclass(frozen=True)
 class Kept:
-    """A table of arrays, each with an entry for every row. Without `time=`, `times` are NaN."""
+    """Encoded rows as parallel arrays, to which subclasses add more.
+
+    `codes` and `numbers` are those of `Encoded`. Without `time=`, `times` are NaN.
+    """
 
     codes: np.ndarray
     numbers: np.ndarray
@@ -50,23 +76,23 @@ class Kept:
         return type(self)(**{name: array[rows] for name, array in vars(self).items()})
 
     def join(self, other: Self) -> Self:
-        both = {name: (array, getattr(other, name)) for name, array in vars(self).items()}
-        return type(self)(**{name: np.concatenate(arrays) for name, arrays in both.items()})
+        pairs = {name: (array, getattr(other, name)) for name, array in vars(self).items()}
+        return type(self)(**{name: np.concatenate(arrays) for name, arrays in pairs.items()})
 
-    def places_in(self, other: "Kept", schema: Schema) -> np.ndarray:
-        """For each row, the place of the last like it in `other`, or -1."""
-        places = pd.Series(np.arange(other.size), fingerprints(schema, other.rows))
-        places = places[~places.index.duplicated("last")]
-        return places.reindex(fingerprints(schema, self.rows), fill_value=-1).to_numpy()
+    def indices_in(self, other: "Kept", schema: Schema) -> np.ndarray:
+        """Return the index of each row's last duplicate in `other`, or -1."""
+        indices = pd.Series(np.arange(other.size), fingerprints(schema, other.rows))
+        indices = indices[~indices.index.duplicated("last")]
+        return indices.reindex(fingerprints(schema, self.rows), fill_value=-1).to_numpy()
 
-    def is_among(self, other: "Kept", schema: Schema) -> np.ndarray:
-        return self.places_in(other, schema) >= 0
+    def is_in(self, other: "Kept", schema: Schema) -> np.ndarray:
+        return self.indices_in(other, schema) >= 0
 
 
 @stored("verdicts")
 @dataclass(frozen=True)
 class Verdicts(Kept):
-    """Reviewed rows, the latest verdict last."""
+    """Rows that analysts have reviewed, with the latest verdict last."""
 
     is_anomaly: np.ndarray
 
@@ -74,42 +100,45 @@ class Verdicts(Kept):
 @stored("dismissed_events")
 @dataclass(frozen=True)
 class DismissedEvents(Kept):
-    """Events that their `past` got flagged, and that were found normal."""
+    """Dismissed events that were flagged because of their `past`, laid out as in `Trace`."""
 
     past: np.ndarray
 
 
 def verdicts_on(kept: Kept, verdicts: Verdicts, schema: Schema) -> np.ndarray:
-    """The latest on each row: 1, 0 or NaN."""
-    return np.append(verdicts.is_anomaly, np.nan)[kept.places_in(verdicts, schema)]
-
-
-LEARNED, WAITING, REFUSED, HELD_OUT = range(4)
-"""A held-out row was given to calibrate on, and is never learned."""
+    """Return the latest verdict on each kept row: 1, 0, or NaN if it has none."""
+    return np.append(verdicts.is_anomaly, np.nan)[kept.indices_in(verdicts, schema)]
 
 
 @stored("reservoir")
 @dataclass(frozen=True)
 class Reservoir(Kept):
-    """Rows in the order that they came.
+    """The sampled, waiting and held-out rows, in the order that they came.
 
     Attributes
     ----------
     priority
-        A random draw for each row. Those with the lowest are the sample.
+        Each row's random draw. The rows up to `Experience.cutoff` are the sample.
     update_index
-        The update that brought each row; 0 for the fit.
+        The update that brought the row, or 0 for the fit.
+    status
+        LEARNED, WAITING, REFUSED or HELD_OUT.
     row_score, nats
-        Each row's score as a new row, before any verdicts; and what its history added.
-    is_flagged, is_change
-        Whether it was flagged when it came, and whether it was then learned as a new habit.
+        The row's out-of-sample score without the effect of verdicts, and what history added.
+    is_flagged
+        Whether the row was flagged when it came.
+    is_change
+        Whether it was learned as a change of behaviour.
     sets_threshold
-        Whether it may. A row of a flood may not, nor one from before the last calibration.
-    n_known, is_suspect : (n, actors)
-        How many rows of each of its actors had been learned when it came, and whether that actor
-        has had too many flagged rows while it waited.
-    past
-        As in `Trace`, but for the waiting rows alone.
+        Whether it may count towards the threshold. A row in a burst of events may not, nor one from
+        before the last calibration.
+    n_known : (n, actor columns)
+        How many rows of each of its actors had been learned when it came. The columns are those of
+        `quarantine.actor_codes`.
+    is_suspect : (n, actor columns)
+        Whether that actor had too many flagged rows while this row waited.
+    past : (waiting rows, width)
+        As in `Trace`. Unlike the other arrays, it covers only the waiting rows.
     """
 
     priority: np.ndarray
@@ -125,19 +154,25 @@ class Reservoir(Kept):
     past: np.ndarray
 
     def take(self, rows: np.ndarray | slice) -> Self:
+        """Select rows, and the pasts of those among them that are waiting."""
         if isinstance(rows, np.ndarray) and rows.dtype == bool:
             rows = np.flatnonzero(rows)
         is_waiting = self.status == WAITING
-        pasts = (np.cumsum(is_waiting) - 1)[rows][is_waiting[rows]]
+        past_rows = (np.cumsum(is_waiting) - 1)[rows][is_waiting[rows]]
         arrays = {name: array[rows] for name, array in vars(self).items() if name != "past"}
-        return type(self)(**arrays, past=self.past[pasts])
+        return type(self)(**arrays, past=self.past[past_rows])
 
     def having(self, status: int) -> Self:
         return self.take(self.status == status)
 
     def with_waiting(self, **columns: np.ndarray) -> Self:
-        """With new cells for the waiting rows. One that is learned is suspect no more."""
-        is_waiting, changed = self.status == WAITING, {}
+        """Return a copy with new values of some fields for the waiting rows.
+
+        A row that becomes learned is no longer suspect, and one that stops waiting loses its
+        `past`.
+        """
+        is_waiting = self.status == WAITING
+        changed = {}
         for name, cells in columns.items():
             changed[name] = getattr(self, name).copy()
             changed[name][is_waiting] = cells
@@ -148,54 +183,57 @@ class Reservoir(Kept):
         )
 
     def with_verdicts(self, verdicts: np.ndarray) -> Self:
-        """From 1, 0 or NaN for each row. A waiting one keeps its place until the next update."""
-        cases = [
-            (verdicts == 1) & (self.status != WAITING),
-            (verdicts == 0) & (self.status == REFUSED),
-        ]
-        status = np.select(cases, [REFUSED, LEARNED], self.status).astype(np.int8)
-        return replace(self, status=status, is_suspect=self.is_suspect & ~cases[1][:, None])
+        """Mark confirmed rows as refused, and refused rows that were dismissed as learned.
+
+        `verdicts` has 1, 0 or NaN for each row. A waiting row stays so until the next update.
+        """
+        is_confirmed = (verdicts == 1) & (self.status != WAITING)
+        is_cleared = (verdicts == 0) & (self.status == REFUSED)
+        status = np.select([is_confirmed, is_cleared], [REFUSED, LEARNED], self.status)
+        is_suspect = self.is_suspect & ~is_cleared[:, None]
+        return replace(self, status=status.astype(np.int8), is_suspect=is_suspect)
 
     def scores(self, history: History | None) -> np.ndarray:
+        """Return each row's full score: its row score plus what history added."""
         return self.row_score + self.nats * (history.scale.unit if history else 0)
 
     @property
     def is_doubted(self) -> np.ndarray:
-        """Suspect and refused rows. Doubting all that wait would make every tail too thin."""
+        """A mask of the refused rows, and of the flagged rows of suspect actors.
+
+        Other waiting rows are not doubted, or the upper tail of the scores would be too thin.
+        """
         return (self.status == REFUSED) | self.is_suspect.any(axis=1) & self.is_flagged
 
     @property
     def is_usual(self) -> np.ndarray:
-        """Which rows may say what a normal score is. If none may, all must."""
+        """A mask of the rows that show what normal scores are. If none qualifies, all are used."""
         is_usual = self.sets_threshold & ~self.is_doubted
         return is_usual | ~is_usual.any()
-
-
-_SAMPLES_TO_RENEW = 8
-"""A row is e times as likely to be in the sample as one that came so many samples' worth of rows
-before it. So however many rows went before, the model trains on the present in the end."""
-
-_SAMPLES_WAITING = 8
-"""A week of days as large as the sample. Beyond that, a random few of the flagged rows wait."""
 
 
 @stored("experience_with_a_reservoir")
 @dataclass(frozen=True)
 class Experience:
-    """The kept rows and verdicts. Their size is bounded.
+    """All that a detector keeps in order to learn more. Its size is bounded.
 
     Attributes
     ----------
+    deliveries
+        Recognises rows that are passed a second time.
+    seed
+        Seeds the random draws of updates and feedback.
     score_resolution
         The smallest meaningful difference between two scores.
-    cutoff
-        The highest priority in the sample. It is infinite while that has room for every row.
     n_learned, trained_at
-        The rows that are learned, and how many were when the model was last trained.
+        How many rows are learned, and how many were when the model was last trained.
+    cutoff
+        The highest priority in the sample. It is infinite while the sample has room for every row.
     n_updates, n_added, n_latest
-        The updates since the fit, their new rows, and those of the last.
+        The numbers of updates since the fit, of new rows in all of them, and of those in the last.
     before_leap, leapt_to
-        If an update has lately leapt far ahead: all that was known until then, and its time.
+        If a recent update leapt far ahead in time: the checkpoint to roll back to, and the time at
+        which the log resumed. See `arrivals`.
     """
 
     reservoir: Reservoir
@@ -217,20 +255,21 @@ class Experience:
     def of_fit(
         cls,
         state: FittedState,
-        own: Stretch,
+        training: Stretch,
         judged: Judged,
         score_resolution: float,
         rng: np.random.Generator,
     ) -> Self:
-        schema, n_rows = state.schema, len(own.times)
+        """Start from the rows of a fit, which all count as learned."""
+        schema, n_rows = state.schema, len(training.times)
         priority = -rng.standard_exponential(n_rows)
-        rows = as_reservoir(state, own.rows, own.times, own.alone, judged, LEARNED)
-        none = rows.take(slice(0))
+        rows = as_reservoir(state, training.rows, training.times, training.alone, judged, LEARNED)
+        empty = rows.take(slice(0))
         return cls(
             replace(rows, priority=priority),
-            Deliveries.of_fit(schema, own.rows, own.times, own.identifiers),
-            Verdicts(*none.rows, none.times, none.is_flagged),
-            DismissedEvents(*none.rows, none.times, none.past),
+            Deliveries.of_fit(schema, training.rows, training.times, training.identifiers),
+            Verdicts(*empty.rows, empty.times, empty.is_flagged),
+            DismissedEvents(*empty.rows, empty.times, empty.past),
             int(rng.integers(2**63)),
             score_resolution,
             n_learned=n_rows,
@@ -239,6 +278,7 @@ class Experience:
 
     @property
     def is_whole(self) -> bool:
+        """Whether the sample still has room for every row."""
         return self.cutoff == np.inf
 
     @property
@@ -246,7 +286,7 @@ class Experience:
         return self.reservoir.take(self.reservoir.priority <= self.cutoff)
 
     def of_more_rows(self, state: FittedState, n_rows: int) -> Self:
-        """As if the rows of the fit were drawn from so many, which the statistics hold."""
+        """Treat the kept rows as a sample of the `n_rows` that a fit beyond memory has counted."""
         rows, history = self.reservoir, state.history
         deliveries = self.deliveries.up_to(history.fading.end) if history else self.deliveries
         n_drawn = np.count_nonzero(rows.status != HELD_OUT)
@@ -261,24 +301,27 @@ class Experience:
         )
 
     def calibrated_on(self, state: FittedState, table: Table) -> Self:
-        """These rows take the place of all earlier ones in setting the threshold."""
+        """Add the table as held-out rows, which replace earlier rows in setting the threshold."""
         old = self.reservoir.take(self.reservoir.status != HELD_OUT)
-        frame, history = state.schema.select(table), state.history
+        frame = state.schema.select(table)
+        history = state.history
         times = times_of(history.timeline if history else None, frame)
-        alone = state.scorer.compute(rows := state.schema.encode(frame)).scores
-        judged = judge(history, state.schema, table, alone) if history else Judged.alone(alone)
-        new = as_reservoir(state, rows, times, alone, judged, HELD_OUT)
+        rows = state.schema.encode(frame)
+        row_scores = state.scorer.compute(rows).scores
+        judged = (
+            judge(history, state.schema, table, row_scores) if history else Judged.alone(row_scores)
+        )
+        new = as_reservoir(state, rows, times, row_scores, judged, HELD_OUT)
         new = new.take(lowest(self.generator().random(new.size), sample_size(state.schema)))
         new = replace(new, update_index=new.update_index + self.n_updates)
-        return replace(
-            self, reservoir=replace(old, sets_threshold=old.sets_threshold & False).join(new)
-        )
+        old = replace(old, sets_threshold=np.zeros(old.size, bool))
+        return replace(self, reservoir=old.join(new))
 
     def with_rows(self, new: Reservoir, schema: Schema) -> Self:
-        """One that was held out is in the model's own sight from now on."""
+        """Append an update's rows. Drop any held-out duplicates, since the model will see those."""
         old = self.reservoir
         is_dropped = old.status == HELD_OUT
-        is_dropped[is_dropped] = old.take(is_dropped).is_among(new, schema)
+        is_dropped[is_dropped] = old.take(is_dropped).is_in(new, schema)
         return replace(
             self,
             reservoir=old.take(~is_dropped).join(new),
@@ -286,29 +329,30 @@ class Experience:
             n_latest=new.size,
         )
 
-    def trimmed(self, most: int) -> Self:
-        """With a sample of at `most` so many rows, besides those that are held out."""
+    def trimmed(self, max_rows: int) -> Self:
+        """Cut the sample to `max_rows`. Held-out rows stay, and waiting rows up to a limit."""
         rows, cutoff = self.reservoir, self.cutoff
         drawn = rows.priority[(rows.status != HELD_OUT) & (rows.priority <= cutoff)]
-        if len(drawn) > most:
-            cutoff = float(drawn[lowest(drawn, most)].max())
-        is_kept, waiting = rows.priority <= cutoff, np.flatnonzero(rows.status == WAITING)
-        is_kept[waiting[lowest(rows.priority[waiting], _SAMPLES_WAITING * most)]] = True
+        if len(drawn) > max_rows:
+            cutoff = float(drawn[lowest(drawn, max_rows)].max())
+        is_kept = rows.priority <= cutoff
+        waiting = np.flatnonzero(rows.status == WAITING)
+        is_kept[waiting[lowest(rows.priority[waiting], _MAX_WAITING_SAMPLES * max_rows)]] = True
         return replace(self, reservoir=rows.take(is_kept), cutoff=cutoff)
 
     def generator(self) -> np.random.Generator:
-        """The same until the next update, so that a run can be repeated."""
+        """Return a generator whose seed changes only with each update, so runs can be repeated."""
         return np.random.default_rng([self.seed, self.n_updates])
 
-    def draw_priorities(self, n_rows: int, most: int, rng: np.random.Generator) -> np.ndarray:
-        """Logs of uniform draws, lower for each later update."""
-        return -rng.standard_exponential(n_rows) - self.n_added / (_SAMPLES_TO_RENEW * most)
+    def draw_priorities(self, n_rows: int, max_rows: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw priorities for new rows: logs of uniform numbers, lower for each later update."""
+        return -rng.standard_exponential(n_rows) - self.n_added / (_SAMPLES_TO_RENEW * max_rows)
 
 
 @stored("checkpoint")
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that an update starts from."""
+    """Everything that an update starts from, and so everything that a rollback restores."""
 
     state: FittedState
     experience: Experience
@@ -319,11 +363,14 @@ def as_reservoir(
     state: FittedState,
     rows: Encoded,
     times: np.ndarray,
-    alone: np.ndarray,
+    row_scores: np.ndarray,
     judged: Judged,
     status: int,
 ) -> Reservoir:
-    """Rows that are sure of a place, and of which none is flagged or waits."""
+    """Wrap scored rows as a reservoir, with no row flagged or suspect and no pasts.
+
+    Their priority is -inf, which keeps them in the sample unless the caller draws another.
+    """
     n, history = len(times), state.history
     by_actor = np.zeros((n, 1 + state.scorer.features.n_categorical), np.int64)
     return Reservoir(
@@ -332,7 +379,7 @@ def as_reservoir(
         priority=np.full(n, -np.inf),
         update_index=np.zeros(n, np.int32),
         status=np.full(n, status, np.int8),
-        row_score=alone,
+        row_score=row_scores,
         nats=judged.nats,
         is_flagged=np.zeros(n, bool),
         is_change=np.zeros(n, bool),

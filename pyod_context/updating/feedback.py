@@ -1,4 +1,9 @@
-"""`feedback`: keep the verdicts, and put what they teach into a fitted state."""
+"""Run one `feedback`: store the verdicts, and fit score adjustments to all that are kept.
+
+`Detector.feedback` calls `add_verdicts`. The detector also calls `with_verdicts` whenever it has
+set a threshold, because the adjustments are measured from the threshold. They are fitted by
+`likeness_fitting` and `dismissals_fitting`.
+"""
 
 from dataclasses import replace
 
@@ -29,50 +34,59 @@ from pyod_context.updating.restating import statistics_of, widened, without_verd
 from pyod_context.updating.update import trace_of
 from pyod_context.updating.verdicts import Tally, read_verdicts
 
-_SAMPLES_KEPT = 8
-"""Of verdicts: a million, for a narrow table. The oldest beyond that are forgotten."""
+_MAX_VERDICT_SAMPLES = 8
+"""In sample sizes: a million verdicts for a narrow table. The oldest beyond that are forgotten."""
 
-_LATEST_DISMISSED, _ROWS_TO_COMPARE = 2_000, 10_000
-"""Kinds are looked for among so many flagged rows; and held against so many others."""
+_MAX_DISMISSED_ROWS = 2_000
+"""Kinds of false alarm are searched for among this many of the latest dismissed alarms."""
+
+_MAX_REFERENCE_ROWS = 10_000
+"""Bounds the sampled and the confirmed rows to compare with, and the dismissed events kept."""
 
 
 def add_verdicts(
     state: FittedState, experience: Experience, table: Table, given: object, threshold: float
 ) -> tuple[FittedState, Experience]:
-    """Nothing that is passed is changed. Rows without a verdict serve only as others' past."""
-    frame, history, old = state.schema.select(table), state.history, state.scorer.features
+    """Return the state and experience with the `given` verdicts on the table's rows added.
+
+    The arguments are not changed. Rows without a verdict serve only as the past of other events.
+    """
+    frame = state.schema.select(table)
+    history = state.history
     labels = read_verdicts(given, frame.index)
-    is_known = ~np.isnan(labels)
-    if not is_known.any():
+    is_reviewed = ~np.isnan(labels)
+    if not is_reviewed.any():
         return state, experience
-    schema, rows = state.schema.learn(frame[is_known], old.context)
+    schema, rows = state.schema.learn(frame[is_reviewed], state.scorer.features.context)
     state = widened(without_verdicts(state), schema)
-    times = times_of(history.timeline if history else None, frame[is_known])
-    new = Verdicts(*rows, times, labels[is_known] == 1)
+    times = times_of(history.timeline if history else None, frame[is_reviewed])
+    new = Verdicts(*rows, times, labels[is_reviewed] == 1)
     experience = replace(experience, verdicts=_merged(experience.verdicts, new, schema))
     if history := state.history:
-        others = np.append(
-            experience.verdicts.times[: -new.size], times_of(history.timeline, frame[~is_known])
-        )
-        _warn_of_strays(history, np.append(others, new.times), new.size)
+        unreviewed_times = times_of(history.timeline, frame[~is_reviewed])
+        other_times = np.append(experience.verdicts.times[: -new.size], unreviewed_times)
+        _warn_of_strays(history, np.append(other_times, new.times), new.size)
         experience = _with_dismissed_events(
             state, history, experience, frame, labels, new, threshold
         )
-    found = verdicts_on(experience.reservoir, new, schema)
-    experience = replace(experience, reservoir=experience.reservoir.with_verdicts(found))
+    on_reservoir = verdicts_on(experience.reservoir, new, schema)
+    experience = replace(experience, reservoir=experience.reservoir.with_verdicts(on_reservoir))
     return with_verdicts(state, experience, threshold), experience
 
 
 def with_verdicts(
     state: FittedState, experience: Experience, threshold: float, like: FittedState | None = None
 ) -> FittedState:
-    """For a state that has none. What any history excuses for dismissals is worked out anew.
+    """Add the effect of all kept verdicts to a state that has no adjustments from verdicts.
 
-    What they have taught a state `like` this one, with the same model, need not be learned again.
+    What history excuses for dismissed events is always worked out again. The adjustments are fitted
+    afresh, unless `like` is given. That is an earlier state with the same model, whose adjustments
+    are reused with the new statistics and threshold.
     """
     verdicts, schema, features = experience.verdicts, state.schema, state.scorer.features
     if history := state.history:
         trace = trace_of(history, schema, experience.dismissed)
+        # Learning no events resets the usual levels, which drops what earlier dismissals excused.
         history = history.learned(trace.take(np.zeros(0, int)))
         history = history.with_signals(lambda signal, past: signal.excusing(past), trace)
         state = replace(state, history=history)
@@ -92,27 +106,34 @@ def with_verdicts(
 def _fit_adjustments(
     state: FittedState, experience: Experience, threshold: float
 ) -> tuple[list[Adjustment], tuple[Tally, ...]]:
+    """Fit `Likeness` and `Dismissals`. Return those that have an effect, and the tallies."""
     verdicts, features = experience.verdicts, state.scorer.features
     if history := state.history:
         is_stray = history.strays(verdicts.times)
         times = verdicts.times.clip(*history.bounds(verdicts.times[~is_stray]))
         verdicts = replace(verdicts, times=times)
-    rng, sample = experience.generator(), experience.sample
+    rng = experience.generator()
+    sample = experience.sample
     scale = tail_scale(sample.row_score[sample.is_usual], experience.score_resolution)
-    sample = sample.take(rng.permutation(sample.size)[:_ROWS_TO_COMPARE])
-    added, tallies = list[Adjustment](), tuple[Tally, ...]()
+    sample = sample.take(rng.permutation(sample.size)[:_MAX_REFERENCE_ROWS])
+    added: list[Adjustment] = []
+    tallies: tuple[Tally, ...] = ()
     if verdicts.is_anomaly.any():
         rate = np.mean(sample.scores(state.history)[sample.is_usual] > threshold)
-        most_false = float(rate * max(experience.n_learned, verdicts.size))
+        max_false_alarms = float(rate * max(experience.n_learned, verdicts.size))
         likeness, counts = fit_likeness(
-            state, verdicts, sample, threshold, scale.unit, most_false, rng
+            state, verdicts, sample, threshold, scale.unit, max_false_alarms, rng
         )
-        both = zip(features.discrete, counts, strict=True)
-        tallies = tuple(Tally.of(f.name, own) for f, own in both if isinstance(f, Lookup))
-        added += [likeness] if likeness.layers or any(map(len, likeness.suspicions)) else []
-    normal, anomalies = verdicts.take(~verdicts.is_anomaly), verdicts.take(verdicts.is_anomaly)
-    dismissed = _reviewed(state, normal, experience.dismissed, threshold, _LATEST_DISMISSED)
-    confirmed = _reviewed(state, anomalies, experience.dismissed, -np.inf, _ROWS_TO_COMPARE)
+        pairs = zip(features.discrete, counts, strict=True)
+        tallies = tuple(
+            Tally.of(field.name, table) for field, table in pairs if isinstance(field, Lookup)
+        )
+        if likeness.layers or any(map(len, likeness.suspicions)):
+            added.append(likeness)
+    normal = verdicts.take(~verdicts.is_anomaly)
+    anomalies = verdicts.take(verdicts.is_anomaly)
+    dismissed = _reviewed(state, normal, experience.dismissed, threshold, _MAX_DISMISSED_ROWS)
+    confirmed = _reviewed(state, anomalies, experience.dismissed, -np.inf, _MAX_REFERENCE_ROWS)
     rows = features.compute(sample.rows)
     if dismissals := fit_dismissals(features, dismissed, confirmed, rows, scale.centre):
         added.append(dismissals)
@@ -120,32 +141,41 @@ def _fit_adjustments(
 
 
 def _warn_of_strays(history: History, times: np.ndarray, n_new: int) -> None:
-    """Of the last few among the `times` of all verdicts, and of the rows that came with them."""
+    """Warn of stray times among the new verdicts, which are the last `n_new` of `times`."""
     is_stray = history.strays(times)
-    if len(new := times[-n_new:][is_stray[-n_new:]]):
-        strays = describe_strays(history.timeline, new, *history.bounds(times[~is_stray]))
-        warn(f"{strays} Such verdicts count as if they came with the nearest of the others.")
+    stray_times = times[-n_new:][is_stray[-n_new:]]
+    if len(stray_times):
+        description = describe_strays(
+            history.timeline, stray_times, *history.bounds(times[~is_stray])
+        )
+        warn(f"{description} Such verdicts count as if they came with the nearest of the others.")
 
 
 def _merged(old: Verdicts, new: Verdicts, schema: Schema) -> Verdicts:
-    """The new verdicts on a row replace the old. Alike rows in one call each have their own."""
-    old = old.take(~old.is_among(new, schema))
-    return old.join(new).take(slice(-_SAMPLES_KEPT * sample_size(schema), None))
+    """Append new verdicts, which replace old ones on equal rows. Equal new rows all stay."""
+    old = old.take(~old.is_in(new, schema))
+    return old.join(new).take(slice(-_MAX_VERDICT_SAMPLES * sample_size(schema), None))
 
 
 def _reviewed(
-    state: FittedState, verdicts: Verdicts, events: DismissedEvents, above: float, most: int
+    state: FittedState, verdicts: Verdicts, events: DismissedEvents, min_score: float, max_rows: int
 ) -> Reviewed:
-    """The latest few that score above some level. Some of them may be among the `events`."""
+    """Score the latest reviewed rows, and return the last `max_rows` that exceed `min_score`.
+
+    For a row among the dismissed `events`, what history added for first-time values counts too.
+    """
     schema, history = state.schema, state.history
     verdicts = verdicts.take(slice(-sample_size(schema) // 4, None))
-    (scores, cells), firsts = state.scorer.compute(verdicts.rows), np.zeros(verdicts.size)
+    scores, cells = state.scorer.compute(verdicts.rows)
+    first_time_scores = np.zeros(verdicts.size)
     if history:
         nats = trace_of(history, schema, events).of_signal("first")
-        firsts = np.append(nats, 0)[verdicts.places_in(events, schema)] * history.scale.unit
-    chosen = np.flatnonzero(scores + firsts > above)[-most:]
+        first_time_scores = (
+            np.append(nats, 0)[verdicts.indices_in(events, schema)] * history.scale.unit
+        )
+    chosen = np.flatnonzero(scores + first_time_scores > min_score)[-max_rows:]
     rows = state.scorer.features.compute(verdicts.rows.take(chosen))
-    return Reviewed(rows, scores[chosen], cells[chosen], firsts[chosen])
+    return Reviewed(rows, scores[chosen], cells[chosen], first_time_scores[chosen])
 
 
 def _with_dismissed_events(
@@ -157,17 +187,22 @@ def _with_dismissed_events(
     new: Verdicts,
     threshold: float,
 ) -> Experience:
-    """A row's past is the one that it waits with, or else what the rows passed with it show."""
-    schema, waiting = state.schema, experience.reservoir.having(WAITING)
+    """Keep the newly dismissed events that history raised above the threshold, with their pasts.
+
+    A waiting row has its past stored. That of any other row is rebuilt from the rows of `frame`.
+    """
+    schema = state.schema
+    is_reviewed = ~np.isnan(labels)
     events = state.reviewer.events(frame, warns=False)
-    past = history.trace(events).past[~np.isnan(labels)]
-    places = new.places_in(waiting, schema)
-    past[places >= 0] = waiting.past[places[places >= 0]]
-    alone = events.alone[~np.isnan(labels)]
-    events = history.known_events(schema, new.rows, new.times, alone)
-    is_excused = ~new.is_anomaly & (
-        Trace(history, events, past).scores > np.maximum(alone, threshold)
-    )
-    dismissed = experience.dismissed.take(~experience.dismissed.is_among(new, schema))
+    past = history.trace(events).past[is_reviewed]
+    waiting = experience.reservoir.having(WAITING)
+    indices = new.indices_in(waiting, schema)
+    past[indices >= 0] = waiting.past[indices[indices >= 0]]
+
+    row_scores = events.alone[is_reviewed]
+    events = history.known_events(schema, new.rows, new.times, row_scores)
+    scores = Trace(history, events, past).scores
+    is_excused = ~new.is_anomaly & (scores > np.maximum(row_scores, threshold))
+    dismissed = experience.dismissed.take(~experience.dismissed.is_in(new, schema))
     dismissed = dismissed.join(DismissedEvents(*new.rows, new.times, past).take(is_excused))
-    return replace(experience, dismissed=dismissed.take(slice(-_ROWS_TO_COMPARE, None)))
+    return replace(experience, dismissed=dismissed.take(slice(-_MAX_REFERENCE_ROWS, None)))

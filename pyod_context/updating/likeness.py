@@ -1,4 +1,8 @@
-"""How like the confirmed anomalies a row is, by a small network trained on verdicts."""
+"""Raise the scores of rows that resemble confirmed anomalies.
+
+`likeness_fitting` fits a `Likeness` to the verdicts. It is one of the scorer's adjustments, so it
+runs both on NumPy arrays and while the ONNX graph is recorded.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,32 +21,40 @@ from pyod_context.model.statistics import Statistics
 from pyod_context.storage.codec import stored
 
 CONFIRMED = "verdicts: confirmed"
+"""The name of this adjustment's column in `score_parts`."""
 
-_FAR = 6.0
-"""Of a scaled number. Verdicts say nothing of what lies beyond, which the score still sees."""
+_MAX_SCALED_NUMBER = 6.0
+"""The network's numbers are clipped here. Verdicts say nothing of values beyond, which the score
+still sees."""
 
-_NOVELTY = 0.25
-"""However normal verdicts make a flagged row look, it keeps this share of its lead over the
-threshold. So a kind that was never labelled stays flagged, behind those known to be fraud."""
+_MIN_KEPT_EXCESS = 0.25
+"""However normal the network finds a flagged row, the row keeps this share of its excess over the
+threshold. So a kind of anomaly that was never labelled stays flagged, behind the known kinds."""
 
-_FALL = 4.0
-"""Below the threshold that protection falls away so many times as fast as the score."""
+_FLOOR_SLOPE = 4.0
+"""Below the threshold, the floor under a score falls this many times as fast as the score."""
 
 
 @stored("verdict_inputs")
 @dataclass(frozen=True)
 class VerdictInputs:
-    """A row's score and cells, its numbers, and the verdicts that each of its categories has had.
+    """Builds the network's inputs for each row.
+
+    They are, in order: the score and the cells' contributions, each number's distance from what is
+    usual in its context, the numbers themselves, ramps along them, and the record of verdicts on
+    each of the row's categories.
 
     Attributes
     ----------
     threshold, unit
-        Scores go in as nats above the threshold.
+        The score goes in as nats above the threshold: (score - threshold) / unit.
     columns, starts, widths : (ramps,)
-        Each rises from 0 to 1 along one of `Rows.numbers`, which lets a small network learn a step.
+        A ramp rises from 0 to 1 along one of `Rows.numbers`. It lets a small network learn a step.
     records : (codes, measures) for each column of `Rows.discrete`
+        Each code's inputs, from `likeness_fitting.Record`.
     effects
-        If contexts have any. A surprise does not say whether a number is high or low for its own.
+        Each context's location and scale, if there are any. They give the signed distances, since a
+        contribution does not say whether a number is high or low for its context.
     """
 
     threshold: float
@@ -54,16 +66,20 @@ class VerdictInputs:
     effects: Effects | None
 
     def __call__(self, scored: Scored, rows: Rows) -> Array:
-        return self.with_records(scored, rows, _each(self.records, rows.discrete))
+        return self.with_records(scored, rows, _look_up_each(self.records, rows.discrete))
 
     def with_records(self, scored: Scored, rows: Rows, records: Sequence[Array]) -> Array:
+        """Return the inputs with other records, already looked up for each row, as in training."""
         nats = reshape_rows((scored.scores - self.threshold) / self.unit, 1)
         surprises = np.hstack([nats, scored.cells.astype(np.float64)])
         numbers = fill_missing(rows.numbers)
         if self.effects:
             distances = fill_missing(self.effects(rows.groups).standardise(rows.values))
             surprises = np.hstack([surprises, distances])
-        inputs = [np.sign(surprises) * np.log1p(np.abs(surprises)), numbers.clip(-_FAR, _FAR)]
+        inputs = [
+            np.sign(surprises) * np.log1p(np.abs(surprises)),
+            numbers.clip(-_MAX_SCALED_NUMBER, _MAX_SCALED_NUMBER),
+        ]
         if len(self.columns):
             inputs.append(((numbers[:, self.columns] - self.starts) / self.widths).clip(0, 1))
         return np.hstack([*inputs, *records])
@@ -72,16 +88,23 @@ class VerdictInputs:
 @stored("likeness")
 @dataclass(frozen=True)
 class Likeness(Adjustment):
-    """Moves a score towards threshold + unit * the network's log odds, as far as its `trust`.
+    """Moves a score towards what a small classifier of verdicts says, as far as that is trusted.
 
-    It is a network and no forest, since a split would magnify a graph's rounding without bound.
+        score += trust * (threshold + unit * log odds - score) + the suspicions of its categories
+
+    The network cannot take a flagged row below the threshold. It is used instead of a forest
+    because a tree's split would magnify an exported graph's rounding errors without bound.
 
     Attributes
     ----------
     layers
-        A hidden one and the output; or none, while verdicts are too few.
+        The hidden layer and the output layer, or none while the verdicts are too few to trust. The
+        output's bias is shifted so that it is 0 at the odds where a row should be flagged.
+    trust
+        From 0 to 1.
     suspicions : (codes,) for each column of `Rows.discrete`
-        What a category's confirmed anomalies add to its rows' scores until the network is trusted.
+        What a category's confirmed anomalies add to its rows' scores. They are scaled by 1 - trust,
+        so they give way to the network.
     """
 
     is_from_verdicts: ClassVar[bool] = True
@@ -96,19 +119,21 @@ class Likeness(Adjustment):
         if self.layers:
             hidden, output = self.layers
             log_odds = output(hidden.relu(self.inputs(scored, rows)))[:, 0]
-            lead = scores - threshold
-            moved = lead + (log_odds * self.inputs.unit - lead) * self.trust
-            least = np.minimum(lead * (1 - self.trust * (1 - _NOVELTY)), lead * _FALL)
-            scores = np.maximum(moved, least) + threshold
-        return scored._replace(scores=sum(_each(self.suspicions, rows.discrete), scores))
+            excess = scores - threshold
+            moved = excess + (log_odds * self.inputs.unit - excess) * self.trust
+            floor = np.minimum(
+                excess * (1 - self.trust * (1 - _MIN_KEPT_EXCESS)), excess * _FLOOR_SLOPE
+            )
+            scores = np.maximum(moved, floor) + threshold
+        return scored._replace(scores=sum(_look_up_each(self.suspicions, rows.discrete), scores))
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
-        """Newer codes have no record."""
+        """Return a copy with the new effects, and with tables padded with zeros for new codes."""
 
         def grown(tables: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-            both = zip(tables, features.discrete, strict=True)
+            pairs = zip(tables, features.discrete, strict=True)
             return tuple(
-                padded(table, field.size) if table.size else table for table, field in both
+                padded(table, field.size) if table.size else table for table, field in pairs
             )
 
         effects = self.inputs.effects and statistics.effects
@@ -122,6 +147,6 @@ class Likeness(Adjustment):
         return {CONFIRMED: change}
 
 
-def _each(tables: Sequence[np.ndarray], codes: Array) -> list[Array]:
-    """An empty table is left out."""
-    return [look_up(table, codes[:, place]) for place, table in enumerate(tables) if table.size]
+def _look_up_each(tables: Sequence[np.ndarray], codes: Array) -> list[Array]:
+    """Look up each column of `codes` in its table. Skip the tables that are empty."""
+    return [look_up(table, codes[:, column]) for column, table in enumerate(tables) if table.size]

@@ -1,6 +1,12 @@
-"""A category's record: the verdicts that its rows have had, as a network's inputs.
+"""Fit the `likeness.Likeness` adjustment to the verdicts, for `feedback`.
 
-Fit what lifts rows that are like the confirmed anomalies.
+It has two parts. With ten verdicts or more of each class, a small network learns to tell confirmed
+rows from dismissed ones (`_train`). It is trusted as far as it beats the score on verdicts that it
+did not train on (`_trust`). Until then a simple rule raises the scores of categories with many
+confirmed anomalies (`_suspicion`).
+
+Both use each category's *record*, its counts of verdicts. As in any target encoding, a training row
+must not see its own label in that record.
 """
 
 from dataclasses import dataclass
@@ -20,25 +26,79 @@ from pyod_context.updating.likeness import Likeness, VerdictInputs
 from pyod_context.updating.restating import leaving_one_out, statistics_of
 
 _PRIOR_ROWS = 0.3
-"""A share of anomalies starts from so many rows at the overall rate: one verdict outweighs it."""
+"""A category's share of anomalies is smoothed by this many rows at the overall rate. One verdict
+outweighs them."""
 
-_SHARE_GAIN, _LOG_GAIN = 3.0, 0.5
-"""These give shares and the logs of counts a like range, so that neither trains slower."""
+_SHARE_GAIN = 3.0
+"""Scales a record's shares to the range of its log counts, so that neither trains slower."""
 
-_BLAME = np.array([0.2, 0, 0.8])
-"""For an anomaly, a normal row and a miss. An anomaly that its own cells gave away counts a fifth,
-or a victim's ordinary payments would be flagged after a few confirmed wild ones."""
+_LOG_GAIN = 0.5
+"""Scales a record's log counts to the range of its shares."""
 
-_OLDEST_RUN = 3.0
-"""In longest spans. Older runs are too few to learn from."""
+_BLAME_WEIGHTS = np.array([0.2, 0, 0.8])
+"""The weights of a record's anomalies, normal rows and missed anomalies. A missed anomaly counts in
+full and one that the score caught counts a fifth. Otherwise a victim's ordinary payments would be
+flagged after a few confirmed extreme ones."""
+
+_SPAN_FACTORS = np.array([0.25, 1, 4])
+"""A record decays over these multiples of history's longest span: about a day to a fortnight."""
+
+_MAX_RUN_AGE = 3.0
+"""A run's age is clipped at this many of the longest span. Older runs are too few to learn from."""
+
+_MIN_ROWS_PER_CLASS = 10
+"""With fewer anomalies, or fewer normal rows, no network is trained."""
+
+_MAX_ANOMALIES = 10_000
+"""Bounds the cost of training the network. The records still count all verdicts."""
+
+_MAX_NORMAL_ROWS = 30_000
+"""The same bound for dismissed rows."""
+
+_ASSUMED_NORMAL_QUANTILE = 0.05
+"""Sampled rows that score below this quantile of the reviewed rows are added as normal. Verdicts
+come from the top of a queue, and would otherwise teach that every row is suspect."""
+
+_FLAGGED_ODDS = 0.2
+"""A row is flagged for its likeness alone if about one in six such rows is an anomaly. Where
+anomalies are common it takes higher odds, so that false alarms keep within `contamination`."""
+
+_NO_TRUST_Z = 1.0
+"""A gain over the score of up to this many standard errors may be chance, and earns no trust."""
+
+_FULL_TRUST_Z = 4.0
+"""Trust rises linearly, and is complete at a gain of this many standard errors."""
+
+_MAX_RAMPS_PER_NUMBER = 32
+"""Limits how finely one number is cut."""
+
+_MAX_RAMPS = 96
+"""Limits the network's inputs when there are many numbers."""
+
+_MIN_ANOMALIES_PER_RAMP = 20
+"""Each ramp spans about this many confirmed anomalies or more, to learn its weight from."""
+
+_MIN_RAMP_WIDTH = 0.02
+"""In deviations. A narrower ramp would magnify an exported graph's rounding errors."""
+
+_SUSPICION_NATS = 2.0
+"""What a category gains for each factor of e in its confirmed anomalies beyond chance."""
 
 
 @dataclass(frozen=True)
 class Record:
-    """The verdicts on one column's codes, which have a `size`.
+    """The verdicts on each code of one discrete column.
 
-    `missed` is near 1 for an anomaly that its own cells did not give away. Such a one speaks
-    against its categories, where a wild amount speaks for itself.
+    Attributes
+    ----------
+    codes, is_anomaly : (verdicts,)
+        Each reviewed row's code in the column, and its verdict.
+    size
+        The number of codes that the column has.
+    missed : (verdicts,)
+        Near 1 for an anomaly that the row score missed, near 0 for one that it caught, and 0 for a
+        normal row. A missed anomaly is evidence against its categories, whereas an extreme amount
+        explains itself.
     """
 
     codes: np.ndarray
@@ -47,42 +107,54 @@ class Record:
     missed: np.ndarray
 
     def tallies(self) -> np.ndarray:
-        """Each code's anomalies and normal rows."""
+        """Return each code's counts of anomalies and of normal rows, with shape (codes, 2)."""
         return self._sums[:, :2]
 
     def blame(self) -> np.ndarray:
-        """Each code's anomalies, as far as they speak against it today."""
-        return self._sums @ _BLAME
+        """Return each code's count of anomalies at present, weighted by `_BLAME_WEIGHTS`."""
+        return self._sums @ _BLAME_WEIGHTS
 
-    def now(self) -> np.ndarray:
-        """For each code."""
+    def current(self) -> np.ndarray:
+        """Return the network's inputs for each code, for scoring future rows."""
         return self._measures(self._sums)
 
-    def then(self, codes: np.ndarray, times: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """As some rows would have met it. Those with a verdict, at `places`, do not meet that."""
-        own = np.where(places >= 0, self._own[:, places], 0).T
-        return self._measures((self._sums[codes] - own).clip(0))
+    def then(self, codes: np.ndarray, times: np.ndarray, verdict_indices: np.ndarray) -> np.ndarray:
+        """Return the network's inputs for training rows, leaving out each row's own verdict.
+
+        `verdict_indices` has the index of that verdict, or -1 for a row without one.
+        """
+        left_out = np.where(verdict_indices >= 0, self._indicators[:, verdict_indices], 0).T
+        return self._measures((self._sums[codes] - left_out).clip(0))
 
     def _measures(self, sums: np.ndarray) -> np.ndarray:
-        total, prior = sums[:, :1] + sums[:, 1:2], self.is_anomaly.mean() * _PRIOR_ROWS
+        """Return log counts of both classes, and smoothed shares of all and of missed anomalies."""
+        total = sums[:, :1] + sums[:, 1:2]
+        prior = self.is_anomaly.mean() * _PRIOR_ROWS
         shares = (sums[:, ::2] + prior) / (total + _PRIOR_ROWS)
         return np.hstack([_LOG_GAIN * np.log1p(sums[:, :2]), _SHARE_GAIN * shares])
 
     @cached_property
     def _sums(self) -> np.ndarray:
-        return np.column_stack([np.bincount(self.codes, own, self.size) for own in self._own])
+        """The sums of `_indicators` for each code, with shape (codes, 3)."""
+        return np.column_stack(
+            [np.bincount(self.codes, weights, self.size) for weights in self._indicators]
+        )
 
     @cached_property
-    def _own(self) -> np.ndarray:
+    def _indicators(self) -> np.ndarray:
+        """What each verdict adds to the anomalies, normal rows and misses: (3, verdicts)."""
         return np.array([self.is_anomaly, ~self.is_anomaly, self.missed], float)
 
 
 @dataclass(frozen=True)
 class RecentRecord(Record):
-    """Where rows are events. A verdict comes a `delay` after its row, and fades over `spans`.
+    """A record for events, whose counts decay exponentially over each of several `spans`.
 
-    It also tells of any *run*: the anomalies since the code's last normal row. A terminal that is
-    compromised now differs from one that was by that, and by how long the run has lasted.
+    A verdict arrives a `delay` after its event. So a training row sees the record as it stood one
+    delay before its time, which also leaves out its own verdict.
+
+    The inputs also describe the code's *run*: its anomalies since its last normal row. The run and
+    its age tell a terminal that is still compromised from one that was.
     """
 
     times: np.ndarray
@@ -93,75 +165,59 @@ class RecentRecord(Record):
         return self._at(*self._every_code)[0][-1, :, :2]
 
     def blame(self) -> np.ndarray:
-        return self._at(np.arange(self.size), self._every_code[1] + self.delay)[0][-1] @ _BLAME
+        return (
+            self._at(np.arange(self.size), self._every_code[1] + self.delay)[0][-1] @ _BLAME_WEIGHTS
+        )
 
-    def now(self) -> np.ndarray:
+    def current(self) -> np.ndarray:
         return self._measures_at(*self._every_code)
 
-    def then(self, codes: np.ndarray, times: np.ndarray, places: np.ndarray) -> np.ndarray:
+    def then(self, codes: np.ndarray, times: np.ndarray, verdict_indices: np.ndarray) -> np.ndarray:
         return self._measures_at(codes, np.fmax(times, self.times.min()) - self.delay)
 
     def _measures_at(self, codes: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """Return the measures for each span, followed by those of the run."""
         faded, (length, missed, age) = self._at(codes, times)
         run = [length > 0, np.log1p(length) / 2, np.log1p(missed), missed / length.clip(1)]
-        run.append((age / self.spans[-1]).clip(0, _OLDEST_RUN))
+        run.append((age / self.spans[-1]).clip(0, _MAX_RUN_AGE))
         return np.hstack([*map(self._measures, faded), 2 * np.column_stack(run)])
 
     def _at(self, codes: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The sums, (spans, rows, 3); and each run's length, missed anomalies and age."""
-        ours, sums, runs = self._running
-        # Complex numbers sort by their real part, and then by the other.
-        last = np.searchsorted(ours, codes + 1j * times, "right") - 1
-        is_found = (last >= 0) & (ours.real[last] == codes)
-        ages = (times - ours.imag[last]) * is_found
+        """Return the record of each code at each time.
+
+        That is the decayed sums, with shape (spans, n, 3), and the run's length, missed anomalies
+        and age, with shape (3, n).
+        """
+        keys, sums, runs = self._running
+        # Find each code's last verdict. Complex numbers sort by real part, then by imaginary part.
+        last = np.searchsorted(keys, codes + 1j * times, "right") - 1
+        is_found = (last >= 0) & (keys.real[last] == codes)
+        ages = (times - keys.imag[last]) * is_found
         run = runs[:, last] * is_found
         run[2] += ages * (run[0] > 0)
-        return sums[:, last] * (np.exp(-ages / self.spans[:, None]) * is_found)[..., None], run
+        decay = np.exp(-ages / self.spans[:, None]) * is_found
+        return sums[:, last] * decay[..., None], run
 
     @property
     def _every_code(self) -> tuple[np.ndarray, np.ndarray]:
+        """All codes, each paired with the time of the latest verdict."""
         return np.arange(self.size), np.full(self.size, self.times.max())
 
     @cached_property
     def _running(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The verdicts by code and time, and the sums and the run that each leaves."""
+        """The verdicts' sorted keys, code + i * time, and the sums and the run after each."""
         order = np.lexsort([self.times, self.codes])
-        codes, times, own = self.codes[order], self.times[order], self._own[:, order]
-        is_same = np.diff(codes, prepend=-1) == 0
-        gaps = np.diff(times, prepend=0) * is_same
-        kept = np.exp(-gaps / self.spans[:, None]) * is_same
-        sums = [running_sums(np.tile(share, (3, 1)), own.copy()).T for share in kept]
-        goes_on = is_same * own[0] * np.roll(own[0], 1)
-        runs = running_sums(np.tile(goes_on, (3, 1)), np.array([own[0], own[2], gaps * goes_on]))
+        codes, times, indicators = self.codes[order], self.times[order], self._indicators[:, order]
+        is_same_code = np.diff(codes, prepend=-1) == 0
+        gaps = np.diff(times, prepend=0) * is_same_code
+        decays = np.exp(-gaps / self.spans[:, None]) * is_same_code
+        sums = [running_sums(np.tile(decay, (3, 1)), indicators.copy()).T for decay in decays]
+        continues_run = is_same_code * indicators[0] * np.roll(indicators[0], 1)
+        runs = running_sums(
+            np.tile(continues_run, (3, 1)),
+            np.array([indicators[0], indicators[2], gaps * continues_run]),
+        )
         return codes + 1j * times, np.array(sums), runs
-
-
-_LEAST_OF_EACH = 10
-"""With fewer anomalies, or fewer normal rows, no network is trained."""
-
-_MOST_ANOMALIES, _MOST_NORMAL = 10_000, 30_000
-"""The network trains on at most so many, which bounds its cost. Records count all verdicts."""
-
-_UNREVIEWED = 0.05
-"""Rows that score below all but this share of the reviewed ones are taken for normal. Verdicts
-come from the top of a queue, and would otherwise teach that every row is suspect."""
-
-_FLAGGED_ODDS = 0.2
-"""A row is flagged for its likeness alone if about one in six such rows is an anomaly.
-Where anomalies are common it takes more, so that false alarms keep within `contamination`."""
-
-_DOUBT, _CONVINCING = 1.0, 4.0
-"""Trust rises from none to all as the network gains so many standard errors over the score."""
-
-_SPANS = np.array([0.25, 1, 4])
-"""A record fades over these multiples of history's longest span: about a day to a fortnight."""
-
-_RAMPS, _RAMPS_IN_ALL, _ANOMALIES_ON_A_RAMP, _STEEPEST = 32, 96, 20, 0.02
-"""The most ramps for one number, and for all. None is narrower than a fiftieth of a deviation, or
-it would magnify a graph's rounding."""
-
-_SUSPICION = 2.0
-"""In nats, for each e-fold of a category's confirmed anomalies beyond what chance gives it."""
 
 
 def fit_likeness(
@@ -170,28 +226,35 @@ def fit_likeness(
     sample: Reservoir,
     threshold: float,
     unit: float,
-    most_false: float,
+    max_false_alarms: float,
     rng: np.random.Generator,
 ) -> tuple[Likeness, list[np.ndarray]]:
-    """Return also each code's recent anomalies and normal rows. The `sample` is shuffled.
+    """Return the adjustment, and `Record.tallies` for each discrete column.
 
-    The network may flag at most `most_false` of the dismissed rows.
+    `sample` must be shuffled, and `unit` is the size of one nat in scores. The network's cut is set
+    so that it flags at most `max_false_alarms` of the dismissed rows.
     """
     features, is_anomaly = state.scorer.features, verdicts.is_anomaly
-    anomalies, missed = verdicts.rows.take(is_anomaly), np.zeros(verdicts.size)
+    anomalies = verdicts.rows.take(is_anomaly)
+    missed = np.zeros(verdicts.size)
     missed[is_anomaly] = expit((threshold - state.scorer.compute(anomalies).scores) / unit - 1)
     records, is_trained_on = _records(state, verdicts, missed)
     ramps = _ramps(features.compute(anomalies).numbers)
-    effects, now = statistics_of(state).effects, tuple(record.now() for record in records)
+    effects = statistics_of(state).effects
+    current = tuple(record.current() for record in records)
     has_effects = effects.parts and len(effects.centre)
-    inputs = VerdictInputs(threshold, unit, *ramps, now, effects if has_effects else None)
-    layers, trust = tuple[Layer, ...](), 0.0
+    inputs = VerdictInputs(threshold, unit, *ramps, current, effects if has_effects else None)
+    layers: tuple[Layer, ...] = ()
+    trust = 0.0
     if _are_enough(is_anomaly):
-        is_trained_on |= not _are_enough(is_anomaly[is_trained_on])
+        if not _are_enough(is_anomaly[is_trained_on]):
+            is_trained_on[:] = True
         layers, trust = _train(
-            state, verdicts, is_trained_on, sample, inputs, records, most_false, rng
+            state, verdicts, is_trained_on, sample, inputs, records, max_false_alarms, rng
         )
-    tallies, rows = [record.tallies() for record in records], features.compute(sample.rows)
+    tallies = [record.tallies() for record in records]
+    rows = features.compute(sample.rows)
+    # Only categories are suspected, and not bins or times. A table of zeros is stored empty.
     suspicions = [
         _suspicion(record, codes) * unit * (1 - trust) * isinstance(field, Lookup)
         for field, record, codes in zip(features.discrete, records, rows.discrete.T, strict=True)
@@ -201,36 +264,47 @@ def fit_likeness(
 
 
 def _are_enough(is_anomaly: np.ndarray) -> bool:
-    return min(is_anomaly.sum(), (~is_anomaly).sum()) >= _LEAST_OF_EACH
+    return min(is_anomaly.sum(), (~is_anomaly).sum()) >= _MIN_ROWS_PER_CLASS
 
 
 def _records(
     state: FittedState, verdicts: Verdicts, missed: np.ndarray
 ) -> tuple[list[Record], np.ndarray]:
-    """Return also the verdicts to train on. The earliest met records that had only just begun."""
+    """Return a record for each discrete column, and a mask of the verdicts to train on.
+
+    With `time=`, the earliest verdicts are masked out, since their records had only just begun.
+    """
     features, history, times = state.scorer.features, state.history, verdicts.times
     columns = zip(features.discrete, features.compute(verdicts.rows).discrete.T, strict=True)
-    given = [(field, (codes, field.size, verdicts.is_anomaly, missed)) for field, codes in columns]
+    arguments = [
+        (field, (codes, field.size, verdicts.is_anomaly, missed)) for field, codes in columns
+    ]
     if not history or np.isnan(times).all():
-        return [Record(*parts) for _, parts in given], np.ones(verdicts.size, bool)
-    spans, times = _SPANS * history.fading.spans[-1], np.fmax(times, np.nanmin(times))
-    # The next rows to be scored come a little after the last that were learned.
+        return [Record(*parts) for _, parts in arguments], np.ones(verdicts.size, bool)
+    spans = _SPAN_FACTORS * history.fading.spans[-1]
+    times = np.fmax(times, np.nanmin(times))
+    # The delay is how far the verdicts lag behind the next rows to be scored, which come a little
+    # after the last that were learned.
     delay = max(history.fading.end - times.max(), 0) + spans[0] / 2
     records = [
         RecentRecord(*parts, times, spans, delay) if isinstance(field, Lookup) else Record(*parts)
-        for field, parts in given
+        for field, parts in arguments
     ]
     return records, times >= min(times.min() + delay + spans[-1], np.median(times))
 
 
 def _ramps(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Between quantiles of the anomalies' numbers: each one's column, start and width."""
+    """Return the columns, starts and widths of ramps between the anomalies' quantiles."""
     n_rows, width = numbers.shape
-    most = min(_RAMPS, _RAMPS_IN_ALL // max(width, 1), n_rows // _ANOMALIES_ON_A_RAMP)
+    n_ramps = min(
+        _MAX_RAMPS_PER_NUMBER, _MAX_RAMPS // max(width, 1), n_rows // _MIN_ANOMALIES_PER_RAMP
+    )
     ramps = [np.zeros((3, 0))]
     for column, values in enumerate(np.nan_to_num(numbers).T):
-        edges = np.unique((np.quantile(values, np.linspace(0, 1, most + 1)) / _STEEPEST).round())
-        starts, widths = edges[:-1] * _STEEPEST, np.diff(edges) * _STEEPEST
+        edges = np.unique(
+            (np.quantile(values, np.linspace(0, 1, n_ramps + 1)) / _MIN_RAMP_WIDTH).round()
+        )
+        starts, widths = edges[:-1] * _MIN_RAMP_WIDTH, np.diff(edges) * _MIN_RAMP_WIDTH
         ramps.append(np.array([np.full(len(starts), column), starts, widths]))
     columns, starts, widths = np.hstack(ramps)
     return columns.astype(np.int64), starts, widths
@@ -243,71 +317,92 @@ def _train(
     sample: Reservoir,
     inputs: VerdictInputs,
     records: list[Record],
-    most_false: float,
+    max_false_alarms: float,
     rng: np.random.Generator,
 ) -> tuple[tuple[Layer, ...], float]:
+    """Train the network, and return its layers and its trust.
+
+    `train_classifier` averages five networks of 24 hidden units, each of which leaves out a fifth
+    of the rows. That gives every verdict out-of-fold log odds, which set the cut and the trust.
+    """
     from pyod_context.model.torch.classifier import train_classifier
 
-    def inputs_of(kept: Kept, places: np.ndarray) -> np.ndarray:
+    def inputs_of(kept: Kept, indices: np.ndarray) -> np.ndarray:
         rows = state.scorer.features.compute(kept.rows)
-        both = zip(records, rows.discrete.T, strict=True)
-        met = [record.then(codes, kept.times, places) for record, codes in both]
-        return inputs.with_records(_as_it_came(state, kept), rows, met)
+        pairs = zip(records, rows.discrete.T, strict=True)
+        looked_up = [record.then(codes, kept.times, indices) for record, codes in pairs]
+        return inputs.with_records(_score_as_new(state, kept), rows, looked_up)
 
-    is_anomaly, rate = verdicts.is_anomaly, float(verdicts.is_anomaly[is_trained_on].mean())
-    anomalies = rng.permutation(np.flatnonzero(is_trained_on & is_anomaly))[:_MOST_ANOMALIES]
-    normal = rng.permutation(np.flatnonzero(is_trained_on & ~is_anomaly))[:_MOST_NORMAL]
-    places = np.append(anomalies, normal)
-    x, y = inputs_of(verdicts.take(places), places), is_anomaly[places]
+    is_anomaly = verdicts.is_anomaly
+    rate = float(is_anomaly[is_trained_on].mean())
+    anomalies = rng.permutation(np.flatnonzero(is_trained_on & is_anomaly))[:_MAX_ANOMALIES]
+    normal = rng.permutation(np.flatnonzero(is_trained_on & ~is_anomaly))[:_MAX_NORMAL_ROWS]
+    indices = np.append(anomalies, normal)
+    x = inputs_of(verdicts.take(indices), indices)  # Its first column rises with the score.
+    y = is_anomaly[indices]
     others = sample.take(slice(len(y)))
     unreviewed = inputs_of(others, np.full(others.size, -1))
-    unreviewed = unreviewed[unreviewed[:, 0] < np.quantile(x[:, 0], _UNREVIEWED)]
+    unreviewed = unreviewed[unreviewed[:, 0] < np.quantile(x[:, 0], _ASSUMED_NORMAL_QUANTILE)]
     hidden, output, log_odds = train_classifier(
         np.vstack([x, unreviewed]), np.append(y, np.zeros(len(unreviewed), bool)), rng
     )
-    thinning = np.log(rate / (1 - rate) * len(normal) / len(anomalies))
-    cut = np.log(_FLAGGED_ODDS) - thinning
-    if (allowed := most_false / np.sum(~is_anomaly)) < 1:
-        # History adds its nats on top. A row that the sample lacks gets those of a random other.
-        twins = verdicts.take(normal).places_in(sample, state.schema)
-        nats = sample.nats[np.where(twins < 0, rng.integers(sample.size, size=len(twins)), twins)]
-        cut = max(cut, np.quantile(log_odds[len(anomalies) : len(y)] + nats, 1 - allowed))
+    # Subsampling the two classes unequally has lowered the log odds by this much.
+    sampling_offset = np.log(rate / (1 - rate) * len(normal) / len(anomalies))
+    cut = np.log(_FLAGGED_ODDS) - sampling_offset
+    allowed_share = max_false_alarms / np.sum(~is_anomaly)
+    if allowed_share < 1:
+        # Raise the cut until at most this share of the dismissed rows is over it, counting the nats
+        # that history adds. A row that is not in the sample gets the nats of a random one that is.
+        in_sample = verdicts.take(normal).indices_in(sample, state.schema)
+        nats = sample.nats[
+            np.where(in_sample < 0, rng.integers(sample.size, size=len(in_sample)), in_sample)
+        ]
+        cut = max(cut, np.quantile(log_odds[len(anomalies) : len(y)] + nats, 1 - allowed_share))
     assert output.bias is not None
     output = Layer(output.weight, output.bias - cut)
     return (hidden, output), _trust(log_odds[: len(y)], x[:, :1], y)
 
 
-def _as_it_came(state: FittedState, kept: Kept) -> Scored:
-    """Score events that have been learned since without their own count.
+def _score_as_new(state: FittedState, kept: Kept) -> Scored:
+    """Score kept rows, leaving each event up to the end of training out of the counts.
 
-    Flagged events are not learned. The network would otherwise tell them by their new values.
+    Flagged events are not learned. Without this, the network could tell them from the learned
+    events by their unseen values alone.
     """
     is_learned = kept.times <= (state.history.fading.end if state.history else -np.inf)
-    parts = (
-        scorer.compute(kept.rows.take(rows))
-        for scorer, rows in ((state.scorer, ~is_learned), (leaving_one_out(state), is_learned))
-    )
-    order = np.argsort(np.argsort(is_learned, kind="stable"))
-    return Scored(*(array[order] for array in join([*parts])))
+    new = state.scorer.compute(kept.rows.take(~is_learned))
+    learned = leaving_one_out(state).compute(kept.rows.take(is_learned))
+    original_order = np.argsort(np.argsort(is_learned, kind="stable"))
+    return Scored(*(array[original_order] for array in join([new, learned])))
 
 
 def _trust(log_odds: np.ndarray, scores: np.ndarray, is_anomaly: np.ndarray) -> float:
-    """From 0 to 1, by how surely the network tells left-out verdicts better than the score does."""
+    """Return from 0 to 1 how surely the out-of-fold log odds predict verdicts better than the
+    score.
+
+    Each is calibrated by a logistic regression, and their log losses are compared by a paired
+    z-statistic. A network that ranks the classes the wrong way round gets 0.
+    """
 
     def losses(x: np.ndarray) -> np.ndarray:
-        chances = LogisticRegression().fit(x, is_anomaly).predict_proba(x)
-        return -np.log(chances[np.arange(len(x)), is_anomaly.astype(int)].clip(1e-6))
+        probabilities = LogisticRegression().fit(x, is_anomaly).predict_proba(x)
+        return -np.log(probabilities[np.arange(len(x)), is_anomaly.astype(int)].clip(1e-6))
 
     gains = losses(scores) - losses(log_odds[:, None])
-    errors = gains.mean() * np.sqrt(len(gains)) / (gains.std() or 1)
+    z = gains.mean() * np.sqrt(len(gains)) / (gains.std() or 1)
     is_right = log_odds[is_anomaly].mean() > log_odds[~is_anomaly].mean()
-    return float(np.clip((errors - _DOUBT) / (_CONVINCING - _DOUBT), 0, 1) * is_right)
+    return float(np.clip((z - _NO_TRUST_Z) / (_FULL_TRUST_Z - _NO_TRUST_Z), 0, 1) * is_right)
 
 
 def _suspicion(record: Record, codes: np.ndarray) -> np.ndarray:
-    """`codes` are those of a sample. One anomaly, or twice a code's share of all, says nothing."""
+    """Return the nats to add for each code: 2 log(1 + excess) times its share of confirmed
+    verdicts.
+
+    The excess is the code's `blame` less what chance explains: one anomaly, plus twice the code's
+    expected part of all blame. `codes` are those of sampled rows, and give that expectation.
+    """
     blame, tallies = record.blame(), record.tallies()
     shares = np.bincount(codes, minlength=record.size) / len(codes)
     excess = (blame - 2 * shares * blame.sum() - 1).clip(0)
-    excess[0] = 0
-    return _SUSPICION * np.log1p(excess) * tallies[:, 0] / np.maximum(tallies.sum(axis=1), 1)
+    excess[0] = 0  # The code of unseen values.
+    return _SUSPICION_NATS * np.log1p(excess) * tallies[:, 0] / np.maximum(tallies.sum(axis=1), 1)

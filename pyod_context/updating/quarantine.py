@@ -1,15 +1,25 @@
-"""The one test of an actor: are far more of its rows flagged than is usual for it?
+"""Decide whether each waiting row is learned, waits on, or is refused.
 
-All rows together are the first actor. Then comes each category of the context.
+`update.Update` calls `settle` once in each update. A flagged row waits for `adapt_after`, and its
+fate depends on one test of each of its actors. An actor with k flagged rows among n has *too many*
+if, for its usual rate p,
 
-What becomes of flagged rows. They wait, and the test of each actor then tells them apart.
+    k ≥ 3 p n    and    P(Binomial(n, p) ≥ k) < level.
 
-If an actor has not too many, they are *strays*, which `contamination` asks for. They are learned,
-or every tail would grow thinner with each update. If it has too many evenly throughout the wait,
-they are a *change*: they are learned, and its past fades. Otherwise they are an *incident*, and are
-never learned. An attack is seldom flagged whole, so a suspect actor's other rows wait with them.
+The test is applied to three sets of the actor's rows:
 
-Find the actors whose numbers have crept far away, too slowly for any row to be flagged.
+1. Those of this update, at level 0.002. Too many make all of them *suspect*. An attack is seldom
+   flagged whole, so the unflagged ones wait too.
+2. All since its oldest waiting row, at level 0.00001. Too many make the flagged ones suspect.
+3. The same, with each third of the wait given the flagged count of the quietest third. Too many
+   mean that the actor has *changed*, unless the thirds are very uneven.
+
+The rows of a changed actor are learned, and its past fades (see `retraining`). Other suspect rows
+are an *incident*, and are refused when their wait ends. The remaining flagged rows are the false
+alarms that `contamination` asks for. They are learned, or every tail would grow thinner with each
+update.
+
+A change that is slow enough gets no row flagged. `find_creep` looks for those, for `drift`.
 """
 
 from contextlib import suppress
@@ -38,20 +48,71 @@ from pyod_context.updating.experience import (
     verdicts_on,
 )
 
-_FAR_MORE = 3
-"""Times the expected number. Among many rows, a far smaller excess would be significant."""
+_DEFAULT_WAIT = 10
+"""In days or in updates. It covers every weekday, and verdicts that take a week arrive in time."""
+
+_WAITING_SHARE = 0.01
+"""Unless its actor is suspect, a flagged row waits only if it is in this top share of the scores.
+At contamination=0.1 most flagged rows are merely rare, and the model needs them."""
+
+_MIN_RATE_RATIO = 3
+"""Too many is at least this multiple of the expected count. Among many rows, a far smaller excess
+would be significant."""
+
+_MAX_P_VALUE_IN_UPDATE = 2e-3
+"""The test's level for the rows of one update. It is lenient, since it cannot declare a change."""
+
+_MAX_P_VALUE_IN_WAIT = 1e-5
+"""The test's level for a whole wait, which is tested at every update and may end in a change. Of
+ten thousand actors, one is taken for changed by mistake in ten waits."""
+
+_N_PHASES = 3
+"""The wait is cut into this many phases, and a change must show in each."""
+
+_MAX_PHASE_RATIO = 3
+"""In a change, no phase has more than about this many times the flagged rows of another."""
+
+_MAX_KEPT_SHARE = 0.5
+"""A change keeps at most this share of the past, so even a slight one takes over in the end."""
+
+_MIN_HABIT_ROWS = 3
+"""A new actor has no normal behaviour to protect. This many odd rows are learned at once as its
+habit, if they are most of its rows."""
+
+
+class Outcome(NamedTuple):
+    """What becomes of each waiting row.
+
+    Attributes
+    ----------
+    status
+        LEARNED, WAITING or REFUSED.
+    is_change
+        Whether the row is learned as a change of behaviour, or as a new actor's habit.
+    is_suspect : (n, actor columns)
+        Whether the row is suspect on account of that actor.
+    shares : (n, actor columns)
+        The share of that actor's past to keep. It is 1 unless the actor has changed.
+    """
+
+    status: np.ndarray
+    is_change: np.ndarray
+    is_suspect: np.ndarray
+    shares: np.ndarray
 
 
 @dataclass(frozen=True)
 class Actors:
-    """Those of some rows. Each array is (n, actors).
+    """The actors of some rows. Each array has the shape (n, actor columns) of `actor_codes`.
 
     Attributes
     ----------
+    codes
+        The actor's code in its column.
     n_learned
-        How many of that actor's rows are learned.
+        How many of the actor's rows are learned.
     rates
-        What share of its rows is flagged as a rule.
+        The share of the actor's rows that is usually flagged.
     """
 
     codes: np.ndarray
@@ -63,91 +124,162 @@ class Actors:
         cls,
         state: FittedState,
         rows: Encoded,
-        n_in_all: int,
+        n_total: int,
         usual: Encoded,
         is_over: np.ndarray,
         rate: float,
     ) -> Self:
-        """An actor's rate is `rate`, or more if its `usual` rows were over the threshold more.
+        """Look up the actors of `rows`, and estimate the usual rate of each.
 
-        By the rule of succession, it is at least 1 / (n + 2) for an actor with n learned rows.
+        That is the highest of the overall `rate`, the share of the actor's `usual` rows that are
+        over the threshold (`is_over`), and 1 / (n + 2) for an actor with n learned rows, which is
+        Laplace's rule of succession. `n_total` is the number of all learned rows.
         """
         codes = actor_codes(state, rows)
-        both = zip(codes.T, actor_codes(state, usual).T, strict=True)
         shares = [
-            pd.Series(is_over).groupby(all_).mean().reindex(own, fill_value=0) for own, all_ in both
+            pd.Series(is_over).groupby(usual_column).mean().reindex(column, fill_value=0)
+            for column, usual_column in zip(codes.T, actor_codes(state, usual).T, strict=True)
         ]
-        n_learned = rows_learned(state, codes, n_in_all)
-        return cls(
-            codes, n_learned, np.maximum(np.column_stack(shares), 1 / (n_learned + 2)).clip(rate)
-        )
+        n_learned = rows_learned(state, codes, n_total)
+        rates = np.maximum(np.column_stack(shares), 1 / (n_learned + 2)).clip(rate)
+        return cls(codes, n_learned, rates)
 
     def have_too_many(self, n_flagged: np.ndarray, n_rows: np.ndarray, level: float) -> np.ndarray:
-        """A binomial test at a `level`, which also asks for a large effect."""
-        is_many = (n_flagged >= _FAR_MORE * self.rates * n_rows) & (n_flagged > 0)
+        """Return where the flagged count is both far above the usual rate and significant."""
+        is_many = (n_flagged >= _MIN_RATE_RATIO * self.rates * n_rows) & (n_flagged > 0)
         k, n, p = (array[is_many] for array in (n_flagged, n_rows, self.rates))
         is_many[is_many] = binom.sf(k - 1, n, p) < level
         return is_many
 
     def count(self, is_counted: np.ndarray) -> np.ndarray:
-        """For each row and actor, how many counted rows that actor has."""
-        return np.column_stack([np.bincount(own, is_counted)[own] for own in self.codes.T])
+        """Return, for each row and each of its actors, how many counted rows that actor has."""
+        return np.column_stack([np.bincount(codes, is_counted)[codes] for codes in self.codes.T])
 
     def least(self, values: np.ndarray) -> np.ndarray:
-        """For each row and actor, the least of that actor's `values`."""
-        both = zip(self.codes.T, values.T, strict=True)
-        return np.column_stack([pd.Series(x).groupby(own).transform("min") for own, x in both])
+        """Return, for each row and each of its actors, the minimum of that actor's `values`."""
+        columns = zip(self.codes.T, values.T, strict=True)
+        return np.column_stack(
+            [pd.Series(x).groupby(codes).transform("min") for codes, x in columns]
+        )
 
 
-def actor_codes(state: FittedState, rows: Encoded) -> np.ndarray:
-    features = state.scorer.features
-    groups = features.compute(rows).groups[:, : features.n_categorical]
-    return np.column_stack([np.zeros(len(groups), int), groups])
+def settle(
+    state: FittedState,
+    experience: Experience,
+    adapt_after: Window | None,
+    threshold: float,
+    rate: float,
+) -> Outcome:
+    """Decide the outcome for each waiting row. These include all rows of the latest update.
 
-
-def rows_learned(state: FittedState, codes: np.ndarray, n_in_all: int) -> np.ndarray:
-    sizes = [np.array([n_in_all]), *state.calibration.training_rows]
-    return np.column_stack([n[own] for own, n in zip(codes.T, sizes, strict=False)])
-
-
-_USUAL_WAIT = 10
-"""In days, or in updates. It holds every weekday, and verdicts that take a week come in time."""
-
-_ODDEST = 0.01
-"""At contamination=0.1 most flagged rows are merely rare, and the model needs them. So only this
-share of rows waits, and those of a suspect actor."""
-
-_IN_ONE_UPDATE, _IN_A_WAIT = 2e-3, 1e-5
-"""The test's levels. A wait is tested at every update, and may end in a change: of ten thousand
-actors, one is taken for changed by mistake in ten waits."""
-
-_PHASES, _UNEVEN = 3, 3
-"""A change shows in each phase of the wait, and in none so many times as much as in another."""
-
-_LEAST_FADING = 0.5
-"""A change leaves at most this share of the past, so even a slight one takes over in the end."""
-
-_ROWS_OF_A_HABIT = 3
-"""A newcomer has no normal to protect. So many odd rows, if most of its own, are its habit."""
-
-
-class Outcome(NamedTuple):
-    """For each waiting row: its `status`, and whether it is learned as a change.
-
-    `is_suspect` and `shares` are (n, actors). The second is how much of each one's past to keep.
+    A verdict ends a wait: a confirmed row is refused, and a dismissed one is learned.
     """
+    rows, history = experience.reservoir, state.history
+    scores = rows.scores(history)
+    is_sampled = rows.is_usual & (rows.priority <= experience.cutoff)
+    is_usual = is_sampled & (rows.status != WAITING)
+    waiting = rows.having(WAITING)
+    usual = rows.rows.take(is_usual)
+    is_over = scores[is_usual] > threshold
+    actors = Actors.of(state, waiting.rows, experience.n_learned, usual, is_over, rate)
 
-    status: np.ndarray
-    is_change: np.ndarray
-    is_suspect: np.ndarray
-    shares: np.ndarray
+    verdicts = verdicts_on(waiting, experience.verdicts, state.schema)
+    is_unreviewed = np.isnan(verdicts)
+    is_flagged = waiting.is_flagged & is_unreviewed
+    is_new = waiting.update_index == experience.n_updates
+    # An actor's passed rows are those learned since its oldest waiting row came, and the waiting
+    # ones that are unflagged or dismissed.
+    n_known = actors.least(waiting.n_known)
+    n_learned_since = (actors.n_learned - n_known).clip(0)
+    n_passed = n_learned_since + actors.count(~waiting.is_flagged | (verdicts == 0))
+
+    is_suspect = waiting.is_suspect | _suspects(actors, is_flagged, is_new, n_passed)
+    ages, wait = _ages(waiting, history, experience.n_updates, adapt_after)
+    has_changed, shares = _changes(actors, is_flagged, ages, wait, n_passed)
+    is_incident = (is_suspect & ~has_changed).any(axis=1) & (wait > 0)
+    if actors.codes.shape[1] > 1:
+        # All rows together can change only in a table that has no other actors.
+        has_changed[:, 0] = False
+        shares[:, 0] = 1
+
+    # A new actor's habit: most of its rows are odd by their own cells, and not in a burst.
+    is_odd = is_flagged & waiting.sets_threshold & (waiting.row_score > threshold)
+    is_habit = (n_known == 0) & (actors.codes != UNSEEN) & is_odd[:, None]
+    is_habit &= actors.count(is_odd) >= np.maximum(n_passed + 1, _MIN_HABIT_ROWS)
+    is_change = (has_changed | is_habit).any(axis=1) & (verdicts != 1)
+
+    earlier = scores[is_sampled & (rows.update_index < experience.n_updates)]
+    extreme = np.quantile(earlier, 1 - _WAITING_SHARE) if len(earlier) else threshold
+    is_extreme = waiting.scores(history) > extreme
+    must_wait = (is_suspect.any(axis=1) | (is_flagged & (is_extreme | ~is_new))) & is_unreviewed
+    is_due = ages >= wait
+    # The first condition that holds decides.
+    conditions = [verdicts == 1, is_change | ~must_wait, ~is_due, is_incident]
+    status = np.select(conditions, [REFUSED, LEARNED, WAITING, REFUSED], LEARNED)
+    return Outcome(status, is_change, is_suspect, shares)
+
+
+def _suspects(
+    actors: Actors, is_flagged: np.ndarray, is_new: np.ndarray, n_passed: np.ndarray
+) -> np.ndarray:
+    """Return which rows are suspect on account of each actor, by the module's tests 1 and 2.
+
+    A busy actor shows an attack within one update, and one with few rows only over several.
+    """
+    in_update = actors.count(is_flagged & is_new), actors.count(is_new)
+    is_suspect = actors.have_too_many(*in_update, _MAX_P_VALUE_IN_UPDATE) & is_new[:, None]
+    is_suspect[:, 0] &= is_flagged  # An excess over the whole table holds back only flagged rows.
+    n_flagged = actors.count(is_flagged)
+    in_wait = actors.have_too_many(n_flagged, n_flagged + n_passed, _MAX_P_VALUE_IN_WAIT)
+    return is_suspect | in_wait & is_flagged[:, None]
+
+
+def _changes(
+    actors: Actors, is_flagged: np.ndarray, ages: np.ndarray, wait: float, n_passed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return which actors have changed, by the module's test 3, and the share of each past to keep.
+
+    At least one of the actor's flagged rows must have waited in full. A changed actor keeps q² / 2
+    of its past, where q is the share of its rows that passed.
+    """
+    n_phases = _N_PHASES if ages.dtype.kind == "f" else int(min(_N_PHASES, wait + 1))
+    # Any older rows, as in an update of many days, are one more phase.
+    phases = np.ceil(ages * n_phases / (wait or np.inf)).clip(1, n_phases + 1) - 1
+    counts = [actors.count(is_flagged & (phases == phase)) for phase in range(n_phases + 1)]
+    quietest = np.min(counts[:-1], axis=0)
+    n_older_phases = max((ages.max() / (wait or np.inf) - 1) * n_phases, 1)
+    busiest = np.max([*counts[:-1], counts[-1] / n_older_phases], axis=0)
+    n_rows = quietest * n_phases + n_passed
+    has_changed = actors.have_too_many(quietest * n_phases, n_rows, _MAX_P_VALUE_IN_WAIT)
+    has_changed &= busiest <= _MAX_PHASE_RATIO * (quietest + 1)
+    has_changed &= actors.count(is_flagged & (ages >= wait)) > 0
+    shares = _MAX_KEPT_SHARE * (n_passed / n_rows.clip(1)) ** 2
+    return has_changed, np.where(has_changed, shares, 1)
+
+
+def _ages(
+    waiting: Reservoir, history: History | None, update_index: int, adapt_after: Window | None
+) -> tuple[np.ndarray, float]:
+    """Return how long each row has waited and how long it must, both in updates or in seconds."""
+    is_dated = bool(history and isinstance(history.timeline, Datetime))
+    wait = read_wait(adapt_after, is_dated)
+    n_updates = update_index - waiting.update_index
+    if isinstance(wait, int):
+        return n_updates, wait
+    assert history
+    # A pause in the log shows nothing of an actor, so it does not count. For a row without a time,
+    # each update counts as a day.
+    end, times = history.fading.end, waiting.times
+    ages = (end - times - history.remembered.pauses.between(times, end)).clip(0)
+    return np.where(np.isnan(ages), n_updates * DAY, ages), wait
 
 
 def read_wait(adapt_after: Window | None, is_dated: bool) -> int | float:
-    """A whole number of updates, or seconds."""
+    """Parse `adapt_after`. Return a number of updates as an int, or seconds as a float."""
     if adapt_after is None:
-        return float(_USUAL_WAIT * DAY) if is_dated else _USUAL_WAIT
-    if (count := np.asarray(adapt_after)).dtype.kind in "iu" and not count.ndim and count >= 0:
+        return float(_DEFAULT_WAIT * DAY) if is_dated else _DEFAULT_WAIT
+    count = np.asarray(adapt_after)
+    if count.dtype.kind in "iu" and not count.ndim and count >= 0:
         return int(count)
     with suppress(ValueError):
         if is_dated:
@@ -158,145 +290,80 @@ def read_wait(adapt_after: Window | None, is_dated: bool) -> int | float:
     )
 
 
-def settle(
-    state: FittedState,
-    experience: Experience,
-    adapt_after: Window | None,
-    threshold: float,
-    rate: float,
-) -> Outcome:
-    """Of the waiting rows, which include all of the latest update. A verdict ends a wait."""
-    rows, history = experience.reservoir, state.history
-    is_sampled = rows.is_usual & (rows.priority <= experience.cutoff)
-    scores, waiting = rows.scores(history), rows.having(WAITING)
-    is_new = waiting.update_index == experience.n_updates
-    is_usual = is_sampled & (rows.status != WAITING)
-    usual = rows.rows.take(is_usual), scores[is_usual] > threshold
-    actors = Actors.of(state, waiting.rows, experience.n_learned, *usual, rate)
-    verdicts = verdicts_on(waiting, experience.verdicts, state.schema)
-    is_flagged = waiting.is_flagged & np.isnan(verdicts)
-    n_known = actors.least(waiting.n_known)
-    n_passed = (actors.n_learned - n_known).clip(0) + actors.count(
-        ~waiting.is_flagged | (verdicts == 0)
-    )
+def actor_codes(state: FittedState, rows: Encoded) -> np.ndarray:
+    """Return the codes of each row's actors, with shape (n, 1 + categorical context columns).
 
-    is_suspect = waiting.is_suspect | _suspects(actors, is_flagged, is_new, n_passed)
-    ages, wait = _ages(waiting, history, experience.n_updates, adapt_after)
-    is_due = ages >= wait
-    has_changed, shares = _changes(actors, is_flagged, ages, wait, n_passed)
-    is_incident = (is_suspect & ~has_changed).any(axis=1) & (wait > 0)
-    if (
-        actors.codes.shape[1] > 1
-    ):  # All rows have a past of their own only where they have no actor.
-        has_changed[:, 0], shares[:, 0] = False, 1
-    is_odd = is_flagged & waiting.sets_threshold & (waiting.row_score > threshold)
-    is_habit = (n_known == 0) & (actors.codes != UNSEEN) & is_odd[:, None]
-    is_habit &= actors.count(is_odd) >= np.maximum(n_passed + 1, _ROWS_OF_A_HABIT)
-    is_change = (has_changed | is_habit).any(axis=1) & (verdicts != 1)
-
-    earlier = scores[is_sampled & (rows.update_index < experience.n_updates)]
-    is_oddest = waiting.scores(history) > (
-        np.quantile(earlier, 1 - _ODDEST) if len(earlier) else threshold
-    )
-    must_wait = (is_suspect.any(axis=1) | is_flagged & (is_oddest | ~is_new)) & np.isnan(verdicts)
-    cases = [verdicts == 1, is_change | ~must_wait, ~is_due, is_incident]
-    status = np.select(cases, [REFUSED, LEARNED, WAITING, REFUSED], LEARNED)
-    return Outcome(status, is_change, is_suspect, shares)
+    The first column is all zeros, and stands for all rows together.
+    """
+    features = state.scorer.features
+    groups = features.compute(rows).groups[:, : features.n_categorical]
+    return np.column_stack([np.zeros(len(groups), int), groups])
 
 
-def _suspects(
-    actors: Actors, is_flagged: np.ndarray, is_new: np.ndarray, n_passed: np.ndarray
-) -> np.ndarray:
-    """A busy actor shows an attack in one update, and one with few rows only over several."""
-    in_update = actors.count(is_flagged & is_new), actors.count(is_new)
-    is_suspect = actors.have_too_many(*in_update, _IN_ONE_UPDATE) & is_new[:, None]
-    is_suspect[:, 0] &= is_flagged
-    n_flagged = actors.count(is_flagged)
-    in_wait = actors.have_too_many(n_flagged, n_flagged + n_passed, _IN_A_WAIT)
-    return is_suspect | in_wait & is_flagged[:, None]
+def rows_learned(state: FittedState, codes: np.ndarray, n_total: int) -> np.ndarray:
+    """Return how many rows are learned for each actor in `codes`. The first actor has `n_total`."""
+    sizes = [np.array([n_total]), *state.calibration.training_rows]
+    return np.column_stack([counts[column] for column, counts in zip(codes.T, sizes, strict=False)])
 
 
-def _changes(
-    actors: Actors, is_flagged: np.ndarray, ages: np.ndarray, wait: float, n_passed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which actors have changed, and the shares of their pasts to keep."""
-    n_phases = _PHASES if ages.dtype.kind == "f" else int(min(_PHASES, wait + 1))
-    # Any older rows, as in an update of many days, are one more phase.
-    phases = np.ceil(ages * n_phases / (wait or np.inf)).clip(1, n_phases + 1) - 1
-    counts = [actors.count(is_flagged & (phases == phase)) for phase in range(n_phases + 1)]
-    least, n_older = (
-        np.min(counts[:-1], axis=0),
-        max((ages.max() / (wait or np.inf) - 1) * n_phases, 1),
-    )
-    most = np.max([*counts[:-1], counts[-1] / n_older], axis=0)
-    n_rows = least * n_phases + n_passed
-    has_changed = actors.have_too_many(least * n_phases, n_rows, _IN_A_WAIT)
-    has_changed &= (most <= _UNEVEN * (least + 1)) & (actors.count(is_flagged & (ages >= wait)) > 0)
-    return has_changed, np.where(has_changed, _LEAST_FADING * (n_passed / n_rows.clip(1)) ** 2, 1)
+_CREEP_LATEST_ROWS = 20
+"""How many of an actor's latest rows show its present level."""
 
+_CREEP_FIRST_SHARE = 1 / 4
+"""The share of an actor's rows, the earliest, that show its original level."""
 
-def _ages(
-    waiting: Reservoir, history: History | None, update_index: int, adapt_after: Window | None
-) -> tuple[np.ndarray, float]:
-    """How long each row has waited, and how long it must: in updates, or in time."""
-    is_dated = bool(history and isinstance(history.timeline, Datetime))
-    wait, n_updates = read_wait(adapt_after, is_dated), update_index - waiting.update_index
-    if isinstance(wait, int):
-        return n_updates, wait
-    assert history
-    # Nothing is seen of an actor in a pause. A row without a time takes an update for a day.
-    end, times = history.fading.end, waiting.times
-    ages = (end - times - history.remembered.pauses.between(times, end)).clip(0)
-    return np.where(np.isnan(ages), n_updates * DAY, ages), wait
+_MIN_CREEP_ROWS = 10
+"""With fewer early rows or fewer latest rows, a median says little."""
 
+_MIN_CREEP_DEVIATIONS = 2.0
+"""The two medians must be this many mean absolute deviations apart, so that the shift is large."""
 
-_LATEST_ROWS, _FIRST_SHARE = 20, 1 / 4
-"""An actor's latest rows are held against this share of all its rows, the first."""
+_MIN_CREEP_STANDARD_ERRORS = 5.0
+"""They must also be this many standard errors apart, so that the shift is not chance."""
 
-_LEAST_ROWS = 10
-"""Of each. With fewer, a median says little."""
+_MEDIAN_STANDARD_ERROR = np.pi / 2
+"""The median of n normal values has a standard error of this / √n mean absolute deviations."""
 
-_FAR, _SURE = 2.0, 5.0
-"""The medians must be so many of the rows' mean deviations apart, and so many standard errors."""
-
-_MEDIANS_ERROR = np.pi / 2
-"""For normal errors, in mean deviations, times the root of the number of rows."""
-
-_MOST_ACTORS = 100
-"""Those that have moved furthest are kept, for each column."""
+_MAX_CREEPING_ACTORS = 100
+"""For each pair of a number and an actor column, the actors that have moved furthest are kept."""
 
 
 def find_creep(features: Features, sample: Reservoir, name: Name) -> list[Creep]:
-    """Among learned rows, which are in the order that they came. Only updates can creep."""
-    schema, found = features.schema, []
-    if (
-        type(schema[name]) is not Number
-        or name not in features.scored
-        or not sample.update_index.any()
-    ):
+    """Return the actors whose values of the number `name` have moved far over the updates.
+
+    The median of each actor's earliest rows is compared with that of its latest. `sample` holds
+    learned rows in the order that they came. Only rows from updates count as latest.
+    """
+    schema = features.schema
+    is_scored_number = type(schema[name]) is Number and name in features.scored
+    if not is_scored_number or not sample.update_index.any():
         return []
     values = pd.Series(schema.cells(sample.rows, name)).replace([np.inf, -np.inf], np.nan).dropna()
-    # Amounts vary by a share of their size.
+    # Amounts vary by a share of their size, so positive numbers are compared on a log scale.
     levels = np.log(values) if (values > 0).all() else values
+    is_from_update = sample.update_index[values.index] > 0
+    found = []
     for actor in (n for n in features.context if isinstance(schema[n], Category)):
         codes = pd.Series(schema.cells(sample.rows, actor))[values.index]
-        rows = levels.groupby(codes)
-        place, size = rows.cumcount(), rows.transform("size")
-        is_first = place < _FIRST_SHARE * size
-        is_latest = (
-            (place >= size - _LATEST_ROWS) & (sample.update_index[values.index] > 0) & ~is_first
-        )
-        n_first, n_latest = (some.groupby(codes).sum() for some in (is_first, is_latest))
-        first, latest = (_medians(levels, codes, some) for some in (is_first, is_latest))
+        by_actor = levels.groupby(codes)
+        position = by_actor.cumcount()
+        size = by_actor.transform("size")
+        is_first = position < _CREEP_FIRST_SHARE * size
+        is_latest = (position >= size - _CREEP_LATEST_ROWS) & is_from_update & ~is_first
+
+        n_first, n_latest = (mask.groupby(codes).sum() for mask in (is_first, is_latest))
+        first, latest = (_medians(levels, codes, mask) for mask in (is_first, is_latest))
         centres = codes.map(first).where(is_first, codes.map(latest).where(is_latest))
-        distance = (latest - first).abs() / (levels - centres).abs().groupby(codes).mean()
-        error = _MEDIANS_ERROR * np.sqrt(1 / n_first + 1 / n_latest)
-        is_far = (distance > np.maximum(_FAR, _SURE * error)) & (
-            np.minimum(n_first, n_latest) >= _LEAST_ROWS
-        )
-        then, now = (_medians(values, codes, some) for some in (is_first, is_latest))
-        for code in distance[is_far & (distance.index != UNSEEN)].nlargest(_MOST_ACTORS).index:
-            found.append(Creep(actor, int(code), float(then[code]), float(now[code])))
+        deviation = (levels - centres).abs().groupby(codes).mean()
+        distance = (latest - first).abs() / deviation
+        error = _MEDIAN_STANDARD_ERROR * np.sqrt(1 / n_first + 1 / n_latest)
+        is_far = distance > np.maximum(_MIN_CREEP_DEVIATIONS, _MIN_CREEP_STANDARD_ERRORS * error)
+        is_far &= np.minimum(n_first, n_latest) >= _MIN_CREEP_ROWS
+
+        before, after = (_medians(values, codes, mask) for mask in (is_first, is_latest))
+        furthest = distance[is_far & (distance.index != UNSEEN)].nlargest(_MAX_CREEPING_ACTORS)
+        for code in furthest.index:
+            found.append(Creep(actor, int(code), float(before[code]), float(after[code])))
     return found
 
 

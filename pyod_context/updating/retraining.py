@@ -1,9 +1,8 @@
-"""Let the past of an actor whose habit has changed fade, but keep some of what has not changed.
+"""Train the model again during an update, and forget the past of actors that have changed.
 
-Three days of a new limit say nothing of the actor's Saturdays. So a few of its old rows stay, with
-the cells that have changed taken from its recent rows.
-
-Train the model again, on the sample and the statistics of all rows.
+`update.Update` asks `is_outdated` after it has learned its rows, and if so calls `retrained`. That
+trains on the reservoir's sample, with the statistics of all rows. Before any rows are learned,
+`with_pasts_faded` discounts the old rows of each actor that `quarantine` found to have changed.
 """
 
 from dataclasses import replace
@@ -35,105 +34,34 @@ from pyod_context.updating.experience import (
 from pyod_context.updating.quarantine import Outcome, actor_codes, rows_learned
 from pyod_context.updating.restating import restated, statistics_of
 
-_ODD = 1 / 3
-"""A column has changed if it contributes this share of what the actor's oddest does."""
+_GROWTH_TO_RETRAIN = 1 / 12
+"""The model is trained again once the learned rows have grown by this share. All trainings together
+then cost thirteen times the last."""
 
-_MOST_COPIES = 3
-"""Of a recent cell. More would make the actor's numbers look steadier than they are."""
+_SAMPLES_TO_RETRAIN = 0.5
+"""Growth by this many sample sizes is also enough, so the model keeps up with a long log."""
 
+_MIN_CHANGED_SHARE = 1 / 3
+"""A column has changed if it contributes this share of what the actor's oddest one does."""
 
-def with_pasts_faded(
-    state: FittedState, rows: Reservoir, outcome: Outcome, cutoff: float, rng: np.random.Generator
-) -> tuple[FittedState, Reservoir]:
-    """The `outcome` is that of the waiting rows, which stay. The sample ends at the `cutoff`."""
-    features, waiting = state.scorer.features, rows.having(WAITING)
-    codes, own_codes = actor_codes(state, rows.rows), actor_codes(state, waiting.rows)
-    shares = [np.ones(size) for size in (1, *features.group_sizes)]
-    cells = pd.DataFrame(state.scorer.compute(waiting.rows).cells.clip(0))
-    is_kept, is_rewritten = np.ones(rows.size, bool), np.zeros(rows.size, bool)
-    for place, (every, own) in enumerate(zip(codes.T, own_codes.T, strict=True)):
-        np.minimum.at(shares[place], own, outcome.shares[:, place])
-        began = pd.Series(waiting.update_index).groupby(own).min().reindex(every).to_numpy()
-        is_recent = (rows.status == WAITING) | (rows.update_index >= began) & (
-            rows.status == LEARNED
-        )
-        is_old = np.isin(rows.status, (LEARNED, HELD_OUT)) & (
-            rng.random(rows.size) >= shares[place][every]
-        )
-        # The statistics fade in the recent rows that passed too, so those are counted again.
-        is_rewritten |= is_old & is_recent
-        old = np.flatnonzero(is_old & ~is_recent)
-        donors = _donors(every, old, np.flatnonzero(is_recent & (rows.priority <= cutoff)), rng)
-        is_kept[old[donors < 0]], (old, donors) = False, (old[donors >= 0], donors[donors >= 0])
-        means = cells.groupby(own).mean().reindex(every[old]).to_numpy()
-        rows = _with_cells(
-            state, rows, old, donors, means >= _ODD * means.max(axis=1, keepdims=True)
-        )
-        is_rewritten[old] = True
-    again = rows.take(is_kept & is_rewritten & (rows.status == LEARNED))
-    return _faded(state, shares, again.rows), rows.take(is_kept)
-
-
-def _donors(
-    codes: np.ndarray, old: np.ndarray, recent: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """For each `old` row, a random `recent` one with its code; or -1, once those are used up."""
-
-    def numbered(places: np.ndarray) -> pd.DataFrame:
-        table = pd.DataFrame({"code": codes[places], "place": places}).sample(
-            frac=1, random_state=rng
-        )
-        return table.assign(turn=table.groupby("code").cumcount())
-
-    pairs = numbered(old).merge(numbered(recent.repeat(_MOST_COPIES)), on=["code", "turn"])
-    return pairs.set_index("place_x")["place_y"].reindex(old, fill_value=-1).to_numpy()
-
-
-def _with_cells(
-    state: FittedState, rows: Reservoir, old: np.ndarray, donors: np.ndarray, is_odd: np.ndarray
-) -> Reservoir:
-    """`is_odd` has a row for each of the `old`, and a column for each scored one."""
-    changed = Encoded(rows.codes.copy(), rows.numbers.copy())
-    for name, is_taken in zip(state.scorer.features.scored, is_odd.T, strict=True):
-        array = changed.codes if isinstance(state.schema[name], Category) else changed.numbers
-        column = array[:, state.schema.place_of(name)]
-        column[old[is_taken]] = column[donors[is_taken]]
-    return replace(rows, codes=changed.codes, numbers=changed.numbers)
-
-
-def _faded(state: FittedState, shares: list[np.ndarray], again: Encoded) -> FittedState:
-    """With these `shares` of all rows and of each group's; and then with some rows `again`."""
-    features, [[overall], *by_group] = state.scorer.features, shares
-    by_group = [overall * own for own in by_group]
-    statistics = add_rows(
-        statistics_of(state).faded(by_group, overall), features, features.compute(again)
-    )
-    if history := state.history:
-        names = (field.name for field in features.groups[: features.n_categorical])
-        by_name: dict[Name | None, np.ndarray] = dict(zip(names, by_group, strict=False))
-        by_name[None] = np.full(EVERYONE + 1, overall)
-        state = replace(state, history=history.faded(by_name))
-    return restated(state, features, statistics)
-
-
-_GROWTH_TO_RETRAIN, _SAMPLE_TO_RETRAIN = 1 / 12, 0.5
-"""The model is trained again once its rows have grown by a twelfth, so all training together costs
-thirteen times the last; or by half a sample, so that it keeps up however many there are."""
+_MAX_COPIES = 3
+"""How often one recent row may be copied. More copies would understate the actor's variance."""
 
 
 def is_outdated(state: FittedState, experience: Experience, changed: Encoded) -> bool:
-    """Whether the rows have grown, or some have `changed` whose old ways the model has memorised.
+    """Return whether the model must be trained again.
 
-    Most contexts it knows only through their statistics, which are up to date. But the range of
-    each number stays as it was fitted.
+    It must if the learned rows have grown enough, if a `changed` row has a number outside the
+    fitted range, or if the model has memorised the context of such a row. Other contexts reach the
+    model only through their statistics, which are up to date.
     """
     features, n_before = state.scorer.features, experience.trained_at
-    enough = min(_GROWTH_TO_RETRAIN * n_before, _SAMPLE_TO_RETRAIN * sample_size(state.schema))
-    has_grown = experience.n_learned - n_before >= enough
+    min_growth = min(_GROWTH_TO_RETRAIN * n_before, _SAMPLES_TO_RETRAIN * sample_size(state.schema))
+    has_grown = experience.n_learned - n_before >= min_growth
     rows = features.compute(changed)
     has_left_its_range = any(
-        np.take(field.is_odd, found[found > DIRTY_SEGMENT]).any()
-        for field, found in zip(features.segments, rows.segments.T, strict=True)
+        np.take(field.is_odd, segments[segments > DIRTY_SEGMENT]).any()
+        for field, segments in zip(features.segments, rows.segments.T, strict=True)
     )
     return has_grown or has_left_its_range or state.scorer.model.memorises(features, rows.groups)
 
@@ -141,25 +69,32 @@ def is_outdated(state: FittedState, experience: Experience, changed: Encoded) ->
 def retrained(
     plan: FitPlan, state: FittedState, experience: Experience, rng: np.random.Generator
 ) -> tuple[FittedState, Experience]:
-    """Every kept row is scored anew, out of sample. History stays as it is, but for its unit."""
+    """Train on the learned rows of the reservoir, and give every kept row an out-of-sample score.
+
+    With too few learned rows, nothing changes. History is not fitted again, except for the scale on
+    which it adds to the row scores.
+    """
     rows, history = experience.reservoir, state.history
     is_learned = rows.status == LEARNED
     if is_learned.sum() < MIN_ROWS:
         return state, experience
+    # The rows of a change are spread over all folds. In one fold, they would make the calibration
+    # expect such a change at any moment.
     plan = replace(plan, undated=rows.is_change[is_learned])
     new, scores, resolution = refit(
         plan, state, rows.rows.take(is_learned), rng, is_whole=experience.is_whole
     )
-    alone = np.zeros(rows.size)
-    alone[is_learned], alone[~is_learned] = (
-        scores,
-        new.scorer.compute(rows.rows.take(~is_learned)).scores,
-    )
-    rows = replace(rows, row_score=alone)
-    if (held_out := rows.having(HELD_OUT)).size >= MIN_ROWS:
-        before, new = new.scorer, recalibrate(new, held_out.rows)[0]
+    row_scores = np.zeros(rows.size)
+    row_scores[is_learned] = scores
+    row_scores[~is_learned] = new.scorer.compute(rows.rows.take(~is_learned)).scores
+    rows = replace(rows, row_score=row_scores)
+    held_out = rows.having(HELD_OUT)
+    if held_out.size >= MIN_ROWS:
+        before = new.scorer
+        new = recalibrate(new, held_out.rows)[0]
         rows = rescored(rows, before, new.scorer)
     if new.scorer.features.context != state.scorer.features.context:
+        # Another context has other actors, so the per-actor arrays are rebuilt.
         n_known = rows_learned(new, actor_codes(new, rows.rows), experience.n_learned)
         is_suspect = rows.is_suspect.any(axis=1, keepdims=True).repeat(n_known.shape[1], axis=1)
         rows = replace(rows, n_known=n_known, is_suspect=is_suspect)
@@ -181,10 +116,14 @@ def refit(
     is_whole: bool = False,
     validation: Encoded | None = None,
 ) -> Calibrated:
-    """A fit on some `rows`. If they are a sample, the statistics of all and their features stay."""
+    """Fit and calibrate a new model on `rows`.
+
+    If they are all the learned rows (`is_whole`), the features and statistics are fitted afresh.
+    Otherwise they are a sample, and the state's features and its statistics of all rows are kept.
+    """
     features = state.scorer.features
     if is_whole:
-        if state.history and plan.choose:  # It follows the actors that it began with.
+        if state.history and plan.choose:  # History is tied to its actors, so the context stays.
             plan = replace(
                 plan,
                 choose=lambda _: Selection(
@@ -205,6 +144,101 @@ def refit(
 
 
 def rescored(rows: Reservoir, old: Scorer, new: Scorer) -> Reservoir:
-    """Both scorers know these rows, so only what they differ by carries over."""
+    """Shift the stored row scores by the difference between two scorers.
+
+    Both scorers have seen these rows, so scoring them afresh would give in-sample scores.
+    """
     change = new.compute(rows.rows).scores - old.compute(rows.rows).scores
     return replace(rows, row_score=rows.row_score + change)
+
+
+def with_pasts_faded(
+    state: FittedState, rows: Reservoir, outcome: Outcome, cutoff: float, rng: np.random.Generator
+) -> tuple[FittedState, Reservoir]:
+    """Discount the past of each changed actor, in the statistics and in the reservoir.
+
+    `outcome.shares` gives the share of each past to keep. The statistics are multiplied by it, and
+    each learned or held-out row is forgotten with the remaining probability. Waiting rows stay.
+
+    Forgetting those rows outright would lose what has not changed: three days of a new limit say
+    nothing of the actor's Saturdays. So some of them stay, with the cells of the changed columns
+    copied from a recent row of that actor. The recent row must be in the sample, which ends at the
+    priority `cutoff`.
+    """
+    features = state.scorer.features
+    waiting = rows.having(WAITING)
+    all_codes = actor_codes(state, rows.rows)
+    all_waiting_codes = actor_codes(state, waiting.rows)
+    shares = [np.ones(size) for size in (1, *features.group_sizes)]
+    contributions = pd.DataFrame(state.scorer.compute(waiting.rows).cells.clip(0))
+    is_kept = np.ones(rows.size, bool)
+    is_recounted = np.zeros(rows.size, bool)
+    for column, (codes, waiting_codes) in enumerate(
+        zip(all_codes.T, all_waiting_codes.T, strict=True)
+    ):
+        np.minimum.at(shares[column], waiting_codes, outcome.shares[:, column])
+        first_updates = pd.Series(waiting.update_index).groupby(waiting_codes).min()
+        is_since_wait = rows.update_index >= first_updates.reindex(codes).to_numpy()
+        is_recent = (rows.status == WAITING) | (is_since_wait & (rows.status == LEARNED))
+        is_faded = rng.random(rows.size) >= shares[column][codes]
+        is_faded &= np.isin(rows.status, (LEARNED, HELD_OUT))
+        # Fading the statistics also discounts the recent learned rows, so those are counted again.
+        is_recounted |= is_faded & is_recent
+
+        old = np.flatnonzero(is_faded & ~is_recent)
+        donors = _donors(codes, old, np.flatnonzero(is_recent & (rows.priority <= cutoff)), rng)
+        has_donor = donors >= 0
+        is_kept[old[~has_donor]] = False
+        old, donors = old[has_donor], donors[has_donor]
+        means = contributions.groupby(waiting_codes).mean().reindex(codes[old]).to_numpy()
+        is_changed = means >= _MIN_CHANGED_SHARE * means.max(axis=1, keepdims=True)
+        rows = _with_donor_cells(state, rows, old, donors, is_changed)
+        is_recounted[old] = True
+    recounted = rows.take(is_kept & is_recounted & (rows.status == LEARNED))
+    return _faded(state, shares, recounted.rows), rows.take(is_kept)
+
+
+def _donors(
+    codes: np.ndarray, old: np.ndarray, recent: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Pair each `old` row with a random `recent` row of its actor, or -1 once those are used up."""
+
+    def shuffled(indices: np.ndarray) -> pd.DataFrame:
+        table = pd.DataFrame({"code": codes[indices], "row": indices})
+        table = table.sample(frac=1, random_state=rng)
+        return table.assign(rank=table.groupby("code").cumcount())
+
+    pairs = shuffled(old).merge(shuffled(recent.repeat(_MAX_COPIES)), on=["code", "rank"])
+    return pairs.set_index("row_x")["row_y"].reindex(old, fill_value=-1).to_numpy()
+
+
+def _with_donor_cells(
+    state: FittedState, rows: Reservoir, old: np.ndarray, donors: np.ndarray, is_changed: np.ndarray
+) -> Reservoir:
+    """Copy cells from the `donors` to the `old` rows where `is_changed`, (old, scored columns)."""
+    changed = Encoded(rows.codes.copy(), rows.numbers.copy())
+    for name, is_copied in zip(state.scorer.features.scored, is_changed.T, strict=True):
+        array = changed.codes if isinstance(state.schema[name], Category) else changed.numbers
+        column = array[:, state.schema.place_of(name)]
+        column[old[is_copied]] = column[donors[is_copied]]
+    return replace(rows, codes=changed.codes, numbers=changed.numbers)
+
+
+def _faded(state: FittedState, shares: list[np.ndarray], recounted: Encoded) -> FittedState:
+    """Scale the statistics and history by `shares`, then add the `recounted` rows to the
+    statistics.
+
+    The first array of `shares` has one share for all rows. The others have one for each group of a
+    context column.
+    """
+    features = state.scorer.features
+    [overall] = shares[0]
+    by_group = [overall * group_shares for group_shares in shares[1:]]
+    statistics = statistics_of(state).faded(by_group, overall)
+    statistics = add_rows(statistics, features, features.compute(recounted))
+    if history := state.history:
+        names = (field.name for field in features.groups[: features.n_categorical])
+        by_name: dict[Name | None, np.ndarray] = dict(zip(names, by_group, strict=False))
+        by_name[None] = np.full(EVERYONE + 1, overall)
+        state = replace(state, history=history.faded(by_name))
+    return restated(state, features, statistics)

@@ -1,4 +1,8 @@
-"""Verdicts as users give them, and as reasons speak of them."""
+"""Parse the verdicts that users give, and summarise them for reasons.
+
+`feedback` and the `update` command call `read_verdicts`. `feedback` also builds a `Tally` for each
+categorical column, from which `review.reasons` says why a row is like confirmed anomalies.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,19 +17,19 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import show_name
 from pyod_context.tables.schema import Encoded, Schema
 
-_TELLING_SHARE = 0.25
+_MIN_ANOMALY_SHARE = 0.25
 """A category is named in a reason if at least this share of its verdicts were anomalies."""
 
 
 def read_verdicts(given: Any, rows: pd.Index) -> np.ndarray:
-    """1, 0 or NaN for each of the rows, in their order."""
+    """Return 1, 0 or NaN for each row, by position. Raise if `given` does not match `rows`."""
     if np.ndim(given) != 1 or len(given) != len(rows):
         raise ValueError(
             f"There are {len(rows):,} rows, so verdicts must be a list or a column of as many; "
             f"got shape {np.shape(given)}. A row that was not reviewed takes NaN."
         )
-    is_labelled = isinstance(given, pd.Series)
-    if is_labelled and not given.index.equals(rows) and given.index.isin(rows).all():
+    has_index = isinstance(given, pd.Series)
+    if has_index and not given.index.equals(rows) and given.index.isin(rows).all():
         raise ValueError(
             "The verdicts have the rows' index in another order. Pass verdicts[rows.index] to go "
             "by the index, or verdicts.to_numpy() to go by position."
@@ -36,7 +40,8 @@ def read_verdicts(given: Any, rows: pd.Index) -> np.ndarray:
 
 def _read_verdict(value: object) -> float:
     try:
-        if (number := Number("").encode_one(value)) in (0, 1) or np.isnan(number):
+        number = Number("").encode_one(value)
+        if number in (0, 1) or np.isnan(number):
             return number
     except ValueError:
         pass
@@ -49,7 +54,10 @@ def _read_verdict(value: object) -> float:
 
 @dataclass(frozen=True)
 class Tally:
-    """The `codes` of a column that recent verdicts speak against, and those verdicts."""
+    """The values of the column `name` that were often confirmed as anomalies in recent verdicts.
+
+    For each of the `codes`, `anomalies` counts the confirmed rows and `totals` all reviewed rows.
+    """
 
     name: Name
     codes: Sequence[int]
@@ -58,24 +66,30 @@ class Tally:
 
     @classmethod
     def of(cls, name: Name, counts: np.ndarray) -> Self:
-        """From each code's anomalies and normal rows."""
-        anomalies, totals = counts[:, 0].round().astype(int), counts.sum(axis=1).round().astype(int)
-        codes = np.flatnonzero((anomalies > 0) & (anomalies >= _TELLING_SHARE * totals))
+        """Build a tally from each code's counts of confirmed and dismissed rows: (codes, 2)."""
+        anomalies = counts[:, 0].round().astype(int)
+        totals = counts.sum(axis=1).round().astype(int)
+        codes = np.flatnonzero((anomalies > 0) & (anomalies >= _MIN_ANOMALY_SHARE * totals))
         codes = codes[codes != UNSEEN]
         return cls(name, codes.tolist(), anomalies[codes].tolist(), totals[codes].tolist())
 
 
-def like_confirmed(tallies: Sequence[Tally], schema: Schema, rows: Encoded) -> np.ndarray:
-    """For each row, the category that has the worst record; "" if none has one."""
-    words, worst = np.full(len(rows.codes), "", object), np.zeros(len(rows.codes))
+def describe_worst_tally(tallies: Sequence[Tally], schema: Schema, rows: Encoded) -> np.ndarray:
+    """Return a phrase for each row on its category with the highest share of confirmed anomalies.
+
+    The phrase is empty if none of the row's categories is in a tally.
+    """
+    phrases = np.full(len(rows.codes), "", object)
+    worst = np.zeros(len(rows.codes))
     for tally in tallies:
-        places = pd.Index(tally.codes).get_indexer(codes := schema.cells(rows, tally.name))
-        anomalies, totals = (np.append(n, 0)[places] for n in (tally.anomalies, tally.totals))
+        codes = schema.cells(rows, tally.name)
+        indices = pd.Index(tally.codes).get_indexer(codes)
+        anomalies, totals = (np.append(n, 0)[indices] for n in (tally.anomalies, tally.totals))
         column: Any = schema[tally.name]
         for row in np.flatnonzero(anomalies / (totals + 1) > worst):
-            words[row] = (
+            phrases[row] = (
                 f"{anomalies[row]:,} of about {totals[row]:,} recent verdicts on "
                 f"{show_name(tally.name)} {column.vocabulary[codes[row] - 1] or 'missing'}"
             )
         worst = np.maximum(worst, anomalies / (totals + 1))
-    return words
+    return phrases
