@@ -1,4 +1,21 @@
-"""Record a fitted detector as an ONNX graph, check it against Python, and write the file."""
+"""Record a fitted detector as an ONNX graph, check it against Python, and write the file.
+
+Each scoring formula is written once, as NumPy code. Export runs that same code on symbolic tensors,
+which record the graph. In reading order:
+
+- `arrays`: the array interface, which is the part of NumPy that a formula may use.
+- `tensor`: `Tensor`, the symbolic array.
+- `graph`: the builder that collects the nodes and constants.
+- `operations`: the ONNX nodes for each function of the array interface.
+- `converters`: the registry that finds the scoring formula for a detector's class.
+- `pyod_models`: those formulas for PyOD's own detectors.
+- `interface`: the graph's inputs in each form, and the inputs and outputs for history.
+- `float32`: the changes that a model needs for the float32 form.
+- `probes`: synthetic rows for the check, and the handling of ties at the threshold.
+- `subjects`: one description of a model to export, whether it is ours or PyOD's.
+- `layout`: an optimisation that stores narrow tensors column by column.
+- `writer`: `to_onnx`, which builds the graph, checks it and writes the file.
+"""
 
 from typing import TYPE_CHECKING
 

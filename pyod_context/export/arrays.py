@@ -1,16 +1,17 @@
 """The array interface, in which each scoring formula is written once.
 
-A formula is plain NumPy code. Given arrays, it computes. Given a `Tensor`, which stands for rows
-that have yet to come, the same code records an ONNX graph. It may use:
+A formula is plain NumPy code. Given arrays, it computes. Given a symbolic `Tensor`, the same code
+records an ONNX graph. It may use:
 
 - arithmetic, comparisons, `&`, `|`, `~`, `@`, `x[:, columns]`, `astype`, `clip`, `sum`, `max`
   and `min`;
-- the NumPy functions that `onnx.py` lists;
-- the operations below, which NumPy lacks or which a graph does best in a way of its own.
+- the NumPy functions that `operations.py` lists;
+- the operations in this module, which NumPy lacks or which a graph computes best in its own way.
 
 It may branch on fitted state, but never on the rows. Anything else raises when it is recorded.
 
-The operations that we add to NumPy's, computed. `onnx.py` records each of them.
+This module holds the NumPy implementation of each added operation, and does not import ONNX.
+`operations.py` holds the recorded one.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,13 +21,13 @@ from typing import Any, Literal, ParamSpec, TypeAlias
 import numpy as np
 
 Array: TypeAlias = np.ndarray
-"""An entry or a row of entries for each row. In a graph, a `Tensor` stands in for it."""
+"""An array whose first axis is the rows. While a graph is recorded, a `Tensor` takes its place."""
 
-Parameters = ParamSpec("Parameters")
+_Params = ParamSpec("_Params")
 
 
-def operation(compute: Callable[Parameters, Array]) -> Callable[Parameters, Array]:
-    """Let a tensor among the arguments take over a call, as it does for NumPy's own functions."""
+def operation(compute: Callable[_Params, Array]) -> Callable[_Params, Array]:
+    """Decorate a function so that a `Tensor` argument records the call, as for NumPy's own."""
 
     @wraps(compute)
     def dispatch(*args: Any, **kwargs: Any) -> Array:
@@ -40,47 +41,59 @@ def operation(compute: Callable[Parameters, Array]) -> Callable[Parameters, Arra
 
 @operation
 def narrow(x: Array) -> Array:
-    """Mark that float32 is enough from here on. A graph takes it; Python stays the reference."""
+    """Mark that float32 is precise enough from here on.
+
+    A graph may cast to float32. Python stays in float64, since it is the reference.
+    """
     return np.asarray(x, np.float64)
 
 
 @operation
 def round_off(x: Array) -> Array:
-    """Keep float32's digits. The last few of float64 vary with the batch, and would break ties."""
+    """Round to 12 decimals and then to float32's precision, and return float64.
+
+    The last digits of a float64 vary with the batch, and would break ties between equal rows.
+    """
     return x.round(12).astype(np.float32).astype(np.float64)
 
 
 @operation
 def reshape_rows(x: Array, *shape: int) -> Array:
-    """Keep the rows, and give each this shape."""
+    """Reshape each row to `shape`, and keep the first axis."""
     return x.reshape(len(x), *shape)
 
 
 @operation
 def dense(x: Array, weight: np.ndarray, bias: Array | None) -> Array:
-    """x @ weight + bias. The bias is a row, or has an entry for each of the result's."""
+    """Return `x @ weight + bias`. The bias is None, one row, or of the result's shape."""
     result = x @ weight
     return result if bias is None else np.add(result, bias, out=result)
 
 
 @operation
 def softplus(x: Array) -> Array:
-    """log(1 + eˣ), which does not overflow."""
+    """Return log(1 + eˣ), without overflow."""
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 @operation
 def sum_of_squares(x: Array) -> Array:
-    """Over the last axis."""
+    """Return the sum of squares over the last axis."""
     return np.einsum("...i,...i", x, x)
 
 
 @operation
 def hinges(x: Array, knots: np.ndarray, bends: np.ndarray) -> Array:
-    """Σ bends * max(x - knots, 0) over the last axis of both. The first term has no hinge."""
-    total, term = (x - knots[:, 0]) * bends[:, 0], np.empty_like(x, np.float64)
+    """Apply a piecewise linear function to each column: Σₖ bends[j, k] · max(x - knots[j, k], 0).
+
+    Here j is the column. The term for k = 0 is linear: it has no `max`.
+    """
+    total = (x - knots[:, 0]) * bends[:, 0]
+    term = np.empty_like(x, np.float64)
     for knot, bend in zip(knots.T[1:], bends.T[1:], strict=True):
-        total += np.multiply(np.maximum(np.subtract(x, knot, term), 0, out=term), bend, term)
+        np.subtract(x, knot, out=term)
+        np.maximum(term, 0, out=term)
+        total += np.multiply(term, bend, out=term)
     return total
 
 
@@ -92,20 +105,20 @@ def first_minimum(x: Array, width: int) -> Array:
 
 @operation
 def look_up(table: np.ndarray, codes: Array) -> Array:
-    """table[codes]."""
+    """Return `table[codes]`."""
     return table.take(codes, axis=0)
 
 
 @operation
 def look_up_each(tables: Sequence[np.ndarray], codes: Array) -> Array:
-    """tables[j][codes[:, j]] for each column j."""
+    """Return `tables[j][codes[:, j]]` for each column j."""
     columns = [table[column] for table, column in zip(tables, codes.T, strict=True)]
     return np.column_stack(columns) if columns else codes
 
 
 @operation
 def search_each(tables: Sequence[np.ndarray], x: Array, side: Literal["left", "right"]) -> Array:
-    """np.searchsorted(tables[j], x[:, j], side) for each column j."""
+    """Return `np.searchsorted(tables[j], x[:, j], side)` for each column j."""
     return np.column_stack([np.searchsorted(t, c, side) for t, c in zip(tables, x.T, strict=True)])
 
 
@@ -113,18 +126,18 @@ def search_each(tables: Sequence[np.ndarray], x: Array, side: Literal["left", "r
 def look_up_sparse(
     keys: np.ndarray, values: np.ndarray, row: Array, width: int, column: Array
 ) -> Array:
-    """The value under each key `row * width + column`, or 0 if the sorted `keys` lack it."""
+    """Return the value for each key `row * width + column`, or 0 if the sorted `keys` lack it."""
     wanted = row * width + column
-    places = np.searchsorted(keys, wanted)
-    found = keys.take(places, mode="clip") == wanted if len(keys) else places < 0
+    indices = np.searchsorted(keys, wanted)
+    found = keys.take(indices, mode="clip") == wanted if len(keys) else indices < 0
     result = np.zeros((*wanted.shape, *values.shape[1:]), values.dtype)
-    result[found] = values[places[found]]
+    result[found] = values[indices[found]]
     return result
 
 
 @operation
 def by_route(scorers: Sequence[Callable[[Array], Array]], route: Array, x: Array) -> Array:
-    """scorers[route[i]](x[i]) for each row i. No scorer is called without rows."""
+    """Score each row i with `scorers[route[i]]`. A scorer that has no rows is not called."""
     scores = np.empty(len(x))
     for number in np.unique(route):
         scores[route == number] = scorers[number](x[route == number])

@@ -1,7 +1,8 @@
 """Adapt a model to the float32 form, whose numbers arrive already reduced.
 
-The client applies a `Reduction` for each field, in float64. This module chooses those rules, and
-restates the model's first step so that it takes the reduced numbers.
+float32 cannot hold a Unix time, or a reading with a large offset. So the client first applies a
+`Reduction` to each number in float64, such as subtracting a centre or taking a logarithm. This
+module chooses those rules for `subjects.py`, and rewrites the model's first step to match.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,60 +22,66 @@ from pyod_context.tables.schema import Encoded, Schema
 
 
 def reductions_for(features: Features) -> tuple[Reduction, ...]:
-    """Return the rules that the fields need: first one for each of the measures, then any more."""
+    """Return the rules that the fields need: one for each measure in order, then any others."""
     schema = features.schema
     needed = [_reduction_for(field, schema) for field in _fields_of_measures(features)]
-    first = [
-        Reduction("hours", place)
-        if isinstance(column, Datetime)
-        else next((rule for rule in needed if rule.place == place), Reduction("linear", place))
-        for place, column in enumerate(schema.measures)
-    ]
+    first = []
+    for index, column in enumerate(schema.measures):
+        if isinstance(column, Datetime):
+            first.append(Reduction("hours", index))
+        else:
+            of_column = (rule for rule in needed if rule.place == index)
+            first.append(next(of_column, Reduction("linear", index)))
     return tuple(dict.fromkeys([*first, *needed]))
 
 
 def on_reduced_rows(features: Features, rows: Encoded) -> tuple[Features, Encoded]:
-    """Return features that read reduced `rows` as the given ones read whole rows; and their input.
+    """Return equivalent features that read reduced numbers, and the `rows` to give them.
 
     Times move to the middle of their hour, so that a GPU's inexact division cannot change a day.
     """
-    reductions, inputs = reductions_for(features), {}
+    reductions = reductions_for(features)
+    inputs = {}
 
-    def restate(field: Field) -> Any:
+    def adapt(field: Field) -> Any:
         if not isinstance(field, Scaled | Clock | Binned):
             return field
-        restated = _on_reduced_cells(field)
-        inputs[id(restated)] = reductions.index(_reduction_for(field, features.schema))
-        return restated
+        adapted = _adapt_field(field)
+        inputs[id(adapted)] = reductions.index(_reduction_for(field, features.schema))
+        return adapted
 
     changes: dict[str, Any] = {
-        kind: tuple(map(restate, getattr(features, kind)))
+        kind: tuple(map(adapt, getattr(features, kind)))
         for kind in ("groups", "covariates", "codes", "values", "segments")
     }
     changes["month_end"] = features.month_end and replace(features.month_end, day_length=24)
     given = {attribute.name: getattr(features, attribute.name) for attribute in fields(features)}
-    restated = _ReducedFeatures(**given | changes, inputs=inputs)
+    adapted = _ReducedFeatures(**given | changes, inputs=inputs)
     half_hours = np.array([0.5 * (rule.kind == "hours") for rule in reductions])
-    return restated, rows._replace(numbers=rows.numbers + half_hours) if half_hours.any() else rows
+    if half_hours.any():
+        rows = rows._replace(numbers=rows.numbers + half_hours)
+    return adapted, rows
 
 
 class Centred(Tensor):
-    """A plain model's input, of which the graph gets `cells` = input - `centre`.
+    """A plain PyOD model's input x, of which the graph receives only `deviations` = x - `centre`.
 
-    Subtracting a constant from it uses the cells directly, and so keeps their digits. Any other
-    use adds the centre back. `subtracted` lists those constants.
+    Subtracting a constant from x uses the deviations directly, and so keeps their precision. Any
+    other use adds the centre back. `subtracted` lists the constants that have been subtracted.
     """
 
-    def __init__(self, cells: Tensor, centre: np.ndarray) -> None:
-        whole = cells + centre if centre.any() else cells
+    def __init__(self, deviations: Tensor, centre: np.ndarray) -> None:
+        whole = deviations + centre if centre.any() else deviations
         super().__init__(whole.graph, whole.name, whole.dtype)
-        self.cells, self.centre, self.subtracted = cells, centre, list[np.ndarray]()
+        self.deviations = deviations
+        self.centre = centre
+        self.subtracted: list[np.ndarray] = []
 
     def __sub__(self, other: Operand) -> Any:
         if isinstance(other, Tensor):
             return super().__sub__(other)
         self.subtracted.append(np.broadcast_to(other, self.centre.shape).astype(float))
-        return self.cells - (other - self.centre)
+        return self.deviations - (other - self.centre)
 
 
 def centre_of(convert: Callable[[Tensor], Tensor], width: int) -> np.ndarray:
@@ -94,7 +101,7 @@ class _AlreadyLogarithmic(Scaled):
 
 @dataclass(frozen=True, kw_only=True)
 class _ReducedFeatures(Features):
-    """Features whose fields read reduced numbers. `inputs` has each field's column, by its `id`."""
+    """Features that read reduced numbers. `inputs` maps each field's `id` to its input column."""
 
     inputs: dict[int, int]
 
@@ -110,6 +117,7 @@ def _fields_of_measures(features: Features) -> list[Scaled | Clock | Binned]:
 
 
 def _reduction_for(field: Scaled | Clock | Binned, schema: Schema) -> Reduction:
+    """Return the rule that does a field's first step, which needs float64."""
     place = schema.place_of(field.name)
     if isinstance(field, Scaled):
         kind: Any = "log_of_size" if field.is_absolute else "log"
@@ -119,8 +127,8 @@ def _reduction_for(field: Scaled | Clock | Binned, schema: Schema) -> Reduction:
     return Reduction("hours", place)
 
 
-def _on_reduced_cells(field: Scaled | Clock | Binned) -> Field:
-    """Return a field that gives the same result from its rule's input."""
+def _adapt_field(field: Scaled | Clock | Binned) -> Field:
+    """Return a field that computes the same result from the reduced number."""
     if isinstance(field, Scaled):
         return _AlreadyLogarithmic(**vars(field))
     if isinstance(field, Binned):

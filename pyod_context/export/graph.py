@@ -1,4 +1,8 @@
-"""A thin builder of ONNX graphs."""
+"""A thin builder of ONNX graphs.
+
+`writer.py` creates a `Graph` and runs a model's formulas on its input tensors, which add the nodes.
+`Graph.model` then returns the ONNX model.
+"""
 
 from collections.abc import Sequence
 from itertools import count
@@ -9,12 +13,15 @@ import onnx
 from numpy.typing import DTypeLike
 from onnx import helper, numpy_helper
 
-import pyod_context.export.operations  # noqa: F401  (It teaches tensors the array interface.)
+import pyod_context.export.operations  # noqa: F401  (Importing it fills `tensor.RECORDERS`.)
 from pyod_context.export.tensor import Operand, Tensor
 from pyod_context.runtime.pruning import needed_nodes
 
-# Newer versions are refused by older Runtimes, and move common operators off the GPU.
-OPSET, ML_OPSET, IR_VERSION = 18, 3, 8
+# Older releases of ONNX Runtime refuse newer versions than these three. A newer opset would also
+# move common operators off the GPU.
+OPSET = 18
+ML_OPSET = 3
+IR_VERSION = 8
 
 _ML_OPERATORS = {"LabelEncoder", "TreeEnsembleRegressor"}
 
@@ -25,25 +32,30 @@ _32_BIT_TYPES: dict[np.dtype, np.dtype] = {
 
 
 class Graph:
-    """Collects nodes and constants. Whatever no output or landmark needs is left out of the model.
+    """An ONNX graph under construction.
+
+    The finished model has only the nodes and constants that an output or a landmark depends on. A
+    landmark is an intermediate tensor with a fixed name, at which the runtime can cut the graph.
 
     Attributes
     ----------
     portable
-        Whether every node must be one that CUDA runs.
+        Whether to use only operators that ONNX Runtime can run on CUDA.
     narrow
-        The type that `arrays.narrow` gives.
+        The type that `arrays.narrow` casts to.
     is_32_bit
-        Whether the nodes that are added now hold float32 and int32 in place of the 64-bit types.
+        Whether new nodes use float32 and int32 in place of the 64-bit types.
     looked_up
-        The table and codes behind each tensor that came from `Tensor.look_up`. Casting such a
-        tensor casts its table, once, and not every row.
+        The table and the indices behind each result of `Tensor.look_up`, by name. Casting such a
+        result casts its table once, instead of casting every row.
     """
 
     def __init__(
         self, *, portable: bool, narrow: type = np.float32, is_32_bit: bool = False
     ) -> None:
-        self.portable, self.narrow, self.is_32_bit = portable, narrow, is_32_bit
+        self.portable = portable
+        self.narrow = narrow
+        self.is_32_bit = is_32_bit
         self.looked_up: dict[str, tuple[np.ndarray, Tensor]] = {}
         self._inputs: list[onnx.ValueInfoProto] = []
         self._outputs: list[onnx.ValueInfoProto] = []
@@ -53,22 +65,25 @@ class Graph:
         self._numbers = count()
 
     def input(self, name: str, dtype: DTypeLike, width: int) -> Tensor:
-        self._inputs.append(_describe(name, dtype, width))
+        """Add an input of shape (rows, width)."""
+        self._inputs.append(_value_info(name, dtype, width))
         return Tensor(self, name, dtype)
 
     def output(self, name: str, tensor: Tensor, *width: int) -> None:
+        """Add an output of shape (rows, width), or (rows,) if no width is given."""
         self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
-        self._outputs.append(_describe(name, tensor.dtype, *width))
+        self._outputs.append(_value_info(name, tensor.dtype, *width))
 
     def landmark(self, name: str, tensor: Tensor, width: int) -> Tensor:
         """Give a tensor a fixed name, at which the graph can be cut."""
         if not width:
             return tensor
         self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))
-        self._landmarks.append(_describe(name, tensor.dtype, width))
+        self._landmarks.append(_value_info(name, tensor.dtype, width))
         return Tensor(self, name, tensor.dtype)
 
     def no_columns(self, dtype: DTypeLike) -> Tensor:
+        """Return a placeholder for a tensor with no columns. Operations on it add no nodes."""
         return Tensor(self, "", dtype)
 
     def stored_type(self, dtype: DTypeLike) -> np.dtype:
@@ -102,15 +117,17 @@ class Graph:
             return [self.no_columns(dtype) for dtype in dtypes]
         outputs = [Tensor(self, f"{operator}{next(self._numbers)}", dtype) for dtype in dtypes]
         domain = "ai.onnx.ml" if operator in _ML_OPERATORS else None
-        reads, writes = ([tensor.name for tensor in tensors] for tensors in (inputs, outputs))
-        # Named, since Runtime 1.18 derives the names of fused nodes, and wants them distinct.
+        reads = [tensor.name for tensor in inputs]
+        writes = [tensor.name for tensor in outputs]
+        # Each node gets a name, since ONNX Runtime 1.18 derives the names of fused nodes from it
+        # and needs those to be distinct.
         self._nodes.append(
             helper.make_node(operator, reads, writes, writes[0], domain=domain, **attributes)
         )
         return outputs
 
     def n_bytes(self) -> int:
-        """The size of the model's nodes and constants, found without building it."""
+        """Return the size of the model's nodes and constants, without building the model."""
         nodes, constants = self._needed()
         return sum(node.ByteSize() for node in nodes) + sum(a.nbytes for a in constants.values())
 
@@ -128,6 +145,7 @@ class Graph:
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
     def _needed(self) -> tuple[list[onnx.NodeProto], dict[str, np.ndarray]]:
+        """Return the nodes and the constants that the outputs and landmarks depend on."""
         ends = [value.name for value in (*self._outputs, *self._landmarks)]
         nodes, names = needed_nodes(self._nodes, ends)
         constants = {
@@ -139,7 +157,7 @@ class Graph:
 
 
 def _in_32_bits(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Convert a constant. A finite float stays finite, and an integer must fit."""
+    """Cast a constant to `dtype`. Finite floats are clipped, and an integer overflow raises."""
     if dtype.kind == "f":
         largest = float(np.finfo(dtype).max)
         array = np.where(np.isinf(array), array, array.astype(float).clip(-largest, largest))
@@ -148,7 +166,7 @@ def _in_32_bits(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return array.astype(dtype)
 
 
-def _describe(name: str, dtype: DTypeLike, *width: int) -> onnx.ValueInfoProto:
+def _value_info(name: str, dtype: DTypeLike, *width: int) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *width]
     )

@@ -1,6 +1,9 @@
-"""The front of a graph: from the inputs of any form to encoded rows.
+"""The inputs of an exported graph, and the inputs and outputs that history adds.
 
-The end of a graph whose rows are events. Entries go in and come out, so it stays stateless.
+`writer.py` calls `read_inputs`, which turns the inputs of each form into encoded rows for the
+model: the codes of the categories, and the numbers. For a model with `time=`, `subjects.py` then
+appends the history part. Each key's state goes in as an input and comes out updated as an output,
+so the graph itself is stateless.
 """
 
 from collections.abc import Sequence
@@ -36,7 +39,7 @@ from pyod_context.tables.values import as_number
 Form: TypeAlias = Literal["raw", "encoded", "float32"]
 
 _NEVER_SEEN = -1.234567890123e-300
-"""A number, and as text a word, that no vocabulary holds."""
+"""A stand-in for an unseen category. No vocabulary holds it, either as a number or as text."""
 
 
 def input_columns(
@@ -56,7 +59,11 @@ def input_columns(
 def read_inputs(
     graph: Graph, schema: Schema, form: Form, reductions: Sequence[Reduction] = ()
 ) -> Encoded:
-    """Add the inputs to a graph, and return the tensors that stand for encoded rows."""
+    """Add the inputs to a graph, and return the tensors that stand for encoded rows.
+
+    Except in the float32 form, the encoded rows are named `CODES` and `MEASURES` in the graph, so
+    that `OnnxDetector` can encode the rows itself and enter the graph there.
+    """
     dtypes: dict[str, Any] = {
         NUMBERS: graph.stored_type(np.float64),
         "text": object,
@@ -84,35 +91,35 @@ def read_inputs(
 
 
 def encode_array(schema: Schema, array: Any) -> Encoded:
-    """Encode the float64 array that a detector was fitted on, categories and all."""
+    """Encode a numeric array that has all the training columns, with categories as numbers."""
 
     def columns(group: Sequence[Column]) -> Array:
         return array[:, [schema.names.index(column.name) for column in group]]
 
-    cells = columns(schema.categories)
-    codes = _encode_numbers(schema, cells) if schema.categories else cells.astype(np.int64)
+    values = columns(schema.categories)
+    codes = _encode_numbers(schema, values) if schema.categories else values.astype(np.int64)
     return Encoded(codes, columns(schema.measures))
 
 
 def feeds(schema: Schema, form: Form, rows: Encoded) -> dict[str, np.ndarray]:
-    """Inputs that stand for encoded rows, as a user of plain ONNX Runtime would pass them."""
+    """Decode rows into the graph's inputs, as a user of plain ONNX Runtime would pass them."""
     if form != "raw":
         arrays = {CODES: rows.codes, "numbers": rows.numbers}
     elif schema.is_array:
         arrays = {NUMBERS: schema.as_matrix(rows, unseen=_NEVER_SEEN)}
     else:
         arrays = {"numbers": rows.numbers, "text": np.empty(rows.codes.shape, object)}
-        for place, category in enumerate(schema.categories):
+        for index, category in enumerate(schema.categories):
             words = np.array([repr(_NEVER_SEEN), *category.vocabulary], object)
-            arrays["text"][:, place] = words[rows.codes[:, place]]
+            arrays["text"][:, index] = words[rows.codes[:, index]]
     return {name: arrays[name] for name in input_columns(schema, form)}
 
 
 def _encode_text(column: Category, text: Tensor) -> Any:
-    # The Runtime wants at least one key.
-    words, codes = (
-        (column.vocabulary, range(1, column.size)) if column.vocabulary else ([""], [UNSEEN])
-    )
+    """Record the mapping from a column's text to its category codes."""
+    # ONNX Runtime needs at least one key.
+    words = column.vocabulary or [""]
+    codes = range(1, column.size) if column.vocabulary else [UNSEEN]
     return text.op(
         "LabelEncoder",
         dtype=np.int64,
@@ -122,7 +129,8 @@ def _encode_text(column: Category, text: Tensor) -> Any:
     )
 
 
-def _encode_numbers(schema: Schema, cells: Array) -> Array:
+def _encode_numbers(schema: Schema, values: Array) -> Array:
+    """Return the codes of categories that are given as numbers, by binary search."""
     keys, codes = [], []
     for column in schema.categories:
         numbers = np.array([as_number(word) for word in column.vocabulary])
@@ -134,14 +142,14 @@ def _encode_numbers(schema: Schema, cells: Array) -> Array:
         order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
         keys.append(numbers[order])
         codes.append(np.append(UNSEEN, order + 1))
-    place = search_each(keys, fill_missing(cells), "right")
-    is_known = look_up_each([np.append(np.nan, key) for key in keys], place) == cells
-    known = np.where(is_known, look_up_each(codes, place), UNSEEN)
-    return np.where(np.isnan(cells), [c.encode_one(None) for c in schema.categories], known)
+    index = search_each(keys, fill_missing(values), "right")
+    is_known = look_up_each([np.append(np.nan, key) for key in keys], index) == values
+    known = np.where(is_known, look_up_each(codes, index), UNSEEN)
+    return np.where(np.isnan(values), [c.encode_one(None) for c in schema.categories], known)
 
 
 def _within_vocabulary(schema: Schema, codes: Array) -> Array:
-    """A code out of range would raise on the CPU and read zeros on CUDA. It is unseen instead."""
+    """Replace out-of-range codes by `UNSEEN`. They would raise on a CPU and read zeros on CUDA."""
     return np.maximum(codes, UNSEEN) * (codes < [column.size for column in schema.categories])
 
 
@@ -157,6 +165,7 @@ def continue_in_64_bits(graph: Any, schema: Schema, rows: Encoded) -> Encoded:
 
 
 def history_inputs(history: History, graph: Any) -> dict[str, Array]:
+    """Add the inputs for history to a graph: the events' times and their keys' state entries."""
     widths = {TIMES: 1 + len(history.tracks), ENTRIES: 2 * sum(history.layout.entry_widths)}
     return {name: graph.input(name, np.float64, width) for name, width in widths.items()}
 
@@ -165,16 +174,28 @@ def history_outputs(
     history: History,
     schema: Schema,
     rows: Encoded,
-    alone: Array,
+    row_scores: Array,
     lift: Array,
     given: dict[str, Array],
 ) -> dict[str, Array]:
-    """The outputs that history adds or changes, for the `given` tensors or arrays."""
-    cells, times = history.cells(schema, rows), given[TIMES]
-    wide = alone.astype(np.float64)
-    events = Events(times[:, 0], np.zeros((0, 0)), cells, wide, lift.astype(np.float64))
-    rule = history.layout, history.scale, history.fading.patience
-    past, entries = advance(*rule, events, times, given[ENTRIES])
+    """Return the outputs that history adds or changes. It works on tensors or on arrays.
+
+    `row_scores` are the scores without history, `lift` is `review.description.lift_in` of their
+    parts, and `given` holds the inputs that `history_inputs` declares.
+    """
+    cells = history.cells(schema, rows)
+    times = given[TIMES]
+    scores64 = row_scores.astype(np.float64)
+    events = Events(times[:, 0], np.zeros((0, 0)), cells, scores64, lift.astype(np.float64))
+    past, entries = advance(
+        history.layout, history.scale, history.fading.patience, events, times, given[ENTRIES]
+    )
     nats = history.nats(past)
-    found = {"score": history.total(wide, nats), ALONE: alone, SIGNALS: nats.astype(np.float32)}
-    return found | {NEW_ENTRIES: entries, CELLS: cells, PAST: past.array}
+    return {
+        "score": history.total(scores64, nats),
+        ALONE: row_scores,
+        SIGNALS: nats.astype(np.float32),
+        NEW_ENTRIES: entries,
+        CELLS: cells,
+        PAST: past.array,
+    }

@@ -1,6 +1,8 @@
-"""Rows on which to compare a graph with Python. None of them goes into the file.
+"""Synthetic rows for checking a graph against Python, and the handling of ties at the threshold.
 
-Keep a graph's rounding from changing the label of rows that lie on the threshold.
+`subjects.py` uses both. The *probes* are the rows that `to_onnx` checks on when it is given no
+sample, and none of them goes into the file. `settle_ties` becomes part of the graph, where it keeps
+rounding errors from changing the label of a row that lies on the threshold.
 """
 
 from typing import Any
@@ -13,58 +15,64 @@ from pyod_context.model.fields import Binned, Scaled, in_units
 from pyod_context.tables.schema import Encoded
 from pyod_context.tables.values import rounded_down
 
-_ROWS = 256
-"""Enough to meet every kind of cell in every column, in a few milliseconds."""
+_N_ROWS = 256
+"""Enough to have every kind of value in every column, and few enough to score in milliseconds."""
+
+_TIE_TOLERANCE = 3e-5
+"""Above float32's rounding error in a score, and within the tolerance of the parity check."""
 
 
 def probe_features(features: Features, kept: Encoded | None) -> Encoded:
-    """Make up common, rare and unseen categories, and ordinary, far, dirty and missing numbers.
+    """Return probes for one of our detectors.
 
-    Some `kept` training rows are added, since only real rows lie where a model is sharpest.
+    They have common, rare and unseen categories, and ordinary, extreme, placeholder and missing
+    numbers. Some of the `kept` training rows are added, since only real rows lie where the score is
+    most sensitive.
     """
-    rng, schema = np.random.default_rng(0), features.schema
-    codes = np.empty((_ROWS, len(schema.categories)), np.int32)
-    for place, category in enumerate(schema.categories):
-        codes[:, place] = np.floor((category.size + 1) ** rng.random(_ROWS)) % category.size
-    numbers = np.empty((_ROWS, len(schema.measures)))
+    rng = np.random.default_rng(0)
+    schema = features.schema
+    codes = np.empty((_N_ROWS, len(schema.categories)), np.int32)
+    for index, category in enumerate(schema.categories):
+        codes[:, index] = np.floor((category.size + 1) ** rng.random(_N_ROWS)) % category.size
+    numbers = np.empty((_N_ROWS, len(schema.measures)))
     every = (*features.groups, *features.codes, *reversed(features.numbers))
     fields = {field.name: field for field in every}
-    for place, column in enumerate(schema.measures):
+    for index, column in enumerate(schema.measures):
         field = fields.get(column.name)
         if isinstance(field, Scaled):
-            units = in_units(rng.standard_t(3, _ROWS), field.centre, field.spread)
-            numbers[:, place] = field.origin + field.unit * units
+            units = in_units(rng.standard_t(3, _N_ROWS), field.centre, field.spread)
+            numbers[:, index] = field.origin + field.unit * units
         elif isinstance(field, Binned) and field.edges:
-            numbers[:, place] = np.interp(
-                rng.uniform(-1, len(field.edges), _ROWS), range(len(field.edges)), field.edges
+            numbers[:, index] = np.interp(
+                rng.uniform(-1, len(field.edges), _N_ROWS), range(len(field.edges)), field.edges
             )
         else:
-            numbers[:, place] = rng.uniform(0, 2e9, _ROWS)
+            numbers[:, index] = rng.uniform(0, 2e9, _N_ROWS)
     for segments in features.segments:
         edges = np.array(segments.edges)
         in_each_segment = np.append((edges[:-1] + edges[1:]) / 2, edges[0])
-        rows = rng.choice(_ROWS, _ROWS // 32)
+        rows = rng.choice(_N_ROWS, _N_ROWS // 32)
         numbers[rows, schema.place_of(segments.name)] = rng.choice(in_each_segment, len(rows))
     numbers[rng.random(numbers.shape) < 0.03] = np.nan
-    made_up = Encoded(codes, numbers)
-    return (
-        made_up
-        if kept is None
-        else made_up.join(kept.take(slice(None, None, len(kept.codes) // _ROWS + 1)))
-    )
+    synthetic = Encoded(codes, numbers)
+    if kept is None:
+        return synthetic
+    stride = len(kept.codes) // _N_ROWS + 1
+    return synthetic.join(kept.take(slice(None, None, stride)))
 
 
 def probe_numbers(centre: np.ndarray, model: object) -> Encoded:
-    """Make up rows at many scales around a plain model's `centre`, and add some where its data lay.
+    """Return probes for a plain PyOD model: rows at many scales around `centre`.
 
-    Only there do LOF's distances tie, and only there can float32 blur the steps of a histogram.
+    Rows like the training data are added where the model allows. Only among those do LOF's
+    distances tie, and only there can float32 rounding move a value to another histogram bin.
     """
     rng = np.random.default_rng(0)
-    spread = rng.standard_normal((_ROWS, len(centre))) * 10 ** rng.uniform(-1, 3, (_ROWS, 1))
-    own = _rows_like_training(model, rng)
+    spread = rng.standard_normal((_N_ROWS, len(centre))) * 10 ** rng.uniform(-1, 3, (_N_ROWS, 1))
+    realistic = _rows_like_training(model, rng)
     numbers = centre + spread
-    if isinstance(own, np.ndarray):
-        numbers = np.vstack([numbers, own[:: len(own) // _ROWS + 1]])
+    if isinstance(realistic, np.ndarray):
+        numbers = np.vstack([numbers, realistic[:: len(realistic) // _N_ROWS + 1]])
     return Encoded(np.empty((len(numbers), 0), np.int32), numbers)
 
 
@@ -72,32 +80,29 @@ def _rows_like_training(model: Any, rng: np.random.Generator) -> object:
     """Return the rows that a model keeps, or rows drawn within its histograms, or None."""
     if hasattr(model, "bin_edges_"):  # HBOS
         edges = model.bin_edges_ if isinstance(model.bin_edges_, list) else model.bin_edges_.T
-        return np.column_stack([rng.uniform(own[0], own[-1], _ROWS) for own in edges])
+        return np.column_stack([rng.uniform(e[0], e[-1], _N_ROWS) for e in edges])
     if hasattr(model, "projections_"):  # LODA, whose histograms are of projected rows.
-        projected = np.array([rng.uniform(own[0], own[-1], _ROWS) for own in model.limits_])
+        projected = np.array([rng.uniform(e[0], e[-1], _N_ROWS) for e in model.limits_])
         return np.linalg.lstsq(model.projections_, projected, rcond=None)[0].T
     if hasattr(model, "X_train"):  # ECOD and COPOD
         return np.asarray(model.X_train, float)
     return getattr(getattr(model, "detector_", None), "_fit_X", None)
 
 
-_TIE = 3e-5
-"""Above float32's rounding of a score, and within the tolerance of the parity check."""
-
-
 def settle_ties(scores: Array, known: np.ndarray, threshold: float) -> Array:
-    """On discrete data, many of the `known` scores may be the threshold, or a last digit off it.
+    """Snap the scores that are within rounding error of the threshold to one exact value.
 
-    Scores that near get the value of the nearest known one. They stop halfway to any with the other
-    label.
+    On discrete data, many of the `known` training scores may equal the threshold, or differ from it
+    in the last digit. If one does, nearby scores take its value, and so its label. The radius stops
+    halfway to the nearest known score with the other label.
     """
     nearest = float(known[np.abs(known - threshold).argmin()])
-    reach = _TIE * (1 + abs(threshold))
-    if abs(nearest - threshold) > reach * _TIE:
+    radius = _TIE_TOLERANCE * (1 + abs(threshold))
+    if abs(nearest - threshold) > radius * _TIE_TOLERANCE:
         return scores
-    others = known[(known > threshold) != (nearest > threshold)]
-    reach = min(reach, np.abs(others - nearest).min(initial=np.inf) / 2)
+    other_label = known[(known > threshold) != (nearest > threshold)]
+    radius = min(radius, np.abs(other_label - nearest).min(initial=np.inf) / 2)
     if scores.dtype == np.float32:  # It must stay on its side of the threshold once rounded.
         limit = rounded_down(threshold)
         nearest = float(np.nextafter(limit, np.float32(np.inf)) if nearest > threshold else limit)
-    return np.where(abs(scores - nearest) < reach, nearest, scores)
+    return np.where(abs(scores - nearest) < radius, nearest, scores)

@@ -1,4 +1,7 @@
-"""The two kinds of thing that can be exported, behind one face."""
+"""Describe a fitted model for the exporter, whether it is one of ours or a plain PyOD model.
+
+`writer.py` calls `subject_of`, and from then on works only with the `Subject` that it returns.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -28,8 +31,8 @@ from pyod_context.tables.columns import Number
 from pyod_context.tables.frames import Table, as_frame, has_names, names_of
 from pyod_context.tables.schema import Encoded, Schema
 
-# Where PyOD's detectors keep something as wide as their training data.
-_WIDTHS: dict[str, Callable[[Any], int]] = {
+# PyOD has no one attribute for the number of features. Each of these reveals it for some models.
+_WIDTH_READERS: dict[str, Callable[[Any], int]] = {
     "n_features_in_": int,
     "feature_size": int,
     "detector_": lambda inner: inner.n_features_in_,
@@ -39,30 +42,32 @@ _WIDTHS: dict[str, Callable[[Any], int]] = {
     "hist_": lambda hist: len(hist) if isinstance(hist, list) else hist.shape[1],
 }
 
-_WITH_STEPS = "COPOD", "ECOD", "HBOS", "IForest", "LODA", "LOF"
-"""The plain models whose score is a step function of a row."""
+_DISCONTINUOUS_MODELS = "COPOD", "ECOD", "HBOS", "IForest", "LODA", "LOF"
+"""The plain PyOD models whose score jumps as a row's values change."""
 
 
 @dataclass(frozen=True)
 class Subject:
-    """A fitted model as the exporter needs it.
+    """Everything that the exporter needs from a fitted model.
 
     Attributes
     ----------
     record
-        Adds the model to a graph, and returns its outputs: "score", and any others.
+        Adds the model to a graph, and returns its output tensors by name, "score" among them.
     compute
-        The same in Python, which the graph must match.
+        Returns the same outputs in Python, which the graph must match.
     probes
-        Rows to compare the two on.
+        The rows on which to compare the two, if the user gives no sample.
     score_size
         The largest absolute score of a training row.
     reductions
         The rule for each column of the input `numbers` in the float32 form.
     has_steps
         Whether a score jumps where a value crosses a tree's split or a bin's edge.
+    profiles
+        The training distribution of each column, against which drift is measured.
     reading
-        What the command line was told about the training files.
+        The options with which the command line read the training files.
     """
 
     name: str
@@ -80,78 +85,81 @@ class Subject:
 
 
 def subject_of(model: Any, sample: Table | None) -> Subject:
+    """Return a fitted model as a `Subject`, or raise `TypeError` if its class has no converter."""
     converter_for(type(model))
     return _of_ours(model) if has_fitted_state(model) else _of_plain_model(model, sample)
 
 
 def _of_ours(detector: Any) -> Subject:
-    state, threshold = detector._fitted_state(), detector.threshold_
+    state = detector._fitted_state()
+    threshold = detector.threshold_
     scorer, history = state.scorer, state.history
 
-    def own(scored: Itemised) -> dict[str, Any]:
+    def row_outputs(scored: Itemised) -> dict[str, Any]:
         return {"score": scored.scores, "contributions": scored.cells.astype(np.float32)}
 
-    def of_history(rows: Encoded, scored: Itemised, given: dict[str, Array]) -> dict[str, Array]:
+    def event_outputs(rows: Encoded, scored: Itemised, given: dict[str, Array]) -> dict[str, Array]:
         names = scorer.part_names
         lift = lift_in(scored.parts, names) if lifts_among(names) else np.zeros(1)
         return history_outputs(history, state.schema, rows, scored.scores, lift, given)
 
     def record(graph: Graph, rows: Encoded) -> dict[str, Array]:
-        is_32_bit, features = graph.is_32_bit, scorer.features
+        is_32_bit = graph.is_32_bit
+        features = scorer.features
         if is_32_bit:
             features, rows = on_reduced_rows(features, rows)
         scored = replace(scorer, features=features).itemise(rows)
         known = np.append(detector.decision_scores_, state.calibration.validation_scores)
         scored = scored._replace(scores=settle_ties(scored.scores, known, threshold))
-        found = own(scored) | {PARTS: scored.parts}
+        outputs = row_outputs(scored) | {PARTS: scored.parts}
         if history:
             if is_32_bit:
                 rows = continue_in_64_bits(graph, state.schema, rows)
-            found |= of_history(rows, scored, history_inputs(history, graph))
-            # An event whose past adds next to nothing keeps the label that it has alone.
-            found["score"] = settle_ties(found["score"], known, threshold)
-        return found
+            outputs |= event_outputs(rows, scored, history_inputs(history, graph))
+            # If history adds almost nothing to a tied score, the event keeps its row's label.
+            outputs["score"] = settle_ties(outputs["score"], known, threshold)
+        return outputs
 
     def compute(rows: Encoded) -> dict[str, Array]:
-        found = own(scored := scorer.compute_itemised(rows))
+        scored = scorer.compute_itemised(rows)
+        outputs = row_outputs(scored)
         if history:
-            found |= of_history(rows, scored, probe_history(history, len(rows.codes)))
-            del found[CELLS], found[PAST]
-        return found
+            outputs |= event_outputs(rows, scored, probe_history(history, len(rows.codes)))
+            del outputs[CELLS], outputs[PAST]
+        return outputs
 
-    kept = detector._experience
+    experience = detector._experience
     return Subject(
-        _name(detector),
-        state.description,
-        threshold,
-        record,
-        compute,
-        probe_features(scorer.features, kept and kept.sample.rows),
-        state.context_thresholds(threshold),
-        float(np.abs(detector.decision_scores_).max()),
-        reductions_for(scorer.features),
-        isinstance(scorer.model, RelativeModel),
-        detector._profiles(),
-        detector._reading,
+        name=_name(detector),
+        description=state.description,
+        threshold=threshold,
+        record=record,
+        compute=compute,
+        probes=probe_features(scorer.features, experience and experience.sample.rows),
+        context_thresholds=state.context_thresholds(threshold),
+        score_size=float(np.abs(detector.decision_scores_).max()),
+        reductions=reductions_for(scorer.features),
+        has_steps=isinstance(scorer.model, RelativeModel),
+        profiles=detector._profiles(),
+        reading=detector._reading,
     )
 
 
 def _of_plain_model(model: Any, sample: Table | None) -> Subject:
-    """PyOD keeps no column names, so they come from `sample` if it has any."""
+    """Describe a plain PyOD model. PyOD keeps no column names, so any come from `sample`."""
     if getattr(model, "decision_scores_", None) is None:
         raise NotFittedError(f"This {type(model).__name__} is not fitted yet.")
     schema = _plain_schema(model, None if sample is None else as_frame(sample))
-    score, known, threshold = (
-        model.decision_function,
-        model.decision_scores_,
-        float(model.threshold_),
-    )
+    score = model.decision_function
+    known = model.decision_scores_
+    threshold = float(model.threshold_)
     if is_tail_detector(model):
-        known = (score := EmpiricalCdfs.like(model, model.X_train))(
-            np.asarray(model.X_train, float)
-        )
-    # PyThresh cuts on a scale of its own. A tail detector scores a lone row a little apart, which
-    # would move a whole tie across.
+        # PyOD's ECOD and COPOD pool each batch with the training rows, which a graph cannot.
+        score = EmpiricalCdfs.like(model, model.X_train)
+        known = score(np.asarray(model.X_train, float))
+    # In two cases the threshold is derived from the labels. PyThresh's is on a different scale from
+    # the scores. And the scores above differ slightly from PyOD's, which would flip the label of
+    # all rows that tie at the threshold.
     is_tied = is_tail_detector(model) and np.sum(model.decision_scores_ == threshold) > 1
     if is_tied or not isinstance(model.contamination, Real):
         threshold = cut_below(known, int(np.sum(model.labels_)))
@@ -165,34 +173,39 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
     def scores_of(x: Any) -> Any:
         if any(kind.__module__ == "pyod.models.iforest" for kind in type(model).__mro__):
             return convert(model, x)
-        # PyOD refuses such rows. A graph cannot, so it gives NaN and not a plausible score.
+        # PyOD raises on a row that is not finite. A graph cannot raise, so it scores NaN.
         finite = abs(x) < np.inf
         complete = finite.astype(np.float32).sum(axis=1) == len(schema.columns)
         x = finite.select(x, 0)
         scores = convert(model, Centred(x, centre) if x.graph.is_32_bit else x)
         return complete.select(scores, np.nan)
 
+    n_rows = len(model.decision_scores_)
     return Subject(
-        _name(model),
-        Description(schema),
-        threshold,
-        record,
-        lambda rows: {"score": score(rows.numbers)},
-        probe_numbers(centre, model),
-        pd.DataFrame({"n_rows": [len(model.decision_scores_)], "threshold": [threshold]}),
-        float(np.abs(known).max()),
-        tuple(Reduction("linear", place, float(value)) for place, value in enumerate(centre)),
-        has_steps=type(model).__name__ in _WITH_STEPS,
+        name=_name(model),
+        description=Description(schema),
+        threshold=threshold,
+        record=record,
+        compute=lambda rows: {"score": score(rows.numbers)},
+        probes=probe_numbers(centre, model),
+        context_thresholds=pd.DataFrame({"n_rows": [n_rows], "threshold": [threshold]}),
+        score_size=float(np.abs(known).max()),
+        reductions=tuple(Reduction("linear", i, float(value)) for i, value in enumerate(centre)),
+        has_steps=type(model).__name__ in _DISCONTINUOUS_MODELS,
     )
 
 
 def _name(model: object) -> str:
+    """Return a model's class name, with any base detector's, as in "ContextWrapper(KNN)"."""
     base = getattr(model, "base_estimator", None) if has_fitted_state(model) else None
     return type(model).__name__ + (f"({_name(base)})" if base else "")
 
 
 def _plain_schema(model: object, sample: pd.DataFrame | None) -> Schema:
-    widths = [read(getattr(model, name)) for name, read in _WIDTHS.items() if hasattr(model, name)]
+    """Return an all-numeric schema, with the sample's columns or else the model's width."""
+    widths = [
+        read(getattr(model, name)) for name, read in _WIDTH_READERS.items() if hasattr(model, name)
+    ]
     if sample is None and not widths:
         raise ValueError(
             f"Pass sample=: {type(model).__name__} does not say how many features it takes."

@@ -1,6 +1,7 @@
-"""Check a finished graph against Python.
+"""`to_onnx`: build a model's graph, check it against Python, and write the file.
 
-Build a model's graph, check it against Python, and write the file.
+`subjects.py` supplies the model's outputs, both as tensors to record and as values to compare with.
+The file is read by `runtime.detector.OnnxDetector`, and export/FORMAT.md specifies it.
 """
 
 import math
@@ -36,74 +37,32 @@ from pyod_context.tables.schema import Encoded
 from pyod_context.tables.values import rounded_down
 
 TOLERANCE = 1e-4
-"""Absolute plus relative."""
+"""How far the graph's outputs may be from Python's, absolute plus relative."""
 
 FLOAT32_TOLERANCE = 1e-3
-"""The same for the float32 form."""
+"""The tolerance for the float32 form."""
 
-_MOST_ON_A_STEP = 0.005
-"""In the float32 form, a value within rounding of a tree's split or a bin's edge may take its other
-side. So for a model that has such steps, this share of the rows may differ."""
+MAX_BYTES = 2**31 - 2**20
+"""Protobuf's size limit, less room for the names and shapes that `Graph.n_bytes` leaves out."""
 
-_MOST_TIED = 0.01
-"""A row that is equally near two centres has one score, but two right sets of contributions. So
-this share of the rows may differ in those."""
+_FLOAT32_MARGIN = 2
+"""A raw or encoded graph keeps its float32 parts only if it meets `TOLERANCE` by this factor, since
+other rows may round a little worse than those that are checked."""
 
-_BYTES_TO_CHECK_AT_ONCE = 2**26
-"""Of the graph's widest tensor, which bounds the memory that a large sample needs."""
+_MAX_SHARE_ACROSS_STEPS = 0.005
+"""In the float32 form, rounding may take a value across a tree's split or a bin's edge. So for a
+model that has such steps, this share of the rows may differ."""
+
+_MAX_SHARE_TIED = 0.01
+"""A row that is equally near two cluster centres has one score, but two correct sets of
+contributions. So this share of the rows may differ in their contributions."""
+
+_CHECK_CHUNK_BYTES = 2**26
+"""The size of the graph's widest tensor in one chunk of the check, which bounds its memory."""
 
 
 class ParityError(ValueError):
-    """A graph and Python disagree."""
-
-
-def check_parity(
-    content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int, tolerance: float
-) -> None:
-    """Raise unless the graph gives `rows` the scores and contributions that Python does."""
-    session, size = open_on_cpu(content), max(1, _BYTES_TO_CHECK_AT_ONCE // row_bytes)
-    on_a_step = _MOST_ON_A_STEP * len(rows.codes) * (form == "float32" and subject.has_steps)
-    allowed = defaultdict(lambda: on_a_step, contributions=_MOST_TIED * len(rows.codes))
-    for start in range(0, len(rows.codes), size):
-        chunk = rows.take(slice(start, start + size))
-        wanted = subject.compute(chunk)
-        given = feeds(subject.description.schema, form, chunk)
-        if form == "float32" and subject.reductions:
-            given[NUMBERS] = reduce_numbers(subject.reductions, chunk.numbers)
-            if subject.description.history:
-                given[MEASURES] = chunk.numbers
-        if history := subject.description.history:
-            given |= probe_history(history, len(chunk.codes))
-        found = session.run([*wanted], given)
-        for (output, ours), graphs in zip(wanted.items(), found, strict=True):
-            absolute = tolerance
-            if form == "float32" and output == "score":
-                absolute *= min(subject.score_size, 1)  # Or tiny scores would always pass.
-            is_close = np.isclose(
-                graphs, ours, tolerance, absolute, equal_nan=output == NEW_ENTRIES
-            )
-            wrong = np.argwhere(~is_close)
-            allowed[output] -= len(np.unique(wrong[:, 0]))
-            if allowed[output] < 0:
-                place = tuple(wrong[0])
-                what = {"score": "", "contributions": "a contribution of "}.get(
-                    output, f"the {output!r} of "
-                )
-                hint = " LOF's score is ambiguous where distances tie." * ("LOF" in subject.name)
-                if form == "float32":
-                    hint += f" {subject.name} is too sharp for float32: use inputs='encoded'."
-                raise ParityError(
-                    f"Nothing was written: the graph of {subject.name} scores {what}row "
-                    f"{start + place[0]} of the check as {graphs[place]:.7g}, and Python as "
-                    f"{ours[place]:.7g}.{hint}"
-                )
-
-
-MAX_BYTES = 2**31 - 2**20
-"""Protobuf's limit, less room for the names and shapes that a graph's own count leaves out."""
-
-_FLOAT32_MARGIN = 2
-"""A float32 graph must pass the check by this factor, since other rows may round a little worse."""
+    """The graph's outputs differ from Python's by more than the tolerance."""
 
 
 def to_onnx(
@@ -115,26 +74,100 @@ def to_onnx(
 ) -> None:
     """Write a fitted detector as one ONNX file, with its thresholds inside.
 
-    The graph's scores and contributions are first checked against Python's. If they differ by more
-    than 1e-4, absolute plus relative, or anything else fails, nothing is written. One row in a
-    hundred may differ in its contributions alone, since a tie has two right answers. A model that
-    is too sharp for float32 is written in float64, which scores more slowly.
-
-    With `inputs="float32"` the tolerance is 1e-3, and such a model is refused. In a model with
-    trees or bins, one row in 200 may then differ, since rounding can take a value across a split.
+    The graph is first run and compared with Python. If they differ, or anything else fails, nothing
+    is written, and any file at `path` is left as it was. `OnnxDetector` serves the result without
+    torch or PyOD, and plain ONNX Runtime can run it too.
 
     Parameters
     ----------
     model : detector
-        One of ours, or a plain PyOD model that has a converter.
-    path : str or path
-    inputs : {"raw", "encoded", "float32"}
-        "raw" takes text and numbers, and suits plain ONNX Runtime in any language. "encoded" takes
-        codes in place of text, and every node runs on CUDA. "float32" is like "encoded" with 32-bit
-        arithmetic alone, which WebGPU needs. `OnnxDetector` serves all three.
-    sample : table, optional
-        Rows to check on, in place of our own. They are not stored. For a plain PyOD model, a
-        DataFrame also gives the columns their names.
+        A fitted detector of this package, or a fitted PyOD model that has a converter (see Notes).
+    path : str or path-like
+        The file to write.
+    inputs : {"raw", "encoded", "float32"}, default "raw"
+        The form of the graph's inputs. `OnnxDetector` serves all three.
+
+        - "raw" takes text and numbers. Choose it for plain ONNX Runtime in any language, and for
+          forests on a CPU.
+        - "encoded" takes category codes in place of text, and every node runs on CUDA. Choose it
+          for an NVIDIA GPU. Trees and per-context models are slower on a CPU in this form.
+        - "float32" takes codes, and numbers that the client has reduced to float32 by rules in the
+          file. Apart from any history, it computes in 32 bits. Choose it for WebGPU, and for other
+          runtimes that lack fast float64.
+    sample : DataFrame or array-like, optional
+        The rows on which to check the graph. They are not stored. By default the check uses
+        synthetic rows, and some training rows if the model keeps any. Pass a sample for a plain
+        PyOD model: the check then covers your data, and a DataFrame gives the columns their names.
+        Without names, columns are matched by position.
+
+    Returns
+    -------
+    None
+        The result is the file at `path`.
+
+    Raises
+    ------
+    TypeError
+        If the model's class, or that of its base detector, has no converter. A subclass does not
+        inherit its parent's. Also if a base detector has its own `time`.
+    ValueError
+        If `inputs` or `sample` is invalid, a parameter of the model cannot be exported, the graph
+        fails the check, or the file would exceed 2 GiB. Also if a plain model does not record its
+        number of features, and there is no `sample`.
+    sklearn.exceptions.NotFittedError
+        If the model is not fitted.
+
+    See Also
+    --------
+    register_converter : Make another detector class exportable.
+
+    Notes
+    -----
+    **The check.** Scores and contributions must agree with Python's within 1e-4, absolute plus
+    relative. One row in 100 may differ in its contributions alone, since a row that is equally near
+    two cluster centres has two correct sets. A model with `time` is checked with state from the end
+    of training. Rows that tie at the threshold keep their label.
+
+    **Precision.** The raw and encoded forms use float32 for some steps, such as a network's layers.
+    If that is not accurate enough, those are written in float64, which scores more slowly. The
+    float32 form is checked to 1e-3, and a model that misses that is refused. This often happens to
+    `ContextWrapper` around ECOD or COPOD, and to a plain ECOD, COPOD, HBOS or LODA whose columns
+    have a large offset. In that form, one row in 200 may differ if the model has trees or bins,
+    since rounding can take a value across a split.
+
+    **PyOD models.** These can be exported, alone or inside `ContextWrapper`:
+
+    - IForest, PCA, HBOS, MCD and LODA.
+    - GMM, if it was fitted on floats. On integers, scikit-learn rounds its scores.
+    - KNN and LOF, with a Minkowski metric and dense data. The file holds the training rows. LOF
+      needs `novelty=True`. Its score is ambiguous where different rows tie for the last neighbour,
+      and it is refused if the check meets such a case.
+    - OCSVM, except with a precomputed or callable kernel.
+    - ECOD and COPOD. The file scores against the training distribution. PyOD pools that with the
+      batch, so its scores for a large batch differ. If training rows tie at the threshold, the
+      file's threshold is moved so that they keep their labels.
+    - AutoEncoder, except with the softmax activation.
+
+    The graph of a plain model scores NaN, with the label 1, for a row that has a missing or
+    infinite value, and `OnnxDetector` raises. IForest is the exception: it scores a missing value
+    as scikit-learn would, and `OnnxDetector` warns. The file of a plain model does not support
+    `explain`, `reasons` or `drift`.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> from pyod.models.pca import PCA
+    >>> from pyod_context import OnnxDetector, to_onnx
+    >>> rows = np.random.default_rng(0).normal(size=(100, 3))
+    >>> model = PCA().fit(rows)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = Path(folder, "model.onnx")
+    ...     to_onnx(model, path, sample=rows)
+    ...     served = OnnxDetector(path, device="cpu")
+    >>> np.allclose(served.decision_function(rows), model.decision_function(rows))
+    True
     """
     if inputs not in get_args(Form):
         raise ValueError(f"inputs must be 'raw', 'encoded' or 'float32', got {inputs!r}.")
@@ -143,28 +176,31 @@ def to_onnx(
     subject = subject_of(model, sample)
     schema = subject.description.schema
     rows = subject.probes if sample is None else schema.encode(schema.select(sample))
-    content = _fastest_exact_file(subject, inputs, rows)
+    content = _serialise(subject, inputs, rows)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
-def _fastest_exact_file(subject: Subject, form: Form, rows: Encoded) -> bytes:
+def _serialise(subject: Subject, form: Form, rows: Encoded) -> bytes:
     """Return the file's content, with as much float32 in it as the form and the model allow."""
     if form == "float32":
         try:
-            return _checked(subject, form, rows, np.float32, FLOAT32_TOLERANCE)
+            return _build_and_check(subject, form, rows, np.float32, FLOAT32_TOLERANCE)
         except OverflowError as error:
             raise ValueError(
                 f"Cannot export {subject.name} with inputs='float32': {error}. "
                 "Use inputs='encoded'."
             ) from None
     try:
-        return _checked(subject, form, rows, np.float32, TOLERANCE / _FLOAT32_MARGIN)
+        return _build_and_check(subject, form, rows, np.float32, TOLERANCE / _FLOAT32_MARGIN)
     except ParityError:
-        return _checked(subject, form, rows, np.float64, TOLERANCE)
+        return _build_and_check(subject, form, rows, np.float64, TOLERANCE)
 
 
-def _checked(subject: Subject, form: Form, rows: Encoded, dtype: type, tolerance: float) -> bytes:
+def _build_and_check(
+    subject: Subject, form: Form, rows: Encoded, dtype: type, tolerance: float
+) -> bytes:
+    """Return the serialised model if it passes the check. `dtype` is what `narrow` casts to."""
     graph = Graph(portable=form != "raw", narrow=dtype, is_32_bit=form == "float32")
     proto, metadata = _build(subject, form, graph)
     content = proto.SerializeToString()
@@ -173,12 +209,13 @@ def _checked(subject: Subject, form: Form, rows: Encoded, dtype: type, tolerance
 
 
 def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto, Metadata]:
+    """Record the model in an empty graph, and return the ONNX model and its attached metadata."""
     model = subject.description
     reductions = subject.reductions if form == "float32" else ()
     outputs = subject.record(graph, read_inputs(graph, model.schema, form, reductions))
     graph.output("score", outputs["score"])
     threshold = rounded_down(subject.threshold) if graph.is_32_bit else subject.threshold
-    # Not "greater", so that a row without a score never passes as normal.
+    # Written as "not <=", so that a NaN score is labelled an anomaly.
     graph.output("label", (~(outputs["score"] <= threshold)).astype(np.int64))
     graph.landmark(PARTS, outputs[PARTS], len(model.part_names))
     if model.expectations:
@@ -208,10 +245,63 @@ def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto,
         raise ValueError("The model needs over 2 GiB, which is more than an ONNX file can hold.")
     proto = graph.model()
     shapes = row_shapes(proto)
-    if form != "float32":  # Turned tables are faster on a CPU, and only more nodes for a GPU.
+    if form != "float32":  # Transposing speeds up a CPU, but only adds nodes for a GPU.
         turn_columns(proto.graph, shapes)
     # Servers size their chunks by the widest tensor.
-    widest = max(like.itemsize * math.prod(like.shape[1:]) for like in shapes.values())
+    widest = max(template.itemsize * math.prod(template.shape[1:]) for template in shapes.values())
     metadata = metadata.with_row_bytes(widest)
     metadata.attach(proto)
     return proto, metadata
+
+
+def check_parity(
+    content: bytes, subject: Subject, form: Form, rows: Encoded, row_bytes: int, tolerance: float
+) -> None:
+    """Raise `ParityError` unless the serialised graph gives `rows` the outputs that Python does."""
+    session = open_on_cpu(content)
+    chunk_size = max(1, _CHECK_CHUNK_BYTES // row_bytes)
+    n_rows = len(rows.codes)
+    may_cross_steps = form == "float32" and subject.has_steps
+    n_across_steps = _MAX_SHARE_ACROSS_STEPS * n_rows if may_cross_steps else 0.0
+    # For each output, how many more rows may differ.
+    allowed = defaultdict(lambda: n_across_steps, contributions=_MAX_SHARE_TIED * n_rows)
+    for start in range(0, n_rows, chunk_size):
+        chunk = rows.take(slice(start, start + chunk_size))
+        expected = subject.compute(chunk)
+        found = session.run([*expected], _inputs_for(subject, form, chunk))
+        for (output, in_python), in_graph in zip(expected.items(), found, strict=True):
+            absolute = tolerance
+            if form == "float32" and output == "score":
+                absolute *= min(subject.score_size, 1)  # Or tiny scores would always pass.
+            is_close = np.isclose(
+                in_graph, in_python, tolerance, absolute, equal_nan=output == NEW_ENTRIES
+            )
+            wrong = np.argwhere(~is_close)
+            allowed[output] -= len(np.unique(wrong[:, 0]))
+            if allowed[output] < 0:
+                index = tuple(wrong[0])
+                phrases = {"score": "", "contributions": "a contribution of "}
+                what = phrases.get(output, f"the {output!r} of ")
+                hint = ""
+                if "LOF" in subject.name:
+                    hint += " LOF's score is ambiguous where distances tie."
+                if form == "float32":
+                    hint += f" {subject.name} is too sharp for float32: use inputs='encoded'."
+                raise ParityError(
+                    f"Nothing was written: the graph of {subject.name} scores {what}row "
+                    f"{start + index[0]} of the check as {in_graph[index]:.7g}, and Python as "
+                    f"{in_python[index]:.7g}.{hint}"
+                )
+
+
+def _inputs_for(subject: Subject, form: Form, rows: Encoded) -> dict[str, np.ndarray]:
+    """Return the graph's inputs for encoded rows, with synthetic state for any history."""
+    history = subject.description.history
+    inputs = feeds(subject.description.schema, form, rows)
+    if form == "float32" and subject.reductions:
+        inputs[NUMBERS] = reduce_numbers(subject.reductions, rows.numbers)
+        if history:
+            inputs[MEASURES] = rows.numbers
+    if history:
+        inputs |= probe_history(history, len(rows.codes))
+    return inputs

@@ -1,8 +1,8 @@
-"""Launch a graph's compiled kernel through NVIDIA's cuda-core, which needs only the driver.
+"""The two engines that run a graph on an NVIDIA GPU, and the choice between them.
 
-Run a graph through ONNX Runtime's CUDA provider, or say why that cannot be done.
-
-Choose the engine for a graph on an NVIDIA GPU: our own kernel, or else ONNX Runtime.
+`CudaKernel` launches our compiler's kernel through NVIDIA's cuda-core, which needs only the driver.
+`CudaProvider` uses ONNX Runtime's CUDA provider, and serves the graphs that the compiler cannot.
+`sessions.py` and `device_arrays.py` call `open_on_cuda`, which tries them in that order.
 """
 
 import ctypes
@@ -24,7 +24,7 @@ from pyod_context.runtime.compiler import targets
 from pyod_context.runtime.compiler.plan import UnsupportedError
 from pyod_context.runtime.engines import (
     CPU,
-    UNDOING,
+    DISABLED_OPTIMIZERS,
     Arrays,
     GpuEngine,
     NoGpuError,
@@ -34,40 +34,47 @@ from pyod_context.runtime.engines import (
 )
 from pyod_context.runtime.pruning import without_rows
 
-_THREADS_IN_A_BLOCK = 128
+CUDA = "CUDAExecutionProvider"
+
+_CPU_ONLY_OPERATORS = {"TreeEnsembleRegressor", "CumSum"}
+"""ONNX Runtime has no CUDA kernel for trees, and would quietly run them on one CPU thread. Its CUDA
+kernel for CumSum takes quadratic time."""
+
+_THREADS_PER_BLOCK = 128
 """Each thread uses over a hundred registers, so small blocks fill a multiprocessor more evenly."""
 
 
 class CudaKernel(GpuEngine):
-    """One kernel for a whole graph, on the first visible card.
+    """An engine that runs a whole graph as one compiled kernel, on the first visible GPU.
 
-    Each call borrows a stream and pinned buffers of its own. So with calls from several threads,
-    one's copies overlap with another's kernel.
+    Each call borrows its own CUDA stream and pinned buffers. So when several threads call it, one
+    call's copies overlap with another's kernel.
 
     Raises `UnsupportedError` if the compiler cannot take the graph, and `NoGpuError` if CUDA fails.
     """
 
     name = "cuda kernel"
-    chunk_bytes = 2**30  # The kernel holds no tensor of all rows but its inputs and its output.
+    chunk_bytes = 2**30  # Large, since only the inputs and the output are held for all rows.
 
     def __init__(
         self, graph: onnx.GraphProto, rows_per_thread: int = targets.ROWS_PER_THREAD
     ) -> None:
         super().__init__()
         self._input_names = [*without_rows(graph.input)]
-        self._rows_per_block = rows_per_thread * _THREADS_IN_A_BLOCK
+        self._rows_per_block = rows_per_thread * _THREADS_PER_BLOCK
         self._idle = deque[_Staging]()
         with as_no_gpu("CUDA could not start"):
-            from cuda import core  # Importing it takes time that only a GPU repays.
+            from cuda import core  # Imported late, since that is slow and only a GPU needs it.
 
-            self._core, self._device = core, core.Device(0)
+            self._core = core
+            self._device = core.Device(0)
         program = targets.write_kernel(graph, rows_per_thread)
         self._output_width = program.output_width
-        with as_no_gpu("CUDA could not load the kernel"), self._current():
+        with as_no_gpu("CUDA could not load the kernel"), self._as_current_device():
             code = core.ObjectCode.from_ptx(targets.to_ptx(program.text).encode())
             self._kernel = code.get_kernel(targets.KERNEL_NAME)
             self._stream = self._device.create_stream()
-            constants = _Mirror(core, self._device, self._stream, program.constants.nbytes)
+            constants = _MirroredBuffer(core, self._device, self._stream, program.constants.nbytes)
             constants.upload(program.constants)
             self._stream.sync()
             self._constants = constants.on_card
@@ -75,25 +82,27 @@ class CudaKernel(GpuEngine):
     def __call__(self, feeds: Arrays) -> np.ndarray:
         inputs = [feeds[name] for name in self._input_names]
         output = np.empty((len(inputs[0]), self._output_width))
-        with self._current():
+        with self._as_current_device():
             staging = self._borrow([array.nbytes for array in (*inputs, output)])
-            for mirror, array in zip(staging.mirrors, inputs, strict=False):
-                mirror.upload(array)
-            self._launch(staging.stream, [m.on_card for m in staging.mirrors], len(output))
-            staging.mirrors[-1].download(output)
+            for buffer, array in zip(staging.buffers, inputs, strict=False):
+                buffer.upload(array)
+            on_card = [buffer.on_card for buffer in staging.buffers]
+            self._launch(staging.stream, on_card, len(output))
+            staging.buffers[-1].download(output)
         self._idle.append(staging)
         return output
 
     def run_on_card(self, rows_address: int, scores_address: int, n_rows: int) -> None:
         """Score a float64 matrix that is on the card, into a float64 vector there."""
-        with self._current():
+        with self._as_current_device():
             self._device.sync()  # Another library may still be writing the rows, on its own stream.
             self._launch(self._stream, [*map(np.uintp, (rows_address, scores_address))], n_rows)
             self._stream.sync()
 
     def _launch(self, stream: Any, arrays: Sequence[Any], n_rows: int) -> None:
+        """Queue the kernel on a stream. `arrays` are the inputs and the output, on the GPU."""
         n_blocks = math.ceil(n_rows / self._rows_per_block)
-        config = self._core.LaunchConfig(grid=n_blocks, block=_THREADS_IN_A_BLOCK)
+        config = self._core.LaunchConfig(grid=n_blocks, block=_THREADS_PER_BLOCK)
         self._core.launch(stream, config, self._kernel, self._constants, *arrays, np.int64(n_rows))
 
     def _borrow(self, sizes: Sequence[int]) -> "_Staging":
@@ -107,8 +116,8 @@ class CudaKernel(GpuEngine):
         return _Staging(self._core, self._device, sizes)
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
-        """Make our card this thread's current one, and give back any other that it was using."""
+    def _as_current_device(self) -> Iterator[None]:
+        """Make our GPU this thread's current device, and restore the previous one afterwards."""
         previous = self._core.Device()
         self._device.set_current()
         try:
@@ -119,24 +128,29 @@ class CudaKernel(GpuEngine):
 
 
 class _Staging:
-    """A stream, and a `_Mirror` for each input and for the output.
+    """What one call needs: a CUDA stream, and a buffer for each input and for the output.
 
-    Pinning memory takes milliseconds, so these are kept, and their sizes are powers of two.
+    Pinning memory takes milliseconds, so these are reused, with sizes rounded up to powers of two.
     """
 
     def __init__(self, core: Any, device: Any, sizes: Sequence[int]) -> None:
         self.stream = device.create_stream()
-        self.mirrors = [_Mirror(core, device, self.stream, 1 << n.bit_length()) for n in sizes]
+        self.buffers = [
+            _MirroredBuffer(core, device, self.stream, 1 << n.bit_length()) for n in sizes
+        ]
 
     def has_room(self, sizes: Sequence[int]) -> bool:
-        return all(m.on_card.size >= size for m, size in zip(self.mirrors, sizes, strict=True))
+        pairs = zip(self.buffers, sizes, strict=True)
+        return all(buffer.on_card.size >= size for buffer, size in pairs)
 
 
-class _Mirror:
-    """A buffer on the card, and one in pinned host memory, which the card copies by itself."""
+class _MirroredBuffer:
+    """A GPU buffer, paired with pinned host memory so that copies can be asynchronous."""
 
     def __init__(self, core: Any, device: Any, stream: Any, n_bytes: int) -> None:
-        self._core, self._stream, n_bytes = core, stream, max(n_bytes, 1)
+        self._core = core
+        self._stream = stream
+        n_bytes = max(n_bytes, 1)
         self.on_card = device.allocate(n_bytes, stream=stream)
         self._pinned = core.LegacyPinnedMemoryResource().allocate(n_bytes, stream=stream)
         self._bytes = np.asarray((ctypes.c_byte * n_bytes).from_address(int(self._pinned.handle)))
@@ -153,33 +167,29 @@ class _Mirror:
         array[:] = self._view_like(array)
 
     def _view_like(self, array: np.ndarray) -> np.ndarray:
+        """Return the start of the pinned memory, viewed with an array's type and shape."""
         return self._bytes[: array.nbytes].view(array.dtype).reshape(array.shape)
 
     def _copy(self, source: Any, target: Any, n_bytes: int) -> None:
         """Queue a copy of the first bytes. cuda-core copies only between buffers of equal size."""
         if n_bytes:
-            source, target = (
-                self._core.Buffer.from_handle(int(whole.handle), n_bytes)
-                for whole in (source, target)
-            )
-            target.copy_from(source, stream=self._stream)
-
-
-CUDA = "CUDAExecutionProvider"
-
-_NOT_FOR_CUDA = {"TreeEnsembleRegressor", "CumSum"}
-"""The first has no kernel, and would quietly run on one thread. The second's is quadratic."""
+            source_view = self._core.Buffer.from_handle(int(source.handle), n_bytes)
+            target_view = self._core.Buffer.from_handle(int(target.handle), n_bytes)
+            target_view.copy_from(source_view, stream=self._stream)
 
 
 class CudaProvider(GpuEngine):
-    """A session that launches a kernel for each node. It needs CUDA's libraries and cuDNN."""
+    """An engine that runs a graph on ONNX Runtime's CUDA provider, with a kernel for each node.
+
+    It needs CUDA's libraries and cuDNN, and raises `NoGpuError` if it cannot start.
+    """
 
     name = "onnxruntime on cuda"
     chunk_bytes = 2**28
 
     def __init__(self, model: onnx.ModelProto) -> None:
         super().__init__()
-        if _NOT_FOR_CUDA & {node.op_type for node in model.graph.node}:
+        if _CPU_ONLY_OPERATORS & {node.op_type for node in model.graph.node}:
             raise NoGpuError(
                 "This file's trees or per-context models are in a form for the CPU. For a GPU, "
                 "export the detector again with inputs='encoded'."
@@ -193,7 +203,7 @@ class CudaProvider(GpuEngine):
                 model.SerializeToString(),
                 session_options(),
                 providers,
-                disabled_optimizers=UNDOING,
+                disabled_optimizers=DISABLED_OPTIMIZERS,
                 enable_fallback=0,  # Its own fallback to the CPU would print to standard output.
             )
         if CUDA not in self._session.get_providers():
@@ -237,7 +247,7 @@ CudaEngine: TypeAlias = CudaKernel | CudaProvider
 
 @cache
 def has_driver() -> bool:
-    """Whether NVIDIA's driver is installed. This does not start CUDA, so a fork stays safe."""
+    """Return whether NVIDIA's driver is installed. CUDA is not started, so a fork stays safe."""
     try:
         ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
@@ -248,9 +258,10 @@ def has_driver() -> bool:
 def open_on_cuda(
     model: onnx.ModelProto, check: Callable[[GpuEngine], None], *, compiles: bool
 ) -> CudaEngine:
-    """Return the first engine that starts and passes `check`, which raises `NoGpuError`.
+    """Return our own kernel if it starts and passes `check`, or else ONNX Runtime's provider.
 
-    If that is ONNX Runtime, its name says why there is no kernel.
+    `check` raises `NoGpuError` for an engine that scores wrongly, as this function does if neither
+    engine works. The provider's name is extended with the reason why there is no kernel.
     """
     if not has_driver():
         raise NoGpuError(

@@ -1,4 +1,8 @@
-"""Score a CuPy array or a torch tensor on the GPU that holds it."""
+"""Score a CuPy array or a torch tensor on the GPU that holds it, with no copy to the host.
+
+`OnnxDetector.decision_function` hands such an array to a `TensorScorer`, which passes its device
+address to a CUDA engine.
+"""
 
 import sys
 from typing import Any
@@ -21,12 +25,13 @@ def is_on_gpu(table: object) -> bool:
 
 
 class TensorScorer:
-    """Scores tensors with a file whose one input is a matrix of all the columns."""
+    """Scores GPU arrays. The file's only input must be a numeric matrix of all the columns."""
 
     def __init__(self, model: onnx.ModelProto, setup: Setup) -> None:
         metadata = setup.metadata
         self._width = len(metadata.schema.names)
-        columns = {name: (*dict.fromkeys(own),) for name, own in metadata.inputs.items()}
+        # The float32 form may list a column several times, once for each of its reductions.
+        columns = {name: tuple(dict.fromkeys(names)) for name, names in metadata.inputs.items()}
         if metadata.history or columns != {NUMBERS: metadata.schema.names}:
             raise TypeError(
                 "X is on a GPU, but this file must encode text, drop columns or keep history on "
@@ -50,17 +55,20 @@ class TensorScorer:
         for start in range(0, len(scores), self._chunk_rows):
             rows = library.asarray(table[start : start + self._chunk_rows], dtype=library.float64)
             self.engine.run_on_card(_address(rows), _address(scores[start:]), len(rows))
-        if (scores != scores).any():
+        if (scores != scores).any():  # A test for NaN that works in either library.
             raise not_finite("A row")
         return scores
 
     def _check(self, table: Any) -> None:
-        found = table.__cuda_array_interface__
-        dtype, shape = np.dtype(found["typestr"]), tuple(found["shape"])
+        """Raise unless the array is a C-ordered float matrix of the right width, on device 0."""
+        interface = table.__cuda_array_interface__
+        dtype = np.dtype(interface["typestr"])
+        shape = tuple(interface["shape"])
         if shape[1:] != (self._width,):
             raise ValueError(f"X has shape {shape}, but the detector takes (rows, {self._width}).")
-        is_dense = found.get("strides") in (None, (self._width * dtype.itemsize, dtype.itemsize))
-        if dtype.kind != "f" or not is_dense or table.__dlpack_device__()[1]:
+        c_strides = (self._width * dtype.itemsize, dtype.itemsize)
+        is_contiguous = interface.get("strides") in (None, c_strides)
+        if dtype.kind != "f" or not is_contiguous or table.__dlpack_device__()[1]:
             raise ValueError("On a GPU, X must be floats in C order, on the first visible card.")
 
 
@@ -70,7 +78,9 @@ def _address(tensor: Any) -> int:
 
 def _with_float64_scores(model: onnx.ModelProto) -> onnx.ModelProto:
     """Cast the model's one output to float64, in place. The float32 form needs that."""
-    [output], double = model.graph.output, onnx.TensorProto.DOUBLE
+    [output] = model.graph.output
+    double = onnx.TensorProto.DOUBLE
     model.graph.node.append(onnx.helper.make_node("Cast", [output.name], ["score64"], to=double))
-    output.name, output.type.tensor_type.elem_type = "score64", double
+    output.name = "score64"
+    output.type.tensor_type.elem_type = double
     return model

@@ -1,8 +1,8 @@
-"""How every session of ONNX Runtime is set up.
+"""What all engines share. An engine is a way to run a graph: ONNX Runtime, or compiled code.
 
-What every engine that runs a graph on a GPU has in common.
-
-Made-up inputs, on which two ways of running a graph must agree.
+This module has the settings for ONNX Runtime's sessions, the base class of the GPU engines, and the
+*probes*: synthetic inputs on which an engine must agree with ONNX Runtime on the CPU before
+`sessions.py` will use it.
 """
 
 import os
@@ -19,33 +19,45 @@ from pyod_context.runtime.format import CODES, ENTRIES, MEASURES, TIMES, Metadat
 from pyod_context.tables.columns import Datetime
 from pyod_context.tables.schema import Encoded
 
+Arrays: TypeAlias = Mapping[str, np.ndarray]
+"""A graph's inputs, by name."""
+
 CPU = "CPUExecutionProvider"
 
-UNDOING = ["TransposeOptimizer", f"TransposeOptimizer_{CPU}"]
-"""They save a transposition at any price, and so turn back what `export/layout.py` has turned."""
+DISABLED_OPTIMIZERS = ["TransposeOptimizer", f"TransposeOptimizer_{CPU}"]
+"""These remove transposes at any cost, and so would undo the work of `export/layout.py`."""
 
-_ONLY_FATAL = 4
-"""The Runtime's log level. Its lesser messages repeat the errors that it raises."""
+GPU_PROBE_ROWS = 255
+"""Enough for several missing values in every column. It is odd, so that the last GPU thread gets
+fewer rows than the others."""
+
+_LOG_LEVEL_FATAL = 4
+"""ONNX Runtime's less severe messages only repeat the errors that it raises."""
+
+_TOLERANCE = 1e-3
+"""Absolute plus relative, between two engines. It can be loose, since a faulty engine is far off,
+and it must be, since probes suffer more from float32 rounding than real rows do."""
 
 
 def session_options() -> ort.SessionOptions:
+    """Return the options for every ONNX Runtime session: quiet, and with one thread."""
     options = ort.SessionOptions()
-    options.log_severity_level = _ONLY_FATAL
+    options.log_severity_level = _LOG_LEVEL_FATAL
     # Callers run cache-sized chunks side by side, which beats splitting each small operator.
     options.intra_op_num_threads = 1
     return options
 
 
 def open_on_cpu(content: bytes) -> ort.InferenceSession:
+    """Open a serialised model in ONNX Runtime on the CPU, or raise `RuntimeError`."""
     try:
-        return ort.InferenceSession(content, session_options(), [CPU], disabled_optimizers=UNDOING)
+        return ort.InferenceSession(
+            content, session_options(), [CPU], disabled_optimizers=DISABLED_OPTIMIZERS
+        )
     except Exception as error:  # The Runtime's errors share no narrower class.
         raise RuntimeError(
             f"ONNX Runtime {ort.__version__} cannot open the graph: {error}"
         ) from None
-
-
-Arrays: TypeAlias = Mapping[str, np.ndarray]
 
 
 class NoGpuError(RuntimeError):
@@ -92,39 +104,32 @@ def as_no_gpu(what_failed: str, cure: str = "") -> Iterator[None]:
 
 
 def side_by_side(outputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Join a graph's outputs into one matrix, with a row for each row."""
+    """Join a graph's outputs column-wise into one matrix."""
     if len(outputs) == 1 and outputs[0].ndim == 2:
         return outputs[0]
     return np.column_stack(outputs)
 
 
-GPU_PROBE_ROWS = 255
-"""Enough to have several gaps in every column. An odd number leaves the last thread short."""
-
-_TOLERANCE = 1e-3
-"""A wrong engine is far off. Made-up rows round worse in float32 than real ones do."""
-
-
 def check_on_gpu(engine: GpuEngine, model: onnx.ModelProto, probes: Arrays) -> None:
-    """Raise `NoGpuError` unless the engine gives the probes what the model does on the CPU.
+    """Raise `NoGpuError` unless the engine agrees with ONNX Runtime on the CPU for the probes.
 
-    One row may differ, since another rounding can take a value across a tree's split.
+    One row may differ, since different rounding can take a value across a tree's split.
     """
-    wanted = side_by_side(open_on_cpu(model.SerializeToString()).run(None, dict(probes)))
+    expected = side_by_side(open_on_cpu(model.SerializeToString()).run(None, dict(probes)))
     with as_no_gpu(f"The engine {engine.name!r} failed on its first rows", "Use device='cpu'."):
-        n_wrong = count_wrong_rows(engine(probes), wanted)
+        n_wrong = count_wrong_rows(engine(probes), expected)
     if n_wrong > 1:
         raise NoGpuError(
-            f"The engine {engine.name!r} scored {n_wrong} of {len(wanted)} test rows unlike the "
+            f"The engine {engine.name!r} scored {n_wrong} of {len(expected)} test rows unlike the "
             "CPU. Use device='cpu'."
         )
 
 
-def count_wrong_rows(found: np.ndarray, wanted: np.ndarray) -> int:
+def count_wrong_rows(found: np.ndarray, expected: np.ndarray) -> int:
     """Count the rows in which two engines' outputs differ by more than rounding."""
-    if found.shape != wanted.shape:
-        return len(wanted)
-    is_close = np.isclose(found, wanted, _TOLERANCE, _TOLERANCE, equal_nan=True)
+    if found.shape != expected.shape:
+        return len(expected)
+    is_close = np.isclose(found, expected, _TOLERANCE, _TOLERANCE, equal_nan=True)
     return int(np.count_nonzero(~is_close.all(axis=1)))
 
 
@@ -135,15 +140,21 @@ def probe_matrix(metadata: Metadata) -> np.ndarray:
 
 
 def probe_file(metadata: Metadata, n_rows: int) -> dict[str, np.ndarray]:
-    """Every kind of code; and numbers that are usual, of any scale, or missing."""
-    rng, schema = np.random.default_rng(0), metadata.schema
-    shape, marks = (n_rows, len(schema.measures)), {p.name: p.marks for p in metadata.profiles}
+    """Return synthetic inputs for an exported file's graph.
+
+    Codes are uniform over each vocabulary, the unseen code included. Numbers are a mix of typical
+    values, values at many scales, and missing ones.
+    """
+    rng = np.random.default_rng(0)
+    schema = metadata.schema
+    shape = (n_rows, len(schema.measures))
+    typical_values = {profile.name: profile.marks for profile in metadata.profiles}
     numbers = rng.standard_normal(shape) * 10 ** rng.uniform(-1, 3, (n_rows, 1))
-    for cells, column in zip(numbers.T, schema.measures, strict=True):
+    for values, column in zip(numbers.T, schema.measures, strict=True):
         if isinstance(column, Datetime):
-            cells[:] = rng.uniform(1e9, 2e9, n_rows)
-        elif usual := marks.get(column.name):
-            cells[::2] = rng.choice(usual, len(cells[::2]))
+            values[:] = rng.uniform(1e9, 2e9, n_rows)
+        elif typical := typical_values.get(column.name):
+            values[::2] = rng.choice(typical, len(values[::2]))
     for rule in metadata.reductions or ():
         if rule.kind == "linear":
             numbers[1::2, rule.place] += rule.centre
@@ -154,14 +165,20 @@ def probe_file(metadata: Metadata, n_rows: int) -> dict[str, np.ndarray]:
 
 
 def probe_history(history: History, n_rows: int) -> dict[str, np.ndarray]:
-    """Entries from the end of training, and none. Events come soon or long after them, or late."""
-    rng, widths = np.random.default_rng(0), history.layout.entry_widths
+    """Return synthetic values for the history inputs of a graph: event times and per-key state.
+
+    Each state entry is either one from the end of training or a blank one. The events come soon or
+    long after the end of training, or before it, as late events do.
+    """
+    rng = np.random.default_rng(0)
+    widths = history.layout.entry_widths
     times = history.fading.end + rng.choice(history.fading.spans, n_rows) * rng.normal(1, 1, n_rows)
     parts = []
     for width in 2 * widths:
-        kept, none = history.remembered[width].entries, np.full((2, width), np.nan)
-        none[0, 1:] = 0
-        options = np.vstack([kept[:: len(kept) // 16 + 1], none])
-        parts.append(options[rng.integers(len(options), size=n_rows)])
+        stored = history.remembered[width].entries
+        blank = np.full((2, width), np.nan)
+        blank[0, 1:] = 0
+        candidates = np.vstack([stored[:: len(stored) // 16 + 1], blank])
+        parts.append(candidates[rng.integers(len(candidates), size=n_rows)])
     paused = rng.choice([0, 0, history.fading.spans[0]], (n_rows, len(widths)))
     return {TIMES: np.column_stack([times, paused]), ENTRIES: np.hstack(parts)}

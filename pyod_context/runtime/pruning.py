@@ -1,4 +1,7 @@
-"""Cutting a graph down to what some outputs need, and reading its tensors' shapes."""
+"""Cut an ONNX graph down to what some outputs need, and read the shapes of its tensors.
+
+The exporter drops unused nodes with these, and the runtime cuts out the part that it will run.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -9,8 +12,12 @@ import onnx
 def needed_nodes(
     nodes: Sequence[onnx.NodeProto], outputs: Collection[str], starts: Collection[str] = ()
 ) -> tuple[list[onnx.NodeProto], set[str]]:
-    """The nodes that lead to `outputs`, back as far as `starts`, and the tensors that they read."""
-    names, kept = set(outputs), []
+    """Return the nodes that `outputs` depend on, and the names of the tensors that are needed.
+
+    The search does not go back beyond the tensors in `starts`.
+    """
+    names = set(outputs)
+    kept = []
     for node in reversed(nodes):
         if names.intersection(node.output).difference(starts):
             names.update(node.input)
@@ -21,11 +28,11 @@ def needed_nodes(
 def prune(
     model: onnx.ModelProto, outputs: Sequence[str], starts: Collection[str]
 ) -> onnx.ModelProto:
-    """The nodes and constants that lead to `outputs`. The `starts` that they read are inputs."""
+    """Return the submodel that computes `outputs`. Its inputs are those `starts` that it reads."""
     graph = model.graph
     nodes, names = needed_nodes(list(graph.node), outputs, starts)
-    every = (*graph.input, *graph.output, *graph.value_info)
-    values = {value.name: value for value in every if value.name in names}
+    declared = (*graph.input, *graph.output, *graph.value_info)
+    values = {value.name: value for value in declared if value.name in names}
     part = onnx.helper.make_graph(
         nodes,
         graph.name,
@@ -39,12 +46,15 @@ def prune(
 
 
 def without_rows(values: Iterable[onnx.ValueInfoProto]) -> dict[str, np.ndarray]:
-    """For each tensor whose first axis is the rows: an empty array of its shape and type."""
-    found = {}
+    """Return an array with no rows, but the right type and other dimensions, for each tensor.
+
+    A tensor is left out unless its first dimension, the rows, is the only one of unknown size.
+    """
+    templates = {}
     for value in values:
         tensor = value.type.tensor_type
         shape = [dim.dim_value for dim in tensor.shape.dim]
         if shape and not shape[0] and all(shape[1:]):
             dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            found[value.name] = np.empty(shape, dtype)
-    return found
+            templates[value.name] = np.empty(shape, dtype)
+    return templates

@@ -2,6 +2,7 @@
 
 float32 cannot hold a Unix time, or a reading with a large offset. So before the graph runs, each
 column is reduced in float64 by rules that the file names. export/FORMAT.md specifies the rules.
+`export/float32.py` chooses them, and the runtime applies them in NumPy or as nodes of the graph.
 """
 
 from collections.abc import Sequence
@@ -24,11 +25,15 @@ HOURS_IN_A_CALENDAR = 24 * 7 * 1_461
 
 @dataclass(frozen=True)
 class Reduction:
-    """The rule for one input, from the cell x of the column at `place` among the measures.
+    """The rule that computes one float32 input from a value x of a numeric or datetime column.
 
-    "linear" gives x - centre. "log" gives sign(u) log(1 + |u|), where u = (x - centre) / scale, and
-    "log_of_size" does the same with |x|. "hours" gives the whole hours since 1970, modulo
-    `HOURS_IN_A_CALENDAR`. "rank" counts the `edges` below x, and gives -1 for an unreadable cell.
+    `place` is that column's index among the schema's measures. The kinds give:
+
+    - "linear": x - centre.
+    - "log": sign(u) log(1 + |u|), where u = (x - centre) / scale.
+    - "log_of_size": the same, with |x| for x.
+    - "hours": the whole hours since 1970, modulo `HOURS_IN_A_CALENDAR`.
+    - "rank": the number of `edges` below x, or -1 if the value is unreadable.
     """
 
     kind: Literal["linear", "log", "log_of_size", "hours", "rank"]
@@ -42,30 +47,32 @@ def reduce_numbers(reductions: Sequence[Reduction], measures: Array) -> Array:
     """Return a float32 column for each rule. A missing number stays NaN."""
     parts, order = [], []
     for kind in dict.fromkeys(rule.kind for rule in reductions):
-        own = [number for number, rule in enumerate(reductions) if rule.kind == kind]
-        cells = measures[:, [reductions[number].place for number in own]]
+        of_kind = [number for number, rule in enumerate(reductions) if rule.kind == kind]
+        values = measures[:, [reductions[number].place for number in of_kind]]
         with np.errstate(over="ignore"):
-            reduced = _apply([reductions[number] for number in own], cells)
-            parts.append(np.where(np.isnan(cells), np.nan, reduced).astype(np.float32))
-        order += own
+            reduced = _apply([reductions[number] for number in of_kind], values)
+            parts.append(np.where(np.isnan(values), np.nan, reduced).astype(np.float32))
+        order += of_kind
     return np.hstack(parts)[:, np.argsort(order)]
 
 
-def _apply(rules: Sequence[Reduction], cells: Array) -> Array:
-    """Apply rules of one kind, each to its own column of `cells`."""
+def _apply(rules: Sequence[Reduction], values: Array) -> Array:
+    """Apply rules of one kind, each to the corresponding column of `values`."""
     centres, scales = np.array([(rule.centre, rule.scale) for rule in rules]).T
     match rules[0].kind:
         case "linear":
-            return cells - centres
+            return values - centres
         case "log":
-            return signed_log(cells, centres, scales)
+            return signed_log(values, centres, scales)
         case "log_of_size":
-            return signed_log(np.abs(cells), centres, scales)
+            return signed_log(np.abs(values), centres, scales)
         case "hours":
-            return np.where(cells == UNREADABLE, np.nan, turn_of(cells, HOUR, HOURS_IN_A_CALENDAR))
+            return np.where(
+                values == UNREADABLE, np.nan, turn_of(values, HOUR, HOURS_IN_A_CALENDAR)
+            )
         case "rank":
             edges = [np.array([UNREADABLE, *rule.edges]) for rule in rules]
-            return search_each(edges, cells, "left").astype(np.float64) - 1
+            return search_each(edges, values, "left").astype(np.float64) - 1
 
 
 def prepend_reduction(

@@ -1,6 +1,7 @@
-"""Run a part of a file's graph on the engine that suits each batch.
+"""Run part of an exported graph on the engine that suits each batch.
 
-On the CPU that is ONNX Runtime, or machine code from our compiler. On a GPU it is a `GpuEngine`.
+`OnnxDetector` keeps one `Session` for each set of outputs that it needs. On the CPU, a session uses
+ONNX Runtime or machine code from our compiler. On a GPU it uses a `GpuEngine`.
 """
 
 import threading
@@ -31,35 +32,40 @@ from pyod_context.runtime.pruning import prune
 from pyod_context.runtime.webgpu import WebGpuEngine
 from pyod_context.tables.schema import Encoded
 
-_STARTS = (CODES, MEASURES, TIMES, ENTRIES)
+_INPUT_NAMES = (CODES, MEASURES, TIMES, ENTRIES)
+"""The tensors at which a session enters the graph: encoded rows, and the inputs of history."""
 
-_LEAST_GPU_ROWS = 2**10
+_MIN_GPU_ROWS = 2**10
 """A smaller batch would not repay its trip to the GPU. This is an estimate, not a measurement."""
 
-_ROWS_TO_RACE = 2**10
-"""Enough that neither way's cost for a call decides."""
+_ROWS_TO_COMPILE = 2**16
+"""Batches are compiled after this many rows, which take ONNX Runtime about as long as compiling."""
 
-_ROWS_TO_COMPILE, _ROWS_OF_A_CALL = 2**16, 2**8
-"""Batches are compiled once the Runtime would have spent about as long on them as that takes. A
-call costs it as much as so many rows."""
+_CALL_OVERHEAD_ROWS = 2**8
+"""A call to ONNX Runtime costs as much as this many rows, so a smaller batch counts as so many."""
+
+_ROWS_TO_TIME = 2**10
+"""The batch on which the two CPU engines are timed. It is too large for call overhead to decide."""
 
 _ROWS_TO_CHECK = 64
+"""The probe rows on which compiled code must agree with ONNX Runtime."""
 
 _CPU_CHUNK_BYTES = 2**20
 """ONNX Runtime gets as many rows at once as keep the graph's widest tensor in a core's cache."""
 
 _COMPILED_CHUNK_ROWS = 2**12
-"""Machine code holds few rows at a time by itself. Only their encoded cells need fit the cache."""
+"""Compiled code works on a few rows at a time, so only a chunk's inputs need to fit the cache."""
 
-_LEAST_CHUNK_ROWS = 16
-"""With fewer, the time goes to calls and not to arithmetic."""
+_MIN_CHUNK_ROWS = 16
+"""With fewer rows, the time goes to call overhead and not to arithmetic."""
 
 
 @dataclass(frozen=True)
 class Setup:
-    """The user's choices for a file.
+    """A file's metadata, and the options that the user gave to `OnnxDetector`.
 
-    Under the `device` "auto", a GPU gets large batches, and those of up to `small_gpu_rows`.
+    `compiles` is its `compile`, and `small_gpu_rows` its `cuda_graph_rows`: with the device "auto",
+    a GPU gets batches of up to that many rows, as well as large ones.
     """
 
     metadata: Metadata
@@ -69,48 +75,62 @@ class Setup:
 
 
 class OneRow:
-    """Arrays to fill, and a call that gives the outputs end to end, in an array that it reuses."""
+    """Reusable buffers for scoring one row at a time, on one thread.
+
+    Fill `codes`, `numbers`, and for history `times` and `entries`, in place. A call then returns
+    all outputs as one flat array, which the next call may overwrite.
+    """
 
     def __init__(self, session: "Session") -> None:
         self._arrays = probe_file(session.setup.metadata, 1)
         self.codes, self.numbers, self.times, self.entries = (
-            self._arrays.get(name, np.zeros((1, 0)))[0] for name in _STARTS
+            self._arrays.get(name, np.zeros((1, 0)))[0] for name in _INPUT_NAMES
         )
-        self._session, self._run = session, None
+        self._session = session
+        self._run = None
         if kernel := session.row_kernel:
-            self._run, [self._output] = kernel.bound([*session.feeds(self._arrays).values()])
+            inputs = list(session.feeds(self._arrays).values())
+            self._run, [self._output] = kernel.bind(inputs)
 
     def __call__(self) -> np.ndarray:
-        if self._run and not self._run():
+        if self._run and not self._run():  # The kernel returns 0 on success.
             return self._output
         return self._session(self._arrays).reshape(-1)
 
 
 class Session:
-    """From encoded rows, and any entries, to one output; or to several, side by side.
+    """Computes some of a graph's outputs from encoded rows and any history inputs.
 
-    A named device starts at once. Under "auto", CUDA starts only when it is needed, because a
-    process that is forked after that cannot use it. Such a process then scores on the CPU.
+    Several outputs are returned side by side in one matrix. A device that the user named starts at
+    once. Under "auto", CUDA starts only when it is needed, because a process that is forked after
+    that cannot use it. Such a process then scores on the CPU.
     """
 
     def __init__(self, model: onnx.ModelProto, outputs: Sequence[str], setup: Setup) -> None:
-        # The Runtime runs every node whatever is asked of it, and encodes text slower than we do.
-        self._part, self.setup = prune(model, outputs, _STARTS), setup
-        self._names = [value.name for value in self._part.graph.input]
-        self._is_flat = [len(v.type.tensor_type.shape.dim) for v in self._part.graph.output] == [1]
-        self._own, self._turn = threading.local(), threading.RLock()
-        self._n_rows, self._has_compiled = 0, False
-        self._may_start_gpu, self._why_no_gpu = setup.device == "auto", ""
-        self.kernel: Kernel | None = None
+        # Pruned, since ONNX Runtime runs every node whichever outputs are asked for, and since it
+        # encodes text more slowly than we do.
+        self._part = prune(model, outputs, _INPUT_NAMES)
+        self.setup = setup
+        self._input_names = [value.name for value in self._part.graph.input]
+        ranks = [len(value.type.tensor_type.shape.dim) for value in self._part.graph.output]
+        self._is_flat = ranks == [1]
+        self._thread_local = threading.local()
+        self._lock = threading.RLock()
+        self._n_rows_seen = 0
+        self._has_tried_compiling = False
+        self._may_start_gpu = setup.device == "auto"
+        self._why_no_gpu = ""
+        self.kernel: Kernel | None = None  # The compiled code for batches on the CPU.
         self._gpu: GpuEngine | None = None
         if setup.device == "webgpu":
             self._gpu = self._open_webgpu(prune(model, outputs, (CODES, NUMBERS)))
         elif setup.device == "cuda":
             self._gpu = self._open_cuda()
         else:
-            _ = self._on_cpu
+            _ = self._on_cpu  # Opened at once, so that a damaged graph fails here.
 
     def __call__(self, arrays: Arrays) -> np.ndarray:
+        """Return the outputs for one chunk of inputs."""
         feeds = self.feeds(arrays)
         if gpu := self._gpu_for(len(arrays[CODES])):
             found = gpu(feeds)
@@ -128,29 +148,31 @@ class Session:
             size = _COMPILED_CHUNK_ROWS
         else:
             size = chunk_rows(_CPU_CHUNK_BYTES, self.setup.metadata)
-        chunks = (rows.take(slice(at, at + size)) for at in range(0, len(rows.codes) or 1, size))
-        found = [self({CODES: chunk.codes, MEASURES: chunk.numbers}) for chunk in chunks]
-        return found[0] if len(found) == 1 else np.concatenate(found)
+        chunks = (
+            rows.take(slice(start, start + size)) for start in range(0, len(rows.codes) or 1, size)
+        )
+        results = [self({CODES: chunk.codes, MEASURES: chunk.numbers}) for chunk in chunks]
+        return results[0] if len(results) == 1 else np.concatenate(results)
 
     def feeds(self, arrays: Arrays) -> Arrays:
         """Return those of the arrays that this part of the graph takes, in its order."""
-        return {name: arrays[name] for name in self._names}
+        return {name: arrays[name] for name in self._input_names}
 
     def expect(self, n_rows: int) -> None:
-        """Prepare for a table: start the GPU or compile, once enough rows have come to repay it."""
-        with self._turn:
-            self._n_rows += max(n_rows, _ROWS_OF_A_CALL)
-            if self._n_rows < _ROWS_TO_COMPILE:
+        """Count a coming batch, and start the GPU or compile once enough rows have come to pay."""
+        with self._lock:
+            self._n_rows_seen += max(n_rows, _CALL_OVERHEAD_ROWS)
+            if self._n_rows_seen < _ROWS_TO_COMPILE:
                 return
-            if n_rows >= _LEAST_GPU_ROWS:
+            if n_rows >= _MIN_GPU_ROWS:
                 self.start_gpu()
-            if not self._has_compiled and not self._gpu_for(n_rows):
+            if not self._has_tried_compiling and not self._gpu_for(n_rows):
                 self.kernel = self._faster(self._compiled(for_batches=True))
-                self._has_compiled = True
+                self._has_tried_compiling = True
 
     def start_gpu(self) -> bool:
         """Under "auto", try CUDA if that has not been done. Return whether a GPU is in use."""
-        with self._turn:
+        with self._lock:
             if self._may_start_gpu and has_driver():
                 try:
                     self._gpu = self._open_cuda()
@@ -161,7 +183,7 @@ class Session:
 
     @property
     def batch_engine(self) -> str:
-        """The name of what scores large batches so far, and why any GPU was passed over."""
+        """The name of the engine that scores large batches so far, and why any GPU is unused."""
         if gpu := self._usable_gpu():
             return gpu.name
         name = "compiled" if self.kernel else "onnxruntime"
@@ -169,19 +191,21 @@ class Session:
 
     @property
     def record_engine(self) -> str:
-        """The name of what scores single rows."""
+        """The name of the engine that scores single rows."""
         if gpu := self._gpu_for(1):
             return gpu.name
         return "compiled" if self.row_kernel else "onnxruntime"
 
     def one_row(self) -> OneRow:
         """Return this thread's own `OneRow`."""
-        if (row := getattr(self._own, "row", None)) is None:
-            row = self._own.row = OneRow(self)
+        row = getattr(self._thread_local, "row", None)
+        if row is None:
+            row = self._thread_local.row = OneRow(self)
         return row
 
     @cached_property
     def row_kernel(self) -> Kernel | None:
+        """The compiled code for single rows, or None if a GPU or ONNX Runtime scores them."""
         return None if self._gpu_for(1) else self._compiled(for_batches=False)
 
     @cached_property
@@ -192,11 +216,12 @@ class Session:
         """Return the GPU's engine if it should score a batch of this size."""
         if 0 < n_rows <= self.setup.small_gpu_rows:
             self.start_gpu()
-        elif not n_rows or (self.setup.device == "auto" and n_rows < _LEAST_GPU_ROWS):
+        elif not n_rows or (self.setup.device == "auto" and n_rows < _MIN_GPU_ROWS):
             return None
         return self._usable_gpu()
 
     def _usable_gpu(self) -> GpuEngine | None:
+        """Return the GPU's engine, if any. After a fork, return None under "auto", or raise."""
         if self._gpu and self._gpu.is_inherited:
             if self.setup.device != "auto":
                 refuse_if_inherited(self._gpu)
@@ -222,7 +247,7 @@ class Session:
         check_on_gpu(engine, self._part, self._probes(GPU_PROBE_ROWS))
 
     def _compiled(self, *, for_batches: bool) -> Kernel | None:
-        """Compile the graph for the CPU. Return None unless that gives what the Runtime does."""
+        """Compile the graph for the CPU. Return None if that fails or ONNX Runtime disagrees."""
         if not self.setup.compiles:
             return None
         try:
@@ -231,27 +256,31 @@ class Session:
             return None
         try:
             feeds = self._probes(_ROWS_TO_CHECK)
-            wanted, found = side_by_side(self._on_cpu(feeds)), kernel(*feeds.values())
+            expected = side_by_side(self._on_cpu(feeds))
+            found = kernel(*feeds.values())
         except Exception:  # The Runtime's errors share no narrower class. It will raise them again.
             return None
-        return None if found is None or count_wrong_rows(found, wanted) else kernel
+        return None if found is None or count_wrong_rows(found, expected) else kernel
 
     def _faster(self, kernel: Kernel | None) -> Kernel | None:
-        """The Runtime walks deep trees sooner, and on some processors multiplies sooner."""
+        """Return the kernel if it beats ONNX Runtime in a short timing, and else None.
+
+        ONNX Runtime is faster on deep trees, and on some processors at matrix products.
+        """
         if not kernel:
             return None
-        feeds = self._probes(_ROWS_TO_RACE)
-        ways = partial(kernel, *feeds.values()), partial(self._on_cpu, feeds)
-        ours, theirs = (min(repeat(way, number=1, repeat=3)) for way in ways)
-        return kernel if ours < theirs else None
+        feeds = self._probes(_ROWS_TO_TIME)
+        kernel_seconds = min(repeat(partial(kernel, *feeds.values()), number=1, repeat=3))
+        runtime_seconds = min(repeat(partial(self._on_cpu, feeds), number=1, repeat=3))
+        return kernel if kernel_seconds < runtime_seconds else None
 
     def _probes(self, n_rows: int) -> Arrays:
         return self.feeds(probe_file(self.setup.metadata, n_rows))
 
 
 def chunk_rows(n_bytes: int, metadata: Metadata) -> int:
-    """Return how many rows keep a graph's widest tensor within so many bytes."""
-    return max(_LEAST_CHUNK_ROWS, n_bytes // max(metadata.row_bytes, 1))
+    """Return the rows in a chunk, so that the graph's widest tensor takes about `n_bytes`."""
+    return max(_MIN_CHUNK_ROWS, n_bytes // max(metadata.row_bytes, 1))
 
 
 def refuse_if_inherited(engine: GpuEngine) -> None:

@@ -1,4 +1,7 @@
-"""Run a float32 graph on any maker's GPU, through ONNX Runtime's WebGPU provider."""
+"""Run a float32 graph on any maker's GPU, through ONNX Runtime's WebGPU provider.
+
+`sessions.Session` opens a `WebGpuEngine` for `device="webgpu"`.
+"""
 
 import threading
 from collections.abc import Sequence
@@ -21,14 +24,14 @@ from pyod_context.runtime.format import MEASURES, NUMBERS
 from pyod_context.runtime.reductions import Reduction, reduce_numbers
 
 _PROVIDER_OPTIONS = {"enableInt64": "1"}
-"""TopK, which finds a row's nearest neighbours, gives its indices as int64."""
+"""int64 is enabled for the indices from TopK, which finds a row's nearest neighbours."""
 
 _DEVICE_LOCK = threading.Lock()
 """All sessions of a process share one WebGPU device, which serves one thread at a time."""
 
 
 class WebGpuEngine(GpuEngine):
-    """Reduces the numbers on the CPU, and runs every node of the graph on the GPU."""
+    """An engine that reduces the numbers to float32 on the CPU, and runs every node on the GPU."""
 
     name = "onnxruntime on webgpu"
     chunk_bytes = 2**25  # WebGPU promises buffers of 128 MiB, and a graph holds several at once.
@@ -55,6 +58,7 @@ class WebGpuEngine(GpuEngine):
 
 
 def _find_device() -> Any:
+    """Return the provider's first device, or raise `NoGpuError`."""
     provider = _register_provider()
     for device in ort.get_ep_devices():
         if device.ep_name == provider:

@@ -1,4 +1,9 @@
-"""Arithmetic on vectors that have a lane for each row, written in LLVM's language."""
+"""A small builder of LLVM IR as text, for vectors that have one lane for each row.
+
+`Code` collects a function's instructions. `Lanes` is a vector value, whose Python operators emit
+more of them. `FORMULAS` implements ONNX's elementwise operators on such values. `loops.py`
+generates a plan's code with these three.
+"""
 
 import math
 import operator
@@ -12,77 +17,113 @@ from typing import Any
 
 import numpy as np
 
-BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("?", "i4", "i8", "f4", "f8"))
+BOOL = np.dtype(bool)
+INT32 = np.dtype(np.int32)
+INT64 = np.dtype(np.int64)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
 TYPES = {BOOL: "i1", INT32: "i32", INT64: "i64", FLOAT32: "float", FLOAT64: "double"}
+"""LLVM's name for each type that the compiler supports."""
 
-_TERMS = {FLOAT32: (8, 5), FLOAT64: (14, 10)}
-"""Of the series for exp and for log: as many as it takes to reach the last digit."""
+_N_EXP_TERMS = {FLOAT32: 8, FLOAT64: 14}
+"""The terms that the series in `exp` needs to reach each type's last digit."""
 
-_LOG_2 = 0.693359375, -2.121944400546905827679e-4
-"""In two parts, of which the first has so few digits that a product with it is exact."""
+_N_LOG_TERMS = {FLOAT32: 5, FLOAT64: 10}
+"""The terms that the series in `log` needs to reach each type's last digit."""
+
+_LOG_2_PARTS = 0.693359375, -2.121944400546905827679e-4
+"""log 2 as a sum. The first part has so few bits that its product with an exponent is exact."""
 
 
 class Code:
-    """The body of a function, and the declarations that it needs."""
+    """An LLVM function under construction, whose vectors have `width` lanes by default.
+
+    `lines` holds its body, and `declared` the declarations of the intrinsics that it calls.
+    """
 
     def __init__(self, width: int) -> None:
-        self.width, self.lines, self.declared = width, list[str](), set[str]()
-        self._numbers, self._block, self._known = count(), "entry", dict[str, str]()
+        self.width = width
+        self.lines: list[str] = []
+        self.declared: set[str] = set()
+        self._numbers = count()
+        self._block = "entry"
+        self._available: dict[str, str] = {}  # The results that `let` may reuse, by instruction.
 
     def let(self, instruction: str) -> str:
-        """Its result's name. Within a block, an instruction that comes again is not repeated."""
-        if instruction not in self._known:
-            self._known[instruction] = name = f"%v{next(self._numbers)}"
+        """Emit an instruction without side effects, and return the name of its result.
+
+        An identical instruction since the last store or branch is reused.
+        """
+        if instruction not in self._available:
+            self._available[instruction] = name = f"%v{next(self._numbers)}"
             self.lines.append(f"{name} = {instruction}")
-        return self._known[instruction]
+        return self._available[instruction]
 
     def do(self, instruction: str) -> None:
-        """One that writes to memory, and so may change what a load gives."""
+        """Emit a store or a branch. No earlier result is reused, since a load may then differ."""
         self.lines.append(instruction)
-        self._known = {}
+        self._available = {}
 
     def call(self, result: str, name: str, *arguments: tuple[str, str]) -> str:
-        """Of an intrinsic. Each argument is a type and a value."""
+        """Declare an intrinsic, and return the text of a call to it for `let` or `do`.
+
+        `result` is its return type, and each argument is a type and a value.
+        """
         self.declared.add(f"declare {result} @llvm.{name}({', '.join(t for t, _ in arguments)})")
         return f"call {result} @llvm.{name}({', '.join(map(' '.join, arguments))})"
 
     def constant(self, value: Any, dtype: np.dtype, width: int | None = None) -> "Lanes":
-        text = str(int(value)) if dtype.kind != "f" else _bits_of(float(dtype.type(value)))
+        """Return a vector with a compile-time constant in every lane."""
+        text = str(int(value)) if dtype.kind != "f" else _float_literal(float(dtype.type(value)))
         return Lanes(self, f"splat ({TYPES[dtype]} {text})", dtype, width or self.width)
 
-    def spread(self, scalar: str, dtype: np.dtype, width: int | None = None) -> "Lanes":
-        like = self.constant(0, dtype, width)
-        first = like.like(f"insertelement {like.type} poison, {TYPES[dtype]} {scalar}, i32 0")
-        return like.like(f"shufflevector {first}, {first}, <{like.width} x i32> zeroinitializer")
+    def splat(self, scalar: str, dtype: np.dtype, width: int | None = None) -> "Lanes":
+        """Return a vector with a run-time scalar in every lane."""
+        zero = self.constant(0, dtype, width)
+        first = zero.emit(f"insertelement {zero.type} poison, {TYPES[dtype]} {scalar}, i32 0")
+        return zero.emit(f"shufflevector {first}, {first}, <{zero.width} x i32> zeroinitializer")
 
     @contextmanager
     def loop(self, n: int | str, carried: "list[Lanes] | None" = None) -> Iterator[str]:
-        """Yield its count, which has one step or more. Each step replaces the `carried` vectors."""
+        """Emit a loop of `n` iterations, at least one, around a `with` block. Yield its counter.
+
+        `carried` lists the loop-carried vectors. It holds their initial values on entry, and
+        their phi nodes inside the block, which must replace each with its next value. Those are
+        the final values after the loop.
+        """
         if n == 1:
             yield "0"
             return
-        before, head, carried = self._block, f"b{next(self._numbers)}", carried or []
-        self._start(f"br label %{head}", head)
-        place, starts = len(self.lines), [*carried]
-        carried[:] = [x.named(f"%{head}.{number}") for number, x in enumerate(starts)]
+        before = self._block
+        head = f"b{next(self._numbers)}"
+        carried = carried or []
+        self._start_block(f"br label %{head}", head)
+        phi_line = len(self.lines)
+        initial = [*carried]
+        carried[:] = [x.with_name(f"%{head}.{number}") for number, x in enumerate(initial)]
         yield f"%{head}.i"
-        following = self.let(f"add nuw nsw i64 %{head}.i, 1")
-        phis = [f"%{head}.i = phi i64 [0, %{before}], [{following}, %{self._block}]"]
-        for number, (start, end) in enumerate(zip(starts, carried, strict=True)):
+        next_i = self.let(f"add nuw nsw i64 %{head}.i, 1")
+        phis = [f"%{head}.i = phi i64 [0, %{before}], [{next_i}, %{self._block}]"]
+        for number, (start, end) in enumerate(zip(initial, carried, strict=True)):
             sources = f"[{start.name}, %{before}], [{end.name}, %{self._block}]"
             phis.append(f"%{head}.{number} = phi {start.type} {sources}")
-        self.lines[place:place] = phis
-        is_done = self.let(f"icmp eq i64 {following}, {n}")
-        self._start(f"br i1 {is_done}, label %{head}.end, label %{head}", f"{head}.end")
+        self.lines[phi_line:phi_line] = phis
+        is_done = self.let(f"icmp eq i64 {next_i}, {n}")
+        self._start_block(f"br i1 {is_done}, label %{head}.end, label %{head}", f"{head}.end")
 
-    def _start(self, branch: str, block: str) -> None:
+    def _start_block(self, branch: str, block: str) -> None:
         self.do(f"{branch}\n{block}:")
         self._block = block
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """A vector. As text, it is its type and its name. A number beside it becomes one like it."""
+    """An LLVM vector value. Its operators emit instructions into `code`.
+
+    `name` is a register or a literal, and `str` gives the typed operand, as in `<8 x float> %v3`.
+    A Python number as the other operand becomes a constant vector of the same type.
+    """
 
     code: Code
     name: str
@@ -98,31 +139,36 @@ class Lanes:
 
     @property
     def suffix(self) -> str:
-        """Of an intrinsic's name."""
+        """The suffix that selects an intrinsic's overload for this type, such as `v8f32`."""
         return f"v{self.width}{self.dtype.kind}{8 * self.dtype.itemsize}"
 
-    def named(self, name: str, dtype: np.dtype | None = None) -> "Lanes":
+    def with_name(self, name: str, dtype: np.dtype | None = None) -> "Lanes":
+        """Return the vector called `name`, of this width and by default of this type."""
         return Lanes(self.code, name, self.dtype if dtype is None else dtype, self.width)
 
-    def like(self, instruction: str, dtype: np.dtype | None = None) -> "Lanes":
-        return self.named(self.code.let(instruction), dtype)
+    def emit(self, instruction: str, dtype: np.dtype | None = None) -> "Lanes":
+        """Emit an instruction whose result has this width, and by default this type."""
+        return self.with_name(self.code.let(instruction), dtype)
 
-    def alike(self, other: Any) -> "Lanes":
+    def coerce(self, other: Any) -> "Lanes":
+        """Return a number as a constant vector of this type, and a vector unchanged."""
         is_number = not isinstance(other, Lanes)
         return self.code.constant(other, self.dtype, self.width) if is_number else other
 
     def binary(self, for_floats: str, for_integers: str, other: Any) -> "Lanes":
+        """Emit whichever of two opcodes suits this type. A comparison gives booleans."""
         name = for_floats if self.dtype.kind == "f" else for_integers
-        return self.like(
-            f"{name} {self}, {self.alike(other).name}", BOOL if "cmp" in name else None
+        return self.emit(
+            f"{name} {self}, {self.coerce(other).name}", BOOL if "cmp" in name else None
         )
 
     def intrinsic(self, name: str, *others: Any) -> "Lanes":
-        arguments = ((x.type, x.name) for x in (self, *map(self.alike, others)))
-        return self.like(self.code.call(self.type, f"{name}.{self.suffix}", *arguments))
+        """Call an LLVM intrinsic whose arguments and result all have this type."""
+        arguments = ((x.type, x.name) for x in (self, *map(self.coerce, others)))
+        return self.emit(self.code.call(self.type, f"{name}.{self.suffix}", *arguments))
 
-    def converted(self, how: str, dtype: np.dtype) -> "Lanes":
-        return self.like(f"{how} {self} to {self.named('', dtype).type}", dtype)
+    def convert(self, opcode: str, dtype: np.dtype) -> "Lanes":
+        return self.emit(f"{opcode} {self} to {self.with_name('', dtype).type}", dtype)
 
     def astype(self, dtype: np.dtype) -> "Lanes":
         if dtype == self.dtype:
@@ -130,18 +176,23 @@ class Lanes:
         if dtype == BOOL:
             return self.binary("fcmp une", "icmp ne", 0)
         is_wider = dtype.itemsize > self.dtype.itemsize
-        ways = {"bi": "zext", "bf": "uitofp", "if": "sitofp", "fi": "fptosi"}
-        ways |= {"ii": "sext", "ff": "fpext"} if is_wider else {"ii": "trunc", "ff": "fptrunc"}
-        cast = self.converted(how := ways[self.dtype.kind + dtype.kind], dtype)
-        # A float that is out of range gives poison, which would undo the check of an index.
-        return cast.like(f"freeze {cast}") if how == "fptosi" else cast
+        opcodes = {"bi": "zext", "bf": "uitofp", "if": "sitofp", "fi": "fptosi"}
+        if is_wider:
+            opcodes |= {"ii": "sext", "ff": "fpext"}
+        else:
+            opcodes |= {"ii": "trunc", "ff": "fptrunc"}
+        opcode = opcodes[self.dtype.kind + dtype.kind]
+        cast = self.convert(opcode, dtype)
+        # A float that is out of range gives poison, which would defeat an index's bounds check.
+        return cast.emit(f"freeze {cast}") if opcode == "fptosi" else cast
 
     def where(self, condition: "Lanes", other: Any) -> "Lanes":
-        """As in pandas: its own lanes where the condition holds."""
-        return self.like(f"select {condition}, {self}, {self.alike(other)}")
+        """Keep the lanes where the condition holds, and take `other` elsewhere, as in pandas."""
+        return self.emit(f"select {condition}, {self}, {self.coerce(other)}")
 
     def mask(self, condition: "Lanes", other: Any) -> "Lanes":
-        return self.alike(other).where(condition, self)
+        """Take `other` where the condition holds, and keep the lanes elsewhere, as in pandas."""
+        return self.coerce(other).where(condition, self)
 
     def at_least(self, low: Any) -> "Lanes":
         return self.mask(self < low, low)
@@ -152,10 +203,12 @@ class Lanes:
     def is_nan(self) -> "Lanes":
         return self.binary("fcmp uno", "icmp ne", self)
 
+    # The opcode "unsupported" fails to parse, which leaves the graph to ONNX Runtime. Integer
+    # division is among those, since dividing by 0 would crash the process.
     __add__ = partialmethod(binary, "fadd", "add")
     __sub__ = partialmethod(binary, "fsub", "sub")
     __mul__ = partialmethod(binary, "fmul", "mul")
-    __truediv__ = partialmethod(binary, "fdiv", "unsupported")  # Dividing by 0 would crash.
+    __truediv__ = partialmethod(binary, "fdiv", "unsupported")
     __lt__ = partialmethod(binary, "fcmp olt", "icmp slt")
     __le__ = partialmethod(binary, "fcmp ole", "icmp sle")
     __gt__ = partialmethod(binary, "fcmp ogt", "icmp sgt")
@@ -167,34 +220,43 @@ class Lanes:
 
 
 def exp(x: Lanes) -> Lanes:
-    """As 2^n exp(r), with a small r. A result next to the least normal number, or below, is 0."""
-    info, integers = np.finfo(x.dtype), np.dtype(f"i{x.dtype.itemsize}")
+    """Emit exp(x) as 2^n exp(r), where r = x - n log 2 is small enough for a Taylor series.
+
+    A result near the smallest normal number, or below it, is flushed to 0.
+    """
+    info = np.finfo(x.dtype)
+    integers = np.dtype(f"i{x.dtype.itemsize}")
     x = x.at_least(info.minexp * math.log(2)).at_most((info.maxexp + 1) * math.log(2))
-    # Adding so large a number rounds, and leaves the exponent of 2^(n - 1) in the low bits.
-    large = 1.5 * 2**info.nmant - info.minexp
-    rounded = x.intrinsic("fmuladd", 1 / math.log(2), large)
-    n = rounded - large
-    for part in _LOG_2:
+    # Adding this rounds to an integer, and leaves the biased exponent of 2^(n - 1) in the low bits.
+    shifter = 1.5 * 2**info.nmant - info.minexp
+    rounded = x.intrinsic("fmuladd", 1 / math.log(2), shifter)
+    n = rounded - shifter
+    for part in _LOG_2_PARTS:
         x = n.intrinsic("fmuladd", -part, x)
-    half = (rounded.converted("bitcast", integers) << info.nmant).converted("bitcast", x.dtype)
-    return _series(x, [2 / math.factorial(k) for k in range(_TERMS[x.dtype][0])]) * half
+    half_power = (rounded.convert("bitcast", integers) << info.nmant).convert("bitcast", x.dtype)
+    coefficients = [2 / math.factorial(k) for k in range(_N_EXP_TERMS[x.dtype])]
+    return _polynomial(x, coefficients) * half_power
 
 
 def log(x: Lanes) -> Lanes:
-    """As n log 2 + 2 artanh((m - 1) / (m + 1)), where x = 2^n m with m near 1."""
-    info, integers = np.finfo(x.dtype), np.dtype(f"i{x.dtype.itemsize}")
-    is_tiny = x < info.smallest_normal
-    bits = x.mask(is_tiny, x * 2**info.nmant).converted("bitcast", integers)
+    """Emit log(x) as n log 2 + 2 artanh((m - 1) / (m + 1)), where x = 2^n m with m near 1."""
+    info = np.finfo(x.dtype)
+    integers = np.dtype(f"i{x.dtype.itemsize}")
+    is_subnormal = x < info.smallest_normal
+    bits = x.mask(is_subnormal, x * 2**info.nmant).convert("bitcast", integers)
     exponent = (bits - np.array(0.5**0.5, x.dtype).view(integers)) >> info.nmant
-    m = (bits - (exponent << info.nmant)).converted("bitcast", x.dtype)
-    n, ratio = exponent.astype(INT32).astype(x.dtype), (m - 1) / (m + 1)
-    near = ratio * _series(ratio * ratio, [2 / (2 * k + 1) for k in range(_TERMS[x.dtype][1])])
-    found = n.mask(is_tiny, n - info.nmant).intrinsic("fmuladd", math.log(2), near)
-    return found.where(x < np.inf, x).mask(x.equals(0), -np.inf).mask(x < 0, np.nan)
+    m = (bits - (exponent << info.nmant)).convert("bitcast", x.dtype)
+    n = exponent.astype(INT32).astype(x.dtype)
+    ratio = (m - 1) / (m + 1)
+    coefficients = [2 / (2 * k + 1) for k in range(_N_LOG_TERMS[x.dtype])]
+    log_m = ratio * _polynomial(ratio * ratio, coefficients)
+    result = n.mask(is_subnormal, n - info.nmant).intrinsic("fmuladd", math.log(2), log_m)
+    return result.where(x < np.inf, x).mask(x.equals(0), -np.inf).mask(x < 0, np.nan)
 
 
-def _series(x: Lanes, coefficients: list[float]) -> Lanes:
-    total = x.alike(coefficients[-1])
+def _polynomial(x: Lanes, coefficients: list[float]) -> Lanes:
+    """Emit a polynomial by Horner's rule. The constant coefficient comes first."""
+    total = x.coerce(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = total.intrinsic("fmuladd", x, coefficient)
     return total
@@ -204,7 +266,8 @@ def _abs(x: Lanes) -> Lanes:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else x.mask(x < 0, x * -1)
 
 
-def _bits_of(number: float) -> str:
+def _float_literal(number: float) -> str:
+    """Return LLVM's exact spelling of a float of either width: its float64 bits in hex."""
     return "0x" + struct.pack(">d", number).hex()
 
 
@@ -234,4 +297,4 @@ FORMULAS: dict[str, Callable[..., Lanes]] = {
     "Sub": operator.sub,
     "Where": lambda condition, a, b: a.where(condition, b),
 }
-"""By ONNX's names. NaN passes through them as it does in NumPy."""
+"""The code for each elementwise operator, by its ONNX name. NaN propagates as it does in NumPy."""

@@ -1,7 +1,16 @@
-"""A plan as one function in LLVM's language, which takes `width` rows at a time.
+"""The code generator: turn a `LoopPlan` into one function in LLVM IR, for `targets.py` to compile.
 
-It is called with its constants, a scratch, the addresses of its inputs and its output, and the
-number of rows. It returns whether an index was out of range. Such an index reads entry 0.
+The function takes the rows in tiles of `width`, with one row in each vector lane. In outline:
+
+    run(constants, scratch, arrays, n):
+        for each tile of the n rows:
+            for each instruction of the plan:
+                for i in range(its size):
+                    scratch[its slot i] = its expression, evaluated at flat index i
+        return whether any index was out of range
+
+`arrays` holds the address of each input, and then that of the output. An index that is out of range
+sets a flag at the start of `scratch` and reads element 0, so it never reads outside its table.
 """
 
 from typing import NamedTuple
@@ -11,10 +20,16 @@ import numpy as np
 from pyod_context.runtime.compiler import plan as kinds
 from pyod_context.runtime.compiler.lanes import BOOL, FORMULAS, INT32, INT64, TYPES, Code, Lanes
 from pyod_context.runtime.compiler.operators import DENSE_BLOCK
-from pyod_context.runtime.compiler.plan import Constants, Instruction, LoopPlan, Value, place_cells
+from pyod_context.runtime.compiler.plan import (
+    ConstantPool,
+    Instruction,
+    LoopPlan,
+    Value,
+    allocate_slots,
+)
 
-_SUMS = 8
-"""The float32 vectors of a product that a CPU keeps in registers: enough to keep it busy."""
+_N_ACCUMULATORS = 8
+"""The float32 vectors that a matrix product accumulates in registers: enough to keep a CPU busy."""
 
 _FUNCTION = """{declared}
 define i8 @run(ptr noalias %constants, ptr noalias %scratch, ptr noalias %arrays, i64 %n) #0 {{
@@ -26,218 +41,264 @@ attributes #0 = {{ nounwind "min-legal-vector-width"="512" "prefer-vector-width"
 
 
 class Program(NamedTuple):
+    """A function's LLVM IR, its constant pool, its scratch size, and its output's columns."""
+
     text: str
     constants: np.ndarray
     scratch_bytes: int
     output_width: int
 
 
-def write(plan: LoopPlan, width: int, n_inputs: int, n_sums: int = _SUMS) -> Program:
-    """Write a plan's function. With several rows, a product keeps `n_sums` columns in registers."""
-    steps, places, n_bytes = place_cells(plan, width)
-    code, constants = Code(width), Constants()
+def write(
+    plan: LoopPlan, width: int, n_inputs: int, n_accumulators: int = _N_ACCUMULATORS
+) -> Program:
+    """Generate the function for a plan, with `width` rows in a tile.
+
+    If that is more than one, a matrix product accumulates `n_accumulators` float32 columns at a
+    time, or half as many of float64.
+    """
+    steps, slot_offsets, scratch_bytes = allocate_slots(plan, width)
+    code = Code(width)
+    constants = ConstantPool()
     code.do(f"store <{width} x i8> zeroinitializer, ptr %scratch")
-    n_tiles = code.let(f"udiv i64 {code.let(f'add i64 %n, {width - 1}')}, {width}")
+    n_padded = code.let(f"add i64 %n, {width - 1}")
+    n_tiles = code.let(f"udiv i64 {n_padded}, {width}")
     with code.loop(n_tiles) as tile:
-        writer = _Writer(code, places, constants, tile, n_inputs, n_sums)
+        writer = _Writer(code, slot_offsets, constants, tile, n_inputs, n_accumulators)
         for step in steps:
             writer.write(step)
     flags = code.let(f"load <{width} x i8>, ptr %scratch")
     any_flag = code.call("i8", f"vector.reduce.or.v{width}i8", (f"<{width} x i8>", flags))
     code.do(f"ret i8 {code.let(any_flag)}")
     text = _FUNCTION.format(declared="\n".join(sorted(code.declared)), body="\n".join(code.lines))
-    return Program(text, constants.joined(), n_bytes, steps[-1].value.array.size)
+    return Program(text, constants.to_buffer(), scratch_bytes, steps[-1].value.array.size)
 
 
 class _Writer:
-    """The steps for one `tile` of rows. Lanes beyond the last row repeat it."""
+    """Emits the instructions of a plan for one tile of rows.
+
+    Strings such as `tile` and `i` are LLVM scalars: a register's name or a literal. In the last
+    tile, the lanes beyond the last row repeat that row.
+    """
 
     def __init__(
         self,
         code: Code,
-        places: np.ndarray,
-        constants: Constants,
+        slot_offsets: np.ndarray,
+        constants: ConstantPool,
         tile: str,
         n_inputs: int,
-        n_sums: int,
+        n_accumulators: int,
     ) -> None:
-        self._code, self._places, self._constants = code, places, constants
-        self._tile, self._n_inputs, self._n_sums = tile, n_inputs, n_sums
+        self._code = code
+        self._slot_offsets = slot_offsets
+        self._constants = constants
+        self._tile = tile
+        self._n_inputs = n_inputs
+        self._n_accumulators = n_accumulators
 
     def write(self, step: Instruction) -> None:
+        """Emit the loop for one instruction."""
         code, value = self._code, step.value
-        own = np.arange(step.first, step.first + step.size)
+        slots = np.arange(step.first, step.first + step.size)
         if step.kind == kinds.DENSE:
             self._multiply(step)
         elif step.kind == kinds.OUTPUT:
             with code.loop(value.array.size) as i:
-                self._scatter(
-                    self._read(value, i), *self._in_array(self._n_inputs, value.array.size, i)
-                )
+                x = self._evaluate(value, i)
+                start, indices = self._column_in_array(self._n_inputs, value.array.size, i)
+                self._scatter(x, start, indices)
         elif step.kind == kinds.STORE:
             with code.loop(step.size) as i:
-                self._store(self._read(value, i).astype(step.dtype), self._cell(own, i))
+                x = self._evaluate(value, i).astype(step.dtype)
+                self._store(x, self._slot_address(slots, i))
         else:
             with code.loop(step.size) as i:
-                self._store(self._reduce(step, i), self._cell(own, i))
+                self._store(self._reduce(step, i), self._slot_address(slots, i))
 
-    def _read(self, value: Value, i: str) -> Lanes:
-        """Its entry at a flat place."""
+    def _evaluate(self, value: Value, i: str) -> Lanes:
+        """Emit an expression tree, and return its element at flat index `i`."""
         code, dtype, array = self._code, value.dtype, value.array.ravel()
-        operands = [self._read(operand, i) for operand in value.operands]
+        operands = [self._evaluate(operand, i) for operand in value.operands]
         match value.kind:
-            case kinds.CELLS:
-                return self._load(dtype, self._cell(array, i))
+            case kinds.SLOTS:
+                return self._load(dtype, self._slot_address(array, i))
             case kinds.CONSTANT if (array == array[0]).all():
                 return code.constant(array[0], dtype)
             case kinds.CONSTANT:
-                return code.spread(self._entry(array, i), dtype)
+                return code.splat(self._load_constant(array, i), dtype)
             case kinds.INPUT:
                 number, width = value.detail
-                return self._gather(dtype, *self._in_array(number, width, self._number(array, i)))
+                start, indices = self._column_in_array(number, width, self._integer_at(array, i))
+                return self._gather(dtype, start, indices)
             case kinds.INDEX:
-                return self._checked(operands[0], value.detail)
+                return self._check_index(operands[0], value.detail)
             case kinds.LOOK_UP:
-                return self._gather(dtype, self._table(value.detail), operands[0])
+                return self._gather(dtype, self._constant_address(value.detail), operands[0])
             case kinds.PICK:
-                places = operands[0] * code.width + self._lane_numbers(INT32)
-                first = self._cell(value.detail.ravel()[:1], "0")
-                return self._gather(dtype, first, places)
+                # The slots are consecutive, and each holds one element for each lane.
+                indices = operands[0] * code.width + self._lane_numbers(INT32)
+                first = self._slot_address(value.detail.ravel()[:1], "0")
+                return self._gather(dtype, first, indices)
             case "Cast":
                 return operands[0].astype(dtype)
         return FORMULAS[value.kind](*operands)
 
-    def _checked(self, places: Lanes, length: int) -> Lanes:
-        """A negative place counts from the end."""
-        places = places.mask(places < 0, places + length)
-        is_beyond = places.binary("", "icmp uge", length)
-        self._store(self._load(BOOL, "%scratch") | is_beyond, "%scratch")
-        return places.mask(is_beyond, 0).astype(INT32)
+    def _check_index(self, indices: Lanes, length: int) -> Lanes:
+        """Emit a bounds check, which flags an index that is out of range and replaces it by 0.
 
-    def _reduce(self, step: Instruction, run: str) -> Lanes:
-        code, value, length = self._code, step.value, step.value.shape[1]
-        least = -np.inf if value.dtype.kind == "f" else np.iinfo(value.dtype).min
-        start = {"Add": 0, "Min": -(least + 1)}.get(step.kind, least)
-        held = [code.constant(start, value.dtype), code.constant(0, INT32)]
-        first = code.let(f"mul i64 {run}, {length}")
-        del held[1 + (step.kind == "ArgMax") :]
-        with code.loop(length, held) as i:
-            x = self._read(value, code.let(f"add i64 {first}, {i}"))
+        A negative index counts from the end.
+        """
+        indices = indices.mask(indices < 0, indices + length)
+        is_out_of_range = indices.binary("", "icmp uge", length)
+        self._store(self._load(BOOL, "%scratch") | is_out_of_range, "%scratch")
+        return indices.mask(is_out_of_range, 0).astype(INT32)
+
+    def _reduce(self, step: Instruction, result_index: str) -> Lanes:
+        """Emit the inner loop of a reduction, over row `result_index` of its operand's matrix."""
+        code, value = self._code, step.value
+        length = value.shape[1]
+        lowest = -np.inf if value.dtype.kind == "f" else np.iinfo(value.dtype).min
+        highest = -(lowest + 1)
+        identity = {"Add": 0, "Min": highest}.get(step.kind, lowest)
+        carried = [code.constant(identity, value.dtype)]
+        if step.kind == "ArgMax":
+            carried.append(code.constant(0, INT32))
+        first = code.let(f"mul i64 {result_index}, {length}")
+        with code.loop(length, carried) as i:
+            x = self._evaluate(value, code.let(f"add i64 {first}, {i}"))
             if step.kind == "ArgMax":
-                place = code.spread(code.let(f"trunc i64 {i} to i32"), INT32)
-                held[:] = held[0].at_least(x), held[1].mask(x > held[0], place)
+                best, best_index = carried
+                index = code.splat(code.let(f"trunc i64 {i} to i32"), INT32)
+                carried[0] = best.at_least(x)
+                carried[1] = best_index.mask(x > best, index)
             else:
-                held[0] = FORMULAS[step.kind](held[0], x)
-        return held[-1].astype(step.dtype)
+                carried[0] = FORMULAS[step.kind](carried[0], x)
+        return carried[-1].astype(step.dtype)
 
     def _multiply(self, step: Instruction) -> None:
-        """Several columns of the product at a time. With one row, they are a vector's lanes."""
+        """Emit a matrix product, one block of output columns at a time.
+
+        Each column of a block has an accumulator, whose lanes are the rows. If a tile has only one
+        row, there is one accumulator, whose lanes are the block's columns.
+        """
         code, dtype, weights = self._code, step.dtype, step.weights
         assert weights is not None
-        (n_in, n_out), is_one_row = weights.shape, code.width == 1
-        most = min(DENSE_BLOCK if is_one_row else self._n_sums * 4 // dtype.itemsize, n_out)
-        size = 1 << (most - 1).bit_length()
-        n_sums, width = (1, size) if is_one_row else (size, code.width)
-        blocks = (
-            np.pad(weights, [(0, 0), (0, -n_out % size)]).reshape(n_in, -1, size).swapaxes(0, 1)
-        )
-        own = np.arange(step.first, step.first + len(blocks) * size).reshape(-1, size)
+        n_in, n_out = weights.shape
+        is_one_row = code.width == 1
+        max_columns = DENSE_BLOCK if is_one_row else self._n_accumulators * 4 // dtype.itemsize
+        block_size = 1 << (min(max_columns, n_out) - 1).bit_length()  # The next power of two.
+        n_sums, width = (1, block_size) if is_one_row else (block_size, code.width)
+        padded = np.pad(weights, [(0, 0), (0, -n_out % block_size)])
+        blocks = padded.reshape(n_in, -1, block_size).swapaxes(0, 1)
+        slots = np.arange(step.first, step.first + len(blocks) * block_size).reshape(-1, block_size)
         with code.loop(len(blocks)) as block:
             sums = [code.constant(0, dtype, width)] * n_sums
             first = code.let(f"mul i64 {block}, {n_in}")
             with code.loop(n_in, sums) as i:
-                x = self._read(step.value, i)
-                row = code.let(f"mul i64 {code.let(f'add i64 {first}, {i}')}, {size}")
-                row = code.let(
-                    f"getelementptr {TYPES[dtype]}, ptr {self._table(blocks)}, i64 {row}"
-                )
+                x = self._evaluate(step.value, i)
+                row_index = code.let(f"add i64 {first}, {i}")
+                offset = code.let(f"mul i64 {row_index}, {block_size}")
+                table = self._constant_address(blocks)
+                row = code.let(f"getelementptr {TYPES[dtype]}, ptr {table}, i64 {offset}")
                 if is_one_row:
-                    x = code.spread(code.let(f"extractelement {x}, i32 0"), dtype, size)
-                    factors = [self._load(dtype, row, size)]
+                    x = code.splat(code.let(f"extractelement {x}, i32 0"), dtype, block_size)
+                    factors = [self._load(dtype, row, block_size)]
                 else:
-                    factors = [code.spread(self._at(dtype, row, k), dtype) for k in range(size)]
-                sums[:] = (
-                    x.intrinsic("fmuladd", *both) for both in zip(factors, sums, strict=True)
-                )
+                    factors = [
+                        code.splat(self._load_scalar(dtype, row, k), dtype)
+                        for k in range(block_size)
+                    ]
+                for k, factor in enumerate(factors):
+                    sums[k] = x.intrinsic("fmuladd", factor, sums[k])
             for k, total in enumerate(sums):
-                self._store(total, self._cell(own[:, k], block))
+                self._store(total, self._slot_address(slots[:, k], block))
 
-    def _cell(self, cells: np.ndarray, i: str) -> str:
-        place = self._number(self._places[cells], i)
-        return self._code.let(f"getelementptr i8, ptr %scratch, i64 {place}")
+    def _slot_address(self, slots: np.ndarray, i: str) -> str:
+        """Return the address of `slots[i]` in the scratch buffer."""
+        offset = self._integer_at(self._slot_offsets[slots], i)
+        return self._code.let(f"getelementptr i8, ptr %scratch, i64 {offset}")
 
-    def _number(self, numbers: np.ndarray, i: str) -> str:
-        """One of some whole numbers: by arithmetic if they are evenly spaced, or from a table."""
-        code, steps = self._code, np.diff(numbers)
-        if not steps.any():
+    def _integer_at(self, numbers: np.ndarray, i: str) -> str:
+        """Return `numbers[i]`: computed if they are evenly spaced, and else loaded from a table."""
+        code = self._code
+        strides = np.diff(numbers)
+        if not strides.any():
             return str(numbers[0])
-        if (steps == steps[0]).all():
-            return code.let(f"add i64 {code.let(f'mul i64 {i}, {steps[0]}')}, {numbers[0]}")
-        return code.let(f"zext i32 {self._entry(numbers.astype(np.int32), i)} to i64")
+        if (strides == strides[0]).all():
+            scaled = code.let(f"mul i64 {i}, {strides[0]}")
+            return code.let(f"add i64 {scaled}, {numbers[0]}")
+        loaded = self._load_constant(numbers.astype(np.int32), i)
+        return code.let(f"zext i32 {loaded} to i64")
 
-    def _table(self, array: np.ndarray) -> str:
-        place = self._constants.place_of(array)
-        return self._code.let(f"getelementptr i8, ptr %constants, i64 {place}")
+    def _constant_address(self, array: np.ndarray) -> str:
+        offset = self._constants.offset_of(array)
+        return self._code.let(f"getelementptr i8, ptr %constants, i64 {offset}")
 
-    def _entry(self, array: np.ndarray, i: str) -> str:
-        return self._at(array.dtype, self._table(array), i)
+    def _load_constant(self, array: np.ndarray, i: str) -> str:
+        return self._load_scalar(array.dtype, self._constant_address(array), i)
 
-    def _at(self, dtype: np.dtype, start: str, i: str | int) -> str:
+    def _load_scalar(self, dtype: np.dtype, start: str, i: str | int) -> str:
         address = self._code.let(f"getelementptr {TYPES[dtype]}, ptr {start}, i64 {i}")
         return self._code.let(f"load {TYPES[dtype]}, ptr {address}")
 
-    def _in_array(self, number: int, width: int, column: str) -> tuple[str, Lanes]:
-        """The start of an input or of the output, and the places of a column's cells in it."""
+    def _column_in_array(self, number: int, width: int, column: str) -> tuple[str, Lanes]:
+        """Return an array's address, and each lane's flat index for one of its `width` columns.
+
+        `number` counts through the inputs, and then the output.
+        """
         code = self._code
         address = code.let(f"getelementptr ptr, ptr %arrays, i64 {number}")
-        first = code.spread(code.let(f"mul i64 {self._tile}, {code.width}"), INT64)
-        rows = (first + self._lane_numbers(INT64)).at_most(code.spread("%n", INT64) - 1)
-        return code.let(f"load ptr, ptr {address}"), rows * width + code.spread(column, INT64)
+        first = code.splat(code.let(f"mul i64 {self._tile}, {code.width}"), INT64)
+        rows = (first + self._lane_numbers(INT64)).at_most(code.splat("%n", INT64) - 1)
+        return code.let(f"load ptr, ptr {address}"), rows * width + code.splat(column, INT64)
 
     def _lane_numbers(self, dtype: np.dtype) -> Lanes:
         numbers = ",".join(f"{TYPES[dtype]} {lane}" for lane in range(self._code.width))
         return Lanes(self._code, f"<{numbers}>", dtype, self._code.width)
 
-    def _gather(self, dtype: np.dtype, start: str, places: Lanes) -> Lanes:
-        code, (kind, suffix) = self._code, _in_memory(self._code.constant(0, dtype))
-        name, addresses = (
-            f"masked.gather.{suffix}.v{code.width}p0",
-            self._each(dtype, start, places),
-        )
-        found = code.let(code.call(kind, name, *addresses, (kind, "poison")))
-        return self._from_memory(dtype, found, code.width)
+    def _gather(self, dtype: np.dtype, start: str, indices: Lanes) -> Lanes:
+        """Load `start[index]` for each lane's index."""
+        code = self._code
+        memory_type, suffix = _memory_type(code.constant(0, dtype))
+        name = f"masked.gather.{suffix}.v{code.width}p0"
+        addresses = self._lane_addresses(dtype, start, indices)
+        loaded = code.let(code.call(memory_type, name, *addresses, (memory_type, "poison")))
+        return self._from_memory(dtype, loaded, code.width)
 
-    def _scatter(self, x: Lanes, start: str, places: Lanes) -> None:
-        name, addresses = (
-            f"masked.scatter.{x.suffix}.v{x.width}p0",
-            self._each(x.dtype, start, places),
-        )
+    def _scatter(self, x: Lanes, start: str, indices: Lanes) -> None:
+        """Store each lane of `x` at `start[index]`."""
+        name = f"masked.scatter.{x.suffix}.v{x.width}p0"
+        addresses = self._lane_addresses(x.dtype, start, indices)
         self._code.do(self._code.call("void", name, (x.type, x.name), *addresses))
 
-    def _each(self, dtype: np.dtype, start: str, places: Lanes) -> list[tuple[str, str]]:
-        """The arguments that give each lane an address: those, their alignment, and a full mask."""
-        code, every = self._code, self._code.constant(True, BOOL)
-        kind = "i8" if dtype == BOOL else TYPES[dtype]
-        addresses = code.let(f"getelementptr {kind}, ptr {start}, {places}")
+    def _lane_addresses(self, dtype: np.dtype, start: str, indices: Lanes) -> list[tuple[str, str]]:
+        """Return a gather's or scatter's arguments: the addresses, their alignment and a mask."""
+        code = self._code
+        all_lanes = code.constant(True, BOOL)
+        element_type = "i8" if dtype == BOOL else TYPES[dtype]
+        addresses = code.let(f"getelementptr {element_type}, ptr {start}, {indices}")
         alignment = ("i32", str(dtype.itemsize))
-        return [(f"<{code.width} x ptr>", addresses), alignment, (every.type, every.name)]
+        return [(f"<{code.width} x ptr>", addresses), alignment, (all_lanes.type, all_lanes.name)]
 
     def _load(self, dtype: np.dtype, address: str, width: int | None = None) -> Lanes:
-        like = self._code.constant(0, dtype, width)
-        found = self._code.let(f"load {_in_memory(like)[0]}, ptr {address}, align {dtype.itemsize}")
-        return self._from_memory(dtype, found, like.width)
+        zero = self._code.constant(0, dtype, width)
+        memory_type, _ = _memory_type(zero)
+        loaded = self._code.let(f"load {memory_type}, ptr {address}, align {dtype.itemsize}")
+        return self._from_memory(dtype, loaded, zero.width)
 
     def _from_memory(self, dtype: np.dtype, name: str, width: int) -> Lanes:
+        """Return a loaded vector as `Lanes`. Booleans are converted from bytes to bits."""
         if dtype == BOOL:
             name = self._code.let(f"icmp ne <{width} x i8> {name}, zeroinitializer")
         return Lanes(self._code, name, dtype, width)
 
     def _store(self, x: Lanes, address: str) -> None:
-        kind = _in_memory(x)[0]
-        name = self._code.let(f"zext {x} to {kind}") if x.dtype == BOOL else x.name
-        self._code.do(f"store {kind} {name}, ptr {address}, align {x.dtype.itemsize}")
+        memory_type = _memory_type(x)[0]
+        name = self._code.let(f"zext {x} to {memory_type}") if x.dtype == BOOL else x.name
+        self._code.do(f"store {memory_type} {name}, ptr {address}, align {x.dtype.itemsize}")
 
 
-def _in_memory(x: Lanes) -> tuple[str, str]:
-    """Its type and its suffix there. A truth value takes a byte."""
+def _memory_type(x: Lanes) -> tuple[str, str]:
+    """Return a vector's type in memory, and its intrinsic suffix. A boolean takes a byte there."""
     return (f"<{x.width} x i8>", f"v{x.width}i8") if x.dtype == BOOL else (x.type, x.suffix)

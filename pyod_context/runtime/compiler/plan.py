@@ -1,10 +1,12 @@
-"""What a graph does to one row, as a few loops over numbered cells.
+"""The compiler's intermediate representation: what a graph does to one row, as a list of loops.
 
-A tensor is a NumPy array of its cells' numbers, with one entry along the rows. So NumPy does all
-slicing, joining, turning and broadcasting while the plan is made, and checks each bound. Arithmetic
-waits, as a formula, until something needs its cells. It then runs in one loop.
+A *slot* is a numbered scratch variable that holds one scalar for each row. A tensor is represented
+by a NumPy array of slot numbers, whose row axis has length 1. So NumPy does all slicing, joining,
+transposing and broadcasting at compile time, and checks their bounds. Elementwise arithmetic is
+lazy: it builds an expression tree, which is fused into the loop that finally reads it.
 
-Where a plan's cells and constants lie.
+`operators.py` builds a `LoopPlan`. `loops.py` generates its code, after `allocate_slots` has given
+each slot an offset in the scratch buffer.
 """
 
 import math
@@ -15,24 +17,34 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-CELLS, CONSTANT, INPUT = "cells", "constant", "input"
-"""The kinds of value that have no operands."""
+# The kinds of `Value` that are leaves of an expression.
+SLOTS = "slots"  # Loaded from the scratch buffer.
+CONSTANT = "constant"  # Known at compile time.
+INPUT = "input"  # Loaded from one of the graph's inputs.
 
-INDEX, LOOK_UP, PICK = "index", "look up", "pick"
-"""A place that is checked against a length; and the entry there, of a constant or of cells."""
+# The kinds of `Value` for indexing at run time. Any other kind is an elementwise ONNX operator.
+INDEX = "index"  # An index, checked against a length.
+LOOK_UP = "look up"  # A constant table's element at such an index.
+PICK = "pick"  # The value in a range of slots at such an index.
 
-STORE, DENSE, OUTPUT = "store", "dense", "output"
-"""The kinds of step, beside the reductions."""
+# The kinds of `Instruction`, besides the reductions "Add", "Max", "Min" and "ArgMax".
+STORE = "store"  # Evaluate an expression into slots.
+DENSE = "dense"  # Multiply a vector by a constant matrix.
+OUTPUT = "output"  # Write the function's result.
 
-MOST_CELLS = 2**20
-"""Of all loops together. A graph with more, such as KNN's, spends its time in few operators."""
+MAX_SLOTS = 2**20
+"""The limit for all loops together. A larger graph, such as KNN's, spends its time in a few large
+operators, so it is left to ONNX Runtime."""
 
-_LONGEST_FORMULA = 24
-"""Operations. A longer one runs out of registers."""
+_MAX_EXPRESSION_NODES = 24
+"""A larger operand is stored in slots first, since fusing it would run out of registers."""
+
+_CACHE_LINE = 64
+"""In bytes. Buffers are aligned to it, since a vector that starts on a line loads fastest."""
 
 
 class UnsupportedError(ValueError):
-    """The graph is left to ONNX Runtime."""
+    """The compiler cannot handle the graph, which is then left to ONNX Runtime."""
 
 
 @contextmanager
@@ -48,16 +60,22 @@ def as_unsupported() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor. Its `operands` have its shape.
+    """A tensor for one row, as a node of an expression tree.
 
     Attributes
     ----------
+    kind
+        One of the kinds above, or the name of an elementwise ONNX operator.
     array
-        The cells' numbers, the constants, or the columns of an input. A formula needs its shape.
+        The slot numbers (`SLOTS`), the values (`CONSTANT`) or the column numbers (`INPUT`). For any
+        other kind, only its shape matters.
     row_axis
-        None, if it is the same for all rows.
+        The axis that stands for the rows, or None if the value is the same for all rows.
+    operands
+        The node's children, already broadcast to its shape.
     detail
-        An input's number and width, an index's length, or the table of a look-up or a pick.
+        The input's number and width (`INPUT`), the length to check against (`INDEX`), the table
+        (`LOOK_UP`), or the consecutive slots to choose from (`PICK`).
     """
 
     kind: str
@@ -69,6 +87,7 @@ class Value:
 
     @classmethod
     def of(cls, constant: Any, dtype: Any = None) -> Self:
+        """Return a compile-time constant."""
         array = np.asarray(constant, dtype)
         return cls(CONSTANT, array.dtype, array)
 
@@ -77,33 +96,42 @@ class Value:
         return self.array.shape
 
     def axis(self, number: int) -> int:
-        """One to work along, counted from the first."""
-        if (axis := range(self.array.ndim)[number]) == self.row_axis:
+        """Return an axis as a non-negative number. Raise if it is the row axis."""
+        axis = range(self.array.ndim)[number]
+        if axis == self.row_axis:
             raise UnsupportedError("it works along the rows")
         return axis
 
-    def rows_after(self, axis: int, n_more: int) -> int | None:
-        """The `row_axis` once another `axis` has become so many more."""
-        return None if self.row_axis is None else self.row_axis + n_more * (self.row_axis > axis)
+    def row_axis_after(self, axis: int, n_added: int) -> int | None:
+        """Return the row axis after `n_added` axes are inserted at `axis`. -1 removes that axis."""
+        if self.row_axis is None or self.row_axis <= axis:
+            return self.row_axis
+        return self.row_axis + n_added
 
-    def moved(self, move: Callable[[np.ndarray], np.ndarray], row_axis: int | None) -> Self:
-        operands = tuple(operand.moved(move, row_axis) for operand in self.operands)
+    def rearranged(self, move: Callable[[np.ndarray], np.ndarray], row_axis: int | None) -> Self:
+        """Apply a reshape, transpose or selection to every node. It emits no code."""
+        operands = tuple(operand.rearranged(move, row_axis) for operand in self.operands)
         return replace(
             self, array=np.asarray(move(self.array)), row_axis=row_axis, operands=operands
         )
 
-    def parts(self) -> Iterator["Value"]:
+    def walk(self) -> Iterator["Value"]:
+        """Yield every node of the expression tree."""
         yield self
         for operand in self.operands:
-            yield from operand.parts()
+            yield from operand.walk()
 
-    def cells_read(self) -> list[np.ndarray]:
-        own = (part for part in self.parts() if part.kind in (CELLS, PICK))
-        return [(part.array if part.kind == CELLS else part.detail).ravel() for part in own]
+    def slots_read(self) -> list[np.ndarray]:
+        """Return the numbers of all slots that the expression may read."""
+        loads = (node for node in self.walk() if node.kind in (SLOTS, PICK))
+        return [(node.array if node.kind == SLOTS else node.detail).ravel() for node in loads]
 
 
 class Instruction(NamedTuple):
-    """One loop. It reads a `value`, and writes `size` cells of a `dtype` from number `first` on."""
+    """One loop, which evaluates `value` and writes `size` slots of `dtype` from slot `first` on.
+
+    `weights` is the matrix of a `DENSE` instruction.
+    """
 
     kind: str
     value: Value
@@ -115,137 +143,180 @@ class Instruction(NamedTuple):
 
 @dataclass
 class LoopPlan:
-    steps: list[Instruction] = field(default_factory=list)
-    n_cells: int = 0
-    _n_read: int = 0
+    """A program under construction: its instructions in order. Each slot is written only once."""
 
-    def formula(self, kind: str, *operands: Value, dtype: Any = None, detail: Any = None) -> Value:
-        """Cell by cell, with NumPy's broadcasting."""
-        check_size(shape := np.broadcast_shapes(*(operand.shape for operand in operands)))
+    steps: list[Instruction] = field(default_factory=list)
+    n_slots: int = 0
+    _n_iterations: int = 0
+
+    def elementwise(
+        self, kind: str, *operands: Value, dtype: Any = None, detail: Any = None
+    ) -> Value:
+        """Return a lazy elementwise operation, with NumPy's broadcasting.
+
+        Its type is that of the last operand, unless `dtype` is given.
+        """
+        shape = np.broadcast_shapes(*(operand.shape for operand in operands))
+        check_size(shape)
         axes = {o.row_axis + len(shape) - o.array.ndim for o in operands if o.row_axis is not None}
         if len(axes) > 1 or any(shape[axis] != 1 for axis in axes):
             raise UnsupportedError(f"its {kind} mixes rows")
         row_axis = next(iter(axes), None)
 
-        def spread(operand: Value) -> Value:
+        def broadcast(operand: Value) -> Value:
+            # A repeated operand is stored, or each repetition would compute it again.
             is_repeated = operand.array.size < math.prod(shape)
-            if is_repeated or len([*operand.parts()]) > _LONGEST_FORMULA:
-                operand = self.ready(operand)
-            return operand.moved(lambda array: np.broadcast_to(array, shape), row_axis)
+            if is_repeated or len([*operand.walk()]) > _MAX_EXPRESSION_NODES:
+                operand = self.materialise(operand)
+            return operand.rearranged(lambda array: np.broadcast_to(array, shape), row_axis)
 
-        dtype, blank = np.dtype(dtype or operands[-1].dtype), np.broadcast_to(False, shape)
-        return Value(kind, dtype, blank, row_axis, (*map(spread, operands),), detail)
+        dtype = np.dtype(dtype or operands[-1].dtype)
+        shape_only = np.broadcast_to(False, shape)
+        return Value(kind, dtype, shape_only, row_axis, tuple(map(broadcast, operands)), detail)
 
-    def entries(self, x: Value, places: Value, axis: int = 0, starts: Any = 0) -> Value:
-        """Those of x that lie so many `places` along an axis from `starts`, its flat places."""
-        if not 0 < x.array.size < 2**31 or places.dtype.kind != "i":
+    def gather(self, x: Value, indices: Value, axis: int = 0, offsets: Any = 0) -> Value:
+        """Return the elements of `x` at `indices` along an axis, which are known only at run time.
+
+        The flat index into `x` is `indices * stride + offsets`, so `offsets` selects the position
+        along the other axes.
+        """
+        if not 0 < x.array.size < 2**31 or indices.dtype.kind != "i":
             raise UnsupportedError("a table is empty or huge")
-        flat = self.formula(INDEX, places, dtype=np.int32, detail=x.shape[axis])
-        if (stride := math.prod(x.shape[axis + 1 :])) > 1:
-            flat = self.formula("Mul", flat, Value.of(stride, np.int32))
-        if np.any(starts):
-            flat = self.formula("Add", flat, Value.of(starts, np.int32))
+        flat = self.elementwise(INDEX, indices, dtype=np.int32, detail=x.shape[axis])
+        stride = math.prod(x.shape[axis + 1 :])
+        if stride > 1:
+            flat = self.elementwise("Mul", flat, Value.of(stride, np.int32))
+        if np.any(offsets):
+            flat = self.elementwise("Add", flat, Value.of(offsets, np.int32))
         if x.kind == CONSTANT:
-            return self.formula(LOOK_UP, flat, dtype=x.dtype, detail=x.array)
-        found = self.formula(PICK, flat, dtype=x.dtype, detail=self.copied(x).array)
+            return self.elementwise(LOOK_UP, flat, dtype=x.dtype, detail=x.array)
+        found = self.elementwise(PICK, flat, dtype=x.dtype, detail=self.store(x).array)
         return replace(found, row_axis=x.row_axis) if found.row_axis is None else found
 
-    def reduced(self, kind: str, x: Value, axis: int, keepdims: int) -> Value:
-        """By "Add", "Max", "Min" or "ArgMax"."""
-        axis, dtype = x.axis(axis), np.dtype(np.int64) if kind == "ArgMax" else x.dtype
-        runs = x.moved(lambda array: np.moveaxis(array, axis, -1).reshape(-1, x.shape[axis]), None)
-        shape = (*x.shape[:axis], *[1] * bool(keepdims), *x.shape[axis + 1 :])
-        cells = self.add(kind, runs, len(runs.array), dtype).reshape(shape)
-        return Value(CELLS, dtype, cells, x.rows_after(axis, -(not keepdims)))
+    def reduce(self, kind: str, x: Value, axis: int, keepdims: int) -> Value:
+        """Emit a reduction along an axis. `kind` is "Add", "Max", "Min" or "ArgMax"."""
+        axis = x.axis(axis)
+        dtype = np.dtype(np.int64) if kind == "ArgMax" else x.dtype
+        length = x.shape[axis]
+        matrix = x.rearranged(lambda array: np.moveaxis(array, axis, -1).reshape(-1, length), None)
+        kept_axis = (1,) if keepdims else ()
+        shape = (*x.shape[:axis], *kept_axis, *x.shape[axis + 1 :])
+        slots = self.emit(kind, matrix, len(matrix.array), dtype).reshape(shape)
+        return Value(SLOTS, dtype, slots, x.row_axis_after(axis, 0 if keepdims else -1))
 
-    def ready(self, value: Value) -> Value:
-        """One that costs a single load to read."""
-        return value if value.kind in (CELLS, CONSTANT) else self.copied(value)
+    def materialise(self, value: Value) -> Value:
+        """Return the value in a form that takes one load to read: slots or a constant."""
+        return value if value.kind in (SLOTS, CONSTANT) else self.store(value)
 
-    def in_cells(self, value: Value) -> Value:
-        return value if value.kind == CELLS else self.copied(value)
+    def in_slots(self, value: Value) -> Value:
+        """Return the value in slots, even if it is a constant."""
+        return value if value.kind == SLOTS else self.store(value)
 
-    def copied(self, value: Value) -> Value:
-        """In cells that follow each other."""
-        cells = self.add(STORE, value, value.array.size, value.dtype)
-        return Value(CELLS, value.dtype, cells.reshape(value.shape), value.row_axis)
+    def store(self, value: Value) -> Value:
+        """Emit a loop that evaluates the value into new, consecutive slots."""
+        slots = self.emit(STORE, value, value.array.size, value.dtype)
+        return Value(SLOTS, value.dtype, slots.reshape(value.shape), value.row_axis)
 
-    def add(
+    def emit(
         self, kind: str, value: Value, size: int, dtype: Any, weights: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return the numbers of the step's cells."""
+        """Append an instruction, and return the numbers of the `size` new slots that it writes."""
         check_size([value.array.size])
-        self._n_read += max(value.array.size, size)
-        check_size([self._n_read])
-        self.steps.append(Instruction(kind, value, self.n_cells, size, np.dtype(dtype), weights))
-        self.n_cells += size
-        return np.arange(self.n_cells - size, self.n_cells)
+        self._n_iterations += max(value.array.size, size)
+        check_size([self._n_iterations])
+        self.steps.append(Instruction(kind, value, self.n_slots, size, np.dtype(dtype), weights))
+        self.n_slots += size
+        return np.arange(self.n_slots - size, self.n_slots)
 
 
 def check_size(shape: Sequence[int]) -> None:
-    if not 0 < math.prod(shape) <= MOST_CELLS:
-        raise UnsupportedError(f"a row has no numbers, or over {MOST_CELLS:,}")
+    """Raise `UnsupportedError` if a tensor of this shape is empty or too large to compile."""
+    if not 0 < math.prod(shape) <= MAX_SLOTS:
+        raise UnsupportedError(f"a row has no numbers, or over {MAX_SLOTS:,}")
 
 
-_LINE = 64
-"""Bytes. A vector that starts on a cache line is read at once."""
+class _LiveRange(NamedTuple):
+    """Scratch bytes from `start` up to `end`, in use until instruction `last_use` has run."""
+
+    start: int
+    end: int
+    last_use: int
 
 
-def place_cells(plan: LoopPlan, width: int) -> tuple[list[Instruction], np.ndarray, int]:
-    """Return the steps that the output needs, each cell's place in the scratch, and its size.
+def allocate_slots(plan: LoopPlan, width: int) -> tuple[list[Instruction], np.ndarray, int]:
+    """Drop dead instructions, and lay out the scratch buffer for `width` rows at a time.
 
-    A step's cells are used again once the last step that reads them is over, so they stay in the
-    processor's cache. The first line is left for flags.
+    Return the live instructions, each slot's byte offset, and the buffer's size in bytes. This is
+    a linear scan with first fit: memory is reused after its last read, so that the buffer stays in
+    the processor's cache. The first cache line is reserved for the out-of-range flags.
     """
-    owners = np.repeat(range(len(plan.steps)), [step.size for step in plan.steps])
-    last_read = {n: n for n, step in enumerate(plan.steps) if step.kind == OUTPUT}
-    for number in reversed(range(len(plan.steps))):
-        for cells in plan.steps[number].value.cells_read() if number in last_read else ():
-            for owner in np.unique(owners[cells]).tolist():
-                last_read.setdefault(owner, number)
-    places, taken, n_bytes = np.zeros(plan.n_cells, np.int64), list[tuple[int, int, int]](), _LINE
-    for number in sorted(last_read):
-        step, taken = plan.steps[number], sorted(t for t in taken if t[2] >= number)
-        cell = width * step.dtype.itemsize
-        start = _first_gap(taken, size := _in_lines(step.size * cell))
-        taken.append((start, start + size, last_read[number]))
-        places[step.first : step.first + step.size] = start + cell * np.arange(step.size)
+    last_uses = _last_uses(plan)
+    live = sorted(last_uses)
+    offsets = np.zeros(plan.n_slots, np.int64)
+    in_use: list[_LiveRange] = []
+    n_bytes = _CACHE_LINE
+    for number in live:
+        step = plan.steps[number]
+        in_use = sorted(taken for taken in in_use if taken.last_use >= number)
+        slot_bytes = width * step.dtype.itemsize
+        size = _round_up_to_cache_line(step.size * slot_bytes)
+        start = _first_gap(in_use, size)
+        in_use.append(_LiveRange(start, start + size, last_uses[number]))
+        offsets[step.first : step.first + step.size] = start + slot_bytes * np.arange(step.size)
         n_bytes = max(n_bytes, start + size)
-    return [plan.steps[number] for number in sorted(last_read)], places, n_bytes
+    return [plan.steps[number] for number in live], offsets, n_bytes
 
 
-class Constants:
-    """Arrays, end to end. Equal ones share their place."""
-
-    def __init__(self) -> None:
-        self._places, self._size = dict[bytes, int](), 0
-
-    def place_of(self, array: np.ndarray) -> int:
-        if (content := array.tobytes()) not in self._places:
-            self._places[content] = self._size
-            self._size += _in_lines(len(content))
-        return self._places[content]
-
-    def joined(self) -> np.ndarray:
-        whole = aligned(self._size)
-        for content, place in self._places.items():
-            whole[place : place + len(content)] = np.frombuffer(content, np.uint8)
-        return whole
+def _last_uses(plan: LoopPlan) -> dict[int, int]:
+    """Map each instruction that the output depends on to the last one that reads its slots."""
+    writers = np.repeat(range(len(plan.steps)), [step.size for step in plan.steps])
+    last_uses = {n: n for n, step in enumerate(plan.steps) if step.kind == OUTPUT}
+    for number in reversed(range(len(plan.steps))):
+        if number not in last_uses:
+            continue
+        for slots in plan.steps[number].value.slots_read():
+            for writer in np.unique(writers[slots]).tolist():
+                last_uses.setdefault(writer, number)
+    return last_uses
 
 
-def aligned(n_bytes: int) -> np.ndarray:
-    room = np.empty(n_bytes + _LINE, np.uint8)
-    return room[-room.ctypes.data % _LINE :][:n_bytes]
-
-
-def _first_gap(taken: Sequence[tuple[int, int, int]], size: int) -> int:
-    start = _LINE
-    for first, beyond, _ in taken:
-        if first - start >= size:
+def _first_gap(in_use: Sequence[_LiveRange], size: int) -> int:
+    """Return the lowest offset that has `size` free bytes. `in_use` must be sorted."""
+    start = _CACHE_LINE
+    for taken in in_use:
+        if taken.start - start >= size:
             break
-        start = max(start, beyond)
+        start = max(start, taken.end)
     return start
 
 
-def _in_lines(n_bytes: int) -> int:
-    return n_bytes + -n_bytes % _LINE
+class ConstantPool:
+    """The constant arrays of a program, in one buffer. Equal arrays are stored once."""
+
+    def __init__(self) -> None:
+        self._offsets: dict[bytes, int] = {}
+        self._size = 0
+
+    def offset_of(self, array: np.ndarray) -> int:
+        """Return an array's byte offset in the pool, and add the array if it is new."""
+        content = array.tobytes()
+        if content not in self._offsets:
+            self._offsets[content] = self._size
+            self._size += _round_up_to_cache_line(len(content))
+        return self._offsets[content]
+
+    def to_buffer(self) -> np.ndarray:
+        buffer = aligned(self._size)
+        for content, offset in self._offsets.items():
+            buffer[offset : offset + len(content)] = np.frombuffer(content, np.uint8)
+        return buffer
+
+
+def aligned(n_bytes: int) -> np.ndarray:
+    """Return an uninitialised byte buffer that starts on a cache line."""
+    room = np.empty(n_bytes + _CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % _CACHE_LINE :][:n_bytes]
+
+
+def _round_up_to_cache_line(n_bytes: int) -> int:
+    return n_bytes + -n_bytes % _CACHE_LINE

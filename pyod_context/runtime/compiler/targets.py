@@ -1,10 +1,8 @@
-"""Compile a graph for this processor, and call it.
+"""The compiler's back ends: machine code for this CPU, and PTX assembly for an NVIDIA GPU.
 
-Compile a graph to one CUDA kernel, in NVIDIA's assembly language PTX.
-
-The kernel wraps the function that `loops.py` writes for the CPU. Each thread calls it for a few
-consecutive rows, with a scratch buffer on its own stack. Its parameters are the address of the
-constants, that of each input, that of the output, and the number of rows.
+Both start from the LLVM function that `loops.py` generates. `Kernel` compiles it in this process
+and calls it, for `runtime/sessions.py`. `write_kernel` wraps it as a CUDA kernel and `to_ptx`
+compiles that, for `runtime/cuda.py` to launch.
 """
 
 import ctypes
@@ -22,13 +20,15 @@ from pyod_context.runtime.compiler.plan import UnsupportedError, aligned, as_uns
 from pyod_context.runtime.pruning import without_rows
 
 _SIGNATURE = ctypes.c_int8, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64
+"""The generated function's return type, and then the types of its parameters."""
 
 
 class Kernel:
-    """A graph's outputs, side by side as float64. Threads may share it.
+    """A graph compiled for this CPU. Threads may share it.
 
-    One that is not `for_batches` takes one row at a time, sooner. Raises `UnsupportedError` for a
-    graph that it cannot take, and without llvmlite.
+    With `for_batches` it vectorises across rows. Otherwise it takes one row at a time, which has
+    the lower latency. Raises `UnsupportedError` if the compiler cannot handle the graph, or if
+    llvmlite is not installed.
     """
 
     def __init__(self, graph: onnx.GraphProto, *, for_batches: bool) -> None:
@@ -37,21 +37,25 @@ class Kernel:
             width = _batch_width() if for_batches else 1
             self._program = loops.write(plan_of(graph), width, len(self._inputs))
             self._engine = _compiled(self._program.text)
-        # For one row, letting go of the interpreter's lock would take longer than the work.
-        kind = (ctypes.CFUNCTYPE if for_batches else ctypes.PYFUNCTYPE)(*_SIGNATURE)
-        self._run = kind(self._engine.get_function_address("run"))
+        # PYFUNCTYPE keeps the GIL. For one row, releasing it would take longer than the work.
+        function_type = ctypes.CFUNCTYPE if for_batches else ctypes.PYFUNCTYPE
+        self._run = function_type(*_SIGNATURE)(self._engine.get_function_address("run"))
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray | None:
-        """None if a place in a table is out of range."""
-        run, output = self.bound([np.require(x, requirements=["C", "ALIGNED"]) for x in inputs])
+        """Return the outputs side by side as float64, or None if an index was out of range."""
+        run, output = self.bind([np.require(x, requirements=["C", "ALIGNED"]) for x in inputs])
         return None if len(output) and run() else output
 
-    def bound(self, inputs: Sequence[np.ndarray]) -> tuple[Callable[[], int], np.ndarray]:
-        """A call that fills an output from what these arrays then hold, and is 0 if it could."""
+    def bind(self, inputs: Sequence[np.ndarray]) -> tuple[Callable[[], int], np.ndarray]:
+        """Bind the kernel to input arrays, and return a function and its output array.
+
+        Each call of the function fills the output from the inputs' current contents. It returns 0,
+        or nonzero if an index was out of range. It has one scratch buffer, so it serves one thread.
+        """
         n_rows = len(inputs[0])
-        for given, like in zip(inputs, self._inputs, strict=True):
-            is_alike = (given.dtype, given.shape) == (like.dtype, (n_rows, *like.shape[1:]))
-            if not (is_alike and given.flags.c_contiguous):
+        for given, template in zip(inputs, self._inputs, strict=True):
+            matches = (given.dtype, given.shape) == (template.dtype, (n_rows, *template.shape[1:]))
+            if not (matches and given.flags.c_contiguous):
                 raise ValueError(f"An input is {given.dtype} {given.shape}, unlike the graph's.")
         output = np.empty((n_rows, self._program.output_width))
         addresses = np.array([array.ctypes.data for array in (*inputs, output)], np.uintp)
@@ -72,13 +76,16 @@ def _llvm_for_host() -> Any:
 
 
 def _batch_width() -> int:
-    """Two registers of float32."""
+    """Return the rows in a tile: as many float32 values as two vector registers hold."""
     return 32 if _llvm_for_host().get_host_cpu_features().get("avx512f") else 16
 
 
 @lru_cache(maxsize=16)
 def _compiled(text: str) -> Any:
-    """The loops are written as they should run, so no optimiser goes over them."""
+    """JIT-compile LLVM IR for this CPU, and return the execution engine that owns the code.
+
+    No optimisation passes run, since the loops are generated in their final form.
+    """
     llvm = _llvm_for_host()
     module = llvm.parse_assembly(text, llvm.create_context())
     module.verify()
@@ -96,14 +103,14 @@ ROWS_PER_THREAD = 2
 """Each weight that a thread loads serves all its rows, but its stack grows with them. This is an
 estimate: `benchmarks/gpu.py` times the other choices."""
 
-_SUMS_IN_REGISTERS = 64
-"""The float32 sums of a matrix product that a thread holds at once, of its 255 registers."""
+_ACCUMULATORS_PER_THREAD = 64
+"""How many of a thread's 255 registers accumulate the float32 sums of a matrix product."""
 
-_MOST_SCRATCH_BYTES = 2**15
+_MAX_STACK_BYTES = 2**15
 """The driver reserves a stack for every thread that could run, which at this size is 8 GiB on an
 H100."""
 
-_OLDEST_CARD = "sm_70"
+_MIN_GPU_ARCHITECTURE = "sm_70"
 """The driver compiles PTX for the card at hand, which may be of this generation or any later."""
 
 _KERNEL = """
@@ -140,28 +147,37 @@ done:
 ret void
 }}
 """
-"""If an index is out of range, which takes a damaged graph, the thread's first score is NaN."""
+"""The kernel around `@run`. If an index is out of range, which happens only in a damaged graph, the
+thread's first output is set to NaN."""
 
-_ADDRESS = """%offset{k} = mul i64 %first, {row_bytes}
+_ARRAY_ADDRESS = """%offset{k} = mul i64 %first, {row_bytes}
 %start{k} = getelementptr i8, ptr %array{k}, i64 %offset{k}
 %slot{k} = getelementptr ptr, ptr %arrays, i64 {k}
 store ptr %start{k}, ptr %slot{k}"""
+"""The part of the kernel that points `%arrays[k]` at this thread's first row of array k."""
 
 
 def write_kernel(graph: onnx.GraphProto, rows_per_thread: int) -> loops.Program:
-    """Write a graph's kernel in LLVM's language, or raise `UnsupportedError`."""
+    """Return a graph's CUDA kernel as LLVM IR, or raise `UnsupportedError`.
+
+    Each thread calls the function from `loops.py` for `rows_per_thread` consecutive rows, with a
+    scratch buffer on its own stack. The kernel's parameters are the addresses of the constants, of
+    each input and of the output, and then the number of rows.
+    """
     inputs = [*without_rows(graph.input).values()]
     with as_unsupported():
-        n_sums = _SUMS_IN_REGISTERS // rows_per_thread
-        program = loops.write(plan_of(graph), rows_per_thread, len(inputs), n_sums)
-    if program.scratch_bytes > _MOST_SCRATCH_BYTES:
+        n_accumulators = _ACCUMULATORS_PER_THREAD // rows_per_thread
+        program = loops.write(plan_of(graph), rows_per_thread, len(inputs), n_accumulators)
+    if program.scratch_bytes > _MAX_STACK_BYTES:
         raise UnsupportedError(f"a thread would need {program.scratch_bytes:,} bytes of stack")
-    row_bytes = [like.itemsize * math.prod(like.shape[1:]) for like in inputs]
+    row_bytes = [template.itemsize * math.prod(template.shape[1:]) for template in inputs]
     row_bytes.append(8 * program.output_width)
     kernel = _KERNEL.format(
         name=KERNEL_NAME,
         parameters=", ".join(f"ptr noalias %array{k}" for k in range(len(row_bytes))),
-        addresses="\n".join(_ADDRESS.format(k=k, row_bytes=n) for k, n in enumerate(row_bytes)),
+        addresses="\n".join(
+            _ARRAY_ADDRESS.format(k=k, row_bytes=n) for k, n in enumerate(row_bytes)
+        ),
         scratch_bytes=program.scratch_bytes,
         n_arrays=len(row_bytes),
         output=len(inputs),
@@ -176,7 +192,7 @@ def to_ptx(text: str) -> str:
     """Optimise the text of `write_kernel`, and return its PTX."""
     llvm = _llvm_for_gpu()
     triple = "nvptx64-nvidia-cuda"
-    machine = llvm.Target.from_triple(triple).create_target_machine(_OLDEST_CARD, opt=2)
+    machine = llvm.Target.from_triple(triple).create_target_machine(_MIN_GPU_ARCHITECTURE, opt=2)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = triple, str(machine.target_data)
     module.verify()
