@@ -1,4 +1,22 @@
-"""Contextual anomaly detection for PyOD, deployed as one ONNX file."""
+"""Contextual anomaly detection for PyOD, deployed as one ONNX file.
+
+Fit a detector such as `CWAE` on a table, write it with `to_onnx`, and serve the file with
+`OnnxDetector`. The names in `__all__` are the public interface, together with the modules
+`datasets`, `evaluation`, `plots` and `mlflow`. Other modules and names may change.
+
+The folders, in reading order:
+
+- `detectors`: the public estimators.
+- `tables`: read files, infer the kinds of columns, and encode cells.
+- `model`: fit and compute the score of a row by itself.
+- `history`: add to the score of an event from the past of its actors.
+- `review`: reasons, cases, drift and the HTML report.
+- `updating`: `partial_fit` and `feedback`.
+- `export`: build, check and write the ONNX graph.
+- `runtime`: serve an exported file, without torch or pyod.
+- `storage`: save and load detectors and streams, including those of earlier releases.
+- `cli`: the `pyod-context` command.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -37,7 +55,8 @@ __all__ = [
     "to_onnx",
 ]
 
-# Names load on first use, so that serving imports neither torch nor pyod.
+# The module of each public name. It is imported on first use, so that serving imports neither
+# torch nor pyod.
 _MODULES = {
     "CADI": "detectors.cadi",
     "CMDN": "detectors.cmdn",

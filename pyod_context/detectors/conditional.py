@@ -1,4 +1,10 @@
-"""The parameters that CWAE, CVAE and CMDN share."""
+"""The base classes of the conditional networks `CWAE`, `CVAE` and `CMDN`.
+
+These classes turn the constructor's parameters into a `Recipe`, which `fit_row_model` trains. The
+three detectors differ only in their recipe's architecture, objective and schedule.
+`docstrings.py` describes the parameters. "King et al." is "Contextual Learning for Anomaly
+Detection in Tabular Data" (arXiv 2509.09030).
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -36,22 +42,25 @@ KING_ET_AL: dict[str, Any] = {
     "epoch_num": 25,
     "stop_loss": 1e-4,
 }
-"""Appendix A.1 and Table 6 of the first paper."""
+"""The published parameters of all three networks, from Appendix A.1 and Table 6 of King et al."""
 
 PUBLISHED_AUTOENCODER: dict[str, Any] = KING_ET_AL | {
     "hide_cells": False,
     "shared_decoder": False,
     "n_bins": 32,
 }
-"""The paper makes every column categorical without saying how, so `n_bins` is our choice."""
+"""The published parameters of `CWAE` and `CVAE`.
 
-_VALIDATION_BATCHES = 10
-"""The first paper's Algorithm 1 compares candidates on so many batches at most."""
+The paper makes every column categorical without saying how, so `n_bins` is our choice.
+"""
+
+_MAX_VALIDATION_BATCHES = 10
+"""King et al.'s Algorithm 1 compares the candidate contexts on at most this many batches."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ConditionalDetector(ContextualDetector, TrainedDetector):
-    """A detector whose network gives P(content | context)."""
+    """A detector whose network models P(content | context), the content being the other columns."""
 
     selection: Literal["counts", "epoch"] = "counts"
     context_statistics: bool = True
@@ -62,10 +71,12 @@ class ConditionalDetector(ContextualDetector, TrainedDetector):
     bias: bool = True
 
     @abstractmethod
-    def _architecture(self) -> Architecture: ...
+    def _architecture(self) -> Architecture:
+        """Return the shape of the network."""
 
     @abstractmethod
-    def _objective(self) -> Objective: ...
+    def _objective(self) -> Objective:
+        """Return the training loss, and how much of a row the encoder sees."""
 
     def _recipe(self) -> Recipe:
         return Recipe(
@@ -94,7 +105,7 @@ class ConditionalDetector(ContextualDetector, TrainedDetector):
 
         return ByTraining(
             fit_one_epoch,
-            most_rows=_VALIDATION_BATCHES * self.batch_size,
+            most_rows=_MAX_VALIDATION_BATCHES * self.batch_size,
             verbose=bool(self.verbose),
         )
 
@@ -113,7 +124,7 @@ class ConditionalDetector(ContextualDetector, TrainedDetector):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class ConditionalAutoencoder(ConditionalDetector):
-    """A conditional detector whose encoder sees content, and whose decoder mirrors it."""
+    """A conditional detector whose encoder also sees content, and whose decoder mirrors it."""
 
     hide_cells: bool = True
     n_bins: int | None = None

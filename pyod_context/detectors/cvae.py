@@ -1,33 +1,72 @@
-"""The conditional variational autoencoder."""
+"""`CVAE`, the conditional variational autoencoder that King et al. compare with `CWAE`."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pyod_context.detectors.conditional import PUBLISHED_AUTOENCODER, ConditionalAutoencoder
+from pyod_context.detectors.docstrings import with_shared_docs
 from pyod_context.detectors.parameters import check_range
 from pyod_context.model.settings import Architecture, Objective
 
 
+@with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class CVAE(ConditionalAutoencoder):
-    """`CWAE` with a Gaussian latent and a KL term, as in King et al.'s section 7.3.
+    """Find rows that are abnormal for their context, with a variational autoencoder.
 
-    Rows are scored at the posterior mean, so scoring is deterministic.
+    This is `CWAE` with a Gaussian latent vector and a KL term in the loss, as in section 7.3 of
+    King et al. (arXiv 2509.09030). Rows are scored at the posterior mean, so scoring is
+    deterministic. It is mainly for reproducing or extending the paper: otherwise prefer `CWAE`.
 
     Parameters
     ----------
+    $parameters
     kl_weight : float, default 0.03
-        β in Σ cross-entropy + β · KL. At the published 1, the latent of a network that predicts
-        hidden cells collapses, and the rest of the row goes unseen.
+        The weight β in the loss Σ cross-entropy + β · KL. At the published value of 1, the latent
+        vector of a network that predicts hidden cells collapses to its prior, so the predictions
+        ignore the rest of the row.
 
-    The others are those of `CWAE`.
+    Attributes
+    ----------
+    $attributes
+
+    Notes
+    -----
+    $notes
+
+    Examples
+    --------
+    >>> from pyod_context import CVAE
+    >>> from pyod_context.datasets import make_payments
+    >>> payments, _ = make_payments(1_000, n_users=10, random_state=0)
+    >>> detector = CVAE(context="user", contamination=0.01, random_state=0)
+    >>> detector.fit(payments[:800]).predict(payments[800:]).shape
+    (200,)
     """
 
     kl_weight: float = 0.03
 
     @classmethod
     def from_paper(cls, **parameters: Any) -> Self:
-        """A CVAE with the published parameters, but for those given."""
+        """Return a CVAE with the parameters that King et al. published.
+
+        Parameters
+        ----------
+        **parameters
+            Constructor parameters, such as `context`. They override the published values.
+
+        Returns
+        -------
+        CVAE
+            An unfitted detector.
+
+        Notes
+        -----
+        We read the paper's CVAE as its CWAE with a KL term in place of the MMD term. So it has the
+        parameters and the readings of `CWAE.from_paper`, with `kl_weight=1.0` instead of
+        `mmd_weight`. The term is KL = -½ Σ (1 + log σ² - μ² - σ²). Rows are scored at the posterior
+        mean, without sampling.
+        """
         return cls(**{**PUBLISHED_AUTOENCODER, "kl_weight": 1.0, **parameters})
 
     def _architecture(self) -> Architecture:

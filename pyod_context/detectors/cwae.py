@@ -1,48 +1,48 @@
-"""The conditional Wasserstein autoencoder."""
+"""`CWAE`, the conditional Wasserstein autoencoder, which is the recommended detector."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pyod_context.detectors.conditional import PUBLISHED_AUTOENCODER, ConditionalAutoencoder
+from pyod_context.detectors.docstrings import with_shared_docs
 from pyod_context.detectors.parameters import check_range
 from pyod_context.model.settings import Objective, TrainingSchedule
 
-_ENOUGH_STEPS = 260
-"""With the default width, batch and rate. Twice the width and the steps gain no suite 0.002."""
+_MAX_BASE_STEPS = 260
+"""The most training steps by default, before the steps of one more epoch are added.
+
+It suits the default width, batch size and learning rate. Doubling both the width and the steps
+improves no benchmark suite by as much as 0.002.
+"""
 
 
+@with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class CWAE(ConditionalAutoencoder):
-    """Finds rows whose content is abnormal for their context.
+    """Find rows that are abnormal for their context, with a conditional autoencoder.
 
-    After King et al., "Contextual Learning for Anomaly Detection in Tabular Data" (2025). The
-    published network reconstructs cells that it can see. By default this one predicts hidden
-    cells, gives numbers a density, and is told plain statistics of each context.
-    `CWAE.from_paper()` is the published model.
+    This is the detector to try first, on any table, and above all on one with a user, a host or a
+    product. It follows the conditional Wasserstein autoencoder of King et al., "Contextual Learning
+    for Anomaly Detection in Tabular Data" (arXiv 2509.09030). The published network reconstructs
+    cells that it can see. By default, this one predicts hidden cells, gives numbers a density, and
+    also uses simple statistics of each context. `from_paper` gives the published model.
 
     Parameters
     ----------
-    context : "auto", None, column or list of columns
-        What a row is compared by, such as the user. "auto" chooses one of `candidates`.
-    time : column, optional
-        Datetimes or numbers. The rows are then events, each judged by its actors' recent past too.
-    entities : column or list of columns, optional
-        With `time`: other actors than the context, such as the terminal.
-    contamination : float, "auto", "max" or PyThresh object, default 0.1
-        The share of training rows to flag, or a rule that finds the threshold.
-    categorical, numeric, ignore : column or list of columns, optional
-        Columns to read as categories or numbers whatever they hold, or to leave out.
-    time_format : str or dict, optional
-        For times that are ambiguous or numbers: "dmy", "ms", "%Y%m%d %H:%M" and others.
-    direction, column_weights : dict, optional
-        Such as {"amount": "high"}, where low amounts are no anomaly, and {"channel": 0.5}.
-    mmd_weight : float, default 0
-        λ in Σ cross-entropy + λ · MMD. Hiding cells regularises enough without it.
-    random_state, device, verbose, epoch_num, batch_size, lr
-        As in PyOD's deep detectors. By default the number of steps follows the data.
+    $parameters
+    mmd_weight : float, default 0.0
+        The weight λ in the loss Σ cross-entropy + λ · MMD, where MMD is the maximum mean
+        discrepancy between the latent vectors and their prior. Hiding cells regularises the
+        network enough without it.
 
-    docs/reference.md lists the other parameters and the fitted attributes.
+    Attributes
+    ----------
+    $attributes
+
+    Notes
+    -----
+    $notes
 
     Examples
     --------
@@ -60,11 +60,50 @@ class CWAE(ConditionalAutoencoder):
 
     @classmethod
     def from_paper(cls, **parameters: Any) -> Self:
-        """A CWAE with the published parameters, but for those given. Without a context, the WAE."""
+        """Return a CWAE with the parameters that King et al. published.
+
+        With `context=None`, it is their unconditional baseline, the WAE.
+
+        Parameters
+        ----------
+        **parameters
+            Constructor parameters, such as `context`. They override the published values.
+
+        Returns
+        -------
+        CWAE
+            An unfitted detector.
+
+        Notes
+        -----
+        These parameters differ from the defaults::
+
+            contamination="max", calibration="max", selection="epoch", context_statistics=False,
+            max_categories=None, embedding_dim=16, hidden_neuron_list=(128, 64), latent_dim=64,
+            bias=False, hide_cells=False, shared_decoder=False, n_bins=32, mmd_weight=1.0,
+            optimizer_name="adam", lr=0.001, batch_size=2048, epoch_num=25, stop_loss=0.0001
+
+        Every column is categorical. Each content column has its own decoder, which takes the latent
+        vector joined with the context. The paper's Algorithm 1 chooses the context with the lowest
+        `-log P(Y | c) - log P(c)` after one epoch, and "no context" is a candidate. A row's score
+        is its cross-entropy, divided by the highest in its context during training.
+
+        Where the paper leaves a choice open, we read it as follows:
+
+        - Numbers are cut into 32 quantile bins. A number beyond the training range is unseen.
+        - The MMD kernel is the inverse multiquadric at the single scale `2 * latent_dim`, computed
+          on 256 rows of each batch.
+        - The score of an unseen context is divided by the highest score of all training rows.
+        - Training stops early when the mean loss of an epoch is below 0.0001.
+        - An epoch is split into equal batches, so that no batch is tiny.
+        - Without `validation` rows, 20% of the rows are held out to choose the context. The final
+          model is then trained on all rows.
+        - The seed is `random_state`, and not the paper's 43.
+        """
         return cls(**{**PUBLISHED_AUTOENCODER, "mmd_weight": 1.0, **parameters})
 
     def _schedule(self) -> TrainingSchedule:
-        return replace(super()._schedule(), enough_steps=_ENOUGH_STEPS)
+        return replace(super()._schedule(), enough_steps=_MAX_BASE_STEPS)
 
     def _objective(self) -> Objective:
         return replace(super()._objective(), mmd_weight=self.mmd_weight)

@@ -1,9 +1,10 @@
-"""The non-parametric stochastic autoencoder."""
+"""`NPSAE`, the non-parametric stochastic autoencoder. `Reconstructor` fits its network."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pyod_context.detectors.contextual import TrainedDetector
+from pyod_context.detectors.docstrings import with_shared_docs
 from pyod_context.detectors.parameters import check_choice, check_counts, check_range
 from pyod_context.model.fields import range_without_sentinels, unit_range
 from pyod_context.model.plan import FitPlan
@@ -11,32 +12,64 @@ from pyod_context.model.reconstruction_fitting import Reconstructor
 from pyod_context.model.thresholds import Candidate, Contamination, HistogramRule
 from pyod_context.model.training import FittedModel, Training
 
-_MOST_FLAGGED = 0.01
-"""The method learns from normal rows, so each training row that it flags is a false alarm."""
+_MAX_FLAGGED_SHARE = 0.01
+"""The largest share of training rows that the highest proposed threshold may flag.
+
+It is low because the method assumes normal training rows, so each flagged one is a false alarm.
+"""
 
 
+@with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class NPSAE(TrainedDetector):
-    """A shallow autoencoder that finds its own threshold. Wrap it to give it a context.
+    """Find anomalies with a shallow autoencoder that chooses its own threshold.
 
-    After Alampay and Abu, "Non-Parametric Stochastic Autoencoder Model for Anomaly Detection".
-    Noise in the latent layer makes synthetic anomalies. Their errors join the training errors in
-    a histogram, and head/tail breaks on its counts propose thresholds.
+    Use it on clean numeric training data when the share of anomalies is unknown. It follows
+    Alampay and Abu, "Non-Parametric Stochastic Autoencoder Model for Anomaly Detection". It has no
+    context or history of its own. To give it those, put it in a `ContextWrapper`.
 
     Parameters
     ----------
-    contamination : float, "auto", "max" or PyThresh object, default "auto"
-        Anything but "auto" overrides the histogram rule.
-    candidate : {"highest", "lowest"}
-        Which proposal to take. The paper takes the lowest, which often flags most rows.
+    $parameters
+    candidate : {"highest", "lowest"}, default "highest"
+        Which of the proposed thresholds `contamination="auto"` takes. "highest" takes the highest
+        to the right of the histogram's mode, and raises it if it flags over 1% of the training
+        rows. The paper takes the lowest, which often flags most rows.
     mean_weight : float, default 0.1
-        The weight of the mean loss's second term. The paper's is 1.
+        The weight w in the loss mean((output - input)²) + w · mean((output - μ)²), where μ is the
+        mean input. The paper's weight is 1.
     latent_share : float, default 0.75
-        The latent layer's width, as a share of the input's.
-    noise_draws, noise_units, noise_share : default 1000, 2 and 0.1
-        The paper's K, d and r: draws from each unit's normal, units to disturb, and share of rows.
+        The width of the latent layer, as a share of the input's width.
+    noise_draws : int, default 1000
+        The number of values drawn from the normal distribution fitted to a latent unit (the
+        paper's K). Those beyond the 1.5 IQR fences serve as noise.
+    noise_units : int, default 2
+        The number of latent units that are replaced by noise (the paper's d).
+    noise_share : float, default 0.1
+        The share of rows that are turned into synthetic anomalies (the paper's r).
 
-    The others are those of `CWAE`.
+    Attributes
+    ----------
+    $attributes
+
+    Notes
+    -----
+    Numbers are scaled to [0, 1], and categories are one-hot encoded. One ReLU layer feeds a
+    sigmoid output, and the raw score is the mean squared error. Noise in the latent layer makes
+    synthetic anomalies. Their errors join the training errors in a Freedman-Diaconis histogram of
+    at most 10,000 bins. Each head/tail break of its counts proposes a threshold: the midpoint of
+    the bin with the nearest count. Any `contamination` but "auto" overrides this rule.
+
+    $notes
+
+    Examples
+    --------
+    >>> from pyod_context import NPSAE
+    >>> from pyod_context.datasets import make_payments
+    >>> payments, _ = make_payments(1_000, n_users=10, random_state=0)
+    >>> detector = NPSAE(random_state=0)
+    >>> detector.fit(payments[:800]).predict(payments[800:]).shape
+    (200,)
     """
 
     contamination: Contamination = "auto"
@@ -49,29 +82,57 @@ class NPSAE(TrainedDetector):
 
     @classmethod
     def from_paper(cls, **parameters: Any) -> Self:
-        """The published model: the score is the plain error, and the lowest proposal its cut."""
-        return cls(
-            **{
-                "candidate": "lowest",
-                "mean_weight": 1.0,
-                "calibration": None,
-                "optimizer_name": "adam",
-                **parameters,
-            }
-        )
+        """Return an NPSAE with the parameters that Alampay and Abu published.
+
+        Parameters
+        ----------
+        **parameters
+            Constructor parameters, such as `context`. They override the published values.
+
+        Returns
+        -------
+        NPSAE
+            An unfitted detector.
+
+        Notes
+        -----
+        These parameters differ from the defaults::
+
+            candidate="lowest", mean_weight=1.0, calibration=None, optimizer_name="adam"
+
+        The score is then the plain reconstruction error, and the threshold is the lowest proposal.
+        The whole training range of each number is mapped to [0, 1], whereas the default leaves out
+        sentinels such as 999999.
+
+        The paper names no optimiser and no biases. We use Adam, and initialise the biases so that
+        every latent unit is active at the mean row. The decoder's weights start as the transpose
+        of the encoder's.
+        """
+        published: dict[str, Any] = {
+            "candidate": "lowest",
+            "mean_weight": 1.0,
+            "calibration": None,
+            "optimizer_name": "adam",
+        }
+        return cls(**(published | parameters))
 
     def _plan(self) -> FitPlan:
         plan = super()._plan()
         return replace(plan, number_field=range_without_sentinels if plan.holds_out else unit_range)
 
     def _fit_model(self, training: Training) -> FittedModel:
-        noise = self.noise_draws, self.noise_units, self.noise_share
-        return Reconstructor(self._schedule(), self.mean_weight, self.latent_share, *noise)(
-            training
+        fit_autoencoder = Reconstructor(
+            self._schedule(),
+            self.mean_weight,
+            self.latent_share,
+            self.noise_draws,
+            self.noise_units,
+            self.noise_share,
         )
+        return fit_autoencoder(training)
 
     def _histogram_rule(self) -> HistogramRule:
-        return HistogramRule(self.candidate, _MOST_FLAGGED)
+        return HistogramRule(self.candidate, _MAX_FLAGGED_SHARE)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()

@@ -1,4 +1,4 @@
-"""Fit on a Spark DataFrame."""
+"""Fit a detector on a Spark DataFrame, by passing it to `fit` as a `SparkSource`."""
 
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,12 +12,43 @@ AnyDetector = TypeVar("AnyDetector", bound=Detector)
 
 
 def fit_spark(detector: AnyDetector, frame: "DataFrame") -> AnyDetector:
-    """Fit `detector` on all rows of `frame`, and return it.
+    """Fit a detector on all rows of a Spark DataFrame.
 
-    The executors count each context's statistics and merge them, for which they need this package.
-    The driver gets those and a sample of up to a million rows, on which it trains the model. With
-    `time=`, the executors then go through the events, some actors each. `frame` is read several
-    times, so cache one that is costly to compute. A struct's fields get dotted names.
+    Parameters
+    ----------
+    detector : CWAE, CVAE, CMDN, CADI, NPSAE or ContextWrapper
+        The detector to fit. It is changed in place.
+    frame : pyspark.sql.DataFrame
+        The training rows, of any number. The fields of a struct become columns with dotted names,
+        such as `user.id`. The frame is read several times, so cache it if it is costly to compute.
+
+    Returns
+    -------
+    detector
+        The same detector, fitted. If the model was trained on a sample, `decision_scores_` and
+        `labels_` describe that sample.
+
+    Raises
+    ------
+    TypeError
+        If `detector` is not from this package. Put a plain PyOD detector in a `ContextWrapper`.
+
+    Notes
+    -----
+    The executors compute and merge the statistics of each context, so they need the full install
+    of this package. The driver receives those statistics and a random sample of up to about a
+    million rows, on which it trains the model and sets the threshold. Columns in `ignore` are
+    never transferred. Spark Connect works too.
+
+    With `time`, the executors also score the events and go through them in order of time. That
+    takes one shuffle for each actor column, or a single task if there is no actor. The driver
+    chooses the history signals from the first million events or so.
+
+    Examples
+    --------
+    >>> from pyod_context import CWAE, fit_spark
+    >>> payments = spark.read.parquet("payments")  # doctest: +SKIP
+    >>> detector = fit_spark(CWAE(context="user"), payments)  # doctest: +SKIP
     """
     if not isinstance(detector, Detector):
         raise TypeError(

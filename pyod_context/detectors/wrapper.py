@@ -1,10 +1,11 @@
-"""Any PyOD detector, made contextual."""
+"""`ContextWrapper`, which makes any PyOD detector contextual. `Members` fits copies of that one."""
 
 from dataclasses import dataclass, field
 
 from pyod.models.base import BaseDetector
 
 from pyod_context.detectors.contextual import ContextualDetector
+from pyod_context.detectors.docstrings import with_shared_docs
 from pyod_context.detectors.parameters import check_counts
 from pyod_context.model.relative import is_tail_detector
 from pyod_context.model.relative_fitting import Members
@@ -24,28 +25,63 @@ _BATCH_DEPENDENT = {
     "SOD",
     "SOS",
 }
+"""The PyOD detectors whose score for a row depends on the other rows of its batch."""
+
 _CALL_DEPENDENT = {"ALAD", "LSCP", "VAE"}
+"""The PyOD detectors whose score for a row changes from one call to the next."""
 
 
+@with_shared_docs
 @dataclass(kw_only=True, eq=False, repr=False)
 class ContextWrapper(ContextualDetector):
-    """Gives any PyOD detector a context, and the ability to read mixed tables.
+    """Give any PyOD detector a context, a history, and the ability to read mixed tables.
 
-    The base detector sees each category as its surprise in the row's context, and each number as
-    its distance from what is usual there. So one model serves all contexts, however small.
+    The base detector sees each category as its surprise in the row's context, `-log P(y | c)`, and
+    each number as its standardised distance from what is usual there. So one model serves all
+    contexts, however small. Use it if you need a certain PyOD model, or want no neural network.
+    It comes close to `CWAE` on rows in the wrong context. But it misses cells that do not fit each
+    other, and suffers more from columns of noise.
 
     Parameters
     ----------
     base_estimator : PyOD detector
-        It is cloned, and seeded from `random_state` unless it has a seed. Its `contamination`
-        plays no part. ECOD and COPOD score against the training distribution only.
-    min_context_rows : int, optional
-        The 32 largest values of the first context column get a model of their own, if they have
-        this many rows. That can learn how columns go together within one context.
-    n_jobs : int, optional
-        How many of those models to fit at a time.
+        The detector to wrap, such as `IForest()`. This is the only positional parameter. It is
+        cloned, and seeded from `random_state` unless it has a seed. Its own `contamination` is not
+        used.
+    $parameters
+    min_context_rows : int, default None
+        If given, each of the 32 commonest values of the first context column gets a model of its
+        own, provided that it has this many rows. Such a model can learn how the columns go
+        together within one context.
+    n_jobs : int, default None
+        How many of those models to fit in parallel, as in joblib.
 
-    The others are those of `CWAE`.
+    Attributes
+    ----------
+    $attributes
+
+    Notes
+    -----
+    The base detector's score is combined with that of the row's most surprising cell, because a
+    forest can overlook one odd cell among many. `explain` reports the surprise of each cell,
+    whatever the base detector makes of it.
+
+    Some detectors score a row differently from batch to batch (CD, COF, DIF, LMDD, LOCI, RGraph,
+    ROD, SOD and SOS) or from call to call (ALAD, LSCP and VAE). Their thresholds are unreliable,
+    and `fit` warns of that. PyOD's ECOD and COPOD pool each batch with the training rows, but when
+    wrapped they score against the training distribution alone.
+
+    $notes
+
+    Examples
+    --------
+    >>> from pyod.models.iforest import IForest
+    >>> from pyod_context import ContextWrapper
+    >>> from pyod_context.datasets import make_payments
+    >>> payments, _ = make_payments(1_000, n_users=10, random_state=0)
+    >>> detector = ContextWrapper(IForest(n_estimators=20), context="user", random_state=0)
+    >>> detector.fit(payments[:800]).predict(payments[800:]).shape
+    (200,)
     """
 
     base_estimator: BaseDetector = field(kw_only=False)
@@ -53,7 +89,8 @@ class ContextWrapper(ContextualDetector):
     n_jobs: int | None = None
 
     def _fit_model(self, training: Training) -> FittedModel:
-        return Members(self.base_estimator, self.min_context_rows, self.n_jobs)(training)
+        fit_members = Members(self.base_estimator, self.min_context_rows, self.n_jobs)
+        return fit_members(training)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -63,9 +100,9 @@ class ContextWrapper(ContextualDetector):
                 "base_estimator must be a PyOD detector, such as IForest(); "
                 f"got {self.base_estimator!r}."
             )
-        lineage = {kind.__name__ for kind in type(self.base_estimator).__mro__}
+        class_names = {cls.__name__ for cls in type(self.base_estimator).__mro__}
         for names, cause in ((_BATCH_DEPENDENT, "batch"), (_CALL_DEPENDENT, "call")):
-            if lineage & names and not is_tail_detector(self.base_estimator):
+            if class_names & names and not is_tail_detector(self.base_estimator):
                 warn(
                     f"{type(self.base_estimator).__name__} scores a row differently from {cause} "
                     f"to {cause}, so the wrapper will too, and its thresholds are unreliable.",

@@ -1,4 +1,9 @@
-"""Score with an exported file."""
+"""`OnnxDetector`, which scores and explains rows with an exported file.
+
+It opens a `Session` for each part of the graph when that is first needed, and gives the sessions to
+a `Reviewer`. A fitted detector uses the same `Reviewer` class, so both read tables and word their
+reasons alike. Streams, the server, Spark and the command line all score through this class.
+"""
 
 import os
 from collections.abc import Mapping
@@ -24,44 +29,102 @@ from pyod_context.tables.frames import Name, Names, Table
 from pyod_context.tables.schema import Encoded
 from pyod_context.tables.timeline import Window
 
-_DEVICES = "auto", "cpu", "cuda", "webgpu"
+_DEVICES = ("auto", "cpu", "cuda", "webgpu")
 
 
 class OnnxDetector:
-    """A detector exported by `to_onnx`, served without torch or pyod.
+    """Score and explain rows with a file that `to_onnx` wrote, without torch or pyod.
 
-    An instance may be shared between threads, and pickled: the pickle holds the file's content.
+    An instance may be shared between threads. It may also be pickled, and the pickle holds the
+    content of the file. It cannot learn: to update a model, keep the detector with its `save`.
 
     Parameters
     ----------
-    path : str or path
-        The exported file, in any input form.
-    device : {"auto", "cpu", "cuda", "webgpu"}
-        "cuda" and "webgpu" run on the GPU, or raise. "webgpu" needs the `webgpu` extra, and a file
-        exported with `inputs="float32"`. "auto" uses an NVIDIA GPU if it can, for large batches.
-    n_jobs : int, optional
-        Threads that encode and score a large table. By default, one for each core.
-    cuda_graph_rows : int, optional
-        Under "auto", also send records, and batches of up to so many rows, to the GPU.
-    compile : bool
-        Whether to compile the graph, for this processor or as one CUDA kernel: at the first record,
-        and once batches have been many or large. That takes about a second. ONNX Runtime serves
-        whatever is not compiled.
+    path : str or path-like
+        The exported file, in any input form and from any earlier release. Weights that a tool such
+        as MLflow has moved to a side file are read from there.
+    device : {"auto", "cpu", "cuda", "webgpu"}, default "auto"
+        Where to score. "auto" uses an NVIDIA GPU for large batches if there is one, and otherwise
+        the CPU. "cuda" and "webgpu" run on the GPU or raise an error. "webgpu" needs the `webgpu`
+        extra, a file exported with `inputs="float32"`, and on Linux `libvulkan1`.
+    n_jobs : int, default None
+        The number of threads that encode and score a large table. None and -1 use one for each
+        core.
+    cuda_graph_rows : int, default None
+        Under "auto", also send single records, and batches of up to this many rows, to the GPU.
+    compile : bool, default True
+        Whether to compile the graph to machine code, or to one CUDA kernel. If False, ONNX Runtime
+        does all scoring.
 
     Attributes
     ----------
     threshold_ : float
         Rows that score above it are anomalies.
+    context_ : tuple
+        The names of the context columns.
+    context_thresholds_ : pandas.DataFrame
+        The threshold of each calibration group, as on the detector that was exported.
+    columns_ : pandas.Series
+        How each training column is read.
     device_ : {"cpu", "cuda", "webgpu"}
-        Where large batches run. Under "auto", reading it starts CUDA if there is a driver.
-    engine_, batch_engine_ : str
-        What scores records, and what scores batches so far: "compiled", "onnxruntime",
-        "cuda kernel", "onnxruntime on cuda" or "onnxruntime on webgpu". Where a GPU or its kernel
-        was passed over, the reason follows in brackets.
-    context_, context_thresholds_, columns_
-        As on the detector that was exported.
-    metadata
-        The file's metadata. Its `entries` are the texts that export/FORMAT.md specifies.
+        Where large batches run.
+    engine_ : str
+        What scores single records.
+    batch_engine_ : str
+        What scores batches at present.
+    metadata : Metadata
+        The file's metadata. Its `entries` are the strings that `export/FORMAT.md` specifies.
+
+    Raises
+    ------
+    ValueError
+        If an argument is invalid, or the file was not written by `to_onnx`, is damaged, has been
+        edited, or has a newer format than this release reads.
+    RuntimeError
+        If `device` names a GPU that cannot be used. The message gives the cause and the cure.
+
+    Notes
+    -----
+    **Memory and speed.** A table of any length is scored in bounded memory, plus about 150 bytes a
+    row for events. Batches are fastest if text comes as pandas categoricals or Arrow dictionaries.
+
+    **Compilation** uses llvmlite, needs no C compiler, and takes about a second. For records it
+    happens at the first one, or when `engine_` is read. For batches it happens once they add up to
+    65,536 rows or 256 calls, and the code is kept only if it is faster than ONNX Runtime. The code
+    is first checked against ONNX Runtime. The two round differently, so a score may change by
+    about a millionth of itself at the switch. ONNX Runtime serves if llvmlite is missing, for
+    reasons, and for graphs that the compiler does not support, such as those of KNN, LOF and
+    per-context models in the raw form.
+
+    **GPUs.** A GPU engine must first score some synthetic rows as the CPU does. History is always
+    computed on the CPU, and so is the score of a single event. "auto" starts CUDA once batches add
+    up to 65,536 rows, or when `device_` is read. It keeps records and batches of under 1,024 rows
+    on the CPU, unless `cuda_graph_rows` covers them. So workers that are forked just after opening
+    the file can each use the GPU. One that is forked after CUDA has started uses the CPU, or
+    raises if the device was named. "auto" never takes WebGPU, whose adapter may be software.
+
+    A compiled CUDA kernel needs only the NVIDIA driver. Other graphs run on ONNX Runtime's CUDA
+    provider, which needs `onnxruntime-gpu[cuda,cudnn]`, and cannot run trees or per-context models
+    in the raw form.
+
+    **Plain PyOD models** have no `explain`, `reasons`, `score_parts` or `drift`. A missing value
+    raises an error, as it does in PyOD. For IForest it gives a warning instead, and the row is
+    scored as scikit-learn would score it.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from tempfile import TemporaryDirectory
+    >>> from pyod_context import CWAE, OnnxDetector
+    >>> from pyod_context.datasets import make_payments
+    >>> payments, _ = make_payments(1_000, n_users=10, random_state=0)
+    >>> detector = CWAE(context="user", random_state=0).fit(payments[:800])
+    >>> with TemporaryDirectory() as folder:
+    ...     detector.to_onnx(f"{folder}/model.onnx")
+    ...     served = OnnxDetector(f"{folder}/model.onnx")
+    >>> today = payments[800:]
+    >>> np.allclose(served.decision_function(today), detector.decision_function(today), atol=1e-2)
+    True
     """
 
     def __init__(
@@ -77,15 +140,30 @@ class OnnxDetector:
 
     @property
     def engine_(self) -> str:
-        is_by_graph = self.metadata.moves_entries or not self.metadata.history
-        return self._record_scorer.record_engine if is_by_graph else "onnxruntime"
+        """The name of what scores single records. Reading it compiles the graph for them.
+
+        It is "compiled", "onnxruntime", "cuda kernel", "onnxruntime on cuda" or "onnxruntime on
+        webgpu". The reason for a fallback may follow in brackets.
+        """
+        # Before format version 4, history is not in the graph, so an event is scored as a batch.
+        uses_record_scorer = self.metadata.moves_entries or not self.metadata.history
+        return self._record_scorer.record_engine if uses_record_scorer else "onnxruntime"
 
     @property
     def batch_engine_(self) -> str:
+        """The name of what scores batches at present, in the terms of `engine_`.
+
+        On a CPU it is "onnxruntime" until enough rows have been scored to compile the graph. If a
+        GPU or its kernel could not be used, the reason follows in brackets.
+        """
         return self._batch_scorer.batch_engine
 
     @property
     def device_(self) -> str:
+        """Where large batches run: "cpu", "cuda" or "webgpu".
+
+        Under `device="auto"`, reading it starts CUDA if there is a driver.
+        """
         device = self._scorer.setup.device
         if device != "auto":
             return device
@@ -93,51 +171,211 @@ class OnnxDetector:
 
     @property
     def threshold_(self) -> float:
+        """The score above which a row is an anomaly."""
         return self.metadata.threshold
 
     @property
     def context_(self) -> tuple[Name, ...]:
+        """The names of the context columns, as a tuple. It is empty if there is no context."""
         return self.metadata.context
 
     @property
     def context_thresholds_(self) -> pd.DataFrame:
+        """The threshold of each calibration group, as a DataFrame.
+
+        The columns are the group's context values, its `n_rows`, and its `threshold` on the raw
+        score.
+        """
         return self.metadata.context_thresholds.copy()
 
     @property
     def columns_(self) -> pd.Series:
+        """How each training column is read, as a Series indexed by the column's name.
+
+        The kinds are "category", "message", "number", "datetime", "position" and "left out".
+        """
         return self.metadata.schema.describe()
 
     def decision_function(self, X: Table) -> np.ndarray:
-        """Each row's score. Higher is more anomalous.
+        """Return the anomaly score of each row. Higher is more anomalous.
 
-        Events see the end of training and the earlier rows of `X`. Only a `stream` remembers more.
-        A CuPy array or a torch tensor on the GPU is scored there, and gives one of its own kind.
+        Parameters
+        ----------
+        X : table or GPU array
+            The rows, with the columns that were used in training. A CuPy array or a torch tensor on
+            the GPU is scored where it is.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The scores. For a GPU array, they are an array of the same kind on the GPU.
+
+        Raises
+        ------
+        ValueError
+            If a column is missing or cannot be read.
+        TypeError
+            If `X` is on a GPU, but this detector or this file cannot score it there.
+
+        Notes
+        -----
+        See `CWAE.decision_function` for how columns are matched and how events are judged. An event
+        sees the end of training and the earlier events in `X`. Only a `stream` remembers more.
+
+        A GPU array must hold floats in C order, on the first visible card. The model must have been
+        fitted on numbers alone, and without `time`. If any of the array's columns were read as
+        categories or left out, export the model in the raw form.
         """
         return self._tensor_scorer(X) if is_on_gpu(X) else self.reviewer.scores(X)
 
     def predict(self, X: Table) -> np.ndarray:
-        """1 for each row that scores above `threshold_`, else 0."""
+        """Label each row as an anomaly (1) or as normal (0).
+
+        Parameters
+        ----------
+        X : table or GPU array
+            The rows, as for `decision_function`.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            1 where the score is above `threshold_`, and 0 elsewhere. For a GPU array, they are an
+            array of the same kind on the GPU.
+        """
         return (self.decision_function(X) > self.threshold_) * 1
 
     def explain(self, X: Table) -> pd.DataFrame:
-        """How surprising each cell is, and any signal of history: a row for each row."""
+        """Return how surprising each cell is, and what each history signal adds.
+
+        Parameters
+        ----------
+        X : table
+            The rows, with the columns that were used in training.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The contributions, with the index of `X`. There is a column for each scored column, each
+            history signal, and each kind of verdict that the model has learned from.
+
+        Raises
+        ------
+        ValueError
+            If the file holds a plain PyOD model.
+
+        Notes
+        -----
+        See `CWAE.explain` for the signals.
+        """
         return self.reviewer.review(X).explain()
 
     def score_parts(self, X: Table) -> pd.DataFrame:
-        """Named columns that add up to `decision_function`: cells, calibration, history."""
+        """Split the score of each row into named parts that add up to `decision_function`.
+
+        Parameters
+        ----------
+        X : table
+            The rows, with the columns that were used in training.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The parts, with the index of `X`. There are columns for the cells, the calibration, any
+            verdicts and any history signals.
+
+        Raises
+        ------
+        ValueError
+            If the file holds a plain PyOD model, or is from a release without this method.
+
+        Notes
+        -----
+        See `CWAE.score_parts` for the names of the columns.
+        """
         return self.reviewer.review(X).score_parts()
 
     def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
-        """Each row's `top` most surprising cells or signals, with what was expected."""
+        """List the most surprising cells and signals of each row, with what was expected.
+
+        Parameters
+        ----------
+        X : table
+            The rows to explain. For events, pass all of the period and filter the result.
+        top : int, default 3
+            The most reasons to give for one row.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each reason, with the columns `row`, `column`, `value`, `expected`, `given`
+            and `contribution`.
+
+        Raises
+        ------
+        ValueError
+            If the file holds a plain PyOD model, or `top` is below 1.
+
+        Notes
+        -----
+        See `CWAE.reasons` for what the columns hold.
+        """
         return self.reviewer.review(X).reasons(top)
 
     def cases(self, X: Table, window: Window | None = None, *, by: Names = None) -> pd.DataFrame:
-        """As on the detector: the events of each context and window, the most suspicious first."""
+        """Group events by context and window of time, and rank the groups by suspicion.
+
+        Parameters
+        ----------
+        X : table
+            The events.
+        window : str, timedelta or number, optional
+            The length of a window, such as "10min". By default it is about the time in which a
+            typical actor has 16 events. "all" makes one case of each context.
+        by : column or list of columns, optional
+            The columns to group by instead of the context.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each case, with the highest score first. It has the grouping columns, `start`,
+            `end`, `n_rows`, `score` and `reason`.
+
+        Raises
+        ------
+        ValueError
+            If the model was fitted without `time`, or `window` or `by` is invalid.
+
+        Notes
+        -----
+        See `CWAE.cases` for how cases are scored, and for sessions and absences.
+        """
         return find_cases(self.reviewer.review(X), window, by).table
 
     def drift(self, X: Table) -> pd.DataFrame:
-        """As on the detector: for each column its `distance`, whether it `drifted`, and how."""
-        if not (profiles := self.metadata.profiles):
+        """Test whether each column is distributed as in the rows that the model has learned.
+
+        Parameters
+        ----------
+        X : table
+            The rows to compare. From a log, pass whole days.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each column in use, indexed by its name, with the columns `distance`,
+            `drifted` and `detail`.
+
+        Raises
+        ------
+        ValueError
+            If the file holds a plain PyOD model, or one that release 0.1.0 fitted.
+
+        Notes
+        -----
+        See `CWAE.drift` for the test and its limits.
+        """
+        profiles = self.metadata.profiles
+        if not profiles:
             raise ValueError(
                 f"{self._arguments['source']} cannot tell drift: it holds a plain PyOD model, or "
                 "one that an older release fitted. Fit a detector of pyod_context, and export that."
@@ -145,13 +383,91 @@ class OnnxDetector:
         return find_drift(profiles, self.metadata.schema, X)
 
     def score_record(self, record: Mapping[Any, object]) -> ScoredRecord:
-        """Score one row, given as a mapping from column to value, with the least latency."""
+        """Score one row with the lowest latency, without building a DataFrame.
+
+        Parameters
+        ----------
+        record : mapping
+            The row, as a mapping from column to value. It may lack a column that had missing cells
+            in training. A dotted name such as `user.id` is also looked up in nested dicts.
+
+        Returns
+        -------
+        ScoredRecord
+            The `score` and the `label`, with a `reasons` method.
+
+        Raises
+        ------
+        ValueError
+            If a column is missing, or a cell is written in another format than in training.
+
+        Notes
+        -----
+        An event sees the history at the end of training, and is not remembered. To let each event
+        see the ones before it, use `stream`.
+
+        Examples
+        --------
+        >>> from tempfile import TemporaryDirectory
+        >>> from pyod_context import CWAE, OnnxDetector
+        >>> from pyod_context.datasets import make_payments
+        >>> payments, _ = make_payments(1_000, n_users=10, random_state=0)
+        >>> detector = CWAE(context="user", random_state=0).fit(payments[:800])
+        >>> with TemporaryDirectory() as folder:
+        ...     detector.to_onnx(f"{folder}/model.onnx")
+        ...     served = OnnxDetector(f"{folder}/model.onnx")
+        >>> record = payments.iloc[800].to_dict() | {"amount": 1e6}
+        >>> scored = served.score_record(record)
+        >>> scored.label, scored.reasons(top=1)["column"].tolist()
+        (1, ['amount'])
+        """
         return score_record(self, record)
 
     def stream(self, state: str | os.PathLike[str] | None = None) -> Stream:
-        """A scorer that remembers its events: from the end of training, or from a saved `state`.
+        """Return a scorer that remembers each event that it scores.
 
-        That may be the state of an earlier update of the same fit.
+        Parameters
+        ----------
+        state : str or path-like, optional
+            A file that `Stream.save` wrote, from which to continue. By default, the stream starts
+            from the end of training.
+
+        Returns
+        -------
+        Stream
+            A new stream, which is independent of any others.
+
+        Raises
+        ------
+        ValueError
+            If `state` is damaged, has a newer format than this release reads, or was saved by a
+            stream of another fit.
+
+        Notes
+        -----
+        The state may come from another update of the same fit. For each actor and pair, the stream
+        then takes the later of the state's entry and the model's. So it also gains what an update
+        learned while the stream was down.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from tempfile import TemporaryDirectory
+        >>> from pyod_context import CWAE, OnnxDetector
+        >>> from pyod_context.datasets import make_payments
+        >>> payments, _ = make_payments(1_000, n_users=10, random_state=0)
+        >>> detector = CWAE(context="user", time="time", random_state=0).fit(payments[:800])
+        >>> with TemporaryDirectory() as folder:
+        ...     detector.to_onnx(f"{folder}/model.onnx")
+        ...     served = OnnxDetector(f"{folder}/model.onnx")
+        >>> stream = served.stream()
+        >>> morning = stream.decision_function(payments[800:900])
+        >>> with TemporaryDirectory() as folder:
+        ...     stream.save(f"{folder}/state.npz")
+        ...     stream = served.stream(f"{folder}/state.npz")  # As after a restart.
+        >>> evening = stream.decision_function(payments[900:])
+        >>> np.allclose([*morning, *evening], served.decision_function(payments[800:]), atol=1e-2)
+        True
         """
         return Stream(self, state)
 
@@ -173,6 +489,10 @@ class OnnxDetector:
         cuda_graph_rows: int | None = None,
         compile: bool = True,
     ) -> None:
+        """Set the instance up from a file's `content`, when it is constructed or unpickled.
+
+        `source` names the file in errors. The arguments are kept, as the state to pickle.
+        """
         if device not in _DEVICES:
             raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'webgpu', got {device!r}.")
         if n_jobs is not None and n_jobs < 1 and n_jobs != -1:
@@ -189,43 +509,55 @@ class OnnxDetector:
         }
         model, self.metadata = format.parse(content, source)
         setup = Setup(self.metadata, device, compile, cuda_graph_rows or 0)
-        # The past of a batch needs its rows' own scores first, so history is added outside.
+        # The history of a batch depends on its rows' own scores, so this session computes only
+        # those. The reviewer then adds the history.
         output = format.ALONE if self.metadata.history else "score"
-        self._scorer = Session(self._taking_float64(model), [output], setup)
+        self._scorer = Session(self._with_float64_input(model), [output], setup)
         self._threads = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
 
     @cached_property
     def reviewer(self) -> Reviewer:
+        """The internal `Reviewer`, which turns tables into scores and reasons with this file."""
         return Reviewer(
             self.metadata.description,
             self._scores,
-            lambda rows: self._explainer.run(rows),
-            lambda rows: self._itemiser.run(rows),
+            # The lambdas delay opening these sessions until they are used.
+            lambda rows: self._contributions_session.run(rows),
+            lambda rows: self._parts_session.run(rows),
             self._threads,
             lambda n_rows: self._batch_scorer.expect(n_rows),
         )
 
     @cached_property
     def _record_scorer(self) -> Session:
+        """The session that scores single records."""
         if not self.metadata.history:
             return self._scorer
         outputs = [format.NEW_ENTRIES, "score", format.ALONE, format.CELLS, format.PAST]
-        # One event is scored together with its history, which stays on the CPU.
+        # A single event is scored together with its history, and history stays on the CPU.
         return Session(
             self._model(), outputs, Setup(self.metadata, "cpu", self._arguments["compile"])
         )
 
     @cached_property
     def _event_scorer(self) -> EventScorer:
+        """The scorer of single events, for a file that has a history."""
         assert self.metadata.history
         return EventScorer(self.metadata.schema, self.metadata.history, self._record_scorer)
 
     @property
     def _batch_scorer(self) -> Session:
-        return self._itemiser if self.metadata.history and self.reviewer.has_lifts else self._scorer
+        """The session that scores batches.
+
+        Where history must leave some parts of a score out of its streaks, the reviewer computes the
+        score from its parts, so this is the session of the parts.
+        """
+        needs_parts = self.metadata.history and self.reviewer.has_lifts
+        return self._parts_session if needs_parts else self._scorer
 
     @cached_property
-    def _explainer(self) -> Session:
+    def _contributions_session(self) -> Session:
+        """The session that computes the contribution of each cell."""
         if not self.metadata.description.expectations:
             raise ValueError(
                 f"A plain {self.metadata.detector} has no scores for cells. "
@@ -234,7 +566,8 @@ class OnnxDetector:
         return self._session(["contributions"])
 
     @cached_property
-    def _itemiser(self) -> Session:
+    def _parts_session(self) -> Session:
+        """The session that computes the parts of each score."""
         if not self.metadata.description.part_names:
             raise ValueError(
                 f"{self._arguments['source']} is from a release without score_parts. "
@@ -244,15 +577,17 @@ class OnnxDetector:
 
     @cached_property
     def _tensor_scorer(self) -> TensorScorer:
+        """The scorer of arrays that are already on the GPU."""
         if self.device_ != "cuda":
             raise TypeError(f"X is on a GPU, but this detector runs on {self.device_}. {COPY_IT}")
         return TensorScorer(self._model(), self._scorer.setup)
 
     def _scores(self, rows: Encoded) -> np.ndarray:
-        self._warn_of_gaps(rows.numbers)
+        self._warn_of_missing_values(rows.numbers)
         return self._scorer.run(rows)
 
-    def _warn_of_gaps(self, numbers: np.ndarray) -> None:
+    def _warn_of_missing_values(self, numbers: np.ndarray) -> None:
+        """Warn if a plain IForest is given missing values, which it scores as ordinary."""
         if self.metadata.detector == "IForest" and np.isnan(numbers).any():
             warn(
                 "Some values are missing, which PyOD's IForest refuses. Each takes the larger "
@@ -263,10 +598,12 @@ class OnnxDetector:
         return Session(self._model(), outputs, self._scorer.setup)
 
     def _model(self) -> onnx.ModelProto:
-        return self._taking_float64(onnx.load_model_from_string(self._arguments["content"]))
+        """Return a fresh copy of the graph, for a new session."""
+        return self._with_float64_input(onnx.load_model_from_string(self._arguments["content"]))
 
-    def _taking_float64(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """Let a graph in the float32 form start from unreduced numbers, as the other forms do."""
-        if reductions := self.metadata.reductions:
+    def _with_float64_input(self, model: onnx.ModelProto) -> onnx.ModelProto:
+        """Make a graph in the float32 form take float64 numbers, as the other forms do."""
+        reductions = self.metadata.reductions
+        if reductions:
             prepend_reduction(model, reductions, format.MEASURES, format.NUMBERS)
         return model

@@ -1,4 +1,8 @@
-"""The metadata of an exported file, and how a file is checked. export/FORMAT.md specifies it."""
+"""The metadata of an exported file, the names of its tensors, and the checks on opening it.
+
+Export builds a `Metadata` with `describe`, and attaches it to the graph with a checksum.
+`OnnxDetector` opens a file with `read` and `parse`. export/FORMAT.md specifies the format.
+"""
 
 import hashlib
 import json
@@ -27,31 +31,40 @@ from pyod_context.tables.schema import Schema
 from pyod_context.updating.verdicts import Tally
 
 FORMAT_VERSION = 7
-"""The newest version. A file has the lowest that has its features: 7 for networks, spans and the
-second rule for messages, 6 for the float32 form, 5 for messages, 4 for history, and else 1."""
+"""The newest format version that this release reads and writes.
+
+A file gets the lowest version that has all of its features: 4 for history, 5 for messages, 6 for
+the float32 form, and 7 for IP networks, spans between dates or the second rule for message
+templates. A file with none of those has version 1.
+"""
 
 PRODUCER = "pyod_context"
 
-CODES, MEASURES = "codes", "measures"
-"""The tensors that hold `Encoded` rows in every form of graph."""
+HISTORY = "history"
+"""The metadata entry that a file has if its rows are events."""
+
+CODES = "codes"
+"""The tensor of the category codes of `Encoded` rows, in every form of graph."""
+
+MEASURES = "measures"
+"""The tensor of the numbers of `Encoded` rows, in every form of graph."""
 
 NUMBERS = "numbers"
-"""The input that holds a row's numbers. In the float32 form, those are the reduced `MEASURES`."""
-
-HISTORY = "history"
-"""The entry of the metadata that a file has if its rows are events."""
-
-TIMES, ENTRIES = "times", "entries"
-ALONE, SIGNALS, NEW_ENTRIES = "alone", "signals", "new_entries"
-"""The further inputs and outputs of such a file."""
-
-CELLS, PAST = "cells", "past"
-"""The tensors from which a record's signals are put into words."""
+"""The input of a row's numbers. In the float32 form, it holds the reduced `MEASURES`."""
 
 PARTS = "parts"
-"""The tensor that itemises a score. It is no output, since clients may count on their number."""
+"""The tensor of a score's parts. It is not an output, since clients may rely on their number."""
 
-_SIGNED_KEYS = [
+# The further tensors of a file that has a history.
+TIMES = "times"  # Input: the times that the history step needs.
+ENTRIES = "entries"  # Input: the stored state of the event's actors and pairs.
+ALONE = "alone"  # Output: the score without history.
+SIGNALS = "signals"  # Output: the value of each signal.
+NEW_ENTRIES = "new_entries"  # Output: the state to store after the event.
+CELLS = "cells"  # Internal: the cells that the signals read, for a record's reasons.
+PAST = "past"  # Internal: the values that describe the event's past, for the same.
+
+_CHECKSUM_KEYS = [
     "format_version",
     "detector",
     "threshold",
@@ -62,18 +75,19 @@ _SIGNED_KEYS = [
     "row_bytes",
     "versions",
 ]
-
+"""The metadata entries that the checksum covers. After version 1 it also covers `HISTORY`."""
 
 Entry = TypeVar("Entry")
 
 
-def _parsed(read: "Callable[[Metadata], Entry]") -> "cached_property[Entry]":
+def _parsed_entry(read: "Callable[[Metadata], Entry]") -> "cached_property[Entry]":
+    """Make a cached property of `read`, and report any failure to parse as a damaged file."""
     return cached_property(refusing_damage("The file's metadata")(read))
 
 
 @dataclass(frozen=True)
 class Metadata:
-    """The text entries of a file, each parsed when first needed."""
+    """The metadata of an exported file: text `entries`, each parsed when first needed."""
 
     entries: Mapping[str, str]
 
@@ -91,8 +105,14 @@ class Metadata:
         reading: Mapping[str, Any] | None,
         versions: Mapping[str, str],
     ) -> Self:
+        """Return the metadata of a model that is being exported.
+
+        `detector` is the name of its class, `inputs` lists the columns in each input of the graph,
+        `reading` holds the command line's flags for data files, and `versions` those of libraries.
+        """
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
-        further = {
+        # These are stored inside the "schema" entry, beside the schema's own keys.
+        extras: dict[str, Any] = {
             "inputs": inputs,
             PARTS: model.part_names,
             "tallies": [*map(asdict, model.tallies)],
@@ -101,10 +121,11 @@ class Metadata:
             # As pairs, since JSON would turn a position into text.
             "direction": [*model.direction.items()],
             "column_weights": [*model.column_weights.items()],
-            **({"reading": reading} if reading else {}),
         }
+        if reading:
+            extras["reading"] = reading
         if reductions is not None:
-            further["reductions"] = [*map(asdict, reductions)]
+            extras["reductions"] = [*map(asdict, reductions)]
         needs_version = {
             1: True,
             4: model.history is not None,
@@ -115,115 +136,130 @@ class Metadata:
                 for column in model.schema.columns
             ),
         }
-        values = {
+        values: dict[str, Any] = {
             "format_version": max(version for version, needs in needs_version.items() if needs),
             "threshold": threshold,
             "context": model.context,
             "context_thresholds": groups.to_dict("split", index=False),
-            "schema": model.schema.to_json() | further,
+            "schema": model.schema.to_json() | extras,
             "usual": [entry.to_json() for entry in model.expectations],
             "versions": versions,
-            **({HISTORY: history_format.to_json(model.history)} if model.history else {}),
         }
+        if model.history:
+            values[HISTORY] = history_format.to_json(model.history)
         as_json = {
-            k: json.dumps(v, separators=(",", ":"), allow_nan=False) for k, v in values.items()
+            key: json.dumps(value, separators=(",", ":"), allow_nan=False)
+            for key, value in values.items()
         }
         return cls({"detector": detector, **as_json})
 
     def with_row_bytes(self, row_bytes: int) -> Self:
-        """They are known only once the graph is built."""
+        """Return a copy with `row_bytes`, which is known only once the graph is built."""
         return replace(self, entries={**self.entries, "row_bytes": str(row_bytes)})
 
     @property
     def detector(self) -> str:
+        """The name of the model's class."""
         return self.entries["detector"]
 
     @cached_property
     def moves_entries(self) -> bool:
-        """Whether the graph has history's step, as it has from version 4."""
+        """Whether the graph itself updates the history's entries, as it does from version 4."""
         return self.entries["format_version"] not in ("1", "2", "3")
 
-    @_parsed
+    @_parsed_entry
     def row_bytes(self) -> int:
+        """The bytes that one row takes in the graph's widest tensor, for sizing batches."""
         return int(self.entries["row_bytes"])
 
-    @_parsed
+    @_parsed_entry
     def threshold(self) -> float:
         return float(self.entries["threshold"])
 
-    @_parsed
+    @_parsed_entry
     def context(self) -> tuple[Name, ...]:
         return tuple(json.loads(self.entries["context"]))
 
-    @_parsed
+    @_parsed_entry
     def context_thresholds(self) -> pd.DataFrame:
         return pd.DataFrame(**json.loads(self.entries["context_thresholds"]))
 
-    @_parsed
+    @_parsed_entry
     def schema(self) -> Schema:
+        """How to encode a table. That of a plain PyOD model refuses unreadable cells."""
         is_plain_model = self.entries["usual"] == "[]"
         return replace(Schema.from_json(self._schema), is_strict=is_plain_model)
 
-    @_parsed
+    @_parsed_entry
     def inputs(self) -> dict[str, list[Name]]:
+        """The columns that go into each input of the graph."""
         return self._schema["inputs"]
 
-    @_parsed
+    @_parsed_entry
     def reductions(self) -> tuple[Reduction, ...] | None:
-        """The rule for each column of `NUMBERS` if the file has the float32 form, and else None."""
+        """How each column of `NUMBERS` is reduced to float32, or None in the other forms."""
         rules = self._schema.get("reductions")
         return None if rules is None else tuple(Reduction(**rule) for rule in rules)
 
-    @_parsed
+    @_parsed_entry
     def description(self) -> Description:
-        further, usual = self._schema, json.loads(self.entries["usual"])
+        """What a `Reviewer` needs to know about the model, apart from its graph."""
+        extras = self._schema
+        usual = json.loads(self.entries["usual"])
         return Description(
             self.schema,
             self.context,
-            tuple(Expectation(**entry, within=further.get("within_usual")) for entry in usual),
-            dict(further.get("direction", ())),
-            dict(further.get("column_weights", ())),
+            tuple(Expectation(**entry, within=extras.get("within_usual")) for entry in usual),
+            dict(extras.get("direction", ())),
+            dict(extras.get("column_weights", ())),
             self.history,
-            tuple(further.get(PARTS, ())),
-            tuple(Tally(**tally) for tally in further.get("tallies", ())),
+            tuple(extras.get(PARTS, ())),
+            tuple(Tally(**tally) for tally in extras.get("tallies", ())),
         )
 
-    @_parsed
+    @_parsed_entry
     def profiles(self) -> tuple[Profile, ...]:
+        """The distribution of each column in the learned rows, for `drift`."""
         return tuple(Profile(**profile) for profile in self._schema.get("profiles", ()))
 
-    @_parsed
+    @_parsed_entry
     def reading(self) -> dict[str, Any]:
+        """The flags with which the command line read the training files."""
         return dict(self._schema.get("reading", {}))
 
-    @_parsed
+    @_parsed_entry
     def history(self) -> History | None:
+        """The signals and their state at the end of training, or None without `time`."""
         text = self._history
         return history_format.from_json(json.loads(text)) if text else None
 
     @cached_property
     def history_digest(self) -> str:
-        """Equal for the files of one detector, whatever their input form and threshold."""
+        """A hash that is equal for a detector's files, whatever their input form and threshold."""
         return hashlib.sha256(self._history.encode()).hexdigest()
 
     @property
     def lineage(self) -> str:
-        """Equal for all updates of one fit."""
+        """An identifier of the fit, which is equal for all of its updates."""
         return (self.history and self.history.lineage.digest) or self.history_digest
 
-    @_parsed
+    @_parsed_entry
     def versions(self) -> dict[str, str]:
+        """The versions of the libraries that wrote the file."""
         return json.loads(self.entries["versions"])
 
     @property
     def _history(self) -> str:
-        return self.entries.get(HISTORY, "") if HISTORY in _signed_keys(self.entries) else ""
+        """The text of the history entry, or "" if there is none that the checksum covers."""
+        return self.entries.get(HISTORY, "") if HISTORY in _checksum_keys(self.entries) else ""
 
     @cached_property
     def _schema(self) -> dict[str, Any]:
+        """The parsed "schema" entry, including the extras that `describe` adds to it."""
         return json.loads(self.entries["schema"])
 
     def attach(self, model: onnx.ModelProto) -> None:
+        """Store the entries in `model`, with a checksum of them and of its graph."""
         model.producer_name = PRODUCER
         onnx.helper.set_model_props(
             model, {**self.entries, "checksum": _checksum(model, self.entries)}
@@ -231,9 +267,12 @@ class Metadata:
 
 
 def read(path: Path) -> bytes:
-    """A file's content, with any weights that a tool such as MLflow has moved to a side file."""
-    model = _decode(content := path.read_bytes(), str(path))
-    if not (moved := [*filter(uses_external_data, model.graph.initializer)]):
+    """Return a file's content, with any weights that a tool has moved to a side file put back."""
+    content = path.read_bytes()
+    model = _decode(content, str(path))
+    # MLflow's ONNX flavour, for one, moves the weights.
+    moved = [tensor for tensor in model.graph.initializer if uses_external_data(tensor)]
+    if not moved:
         return content
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
@@ -245,7 +284,10 @@ def read(path: Path) -> bytes:
 
 
 def parse(content: bytes, source: str) -> tuple[onnx.ModelProto, Metadata]:
-    """Parse an exported file. `source` names it if it is foreign, damaged or too new."""
+    """Return the model and the metadata in the content of an exported file.
+
+    Raise a ValueError that names `source` if the file is not ours, is damaged, or is too new.
+    """
     model = _decode(content, source)
     entries = {entry.key: entry.value for entry in model.metadata_props}
     version = str(entries.get("format_version", ""))
@@ -271,16 +313,15 @@ def _decode(content: bytes, source: str) -> onnx.ModelProto:
         raise ValueError(f"{source} is not an ONNX file, or is truncated or damaged.") from None
 
 
-def _signed_keys(entries: Mapping[str, str]) -> list[str]:
-    return _SIGNED_KEYS if entries.get("format_version") == "1" else [*_SIGNED_KEYS, HISTORY]
+def _checksum_keys(entries: Mapping[str, str]) -> list[str]:
+    return _CHECKSUM_KEYS if entries.get("format_version") == "1" else [*_CHECKSUM_KEYS, HISTORY]
 
 
 def _checksum(model: onnx.ModelProto, entries: Mapping[str, str]) -> str:
-    """SHA-256 of the graph and of our entries. Others may add entries of their own."""
+    """Return the SHA-256 of the graph and our entries. Other tools may add entries freely."""
     digest = hashlib.sha256(model.graph.SerializeToString(deterministic=True))
-    digest.update(
-        json.dumps([[o.domain, o.version] for o in model.opset_import], default=repr).encode()
-    )
-    for key in _signed_keys(entries):
+    opsets = [[opset.domain, opset.version] for opset in model.opset_import]
+    digest.update(json.dumps(opsets, default=repr).encode())
+    for key in _checksum_keys(entries):
         digest.update(f"\n{key}={entries.get(key)}".encode())
     return digest.hexdigest()

@@ -1,6 +1,8 @@
-"""Read and count single events in plain Python numbers, since each call to NumPy adds latency.
+"""Score one record at a time, with low latency.
 
-Score one row at a time.
+`OnnxDetector.score_record` calls `score_record`, and a stream's `Feed` uses `EventScorer` and
+`Waiting`. Both return a `ScoredRecord`. This path builds no DataFrame, and works on plain Python
+numbers where it can, because each call to NumPy adds latency.
 """
 
 from array import array
@@ -26,75 +28,114 @@ if TYPE_CHECKING:
 
 
 Event: TypeAlias = tuple[list[int], list[float], float, tuple[int, ...]]
-"""Its codes and numbers, and its time and ids as in `Events`."""
+"""An encoded record: its category codes, its numbers, and its time and ids as in `Events`."""
 
-_KEYS_KEPT = 2**12
-"""Most events are like a recent one, and making their keys takes as long as the graph."""
+_KEY_CACHE_SIZE = 2**12
+"""The number of combinations of ids whose history keys are cached.
+
+Most events have the ids of a recent one, and hashing them takes as long as running the graph.
+"""
 
 
 class Counted(NamedTuple):
-    """An event, and the graph's `outputs` for it: its score, `alone`, `cells` and `past`."""
+    """An event that has been scored and counted, with what its reasons would need.
+
+    `outputs` is one flat array of the graph's outputs: the score, the score without history, the
+    cells that the signals read, and the values that describe the event's past.
+    """
 
     event: Event
     outputs: np.ndarray
 
     def trace(self, history: History) -> Trace:
-        _, alone, cells, past = np.hsplit(self.outputs[None], [1, 2, -history.layout.past_width])
-        times, ids = (np.array([part]) for part in self.event[2:])
-        return Trace(history, Events(times, ids, cells, alone[0], 0 * alone[0]), past)
+        """Return the event as a `Trace` of one row, from which reasons are worded."""
+        boundaries = [1, 2, -history.layout.past_width]
+        _, row_score, cells, past = np.hsplit(self.outputs[None], boundaries)
+        _, _, time, ids = self.event
+        no_lift = 0 * row_score[0]
+        events = Events(np.array([time]), np.array([ids]), cells, row_score[0], no_lift)
+        return Trace(history, events, past)
 
 
 class EventScorer:
-    """As `History.events` and `History.trace`, for one record and by the file's own graph."""
+    """Encode and score single events, with the history step that is in the file's graph.
+
+    It does for one record what `History.events` and `History.trace` do for a table.
+    """
 
     def __init__(self, schema: Schema, history: History, session: Session) -> None:
-        self._schema, self._history, self._session = schema, history, session
-        self._followed = [(schema[n], schema.place_of(n)) for n in history.followed(schema)]
+        self._schema = schema
+        self._history = history
+        self._session = session
+        # Each column whose values have a history, and its index in an encoded row.
+        self._followed = [
+            (schema[name], schema.place_of(name)) for name in history.followed(schema)
+        ]
+        # If the schema encodes the time as the timeline does, it need not be parsed twice.
         timeline = history.timeline
         is_encoded = type(timeline) is type(schema[timeline.name])
-        self._time_place = schema.place_of(timeline.name) if is_encoded else None
-        self._keys = lru_cache(_KEYS_KEPT)(self._keys_of)
+        self._time_index = schema.place_of(timeline.name) if is_encoded else None
+        self._keys = lru_cache(_KEY_CACHE_SIZE)(self._keys_of)
 
     def read(self, record: Mapping[Any, object]) -> Event:
         """Encode a record that `Schema.named` returned."""
-        schema, timeline, ids = self._schema, self._history.timeline, [EVERYONE]
+        schema = self._schema
+        timeline = self._history.timeline
         codes, numbers = schema.encode_record(record)
-        for column, place in self._followed:
-            is_known = isinstance(column, Category) and codes[place] not in column.nameless_codes
-            ids.append(codes[place] if is_known else identify(column, record[column.name]))
+        ids = [EVERYONE]
+        for column, index in self._followed:
+            is_known = isinstance(column, Category) and codes[index] not in column.nameless_codes
+            ids.append(codes[index] if is_known else identify(column, record[column.name]))
         for name in schema.identifiers:
             ids.append(identify(None, record.get(name)))
-        at = self._time_place
-        time = timeline.encode_one(record[timeline.name]) if at is None else numbers[at]
+        if self._time_index is None:
+            time = timeline.encode_one(record[timeline.name])
+        else:
+            time = numbers[self._time_index]
         return codes, numbers, tidy_one(timeline, time), tuple(ids)
 
     def count(self, event: Event, memory: Memory) -> Counted:
+        """Score an event against `memory`, and add it to that memory."""
         row = self._session.one_row()
         row.codes[:], row.numbers[:], time, ids = event
-        keys = self._keys(time <= self._history.fading.end, ids)
+        is_replay = time <= self._history.fading.end
+        keys = self._keys(is_replay, ids)
         return Counted(event, memory.meet(keys, time, row))
 
     def lead(self, event: Event, memory: Memory) -> float:
-        """How long after its first actor's latest event it is. NaN for a newcomer or a replay."""
+        """Return the time from the latest event of this event's first actor to this event.
+
+        It is NaN for a new actor, and for an event from the training period.
+        """
         _, _, time, ids = event
         is_live = time > self._history.fading.end
         return time - memory.last_of(self._keys(False, ids)[0]) if is_live else np.nan
 
     def _keys_of(self, is_replay: bool, ids: tuple[int, ...]) -> list[int]:
+        """Return the event's key in each track. A replay is an event from the training period."""
         history = self._history
-        own = history.key_ids(np.array([ids]))[0].tolist() if history.lineage.aliases else ids
-        return [key_of(n, is_replay, own[a], own[v]) for n, (a, v) in enumerate(history.places)]
+        key_ids = history.key_ids(np.array([ids]))[0].tolist() if history.lineage.aliases else ids
+        return [
+            key_of(track, is_replay, key_ids[actor], key_ids[value])
+            for track, (actor, value) in enumerate(history.places)
+        ]
 
 
 class Waiting:
-    """Counted events that the ledger has yet to take. Flat arrays spare the garbage collector."""
+    """A buffer of counted events that are not yet in the ledger, which detects duplicates.
+
+    It uses flat arrays, so that it leaves no objects for the garbage collector to track.
+    """
 
     def __init__(self) -> None:
-        self._codes, self._numbers, self._ids = array("i"), array("d"), array("q")
-        self.times, self.added = array("d"), array("d")
+        self._codes = array("i")
+        self._numbers = array("d")
+        self._ids = array("q")
+        self.times = array("d")
+        self.added = array("d")
 
     def add(self, event: Event, added: float = 0.0) -> None:
-        """`added` is what its past added to its score."""
+        """Append an event. `added` is what history added to its score."""
         codes, numbers, time, ids = event
         self._codes.fromlist(codes)
         self._numbers.fromlist(numbers)
@@ -103,6 +144,7 @@ class Waiting:
         self.added.append(added)
 
     def rows_and_ids(self) -> tuple[Encoded, np.ndarray]:
+        """Return the buffered events as encoded rows, and their ids with a row for each."""
         parts = self._codes, self._numbers, self._ids
         codes, numbers, ids = (np.array(part).reshape(len(self.times), -1) for part in parts)
         return Encoded(codes, numbers), ids
@@ -110,7 +152,15 @@ class Waiting:
 
 @dataclass(slots=True)
 class ScoredRecord:
-    """The `score` and `label` of one record."""
+    """The result of scoring one record with `OnnxDetector.score_record` or a `Stream`.
+
+    Attributes
+    ----------
+    score : float
+        The anomaly score. Higher is more anomalous.
+    label : int
+        1 if the score is above the detector's `threshold_`, and otherwise 0.
+    """
 
     score: float
     label: int
@@ -119,11 +169,34 @@ class ScoredRecord:
     _past: Trace | Counted | None = field(repr=False, compare=False)
 
     def reasons(self, top: int = 3) -> pd.DataFrame:
-        """What is most surprising about the record, worked out only now."""
+        """List the most surprising cells and signals of the record, with what was expected.
+
+        Parameters
+        ----------
+        top : int, default 3
+            The most reasons to give.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each reason, the strongest first, with the columns `row`, `column`, `value`,
+            `expected`, `given` and `contribution`. See `CWAE.reasons` for what they hold.
+
+        Raises
+        ------
+        ValueError
+            If the file holds a plain PyOD model, or `top` is below 1.
+
+        Notes
+        -----
+        Reasons are computed only when this is called, so they add nothing to the time of scoring.
+        They describe the history as it was when the record was scored.
+        """
         return self._review().reasons(top)
 
     def _review(self) -> Review:
-        reviewer, past = self._detector.reviewer, self._past
+        reviewer = self._detector.reviewer
+        past = self._past
         if isinstance(past, Counted):
             assert reviewer.history
             past = past.trace(reviewer.history)
@@ -131,19 +204,21 @@ class ScoredRecord:
 
 
 def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> ScoredRecord:
-    """As `Reviewer.scores` would, without the cost of a DataFrame."""
+    """Score a record as `Reviewer.scores` would, but without a DataFrame. Remember nothing."""
     metadata = detector.metadata
-    schema, history = metadata.schema, metadata.history
+    schema = metadata.schema
+    history = metadata.history
     record = schema.named(record)
     if not history:
         row = detector._record_scorer.one_row()
         row.codes[:], row.numbers[:] = schema.encode_record(record)
-        detector._warn_of_gaps(row.numbers)
+        detector._warn_of_missing_values(row.numbers)
         return scored_record(detector, record, row().item(), None)
     if metadata.moves_entries:
         scorer = detector._event_scorer
         counted = scorer.count(scorer.read(record), history.memory())
         return scored_record(detector, record, counted.outputs.item(0), counted)
+    # The graph of an older file has no history step, so the record takes the path of a table.
     trace = history.trace(detector.reviewer.events(schema.select([record]), warns=False))
     return scored_record(detector, record, trace.scores.item(), replace(trace, memory=None))
 
@@ -151,6 +226,7 @@ def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> Scor
 def scored_record(
     detector: "OnnxDetector", record: dict[Any, object], score: float, past: Trace | Counted | None
 ) -> ScoredRecord:
-    if score != score:
+    """Return the result for a record that has this score, or raise if the score is NaN."""
+    if score != score:  # A fast test for NaN.
         raise not_finite("The record")
     return ScoredRecord(score, int(score > detector.metadata.threshold), record, detector, past)

@@ -1,8 +1,11 @@
-"""What Prometheus scrapes.
+"""The HTTP server that `pyod-context serve` runs.
 
-What a server does, apart from HTTP: score events, save its state, and follow its file.
+`Service` holds the stream: it scores events, saves their state, and reloads the model when its file
+changes. `Server` wraps it in a Starlette application with these routes:
 
-The routes of a server, and its timers. docs/deployment.md describes them.
+- `POST /score` or `/`: score a JSON object, or an array of them.
+- `GET /health`: the model in use, and whether the last save or reload failed.
+- `GET /metrics`: the `ServerMetrics`, for Prometheus.
 """
 
 import asyncio
@@ -31,12 +34,117 @@ from starlette.routing import Route
 
 from pyod_context.runtime.detector import OnnxDetector
 
-_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+logger = logging.getLogger("pyod_context.server")
+
+Answer = dict[str, Any]
+"""The JSON result for one event: its `score`, its `label` and its `reasons`."""
+
+_LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+"""The upper bounds, in seconds, of the histogram of request times."""
+
+_MAX_BODY_SECONDS = 30
+"""The time allowed to send a body. A slow client delays no other, but it holds a connection."""
+
+_RELOAD_CHECK_SECONDS = 1
+"""The time between checks for a new model file. It can be short, since a check is one `stat`."""
+
+
+class Service:
+    """A stream of the model in a file, with its saved state. It knows nothing of HTTP.
+
+    Its methods may run on several threads at once.
+
+    Attributes
+    ----------
+    detector
+        The model in use.
+    problems
+        The error of the last "save" or "reload", under that key, until the next one succeeds.
+    """
+
+    def __init__(self, model: Path, state: Path | None, device: str) -> None:
+        self._model = model
+        self._state = state
+        self._device = device
+        self._version = self._version_on_disk()
+        self.problems: dict[str, str] = {}
+        self.detector = self._open_model()
+        self._stream = self.detector.stream(state if state and state.exists() else None)
+
+    def score_record(self, record: dict[str, Any]) -> Answer:
+        """Score and count one event. It gets reasons only if it is flagged."""
+        scored = self._stream.score_record(record)
+        reasons = scored._review().phrases(top=3)[0] if scored.label else []
+        return {"score": scored.score, "label": scored.label, "reasons": reasons}
+
+    def score_batch(self, records: list[dict[str, Any]]) -> list[Answer]:
+        """Score and count several events. Only the flagged ones get reasons."""
+        review, threshold = self._stream._review(records)
+        scores = review.scores
+        reasons: list[list[str]] = [[] for _ in records]
+        flagged = (scores > threshold).nonzero()[0]
+        for row, phrases in zip(flagged, review.take(flagged).phrases(top=3), strict=True):
+            reasons[row] = phrases
+        return [
+            {"score": score, "label": int(score > threshold), "reasons": phrases}
+            for score, phrases in zip(scores.tolist(), reasons, strict=True)
+        ]
+
+    def save(self) -> bool:
+        """Save the stream, if there is a state file. Return False if that fails."""
+        state = self._state
+        return not state or self._attempt("save", lambda: self._stream.save(state))
+
+    def reload(self) -> bool | None:
+        """Switch to the model's file if it has changed.
+
+        Return None if it is unchanged, and otherwise whether the switch succeeded. After a failure,
+        the old model stays in use until the file changes again.
+        """
+        version = self._version_on_disk()
+        if version == self._version:
+            return None
+        self._version = version
+        return self._attempt("reload", self._switch)
+
+    def _switch(self) -> None:
+        detector = self._open_model()
+        self._stream._switch_to(detector)
+        self.detector = detector
+        logger.info("Now serving the updated %s", self._model)
+
+    def _open_model(self) -> OnnxDetector:
+        """Open the model's file and compile it, so that the first event does not wait for that."""
+        detector = OnnxDetector(self._model, self._device)
+        _ = detector.reviewer, detector.engine_
+        return detector
+
+    def _attempt(self, task: str, work: Callable[[], None]) -> bool:
+        """Run `work`, and return whether it succeeded. Log a failure, and note it in `problems`."""
+        try:
+            work()
+        except (MemoryError, OSError, RuntimeError, ValueError) as error:
+            self.problems[task] = str(error) or type(error).__name__
+            logger.error("Could not %s: %s", task, self.problems[task])
+            return False
+        self.problems.pop(task, None)
+        return True
+
+    def _version_on_disk(self) -> tuple[int, ...]:
+        """Return a value that changes when the model's file does, or () if it is missing."""
+        try:
+            status = self._model.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_mtime_ns, status.st_size
 
 
 class ServerMetrics:
+    """The Prometheus metrics of one server, in a registry of their own."""
+
     def __init__(self) -> None:
-        self.registry = registry = CollectorRegistry()
+        registry = CollectorRegistry()
+        self.registry = registry
         ProcessCollector(registry=registry)
 
         def counter(name: str, text: str, *labels: str) -> Counter:
@@ -50,127 +158,58 @@ class ServerMetrics:
         self.seconds = Histogram(
             "pyod_context_request_seconds",
             "From a request's first byte to its answer.",
-            buckets=_SECONDS,
+            buckets=_LATENCY_BUCKETS,
             registry=registry,
         )
 
 
-logger = logging.getLogger("pyod_context.server")
+class Server:
+    """The routes and timers around a `Service`. `app` is the ASGI application.
 
-Answer = dict[str, Any]
-
-
-class Service:
-    """A stream of the model in a file. Its methods may run on several threads at once.
-
-    Attributes
-    ----------
-    problems
-        Why the last "save" or "reload" failed, until one succeeds.
+    One thread scores the requests, in the order in which their bodies are complete. The event loop
+    never scores, so it can always accept requests and answer health checks. A body may have
+    `max_bytes`, and the state is saved every `save_every` seconds.
     """
 
-    def __init__(self, model: Path, state: Path | None, device: str) -> None:
-        self._model, self._state, self._device = model, state, device
-        self._version, self.problems = self._version_on_disk(), dict[str, str]()
-        self.detector = self._opened()
-        self._stream = self.detector.stream(state if state and state.exists() else None)
-
-    def score_record(self, record: dict[str, Any]) -> Answer:
-        scored = self._stream.score_record(record)
-        reasons = scored._review().phrases(top=3)[0] if scored.label else []
-        return {"score": scored.score, "label": scored.label, "reasons": reasons}
-
-    def score_batch(self, records: list[dict[str, Any]]) -> list[Answer]:
-        review, threshold = self._stream._review(records)
-        scores, reasons = review.scores, [list[str]() for _ in records]
-        flagged = (scores > threshold).nonzero()[0]
-        for row, phrases in zip(flagged, review.take(flagged).phrases(top=3), strict=True):
-            reasons[row] = phrases
-        both = zip(scores.tolist(), reasons, strict=True)
-        return [{"score": s, "label": int(s > threshold), "reasons": own} for s, own in both]
-
-    def save(self) -> bool:
-        state = self._state
-        return not state or self._attempt("save", lambda: self._stream.save(state))
-
-    def reload(self) -> bool | None:
-        """Switch to the file if it has changed. If that fails, the old model goes on."""
-        if (version := self._version_on_disk()) == self._version:
-            return None
-        self._version = version
-        return self._attempt("reload", self._switch)
-
-    def _switch(self) -> None:
-        self._stream._switch_to(detector := self._opened())
-        self.detector = detector
-        logger.info("Now serving the updated %s", self._model)
-
-    def _opened(self) -> OnnxDetector:
-        """With all that a first event would wait for."""
-        detector = OnnxDetector(self._model, self._device)
-        _ = detector.reviewer, detector.engine_
-        return detector
-
-    def _attempt(self, task: str, work: Callable[[], None]) -> bool:
-        try:
-            work()
-        except (MemoryError, OSError, RuntimeError, ValueError) as error:
-            self.problems[task] = str(error) or type(error).__name__
-            logger.error("Could not %s: %s", task, self.problems[task])
-            return False
-        self.problems.pop(task, None)
-        return True
-
-    def _version_on_disk(self) -> tuple[int, ...]:
-        try:
-            status = self._model.stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_mtime_ns, status.st_size
-
-
-_SECONDS_FOR_A_BODY = 30
-"""A slow client holds up nobody, but it does hold a connection."""
-
-_SECONDS_BETWEEN_LOOKS = 1
-"""At the model's file. A look is one `stat`."""
-
-
-class Server:
-    """One thread scores, in the order that requests are complete. The event loop never does."""
-
     def __init__(self, service: Service, max_bytes: int, save_every: float) -> None:
-        self._service, self._max_bytes, self._save_every = service, max_bytes, save_every
-        self._metrics, self._scorer = ServerMetrics(), ThreadPoolExecutor(1, "scorer")
+        self._service = service
+        self._max_bytes = max_bytes
+        self._save_every = save_every
+        self._metrics = ServerMetrics()
+        self._scorer = ThreadPoolExecutor(1, "scorer")
         self._metrics.threshold.set_function(lambda: service.detector.threshold_)
         routes = [
-            *(Route(path, self._score, methods=["POST"]) for path in ("/score", "/")),
+            Route("/score", self._score, methods=["POST"]),
+            Route("/", self._score, methods=["POST"]),
             Route("/health", self._health),
             Route("/metrics", self._scrape),
         ]
-        self.app = Starlette(routes=routes, lifespan=self._running)
+        self.app = Starlette(routes=routes, lifespan=self._lifespan)
 
     async def _score(self, request: Request) -> Response:
         metrics = self._metrics
         with metrics.seconds.time():
             try:
-                body = await self._body(request)
+                body = await self._read_body(request)
                 answer = await asyncio.get_running_loop().run_in_executor(
                     self._scorer, self._answer, body
                 )
                 status = 200
             except HTTPException as error:
-                status, answer = error.status_code, json.dumps({"error": error.detail})
+                status = error.status_code
+                answer = json.dumps({"error": error.detail})
         metrics.requests.labels(status).inc()
         return Response(answer, status, media_type="application/json")
 
-    async def _body(self, request: Request) -> bytearray:
-        body, declared = bytearray(), int(request.headers.get("content-length", 0))
+    async def _read_body(self, request: Request) -> bytearray:
+        """Read a request's body. Raise 413 if it is too large, and 408 if it is too slow."""
+        body = bytearray()
+        declared = int(request.headers.get("content-length", 0))
         too_large = HTTPException(413, f"Send at most {self._max_bytes:,} bytes in one request.")
         if declared > self._max_bytes:
             raise too_large
         try:
-            async with asyncio.timeout(_SECONDS_FOR_A_BODY):
+            async with asyncio.timeout(_MAX_BODY_SECONDS):
                 async for chunk in request.stream():
                     body += chunk
                     if len(body) > self._max_bytes:
@@ -180,27 +219,32 @@ class Server:
         return body
 
     def _answer(self, body: bytearray) -> str:
-        """A request that is refused counts nothing."""
+        """Score the events in a body, and return JSON. A bad one raises 400, and counts nothing."""
         answer: Answer | list[Answer]
         try:
             match json.loads(body):
                 case dict(record):
-                    answers = [answer := self._service.score_record(record)]
+                    answer = self._service.score_record(record)
                 case list(records) if all(isinstance(record, dict) for record in records):
-                    answers = answer = self._service.score_batch(records)
+                    answer = self._service.score_batch(records)
                 case _:
                     raise ValueError("Send one event as a JSON object, or an array of them.")
         except json.JSONDecodeError as error:
             raise HTTPException(400, f"The body is not JSON: {error}") from None
         except (OverflowError, RecursionError, TypeError, ValueError) as error:
             raise HTTPException(400, str(error)) from None
+        answers = answer if isinstance(answer, list) else [answer]
         self._metrics.events.inc(len(answers))
-        self._metrics.flagged.inc(sum(own["label"] for own in answers))
+        self._metrics.flagged.inc(sum(result["label"] for result in answers))
         return json.dumps(answer)
 
     async def _health(self, _: Request) -> Response:
-        """It still scores after a failed save or reload, which a restart would not mend."""
-        detector, problems = self._service.detector, dict(self._service.problems)
+        """Report the model in use, and any failed save or reload.
+
+        The HTTP status is 200 even then, since scoring still works and a restart would not help.
+        """
+        detector = self._service.detector
+        problems = dict(self._service.problems)
         return JSONResponse(
             {
                 "status": "degraded" if problems else "ok",
@@ -215,13 +259,12 @@ class Server:
         return Response(generate_latest(self._metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @asynccontextmanager
-    async def _running(self, _: Starlette) -> AsyncIterator[None]:
-        """The last save comes after the last answer."""
-        chores = (
-            (self._service.save, self._save_every),
-            (self._service.reload, _SECONDS_BETWEEN_LOOKS),
-        )
-        timers = [asyncio.create_task(self._repeat(*chore)) for chore in chores]
+    async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
+        """Run the timers while the application lives, and save once more after its last answer."""
+        timers = [
+            asyncio.create_task(self._repeat(self._service.save, self._save_every)),
+            asyncio.create_task(self._repeat(self._service.reload, _RELOAD_CHECK_SECONDS)),
+        ]
         try:
             yield
         finally:
@@ -230,8 +273,13 @@ class Server:
             self._scorer.shutdown()
             self._service.save()
 
-    async def _repeat(self, chore: Callable[[], bool | None], seconds: float) -> None:
+    async def _repeat(self, task: Callable[[], bool | None], seconds: float) -> None:
+        """Run `task` on a thread at intervals, and count its outcomes under its name.
+
+        It returns whether it succeeded, or None if there was nothing to do.
+        """
         while True:
             await asyncio.sleep(seconds)
-            if (is_done := await asyncio.to_thread(chore)) is not None:
-                self._metrics.chores.labels(chore.__name__, "done" if is_done else "failed").inc()
+            succeeded = await asyncio.to_thread(task)
+            if succeeded is not None:
+                self._metrics.chores.labels(task.__name__, "done" if succeeded else "failed").inc()

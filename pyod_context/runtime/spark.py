@@ -1,8 +1,11 @@
-"""Spark's columns as Arrow and pandas can take them.
+"""Score a Spark DataFrame with an exported file.
 
-The order of events in a Spark DataFrame, and the pauses among them.
+`score_spark` sends the model to the workers, which score Arrow batches. For events, it then
+shuffles the rows once for each actor column, and adds that actor's history signals to the scores.
 
-Score a Spark DataFrame with an exported file.
+The helpers at the end handle Spark's column names, types, time zones and order of rows.
+`model/large/spark.py` uses them too, for `fit_spark`. PySpark is optional, so it is imported only
+inside functions.
 """
 
 import hashlib
@@ -32,16 +35,32 @@ from pyod_context.tables.timeline import read_times
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
 
+Batches: TypeAlias = Iterator[pa.RecordBatch]
 
-NOT_FOR_ARROW = re.compile(r"interval( (year|month).*)?")
-"""Spark cannot hand these types to Python, so they pass as text."""
+Step: TypeAlias = Callable[["_Worker", Batches], Batches]
+"""A function that a worker runs on one partition, to add columns to its batches."""
+
+TIME = "_pyod_context_time"
+"""The temporary column of each event's time, as a number."""
+
+ORDER = ["_pyod_context_file", "_pyod_context_block", "_pyod_context_row"]
+"""The temporary columns that sort events of equal time as in the input. The last one is unique."""
+
+# The temporary columns that carry the other fields of `Events` from one step to the next.
+_ROW_SCORE = "_pyod_context_alone"
+_LIFT = "_pyod_context_lift"
+_ID_PREFIX = "_pyod_context_id"
+_CELL_PREFIX = "_pyod_context_cell"
+
+_NON_ARROW_TYPES = re.compile(r"interval( (year|month).*)?")
+"""The types that Spark cannot pass to Python. They are cast to text on the way."""
+
+_UTC = re.compile(r"(Etc/)?(UTC|GMT|UCT|Z|Zulu)?([+-]0+(:?00)?)?")
+"""The names of a session's time zone that mean UTC."""
 
 _OFFSET = re.compile(r"(?:GMT|UTC?)?([+-])(\d\d?):?(\d\d)?(?::?00)?")
+"""A fixed offset as Java writes it, such as "GMT+8". The groups are sign, hours and minutes."""
 
 _SHORT_ZONES = {
     "ACT": "Australia/Darwin", "AET": "Australia/Sydney", "AGT": "America/Argentina/Buenos_Aires",
@@ -54,100 +73,23 @@ _SHORT_ZONES = {
     "PST": "America/Los_Angeles", "SST": "Pacific/Guadalcanal", "VST": "Asia/Ho_Chi_Minh",
     "EST": "-05:00", "HST": "-10:00", "MST": "-07:00", "UT": "UTC", "Z": "UTC",
 }  # fmt: skip
-"""What Java takes these for."""
-
-
-def numbered(frame: "DataFrame") -> "DataFrame":
-    """With plain names for its columns, since Spark takes a dot in one for a path."""
-    return frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
-
-
-def fields_of(
-    plain: "DataFrame", names: list[str], whole: Container[str] = ()
-) -> dict[str, "Column"]:
-    """The columns of a `numbered` frame by their `names`, and a struct's fields by dotted ones."""
-
-    def within(name: str, column: "Column", kind: Any) -> Iterator[tuple[str, "Column"]]:
-        if kind.typeName() == "struct" and name not in whole:
-            for inner in kind:
-                yield from within(f"{name}.{inner.name}", column[inner.name], inner.dataType)
-        else:
-            is_odd = NOT_FOR_ARROW.fullmatch(kind.simpleString())
-            yield name, column.cast("string") if is_odd else column
-
-    outer = zip(names, plain.schema, strict=True)
-    return dict(pair for name, f in outer for pair in within(name, plain[f.name], f.dataType))
-
-
-def with_known_zones(batch: pa.RecordBatch, names: list[Any]) -> pa.Table:
-    """Under these names. A session's zone may have a name that only Java knows."""
-
-    def known(cells: pa.Array) -> pa.Array:
-        if not (zone := getattr(cells.type, "tz", None)):
-            return cells
-        if offset := _OFFSET.fullmatch(zone):
-            zone = f"{offset[1]}{offset[2]:0>2}:{offset[3] or '00'}"
-        return cells.cast(pa.timestamp(cells.type.unit, _SHORT_ZONES.get(zone, zone)))
-
-    return pa.table([*map(known, batch.columns)], [*map(str, names)])
-
-
-TIME, *ORDER = (f"_pyod_context_{name}" for name in ("time", "file", "block", "row"))
-"""Events are sorted by these columns. The last alone tells rows apart."""
-
-
-def with_order(frame: "DataFrame") -> "DataFrame":
-    """With each row's place in the input. Spark itself reads a folder's largest files first."""
-    from pyspark.errors import AnalysisException
-    from pyspark.sql import functions
-
-    row = functions.monotonically_increasing_id()
-
-    def placed(file: object, block: object) -> "DataFrame":
-        columns = *map(functions.lit, (file, block)), row
-        return frame.withColumns(dict(zip(ORDER, columns, strict=True)))
-
-    try:
-        ordered = placed(functions.input_file_name(), functions.input_file_block_start())
-        _ = ordered.schema
-    except AnalysisException:  # A row of a join is of no one file.
-        return placed("", functions.lit(0).cast("long"))
-    return ordered
-
-
-def pauses_in(frame: "DataFrame", before: Pauses, fading: Fading) -> Pauses:
-    """No pause fits within the longest lull, so the first and last time in each such step tell."""
-    from pyspark.sql import functions
-
-    time = frame[TIME]
-    later = frame.where((time > fading.end) & ~functions.isnan(time))
-    steps = later.groupBy(functions.floor(time / fading.longest_lull))
-    bounds = [row[1:] for row in steps.agg(functions.min(time), functions.max(time)).collect()]
-    return before.after(np.sort(np.ravel(bounds)), fading.end, fading.longest_lull)
-
-
-Batches: TypeAlias = Iterator[pa.RecordBatch]
-Step: TypeAlias = Callable[["_Worker", Batches], Batches]
-
-_UTC = re.compile(r"(Etc/)?(UTC|GMT|UCT|Z|Zulu)?([+-]0+(:?00)?)?")
-
-_ALONE, _LIFT, _ID, _CELL = (f"_pyod_context_{name}" for name in ("alone", "lift", "id", "cell"))
-"""The columns that carry events from step to step. `_ID` and `_CELL` are numbered."""
+"""The zones that Java's short IDs stand for."""
 
 _loaded: dict[str, OnnxDetector] = {}
-"""The model that this Python worker used last. Spark reuses workers from task to task."""
+"""The model that this Python worker used last, by its hash. Spark reuses workers across tasks."""
 
 
 class _Worker(NamedTuple):
-    """A model, and the place in a batch of each column that it uses."""
+    """What a step needs on a worker: the model, and the index in a batch of each of its columns."""
 
     served: OnnxDetector
-    places: dict[Name, int]
+    positions: dict[Name, int]
 
     def select(self, batch: pa.RecordBatch) -> pd.DataFrame:
-        """The other columns pass through, and need not suit pandas."""
-        table = with_known_zones(batch.select([*self.places.values()]), [*self.places])
-        return as_frame(table).set_axis([*self.places], axis=1)
+        """Return the model's columns. The others are not converted, so they may have any type."""
+        names = list(self.positions)
+        table = with_known_zones(batch.select(list(self.positions.values())), names)
+        return as_frame(table).set_axis(names, axis=1)
 
     @property
     def history(self) -> History:
@@ -158,71 +100,121 @@ class _Worker(NamedTuple):
 def score_spark(
     frame: "DataFrame", path: str | os.PathLike[str], device: str = "cpu"
 ) -> "DataFrame":
-    """Return `frame` with the columns `score` and `label` added.
+    """Score a Spark DataFrame with an exported file.
 
-    The file is read on the driver and sent with the job. Each worker loads it once, and needs only
-    the serving install of this package. Events get the scores of one machine: they are shuffled
-    once for each actor column, and so come back in another order. Any pauses in them are found
-    at once.
+    Parameters
+    ----------
+    frame : pyspark.sql.DataFrame
+        The rows to score. A dotted name in the model, such as `user.id`, may be a field of a
+        struct. Columns that the model does not use pass through.
+    path : str or path-like
+        The file that `to_onnx` wrote. It is read on the driver, and sent with the job.
+    device : {"cpu", "auto", "cuda", "webgpu"}, default "cpu"
+        Where the workers score, as in `OnnxDetector`.
+
+    Returns
+    -------
+    pyspark.sql.DataFrame
+        The columns of `frame`, followed by `score` (double) and `label` (long, 1 for an anomaly).
+        If the model has `time`, the rows come back in another order.
+
+    Raises
+    ------
+    ValueError
+        If `frame` lacks a column that the model needs, or already has a `score` or a `label`.
+
+    Notes
+    -----
+    The driver needs the `spark` extra, and the workers need only the serving install of this
+    package. Each worker loads the model once. Spark Connect works too.
+
+    **Events** get the same scores as on one machine, and each call starts from the end of training.
+    The rows are shuffled once for each actor column, so the events of one actor are one task. They
+    are sorted by time. Equal times keep the order of the input, and of the file names in a folder.
+    The call runs one job at once, to find any pauses in the events, and the rest is lazy. Each
+    partition applies the memory limit of a `Stream` by itself, so it forgets less than one machine.
+
+    **Time zones.** A Spark `timestamp` is an instant. A model that was fitted on times with a zone
+    reads it in that zone. Any other reads it in the session's zone, and warns unless that is UTC.
+    Set `spark.sql.session.timeZone` to the zone of training, or pass `timestamp_ntz`.
+
+    Examples
+    --------
+    >>> from pyod_context import score_spark
+    >>> scored = score_spark(spark.read.parquet("payments"), "model.onnx")  # doctest: +SKIP
+    >>> scored.where("label = 1").write.parquet("alerts")  # doctest: +SKIP
     """
     from pyspark.sql import functions
 
-    for name in (names := frame.columns):
+    names = frame.columns
+    for name in names:
         if name.lower() in ("score", "label"):
             raise ValueError(f"The frame already has a column {name!r}. Rename it first.")
     detector = OnnxDetector(path, "cpu", n_jobs=1)
-    frame, schema = numbered(frame), detector.metadata.schema
+    schema = detector.metadata.schema
+    frame = numbered(frame)
+    input_columns = frame.columns
+
+    # Append any fields of structs that the model reads, as columns of their own.
     wanted = {*map(str, (*schema.sources.values(), *schema.identifiers))} - {*names}
-    inner = {name: field for name, field in fields_of(frame, names).items() if name in wanted}
-    own, frame = frame.columns, numbered(frame.select("*", *inner.values()))
-    # This also reports a missing column now, and not from deep inside a job.
-    numbers = schema.select(pd.DataFrame([range(len(frame.columns))], columns=[*names, *inner]))
-    places = {name: int(place) for name, place in numbers.iloc[0].items()}
-    _warn_of_zones(frame, schema, places)
+    nested = {name: field for name, field in fields_of(frame, names).items() if name in wanted}
+    frame = numbered(frame.select("*", *nested.values()))
+
+    # Find the model's columns by selecting from a row that holds each column's index. This also
+    # reports a missing column here, and not from deep inside a job.
+    indices = pd.DataFrame([range(len(frame.columns))], columns=[*names, *nested])
+    positions = {name: int(index) for name, index in schema.select(indices).iloc[0].items()}
+    _warn_of_zones(frame, schema, positions)
+
     state = pickle.dumps(detector.__getstate__() | {"device": device})
     key = hashlib.sha256(state).hexdigest()
-    odd = {name: kind for name, kind in frame.dtypes if NOT_FOR_ARROW.fullmatch(kind)}
-    frame = frame.withColumns({name: frame[name].cast("string") for name in odd}) if odd else frame
+    non_arrow = {name: kind for name, kind in frame.dtypes if _NON_ARROW_TYPES.fullmatch(kind)}
+    if non_arrow:
+        frame = frame.withColumns({name: frame[name].cast("string") for name in non_arrow})
 
-    def through(frame: "DataFrame", step: Step, **added: str) -> "DataFrame":
+    def apply(frame: "DataFrame", step: Step, **added: str) -> "DataFrame":
+        """Run `step` on each partition. `added` has the type of each column that it appends."""
         columns = (functions.lit(None).cast(kind).alias(name) for name, kind in added.items())
         return frame.mapInArrow(
-            lambda batches: step(_Worker(_load_once(key, state), places), batches),
+            lambda batches: step(_Worker(_load_once(key, state), positions), batches),
             frame.select("*", *columns).schema,
         )
 
-    if history := detector.metadata.history:
-        ids, cells = _numbered_columns(history)
-        carried = {n: "long" if n in ids else "double" for n in (TIME, _ALONE, _LIFT, *ids, *cells)}
-        times = frame.select(frame[places[history.timeline.name]])
-        times = through(times, _with_times, **{TIME: "double"})
-        # A partition has only some events, and must take no gap of its own for a pause.
+    history = detector.metadata.history
+    if history:
+        # Pauses are found among all events. A partition has only some of them, so it must not take
+        # its own gaps for pauses, which `latest=np.inf` prevents.
+        times = frame.select(frame[positions[history.timeline.name]])
+        times = apply(times, _add_times, **{TIME: "double"})
         pauses = replace(pauses_in(times, history.remembered.pauses, history.fading), latest=np.inf)
-        # Equal times keep their order.
-        frame = with_order(frame)
-        frame = through(frame, _as_events, **carried, score="double")
-        for track, (place, _) in zip(history.tracks, history.places, strict=True):
-            if track.value is None:
-                ordered = frame.repartition(ids[place]).sortWithinPartitions(TIME, *ORDER)
-                frame = through(ordered, partial(_add_history, track.actor, pauses))
+
+        ids, cells = _id_and_cell_columns(history)
+        event_columns = (TIME, _ROW_SCORE, _LIFT, *ids, *cells)
+        types = {name: "long" if name in ids else "double" for name in event_columns}
+        frame = apply(with_order(frame), _add_event_columns, **types, score="double")
+        for track, (actor_index, _) in zip(history.tracks, history.places, strict=True):
+            if track.value is None:  # The step for an actor also covers its pairs.
+                ordered = frame.repartition(ids[actor_index]).sortWithinPartitions(TIME, *ORDER)
+                frame = apply(ordered, partial(_add_history, track.actor, pauses))
     else:
-        frame = through(frame, _score, score="double")
+        frame = apply(frame, _add_scores, score="double")
+
     label = (functions.col("score") > detector.threshold_).cast("long")
-    frame = frame.withColumns({"label": label} | {n: frame[n].cast(k) for n, k in odd.items()})
-    return frame.select(*own, "score", "label").toDF(*names, "score", "label")
+    restored = {name: frame[name].cast(kind) for name, kind in non_arrow.items()}
+    frame = frame.withColumns({"label": label} | restored)
+    return frame.select(*input_columns, "score", "label").toDF(*names, "score", "label")
 
 
-def _warn_of_zones(frame: "DataFrame", schema: Schema, places: dict[Name, int]) -> None:
-    """Spark's timestamps are instants. Nothing says what clock a model without a zone was on."""
+def _warn_of_zones(frame: "DataFrame", schema: Schema, positions: dict[Name, int]) -> None:
+    """Warn of timestamps that were learned without a zone, unless the session's zone is UTC.
+
+    Spark's timestamps are instants, and such a model does not know which zone training was in.
+    """
     zone = frame.sparkSession.conf.get("spark.sql.session.timeZone") or ""
     for column in schema.measures:
-        is_instant = frame.dtypes[places[column.name]][1] == "timestamp"
-        if (
-            is_instant
-            and isinstance(column, Datetime)
-            and not column.zone
-            and not _UTC.fullmatch(zone)
-        ):
+        is_instant = frame.dtypes[positions[column.name]][1] == "timestamp"
+        has_no_zone = isinstance(column, Datetime) and not column.zone
+        if is_instant and has_no_zone and not _UTC.fullmatch(zone):
             warn(
                 f"Column {column.name!r} had no time zone in training, and is now read on the "
                 f"clock of Spark's session, {zone}. If training was on another, such as UTC, set "
@@ -230,58 +222,154 @@ def _warn_of_zones(frame: "DataFrame", schema: Schema, places: dict[Name, int]) 
             )
 
 
-def _score(worker: _Worker, batches: Batches) -> Batches:
+def _add_scores(worker: _Worker, batches: Batches) -> Batches:
+    """Append the scores of a model that has no history."""
     for batch in batches:
-        yield _with(batch, score=worker.served.reviewer.alone(worker.select(batch)))
+        yield _with_columns(batch, score=worker.served.reviewer.alone(worker.select(batch)))
 
 
-def _with_times(worker: _Worker, batches: Batches) -> Batches:
-    """The batches have the time column alone."""
+def _add_times(worker: _Worker, batches: Batches) -> Batches:
+    """Append `TIME` to batches whose only column is the model's time column."""
     for batch in batches:
-        times = read_times(worker.history.timeline, as_frame(with_known_zones(batch, [TIME]))[TIME])
-        yield _with(batch, **{TIME: times})
+        column = as_frame(with_known_zones(batch, [TIME]))[TIME]
+        yield _with_columns(batch, **{TIME: read_times(worker.history.timeline, column)})
 
 
-def _as_events(worker: _Worker, batches: Batches) -> Batches:
-    """Each row's score starts as that of its own cells."""
+def _add_event_columns(worker: _Worker, batches: Batches) -> Batches:
+    """Append the fields of `Events`, and a `score` that starts as the score without history."""
     for batch in batches:
-        times, ids, cells, alone, lift = worker.served.reviewer.events(worker.select(batch))
-        named = dict(
-            zip(chain(*_numbered_columns(worker.history)), [*ids.T, *cells.T], strict=True)
-        )
-        yield _with(batch, **{TIME: times, _ALONE: alone, _LIFT: lift}, **named, score=alone)
+        times, ids, cells, row_scores, lift = worker.served.reviewer.events(worker.select(batch))
+        names = chain(*_id_and_cell_columns(worker.history))
+        columns = {TIME: times, _ROW_SCORE: row_scores, _LIFT: lift}
+        columns.update(zip(names, [*ids.T, *cells.T], strict=True))
+        yield _with_columns(batch, **columns, score=row_scores)
 
 
 def _add_history(actor: Name | None, pauses: Pauses, worker: _Worker, batches: Batches) -> Batches:
-    """A partition has all the events of some values of `actor`, so its signals are right there."""
+    """Add the signals of the column `actor` to `score`.
+
+    The partition must hold all events of its values of `actor`, in order of time. It holds only
+    some events of other actors, so their signals would be wrong here, and are left out.
+    """
     history = worker.history
     memory = history.memory(replace(history.remembered, pauses=pauses))
-    is_own = np.array([signal.track.actor == actor for signal in history.signals])
+    is_of_actor = np.array([signal.track.actor == actor for signal in history.signals])
+    id_names, cell_names = _id_and_cell_columns(history)
     for batch in batches:
-        times, alone, lift, scores = (batch[n].to_numpy() for n in (TIME, _ALONE, _LIFT, "score"))
-        ids, cells = (
-            np.column_stack([batch[n] for n in names]) for names in _numbered_columns(history)
+        events = Events(
+            batch[TIME].to_numpy(),
+            np.column_stack([batch[name] for name in id_names]),
+            np.column_stack([batch[name] for name in cell_names]),
+            batch[_ROW_SCORE].to_numpy(),
+            batch[_LIFT].to_numpy(),
         )
-        nats = history.trace(Events(times, ids, cells, alone, lift), memory).nats
-        yield _with(batch.drop_columns("score"), score=history.total(scores, nats[:, is_own]))
+        nats = history.trace(events, memory).nats
+        scores = history.total(batch["score"].to_numpy(), nats[:, is_of_actor])
+        yield _with_columns(batch.drop_columns("score"), score=scores)
 
 
-def _numbered_columns(history: History) -> tuple[list[str], list[str]]:
-    """For `Events.ids` and `Events.cells`."""
-    ids, cells = (range(len(names)) for names in (history.layout.followed, history.layout.read))
-    return [f"{_ID}{place}" for place in ids], [f"{_CELL}{place}" for place in cells]
+def _id_and_cell_columns(history: History) -> tuple[list[str], list[str]]:
+    """Return the names of the temporary columns for `Events.ids`, and for `Events.cells`."""
+    ids = [f"{_ID_PREFIX}{index}" for index in range(len(history.layout.followed))]
+    cells = [f"{_CELL_PREFIX}{index}" for index in range(len(history.layout.read))]
+    return ids, cells
 
 
-def _with(batch: pa.RecordBatch, **added: np.ndarray) -> pa.RecordBatch:
+def _with_columns(batch: pa.RecordBatch, **added: np.ndarray) -> pa.RecordBatch:
     for name, cells in added.items():
         batch = batch.append_column(name, pa.array(cells))
     return batch
 
 
 def _load_once(key: str, state: bytes) -> OnnxDetector:
+    """Return the detector that has this pickled `state`, reusing the last if its `key` is equal."""
     if key not in _loaded:
         _loaded.clear()
         detector = OnnxDetector.__new__(OnnxDetector)
         detector.__setstate__(pickle.loads(state))
         _loaded[key] = detector
     return _loaded[key]
+
+
+def numbered(frame: "DataFrame") -> "DataFrame":
+    """Rename the columns to c0, c1 and so on, because Spark takes a dot in a name for a path."""
+    return frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
+
+
+def fields_of(
+    plain: "DataFrame", names: list[str], whole: Container[str] = ()
+) -> dict[str, "Column"]:
+    """Return the columns of a `numbered` frame under their original `names`.
+
+    A struct is replaced by its fields, under dotted names, unless it is named in `whole`. Types
+    that Spark cannot pass to Python are cast to text.
+    """
+
+    def flatten(name: str, column: "Column", kind: Any) -> Iterator[tuple[str, "Column"]]:
+        if kind.typeName() == "struct" and name not in whole:
+            for inner in kind:
+                yield from flatten(f"{name}.{inner.name}", column[inner.name], inner.dataType)
+        else:
+            needs_cast = _NON_ARROW_TYPES.fullmatch(kind.simpleString())
+            yield name, column.cast("string") if needs_cast else column
+
+    columns: dict[str, Column] = {}
+    for name, field in zip(names, plain.schema, strict=True):
+        columns.update(flatten(name, plain[field.name], field.dataType))
+    return columns
+
+
+def with_known_zones(batch: pa.RecordBatch, names: list[Any]) -> pa.Table:
+    """Return the batch as a table with these column names, and time zones that Arrow knows.
+
+    Timestamps carry the zone of Spark's session, which may have a name that only Java knows.
+    """
+
+    def with_known_zone(cells: pa.Array) -> pa.Array:
+        zone = getattr(cells.type, "tz", None)
+        if not zone:
+            return cells
+        offset = _OFFSET.fullmatch(zone)
+        if offset:
+            sign, hours, minutes = offset.groups()
+            zone = f"{sign}{hours:0>2}:{minutes or '00'}"
+        return cells.cast(pa.timestamp(cells.type.unit, _SHORT_ZONES.get(zone, zone)))
+
+    return pa.table([*map(with_known_zone, batch.columns)], [*map(str, names)])
+
+
+def with_order(frame: "DataFrame") -> "DataFrame":
+    """Add the `ORDER` columns, which give each row's position in the input.
+
+    Row numbers alone would not do, because Spark reads the largest files of a folder first.
+    """
+    from pyspark.errors import AnalysisException
+    from pyspark.sql import functions
+
+    row = functions.monotonically_increasing_id()
+
+    def with_position(file: object, block: object) -> "DataFrame":
+        columns = functions.lit(file), functions.lit(block), row
+        return frame.withColumns(dict(zip(ORDER, columns, strict=True)))
+
+    try:
+        ordered = with_position(functions.input_file_name(), functions.input_file_block_start())
+        _ = ordered.schema  # Spark Connect analyses the plan only when asked.
+    except AnalysisException:  # A row of a join does not come from a single file.
+        return with_position("", functions.lit(0).cast("long"))
+    return ordered
+
+
+def pauses_in(frame: "DataFrame", before: Pauses, fading: Fading) -> Pauses:
+    """Return the pauses `before`, with those among the frame's events after training added.
+
+    A pause is a gap in all events that is longer than `fading.longest_lull`. So none fits inside a
+    bucket of that length, and the first and last `TIME` of each bucket are enough to find them all.
+    """
+    from pyspark.sql import functions
+
+    time = frame[TIME]
+    later = frame.where((time > fading.end) & ~functions.isnan(time))
+    buckets = later.groupBy(functions.floor(time / fading.longest_lull))
+    bounds = [row[1:] for row in buckets.agg(functions.min(time), functions.max(time)).collect()]
+    return before.after(np.sort(np.ravel(bounds)), fading.end, fading.longest_lull)
