@@ -15,18 +15,18 @@ from pyod_context.model.tails import Limits
 
 MECHANISMS = {
     "nothing": {},
-    "weights of views": {"row_model_fitting._LEAST_WEIGHT": 1e9},
+    "weights of views": {"row_model_fitting._BASE_VIEW_WEIGHT": 1e9},
     "contrast": {"row_model_fitting._CONTRAST": 0},
     "discount of noise": {"row_model_fitting._chances": lambda gains: np.full(len(gains), 0.999)},
-    "choice of passes": {"row_model_fitting._DEALS": 1},
-    "trimmed training": {"torch.conditional._MOST_TRIMMED": 0},
+    "choice of passes": {"row_model_fitting._PASS_ASSIGNMENTS": 1},
+    "trimmed training": {"torch.conditional._MAX_TRIMMED_ROWS": 0},
     "least slope of numbers": {
-        "tails._MEASURED": Limits(0.0, 4.0, 0.01),
-        "tails._LEAST_SLOPE_UNNAMED": 0.0,
+        "tails._NUMBER_LIMITS": Limits(0.0, 4.0, 0.01),
+        "tails._MIN_SLOPE_UNNAMED": 0.0,
     },
     "exception for tied numbers": {"tails._TIED_CHANCE": 1},
     "floors of new cells": {"calibration.fit_novelty": lambda *_: None},
-    "removal of self-support": {"calibration._LEAST_GAIN": np.inf},
+    "removal of self-support": {"calibration._MIN_GAIN": np.inf},
     "fine mixture, scaled": {"mixtures_fitting._SHAPES": _SHAPES[1:]},
     "fine mixture, plain": {"mixtures_fitting._SHAPES": (_SHAPES[0], *_SHAPES[2:])},
     "coarse mixture": {"mixtures_fitting._SHAPES": (*_SHAPES[:2], _SHAPES[3])},
@@ -34,7 +34,7 @@ MECHANISMS = {
     "all mixtures": {"row_model_fitting._share_of_numbers": lambda features: 0.0},
     "network beside mixtures": {"row_model_fitting._network_weight": lambda training: 1e-6},
     "rarity of a context": {"calibration.fit_rarity": lambda training, _: fit_rarity(training, 0)},
-    "shifts by context": {"shifts._LOWEST": 0.0, "shifts._HIGHEST": 0.0},
+    "shifts by context": {"shifts._MIN_SHIFT": 0.0, "shifts._MAX_SHIFT": 0.0},
     "scales by size": {"shifts._SCALE_PRIOR_ROWS": np.inf},
 }
 """For each mechanism, what to replace in `pyod_context.model` to switch it off."""

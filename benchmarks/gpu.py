@@ -68,7 +68,7 @@ def from_the_card(picks: np.ndarray, torch_device: str, to_card) -> speed.Sides:
         schema.encode(schema.select(table)).codes
         for table in (speed.training("bank"), speed.distinct_rows("bank"))
     )
-    context = schema.place_of(speed.CONTEXTS["bank"])
+    context = schema.index_of(speed.CONTEXTS["bank"])
     detector = CWAE(context=context, categorical=range(train.shape[1]), random_state=0).fit(train)
     detector.to_onnx(path := runner.CACHE / "bank-codes.onnx")
     detectors = gpu_detectors(path)

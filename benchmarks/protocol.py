@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.datasets import list_datasets, load_dataset
-from pyod_context.datasets.tables import DIRTY, LABELLED
+from pyod_context.datasets.tables import LABELLED, WITH_CORRECTED_COPY
 
 load = cache(load_dataset)
 
@@ -183,7 +183,7 @@ def suite_task(key: str, seed: int) -> Task:
         return whole_table(f"qcad-{name}")
     if suite == "odd":
         return own_split(f"odd-{name}", seed)
-    if name in DIRTY:
+    if name in WITH_CORRECTED_COPY:
         return dirty_table(name, seed)
     if name == "sales":
         return uninspected(name, seed, 20_000)
@@ -217,7 +217,7 @@ SUITES = {
     "paper": ["bank", "census", "cmc", "sf", "u2r"],
     "numeric": ODDS + ADBENCH,
     "odd": _named("odd-"),
-    "raw": [*DIRTY, *LABELLED],
+    "raw": [*WITH_CORRECTED_COPY, *LABELLED],
 }
 HALVES = {
     f"{suite}/{name}": ("design", "unseen")[place % 2]

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from pyod_context.storage.detectors import load
     from pyod_context.tables.reading.data import read_table
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "CADI",
     "CMDN",

@@ -245,7 +245,7 @@ def _add_fit_arguments(command: argparse.ArgumentParser) -> None:
         "number of updates, or a duration such as 3D if --time has datetimes. 0 learns them at "
         "once (default: 10D with such a --time, otherwise 10 updates)",
     )
-    _add_inputs_flag(model)
+    _add_inputs_flag(model, default="raw")
 
 
 def _add_update_arguments(command: argparse.ArgumentParser) -> None:
@@ -270,7 +270,7 @@ def _add_update_arguments(command: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="the column of verdicts (default: verdict)",
     )
-    _add_inputs_flag(command)
+    _add_inputs_flag(command, default=None)
     _add_file_flags(command, "the ONNX file to write")
 
 
@@ -314,14 +314,14 @@ def _add_drift_arguments(command: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_inputs_flag(command: argparse._ActionsContainer) -> None:
+def _add_inputs_flag(command: argparse._ActionsContainer, default: str | None) -> None:
     command.add_argument(
         "--inputs",
         choices=("raw", "encoded", "float32"),
-        default="raw",
+        default=default,
         help="what the ONNX graph takes: raw is text and numbers, for ONNX Runtime in any "
         "language; encoded is category codes and numbers, for CUDA; float32 is codes and float32 "
-        "numbers, for any GPU (default: raw)",
+        f"numbers, for any GPU (default: {default or 'as in the file that is replaced'})",
     )
 
 

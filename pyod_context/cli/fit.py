@@ -76,7 +76,7 @@ def _fit(options: Namespace) -> None:
 def _refuse_nothing_learned(detector: Any, data: Data) -> None:
     """Raise if every scored column is constant, unless there is a history of events to learn."""
     state = detector._fitted_state()
-    rows = detector._kept("be checked").sample.rows
+    rows = detector._require_experience("be checked").sample.rows
     named_context = () if hasattr(detector, "context_scores_") else detector.context_
     scored = [column.name for column in state.schema.columns if column.name not in named_context]
     if not state.history and all(len(pd.unique(state.schema.cells(rows, n))) == 1 for n in scored):

@@ -24,7 +24,7 @@ import pyarrow as pa
 
 from pyod_context.cli.inputs import Job, scoring_job
 from pyod_context.cli.writing import print_summary, with_scores, write
-from pyod_context.review.cases import varied
+from pyod_context.review.cases import diverse_top_rows
 from pyod_context.review.reasons import highest
 
 
@@ -39,7 +39,7 @@ def run(options: Namespace) -> None:
             n_rows += len(scores)
             n_flagged += int(needs_reason.sum())
             if options.top is not None:
-                rows = varied(review, job.threshold, options.top)
+                rows = diverse_top_rows(review, job.threshold, options.top)
                 table = table.take(rows)
                 review = review.take(rows)
                 scores = scores[rows]

@@ -10,7 +10,7 @@ Rows that were learned before are left out with a warning, so exports may
 overlap. Give events in order of time. The update also advances the event
 history, so a daily job that runs update does not need --state.
 
---inputs is not remembered from fit, so give it again unless it was raw.
+Without --inputs, the new model takes the same inputs as the one it replaces.
 
 A verdict is 1 for an anomaly, 0 for a normal row, or missing for a row that
 was not reviewed. Anything else is refused. The --verdicts file has the model's
@@ -26,6 +26,7 @@ Example:
 """
 
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,10 +36,12 @@ import pyarrow as pa
 import pyod_context
 from pyod_context.cli.inputs import open_inputs
 from pyod_context.cli.writing import check_outputs, unescape_formulas
+from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.runtime.format import CODES
 from pyod_context.storage.files import locked, together
 from pyod_context.tables.columns import UNSEEN, Datetime
 from pyod_context.tables.errors import CellError, warn
-from pyod_context.tables.frames import as_frame, nearest
+from pyod_context.tables.frames import as_frame, suggest_name
 from pyod_context.tables.reading.cells import frame_for, match_case
 from pyod_context.tables.reading.data import Data
 from pyod_context.tables.schema import Schema
@@ -53,7 +56,6 @@ Where seconds are uniformly random, two such times are enough.
 
 
 def run(options: Namespace) -> None:
-
     if not (options.data or options.verdicts):
         raise ValueError("There is nothing to learn. Give a file of new rows, --verdicts, or both.")
     inputs = [*(options.data or ()), *(options.verdicts or ())]
@@ -63,12 +65,23 @@ def run(options: Namespace) -> None:
         with open_inputs(options, detector._reading) as files:
             done = _learn(detector, files)
         with together():
-            detector.to_onnx(options.output, inputs=options.inputs)
+            detector.to_onnx(options.output, inputs=options.inputs or _form_of(options.output))
             detector.save(options.detector)
     print(
         f"Took {'; '.join(done) or 'nothing new'}. The threshold is {detector.threshold_:.4g}. "
         f"Wrote {options.output} and {options.detector}"
     )
+
+
+def _form_of(path: Path) -> str:
+    """Return the form of the inputs of the model at `path`, or "raw" if there is no model there."""
+    try:
+        metadata = OnnxDetector(path, "cpu", compile=False).metadata
+    except (OSError, ValueError):
+        return "raw"
+    if metadata.reductions is not None:
+        return "float32"
+    return "encoded" if CODES in metadata.inputs else "raw"
 
 
 def _learn(detector: Any, options: Namespace) -> list[str]:
@@ -88,7 +101,7 @@ def _learn(detector: Any, options: Namespace) -> list[str]:
         rows = frame_for(schema, _read(options, new), new)
         for name, detail in detector.drift(rows).query("drifted")["detail"].items():
             warn(f"Column {name!r} has drifted: {detail}")
-        before = detector._kept("be updated")
+        before = detector._require_experience("be updated")
         after = detector.partial_fit(rows)._experience
         n_new = 0 if after is before else after.n_latest
         # With history, an update may skip some events, so their file must stay readable later.
@@ -128,7 +141,8 @@ def _read_reviewed(options: Namespace, schema: Schema) -> tuple[pd.DataFrame, np
     name = match_case(options.verdict_column, table.column_names)
     if name not in table.column_names:
         raise ValueError(
-            f"{path} has no column {name!r}. {nearest(name, table.column_names)} Add one with 1 "
+            f"{path} has no column {name!r}. {suggest_name(name, table.column_names)} "
+            "Add one with 1 "
             "for an anomaly and 0 for a normal row, or name it in --verdict-column."
         )
     source = options.data if table.num_columns == 1 and options.data else path
@@ -170,7 +184,7 @@ def _warn_of_lost_seconds(detector: Any, rows: pd.DataFrame, path: Data) -> None
     A spreadsheet saves times as it displays them, and the rows then match no learned row.
     """
     schema = detector._fitted_state().schema
-    learned = detector._kept("take verdicts").reservoir.rows
+    learned = detector._require_experience("take verdicts").reservoir.rows
     for column in (column for column in schema.measures if isinstance(column, Datetime)):
         whole_minute_share = np.mean(np.nan_to_num(schema.cells(learned, column.name)) % 60 == 0)
         seconds = np.nan_to_num(column.encode(rows[column.name])) % 60

@@ -16,7 +16,7 @@ import pandas as pd
 
 from pyod_context.datasets import logs, tables
 from pyod_context.datasets.download import Dataset, fetch, files_in
-from pyod_context.tables.frames import nearest
+from pyod_context.tables.frames import suggest_name
 
 _ARFF_FILES = {
     "bank": "categorical/bank-additional-ful-nominal.arff",
@@ -219,7 +219,7 @@ def load_dataset(name: str) -> Dataset:
     """
     loaders = _loaders()
     if name not in loaders:
-        raise ValueError(f"There is no data set {name!r}. {nearest(name, loaders)}")
+        raise ValueError(f"There is no data set {name!r}. {suggest_name(name, loaders)}")
     return loaders[name]()
 
 
@@ -263,7 +263,7 @@ def _loaders() -> dict[str, Callable[[], Dataset]]:
         **{f"qcad-{name}": partial(_qcad, name) for name in _QCAD_CONTENT},
         **{f"odd-{Path(file).stem}": partial(_oddbench, file) for file in files_in("oddbench")},
         **{f"alerts-{site}": partial(logs.alerts, site) for site in logs.SITES},
-        **{name: partial(tables.with_wrong_cells, name) for name in tables.DIRTY},
+        **{name: partial(tables.with_wrong_cells, name) for name in tables.WITH_CORRECTED_COPY},
         **{name: partial(tables.labelled, name) for name in tables.LABELLED},
         "masquerade": logs.masquerade,
         "cards": logs.cards,

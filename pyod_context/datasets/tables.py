@@ -10,7 +10,7 @@ import pandas as pd
 from pyod_context.datasets.download import Dataset, fetch
 from pyod_context.tables.values import NO_NUMBER
 
-DIRTY: dict[str, Sequence[str]] = {
+WITH_CORRECTED_COPY: dict[str, Sequence[str]] = {
     "hospital": ["index"],
     "beers": ["index", "ounces"],
     "tax": [],
@@ -39,8 +39,8 @@ def with_wrong_cells(name: str) -> Dataset:
     texts = [pd.read_csv(path, dtype=str, keep_default_na=False) for path in (dirty, clean)]
     written, corrected = (table.apply(_normalize).to_numpy() for table in texts)
     is_wrong = pd.DataFrame(written != corrected, columns=texts[0].columns)
-    is_wrong = is_wrong.drop(columns=DIRTY[name])
-    table = pd.read_csv(dirty, low_memory=False).drop(columns=DIRTY[name])
+    is_wrong = is_wrong.drop(columns=WITH_CORRECTED_COPY[name])
+    table = pd.read_csv(dirty, low_memory=False).drop(columns=WITH_CORRECTED_COPY[name])
     return Dataset(table, is_wrong.any(axis=1).to_numpy(int), notes=is_wrong)
 
 

@@ -47,7 +47,7 @@ from pyod_context.tables.frames import Names, Table
 from pyod_context.tables.time_formats import TimeFormat
 from pyod_context.updating.experience import Experience
 from pyod_context.updating.feedback import add_verdicts, with_verdicts
-from pyod_context.updating.quarantine import read_wait
+from pyod_context.updating.quarantine import parse_adapt_after
 from pyod_context.updating.restating import without_verdicts
 from pyod_context.updating.retraining import rescored
 from pyod_context.updating.update import Update
@@ -455,7 +455,7 @@ class Detector(PlainPickle, PyodConventions):
         check_roles(self, self._roles)
         rate = min(self.contamination_, 0.5)  # NPSAE's published rule may flag every row.
         update = Update(self._plan(), self.adapt_after, self.threshold_, rate)
-        experience = self._kept("be updated")
+        experience = self._require_experience("be updated")
         fit = update(self._state, experience, X)
         if fit:
             is_same_model = fit.experience.trained_at == experience.trained_at
@@ -519,7 +519,7 @@ class Detector(PlainPickle, PyodConventions):
         >>> is_reviewed = detector.predict(today) == 1
         >>> detector = detector.feedback(today, np.where(is_reviewed, is_fraud[800:], np.nan))
         """
-        experience = self._kept("take verdicts")
+        experience = self._require_experience("take verdicts")
         learned = add_verdicts(self._state, experience, X, verdicts, self.threshold_)
         self._state, self._experience = learned
         return self
@@ -861,7 +861,7 @@ class Detector(PlainPickle, PyodConventions):
         >>> bool(detector.drift(in_cents).loc["amount", "drifted"])
         True
         """
-        self._kept("tell drift")  # Called only for the error that it may raise.
+        self._require_experience("tell drift")  # Called only for the error that it may raise.
         return find_drift(self._profiles(), self._state.schema, X)
 
     def to_onnx(
@@ -1015,7 +1015,7 @@ class Detector(PlainPickle, PyodConventions):
         """Raise if a parameter is invalid. Subclasses add their own checks."""
         check_contamination(self.contamination)
         check_choice("calibration", self.calibration, ("held_out", "max", None))
-        read_wait(self.adapt_after, is_dated=getattr(self, "time", None) is not None)
+        parse_adapt_after(self.adapt_after, is_dated=getattr(self, "time", None) is not None)
 
     def _loaded(self) -> None:
         """Fill in `_roles` after loading a detector from a release that did not store them."""
@@ -1027,7 +1027,7 @@ class Detector(PlainPickle, PyodConventions):
         check_is_fitted(self, "_state")
         return self._state
 
-    def _kept(self, purpose: str) -> Experience:
+    def _require_experience(self, purpose: str) -> Experience:
         """Return the data kept for updates, or raise an error that names the `purpose`."""
         check_is_fitted(self, "_state")
         if self._experience is None:

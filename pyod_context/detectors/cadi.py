@@ -1,4 +1,4 @@
-"""`CADI`, an isolation forest whose splits avoid dense regions. `Grower` fits its trees."""
+"""`CADI`, an isolation forest whose splits avoid dense regions. `ForestFitter` fits its trees."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -6,7 +6,7 @@ from typing import Any, Self
 from pyod_context.detectors.contextual import ContextualDetector
 from pyod_context.detectors.docstrings import with_shared_docs
 from pyod_context.detectors.parameters import check_counts, check_range
-from pyod_context.model.forest_fitting import Grower
+from pyod_context.model.forest_fitting import ForestFitter
 from pyod_context.model.training import FittedModel, Training
 
 
@@ -86,7 +86,7 @@ class CADI(ContextualDetector):
         return cls(**{"calibration": "max", "contamination": "auto", **parameters})
 
     def _fit_model(self, training: Training) -> FittedModel:
-        fit_forest = Grower(self.n_estimators, self.max_samples, self.max_depth, self.margin)
+        fit_forest = ForestFitter(self.n_estimators, self.max_samples, self.max_depth, self.margin)
         return fit_forest(training)
 
     def _check_parameters(self) -> None:

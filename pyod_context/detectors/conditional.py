@@ -16,7 +16,7 @@ import numpy as np
 
 from pyod_context.detectors.contextual import ContextualDetector, TrainedDetector
 from pyod_context.detectors.parameters import check_choice, check_counts
-from pyod_context.model.context_selection import ByTraining, Contest, Selection
+from pyod_context.model.context_selection import ByTraining, Selection, SelectionTask
 from pyod_context.model.features import Features
 from pyod_context.model.fields import quantile_bins
 from pyod_context.model.plan import FitPlan
@@ -93,7 +93,7 @@ class ConditionalDetector(ContextualDetector, TrainedDetector):
     def _n_counted(self, features: Features) -> int:
         return features.n_categorical if self.context_statistics else 0
 
-    def _chooser(self) -> Callable[[Contest], Selection]:
+    def _chooser(self) -> Callable[[SelectionTask], Selection]:
         if self.selection == "counts":
             return super()._chooser()
         schedule = replace(self._schedule(), epochs=1, verbose=False)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from pyod_context.detectors.base import Detector
 from pyod_context.detectors.parameters import check_choice, check_counts, check_range
-from pyod_context.model.context_selection import Contest, Selection, by_counts
+from pyod_context.model.context_selection import Selection, SelectionTask, by_counts
 from pyod_context.model.plan import FitPlan
 from pyod_context.model.settings import TrainingSchedule
 from pyod_context.review.ranking import find_cases
@@ -127,7 +127,7 @@ class ContextualDetector(Detector):
             return replace(plan, candidates=self.candidates, choose=self._chooser())
         return replace(plan, context=self.context)
 
-    def _chooser(self) -> Callable[[Contest], Selection]:
+    def _chooser(self) -> Callable[[SelectionTask], Selection]:
         """Return the function that chooses among the candidates under `context="auto"`."""
         return by_counts
 

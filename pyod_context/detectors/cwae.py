@@ -103,7 +103,7 @@ class CWAE(ConditionalAutoencoder):
         return cls(**{**PUBLISHED_AUTOENCODER, "mmd_weight": 1.0, **parameters})
 
     def _schedule(self) -> TrainingSchedule:
-        return replace(super()._schedule(), enough_steps=_MAX_BASE_STEPS)
+        return replace(super()._schedule(), max_default_steps=_MAX_BASE_STEPS)
 
     def _objective(self) -> Objective:
         return replace(super()._objective(), mmd_weight=self.mmd_weight)

@@ -1,4 +1,4 @@
-"""`NPSAE`, the non-parametric stochastic autoencoder. `Reconstructor` fits its network."""
+"""`NPSAE`, the non-parametric stochastic autoencoder. `ReconstructionFitter` fits its network."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,7 +8,7 @@ from pyod_context.detectors.docstrings import with_shared_docs
 from pyod_context.detectors.parameters import check_choice, check_counts, check_range
 from pyod_context.model.fields import range_without_sentinels, unit_range
 from pyod_context.model.plan import FitPlan
-from pyod_context.model.reconstruction_fitting import Reconstructor
+from pyod_context.model.reconstruction_fitting import ReconstructionFitter
 from pyod_context.model.thresholds import Candidate, Contamination, HistogramRule
 from pyod_context.model.training import FittedModel, Training
 
@@ -121,7 +121,7 @@ class NPSAE(TrainedDetector):
         return replace(plan, number_field=range_without_sentinels if plan.holds_out else unit_range)
 
     def _fit_model(self, training: Training) -> FittedModel:
-        fit_autoencoder = Reconstructor(
+        fit_autoencoder = ReconstructionFitter(
             self._schedule(),
             self.mean_weight,
             self.latent_share,

@@ -1,4 +1,4 @@
-"""`ContextWrapper`, which makes any PyOD detector contextual. `Members` fits copies of that one."""
+"""`ContextWrapper`, which makes any PyOD detector contextual."""
 
 from dataclasses import dataclass, field
 
@@ -7,8 +7,8 @@ from pyod.models.base import BaseDetector
 from pyod_context.detectors.contextual import ContextualDetector
 from pyod_context.detectors.docstrings import with_shared_docs
 from pyod_context.detectors.parameters import check_counts
-from pyod_context.model.relative import is_tail_detector
-from pyod_context.model.relative_fitting import Members
+from pyod_context.model.relative import is_ecod_or_copod
+from pyod_context.model.relative_fitting import MemberFitter
 from pyod_context.model.training import FittedModel, Training
 from pyod_context.tables.errors import warn
 
@@ -89,7 +89,7 @@ class ContextWrapper(ContextualDetector):
     n_jobs: int | None = None
 
     def _fit_model(self, training: Training) -> FittedModel:
-        fit_members = Members(self.base_estimator, self.min_context_rows, self.n_jobs)
+        fit_members = MemberFitter(self.base_estimator, self.min_context_rows, self.n_jobs)
         return fit_members(training)
 
     def _check_parameters(self) -> None:
@@ -102,7 +102,7 @@ class ContextWrapper(ContextualDetector):
             )
         class_names = {cls.__name__ for cls in type(self.base_estimator).__mro__}
         for names, cause in ((_BATCH_DEPENDENT, "batch"), (_CALL_DEPENDENT, "call")):
-            if class_names & names and not is_tail_detector(self.base_estimator):
+            if class_names & names and not is_ecod_or_copod(self.base_estimator):
                 warn(
                     f"{type(self.base_estimator).__name__} scores a row differently from {cause} "
                     f"to {cause}, so the wrapper will too, and its thresholds are unreliable.",

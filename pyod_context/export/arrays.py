@@ -136,7 +136,7 @@ def look_up_sparse(
 
 
 @operation
-def by_route(scorers: Sequence[Callable[[Array], Array]], route: Array, x: Array) -> Array:
+def score_by_route(scorers: Sequence[Callable[[Array], Array]], route: Array, x: Array) -> Array:
     """Score each row i with `scorers[route[i]]`. A scorer that has no rows is not called."""
     scores = np.empty(len(x))
     for number in np.unique(route):

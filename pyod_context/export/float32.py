@@ -118,7 +118,7 @@ def _fields_of_measures(features: Features) -> list[Scaled | Clock | Binned]:
 
 def _reduction_for(field: Scaled | Clock | Binned, schema: Schema) -> Reduction:
     """Return the rule that does a field's first step, which needs float64."""
-    place = schema.place_of(field.name)
+    place = schema.index_of(field.name)
     if isinstance(field, Scaled):
         kind: Any = "log_of_size" if field.is_absolute else "log"
         return Reduction(kind, place, field.origin, field.unit)

@@ -19,7 +19,6 @@ from pyod_context.history.registers import advance
 from pyod_context.history.tracks import Events
 from pyod_context.model.rows import fill_missing
 from pyod_context.runtime.format import (
-    ALONE,
     CELLS,
     CODES,
     ENTRIES,
@@ -27,6 +26,7 @@ from pyod_context.runtime.format import (
     NEW_ENTRIES,
     NUMBERS,
     PAST,
+    ROW_SCORE,
     SIGNALS,
     TIMES,
 )
@@ -180,7 +180,7 @@ def history_outputs(
 ) -> dict[str, Array]:
     """Return the outputs that history adds or changes. It works on tensors or on arrays.
 
-    `row_scores` are the scores without history, `lift` is `review.description.lift_in` of their
+    `row_scores` are the scores without history, `lift` is `review.description.total_lift` of their
     parts, and `given` holds the inputs that `history_inputs` declares.
     """
     cells = history.cells(schema, rows)
@@ -193,7 +193,7 @@ def history_outputs(
     nats = history.nats(past)
     return {
         "score": history.total(scores64, nats),
-        ALONE: row_scores,
+        ROW_SCORE: row_scores,
         SIGNALS: nats.astype(np.float32),
         NEW_ENTRIES: entries,
         CELLS: cells,

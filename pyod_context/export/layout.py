@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from pyod_context.runtime.pruning import needed_nodes, without_rows
+from pyod_context.runtime.pruning import needed_nodes, row_templates
 
 _MIN_WIDE_COLUMNS = 64
 """From this many columns on, the loop overhead costs less than transposing would."""
@@ -33,10 +33,10 @@ _ELEMENTWISE = {
 def row_shapes(model: onnx.ModelProto) -> dict[str, np.ndarray]:
     """Return an array with no rows for each tensor, which gives its inferred type and shape."""
     graph = onnx.shape_inference.infer_shapes(model).graph
-    return without_rows([*graph.input, *graph.value_info])
+    return row_templates([*graph.input, *graph.value_info])
 
 
-def turn_columns(graph: onnx.GraphProto, shapes: Mapping[str, np.ndarray]) -> None:
+def transpose_narrow_tensors(graph: onnx.GraphProto, shapes: Mapping[str, np.ndarray]) -> None:
     """Rewrite a graph in place, to transpose its narrow tensors. `shapes` are its `row_shapes`."""
     ends = [value.name for value in (*graph.output, *graph.value_info)]
     nodes, names = needed_nodes(_Transposer(graph, shapes).nodes, ends)

@@ -199,7 +199,7 @@ def _look_up_sparse(keys: np.ndarray, values: np.ndarray, row: Any, width: int, 
     return arrays.look_up(np.insert(values, 0, 0, axis=0), np.where(is_found, index, 0))
 
 
-@records(arrays.by_route)
+@records(arrays.score_by_route)
 def _by_route(scorers: Sequence[Callable[[Tensor], Tensor]], route: Any, x: Tensor) -> Any:
     """Record each scorer on its own rows. A portable graph runs every scorer on all rows."""
     if x.graph.portable:  # CUDA's CumSum is quadratic in the rows.

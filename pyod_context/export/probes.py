@@ -52,7 +52,7 @@ def probe_features(features: Features, kept: Encoded | None) -> Encoded:
         edges = np.array(segments.edges)
         in_each_segment = np.append((edges[:-1] + edges[1:]) / 2, edges[0])
         rows = rng.choice(_N_ROWS, _N_ROWS // 32)
-        numbers[rows, schema.place_of(segments.name)] = rng.choice(in_each_segment, len(rows))
+        numbers[rows, schema.index_of(segments.name)] = rng.choice(in_each_segment, len(rows))
     numbers[rng.random(numbers.shape) < 0.03] = np.nan
     synthetic = Encoded(codes, numbers)
     if kept is None:

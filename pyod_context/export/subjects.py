@@ -19,10 +19,10 @@ from pyod_context.export.float32 import Centred, centre_of, on_reduced_rows, red
 from pyod_context.export.graph import Graph
 from pyod_context.export.interface import continue_in_64_bits, history_inputs, history_outputs
 from pyod_context.export.probes import probe_features, probe_numbers, settle_ties
-from pyod_context.model.relative import EmpiricalCdfs, RelativeModel, is_tail_detector
+from pyod_context.model.relative import EmpiricalCdfs, RelativeModel, is_ecod_or_copod
 from pyod_context.model.scorer import Itemised
 from pyod_context.model.thresholds import cut_below
-from pyod_context.review.description import Description, lift_in, lifts_among
+from pyod_context.review.description import Description, lift_indices, total_lift
 from pyod_context.review.drift import Profile
 from pyod_context.runtime.engines import probe_history
 from pyod_context.runtime.format import CELLS, PARTS, PAST
@@ -100,7 +100,7 @@ def _of_ours(detector: Any) -> Subject:
 
     def event_outputs(rows: Encoded, scored: Itemised, given: dict[str, Array]) -> dict[str, Array]:
         names = scorer.part_names
-        lift = lift_in(scored.parts, names) if lifts_among(names) else np.zeros(1)
+        lift = total_lift(scored.parts, names) if lift_indices(names) else np.zeros(1)
         return history_outputs(history, state.schema, rows, scored.scores, lift, given)
 
     def record(graph: Graph, rows: Encoded) -> dict[str, Array]:
@@ -153,14 +153,14 @@ def _of_plain_model(model: Any, sample: Table | None) -> Subject:
     score = model.decision_function
     known = model.decision_scores_
     threshold = float(model.threshold_)
-    if is_tail_detector(model):
+    if is_ecod_or_copod(model):
         # PyOD's ECOD and COPOD pool each batch with the training rows, which a graph cannot.
         score = EmpiricalCdfs.like(model, model.X_train)
         known = score(np.asarray(model.X_train, float))
     # In two cases the threshold is derived from the labels. PyThresh's is on a different scale from
     # the scores. And the scores above differ slightly from PyOD's, which would flip the label of
     # all rows that tie at the threshold.
-    is_tied = is_tail_detector(model) and np.sum(model.decision_scores_ == threshold) > 1
+    is_tied = is_ecod_or_copod(model) and np.sum(model.decision_scores_ == threshold) > 1
     if is_tied or not isinstance(model.contamination, Real):
         threshold = cut_below(known, int(np.sum(model.labels_)))
 

@@ -16,17 +16,17 @@ import onnx
 import pyod_context
 from pyod_context.export.graph import Graph
 from pyod_context.export.interface import Form, feeds, input_columns, read_inputs
-from pyod_context.export.layout import row_shapes, turn_columns
+from pyod_context.export.layout import row_shapes, transpose_narrow_tensors
 from pyod_context.export.subjects import Subject, subject_of
 from pyod_context.runtime.engines import open_on_cpu, probe_history
 from pyod_context.runtime.format import (
-    ALONE,
     CELLS,
     MEASURES,
     NEW_ENTRIES,
     NUMBERS,
     PARTS,
     PAST,
+    ROW_SCORE,
     SIGNALS,
     Metadata,
 )
@@ -221,7 +221,7 @@ def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto,
     if model.expectations:
         graph.output("contributions", outputs["contributions"], len(model.expectations))
     if history := model.history:
-        graph.output(ALONE, outputs[ALONE])
+        graph.output(ROW_SCORE, outputs[ROW_SCORE])
         graph.output(SIGNALS, outputs[SIGNALS], len(history.signals))
         graph.output(NEW_ENTRIES, outputs[NEW_ENTRIES], 2 * sum(history.layout.entry_widths))
         graph.landmark(CELLS, outputs[CELLS], len(history.layout.read))
@@ -246,7 +246,7 @@ def _build(subject: Subject, form: Form, graph: Graph) -> tuple[onnx.ModelProto,
     proto = graph.model()
     shapes = row_shapes(proto)
     if form != "float32":  # Transposing speeds up a CPU, but only adds nodes for a GPU.
-        turn_columns(proto.graph, shapes)
+        transpose_narrow_tensors(proto.graph, shapes)
     # Servers size their chunks by the widest tensor.
     widest = max(template.itemsize * math.prod(template.shape[1:]) for template in shapes.values())
     metadata = metadata.with_row_bytes(widest)

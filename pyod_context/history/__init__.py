@@ -1,7 +1,7 @@
 """Score an event by the past of its actors, for detectors that are given `time=`.
 
 An *event* is a row with a time. The row model (`pyod_context.model`) scores it by its own cells,
-which gives its *row score* (`Events.alone`). This package adds to that:
+which gives its *row score* (`Events.row_scores`). This package adds to that:
 
     score = row score + unit × Σ signals
 
@@ -50,7 +50,7 @@ Card 7 pays at shop 3, for the tenth time in a minute.
 6. `Signal.nats` converts the miss to nats and subtracts an allowance, so that a signal adds nothing
    to about nine normal events in ten. `History.total` adds the nats to the row score.
 
-A single record takes steps 4 to 6 inside the exported graph, by way of `Memory.meet`.
+A single record takes steps 4 to 6 inside the exported graph, by way of `Memory.count_one`.
 
 Modules, in reading order
 -------------------------

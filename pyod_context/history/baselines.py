@@ -17,9 +17,9 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.export.arrays import Array, look_up
-from pyod_context.model.counts import add_padded, less, padded, shrinkage
+from pyod_context.model.counts import add_padded, padded, shrinkage, subtract_counts
 from pyod_context.model.features import is_month_end
-from pyod_context.model.fields import turn_of
+from pyod_context.model.fields import step_in_cycle
 from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Name
@@ -58,7 +58,7 @@ class Season:
 
 def slot_of(seconds: Array, length: float, n_slots: int) -> Array:
     """Return each time's slot in a cycle of `n_slots` of this `length`. NaN counts as time 0."""
-    return turn_of(fill_missing(seconds), length, n_slots).astype(np.int64)
+    return step_in_cycle(fill_missing(seconds), length, n_slots).astype(np.int64)
 
 
 _MIN_EVENTS = 10
@@ -123,7 +123,7 @@ class Moments:
         sums = add_padded(self.sums.swapaxes(0, 1), other.sums.swapaxes(0, 1)).swapaxes(0, 1)
         return replace(self, sums=sums.copy())
 
-    def faded(self, shares: np.ndarray) -> Self:
+    def decayed(self, shares: np.ndarray) -> Self:
         """Return a copy with each actor's sums multiplied by its share."""
         return replace(self, sums=self.sums * shares[: self.n_actors, None, None, None])
 
@@ -247,7 +247,7 @@ class Peaks:
         That is shrunk towards `overall`, though never downwards once the actor has four windows.
         """
         peaks = np.full(len(self.n_windows), np.inf)
-        n_other_windows = less(self.n_windows, 1)
+        n_other_windows = subtract_counts(self.n_windows, 1)
         is_high = _ranks(self.actors) <= _n_incident_windows(self.n_windows)[self.actors]
         np.minimum.at(peaks, self.actors[is_high], self.levels[is_high])
         peaks[self.n_windows == 0] = self.overall
@@ -264,7 +264,7 @@ def _window_peaks(actors: np.ndarray, windows: np.ndarray, levels: np.ndarray) -
 
 def _n_incident_windows(n_windows: np.ndarray) -> np.ndarray:
     """Return how many of each actor's highest windows are set aside as incidents."""
-    bounds = np.outer(_INCIDENT_SHARES, less(n_windows, 1))
+    bounds = np.outer(_INCIDENT_SHARES, subtract_counts(n_windows, 1))
     return np.ceil(np.clip(_INCIDENT_WINDOWS, *bounds))
 
 

@@ -17,8 +17,8 @@ from pyod_context.history.ledger import MILLISECOND, OpenLedger
 from pyod_context.history.memory import Memory
 from pyod_context.history.tracks import NOBODY, Events
 from pyod_context.review.reasons import Review
-from pyod_context.runtime.records import Event, ScoredRecord, Waiting, scored_record
-from pyod_context.storage.stream_state import Remembered
+from pyod_context.runtime.records import Event, EventBuffer, ScoredRecord, make_scored_record
+from pyod_context.storage.stream_state import StreamMemory
 from pyod_context.tables.errors import warn
 from pyod_context.tables.schema import Encoded, fingerprints
 
@@ -39,11 +39,11 @@ class Feed:
     """
 
     def __init__(
-        self, detector: "OnnxDetector", remembered: Remembered | None, *, is_live: bool
+        self, detector: "OnnxDetector", remembered: StreamMemory | None, *, is_live: bool
     ) -> None:
         history = detector.metadata.history
         assert history
-        remembered = remembered or Remembered.of(history)
+        remembered = remembered or StreamMemory.of(history)
         self._detector = detector
         self._is_live = is_live
         self._history = history
@@ -53,16 +53,16 @@ class Feed:
         self._pace = replace(history.pace, rate=np.inf)
         self._open_ledger = OpenLedger(remembered.ledger)
         self.n_repeats = 0
-        self._waiting = Waiting()
+        self._waiting = EventBuffer()
         self._first_id_column = 1 + len(history.followed(detector.metadata.schema))
 
     @property
     def n_late(self) -> int:
         return self._memory.n_late
 
-    def remembered(self) -> Remembered:
+    def remembered(self) -> StreamMemory:
         """Return the state from which another feed can resume."""
-        return Remembered(self._memory.snapshot(), self._ledger().closed(), self._held)
+        return StreamMemory(self._memory.snapshot(), self._ledger().closed(), self._held)
 
     def scores(self, frame: pd.DataFrame) -> np.ndarray:
         """Count and score a selected frame. A repeat gets the nats that it got the first time."""
@@ -83,17 +83,17 @@ class Feed:
         """
         detector = self._detector
         schema = detector.metadata.schema
-        record = schema.named(record)
-        event = detector._event_scorer.read(record) if detector.metadata.moves_entries else None
+        record = schema.select_record(record)
+        event = detector._event_scorer.read(record) if detector.metadata.has_history_step else None
         if event is not None and self._takes_fast_path(event):
             counted = detector._event_scorer.count(event, self._memory)
             score = counted.outputs.item(0)
             self._waiting.add(event, score - counted.outputs.item(1))
             if len(self._waiting.times) == _LEDGER_BATCH_SIZE:
                 self._ledger()
-            return scored_record(detector, record, score, counted)
+            return make_scored_record(detector, record, score, counted)
         scores, trace = self._count(schema.select([record]), keeps_past=True, warns=False)
-        return scored_record(detector, record, scores.item(), replace(trace, memory=None))
+        return make_scored_record(detector, record, scores.item(), replace(trace, memory=None))
 
     def n_known(self, frame: pd.DataFrame) -> int:
         """Return how many of these events look like counted ones, without counting any."""
@@ -121,7 +121,7 @@ class Feed:
             self._open_ledger.add(
                 np.array(waiting.times), self._fingerprints(*waiting.rows_and_ids()), nats
             )
-            self._waiting = Waiting()
+            self._waiting = EventBuffer()
         return self._open_ledger
 
     def _takes_fast_path(self, event: Event) -> bool:
@@ -139,7 +139,7 @@ class Feed:
         lead = self._detector._event_scorer.lead(event, self._memory)
         if lead > MILLISECOND and time > self._open_ledger.horizon:
             return True
-        single = Waiting()
+        single = EventBuffer()
         single.add(event)
         rows, id_rows = single.rows_and_ids()
         return not self._find_repeats(np.array([time]), self._fingerprints(rows, id_rows), id_rows)[
@@ -168,7 +168,7 @@ class Feed:
         new = events._replace(times=np.where(is_repeat, np.nan, events.times))
         scores, past = self._count_new(new, keeps_past)
         is_new = ~np.isnan(new.times)
-        added = (scores - events.alone) / history.scale.unit
+        added = (scores - events.row_scores) / history.scale.unit
         self._ledger().add(new.times[is_new], prints[is_new], added[is_new])
         if is_repeat.any():
             self.n_repeats += int(is_repeat.sum())
@@ -176,7 +176,7 @@ class Feed:
                 afresh = history.trace(events)
                 nats = np.where(np.isnan(nats), afresh.nats.sum(axis=1), nats)
                 past = np.where(is_repeat[:, None], afresh.past, past) if keeps_past else past
-            scores = np.where(is_repeat, events.alone + nats * history.scale.unit, scores)
+            scores = np.where(is_repeat, events.row_scores + nats * history.scale.unit, scores)
         return scores, Trace(history, events.take(slice(len(past))), past, self._memory)
 
     def _count_new(self, events: Events, keeps_past: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -61,7 +61,7 @@ class Judged(NamedTuple):
         return cls(trace.scores, trace.nats.sum(axis=1), trace.in_incident)
 
     @classmethod
-    def alone(cls, scores: np.ndarray) -> "Judged":
+    def without_history(cls, scores: np.ndarray) -> "Judged":
         """Wrap row scores to which history adds nothing."""
         return cls(scores, np.zeros(len(scores), np.float32), np.zeros(len(scores), bool))
 
@@ -111,14 +111,18 @@ def _calibrated(
     """Fit each signal's tail, and return the calibrated history and its events' scores.
 
     `early` and `late` have the baselines of the two halves of training, and each judges the other
-    half. If `walks_back` is false, a signal's early baseline judges both halves.
+    half. If `judges_earlier_events` is false, a signal's early baseline judges both halves.
     """
     pairs = zip(late.signals, early.signals, strict=True)
-    late = replace(late, signals=tuple(s if s.walks_back else fallback for s, fallback in pairs))
+    late = replace(
+        late, signals=tuple(s if s.judges_earlier_events else fallback for s, fallback in pairs)
+    )
     halves = [(late, trace.take(is_early)), (early, trace.take(~is_early))]
     tails = []
     for index, signal in enumerate(trace.history.signals):
-        misses = [other.signals[index].miss(half.seen.on(signal.track)) for other, half in halves]
+        misses = [
+            other.signals[index].miss(half.as_past.on(signal.track)) for other, half in halves
+        ]
         tails.append(_tail(signal, misses))
 
     def with_tails(history: History) -> History:

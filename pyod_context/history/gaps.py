@@ -17,7 +17,7 @@ from pyod_context.history.baselines import DAY
 from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import Datetime
 from pyod_context.tables.phrases import show_duration
-from pyod_context.tables.timeline import Timeline, as_given
+from pyod_context.tables.timeline import Timeline, decode_times
 
 _MAX_PAUSES = 4_096
 """Enough for ten years of daily updates, each of which may start with a pause."""
@@ -84,7 +84,7 @@ class Pauses:
             return np.zeros(len(starts))
         return np.fmax(self._until(ends) - self._until(starts), 0)
 
-    def then(self, later: "Pauses") -> Self:
+    def followed_by(self, later: "Pauses") -> Self:
         """Return these pauses, followed by the parts of `later`'s that are after `self.latest`."""
         bounds = later.bounds[later.bounds[:, 1] > self.latest].clip(self.latest)
         return type(self)(max(self.latest, later.latest), np.vstack([self.bounds, bounds]))
@@ -180,7 +180,7 @@ def describe_strays(timeline: Timeline, times: np.ndarray, start: float, end: fl
     far = times[np.abs(times - times.clip(start, end)).argmax()]
     subject = "1 row has" if len(times) == 1 else f"{len(times):,} rows have"
     distance = show_duration(max(far - end, start - far), timeline)
-    [time] = as_given(np.array([far]), timeline)
+    [time] = decode_times(np.array([far]), timeline)
     side = "after" if far > end else "before"
     return (
         f"{subject} a time that is taken for a mistake: {time}, in column {timeline.name!r}, is "

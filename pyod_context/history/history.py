@@ -67,7 +67,7 @@ class Lineage:
     def of(cls, digest: str, schema: Schema) -> Self:
         return cls(digest, {column.name: column.size for column in schema.categories})
 
-    def following(self, schema: Schema, names: list[Name]) -> Self:
+    def with_schema(self, schema: Schema, names: list[Name]) -> Self:
         """Return a copy with aliases for the values that `schema` has added to these columns."""
         aliases = dict(self.aliases)
         for column in schema.categories:
@@ -147,9 +147,9 @@ class History:
         start = self.fading.end - self.duration - np.diff(self.remembered.pauses.bounds).sum()
         return np.fmin.reduce(times, initial=start), np.fmax.reduce(times, initial=self.fading.end)
 
-    def following(self, schema: Schema) -> Self:
+    def with_schema(self, schema: Schema) -> Self:
         """Return a copy whose keys stay the same under a schema that has learned more values."""
-        return replace(self, lineage=self.lineage.following(schema, self.followed(schema)))
+        return replace(self, lineage=self.lineage.with_schema(schema, self.followed(schema)))
 
     @cached_property
     def layout(self) -> Layout:
@@ -174,7 +174,7 @@ class History:
         return [signal.name for signal in self.signals]
 
     @property
-    def is_fresh(self) -> np.ndarray:
+    def is_independent(self) -> np.ndarray:
         """For each signal, whether its misses are separate trials: the opposite of `is_lasting`."""
         return np.array([not signal.is_lasting for signal in self.signals])
 
@@ -196,7 +196,8 @@ class History:
     def events(self, schema: Schema, frame: pd.DataFrame, row_outputs: np.ndarray) -> Events:
         """Build events from a selected frame.
 
-        The columns of `row_outputs` are `Events.alone`, `Events.lift`, and then `Events.cells`.
+        The columns of `row_outputs` are `Events.row_scores`, `Events.lift`, and then
+        `Events.cells`.
         """
         ids = [identify_all(schema[name], frame[name]) for name in self.followed(schema)]
         all_ids = np.column_stack(
@@ -246,12 +247,12 @@ class History:
 
     def scores(self, events: Events, memory: Memory | None = None, threads: int = 1) -> np.ndarray:
         """Count the events into `memory` and return their scores, keeping one batch at a time."""
-        scores = events.alone.copy()
+        scores = events.row_scores.copy()
         pasts = self._count_batches(events, memory or self.memory())
         if threads > 1 and len(scores) > _EVENTS_AT_ONCE:
             pasts = _counted_ahead(pasts)
         for rows, past in pasts:
-            scores[rows] = self.total(past.events.alone, self.nats(past))
+            scores[rows] = self.total(past.events.row_scores, self.nats(past))
         return scores
 
     def trace(self, events: Events, memory: Memory | None = None) -> "Trace":
@@ -275,26 +276,28 @@ class History:
 
     def with_signals(self, change: Callable[[Signal, Past], Signal], trace: "Trace") -> Self:
         """Replace each signal by `change(signal, past)`, given the events on its track."""
-        pasts = [trace.seen.on(track) for track in self.tracks]
+        pasts = [trace.as_past.on(track) for track in self.tracks]
         return replace(self, signals=tuple(change(s, pasts[s.track.number]) for s in self.signals))
 
     def learned(self, trace: "Trace") -> Self:
         """Return a copy with these events added to every signal's baseline."""
         return self.with_signals(lambda signal, past: signal.learned(past), trace)
 
-    def faded(self, shares: Mapping[Name | None, np.ndarray]) -> Self:
+    def decayed(self, shares: Mapping[Name | None, np.ndarray]) -> Self:
         """Return a copy that down-weights what it has learned of some actors.
 
         `shares` maps an actor column to the share to keep for each of its codes.
         """
         signals = (
-            s.faded(shares[s.track.actor]) if s.track.actor in shares else s for s in self.signals
+            s.decayed(shares[s.track.actor]) if s.track.actor in shares else s for s in self.signals
         )
         return replace(self, signals=tuple(signals))
 
-    def watched(self, trace: "Trace") -> Self:
-        """Return a copy whose signals have noted that these events came. See `Signal.watched`."""
-        return self.with_signals(lambda signal, past: signal.watched(past, self.duration), trace)
+    def with_arrivals(self, trace: "Trace") -> Self:
+        """Return a copy whose signals have noted these events, by `Signal.with_arrivals`."""
+        return self.with_signals(
+            lambda signal, past: signal.with_arrivals(past, self.duration), trace
+        )
 
     def keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
         """Return each event's key on each track, as (tracks, n). `key_of` explains replays."""
@@ -354,7 +357,7 @@ class Trace:
     Attributes
     ----------
     past : (n, `Layout.past_width`)
-        The bare array. `seen` wraps it as a `Past`.
+        The bare array. `as_past` wraps it as a `Past`.
     memory
         The memory that counted them, if it is available.
     whole, rows
@@ -375,7 +378,7 @@ class Trace:
         )
 
     @property
-    def seen(self) -> Past:
+    def as_past(self) -> Past:
         """The events' `Past`, as signals read it."""
         return Past(self.history.layout, self.history.scale, self.events, self.past)
 
@@ -383,7 +386,7 @@ class Trace:
     def nats(self) -> np.ndarray:
         """The nats that each signal adds to each event, as (n, signals)."""
         starts = range(0, max(len(self.past), 1), _EVENTS_AT_ONCE)
-        parts = (self.seen.take(slice(start, start + _EVENTS_AT_ONCE)) for start in starts)
+        parts = (self.as_past.take(slice(start, start + _EVENTS_AT_ONCE)) for start in starts)
         return np.vstack([*map(self.history.nats, parts)])
 
     def of_signal(self, kind: str) -> np.ndarray:
@@ -392,19 +395,19 @@ class Trace:
 
     @property
     def scores(self) -> np.ndarray:
-        return self.history.total(self.events.alone, self.nats)
+        return self.history.total(self.events.row_scores, self.nats)
 
     @property
     def in_incident(self) -> np.ndarray:
         """Whether each event is in a burst so large that the threshold should ignore it."""
         rates = (signal for signal in self.history.signals if isinstance(signal, Rate))
-        return np.any([rate.is_incident(self.seen) for rate in rates], axis=0)
+        return np.any([rate.is_incident(self.as_past) for rate in rates], axis=0)
 
     @property
     def is_late(self) -> np.ndarray:
         """Whether each event arrived after a later-dated event of its first actor."""
         has_actor = self.history.keys(self.events, is_replay=False)[0] != NO_KEY
-        has_no_past = np.isnan(self.seen[Ever(self.history.tracks[0])][:, 0])
+        has_no_past = np.isnan(self.as_past[Ever(self.history.tracks[0])][:, 0])
         return has_actor & has_no_past & ~np.isnan(self.events.times)
 
     def describe(self, index: int, schema: Schema, frame: pd.DataFrame) -> Words:
@@ -414,8 +417,8 @@ class Trace:
         track = signal.track
         whole, rows = self._origin
         keys = history.keys(whole.events, is_replay=whole.events.times <= history.fading.end)
-        wording = Wording(schema, history.timeline, frame, rows, keys, whole.seen)
-        found, expected = signal.describe(self.seen, wording)
+        wording = Wording(schema, history.timeline, frame, rows, keys, whole.as_past)
+        found, expected = signal.describe(self.as_past, wording)
         parts = found, wording.naming("with", track.value), wording.naming("for", track.actor)
         sentences = [*map("".join, zip(*parts, strict=True))]
         return Words(sentences, expected, [track.actor] * len(frame))

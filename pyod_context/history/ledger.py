@@ -14,7 +14,7 @@ from pyod_context.history.gaps import Pace
 from pyod_context.history.tracks import Events
 from pyod_context.storage.codec import stored
 
-MOST_EVENTS = 2**19
+MAX_EVENTS = 2**19
 """The most events in a ledger, which take 12 MiB. Of earlier ones only the `horizon` is kept."""
 
 _MIN_MATCHED_SHARE = 0.9
@@ -71,12 +71,12 @@ class Ledger:
         return type(self)(self.times[rows], self.prints[rows], self.nats[rows], self.horizon)
 
     def trimmed(self) -> Self:
-        """Return a copy without the oldest events beyond `MOST_EVENTS`.
+        """Return a copy without the oldest events beyond `MAX_EVENTS`.
 
         Events of one time are kept or dropped together. So the latest time, at which more events
         may yet come, is never dropped.
         """
-        n_over = len(self.times) - MOST_EVENTS
+        n_over = len(self.times) - MAX_EVENTS
         if n_over <= 0:
             return self
         times = np.nan_to_num(self.times, nan=-np.inf)

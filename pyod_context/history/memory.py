@@ -1,8 +1,8 @@
 """The mutable state of history: count events into their keys' entries, and report their past.
 
 `History` passes batches to `Memory.observe`, which runs a vectorised `Scan` for each track. A
-stream passes single records to `Memory.meet`, which runs the exported graph. Both follow the rule
-in `registers`, and keep the entries in the tables of `store`.
+stream passes single records to `Memory.count_one`, which runs the exported graph. Both follow the
+rule in `registers`, and keep the entries in the tables of `store`.
 """
 
 import math
@@ -15,7 +15,7 @@ import pandas as pd
 
 from pyod_context.history.gaps import Pauses
 from pyod_context.history.registers import Count, Ever, Lapse, Layout, Past, Register, Step
-from pyod_context.history.store import LAST, OpenTable, Snapshot
+from pyod_context.history.store import LAST_TIME, OpenTable, Snapshot
 from pyod_context.history.tracks import ALL_BITS, NO_KEY
 from pyod_context.storage.codec import stored
 
@@ -130,11 +130,11 @@ class Memory:
         self.n_late += int(scans[0].is_late.sum())
         self._tally_and_trim(len(times))
 
-    def last_of(self, key: int) -> float:
+    def latest_time_of(self, key: int) -> float:
         """Return the latest time of a key on the first track, or NaN if the key is unknown."""
-        return self._tables[self._layout.entry_widths[0]].recall_one(key).item(LAST)
+        return self._tables[self._layout.entry_widths[0]].recall_one(key).item(LAST_TIME)
 
-    def meet(self, keys: list[int], time: float, graph: Graph) -> np.ndarray:
+    def count_one(self, keys: list[int], time: float, graph: Graph) -> np.ndarray:
         """Count one event, with a key for each track, by running the graph on its entries.
 
         Return the graph's outputs that follow the entries. An event whose time is NaN is not
@@ -152,7 +152,7 @@ class Memory:
                 slot = table.slot_of(key)
                 fetched.append((table, slot, columns))
                 entries[columns] = table.recent[slot]
-                last_times[number] = last = entries.item(columns.start + LAST)
+                last_times[number] = last = entries.item(columns.start + LAST_TIME)
                 if 0 < last - time <= self._fading.patience:
                     if number == 0:
                         self.n_late += 1
@@ -233,12 +233,12 @@ class Scan:
         self._table = table
         self._slots = table.slots_of(keys[firsts])
         self._entries = table.recent[self._slots].T
-        stored_times = self._entries[LAST].copy()
+        stored_times = self._entries[LAST_TIME].copy()
         is_mistaken = Lapse.of(times[firsts] - stored_times, patience).is_mistaken
         latest_times = np.fmax(times, np.where(is_mistaken, np.nan, stored_times).repeat(sizes))
         self.before = np.roll(latest_times, 1)
         self.before[firsts] = stored_times
-        self._entries[LAST] = latest_times[self._lasts]
+        self._entries[LAST_TIME] = latest_times[self._lasts]
         lapse = Lapse.of(times - self.before, patience)
         self.gaps = lapse.gaps(times - self.before)
         self.is_late = lapse.is_late

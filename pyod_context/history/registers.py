@@ -262,7 +262,7 @@ class Past:
     @property
     def oddness(self) -> Array:
         """The `TailScale.oddness` of each row score less its `lift`, as (n, 1)."""
-        return reshape_rows(self.scale.oddness(self.events.alone - self.events.lift), 1)
+        return reshape_rows(self.scale.oddness(self.events.row_scores - self.events.lift), 1)
 
     def on(self, track: Track) -> Self:
         """Return only the events that have a time, and a key on this track."""
@@ -363,11 +363,11 @@ def advance(
         return Past(layout, scale, events, np.hstack([main.gaps, paused, registers]))
 
     is_ever = _for_each_number(main.registers, [isinstance(r, Ever) for r in main.registers])
-    found = np.where(main.has_no_past, np.where(is_ever, np.nan, 0), main.faded)
+    found = np.where(main.has_no_past, np.where(is_ever, np.nan, 0), main.decayed)
     past = past_with(found)
     is_late = main.of_tracks.is_late
     # A late event finds nothing in the main entry, so it gets the counts of its late lane.
-    among_late = np.where(is_late[:, lane.tracks] & ~lane.has_no_past, lane.faded, 0)
+    among_late = np.where(is_late[:, lane.tracks] & ~lane.has_no_past, lane.decayed, 0)
     count_columns = np.flatnonzero(
         _for_each_number(main.registers, [r in counts for r in main.registers])
     )
@@ -413,7 +413,7 @@ class _Entries:
         values = entries[:, self._columns]
         self._values = fill_missing(values)
         self.has_no_past = np.isnan(values) | self._lapse.is_late
-        self.faded = self._values * self._decay
+        self.decayed = self._values * self._decay
 
     def moved(self, past: Past) -> Array:
         """Return the entries after they have counted the events."""

@@ -69,7 +69,7 @@ class Wording:
         """Return the text of the value that has this code in a category."""
         column = self.schema[name]
         assert isinstance(column, Category)
-        return column.spell(int(code))
+        return column.label_of(int(code))
 
     def naming(self, preposition: str, name: Name | None) -> list[str]:
         """Return a suffix such as " for card 7" for each event, or "" if `name` is None."""
@@ -182,7 +182,7 @@ class Signal:
     is_lasting: ClassVar[bool] = True
     """Whether successive events have much the same miss, as they do for a fading count."""
 
-    walks_back: ClassVar[bool] = True
+    judges_earlier_events: ClassVar[bool] = True
     """Whether a baseline learned from later events can judge earlier ones. If not, calibration
     judges both halves of training by the first half's baseline."""
 
@@ -212,19 +212,19 @@ class Signal:
         """Return a copy with these events in its baseline. All have a key on its track."""
         return self
 
-    def faded(self, shares: np.ndarray) -> Self:
+    def decayed(self, shares: np.ndarray) -> Self:
         """Return a copy that keeps only these shares, by actor code, of what it has learned."""
         return self
 
-    def accepting(self, past: Past) -> Self:
+    def with_accepted(self, past: Past) -> Self:
         """Return a copy that takes what these events did as usual for their actors, for good."""
         return self
 
-    def excusing(self, past: Past) -> Self:
-        """Return a copy as `accepting` does, but whose change lasts only until it next learns."""
+    def with_excused(self, past: Past) -> Self:
+        """Return a copy as `with_accepted` does, but only until the signal next learns."""
         return self
 
-    def watched(self, past: Past, duration: float) -> Self:
+    def with_arrivals(self, past: Past, duration: float) -> Self:
         """Return a copy that has noted these events' arrival, and the log's new `duration`.
 
         Unlike `learned`, this is also called for events that are kept out of the baseline.

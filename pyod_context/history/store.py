@@ -16,16 +16,16 @@ import numpy as np
 from pyod_context.history.gaps import Pauses
 from pyod_context.storage.codec import stored
 
-LAST = 0
+LAST_TIME = 0
 """The column of an entry that holds the time of the key's latest event."""
 
 _N_EVENTS = 1
 """The column of an entry that holds how many events it has counted (the `Ever` register)."""
 
-MOST_KEYS = 2**22
+MAX_KEYS = 2**22
 """The most keys that a trim keeps: enough for a million actors with three pairs each."""
 
-MOST_NUMBERS = 2**26
+MAX_NUMBERS = 2**26
 """The most floats that a trim keeps in all entries. They take 512 MiB."""
 
 
@@ -55,7 +55,7 @@ class EntryTable:
 
     @cached_property
     def _unknown(self) -> np.ndarray:
-        return np.where(np.arange(self.width) == LAST, np.nan, 0)
+        return np.where(np.arange(self.width) == LAST_TIME, np.nan, 0)
 
     def updated(self, keys: np.ndarray, entries: np.ndarray) -> Self:
         """Return a copy in which these distinct keys have these entries, whether new or not."""
@@ -74,9 +74,9 @@ class EntryTable:
         ours = self.recall(other.keys)
         theirs = other.entries
         keeps_ours = np.where(
-            ours[:, LAST] == theirs[:, LAST],
+            ours[:, LAST_TIME] == theirs[:, LAST_TIME],
             ours[:, _N_EVENTS] > theirs[:, _N_EVENTS],
-            ours[:, LAST] > theirs[:, LAST],
+            ours[:, LAST_TIME] > theirs[:, LAST_TIME],
         )
         return self.updated(other.keys[~keeps_ours], theirs[~keeps_ours])
 
@@ -121,18 +121,18 @@ class Snapshot:
     def merged(self, learned: "Snapshot") -> Self:
         """Merge in the state that an update has `learned`, whose pauses prevail up to its end."""
         tables = tuple(map(EntryTable.merged, self.tables, learned.tables))
-        return replace(self, tables=tables, pauses=learned.pauses.then(self.pauses))
+        return replace(self, tables=tables, pauses=learned.pauses.followed_by(self.pauses))
 
     def trimmed(self) -> Self:
         """Return a copy within the size limits, dropping the keys that were silent longest."""
         tables = self.tables
         sizes = [len(table.keys) for table in tables]
-        if sum(sizes) > MOST_KEYS or sum(table.entries.size for table in tables) > MOST_NUMBERS:
-            last_times = np.concatenate([table.entries[:, LAST] for table in tables])
-            latest = np.argsort(-last_times, kind="stable")[:MOST_KEYS]
+        if sum(sizes) > MAX_KEYS or sum(table.entries.size for table in tables) > MAX_NUMBERS:
+            last_times = np.concatenate([table.entries[:, LAST_TIME] for table in tables])
+            latest = np.argsort(-last_times, kind="stable")[:MAX_KEYS]
             widths = np.repeat([table.width for table in tables], sizes)[latest]
             is_kept = np.zeros(len(last_times), bool)
-            is_kept[latest[widths.cumsum() <= MOST_NUMBERS]] = True
+            is_kept[latest[widths.cumsum() <= MAX_NUMBERS]] = True
             masks = zip(tables, np.split(is_kept, np.cumsum(sizes)[:-1]), strict=True)
             tables = tuple(
                 EntryTable(table.keys[kept], table.entries[kept]) for table, kept in masks

@@ -16,8 +16,8 @@ import pandas as pd
 from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import Category, Column, map_distinct
 from pyod_context.tables.frames import Name
-from pyod_context.tables.schema import GOLDEN, Schema
-from pyod_context.tables.values import as_text, respell
+from pyod_context.tables.schema import HASH_MULTIPLIER, Schema
+from pyod_context.tables.values import as_text, canonical_spelling
 
 Ids = TypeVar("Ids", int, np.ndarray)
 
@@ -48,7 +48,7 @@ class Events(NamedTuple):
         EVERYONE, then the id of the value in each column that a track groups by.
     cells : (n, columns that signals read) float64
         Encoded cells: codes for categories, and numbers for the rest.
-    alone : (n,)
+    row_scores : (n,)
         The row score, which depends on the row's own cells and not on its past.
     lift : (n,)
         The part of the row score that `Streak` ignores, such as likeness to confirmed anomalies.
@@ -57,7 +57,7 @@ class Events(NamedTuple):
     times: np.ndarray
     ids: np.ndarray
     cells: np.ndarray
-    alone: np.ndarray
+    row_scores: np.ndarray
     lift: np.ndarray
 
     def take(self, rows: np.ndarray | slice) -> "Events":
@@ -107,8 +107,8 @@ def identify(column: Column | None, value: object) -> int:
     if not text.strip():
         return NOBODY
     if not isinstance(column, Category):
-        return _hash(respell(text))
-    return column.encode_one(text) or _hash(respell(column.text_of(text)))
+        return _hash(canonical_spelling(text))
+    return column.encode_one(text) or _hash(canonical_spelling(column.text_of(text)))
 
 
 def identify_all(column: Column | None, cells: pd.Series) -> np.ndarray:
@@ -133,7 +133,7 @@ def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
     """
     key: Any = 0
     for part in (2 * number + 1 + is_replay, actor, value):
-        key = (key + part) * GOLDEN & ALL_BITS
+        key = (key + part) * HASH_MULTIPLIER & ALL_BITS
         key ^= key >> 32
     return key * ((actor != NOBODY) & (value != NOBODY))
 

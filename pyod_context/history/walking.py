@@ -26,7 +26,7 @@ class Stretch(NamedTuple):
 
     Attributes
     ----------
-    alone
+    row_scores
         The row scores.
     is_judged
         Which rows are kept with their past, to calibrate the signals and set the threshold.
@@ -36,7 +36,7 @@ class Stretch(NamedTuple):
 
     rows: Encoded
     times: np.ndarray
-    alone: np.ndarray
+    row_scores: np.ndarray
     is_judged: np.ndarray
     identifiers: np.ndarray
 
@@ -106,7 +106,9 @@ class Walk:
             is_early = times < self.middle
             traces = trace, trace.take(is_early), trace.take(~is_early)
             taken = zip((with_values_counted(whole, events), early, late), traces, strict=True)
-            whole, early, late = (history.watched(part).learned(part) for history, part in taken)
+            whole, early, late = (
+                history.with_arrivals(part).learned(part) for history, part in taken
+            )
             end = np.nanmax(times, initial=end)
             judged.append((*events.take(is_judged), trace.past[is_judged]))
         *parts, past = map(np.concatenate, zip(*judged, strict=True))

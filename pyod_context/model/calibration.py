@@ -26,7 +26,7 @@ from pyod_context.model.novelty import Novelty, fit_novelty
 from pyod_context.model.rarity import fit_rarity
 from pyod_context.model.rows import Rows
 from pyod_context.model.scales import Scales, scales_of_maxima
-from pyod_context.model.scorer import Adjustment, Scorer, settled
+from pyod_context.model.scorer import Adjustment, Scorer, round_raw_scores
 from pyod_context.model.shifts import Observed, TailCalibration, fit_shifts
 from pyod_context.model.tails import fit_score_tail, tail_width
 from pyod_context.model.training import FittedModel, Training, remove_rows
@@ -46,7 +46,7 @@ _MAX_REMOVED_SHARE = 0.12
 """The share of the rows that may leave the statistics, a little over the default `contamination`.
 Each one that leaves makes a similar new row look odd too, so a larger share costs accuracy."""
 
-_LEAST_GAIN = 0.1
+_MIN_GAIN = 0.1
 """In nats. An odd row is removed if counting its own fold lowers its score by more than this."""
 
 _MIN_GAIN_IF_WRAPPED = 1.0
@@ -98,8 +98,8 @@ def calibrate(
     before their scales, and keep the validation rows' scores for the threshold.
     """
     features = training.features
-    rows = training.new_rows
-    raw = settled(fitted.raw)
+    rows = training.out_of_fold_rows
+    raw = round_raw_scores(fitted.raw)
     scorer = Scorer(features, fitted.model)
     validation_scores = np.zeros(0)
     all_rows = rows if validation is None else rows.join(validation)
@@ -143,7 +143,7 @@ def calibrate_without_self_support(
     if removes_odd_rows and fitted.model.statistics:
         oddest = _oddest(in_nats.scores, _MAX_REMOVED_SHARE)
         gains = in_nats.scores[oddest] - in_nats.state.scorer.scores(training.rows.take(oddest))
-        min_gain = _LEAST_GAIN if fitted.model.adds_cells else _MIN_GAIN_IF_WRAPPED
+        min_gain = _MIN_GAIN if fitted.model.adds_cells else _MIN_GAIN_IF_WRAPPED
         removed = training.rows.take(_sparing_habits(training, oddest[gains > min_gain]))
         statistics = remove_rows(statistics, features, removed, rescales=False)
         fitted = fitted._replace(model=fitted.model.with_statistics(features, statistics))
@@ -206,7 +206,7 @@ def _fit_default_adjustments(
     the held-out rows.
     """
     features = scorer.features
-    rows = training.new_rows
+    rows = training.out_of_fold_rows
     held_out = training.held_out
     unadjusted = scorer
     group_rows = _shifted_parts(features, training.statistics.group_rows)
@@ -323,7 +323,9 @@ def _sparing_habits(training: Training, wanted: np.ndarray) -> np.ndarray:
     other. A value that is a habit in a context keeps three quarters of its rows there.
     """
     is_removable = np.ones(len(wanted), bool)
-    for codes, in_folds in zip(training.rows.discrete.T, training.new_rows.discrete.T, strict=True):
+    for codes, in_folds in zip(
+        training.rows.discrete.T, training.out_of_fold_rows.discrete.T, strict=True
+    ):
         n_before, n_rows = _count_by_key(codes, wanted)
         is_removable &= np.isin(codes[wanted], codes[in_folds == UNSEEN]) | (n_before < n_rows // 2)
         for contexts in training.rows.groups.T:

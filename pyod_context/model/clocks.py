@@ -80,7 +80,7 @@ def clocks(name: Name, seconds: np.ndarray) -> list[Clock]:
     return covered or [Clock(name, "any", DAY, ("any time",))]
 
 
-def counts_upwards(changes: pd.Series) -> bool:
+def is_counter(changes: pd.Series) -> bool:
     """Return whether a number's changes between consecutive readings look like a counter's."""
     return (changes > 0).sum() > max(
         _MIN_RISES_PER_RESET * (changes < 0).sum(), len(changes) / 4, _MIN_RISES

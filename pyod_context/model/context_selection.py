@@ -1,7 +1,7 @@
 """Choose the context: the column c with the lowest validation loss -log P(Y | c) - log P(c).
 
-Y is the other columns. `FitPlan` passes a `Contest` to one of two methods and gets a `Selection`
-back. `by_counts` is the default, and `ByTraining` is the published method.
+Y is the other columns. `FitPlan` passes a `SelectionTask` to one of two methods and gets a
+`Selection` back. `by_counts` is the default, and `ByTraining` is the published method.
 """
 
 import math
@@ -55,7 +55,7 @@ _VALIDATION_SHARE = 0.2
 """The share of the rows that is held out if the user gives no validation rows."""
 
 
-class Contest(NamedTuple):
+class SelectionTask(NamedTuple):
     """The input of a selection method: the candidate columns, and the rows to compare them on."""
 
     schema: Schema
@@ -78,7 +78,7 @@ class Selection(NamedTuple):
     is_trusted: bool = True
 
 
-def by_counts(contest: Contest) -> Selection:
+def by_counts(contest: SelectionTask) -> Selection:
     """Choose the context in closed form, from pair counts with numbers in quantile bins.
 
     Without validation rows the loss is leave-one-out, so an ID cannot win. The winner must beat "no
@@ -121,7 +121,7 @@ def by_counts(contest: Contest) -> Selection:
         counts = Frequencies.of(
             codes[:, parts], [*sizes[parts]], codes[:, others], [*sizes[others]]
         )
-        counts = counts.less_one() if validation is None else counts
+        counts = counts.leave_one_out() if validation is None else counts
         prior = counts.overall.probability(tested[:, others])
         within = counts.surprise(tested[:, parts], tested[:, others], prior)
         gains = -(np.log(prior) + within)
@@ -130,7 +130,7 @@ def by_counts(contest: Contest) -> Selection:
 
     marginal = Counts.of(codes, features.code_sizes)
     if validation is None:
-        marginal = marginal.less_one()
+        marginal = marginal.leave_one_out()
     loss = marginal.surprise(tested).sum(axis=1).mean()
     # A column that others determine is better checked as a cell than trusted as the context.
     eligible = [name for name in candidates if name not in redundancy.redundant] or candidates
@@ -168,7 +168,7 @@ class ByTraining:
     most_rows: int
     verbose: bool
 
-    def __call__(self, contest: Contest) -> Selection:
+    def __call__(self, contest: SelectionTask) -> Selection:
         schema, train, validation, candidates, number_field, rng = contest
         if validation is None:
             order = rng.permutation(len(train.codes))

@@ -52,9 +52,9 @@ class Counts:
         tables = tuple(map(add_padded, self.tables, other.tables))
         return replace(self, tables=tables, n_rows=self.n_rows + other.n_rows)
 
-    def less_one(self) -> Self:
+    def leave_one_out(self) -> Self:
         """Return leave-one-out counts: those that a counted row would find without itself."""
-        return replace(self, tables=tuple(less(table, 1) for table in self.tables))
+        return replace(self, tables=tuple(subtract_counts(table, 1) for table in self.tables))
 
     def probability(self, codes: Array) -> Array:
         """Return P(y) for each cell."""
@@ -111,8 +111,8 @@ class Pairs:
         sample = slice(None, None, len(keys) // _MAX_PAIRS_TO_SMOOTH + 1)
         n = counts[sample]
         group, field, code = _unpack(keys[sample], overall)
-        prior = overall.less_one().shares[overall.offsets[field] + code]
-        n_pair, n_group = less(n, 1), less(group_rows[group], 1)
+        prior = overall.leave_one_out().shares[overall.offsets[field] + code]
+        n_pair, n_group = subtract_counts(n, 1), subtract_counts(group_rows[group], 1)
         likelihoods = [
             np.bincount(field, n * np.log((n_pair + k * prior) / (n_group + k)), len(overall.sizes))
             for k in _STRENGTHS
@@ -165,13 +165,17 @@ class Frequencies:
         parts = (Pairs.smoothed(p.keys, p.counts, p.group_rows, self.overall) for p in self.parts)
         return replace(self, parts=tuple(parts))
 
-    def less_one(self) -> Self:
+    def leave_one_out(self) -> Self:
         """Return leave-one-out counts: those that a counted row would find without itself."""
         parts = (
-            replace(pairs, counts=less(pairs.counts, 1), group_rows=less(pairs.group_rows, 1))
+            replace(
+                pairs,
+                counts=subtract_counts(pairs.counts, 1),
+                group_rows=subtract_counts(pairs.group_rows, 1),
+            )
             for pairs in self.parts
         )
-        return replace(self, overall=self.overall.less_one(), parts=tuple(parts))
+        return replace(self, overall=self.overall.leave_one_out(), parts=tuple(parts))
 
     def without(self, groups: np.ndarray, codes: np.ndarray, ratio: float) -> Self:
         """Remove some counted rows, and scale the remaining counts up by `ratio`."""
@@ -181,11 +185,11 @@ class Frequencies:
             keys, removed = _count_pairs(group, codes, overall)
             counts = ours.counts.copy()
             counts[np.searchsorted(ours.keys, keys)] -= removed
-            sizes = less(ours.group_rows, rows_by_group(group, len(ours.group_rows)))
-            left = grown(counts.clip(0), ratio), grown(sizes, ratio)
+            sizes = subtract_counts(ours.group_rows, rows_by_group(group, len(ours.group_rows)))
+            left = scale_up_counts(counts.clip(0), ratio), scale_up_counts(sizes, ratio)
             parts.append(Pairs(ours.keys, *left, ours.strength))
-        tables = map(less, overall.tables, Counts.of(codes, overall.sizes).tables)
-        overall = replace(overall, tables=tuple(grown(table, ratio) for table in tables))
+        tables = map(subtract_counts, overall.tables, Counts.of(codes, overall.sizes).tables)
+        overall = replace(overall, tables=tuple(scale_up_counts(table, ratio) for table in tables))
         return replace(self, overall=overall, parts=tuple(parts))
 
     def surprise(self, groups: Array, codes: Array, prior: Array) -> Array:
@@ -272,14 +276,14 @@ def offsets_of(sizes: Sequence[int]) -> np.ndarray:
     return np.cumsum([0, *sizes])[:-1]
 
 
-def less(counts: np.ndarray, some: np.ndarray | int) -> np.ndarray:
+def subtract_counts(counts: np.ndarray, some: np.ndarray | int) -> np.ndarray:
     """Subtract counts, stopping at 0. A decayed count may hold fewer rows than are removed."""
     return np.maximum(counts - some, 0)
 
 
-def grown(counts: np.ndarray, ratio: float) -> np.ndarray:
+def scale_up_counts(counts: np.ndarray, ratio: float) -> np.ndarray:
     """Scale counts up by `ratio`, in whole rows. A count of 1 stays 1, and as surprising."""
-    return counts + np.floor(less(counts, 1) * (ratio - 1)).astype(counts.dtype)
+    return counts + np.floor(subtract_counts(counts, 1) * (ratio - 1)).astype(counts.dtype)
 
 
 def shrinkage(n: Amount, prior_count: float) -> Amount:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pyod_context.export.arrays import Array, look_up
-from pyod_context.model.counts import add_padded, less
+from pyod_context.model.counts import add_padded, subtract_counts
 from pyod_context.storage.codec import stored
 
 _STRENGTHS = 0.125 * 2.0 ** np.arange(16)
@@ -58,7 +58,9 @@ class GroupSums:
         # The sum over a group's rows of (x - (sum - x) / (n - 1 + k))², in closed form.
         errors = [
             np.sum(
-                ((n + k) ** 2 * squares - (n + 2 * k) * sums**2) / (less(n, 1) + k) ** 2 * (n > 1),
+                ((n + k) ** 2 * squares - (n + 2 * k) * sums**2)
+                / (subtract_counts(n, 1) + k) ** 2
+                * (n > 1),
                 axis=0,
             )
             for k in strengths

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from pyod_context.model.counts import less, padded
+from pyod_context.model.counts import padded, subtract_counts
 from pyod_context.model.effects import Effects, GroupSums, log_ratio
 from pyod_context.tables.columns import UNSEEN
 
@@ -161,7 +161,7 @@ class _Members:
 
     def take_out(self, target: np.ndarray, known: GroupSums) -> GroupSums:
         """Return the `known` sums less these rows' `target`. The strengths do not change."""
-        counts = less(known.counts, self._counts)
+        counts = subtract_counts(known.counts, self._counts)
         sums = known.sums - self._adder @ np.where(self._counted, target, 0.0)
         return replace(known, counts=counts, sums=sums * (counts > 0))
 

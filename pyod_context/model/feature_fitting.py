@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyod_context.model.clocks import WINSORIZED_AT, clocks, counts_upwards
+from pyod_context.model.clocks import WINSORIZED_AT, clocks, is_counter
 from pyod_context.model.features import Features, MonthEnd, is_month_end
 from pyod_context.model.fields import (
     Binned,
@@ -36,7 +36,7 @@ from pyod_context.model.redundancy import find_redundancy
 from pyod_context.model.shapes import Surroundings, fit_number, presence_segments
 from pyod_context.tables.columns import Category, Column, Datetime, Position
 from pyod_context.tables.frames import Name, resolve
-from pyod_context.tables.sampling import lowest
+from pyod_context.tables.sampling import lowest_indices
 from pyod_context.tables.schema import Encoded, Schema
 
 _ROWS_IN_A_BIN = 100
@@ -229,7 +229,7 @@ def _surroundings(features: Features, rows: Encoded, ranks: np.ndarray) -> Surro
         priorities = (
             rng.random(codes.max() + 1)[codes] + priorities * np.bincount(codes)[codes] / n_rows
         )
-    sample = lowest(priorities, n_rows)
+    sample = lowest_indices(priorities, n_rows)
     is_late = ranks >= (1 - _LATE_SHARE) * len(ranks)
     return Surroundings(is_late, sample, groups[sample], sizes)
 
@@ -315,7 +315,7 @@ def _wanders(cells: np.ndarray, actors: np.ndarray, times: np.ndarray) -> bool:
     numbers = pd.Series(cells[known])
     actors = actors[known]
     is_later = times[known] > np.nanquantile(times, 0.75)
-    if counts_upwards(numbers.groupby(actors).diff()):
+    if is_counter(numbers.groupby(actors).diff()):
         return True
     earlier, later = (numbers.where(part).groupby(actors) for part in (~is_later, is_later))
     is_known = np.minimum(earlier.transform("count"), later.transform("count")) >= _MIN_ACTOR_ROWS

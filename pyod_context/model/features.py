@@ -26,7 +26,7 @@ from pyod_context.model.fields import (
     Regime,
     Scaled,
     Segments,
-    turn_of,
+    step_in_cycle,
 )
 from pyod_context.model.rows import Rows, chunk_rows, fill_missing, in_chunks
 from pyod_context.storage.codec import stored
@@ -343,5 +343,5 @@ def grouping_of(features: Features) -> Grouping:
 def is_month_end(times: Array, day_length: int = 86_400) -> Array:
     """Return whether each time is on the last day of its month. The default unit is seconds."""
     return look_up(
-        _IS_LAST_DAY, turn_of(fill_missing(times), day_length, len(_DAYS)).astype(np.int64)
+        _IS_LAST_DAY, step_in_cycle(fill_missing(times), day_length, len(_DAYS)).astype(np.int64)
     )

@@ -20,7 +20,7 @@ from pyod_context.tables.columns import UNREADABLE, UNSEEN
 from pyod_context.tables.frames import Name
 from pyod_context.tables.values import FLOAT32_NOISE, coarser_step
 
-FARTHEST = 1e4
+MAX_SCALED_VALUE = 1e4
 """The largest scaled value, which infinity is mapped to. Its square is well within float32."""
 
 MISSING_SEGMENT = 0
@@ -110,7 +110,7 @@ class Clock:
     @classmethod
     def read(cls, fields: Sequence[Self], seconds: Array) -> Array:
         step_seconds, n_steps = np.array([(f.step_seconds, len(f.steps)) for f in fields]).T
-        step = turn_of(seconds, step_seconds, n_steps)
+        step = step_in_cycle(seconds, step_seconds, n_steps)
         is_missing = np.isnan(seconds) | (seconds == UNREADABLE)
         return np.where(is_missing, n_steps, step).astype(np.int64) + 1
 
@@ -214,7 +214,7 @@ class Scaled:
         centre, spread = np.array([(field.centre, field.spread) for field in fields]).T
         values = (cls.logarithms(fields, numbers) - centre) / spread
         # Runtimes differ in how they propagate NaN, so it is restored explicitly.
-        return np.where(np.isnan(numbers), np.nan, values.clip(-FARTHEST, FARTHEST))
+        return np.where(np.isnan(numbers), np.nan, values.clip(-MAX_SCALED_VALUE, MAX_SCALED_VALUE))
 
     @classmethod
     def logarithms(cls, fields: Sequence[Self], numbers: Array) -> Array:
@@ -245,7 +245,7 @@ def in_units(values: Array, centre: float | np.ndarray, spread: float | np.ndarr
     return np.sign(squashed) * np.expm1(np.minimum(np.abs(squashed), _MAX_LOG))
 
 
-def turn_of(seconds: Array, length: float | np.ndarray, n_steps: int | np.ndarray) -> Array:
+def step_in_cycle(seconds: Array, length: float | np.ndarray, n_steps: int | np.ndarray) -> Array:
     """Return each time's step in a cycle of `n_steps` steps of `length`, as a float from 0."""
     step = np.floor(seconds.clip(-_MAX_SECONDS, _MAX_SECONDS) / length)
     # This is step % n_steps. The half step keeps a GPU's inexact division from falling just short.

@@ -23,7 +23,7 @@ _RESOLUTION = 0.005
 
 
 @dataclass(frozen=True)
-class Grower:
+class ForestFitter:
     """Fits CADI's model when called. The fields are the parameters that `CADI` documents."""
 
     n_estimators: int

@@ -20,7 +20,7 @@ from pyod_context.export.arrays import (
     sum_of_squares,
 )
 from pyod_context.model.features import ColumnSums
-from pyod_context.model.fields import FARTHEST, in_units
+from pyod_context.model.fields import MAX_SCALED_VALUE, in_units
 from pyod_context.model.network import student_of_squares
 from pyod_context.model.rows import Rows, fill_missing
 from pyod_context.model.tails import Tail
@@ -50,7 +50,7 @@ class Standardised:
     def points(self, numbers: Array) -> Array:
         """Return the z-scores, with 0 for a missing number."""
         units = in_units(numbers, self.field_centre, self.field_spread)
-        points = ((units - self.mean) / self.deviation).clip(-FARTHEST, FARTHEST)
+        points = ((units - self.mean) / self.deviation).clip(-MAX_SCALED_VALUE, MAX_SCALED_VALUE)
         return narrow(np.where(np.isnan(numbers), 0, points))
 
 

@@ -11,7 +11,7 @@ from sklearn.mixture import GaussianMixture
 
 from pyod_context.model.counts import shrinkage
 from pyod_context.model.features import Features
-from pyod_context.model.fields import FARTHEST, in_units, winsorize
+from pyod_context.model.fields import MAX_SCALED_VALUE, in_units, winsorize
 from pyod_context.model.mixtures import Mixture, Mixtures, Standardised
 from pyod_context.model.tails import fit_score_tail
 from pyod_context.model.training import Training
@@ -77,7 +77,7 @@ def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
     features, rng = training.features, training.rng
     train_numbers, held_out_numbers = (
         training.rows.take(rng.permutation(np.flatnonzero(mask))[:_MAX_ROWS]).numbers
-        for mask in (~training.held_out, training.unlearned)
+        for mask in (~training.held_out, training.evaluation_mask)
     )
     is_complete = np.isnan(training.rows.numbers).mean(axis=0) < _MAX_MISSING_SHARE
     train_numbers = _finite(train_numbers)
@@ -146,7 +146,7 @@ def fit_mixture(x: np.ndarray, shape: MixtureShape, rng: np.random.Generator) ->
 
 def _finite(numbers: np.ndarray) -> np.ndarray:
     """Replace huge values by NaN. A cluster of infinities would cost the rest all precision."""
-    return np.where(np.abs(numbers) < FARTHEST / 100, numbers, np.nan)
+    return np.where(np.abs(numbers) < MAX_SCALED_VALUE / 100, numbers, np.nan)
 
 
 def _standardise(features: Features, numbers: np.ndarray) -> Standardised:

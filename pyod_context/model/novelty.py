@@ -108,7 +108,7 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
 
     Return None if no column can have a floor.
     """
-    features, rows = training.features, training.new_rows
+    features, rows = training.features, training.out_of_fold_rows
     tail = fit_score_tail(raw, resolution)
 
     def floor(name: Name, n_rows: np.ndarray) -> np.ndarray:

@@ -27,7 +27,7 @@ from pyod_context.history.tracks import identifiers_in
 from pyod_context.history.walking import Stretch, TrainingLog
 from pyod_context.model.calibration import Calibrated, calibrate, calibrate_without_self_support
 from pyod_context.model.clocks import find_clock, ranks_of
-from pyod_context.model.context_selection import Contest, Selection
+from pyod_context.model.context_selection import Selection, SelectionTask
 from pyod_context.model.feature_fitting import (
     fit_features,
     named_in,
@@ -50,7 +50,7 @@ from pyod_context.tables.frames import (
     Names,
     Table,
     as_frame,
-    listed,
+    as_name_list,
     names_of,
     refuse_index,
     resolve,
@@ -125,7 +125,7 @@ class FitPlan:
     entities: Names = None
     direction: Mapping[Name, str] | None = None
     column_weights: Mapping[Name, float] | None = None
-    choose: Callable[[Contest], Selection] | None = None
+    choose: Callable[[SelectionTask], Selection] | None = None
     steady: tuple[Name, ...] | None = None
     undated: np.ndarray | None = None
 
@@ -148,7 +148,7 @@ class FitPlan:
     def schema_of(self, frame: pd.DataFrame) -> Schema:
         """Infer each column's type, following the roles that the user has named."""
         for wanted in (self.context, self.time, self.entities, self.candidates):
-            refuse_index(frame, listed(wanted, names_of(frame)))
+            refuse_index(frame, as_name_list(wanted, names_of(frame)))
         time, entities = self._time_and_entities(names_of(frame))
         return infer_schema(
             frame,
@@ -190,10 +190,12 @@ class FitPlan:
                 for name in self._context_candidates(schema)
                 if name not in time or not schema.categories
             ]
-            contest = Contest(schema, rows, validation_rows, candidates, self.number_field, rng)
+            contest = SelectionTask(
+                schema, rows, validation_rows, candidates, self.number_field, rng
+            )
             context, losses, is_trusted = self.choose(contest)
 
-        schema = schema.with_gaps(but=context)
+        schema = schema.with_missing_codes(but=context)
         is_chosen = bool(context and not named and self.holds_out)
         trusts = bool(context and (is_trusted or not is_chosen))
         features = fit_features(schema, rows, self.number_field, context, trusts_context=trusts)
@@ -267,7 +269,7 @@ class FitPlan:
         state, row_scores, resolution = calibrated
         schema = state.schema
         validation_scores = state.calibration.validation_scores
-        judged = Judged.alone(row_scores)
+        judged = Judged.without_history(row_scores)
         if timeline:
             _, entities = self._time_and_entities(schema.names)
             scale = tail_scale(row_scores, resolution)

@@ -18,7 +18,7 @@ from pyod_context.model.network import student
 from pyod_context.model.rows import Rows, Scored
 from pyod_context.model.scorer import Adjustment
 from pyod_context.model.statistics import Statistics
-from pyod_context.model.tails import COUNTED, Tail, fit_tail, nats_of_share
+from pyod_context.model.tails import CATEGORY_LIMITS, Tail, fit_tail, nats_of_share
 from pyod_context.model.training import Training
 from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNSEEN
@@ -78,8 +78,8 @@ def fit_rarity(training: Training, width: float) -> tuple[ContextRarity, np.ndar
     misses = training.out_of_fold(
         lambda rows, others: context_miss(others.group_counts, rows, n_categorical)
     )
-    were_new = (training.new_rows.groups[:, 0] == UNSEEN) & bool(n_categorical)
-    tail = fit_tail(misses[:, None], [COUNTED])
+    were_new = (training.out_of_fold_rows.groups[:, 0] == UNSEEN) & bool(n_categorical)
+    tail = fit_tail(misses[:, None], [CATEGORY_LIMITS])
     weight = width / np.sqrt(len(features.content))
     is_of_actors = bool(n_categorical) and are_actors(training.rows.groups[:, :1])
     rarity = ContextRarity(

@@ -26,7 +26,7 @@ _RESOLUTION = 1e-6
 
 
 @dataclass(frozen=True)
-class Reconstructor:
+class ReconstructionFitter:
     """Fits NPSAE's model when called. `NPSAE` documents the parameters behind the fields."""
 
     schedule: TrainingSchedule

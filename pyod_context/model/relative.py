@@ -16,10 +16,10 @@ import numpy as np
 
 from pyod_context.export.arrays import (
     Array,
-    by_route,
     look_up,
     look_up_each,
     operation,
+    score_by_route,
     search_each,
     softplus,
 )
@@ -239,7 +239,7 @@ class RelativeModel:
         if len(self.members) == 1:
             return self.members[0](x)
         route = look_up(self.routes, groups[:, 0])
-        scores = by_route(self.members, route, x)
+        scores = score_by_route(self.members, route, x)
         return scores * look_up(self.stretches, route) + look_up(self.shifts, route)
 
 
@@ -259,7 +259,7 @@ class Estimator:
         return self.detector.decision_function(x) if len(x) else np.zeros(0)
 
 
-def is_tail_detector(detector: object) -> bool:
+def is_ecod_or_copod(detector: object) -> bool:
     """Return whether this is PyOD's ECOD or COPOD. Names are compared: importing loads pyplot."""
     return type(detector).__module__ in ("pyod.models.ecod", "pyod.models.copod")
 

@@ -1,7 +1,7 @@
 """Fit the `RelativeModel` behind CADI and `ContextWrapper`.
 
 `fit_relative` builds the context-relative features, has members fitted on them, and calibrates the
-result. The members come from `Members`, which fits copies of a PyOD detector, or from
+result. The members come from `MemberFitter`, which fits copies of a PyOD detector, or from
 `forest_fitting`.
 """
 
@@ -23,7 +23,7 @@ from pyod_context.model.relative import (
     Estimator,
     RelativeFeatures,
     RelativeModel,
-    is_tail_detector,
+    is_ecod_or_copod,
 )
 from pyod_context.model.tails import fit_cell_tails, fit_score_tail
 from pyod_context.model.training import FittedModel, Training
@@ -65,7 +65,7 @@ def fit_relative(
     if not training.held_out.any():  # The published methods use the members' score as it is.
         return fitted
     counts = relative.frequencies.overall
-    rows = training.new_rows
+    rows = training.out_of_fold_rows
     code_indices = rows.codes + counts.offsets
     gains = np.full(rows.values.shape[1], np.inf)
     # A number that the context does not explain counts as noise only if the context is trusted.
@@ -114,7 +114,7 @@ def _fit_features(training: Training) -> tuple[RelativeFeatures, np.ndarray]:
 
 
 @dataclass(frozen=True)
-class Members:
+class MemberFitter:
     """Fits the model of `ContextWrapper` when called. That class documents the fields."""
 
     base: Any
@@ -175,7 +175,7 @@ class Members:
 
 def _fit_member(base: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
     """Fit one member, and return it with its scores of its training rows."""
-    if is_tail_detector(base):
+    if is_ecod_or_copod(base):
         tails = EmpiricalCdfs.like(base, x)
         return tails, tails(x)
     base.fit(x)

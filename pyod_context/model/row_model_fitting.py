@@ -42,7 +42,7 @@ _PASSES = 3
 the row, but cost far more.
 """
 
-_DEALS = 8
+_PASS_ASSIGNMENTS = 8
 """How many random assignments of columns to passes are compared. Most do as well as the best, but
 some hide a column together with the one that predicts it.
 """
@@ -50,7 +50,7 @@ some hide a column together with the one that predicts it.
 _ROWS_TO_COMPARE = 512
 """How many held-out rows those assignments are compared on."""
 
-_LEAST_WEIGHT = 0.02
+_BASE_VIEW_WEIGHT = 0.02
 """Added to each view's weight, in squared nats, so that views with no gain are weighted equally."""
 
 _CONTRAST = 0.5
@@ -96,12 +96,14 @@ it reconstructs has only tiny losses, so tiny differences must count.
 
 def fit_row_model(recipe: Recipe, training: Training) -> FittedModel:
     """Fit the whole model, and return it with the out-of-fold raw scores of the training rows."""
-    features, rows = training.features, training.new_rows
+    features, rows = training.features, training.out_of_fold_rows
     numeric_share = _share_of_numbers(features) if recipe.objective.shown == "some" else 0.0
     # Where mixtures do most of the work, they get most of the time.
     n_counted = training.statistics.n_rows
     n_rows_in_all = n_counted if n_counted > rows.size else 0
-    schedule = replace(recipe.schedule, effort=1 - numeric_share / 2, n_rows_in_all=n_rows_in_all)
+    schedule = replace(
+        recipe.schedule, step_factor=1 - numeric_share / 2, n_rows_in_all=n_rows_in_all
+    )
     recipe = replace(recipe, schedule=schedule)
     model = fit_likelihood(recipe, training)
 
@@ -204,8 +206,8 @@ def _with_best_passes(
     rng = training.rng
     assigned = np.unique(columns[~is_redundant])
     n_columns = len(assigned)
-    indices = rng.permutation(np.flatnonzero(training.unlearned))[:_ROWS_TO_COMPARE]
-    rows = training.new_rows.take(indices)
+    indices = rng.permutation(np.flatnonzero(training.evaluation_mask))[:_ROWS_TO_COMPARE]
+    rows = training.out_of_fold_rows.take(indices)
 
     def random_option() -> Forecaster:
         pass_of_column = np.full(columns.max() + 1, _PASSES)
@@ -216,17 +218,17 @@ def _with_best_passes(
     def loss(option: Forecaster) -> float:
         return float(in_chunks(lambda x: option(x, ()), 128, rows).row.mean())
 
-    n_options = _DEALS if n_columns > _PASSES else 1
+    n_options = _PASS_ASSIGNMENTS if n_columns > _PASSES else 1
     return min((random_option() for _ in range(n_options)), key=loss)
 
 
 def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
     """Fit each field's view weights, tail and chance, from out-of-fold training `forecasts`."""
-    features, rows = training.features, training.new_rows
+    features, rows = training.features, training.out_of_fold_rows
     counts = training.statistics.frequencies.overall
     n_discrete = len(features.codes)
     is_known = np.hstack([np.ones(rows.codes.shape, bool), ~np.isnan(rows.values)])
-    held_out = training.unlearned
+    held_out = training.evaluation_mask
     row, context, overall = (
         _winsorized_mean(surprises[held_out], is_known[held_out])
         for surprises in forecasts.surprises
@@ -269,11 +271,11 @@ def _view_weights(
 ) -> np.ndarray:
     """Return the weight of each view in each field's miss: (views, fields).
 
-    A view weighs `_LEAST_WEIGHT` + g², normalised to sum to 1, where g is the nats that it gains
-    over the next simpler view. Under a trusted context, the overall view instead weighs 0 for a
-    number and -`_CONTRAST` for a category.
+    A view weighs `_BASE_VIEW_WEIGHT` + g², normalised to sum to 1, where g is the nats that it
+    gains over the next simpler view. Under a trusted context, the overall view instead weighs 0 for
+    a number and -`_CONTRAST` for a category.
     """
-    weights = np.full((3, len(context_gains)), _LEAST_WEIGHT)
+    weights = np.full((3, len(context_gains)), _BASE_VIEW_WEIGHT)
     weights[[ROW, CONTEXT]] += np.maximum([row_gains, context_gains], 0) ** 2
     if features.trusts_context:
         weights[OVERALL] = 0

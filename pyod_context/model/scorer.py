@@ -68,7 +68,7 @@ class Adjustment:
     is_from_verdicts: ClassVar[bool] = False
     """Whether it was learned from the verdicts given to `feedback`."""
 
-    is_on_top: ClassVar[bool] = False
+    is_after_threshold: ClassVar[bool] = False
     """Whether it is added after the threshold is set, as is every step learned from verdicts."""
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
@@ -174,7 +174,7 @@ class Scorer:
 
     def _raw(self, rows: Rows) -> Scored:
         raw, cells = self.model(rows)
-        return Scored(settled(raw), cells)
+        return Scored(round_raw_scores(raw), cells)
 
     def _adjust(self, scored: Scored, rows: Rows) -> Scored:
         for adjustment in self.adjustments:
@@ -182,6 +182,6 @@ class Scorer:
         return scored
 
 
-def settled(raw: Array) -> Array:
+def round_raw_scores(raw: Array) -> Array:
     """Clip and round raw scores, so that every batch size and back end gives the same ones."""
     return round_off(raw.clip(-_MAX_RAW_SCORE, _MAX_RAW_SCORE))

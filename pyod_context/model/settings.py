@@ -76,9 +76,9 @@ class TrainingSchedule:
         learning rate rises and falls in one cycle.
     stop_loss
         Training stops after an epoch whose mean loss is below this.
-    effort
+    step_factor
         Multiplies the default number of steps.
-    enough_steps
+    max_default_steps
         Caps the default number of steps, apart from one extra epoch. Few tables gain from more.
     n_rows_in_all
         If the training rows are a sample, the size of the whole table, which sets the length of the
@@ -92,8 +92,8 @@ class TrainingSchedule:
     stop_loss: float | None
     device: str
     verbose: bool
-    effort: float = 1.0
-    enough_steps: int = 600
+    step_factor: float = 1.0
+    max_default_steps: int = 600
     n_rows_in_all: int = 0
 
     def steps_in_an_epoch(self, n_rows: int) -> int:
@@ -104,9 +104,9 @@ class TrainingSchedule:
         epoch = self.steps_in_an_epoch(n_rows)
         if self.epochs:
             return self.epochs * epoch
-        steps = min(max(_DEFAULT_EPOCHS * epoch, _MIN_STEPS), self.enough_steps)
+        steps = min(max(_DEFAULT_EPOCHS * epoch, _MIN_STEPS), self.max_default_steps)
         extra = self.steps_in_an_epoch(max(n_rows, self.n_rows_in_all))
-        return round(self.effort * (steps + min(extra, _MAX_EXTRA_STEPS)))
+        return round(self.step_factor * (steps + min(extra, _MAX_EXTRA_STEPS)))
 
 
 @dataclass(frozen=True)

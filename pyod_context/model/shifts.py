@@ -52,10 +52,10 @@ always forecast less well, so their shift needs no test."""
 _SCALE_PRIOR_ROWS = 20
 """This many rows above the cut estimate a scale about as well as assuming that it is 1."""
 
-_LOWEST = -1.0
+_MIN_SHIFT = -1.0
 """The lowest shift, in nats. A lower one would magnify trivial differences in a dull context."""
 
-_HIGHEST = 30.0
+_MAX_SHIFT = 30.0
 """The highest shift, in nats, which bounds the bisection."""
 
 _MIN_SCALE = 0.5
@@ -173,8 +173,8 @@ def fit_shifts(
     no group is then lifted towards the cut.
     """
     empirical_cut = float(np.quantile(all_nats, 1 - _TAIL_SHARE))
-    excess = observed.nats - max(empirical_cut, CUT + _LOWEST)
-    lowest = _LOWEST if empirical_cut > CUT + _LOWEST else 0.0
+    excess = observed.nats - max(empirical_cut, CUT + _MIN_SHIFT)
+    lowest = _MIN_SHIFT if empirical_cut > CUT + _MIN_SHIFT else 0.0
     bands_by_part = band_of(observed.sizes.T)
     n_contexts = np.array([*map(_n_contexts, bands_by_part, observed.groups.T)])
     band_weights = shrinkage(n_contexts, _BAND_PRIOR_CONTEXTS)
@@ -231,7 +231,7 @@ def _solve_shifts(
     """
     n_rows = np.bincount(levels, minlength=n_levels)
     chance = n_errors * np.sqrt(_TAIL_SHARE * (1 - _TAIL_SHARE) * n_rows)
-    low, high = np.full(n_levels, lowest), np.full(n_levels, _HIGHEST)
+    low, high = np.full(n_levels, lowest), np.full(n_levels, _MAX_SHIFT)
     for _ in range(16):
         middle = (low + high) / 2
         n_above = np.bincount(levels, excess > middle[levels], n_levels)

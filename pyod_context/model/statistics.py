@@ -51,10 +51,10 @@ class Statistics:
 
     def emptied(self) -> Self:
         """Return the statistics of no rows, measured from the same centre and deviation."""
-        zeroed = self.faded([np.zeros(len(rows)) for rows in self.group_rows], 0.0)
+        zeroed = self.decayed([np.zeros(len(rows)) for rows in self.group_rows], 0.0)
         return zeroed.of_groups(np.zeros((0, len(self.group_rows)), int))
 
-    def faded(self, shares: Sequence[np.ndarray], overall: float) -> Self:
+    def decayed(self, shares: Sequence[np.ndarray], overall: float) -> Self:
         """Decay the statistics: keep `shares` of each group's rows, and `overall` of all rows."""
 
         def fade(counts: np.ndarray, share: np.ndarray | float) -> np.ndarray:

@@ -29,7 +29,7 @@ _OUTLIER_SHARE = 0.01
 _MIN_OUTLIERS = 3
 """A small table may hold a few anomalies too, though the share rounds to none."""
 
-_LEAST_SLOPE_UNNAMED = 0.5
+_MIN_SLOPE_UNNAMED = 0.5
 """The lower bound on a number's slope if the user named no context. Nothing then says that a
 number's errors matter more than a category's, so its tail follows the data more closely."""
 
@@ -54,7 +54,7 @@ class Limits(NamedTuple):
 
     Attributes
     ----------
-    least_slope, most_slope
+    min_slope, max_slope
         The bounds on the slope, in nats per unit of miss. The upper bound is also the slope beyond
         the last knot.
     trimmed
@@ -62,16 +62,16 @@ class Limits(NamedTuple):
         `_MIN_OUTLIERS` do.
     """
 
-    least_slope: float
-    most_slope: float
+    min_slope: float
+    max_slope: float
     trimmed: float
 
 
-COUNTED = Limits(0.0, 1.0, trimmed=0.0)
+CATEGORY_LIMITS = Limits(0.0, 1.0, trimmed=0.0)
 """The limits for a category. Its miss is a true log-probability, and its rarest values belong to
 its tail."""
 
-_MEASURED = Limits(2.0, 4.0, trimmed=_OUTLIER_SHARE)
+_NUMBER_LIMITS = Limits(2.0, 4.0, trimmed=_OUTLIER_SHARE)
 """The limits for a number. Its miss comes from Student's t, whose tail is too heavy to score by:
 normal errors thin out two to four times as fast. The lower bound keeps anomalies in the training
 rows odd, even if they are one row in twenty."""
@@ -183,10 +183,10 @@ def fit_cell_tails(
     odder than a new one.
     """
     is_noise = (gains < _MIN_GAIN) & (len(numbers) >= _MIN_ROWS_FOR_NOISE)
-    least_slope = _MEASURED.least_slope if has_named_context else _LEAST_SLOPE_UNNAMED
-    limits = [COUNTED] * places.shape[1]
+    min_slope = _NUMBER_LIMITS.min_slope if has_named_context else _MIN_SLOPE_UNNAMED
+    limits = [CATEGORY_LIMITS] * places.shape[1]
     for values, column_is_noise in zip(numbers.T, is_noise, strict=True):
-        limits.append(_limits_of_number(values, column_is_noise, least_slope))
+        limits.append(_limits_of_number(values, column_is_noise, min_slope))
     if_new = nats_of_share(is_new[places].sum(axis=0), len(places))
     return CellTails(fit_tail(misses, limits), is_new, if_new)
 
@@ -207,15 +207,15 @@ def tail_width(scores: np.ndarray) -> float:
     return float(ordered[middle:].clip(max=highest).mean() - ordered[middle])
 
 
-def _limits_of_number(values: np.ndarray, is_noise: bool, least_slope: float) -> Limits:
+def _limits_of_number(values: np.ndarray, is_noise: bool, min_slope: float) -> Limits:
     """Return a number's limits. The minimum slope is 0 for noise, and falls as ties grow."""
     if is_noise:
-        return _MEASURED._replace(least_slope=0.0, trimmed=1 / len(values))
+        return _NUMBER_LIMITS._replace(min_slope=0.0, trimmed=1 / len(values))
     counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
     n_sharing = counts @ counts / max(counts.sum(), 1)
     n_if_tied = max(_TIED_CHANCE * counts.sum(), min(_MIN_TIED_ROWS, counts.sum() / 5), 1)
     relief = float(n_if_tied / max(n_sharing, n_if_tied))
-    return _MEASURED._replace(least_slope=least_slope * relief)
+    return _NUMBER_LIMITS._replace(min_slope=min_slope * relief)
 
 
 def _knots_and_slopes(misses: np.ndarray, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
@@ -225,13 +225,13 @@ def _knots_and_slopes(misses: np.ndarray, limits: Limits) -> tuple[np.ndarray, n
     rows_from_knot = np.geomspace(n, min(1 + _n_outliers(n, limits.trimmed), n), _N_KNOTS)
     knots = known[n - rows_from_knot.round().astype(int)]
     target_nats = np.log(n / (n - np.searchsorted(known, knots)))
-    slopes = np.full(_N_KNOTS, limits.most_slope)
+    slopes = np.full(_N_KNOTS, limits.max_slope)
     reached = 0.0
     # A segment makes up for the nats that the bounds have kept from the earlier ones.
     for segment, run in enumerate(np.diff(knots)):
         rise = target_nats[segment + 1] - reached
-        if rise < run * limits.most_slope:
-            slopes[segment] = max(rise / run if run else 0.0, limits.least_slope)
+        if rise < run * limits.max_slope:
+            slopes[segment] = max(rise / run if run else 0.0, limits.min_slope)
         reached += slopes[segment] * run
     return knots, slopes
 

@@ -16,7 +16,13 @@ from typing import Any, NamedTuple, Self, TypeVar, cast
 import numpy as np
 
 from pyod_context.model.clocks import N_PERIODS, periods_of, ranks_of
-from pyod_context.model.counts import Frequencies, add_padded, grown, less, rows_by_group
+from pyod_context.model.counts import (
+    Frequencies,
+    add_padded,
+    rows_by_group,
+    scale_up_counts,
+    subtract_counts,
+)
 from pyod_context.model.effects_fitting import fit_effects, with_more_rows, without_some_rows
 from pyod_context.model.features import Features
 from pyod_context.model.rows import Rows, join
@@ -81,7 +87,7 @@ class Training:
         return cls(features, rows, statistics, ranks, times is not None, held_out, rng)
 
     @property
-    def unlearned(self) -> np.ndarray:
+    def evaluation_mask(self) -> np.ndarray:
         """A mask of the rows to evaluate on: the held-out rows, or all rows if none is held out."""
         return self.held_out | ~self.held_out.any()
 
@@ -97,7 +103,7 @@ class Training:
         return cast(Result, np.concatenate(results)[order])
 
     @cached_property
-    def new_rows(self) -> Rows:
+    def out_of_fold_rows(self) -> Rows:
         """The rows as if they were new: a value that the other folds lack is coded as unseen."""
         return self.out_of_fold(lambda rows, _: rows)
 
@@ -181,9 +187,9 @@ def remove_rows(
     With `rescales`, the remaining counts are scaled up to stand for the original number of rows.
     """
     ratio = statistics.n_rows / max(statistics.n_rows - rows.size, 1) if rescales else 1.0
-    sizes = map(less, statistics.group_rows, group_rows(features, rows))
+    sizes = map(subtract_counts, statistics.group_rows, group_rows(features, rows))
     return Statistics(
-        tuple(grown(counts, ratio) for counts in sizes),
+        tuple(scale_up_counts(counts, ratio) for counts in sizes),
         statistics.frequencies.without(rows.groups, rows.codes, ratio),
         without_some_rows(statistics.effects, rows.groups, rows.values),
     )

@@ -1,7 +1,7 @@
 """Score and explain cases. A case is the events of one context in one window of time.
 
 `ranking.find_cases` assigns events to cases and hands them to `WindowScores`. The `score` command
-uses `varied` to pick its top rows.
+uses `diverse_top_rows` to pick its top rows.
 
 Rows of a case that differ only in their time are duplicates, and only the highest counts. Scores
 are measured in nats, on history's `TailScale`. A distinct row is *odd* if it exceeds the case's
@@ -61,7 +61,7 @@ _MIN_SHARED_ROWS = 3
 so a scan's thousand new pages are one kind."""
 
 _MAX_ROWS_PER_KIND = 3
-"""How many rows of a kind `varied` favours: enough to see what they share."""
+"""How many rows of a kind `diverse_top_rows` favours: enough to see what they share."""
 
 
 class WindowScores:
@@ -89,7 +89,7 @@ class WindowScores:
         n_rows = np.bincount(cases)
         # A signal of the event itself adds something to a tenth of normal events, so by chance it
         # adds log(n / 10) to one of n.
-        fresh = trace.nats[:, history.is_fresh]
+        fresh = trace.nats[:, history.is_independent]
         by_chance = np.log(n_rows * ADDING_SHARE).clip(0)[cases, None]
         beyond_chance = (fresh - by_chance).clip(0).sum(axis=1)
         nats = scale.nats(review.scores) - fresh.sum(axis=1) + beyond_chance
@@ -99,7 +99,7 @@ class WindowScores:
         events = trace.events.take(distinct)
         bar = np.maximum(np.log(np.bincount(case)), _MIN_BAR)[case]
         excess = nats[distinct] - bar
-        direct = (scale.nats(events.alone) + beyond_chance[distinct] - bar).clip(0)
+        direct = (scale.nats(events.row_scores) + beyond_chance[distinct] - bar).clip(0)
         rows = {
             "case": case,
             "excess": excess,
@@ -225,11 +225,13 @@ def kinds_of_oddness(review: Review) -> np.ndarray:
         # -2 stands for any ordinary value, and -1 for any odd value that few rows have.
         keys.append(np.select([~odd, ~is_shared], [-2, -1], values))
     if review.trace:
-        keys += [*(review.trace.nats[:, review.trace.history.is_fresh] > _MIN_ODD_CONTRIBUTION).T]
+        keys += [
+            *(review.trace.nats[:, review.trace.history.is_independent] > _MIN_ODD_CONTRIBUTION).T
+        ]
     return group_ids(*keys, np.where(is_odd.any(axis=1), -1, explained.argmax(axis=1)))
 
 
-def varied(review: Review, threshold: float, top: int) -> np.ndarray:
+def diverse_top_rows(review: Review, threshold: float, top: int) -> np.ndarray:
     """Return the indices of `top` rows that cover many kinds of anomaly, the highest score first.
 
     Each pair of an actor and a kind of flagged event gets one row, then a second and a third. Any

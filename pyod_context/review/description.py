@@ -46,7 +46,7 @@ class Description:
     tallies: tuple[Tally, ...] = ()
 
 
-def lifts_among(names: Sequence[object]) -> list[int]:
+def lift_indices(names: Sequence[object]) -> list[int]:
     """Return the indices of the *lifts* among the names of a score's parts.
 
     A lift, such as the likeness to confirmed anomalies, raises a score but adds nothing to
@@ -56,6 +56,6 @@ def lifts_among(names: Sequence[object]) -> list[int]:
     return [n for n, name in enumerate(names) if name == CONFIRMED or str(name).endswith(NEW_FORM)]
 
 
-def lift_in(parts: Array, names: Sequence[object]) -> Array:
+def total_lift(parts: Array, names: Sequence[object]) -> Array:
     """Return how much the lifts among `parts` have raised each row's score."""
-    return np.maximum(parts[:, lifts_among(names)], 0).sum(axis=1)
+    return np.maximum(parts[:, lift_indices(names)], 0).sum(axis=1)

@@ -257,7 +257,7 @@ def _describe_numbers(
         if abs(power) > math.log10(_MIN_FACTOR) and not unexplained.any():
             times = f"about {float(f'{max(factor, 1 / factor):.2g}'):,.15g} times"
             how = "larger" if factor > 1 else "smaller"
-            if is_unit:
+            if is_unit and factor == factors[0]:
                 how += ", as if in another unit"
             now, then = show(size, column), show(profile.size, column)
             return f"{times} {how}: typically {now}, against {then}"

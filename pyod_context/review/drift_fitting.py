@@ -23,7 +23,7 @@ _MAX_MARKS = 40
 def fit_profiles(features: Features, sample: Reservoir) -> tuple[Profile, ...]:
     """Return a profile of each column. Suspect and refused rows are left out: they may be drift."""
     schema = features.schema
-    learned = sample.having(LEARNED)
+    learned = sample.with_status(LEARNED)
     sample = sample.take(~sample.is_doubted)
     times = find_clock(schema, sample.rows) if np.isnan(sample.times).all() else sample.times
     periods = np.zeros(sample.size, int) if times is None else periods_of(ranks_of(times))

@@ -17,7 +17,7 @@ import pandas as pd
 from pyod_context.history.history import History, Trace
 from pyod_context.history.sessions import Sessions
 from pyod_context.history.signals.timing import Silence
-from pyod_context.history.store import LAST, Snapshot
+from pyod_context.history.store import LAST_TIME, Snapshot
 from pyod_context.history.tracks import EVERYONE, key_of
 from pyod_context.review.cases import (
     MAX_REASONS,
@@ -30,9 +30,9 @@ from pyod_context.review.reasons import Review
 from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name, Names, resolve
 from pyod_context.tables.phrases import show, show_duration, show_name
-from pyod_context.tables.timeline import Window, as_given, bounds_of, length_of
+from pyod_context.tables.timeline import Window, decode_times, window_bounds, window_length
 
-WHOLE = "all"
+WHOLE_WINDOW = "all"
 """The window that holds all of a context's events."""
 
 _RESULT_COLUMNS = ("start", "end", "n_rows", "score", "reason")
@@ -136,7 +136,7 @@ class SessionScores:
         return show(self._cells[index], self._column) if index < len(self._cells) else "the end"
 
     def _value(self, code: int) -> str:
-        return "the end" if code == self._sessions.end else self._column.spell(code)
+        return "the end" if code == self._sessions.end else self._column.label_of(code)
 
 
 class Cases(NamedTuple):
@@ -181,9 +181,11 @@ def find_cases(
     history, events, frame = trace.history, trace.events, review.frame
     timeline = history.timeline
     context = _columns_to_group_by(review, trace, by)
-    is_whole = isinstance(window, str) and window == WHOLE
+    is_whole = isinstance(window, str) and window == WHOLE_WINDOW
     length = (
-        history.fading.streak_span if window is None or is_whole else length_of(window, timeline)
+        history.fading.streak_span
+        if window is None or is_whole
+        else window_length(window, timeline)
     )
     # A column that history follows is compared by its ids, under which 7 and "7" are one actor.
     schema = review.reviewer.schema
@@ -194,7 +196,7 @@ def find_cases(
         times = pd.Series(events.times).groupby(contexts)
         starts, ends = (times.transform(end).to_numpy() for end in ("min", "max"))
     else:
-        starts, ends = bounds_of(events.times, length, timeline)
+        starts, ends = window_bounds(events.times, length, timeline)
     cases = group_ids(contexts, starts)
     duplicates = group_ids(cases, *columns.values())
     windows = WindowScores(review, trace, context, cases, duplicates)
@@ -280,11 +282,12 @@ def _table(
         cells = review.frame[name].iloc[ranked["worst"]].reset_index(drop=True)
         column = review.reviewer.schema[name] if is_absent.any() else None
         if isinstance(column, Category):
-            texts = [column.spell(int(c)) if c else None for c in ranked["code"][is_absent]]
+            texts = [column.label_of(int(c)) if c else None for c in ranked["code"][is_absent]]
             cells = _with_values(cells, is_absent, texts)
         named[f"{name} (context)" if name in _RESULT_COLUMNS else name] = cells
     times = (
-        as_given(ranked[end].to_numpy(float), trace.history.timeline) for end in ("start", "end")
+        decode_times(ranked[end].to_numpy(float), trace.history.timeline)
+        for end in ("start", "end")
     )
     results = [*times, ranked["n_rows"].to_numpy(), ranked["score"].to_numpy(), reasons]
     return pd.DataFrame(named | dict(zip(_RESULT_COLUMNS, results, strict=True)))
@@ -343,7 +346,7 @@ def _absent_actors(
     ids = history.lineage.ids(silence.track.actor, codes).astype(np.uint64)
     usual_gaps = silence.longest_gaps(codes)
     keys = key_of(0 * ids, end <= history.fading.end, ids, 0 * ids + EVERYONE)
-    last_seen = snapshot[history.layout.entry_widths[0]].recall(keys)[:, LAST]
+    last_seen = snapshot[history.layout.entry_widths[0]].recall(keys)[:, LAST_TIME]
     overdue_before, overdue = (
         (t - last_seen - snapshot.pauses.between(last_seen, t)) / usual_gaps
         for t in (2 * start - end, end)

@@ -15,14 +15,14 @@ import pandas as pd
 
 from pyod_context.history.history import History, Trace
 from pyod_context.history.tracks import Events
-from pyod_context.review.description import Description, lift_in, lifts_among
+from pyod_context.review.description import Description, lift_indices, total_lift
 from pyod_context.review.expectations import WITHIN, Words, span, top_reasons
 from pyod_context.tables.columns import Category, Datetime, Number
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import Name, Table
 from pyod_context.tables.messages import Figures
 from pyod_context.tables.phrases import show, show_group, show_name
-from pyod_context.tables.schema import EXCERPT, ROWS_TO_WARN, Encoded, Schema
+from pyod_context.tables.schema import EXCERPT, MIN_ROWS_TO_WARN, Encoded, Schema
 from pyod_context.tables.values import as_text
 from pyod_context.updating.dismissals import DISMISSED
 from pyod_context.updating.likeness import CONFIRMED
@@ -66,14 +66,14 @@ class Reviewer:
 
     @property
     def has_lifts(self) -> bool:
-        """Whether some part of the score is kept out of history's streaks. See `lifts_among`."""
-        return bool(lifts_among(self.description.part_names))
+        """Whether some part of the score is kept out of history's streaks. See `lift_indices`."""
+        return bool(lift_indices(self.description.part_names))
 
     def scores(self, table: Table) -> np.ndarray:
         """Return each row's full score, with what history adds."""
         frame = self.select(table)
         if not self.history:
-            return self.alone(frame)
+            return self.row_scores(frame)
         return self.history.scores(self.events(frame), threads=self.threads)
 
     def review(self, table: Table) -> "Review":
@@ -86,8 +86,8 @@ class Reviewer:
     def select(self, table: Table) -> pd.DataFrame:
         """Return the model's columns. Warn of an empty context, which changes every score."""
         frame = self.schema.select(table)
-        for name in self.description.context if len(frame) >= ROWS_TO_WARN else ():
-            sampled = frame[name].iloc[:: len(frame) // ROWS_TO_WARN].tolist()
+        for name in self.description.context if len(frame) >= MIN_ROWS_TO_WARN else ():
+            sampled = frame[name].iloc[:: len(frame) // MIN_ROWS_TO_WARN].tolist()
             if not any(as_text(value).strip() for value in sampled):
                 warn(
                     f"The context {name!r} is empty in most rows. They are compared with all rows."
@@ -104,13 +104,13 @@ class Reviewer:
 
         frame = self.schema.with_times_parsed(frame)
         self.expect(len(frame))
-        computed = self.each_block(compute, frame, 2 + len(history.layout.read), warns=warns)
+        computed = self.map_blocks(compute, frame, 2 + len(history.layout.read), warns=warns)
         return history.events(self.schema, frame, computed)
 
     @property
-    def each_block(self) -> Callable[..., np.ndarray]:
-        """`Schema.each_block`, with this reviewer's number of threads."""
-        return partial(self.schema.each_block, threads=self.threads)
+    def map_blocks(self) -> Callable[..., np.ndarray]:
+        """`Schema.map_blocks`, with this reviewer's number of threads."""
+        return partial(self.schema.map_blocks, threads=self.threads)
 
     def row_scores_and_lifts(self, rows: Encoded) -> np.ndarray:
         """Return each row's score before history, and the lift within it, with shape (n, 2)."""
@@ -119,18 +119,18 @@ class Reviewer:
             parts = self.parts_block(rows)
             result[:, 0], result[:, 1] = (
                 parts.sum(axis=1),
-                lift_in(parts, self.description.part_names),
+                total_lift(parts, self.description.part_names),
             )
         else:
             result[:, 0] = self.score_block(rows)
         return result
 
-    def alone(self, frame: pd.DataFrame) -> np.ndarray:
+    def row_scores(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the row scores of a selected frame, without history. Raise if one is NaN."""
         self.expect(len(frame))
-        scores = self.each_block(self.score_block, frame)
+        scores = self.map_blocks(self.score_block, frame)
         if len(scores) and np.isnan(scores.max()):
-            raise not_finite(f"Row {frame.index[np.isnan(scores).argmax()]}")
+            raise not_finite_error(f"Row {frame.index[np.isnan(scores).argmax()]}")
         return scores
 
 
@@ -169,7 +169,7 @@ class Review:
     def scores(self) -> np.ndarray:
         if self.given_scores is not None:
             return self.given_scores
-        return self.trace.scores if self.trace else self.reviewer.alone(self.frame)
+        return self.trace.scores if self.trace else self.reviewer.row_scores(self.frame)
 
     def explain(self) -> pd.DataFrame:
         """Return what each scored column, signal of history and kind of verdict contributes."""
@@ -277,7 +277,7 @@ class Review:
         column = reviewer.schema[entry.name]
         if isinstance(column, Figures):
             cells = subset.frame[entry.name].to_numpy(object)
-            ranges = (column.oddest(cell)[2] for cell in cells)
+            ranges = (column.most_unusual_number(cell)[2] for cell in cells)
             return Words(cells, [span(*ends) for ends in ranges], [None] * len(rows))
         expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
         given = np.array([None, entry.by], object)[is_specific.astype(int)]
@@ -329,12 +329,12 @@ class Review:
     @cached_property
     def _cells(self) -> np.ndarray:
         reviewer, width = self.reviewer, len(self._description.expectations)
-        return reviewer.each_block(reviewer.cells_block, self.frame, width, warns=self.is_new)
+        return reviewer.map_blocks(reviewer.cells_block, self.frame, width, warns=self.is_new)
 
     @cached_property
     def _parts(self) -> np.ndarray:
         reviewer, width = self.reviewer, len(self._description.part_names)
-        return reviewer.each_block(reviewer.parts_block, self.frame, width, warns=self.is_new)
+        return reviewer.map_blocks(reviewer.parts_block, self.frame, width, warns=self.is_new)
 
     @property
     def _nats(self) -> np.ndarray:
@@ -347,7 +347,7 @@ def highest(scores: np.ndarray, top: int) -> np.ndarray:
     return np.argsort(-scores, kind="stable")[:top]
 
 
-def not_finite(subject: str) -> ValueError:
+def not_finite_error(subject: str) -> ValueError:
     """Return the error for a row that a plain PyOD model cannot score."""
     return ValueError(
         f"{subject} has a missing or infinite value, which this plain PyOD model cannot score. "

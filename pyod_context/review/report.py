@@ -285,7 +285,7 @@ def _chart(review: Review, trace: Trace, cases: Cases, index: int, threshold: fl
         signal, column = found
         rows = rows[np.argsort(times[rows], kind="stable")]
         rows = rows[np.abs(np.arange(len(rows)) - np.argmax(rows == worst)) <= _MAX_READINGS // 2]
-        band = Band(*(part[:, column] for part in signal.band(trace.seen.take(rows))))
+        band = Band(*(part[:, column] for part in signal.band(trace.as_past.take(rows))))
         label = f"{show_name(signal.names[column])}, {signal.caption}"
         return _reading_chart(times[rows], band, cases.bounds[index], label, history.timeline)
     # The usual count is known only if a track follows exactly the columns of the case.
@@ -305,7 +305,7 @@ def _odd_reading(review: Review, trace: Trace, row: int) -> tuple[Reading, int] 
     for name in contributions.sort_values(ascending=False).index[:3]:
         for signal in readings[::-1] if contributions[name] > contributions.max() / 3 else ():
             if name in (signal.name, f"{signal.track.name}: streak"):
-                return signal, int(signal.worst(trace.seen.take(slice(row, row + 1)))[1][0])
+                return signal, int(signal.worst(trace.as_past.take(slice(row, row + 1)))[1][0])
             if name in signal.names:
                 return signal, signal.names.index(name)
     return None

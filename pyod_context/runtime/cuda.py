@@ -32,7 +32,7 @@ from pyod_context.runtime.engines import (
     session_options,
     side_by_side,
 )
-from pyod_context.runtime.pruning import without_rows
+from pyod_context.runtime.pruning import row_templates
 
 CUDA = "CUDAExecutionProvider"
 
@@ -60,7 +60,7 @@ class CudaKernel(GpuEngine):
         self, graph: onnx.GraphProto, rows_per_thread: int = targets.ROWS_PER_THREAD
     ) -> None:
         super().__init__()
-        self._input_names = [*without_rows(graph.input)]
+        self._input_names = [*row_templates(graph.input)]
         self._rows_per_block = rows_per_thread * _THREADS_PER_BLOCK
         self._idle = deque[_Staging]()
         with as_no_gpu("CUDA could not start"):

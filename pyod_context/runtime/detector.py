@@ -19,7 +19,7 @@ from pyod_context.review.drift import find_drift
 from pyod_context.review.ranking import find_cases
 from pyod_context.review.reasons import Reviewer
 from pyod_context.runtime import format
-from pyod_context.runtime.device_arrays import COPY_IT, TensorScorer, is_on_gpu
+from pyod_context.runtime.device_arrays import COPY_TO_HOST_ADVICE, TensorScorer, is_on_gpu
 from pyod_context.runtime.records import EventScorer, ScoredRecord, score_record
 from pyod_context.runtime.reductions import prepend_reduction
 from pyod_context.runtime.sessions import Session, Setup
@@ -146,7 +146,7 @@ class OnnxDetector:
         webgpu". The reason for a fallback may follow in brackets.
         """
         # Before format version 4, history is not in the graph, so an event is scored as a batch.
-        uses_record_scorer = self.metadata.moves_entries or not self.metadata.history
+        uses_record_scorer = self.metadata.has_history_step or not self.metadata.history
         return self._record_scorer.record_engine if uses_record_scorer else "onnxruntime"
 
     @property
@@ -511,7 +511,7 @@ class OnnxDetector:
         setup = Setup(self.metadata, device, compile, cuda_graph_rows or 0)
         # The history of a batch depends on its rows' own scores, so this session computes only
         # those. The reviewer then adds the history.
-        output = format.ALONE if self.metadata.history else "score"
+        output = format.ROW_SCORE if self.metadata.history else "score"
         self._scorer = Session(self._with_float64_input(model), [output], setup)
         self._threads = (os.cpu_count() or 1) if n_jobs in (None, -1) else n_jobs
 
@@ -533,7 +533,7 @@ class OnnxDetector:
         """The session that scores single records."""
         if not self.metadata.history:
             return self._scorer
-        outputs = [format.NEW_ENTRIES, "score", format.ALONE, format.CELLS, format.PAST]
+        outputs = [format.NEW_ENTRIES, "score", format.ROW_SCORE, format.CELLS, format.PAST]
         # A single event is scored together with its history, and history stays on the CPU.
         return Session(
             self._model(), outputs, Setup(self.metadata, "cpu", self._arguments["compile"])
@@ -579,7 +579,9 @@ class OnnxDetector:
     def _tensor_scorer(self) -> TensorScorer:
         """The scorer of arrays that are already on the GPU."""
         if self.device_ != "cuda":
-            raise TypeError(f"X is on a GPU, but this detector runs on {self.device_}. {COPY_IT}")
+            raise TypeError(
+                f"X is on a GPU, but this detector runs on {self.device_}. {COPY_TO_HOST_ADVICE}"
+            )
         return TensorScorer(self._model(), self._scorer.setup)
 
     def _scores(self, rows: Encoded) -> np.ndarray:

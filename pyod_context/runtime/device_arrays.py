@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from pyod_context.review.reasons import not_finite
+from pyod_context.review.reasons import not_finite_error
 from pyod_context.runtime.cuda import open_on_cuda
 from pyod_context.runtime.engines import check_on_gpu, probe_matrix
 from pyod_context.runtime.format import MEASURES, NUMBERS
 from pyod_context.runtime.pruning import prune
 from pyod_context.runtime.sessions import Setup, chunk_rows, refuse_if_inherited
 
-COPY_IT = "Copy it to the host first, with .cpu() or .get()."
+COPY_TO_HOST_ADVICE = "Copy it to the host first, with .cpu() or .get()."
 
 
 def is_on_gpu(table: object) -> bool:
@@ -35,7 +35,7 @@ class TensorScorer:
         if metadata.history or columns != {NUMBERS: metadata.schema.names}:
             raise TypeError(
                 "X is on a GPU, but this file must encode text, drop columns or keep history on "
-                f"the CPU. {COPY_IT}"
+                f"the CPU. {COPY_TO_HOST_ADVICE}"
             )
         source = NUMBERS if metadata.reductions is None else MEASURES
         part = _with_float64_scores(prune(model, ["score"], [source]))
@@ -56,7 +56,7 @@ class TensorScorer:
             rows = library.asarray(table[start : start + self._chunk_rows], dtype=library.float64)
             self.engine.run_on_card(_address(rows), _address(scores[start:]), len(rows))
         if (scores != scores).any():  # A test for NaN that works in either library.
-            raise not_finite("A row")
+            raise not_finite_error("A row")
         return scores
 
     def _check(self, table: Any) -> None:

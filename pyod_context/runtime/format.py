@@ -23,7 +23,7 @@ from pyod_context.review.description import Description
 from pyod_context.review.drift import Profile
 from pyod_context.review.expectations import Expectation
 from pyod_context.runtime.reductions import Reduction
-from pyod_context.storage.files import refusing_damage
+from pyod_context.storage.files import reporting_damage
 from pyod_context.tables.derived import NetworkPrefix, Span
 from pyod_context.tables.frames import Name
 from pyod_context.tables.messages import Message
@@ -58,7 +58,7 @@ PARTS = "parts"
 # The further tensors of a file that has a history.
 TIMES = "times"  # Input: the times that the history step needs.
 ENTRIES = "entries"  # Input: the stored state of the event's actors and pairs.
-ALONE = "alone"  # Output: the score without history.
+ROW_SCORE = "alone"  # Output: the score without history.
 SIGNALS = "signals"  # Output: the value of each signal.
 NEW_ENTRIES = "new_entries"  # Output: the state to store after the event.
 CELLS = "cells"  # Internal: the cells that the signals read, for a record's reasons.
@@ -82,7 +82,7 @@ Entry = TypeVar("Entry")
 
 def _parsed_entry(read: "Callable[[Metadata], Entry]") -> "cached_property[Entry]":
     """Make a cached property of `read`, and report any failure to parse as a damaged file."""
-    return cached_property(refusing_damage("The file's metadata")(read))
+    return cached_property(reporting_damage("The file's metadata")(read))
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Metadata:
         return self.entries["detector"]
 
     @cached_property
-    def moves_entries(self) -> bool:
+    def has_history_step(self) -> bool:
         """Whether the graph itself updates the history's entries, as it does from version 4."""
         return self.entries["format_version"] not in ("1", "2", "3")
 

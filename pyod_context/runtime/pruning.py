@@ -45,7 +45,7 @@ def prune(
     )
 
 
-def without_rows(values: Iterable[onnx.ValueInfoProto]) -> dict[str, np.ndarray]:
+def row_templates(values: Iterable[onnx.ValueInfoProto]) -> dict[str, np.ndarray]:
     """Return an array with no rows, but the right type and other dimensions, for each tensor.
 
     A tensor is left out unless its first dimension, the rows, is the only one of unknown size.

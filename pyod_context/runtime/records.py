@@ -1,8 +1,8 @@
 """Score one record at a time, with low latency.
 
 `OnnxDetector.score_record` calls `score_record`, and a stream's `Feed` uses `EventScorer` and
-`Waiting`. Both return a `ScoredRecord`. This path builds no DataFrame, and works on plain Python
-numbers where it can, because each call to NumPy adds latency.
+`EventBuffer`. Both return a `ScoredRecord`. This path builds no DataFrame, and works on plain
+Python numbers where it can, because each call to NumPy adds latency.
 """
 
 from array import array
@@ -17,11 +17,11 @@ import pandas as pd
 from pyod_context.history.history import History, Trace
 from pyod_context.history.memory import Memory
 from pyod_context.history.tracks import EVERYONE, Events, identify, key_of
-from pyod_context.review.reasons import Review, not_finite
+from pyod_context.review.reasons import Review, not_finite_error
 from pyod_context.runtime.sessions import Session
 from pyod_context.tables.columns import Category
 from pyod_context.tables.schema import Encoded, Schema
-from pyod_context.tables.timeline import tidy_one
+from pyod_context.tables.timeline import normalize_time
 
 if TYPE_CHECKING:
     from pyod_context.runtime.detector import OnnxDetector
@@ -37,7 +37,7 @@ Most events have the ids of a recent one, and hashing them takes as long as runn
 """
 
 
-class Counted(NamedTuple):
+class CountedEvent(NamedTuple):
     """An event that has been scored and counted, with what its reasons would need.
 
     `outputs` is one flat array of the graph's outputs: the score, the score without history, the
@@ -69,22 +69,24 @@ class EventScorer:
         self._session = session
         # Each column whose values have a history, and its index in an encoded row.
         self._followed = [
-            (schema[name], schema.place_of(name)) for name in history.followed(schema)
+            (schema[name], schema.index_of(name)) for name in history.followed(schema)
         ]
         # If the schema encodes the time as the timeline does, it need not be parsed twice.
         timeline = history.timeline
         is_encoded = type(timeline) is type(schema[timeline.name])
-        self._time_index = schema.place_of(timeline.name) if is_encoded else None
+        self._time_index = schema.index_of(timeline.name) if is_encoded else None
         self._keys = lru_cache(_KEY_CACHE_SIZE)(self._keys_of)
 
     def read(self, record: Mapping[Any, object]) -> Event:
-        """Encode a record that `Schema.named` returned."""
+        """Encode a record that `Schema.select_record` returned."""
         schema = self._schema
         timeline = self._history.timeline
         codes, numbers = schema.encode_record(record)
         ids = [EVERYONE]
         for column, index in self._followed:
-            is_known = isinstance(column, Category) and codes[index] not in column.nameless_codes
+            is_known = (
+                isinstance(column, Category) and codes[index] not in column.unseen_or_blank_codes
+            )
             ids.append(codes[index] if is_known else identify(column, record[column.name]))
         for name in schema.identifiers:
             ids.append(identify(None, record.get(name)))
@@ -92,15 +94,15 @@ class EventScorer:
             time = timeline.encode_one(record[timeline.name])
         else:
             time = numbers[self._time_index]
-        return codes, numbers, tidy_one(timeline, time), tuple(ids)
+        return codes, numbers, normalize_time(timeline, time), tuple(ids)
 
-    def count(self, event: Event, memory: Memory) -> Counted:
+    def count(self, event: Event, memory: Memory) -> CountedEvent:
         """Score an event against `memory`, and add it to that memory."""
         row = self._session.one_row()
         row.codes[:], row.numbers[:], time, ids = event
         is_replay = time <= self._history.fading.end
         keys = self._keys(is_replay, ids)
-        return Counted(event, memory.meet(keys, time, row))
+        return CountedEvent(event, memory.count_one(keys, time, row))
 
     def lead(self, event: Event, memory: Memory) -> float:
         """Return the time from the latest event of this event's first actor to this event.
@@ -109,7 +111,7 @@ class EventScorer:
         """
         _, _, time, ids = event
         is_live = time > self._history.fading.end
-        return time - memory.last_of(self._keys(False, ids)[0]) if is_live else np.nan
+        return time - memory.latest_time_of(self._keys(False, ids)[0]) if is_live else np.nan
 
     def _keys_of(self, is_replay: bool, ids: tuple[int, ...]) -> list[int]:
         """Return the event's key in each track. A replay is an event from the training period."""
@@ -121,7 +123,7 @@ class EventScorer:
         ]
 
 
-class Waiting:
+class EventBuffer:
     """A buffer of counted events that are not yet in the ledger, which detects duplicates.
 
     It uses flat arrays, so that it leaves no objects for the garbage collector to track.
@@ -166,7 +168,7 @@ class ScoredRecord:
     label: int
     _record: dict[Any, object] = field(repr=False, compare=False)
     _detector: "OnnxDetector" = field(repr=False, compare=False)
-    _past: Trace | Counted | None = field(repr=False, compare=False)
+    _past: Trace | CountedEvent | None = field(repr=False, compare=False)
 
     def reasons(self, top: int = 3) -> pd.DataFrame:
         """List the most surprising cells and signals of the record, with what was expected.
@@ -197,7 +199,7 @@ class ScoredRecord:
     def _review(self) -> Review:
         reviewer = self._detector.reviewer
         past = self._past
-        if isinstance(past, Counted):
+        if isinstance(past, CountedEvent):
             assert reviewer.history
             past = past.trace(reviewer.history)
         return Review(reviewer, reviewer.schema.select([self._record]), past)
@@ -208,25 +210,28 @@ def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> Scor
     metadata = detector.metadata
     schema = metadata.schema
     history = metadata.history
-    record = schema.named(record)
+    record = schema.select_record(record)
     if not history:
         row = detector._record_scorer.one_row()
         row.codes[:], row.numbers[:] = schema.encode_record(record)
         detector._warn_of_missing_values(row.numbers)
-        return scored_record(detector, record, row().item(), None)
-    if metadata.moves_entries:
+        return make_scored_record(detector, record, row().item(), None)
+    if metadata.has_history_step:
         scorer = detector._event_scorer
         counted = scorer.count(scorer.read(record), history.memory())
-        return scored_record(detector, record, counted.outputs.item(0), counted)
+        return make_scored_record(detector, record, counted.outputs.item(0), counted)
     # The graph of an older file has no history step, so the record takes the path of a table.
     trace = history.trace(detector.reviewer.events(schema.select([record]), warns=False))
-    return scored_record(detector, record, trace.scores.item(), replace(trace, memory=None))
+    return make_scored_record(detector, record, trace.scores.item(), replace(trace, memory=None))
 
 
-def scored_record(
-    detector: "OnnxDetector", record: dict[Any, object], score: float, past: Trace | Counted | None
+def make_scored_record(
+    detector: "OnnxDetector",
+    record: dict[Any, object],
+    score: float,
+    past: Trace | CountedEvent | None,
 ) -> ScoredRecord:
     """Return the result for a record that has this score, or raise if the score is NaN."""
     if score != score:  # A fast test for NaN.
-        raise not_finite("The record")
+        raise not_finite_error("The record")
     return ScoredRecord(score, int(score > detector.metadata.threshold), record, detector, past)

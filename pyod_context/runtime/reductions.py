@@ -14,7 +14,7 @@ import onnx
 
 from pyod_context.export.arrays import Array, search_each
 from pyod_context.export.graph import Graph
-from pyod_context.model.fields import signed_log, turn_of
+from pyod_context.model.fields import signed_log, step_in_cycle
 from pyod_context.tables.columns import UNREADABLE
 
 HOUR = 3_600
@@ -68,7 +68,7 @@ def _apply(rules: Sequence[Reduction], values: Array) -> Array:
             return signed_log(np.abs(values), centres, scales)
         case "hours":
             return np.where(
-                values == UNREADABLE, np.nan, turn_of(values, HOUR, HOURS_IN_A_CALENDAR)
+                values == UNREADABLE, np.nan, step_in_cycle(values, HOUR, HOURS_IN_A_CALENDAR)
             )
         case "rank":
             edges = [np.array([UNREADABLE, *rule.edges]) for rule in rules]

@@ -109,10 +109,10 @@ class Session:
     def __init__(self, model: onnx.ModelProto, outputs: Sequence[str], setup: Setup) -> None:
         # Pruned, since ONNX Runtime runs every node whichever outputs are asked for, and since it
         # encodes text more slowly than we do.
-        self._part = prune(model, outputs, _INPUT_NAMES)
+        self._submodel = prune(model, outputs, _INPUT_NAMES)
         self.setup = setup
-        self._input_names = [value.name for value in self._part.graph.input]
-        ranks = [len(value.type.tensor_type.shape.dim) for value in self._part.graph.output]
+        self._input_names = [value.name for value in self._submodel.graph.input]
+        ranks = [len(value.type.tensor_type.shape.dim) for value in self._submodel.graph.output]
         self._is_flat = ranks == [1]
         self._thread_local = threading.local()
         self._lock = threading.RLock()
@@ -167,7 +167,7 @@ class Session:
             if n_rows >= _MIN_GPU_ROWS:
                 self.start_gpu()
             if not self._has_tried_compiling and not self._gpu_for(n_rows):
-                self.kernel = self._faster(self._compiled(for_batches=True))
+                self.kernel = self._if_faster(self._compiled(for_batches=True))
                 self._has_tried_compiling = True
 
     def start_gpu(self) -> bool:
@@ -210,7 +210,7 @@ class Session:
 
     @cached_property
     def _on_cpu(self) -> Callable[[Arrays], list[np.ndarray]]:
-        return partial(open_on_cpu(self._part.SerializeToString()).run, None)
+        return partial(open_on_cpu(self._submodel.SerializeToString()).run, None)
 
     def _gpu_for(self, n_rows: int) -> GpuEngine | None:
         """Return the GPU's engine if it should score a batch of this size."""
@@ -230,7 +230,7 @@ class Session:
         return self._gpu
 
     def _open_cuda(self) -> GpuEngine:
-        return open_on_cuda(self._part, self._check, compiles=self.setup.compiles)
+        return open_on_cuda(self._submodel, self._check, compiles=self.setup.compiles)
 
     def _open_webgpu(self, float32_part: onnx.ModelProto) -> GpuEngine:
         reductions = self.setup.metadata.reductions
@@ -244,14 +244,14 @@ class Session:
         return engine
 
     def _check(self, engine: GpuEngine) -> None:
-        check_on_gpu(engine, self._part, self._probes(GPU_PROBE_ROWS))
+        check_on_gpu(engine, self._submodel, self._probes(GPU_PROBE_ROWS))
 
     def _compiled(self, *, for_batches: bool) -> Kernel | None:
         """Compile the graph for the CPU. Return None if that fails or ONNX Runtime disagrees."""
         if not self.setup.compiles:
             return None
         try:
-            kernel = Kernel(self._part.graph, for_batches=for_batches)
+            kernel = Kernel(self._submodel.graph, for_batches=for_batches)
         except UnsupportedError:
             return None
         try:
@@ -262,7 +262,7 @@ class Session:
             return None
         return None if found is None or count_wrong_rows(found, expected) else kernel
 
-    def _faster(self, kernel: Kernel | None) -> Kernel | None:
+    def _if_faster(self, kernel: Kernel | None) -> Kernel | None:
         """Return the kernel if it beats ONNX Runtime in a short timing, and else None.
 
         ONNX Runtime is faster on deep trees, and on some processors at matrix products.

@@ -152,13 +152,15 @@ def score_spark(
             raise ValueError(f"The frame already has a column {name!r}. Rename it first.")
     detector = OnnxDetector(path, "cpu", n_jobs=1)
     schema = detector.metadata.schema
-    frame = numbered(frame)
+    frame = with_numbered_columns(frame)
     input_columns = frame.columns
 
     # Append any fields of structs that the model reads, as columns of their own.
     wanted = {*map(str, (*schema.sources.values(), *schema.identifiers))} - {*names}
-    nested = {name: field for name, field in fields_of(frame, names).items() if name in wanted}
-    frame = numbered(frame.select("*", *nested.values()))
+    nested = {
+        name: field for name, field in flattened_columns(frame, names).items() if name in wanted
+    }
+    frame = with_numbered_columns(frame.select("*", *nested.values()))
 
     # Find the model's columns by selecting from a row that holds each column's index. This also
     # reports a missing column here, and not from deep inside a job.
@@ -186,7 +188,9 @@ def score_spark(
         # its own gaps for pauses, which `latest=np.inf` prevents.
         times = frame.select(frame[positions[history.timeline.name]])
         times = apply(times, _add_times, **{TIME: "double"})
-        pauses = replace(pauses_in(times, history.remembered.pauses, history.fading), latest=np.inf)
+        pauses = replace(
+            find_pauses(times, history.remembered.pauses, history.fading), latest=np.inf
+        )
 
         ids, cells = _id_and_cell_columns(history)
         event_columns = (TIME, _ROW_SCORE, _LIFT, *ids, *cells)
@@ -225,7 +229,7 @@ def _warn_of_zones(frame: "DataFrame", schema: Schema, positions: dict[Name, int
 def _add_scores(worker: _Worker, batches: Batches) -> Batches:
     """Append the scores of a model that has no history."""
     for batch in batches:
-        yield _with_columns(batch, score=worker.served.reviewer.alone(worker.select(batch)))
+        yield _with_columns(batch, score=worker.served.reviewer.row_scores(worker.select(batch)))
 
 
 def _add_times(worker: _Worker, batches: Batches) -> Batches:
@@ -291,15 +295,15 @@ def _load_once(key: str, state: bytes) -> OnnxDetector:
     return _loaded[key]
 
 
-def numbered(frame: "DataFrame") -> "DataFrame":
+def with_numbered_columns(frame: "DataFrame") -> "DataFrame":
     """Rename the columns to c0, c1 and so on, because Spark takes a dot in a name for a path."""
     return frame.toDF(*(f"c{index}" for index in range(len(frame.columns))))
 
 
-def fields_of(
+def flattened_columns(
     plain: "DataFrame", names: list[str], whole: Container[str] = ()
 ) -> dict[str, "Column"]:
-    """Return the columns of a `numbered` frame under their original `names`.
+    """Return the columns of a `with_numbered_columns` frame under their original `names`.
 
     A struct is replaced by its fields, under dotted names, unless it is named in `whole`. Types
     that Spark cannot pass to Python are cast to text.
@@ -360,7 +364,7 @@ def with_order(frame: "DataFrame") -> "DataFrame":
     return ordered
 
 
-def pauses_in(frame: "DataFrame", before: Pauses, fading: Fading) -> Pauses:
+def find_pauses(frame: "DataFrame", before: Pauses, fading: Fading) -> Pauses:
     """Return the pauses `before`, with those among the frame's events after training added.
 
     A pause is a gap in all events that is longer than `fading.longest_lull`. So none fits inside a

@@ -16,7 +16,7 @@ import numpy as np
 from pyod_context.history.feed import Feed
 from pyod_context.review.reasons import Review
 from pyod_context.runtime.records import ScoredRecord
-from pyod_context.storage.stream_state import Remembered, State
+from pyod_context.storage.stream_state import State, StreamMemory
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import Table
 
@@ -170,10 +170,12 @@ class Stream:
         with self._lock:
             feed = self._feed
             history = detector.metadata.history
-            remembered = feed.remembered().carried_to(history) if feed and history else None
+            remembered = (
+                feed.remembered().merged_with_training(history) if feed and history else None
+            )
             self._start(detector, remembered)
 
-    def _start(self, detector: "OnnxDetector", remembered: Remembered | None) -> None:
+    def _start(self, detector: "OnnxDetector", remembered: StreamMemory | None) -> None:
         """Begin to score with `detector`, from `remembered` or else from the end of training."""
         self._detector = detector
         self._n_late_to_warn = 10

@@ -22,7 +22,7 @@ import pyod_context.storage.legacy_models  # noqa: F401  (It registers earlier r
 from pyod_context.model.relative import Estimator
 from pyod_context.storage import version1, version3
 from pyod_context.storage.codec import decode, encode
-from pyod_context.storage.files import UNREADABLE, read_archive, refusing_damage, write_archive
+from pyod_context.storage.files import UNREADABLE, read_archive, reporting_damage, write_archive
 from pyod_context.storage.names import OURS, WRAPPED, class_of
 
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has version {version}, newer than this release reads ({SAVED_VERSION}). "
             "Upgrade pyod_context."
         )
-    with refusing_damage(path):
+    with reporting_damage(path):
         detector, files = _from_json(json.loads(blobs["tree"].tobytes()), blobs)
         for member in getattr(detector._fitted_state().scorer.model, "members", ()):
             if isinstance(member, Estimator) and type(member.detector).__name__ in WRAPPED:

@@ -115,7 +115,7 @@ def together() -> Iterator[None]:
 
 
 @contextmanager
-def refusing_damage(subject: object) -> Iterator[None]:
+def reporting_damage(subject: object) -> Iterator[None]:
     """Report errors in the block as a ValueError which says that `subject` is damaged.
 
     Use it while rebuilding stored objects, where a missing or misshapen part may raise almost any

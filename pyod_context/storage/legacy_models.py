@@ -302,7 +302,7 @@ class NewForms(Adjustment):
         1 for the message's column.
     """
 
-    is_on_top: ClassVar[bool] = True
+    is_after_threshold: ClassVar[bool] = True
 
     name: Name
     place: int

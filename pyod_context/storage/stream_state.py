@@ -14,7 +14,7 @@ import numpy as np
 from pyod_context.history.gaps import Pauses
 from pyod_context.history.history import History
 from pyod_context.history.ledger import Held, Ledger
-from pyod_context.history.store import LAST, EntryTable, Snapshot
+from pyod_context.history.store import LAST_TIME, EntryTable, Snapshot
 from pyod_context.history.tracks import Events
 from pyod_context.runtime.format import Metadata
 from pyod_context.storage import legacy_history as legacy
@@ -22,7 +22,7 @@ from pyod_context.storage.files import (
     UNREADABLE,
     Origin,
     read_archive,
-    refusing_damage,
+    reporting_damage,
     write_archive,
 )
 
@@ -33,7 +33,7 @@ _BEFORE_PREFIX = "before_"
 
 
 @dataclass(frozen=True)
-class Remembered:
+class StreamMemory:
     """A stream's memory at one moment.
 
     Attributes
@@ -62,7 +62,7 @@ class Remembered:
     def n_events(self) -> int:
         return self.snapshot.n_events + len(self.held.events.times)
 
-    def carried_to(self, history: History) -> Self:
+    def merged_with_training(self, history: History) -> Self:
         """Return this memory merged with that of another update of the same fit.
 
         That update may have learned events that this stream never saw.
@@ -84,8 +84,8 @@ class State:
         The file that this state was read from.
     """
 
-    now: Remembered | None
-    before: Remembered | None = None
+    now: StreamMemory | None
+    before: StreamMemory | None = None
     origin: Origin | None = None
 
     def write(self, path: str | os.PathLike[str], model: Metadata) -> Origin:
@@ -122,14 +122,14 @@ class State:
             for n, x in arrays.items()
             if n.startswith(_BEFORE_PREFIX)
         }
-        with refusing_damage(path):
+        with reporting_damage(path):
             memories = [_from_arrays(part, history, version) for part in (arrays, before) if part]
         if not is_same_model:
-            memories = [memory.carried_to(history) for memory in memories]
+            memories = [memory.merged_with_training(history) for memory in memories]
         return cls(memories[0], memories[1] if before else None, origin)
 
 
-def _as_arrays(remembered: Remembered | None) -> dict[str, object]:
+def _as_arrays(remembered: StreamMemory | None) -> dict[str, object]:
     if not remembered:
         return {}
     snapshot = remembered.snapshot
@@ -143,7 +143,7 @@ def _as_arrays(remembered: Remembered | None) -> dict[str, object]:
     return arrays | {"held_passed_over": remembered.held.n_passed_over}
 
 
-def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Remembered:
+def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: int) -> StreamMemory:
     """Invert `_as_arrays` for a file of any stream version, and check the arrays' shapes."""
     snapshot = _read_snapshot(arrays, history, version)
     if version < 3:
@@ -151,10 +151,10 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: in
     times, prints, nats = (arrays[f"ledger_{name}"] for name in ("times", "prints", "nats"))
     _check_shapes([times, prints, nats], [(len(times),)] * 3)
     held = Events(*(arrays[f"held_{name}"] for name in Events._fields))
-    blank = Remembered.of(history).held.events
+    blank = StreamMemory.of(history).held.events
     _check_shapes([*held], [(len(held.times), *array.shape[1:]) for array in blank])
     ledger = Ledger(times, prints, nats, float(arrays["ledger_horizon"]))
-    return Remembered(snapshot, ledger, Held(held, int(arrays["held_passed_over"])))
+    return StreamMemory(snapshot, ledger, Held(held, int(arrays["held_passed_over"])))
 
 
 def _read_snapshot(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Snapshot:
@@ -178,17 +178,17 @@ def _read_snapshot(arrays: Mapping[str, np.ndarray], history: History, version: 
 
 def _with_inferred_ledger(
     snapshot: Snapshot, history: History, *, is_daily_job: bool
-) -> Remembered:
+) -> StreamMemory:
     """Complete the memory from a file before stream version 3, which has no ledger.
 
     A daily job had counted every event up to its latest, so that time becomes the ledger's horizon.
     """
-    last_times = np.concatenate([table.entries[:, LAST] for table in snapshot.tables])
+    last_times = np.concatenate([table.entries[:, LAST_TIME] for table in snapshot.tables])
     end = history.fading.end
     latest = float(last_times[~history.pace.ahead(last_times, end)].max(initial=end))
     snapshot = replace(snapshot, pauses=replace(snapshot.pauses, latest=latest))
     ledger = Ledger(horizon=latest if is_daily_job and latest > end else -np.inf)
-    return replace(Remembered.of(history), snapshot=snapshot, ledger=ledger)
+    return replace(StreamMemory.of(history), snapshot=snapshot, ledger=ledger)
 
 
 def _check_shapes(arrays: list[np.ndarray], shapes: list[tuple[int, ...]]) -> None:

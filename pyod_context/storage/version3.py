@@ -21,7 +21,7 @@ from pyod_context.updating.experience import (
     WAITING,
     DismissedEvents,
     Experience,
-    Kept,
+    KeptRows,
     Reservoir,
     Verdicts,
 )
@@ -32,7 +32,7 @@ _SUSPECT = 3
 
 @stored("sample")
 @dataclass(frozen=True)
-class _Sample(Kept):
+class _Sample(KeptRows):
     """The old random sample of rows, which is migrated into a `Reservoir`.
 
     `lots` is the reservoir's `priority`, `turns` its `update_index`, `alone` its `row_score`, and
@@ -49,7 +49,7 @@ class _Sample(Kept):
 
 @stored("waiting")
 @dataclass(frozen=True)
-class _Waiting(Kept):
+class _Waiting(KeptRows):
     """The old table of rows that wait to be learned, which is migrated into a `Reservoir` too.
 
     `lots` and `turns` are as in `_Sample`, and `known` is the reservoir's `n_known`.

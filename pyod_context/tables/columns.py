@@ -26,9 +26,9 @@ from pyod_context.tables.values import (
     DecimalMark,
     as_number,
     as_text,
+    canonical_spelling,
     fold,
     parse_amount,
-    respell,
 )
 
 UNSEEN = 0
@@ -113,13 +113,13 @@ class Category:
     def encode_one(self, value: object) -> int:
         """Return a value's code, trying other spellings (7.0 for 7) before giving `UNSEEN`."""
         text = str(value) if type(value) in _PLAIN_TYPES else as_text(as_cell(value))
-        return self._codes.get(text) or self._respelled.get(respell(text), UNSEEN)
+        return self._codes.get(text) or self._respelled.get(canonical_spelling(text), UNSEEN)
 
     def text_of(self, value: object) -> str:
         """Return the text that stands for a cell in the vocabulary."""
         return value if type(value) is str else as_text(value)
 
-    def spell(self, code: int) -> str:
+    def label_of(self, code: int) -> str:
         """Return a code's value as it is shown to the user."""
         return (self.vocabulary[code - 1] or "missing") if code else "a new value"
 
@@ -151,7 +151,7 @@ class Category:
         return any(text.startswith(('["', "[]")) for text in self.vocabulary)
 
     @cached_property
-    def nameless_codes(self) -> frozenset[int]:
+    def unseen_or_blank_codes(self) -> frozenset[int]:
         """The codes that identify no particular value: those of unseen and blank cells."""
         return frozenset(
             [UNSEEN, *(code for text, code in self._codes.items() if not text.strip())]
@@ -179,7 +179,9 @@ class Category:
         rounded = {
             text: self._codes[ids[0]] for text, ids in self._rounded.items() if len(ids) == 1
         }
-        return rounded | {respell(text): code for text, code in reversed(self._codes.items())}
+        return rounded | {
+            canonical_spelling(text): code for text, code in reversed(self._codes.items())
+        }
 
     @cached_property
     def _rounded(self) -> dict[str, list[str]]:
@@ -232,7 +234,7 @@ class Number:
         if self.decimal == "," and "." in str(value):
             amount = parse_amount(value)
             if amount.is_ambiguous and not amount.is_marked:
-                raise self.refusal(value)  # A bare 1.234 may be from another export.
+                raise self.unreadable_error(value)  # A bare 1.234 may be from another export.
         try:
             return as_number(TRUTH.get(value.lower(), value) if isinstance(value, str) else value)
         except (TypeError, ValueError):
@@ -242,7 +244,7 @@ class Number:
         """Return whether an unreadable cell would be a number in another notation."""
         return bool(parse_amount(value).readings or dates.stopwatch(value))
 
-    def refusal(self, value: object) -> CellError:
+    def unreadable_error(self, value: object) -> CellError:
         """Return the error for a column that has too many cells like this one."""
         cure = f"Correct it, or, if the values are codes, fit with categorical=[{self.name!r}]."
         if readings := parse_amount(value).readings:
@@ -259,7 +261,7 @@ class Number:
             return seconds
         amount = parse_amount(value)
         if amount.is_ambiguous and not (amount.is_marked or self.decimal):
-            raise self.refusal(value)
+            raise self.unreadable_error(value)
         return amount.readings.get(self.decimal or ".", UNREADABLE)
 
 
@@ -275,7 +277,7 @@ class Position(Number):
     def has_other_reading(self, value: object) -> bool:
         return dates.is_time(value) or super().has_other_reading(value)
 
-    def refusal(self, value: object) -> CellError:
+    def unreadable_error(self, value: object) -> CellError:
         message = (
             f"Column {self.name!r} gave times as numbers in training, but {quoted(value)} is "
             "not one."
@@ -343,17 +345,17 @@ class Datetime:
             return time.tz_localize(None).timestamp()
 
     def read(self, value: object) -> pd.Timestamp:
-        """Return a cell's time, or raise its `refusal`."""
+        """Return a cell's time, or raise its `unreadable_error`."""
         try:
             return dates.as_time(value, self.format)
         except ValueError:
-            raise self.refusal(value) from None
+            raise self.unreadable_error(value) from None
 
     def has_other_reading(self, value: object) -> bool:
         """Return whether an unreadable cell would be a time in another format."""
         return bool(dates.formats_for(value)) or dates.needs_pattern(value)
 
-    def refusal(self, value: object) -> CellError:
+    def unreadable_error(self, value: object) -> CellError:
         """Return the error for a column that has too many cells like this one."""
         options = [f"time_format={{{self.name!r}: {f!r}}}" for f in dates.formats_for(value)]
         cure = f"Say how it is written: {' or '.join(options)}."
@@ -414,7 +416,7 @@ def refuse_if_misread(
     nearly_all = max(_MIN_SHARE_FOR_WRONG_TYPE * n_filled, _MIN_CELLS_FOR_WRONG_TYPE)
     if np.mean(has_reading) > 0.5 or n_unreadable >= nearly_all or is_strict:
         index = int(np.argmax(has_reading))
-        error = column.refusal(sample[index])
+        error = column.unreadable_error(sample[index])
         error.row = unreadable.index[index * step]
         error.others = distinct(cells)[1]
         raise error

@@ -16,7 +16,7 @@ import pandas as pd
 
 from pyod_context.tables.columns import UNSEEN, Category, Column, Datetime, Number, map_distinct
 from pyod_context.tables.frames import Name
-from pyod_context.tables.sampling import mostly, some_values
+from pyod_context.tables.sampling import mostly, sample_values
 from pyod_context.tables.values import as_text
 
 _SECONDS_PER_DAY = 86_400
@@ -77,7 +77,7 @@ def networks_in(cells_by_name: Mapping[Name, pd.Series]) -> Iterator[NetworkPref
     for name, cells in cells_by_name.items():
         if cells.dtype.kind not in "OU":
             continue
-        if mostly(some_values(cells), _is_address):
+        if mostly(sample_values(cells), _is_address):
             column = NetworkPrefix(f"{name} (network)", (), name).extended(cells)
             if len(column.vocabulary) < 0.9 * cells.nunique():
                 yield column

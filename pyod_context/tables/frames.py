@@ -85,11 +85,11 @@ def resolve(wanted: Names, names: Sequence[Name], parameter: str) -> tuple[Name,
     """Find the columns that a parameter lists. An integer is a name first, then a position."""
     if wanted is None:
         return ()
-    items = listed(wanted, names)
+    items = as_name_list(wanted, names)
     return tuple(dict.fromkeys(_resolve_one(item, names, parameter) for item in items))
 
 
-def listed(wanted: Names, names: Sequence[Name]) -> list[Name]:
+def as_name_list(wanted: Names, names: Sequence[Name]) -> list[Name]:
     """Return one name or several as a list. A tuple is several, unless it is a column's label."""
     is_one = isinstance(wanted, str) or (isinstance(wanted, tuple) and str(wanted) in names)
     if isinstance(wanted, Iterable) and not is_one:
@@ -109,7 +109,7 @@ def abridge(names: Sequence[object]) -> str:
     return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
-def nearest(name: object, names: Iterable[object]) -> str:
+def suggest_name(name: object, names: Iterable[object]) -> str:
     """Return a sentence that suggests the name closest to a mistaken one, or lists the columns."""
     known = {str(other).casefold().strip(): other for other in names}
     matches = get_close_matches(
@@ -130,7 +130,7 @@ def _resolve_one(item: Name, names: Sequence[Name], parameter: str) -> Name:
         return item
     if isinstance(item, int) and -len(names) <= item < len(names):
         return names[item]
-    raise ValueError(f"{parameter}: there is no column {item!r}. {nearest(item, names)}")
+    raise ValueError(f"{parameter}: there is no column {item!r}. {suggest_name(item, names)}")
 
 
 def _exact_integers(dtype: pa.DataType) -> pd.ArrowDtype | None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from pyod_context.tables.columns import distinct
 from pyod_context.tables.frames import Name
-from pyod_context.tables.sampling import some_values
+from pyod_context.tables.sampling import sample_values
 from pyod_context.tables.values import as_text
 
 _MIN_ROWS_FOR_ID = 50
@@ -151,7 +151,7 @@ def names_events(name: Name, cells: pd.Series) -> bool:
 
     Row numbers that start at 0 or 1 do not count.
     """
-    texts = [as_text(value).strip() for value in some_values(cells)]
+    texts = [as_text(value).strip() for value in sample_values(cells)]
     is_word = bool(texts) and not any(" " in text for text in texts)
     is_row_number = pd.to_numeric(cells, errors="coerce").min() in (0, 1)
     is_unique = cells.dropna().duplicated().mean() <= _MAX_DUPLICATE_SHARE

@@ -38,7 +38,7 @@ from pyod_context.tables.identifiers import (
     values_recur,
 )
 from pyod_context.tables.messages import LATEST_RULE, Figures, Message, are_messages
-from pyod_context.tables.sampling import mostly, some_values
+from pyod_context.tables.sampling import mostly, sample_values
 from pyod_context.tables.schema import Schema
 from pyod_context.tables.values import (
     as_number,
@@ -214,7 +214,7 @@ def _column_from_role(
     if name in roles.time:
         return time_formats.as_timeline(name, cells)
     if name in roles.numeric:
-        is_timed = any(map(stopwatch, some_values(cells)))
+        is_timed = any(map(stopwatch, sample_values(cells)))
         return _require_readable(_fit_number(name, cells, is_timed), cells)
     if name in roles.categorical or name in roles.entities:
         return _fit_category(name, cells, is_context)
@@ -280,7 +280,7 @@ def _infer_column(name: Name, cells: pd.Series, is_context: bool) -> Column | No
     """Return the basic type of a column's values, or None for a row ID or free text."""
     if cells.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: see column {name!r}.")
-    sample = some_values(cells)
+    sample = sample_values(cells)
     if cells.dtype.kind in "iufm" and sample:
         return _infer_numbers(name, cells, is_context)
     # A categorical dtype is trusted, except for varied sums of money: R and Arrow often store any
@@ -315,7 +315,7 @@ def _names_actors(cells: pd.Series) -> bool:
 
     Any column does, however rarely its values recur, unless it holds times or fractional numbers.
     """
-    sample = some_values(cells)
+    sample = sample_values(cells)
     is_amount = all(map(is_number, sample)) and any(as_number(value) % 1 for value in sample)
     return not (is_amount or mostly(sample, is_time))
 
@@ -372,7 +372,7 @@ def _require_readable(column: Number, cells: pd.Series) -> Number:
         refuse_if_misread(column, cells, numbers)
         is_unreadable = numbers == UNREADABLE
         if is_unreadable.sum() > np.isfinite(numbers).sum():
-            raise column.refusal(cells[is_unreadable].iloc[0])
+            raise column.unreadable_error(cells[is_unreadable].iloc[0])
     return column
 
 
@@ -393,7 +393,7 @@ def _infer_numbers(name: Name, cells: pd.Series, is_context: bool) -> Column | N
 
 def _is_running_total(name: Name, cells: pd.Series) -> bool:
     """Return whether numbers always rise, faster than a row ID, and are neither IDs nor times."""
-    if cells.dtype.kind not in "iuf" or time_formats.unit_of(name, some_values(cells)):
+    if cells.dtype.kind not in "iuf" or time_formats.unit_of(name, sample_values(cells)):
         return False
     steps = np.diff(_finite_numbers(Number(name), cells))
     return bool(steps.min() > 0 and np.median(steps) > 2 and not is_called_id(name))
@@ -407,7 +407,7 @@ def _numbers_if_ids(column: Column | None, cells: pd.Series) -> np.ndarray | Non
     numbers = _finite_numbers(column, cells)
     if not len(numbers) or np.any(numbers % 1):
         return None
-    sample = some_values(cells)
+    sample = sample_values(cells)
     if not sample or is_duration(sample[0]):
         return None
     if is_identifier(name, numbers):
@@ -465,7 +465,7 @@ def _has_gaps(cells: pd.Series) -> bool:
 
 
 def _refuse_empty(context: Name, cells: pd.Series) -> None:
-    if len(cells) and not some_values(cells):
+    if len(cells) and not sample_values(cells):
         raise ValueError(f"context: column {context!r} is empty, so it cannot tell rows apart.")
 
 
@@ -489,7 +489,7 @@ def _warn_of_case_variants(column: Column | None) -> None:
 
 def _warn_if_messages(name: Name, cells: pd.Series) -> bool:
     """Warn if a column looks like log messages, and return whether it does."""
-    is_messages = cells.dtype.kind in "OU" and are_messages(some_values(cells))
+    is_messages = cells.dtype.kind in "OU" and are_messages(sample_values(cells))
     if is_messages:
         warn(
             f"Column {name!r} looks like messages, of which each would be a value of its own. "

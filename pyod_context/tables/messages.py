@@ -256,9 +256,9 @@ class Figures(Number):
         return map_distinct(cells, self.encode_one, np.float64)
 
     def encode_one(self, value: object) -> float:
-        return self.oddest(value)[0]
+        return self.most_unusual_number(value)[0]
 
-    def oddest(self, value: object) -> tuple[float, float, list[float]]:
+    def most_unusual_number(self, value: object) -> tuple[float, float, list[float]]:
         """Return the excess, the value and the usual range of a message's most unusual number.
 
         If no number in it has a known range, return 0, NaN and an empty list.

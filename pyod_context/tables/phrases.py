@@ -19,7 +19,7 @@ def show(value: object, column: Column) -> str:
     if isinstance(column, Category):
         return column.text_of(value) or "missing"
     if isinstance(column, Figures):
-        _, number, _ = column.oddest(value)
+        _, number, _ = column.most_unusual_number(value)
         template = RULES[column.rule].masked(as_text(value))
         return f"{number:,.15g} in {template}"
     if is_blank(value):

@@ -1,6 +1,6 @@
 """Sample rows and cells, and scan Parquet data a block at a time.
 
-Type inference judges a column by `some_values` and `mostly`. File readers and fits on data too
+Type inference judges a column by `sample_values` and `mostly`. File readers and fits on data too
 large for memory read through `open_parquet`, `scan` and `in_blocks`, and `RowSampler` keeps a
 random sample of the rows that pass.
 """
@@ -53,20 +53,20 @@ class RowSampler:
         self._priorities = np.append(self._priorities, priorities[is_candidate])
         self.n_rows += len(rows)
         if len(self._priorities) > max_rows:
-            kept = lowest(self._priorities, max_rows)
+            kept = lowest_indices(self._priorities, max_rows)
             self.table = self.table.take(kept)
             self._priorities = self._priorities[kept]
             self._cutoff = self._priorities.max()
 
 
-def lowest(priorities: np.ndarray, count: int) -> np.ndarray:
+def lowest_indices(priorities: np.ndarray, count: int) -> np.ndarray:
     """Return the sorted indices of the `count` lowest priorities."""
     if len(priorities) <= count:
         return np.arange(len(priorities))
     return np.sort(np.argpartition(priorities, count)[:count])
 
 
-def some_values(cells: pd.Series) -> list[Any]:
+def sample_values(cells: pd.Series) -> list[Any]:
     """Return up to about 2,000 cells that are not blank, evenly spaced over the column."""
     if cells.dtype.kind in "iufM":
         filled = cells.dropna()

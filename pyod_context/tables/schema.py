@@ -1,8 +1,8 @@
 """The `Schema`: the columns that a detector was fitted on, and how rows are encoded for it.
 
 `inference` builds the schema at fit. A table then passes through `select` and `encode`, and a
-single record through `named` and `encode_record`, to give the codes and numbers that models read.
-`fingerprints` hashes encoded rows, so that a row is recognised whatever file it comes in.
+single record through `select_record` and `encode_record`, to give the codes and numbers that models
+read. `fingerprints` hashes encoded rows, so that a row is recognised whatever file it comes in.
 """
 
 import math
@@ -39,8 +39,8 @@ from pyod_context.tables.frames import (
     inner_column,
     inner_value,
     names_of,
-    nearest,
     refuse_index,
+    suggest_name,
 )
 from pyod_context.tables.messages import Figures, Message
 from pyod_context.tables.values import as_number, as_text
@@ -51,14 +51,14 @@ BLOCK_ROWS = 2**17
 _MIN_ROWS_PER_THREAD = 2**13
 """With fewer rows each, threads would mostly wait for the GIL."""
 
-ROWS_TO_WARN = 20
+MIN_ROWS_TO_WARN = 20
 """In a smaller batch, most values may be new by chance."""
 
 EXCERPT = "pyod_context.excerpt"
 """A key of `DataFrame.attrs` that marks rows picked from a table that was already checked. They may
 all be unreadable without meaning that a column's format is wrong."""
 
-GOLDEN = 0x9E3779B97F4A7C15
+HASH_MULTIPLIER = 0x9E3779B97F4A7C15
 """2^64 over the golden ratio: the usual odd hash multiplier, which spreads near values apart."""
 
 _COLUMN_TYPES = {
@@ -135,14 +135,14 @@ class Schema:
     def __getitem__(self, name: Name) -> Column:
         return self.columns[self._places[name][0]]
 
-    def place_of(self, name: Name) -> int:
+    def index_of(self, name: Name) -> int:
         """Return a column's index in `Encoded.codes` if it is a category, or else in `numbers`."""
         return self._places[name][1]
 
     def cells(self, rows: Encoded, name: Name) -> np.ndarray:
         """Return one column of encoded rows. A time that could not be read is missing."""
         array = rows.codes if isinstance(self[name], Category) else rows.numbers
-        cells = array[:, self.place_of(name)]
+        cells = array[:, self.index_of(name)]
         is_time = isinstance(self[name], Datetime)
         return np.where(cells == UNREADABLE, np.nan, cells) if is_time else cells
 
@@ -151,7 +151,7 @@ class Schema:
         is_category = isinstance(self[names[0]], Category)
         array = rows.codes if is_category else rows.numbers
         n_columns = len(self.categories if is_category else self.measures)
-        indices = [self.place_of(name) for name in names]
+        indices = [self.index_of(name) for name in names]
         return array if indices == list(range(n_columns)) else array[:, indices]
 
     def select(self, table: Table) -> pd.DataFrame:
@@ -210,7 +210,7 @@ class Schema:
                 refuse_if_misread(column, frame[column.name], numbers[:, index], self.is_strict)
         return Encoded(codes, numbers)
 
-    def each_block(
+    def map_blocks(
         self,
         compute: Callable[[Encoded], np.ndarray],
         frame: pd.DataFrame,
@@ -253,7 +253,7 @@ class Schema:
             if not has_warned and column.name not in self.often_new:
                 _warn_if_mostly_unseen(column, cells, count)
 
-    def named(self, record: Mapping[Any, object]) -> dict[Any, object]:
+    def select_record(self, record: Mapping[Any, object]) -> dict[Any, object]:
         """Return a copy of a record with the columns in use under their fitted names.
 
         This is `select` for a single record.
@@ -286,7 +286,7 @@ class Schema:
         return frame
 
     def encode_record(self, record: Mapping[Any, object]) -> tuple[list[int], list[float]]:
-        """Return the codes and the numbers of a record that `named` returned."""
+        """Return the codes and the numbers of a record that `select_record` returned."""
         codes = [column.encode_one(record[column.name]) for column in self.categories]
         numbers = [column.encode_one(record[column.name]) for column in self.measures]
         if UNSEEN in codes:
@@ -298,10 +298,10 @@ class Schema:
                 cell = record[measure.name]
                 is_unreadable = number == UNREADABLE and not isinstance(cell, float)
                 if is_unreadable and (self.is_strict or measure.has_other_reading(cell)):
-                    raise measure.refusal(cell)
+                    raise measure.unreadable_error(cell)
         return codes, numbers
 
-    def with_gaps(self, but: Sequence[Name]) -> Self:
+    def with_missing_codes(self, but: Sequence[Name]) -> Self:
         """Return a copy in which each category, except those in `but`, has a code for "missing".
 
         A missing cell then does not count as an unseen value.
@@ -330,7 +330,7 @@ class Schema:
                 codes[is_new] = grown[column.name].encode(cells)
         return replace(self, columns=tuple(grown.get(c.name, c) for c in self.columns)), rows
 
-    def as_known(self, rows: Encoded) -> Encoded:
+    def mask_new_codes(self, rows: Encoded) -> Encoded:
         """Return rows encoded by an extension of this schema, with the added codes as `UNSEEN`."""
         is_known = rows.codes < [column.size for column in self.categories]
         return rows._replace(codes=np.where(is_known, rows.codes, UNSEEN))
@@ -396,9 +396,9 @@ def fingerprints(schema: Schema, rows: Encoded, ids: np.ndarray | None = None) -
     bits = np.where(np.isnan(numbers), np.e, numbers + 0.0).view(np.int64)
     parts = [rows.codes, bits] if ids is None else [rows.codes, bits, ids]
     cells = np.hstack(parts).view(np.uint64)
-    cells += np.arange(cells.shape[1], dtype=np.uint64) * np.uint64(GOLDEN)
+    cells += np.arange(cells.shape[1], dtype=np.uint64) * np.uint64(HASH_MULTIPLIER)
     for _ in range(3):
-        cells = (cells ^ cells >> np.uint64(32)) * np.uint64(GOLDEN)
+        cells = (cells ^ cells >> np.uint64(32)) * np.uint64(HASH_MULTIPLIER)
     return cells.sum(axis=1)
 
 
@@ -410,12 +410,12 @@ def _column_from_json(kind: str, name: Name, **details: Any) -> Column:
 
 
 def _missing_column_error(name: Name, present: list[Any]) -> ValueError:
-    return ValueError(f"Column {name!r} is missing. {nearest(name, present)}")
+    return ValueError(f"Column {name!r} is missing. {suggest_name(name, present)}")
 
 
 def _warn_if_mostly_unseen(column: Category, cells: pd.Series, count: int) -> None:
     """Warn if most of a batch's cells are unseen and not blank. `count` includes blank ones."""
-    if len(cells) < ROWS_TO_WARN or count <= len(cells) / 2:
+    if len(cells) < MIN_ROWS_TO_WARN or count <= len(cells) / 2:
         return
     sample = cells.iloc[:: max(1, len(cells) // 1000)]
     new = [text for text in map(as_text, sample[column.encode(sample) == UNSEEN]) if text.strip()]

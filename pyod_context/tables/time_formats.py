@@ -27,7 +27,7 @@ from pyod_context.tables.columns import (
 )
 from pyod_context.tables.errors import quoted, warn
 from pyod_context.tables.frames import Name, names_of, resolve
-from pyod_context.tables.sampling import mostly, some_values
+from pyod_context.tables.sampling import mostly, sample_values
 from pyod_context.tables.values import as_number, as_text, is_number
 
 TimeFormat: TypeAlias = str | Mapping[Name, str] | None
@@ -85,21 +85,21 @@ def as_datetime(name: Name, cells: pd.Series, format: str | None = None) -> Date
     """
     if cells.dtype.kind == "M":
         return Datetime(name, getattr(pa.array(cells.iloc[:1]).type, "tz", None), format)
-    sample = some_values(cells)
+    sample = sample_values(cells)
     format = dates.with_first_month(format, sample) or dates.order_of(distinct(cells)[1])
     column = Datetime(name, None, format)
     times = [column.read(value) for value in sample if dates.is_readable(value, column.format)]
     if len(times) < len(sample):
         refuse_if_misread(column, cells, column.encode(cells))
     if sample and not times:
-        raise column.refusal(sample[0])
+        raise column.unreadable_error(sample[0])
     zone = _infer_zone(times, cells)
     return Datetime(name, zone, column.format, () if zone else _infer_offsets(times))
 
 
 def as_timeline(name: Name, cells: pd.Series) -> Datetime | Position:
     """Return the type of the `time=` column: `Position` for plain numbers, or else `Datetime`."""
-    sample = some_values(cells)
+    sample = sample_values(cells)
     if not sample:
         raise ValueError(f"time: column {name!r} is empty.")
     if re.fullmatch(r"(?i)\d\d?:[\d:.]+( ?[ap]m)?", str(sample[0])):
@@ -112,7 +112,7 @@ def warn_if_clock(name: Name, cells: pd.Series, column: Column | None) -> bool:
     """Warn if a column looks like times but is not read as such. Return whether it warned."""
     if isinstance(column, Datetime):
         return False
-    sample = some_values(cells)
+    sample = sample_values(cells)
     if not sample:
         return False
     if mostly(sample, dates.needs_pattern):
@@ -169,7 +169,7 @@ def _format_applies(format: str, name: Name, cells: pd.Series, *, is_time: bool)
     """Return whether a column is the `time=` column, or is mostly written in `format`."""
     if is_time:
         return True
-    sample = some_values(cells)
+    sample = sample_values(cells)
     if format in dates.UNITS:
         return unit_of(name, sample) == format
     if format in dates.ORDERS:

@@ -2,7 +2,8 @@
 
 A `Timeline` reads the `time=` column for the history. Unlike the wall-clock times that a row's
 model sees, it is in UTC wherever the zone is known, so daylight saving time does not distort the
-gaps between events. `length_of` and `bounds_of` cut it into windows, such as those of cases.
+gaps between events. `window_length` and `window_bounds` cut it into windows, such as those of
+cases.
 """
 
 import re
@@ -80,14 +81,14 @@ def tidy(timeline: Timeline, times: np.ndarray) -> np.ndarray:
     return times if isinstance(timeline, Position) else np.round(times * 1e6) / 1e6
 
 
-def tidy_one(timeline: Timeline, time: float) -> float:
+def normalize_time(timeline: Timeline, time: float) -> float:
     """Return `tidy` of a single time."""
     if not abs(time) < _MAX_TIME:
         return np.nan
     return time if isinstance(timeline, Position) else round(time * 1e6) / 1e6
 
 
-def length_of(window: Window, timeline: Timeline, parameter: str = "window") -> float:
+def window_length(window: Window, timeline: Timeline, parameter: str = "window") -> float:
     """Return a window's length in the timeline's units, which are seconds for datetimes.
 
     Raises ValueError, naming `parameter`, unless it is positive and of the timeline's kind.
@@ -114,7 +115,7 @@ def length_of(window: Window, timeline: Timeline, parameter: str = "window") -> 
     return length
 
 
-def bounds_of(
+def window_bounds(
     times: np.ndarray, length: float, timeline: Timeline
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the start and the end of each time's window. Windows start at multiples of `length`.
@@ -126,7 +127,7 @@ def bounds_of(
         starts = _floor_to_multiple(times, length)
         return starts, _floor_to_multiple(starts + 1.5 * length, length)
     times = times.clip(_MIN_ZONED_TIME + length, _MAX_ZONED_TIME - 2 * length)
-    local = as_given(np.append(times, times + length), timeline).tz_localize(None).dropna()
+    local = decode_times(np.append(times, times + length), timeline).tz_localize(None).dropna()
     # Use microseconds: pandas 2 defaults to nanoseconds, which overflow after the year 2262.
     step = pd.Timedelta(np.timedelta64(max(round(length * 1e6), 1), "us"))
     multiples = local.floor(step).unique()
@@ -141,7 +142,7 @@ def bounds_of(
     return edges[after - 1], edges.take(after, mode="clip")
 
 
-def as_given(times: np.ndarray, timeline: Timeline) -> pd.Index:
+def decode_times(times: np.ndarray, timeline: Timeline) -> pd.Index:
     """Convert encoded times back to the type of the user's column: numbers or datetimes."""
     if isinstance(timeline, Position):
         is_whole = np.all(times % 1 == 0) and np.all(np.abs(times) < 2**63)

@@ -95,7 +95,7 @@ def as_text(value: Any) -> str:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def respell(text: str) -> str:
+def canonical_spelling(text: str) -> str:
     """Return a canonical spelling for a value that programs and dtypes write in different ways.
 
     It unifies 7 and 7.0, in a list too; True, TRUE and 1; a date and its midnight; a time with a T

@@ -22,7 +22,7 @@ from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import Table
 from pyod_context.tables.phrases import show_duration
 from pyod_context.tables.schema import Encoded, Schema
-from pyod_context.tables.timeline import as_given, times_of
+from pyod_context.tables.timeline import decode_times, times_of
 from pyod_context.updating.experience import Checkpoint, Experience
 from pyod_context.updating.restating import widened, without_verdicts
 
@@ -107,7 +107,7 @@ def _handle_leap(current: Checkpoint, times: np.ndarray) -> Checkpoint:
     min_leap = max(_MIN_LEAP_DAYS * history.pace.day, history.pace.lull)
     before, leapt_to = current.experience.before_leap, current.experience.leapt_to
     if before and _end_time(before.state) < np.nanmedian(times) < leapt_to - min_leap / 2:
-        [since] = as_given(np.array([leapt_to]), history.timeline)
+        [since] = decode_times(np.array([leapt_to]), history.timeline)
         warn(
             f"These events go on from before the leap to {since}, so the updates from there on "
             "are undone. If their times were right, pass them again after these."

@@ -16,7 +16,7 @@ from pyod_context.history.tracks import NOBODY
 from pyod_context.model.clocks import clock_column
 from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Name
-from pyod_context.tables.schema import GOLDEN, Encoded, Schema, fingerprints
+from pyod_context.tables.schema import HASH_MULTIPLIER, Encoded, Schema, fingerprints
 
 _MAX_RUNS = 1_000
 """Each remembered run costs an update one pass over its rows."""
@@ -87,7 +87,9 @@ class Deliveries:
         This is a Rabin-Karp search. A run's hash is Σ hashes[i] B^i modulo 2^64, for B = GOLDEN. So
         if the run starts at row j, the prefix sums across it differ by B^j times its hash.
         """
-        powers = np.cumprod(np.append(np.uint64(1), np.full(len(hashes), GOLDEN, np.uint64)))
+        powers = np.cumprod(
+            np.append(np.uint64(1), np.full(len(hashes), HASH_MULTIPLIER, np.uint64))
+        )
         sums = np.append(np.uint64(0), np.cumsum(hashes * powers[:-1]))
         is_new = np.ones(len(hashes), bool)
         for length, digest in self.runs[self.runs[:, 0] <= len(hashes)].tolist():

@@ -22,7 +22,7 @@ from pyod_context.history.walking import Stretch
 from pyod_context.model.fitted import FittedState
 from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Table
-from pyod_context.tables.sampling import lowest
+from pyod_context.tables.sampling import lowest_indices
 from pyod_context.tables.schema import Encoded, Schema, fingerprints
 from pyod_context.tables.timeline import times_of
 from pyod_context.updating.deliveries import Deliveries
@@ -31,7 +31,7 @@ LEARNED, WAITING, REFUSED, HELD_OUT = range(4)
 """The values of `Reservoir.status`. A refused row is an incident or a confirmed anomaly. A held-out
 row was given only to calibrate on. The model trains on neither."""
 
-_MOST_ROWS = 2**17
+_MAX_ROWS = 2**17
 """The largest sample: about as many rows as a network's training gets through."""
 
 _MAX_CELLS = 2**21
@@ -50,11 +50,11 @@ _MAX_WAITING_SAMPLES = 8
 
 def sample_size(schema: Schema) -> int:
     """Return the largest number of rows that the sample of such a table may hold."""
-    return min(max(_MAX_CELLS // len(schema.columns), _MIN_ROWS), _MOST_ROWS)
+    return min(max(_MAX_CELLS // len(schema.columns), _MIN_ROWS), _MAX_ROWS)
 
 
 @dataclass(frozen=True)
-class Kept:
+class KeptRows:
     """Encoded rows as parallel arrays, to which subclasses add more.
 
     `codes` and `numbers` are those of `Encoded`. Without `time=`, `times` are NaN.
@@ -79,19 +79,19 @@ class Kept:
         pairs = {name: (array, getattr(other, name)) for name, array in vars(self).items()}
         return type(self)(**{name: np.concatenate(arrays) for name, arrays in pairs.items()})
 
-    def indices_in(self, other: "Kept", schema: Schema) -> np.ndarray:
+    def indices_in(self, other: "KeptRows", schema: Schema) -> np.ndarray:
         """Return the index of each row's last duplicate in `other`, or -1."""
         indices = pd.Series(np.arange(other.size), fingerprints(schema, other.rows))
         indices = indices[~indices.index.duplicated("last")]
         return indices.reindex(fingerprints(schema, self.rows), fill_value=-1).to_numpy()
 
-    def is_in(self, other: "Kept", schema: Schema) -> np.ndarray:
+    def is_in(self, other: "KeptRows", schema: Schema) -> np.ndarray:
         return self.indices_in(other, schema) >= 0
 
 
 @stored("verdicts")
 @dataclass(frozen=True)
-class Verdicts(Kept):
+class Verdicts(KeptRows):
     """Rows that analysts have reviewed, with the latest verdict last."""
 
     is_anomaly: np.ndarray
@@ -99,20 +99,20 @@ class Verdicts(Kept):
 
 @stored("dismissed_events")
 @dataclass(frozen=True)
-class DismissedEvents(Kept):
+class DismissedEvents(KeptRows):
     """Dismissed events that were flagged because of their `past`, laid out as in `Trace`."""
 
     past: np.ndarray
 
 
-def verdicts_on(kept: Kept, verdicts: Verdicts, schema: Schema) -> np.ndarray:
+def verdicts_on(kept: KeptRows, verdicts: Verdicts, schema: Schema) -> np.ndarray:
     """Return the latest verdict on each kept row: 1, 0, or NaN if it has none."""
     return np.append(verdicts.is_anomaly, np.nan)[kept.indices_in(verdicts, schema)]
 
 
 @stored("reservoir")
 @dataclass(frozen=True)
-class Reservoir(Kept):
+class Reservoir(KeptRows):
     """The sampled, waiting and held-out rows, in the order that they came.
 
     Attributes
@@ -162,7 +162,7 @@ class Reservoir(Kept):
         arrays = {name: array[rows] for name, array in vars(self).items() if name != "past"}
         return type(self)(**arrays, past=self.past[past_rows])
 
-    def having(self, status: int) -> Self:
+    def with_status(self, status: int) -> Self:
         return self.take(self.status == status)
 
     def with_waiting(self, **columns: np.ndarray) -> Self:
@@ -263,7 +263,9 @@ class Experience:
         """Start from the rows of a fit, which all count as learned."""
         schema, n_rows = state.schema, len(training.times)
         priority = -rng.standard_exponential(n_rows)
-        rows = as_reservoir(state, training.rows, training.times, training.alone, judged, LEARNED)
+        rows = as_reservoir(
+            state, training.rows, training.times, training.row_scores, judged, LEARNED
+        )
         empty = rows.take(slice(0))
         return cls(
             replace(rows, priority=priority),
@@ -285,7 +287,7 @@ class Experience:
     def sample(self) -> Reservoir:
         return self.reservoir.take(self.reservoir.priority <= self.cutoff)
 
-    def of_more_rows(self, state: FittedState, n_rows: int) -> Self:
+    def as_sample_of(self, state: FittedState, n_rows: int) -> Self:
         """Treat the kept rows as a sample of the `n_rows` that a fit beyond memory has counted."""
         rows, history = self.reservoir, state.history
         deliveries = self.deliveries.up_to(history.fading.end) if history else self.deliveries
@@ -309,10 +311,12 @@ class Experience:
         rows = state.schema.encode(frame)
         row_scores = state.scorer.compute(rows).scores
         judged = (
-            judge(history, state.schema, table, row_scores) if history else Judged.alone(row_scores)
+            judge(history, state.schema, table, row_scores)
+            if history
+            else Judged.without_history(row_scores)
         )
         new = as_reservoir(state, rows, times, row_scores, judged, HELD_OUT)
-        new = new.take(lowest(self.generator().random(new.size), sample_size(state.schema)))
+        new = new.take(lowest_indices(self.generator().random(new.size), sample_size(state.schema)))
         new = replace(new, update_index=new.update_index + self.n_updates)
         old = replace(old, sets_threshold=np.zeros(old.size, bool))
         return replace(self, reservoir=old.join(new))
@@ -334,10 +338,12 @@ class Experience:
         rows, cutoff = self.reservoir, self.cutoff
         drawn = rows.priority[(rows.status != HELD_OUT) & (rows.priority <= cutoff)]
         if len(drawn) > max_rows:
-            cutoff = float(drawn[lowest(drawn, max_rows)].max())
+            cutoff = float(drawn[lowest_indices(drawn, max_rows)].max())
         is_kept = rows.priority <= cutoff
         waiting = np.flatnonzero(rows.status == WAITING)
-        is_kept[waiting[lowest(rows.priority[waiting], _MAX_WAITING_SAMPLES * max_rows)]] = True
+        is_kept[
+            waiting[lowest_indices(rows.priority[waiting], _MAX_WAITING_SAMPLES * max_rows)]
+        ] = True
         return replace(self, reservoir=rows.take(is_kept), cutoff=cutoff)
 
     def generator(self) -> np.random.Generator:

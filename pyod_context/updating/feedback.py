@@ -88,7 +88,7 @@ def with_verdicts(
         trace = trace_of(history, schema, experience.dismissed)
         # Learning no events resets the usual levels, which drops what earlier dismissals excused.
         history = history.learned(trace.take(np.zeros(0, int)))
-        history = history.with_signals(lambda signal, past: signal.excusing(past), trace)
+        history = history.with_signals(lambda signal, past: signal.with_excused(past), trace)
         state = replace(state, history=history)
     if not verdicts.size:
         return state
@@ -195,11 +195,11 @@ def _with_dismissed_events(
     is_reviewed = ~np.isnan(labels)
     events = state.reviewer.events(frame, warns=False)
     past = history.trace(events).past[is_reviewed]
-    waiting = experience.reservoir.having(WAITING)
+    waiting = experience.reservoir.with_status(WAITING)
     indices = new.indices_in(waiting, schema)
     past[indices >= 0] = waiting.past[indices[indices >= 0]]
 
-    row_scores = events.alone[is_reviewed]
+    row_scores = events.row_scores[is_reviewed]
     events = history.known_events(schema, new.rows, new.times, row_scores)
     scores = Trace(history, events, past).scores
     is_excused = ~new.is_anomaly & (scores > np.maximum(row_scores, threshold))

@@ -21,7 +21,7 @@ from pyod_context.model.fields import Lookup
 from pyod_context.model.fitted import FittedState
 from pyod_context.model.network import Layer
 from pyod_context.model.rows import Scored, join
-from pyod_context.updating.experience import Kept, Reservoir, Verdicts
+from pyod_context.updating.experience import KeptRows, Reservoir, Verdicts
 from pyod_context.updating.likeness import Likeness, VerdictInputs
 from pyod_context.updating.restating import leaving_one_out, statistics_of
 
@@ -118,7 +118,9 @@ class Record:
         """Return the network's inputs for each code, for scoring future rows."""
         return self._measures(self._sums)
 
-    def then(self, codes: np.ndarray, times: np.ndarray, verdict_indices: np.ndarray) -> np.ndarray:
+    def for_training(
+        self, codes: np.ndarray, times: np.ndarray, verdict_indices: np.ndarray
+    ) -> np.ndarray:
         """Return the network's inputs for training rows, leaving out each row's own verdict.
 
         `verdict_indices` has the index of that verdict, or -1 for a row without one.
@@ -172,7 +174,9 @@ class RecentRecord(Record):
     def current(self) -> np.ndarray:
         return self._measures_at(*self._every_code)
 
-    def then(self, codes: np.ndarray, times: np.ndarray, verdict_indices: np.ndarray) -> np.ndarray:
+    def for_training(
+        self, codes: np.ndarray, times: np.ndarray, verdict_indices: np.ndarray
+    ) -> np.ndarray:
         return self._measures_at(codes, np.fmax(times, self.times.min()) - self.delay)
 
     def _measures_at(self, codes: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -327,10 +331,10 @@ def _train(
     """
     from pyod_context.model.torch.classifier import train_classifier
 
-    def inputs_of(kept: Kept, indices: np.ndarray) -> np.ndarray:
+    def inputs_of(kept: KeptRows, indices: np.ndarray) -> np.ndarray:
         rows = state.scorer.features.compute(kept.rows)
         pairs = zip(records, rows.discrete.T, strict=True)
-        looked_up = [record.then(codes, kept.times, indices) for record, codes in pairs]
+        looked_up = [record.for_training(codes, kept.times, indices) for record, codes in pairs]
         return inputs.with_records(_score_as_new(state, kept), rows, looked_up)
 
     is_anomaly = verdicts.is_anomaly
@@ -363,7 +367,7 @@ def _train(
     return (hidden, output), _trust(log_odds[: len(y)], x[:, :1], y)
 
 
-def _score_as_new(state: FittedState, kept: Kept) -> Scored:
+def _score_as_new(state: FittedState, kept: KeptRows) -> Scored:
     """Score kept rows, leaving each event up to the end of training out of the counts.
 
     Flagged events are not learned. Without this, the network could tell them from the learned

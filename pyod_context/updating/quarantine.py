@@ -38,7 +38,7 @@ from pyod_context.review.drift import Creep
 from pyod_context.tables.columns import UNSEEN, Category, Datetime, Number
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Encoded
-from pyod_context.tables.timeline import Window, length_of
+from pyod_context.tables.timeline import Window, window_length
 from pyod_context.updating.experience import (
     LEARNED,
     REFUSED,
@@ -178,7 +178,7 @@ def settle(
     scores = rows.scores(history)
     is_sampled = rows.is_usual & (rows.priority <= experience.cutoff)
     is_usual = is_sampled & (rows.status != WAITING)
-    waiting = rows.having(WAITING)
+    waiting = rows.with_status(WAITING)
     usual = rows.rows.take(is_usual)
     is_over = scores[is_usual] > threshold
     actors = Actors.of(state, waiting.rows, experience.n_learned, usual, is_over, rate)
@@ -262,7 +262,7 @@ def _ages(
 ) -> tuple[np.ndarray, float]:
     """Return how long each row has waited and how long it must, both in updates or in seconds."""
     is_dated = bool(history and isinstance(history.timeline, Datetime))
-    wait = read_wait(adapt_after, is_dated)
+    wait = parse_adapt_after(adapt_after, is_dated)
     n_updates = update_index - waiting.update_index
     if isinstance(wait, int):
         return n_updates, wait
@@ -274,7 +274,7 @@ def _ages(
     return np.where(np.isnan(ages), n_updates * DAY, ages), wait
 
 
-def read_wait(adapt_after: Window | None, is_dated: bool) -> int | float:
+def parse_adapt_after(adapt_after: Window | None, is_dated: bool) -> int | float:
     """Parse `adapt_after`. Return a number of updates as an int, or seconds as a float."""
     if adapt_after is None:
         return float(_DEFAULT_WAIT * DAY) if is_dated else _DEFAULT_WAIT
@@ -283,7 +283,7 @@ def read_wait(adapt_after: Window | None, is_dated: bool) -> int | float:
         return int(count)
     with suppress(ValueError):
         if is_dated:
-            return length_of(adapt_after, Datetime("", None))
+            return window_length(adapt_after, Datetime("", None))
     raise ValueError(
         "adapt_after must be a number of updates, 0 or more; or, where time= names datetimes, a "
         f'duration such as "10D". Got {adapt_after!r}.'

@@ -72,14 +72,16 @@ def widened(state: FittedState, schema: Schema) -> FittedState:
         return state
     features = state.scorer.features.widened(schema)
     no_rows = features.typical_rows(state.calibration.groups[:0])
-    history = state.history and state.history.following(schema)
+    history = state.history and state.history.with_schema(schema)
     return replace(with_rows(state, features, no_rows), history=history)
 
 
 def without_verdicts(state: FittedState) -> FittedState:
     """Remove the adjustments that are applied after thresholding, such as those from verdicts."""
     kept = (
-        step for step in state.scorer.adjustments if not (step.is_from_verdicts or step.is_on_top)
+        step
+        for step in state.scorer.adjustments
+        if not (step.is_from_verdicts or step.is_after_threshold)
     )
     return replace(state, scorer=replace(state.scorer, adjustments=tuple(kept)), tallies=())
 
@@ -87,7 +89,7 @@ def without_verdicts(state: FittedState) -> FittedState:
 def leaving_one_out(state: FittedState) -> Scorer:
     """Return a scorer that scores each learned row as if it were missing from the counts."""
     totals = statistics_of(state)
-    reduced = replace(totals, frequencies=totals.frequencies.less_one())
+    reduced = replace(totals, frequencies=totals.frequencies.leave_one_out())
     return state.scorer.with_statistics(state.scorer.features, reduced)
 
 

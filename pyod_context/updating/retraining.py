@@ -88,7 +88,7 @@ def retrained(
     row_scores[is_learned] = scores
     row_scores[~is_learned] = new.scorer.compute(rows.rows.take(~is_learned)).scores
     rows = replace(rows, row_score=row_scores)
-    held_out = rows.having(HELD_OUT)
+    held_out = rows.with_status(HELD_OUT)
     if held_out.size >= MIN_ROWS:
         before = new.scorer
         new = recalibrate(new, held_out.rows)[0]
@@ -166,7 +166,7 @@ def with_pasts_faded(
     priority `cutoff`.
     """
     features = state.scorer.features
-    waiting = rows.having(WAITING)
+    waiting = rows.with_status(WAITING)
     all_codes = actor_codes(state, rows.rows)
     all_waiting_codes = actor_codes(state, waiting.rows)
     shares = [np.ones(size) for size in (1, *features.group_sizes)]
@@ -219,7 +219,7 @@ def _with_donor_cells(
     changed = Encoded(rows.codes.copy(), rows.numbers.copy())
     for name, is_copied in zip(state.scorer.features.scored, is_changed.T, strict=True):
         array = changed.codes if isinstance(state.schema[name], Category) else changed.numbers
-        column = array[:, state.schema.place_of(name)]
+        column = array[:, state.schema.index_of(name)]
         column[old[is_copied]] = column[donors[is_copied]]
     return replace(rows, codes=changed.codes, numbers=changed.numbers)
 
@@ -234,11 +234,11 @@ def _faded(state: FittedState, shares: list[np.ndarray], recounted: Encoded) -> 
     features = state.scorer.features
     [overall] = shares[0]
     by_group = [overall * group_shares for group_shares in shares[1:]]
-    statistics = statistics_of(state).faded(by_group, overall)
+    statistics = statistics_of(state).decayed(by_group, overall)
     statistics = add_rows(statistics, features, features.compute(recounted))
     if history := state.history:
         names = (field.name for field in features.groups[: features.n_categorical])
         by_name: dict[Name | None, np.ndarray] = dict(zip(names, by_group, strict=False))
         by_name[None] = np.full(EVERYONE + 1, overall)
-        state = replace(state, history=history.faded(by_name))
+        state = replace(state, history=history.decayed(by_name))
     return restated(state, features, statistics)

@@ -104,14 +104,14 @@ class Update:
         """
         schema, rows, times, identifiers = new
         n_rows = len(times)
-        known = state.schema.as_known(rows)  # The current model has no codes for new values.
+        known = state.schema.mask_new_codes(rows)  # The current model has no codes for new values.
         row_scores, lift = state.reviewer.row_scores_and_lifts(known).T
         base = without_verdicts(state)
         is_unadjusted = len(base.scorer.adjustments) == len(state.scorer.adjustments)
         base_scores = row_scores if is_unadjusted else base.scorer.compute(known).scores
 
         state = widened(base, schema)
-        judged = Judged.alone(row_scores)
+        judged = Judged.without_history(row_scores)
         past = np.zeros((n_rows, 0))
         if history := state.history:
             events = history.known_events(schema, rows, times, row_scores, identifiers)
@@ -173,7 +173,7 @@ def _learn(
     if (outcome.shares < 1).any():
         state, rows = with_pasts_faded(state, rows, outcome, experience.cutoff, rng)
     features = state.scorer.features
-    waiting = rows.having(WAITING)
+    waiting = rows.with_status(WAITING)
     learned = waiting.take(outcome.status == LEARNED)
     changed = waiting.take(outcome.is_change)
     state = with_rows(state, features, features.compute(learned.rows))
@@ -220,7 +220,7 @@ def advance_history(history: History, events: Events) -> tuple[History, Trace]:
         fading=replace(fading, end=end),
         duration=history.duration + end - fading.end - paused,
         remembered=remembered,
-    ).watched(trace)
+    ).with_arrivals(trace)
     return moved, replace(trace, history=moved)
 
 
@@ -236,7 +236,7 @@ def _history_with_events(
     if not changed.size:
         return history
     change = trace_of(history, schema, changed)
-    history = history.with_signals(lambda signal, past: signal.accepting(past), change)
+    history = history.with_signals(lambda signal, past: signal.with_accepted(past), change)
     return _without_streaks(history, change.events)
 
 

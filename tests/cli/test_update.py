@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 
@@ -41,6 +42,17 @@ def test_the_daily_job_does_what_python_does(cli):
     assert f"Took 200 rows; {confirmed} confirmed" in cli(UPDATE, "--verdicts", "reviewed.csv")
     detector.partial_fit(days(5)).feedback(reviewed, reviewed["verdict"])
     assert_parity(scores(), detector.decision_function(days(6)))
+
+
+@pytest.mark.parametrize("form", ["raw", "encoded", "float32"])
+def test_an_update_keeps_the_inputs_that_clients_send(form, cli):
+    def inputs():
+        return [(given.name, given.type) for given in onnx.load("model.onnx").graph.input]
+
+    cli(FIT, "--epochs", 2, "--inputs", form)
+    before = inputs()
+    cli(UPDATE)
+    assert inputs() == before
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -179,7 +191,7 @@ def test_drift_is_told_by_its_command_the_report_and_update(cli):
 
 
 def test_fit_streams_a_large_file(cli, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_ROWS", 300)
+    monkeypatch.setattr(sources, "MAX_ROWS", 300)
     assert "of 300 rows sampled from 1,000" in cli(FIT, "--detector", "cadi")
     with_points = scores()
     days(0, 5).to_csv("past.csv", index=False, sep=";", decimal=",")

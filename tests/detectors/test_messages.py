@@ -139,7 +139,7 @@ def test_an_update_learns_a_new_form():
 
 
 def test_a_fit_in_blocks_reads_messages(monkeypatch):
-    monkeypatch.setattr("pyod_context.model.large.sources.MOST_ROWS", 200)
+    monkeypatch.setattr("pyod_context.model.large.sources.MAX_ROWS", 200)
     detector = MAKERS["CADI"](context="program", text="message", contamination=0.01)
     labels = detector.fit(pa.Table.from_pandas(log()).to_reader(100)).predict(later())
     assert labels[50]

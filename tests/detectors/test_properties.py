@@ -10,7 +10,7 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 from pyod_context import OnnxDetector
-from pyod_context.tables.sampling import some_values
+from pyod_context.tables.sampling import sample_values
 from tests.support import MAKERS, assert_parity, make
 
 VALUES = [
@@ -50,7 +50,7 @@ def tables(draw):
 def test_scores_are_finite_independent_and_exportable(name, case, inputs):
     train, rows, context = case
     named = [] if context in ("auto", None) else np.atleast_1d(context)
-    assume(all(some_values(train[column]) for column in named))  # An empty one is refused.
+    assume(all(sample_values(train[column]) for column in named))  # An empty one is refused.
     detector = make(name, context).fit(train)
     scores = detector.decision_function(rows)
     assert np.isfinite([*scores, *detector.decision_scores_, detector.threshold_]).all()

@@ -6,7 +6,7 @@ import pytest
 
 from pyod_context.export import arrays
 from pyod_context.export.graph import Graph
-from pyod_context.export.layout import row_shapes, turn_columns
+from pyod_context.export.layout import row_shapes, transpose_narrow_tensors
 from tests.export.cuda_operators import nodes_off_cuda
 
 X = np.array([[0.5, -2.0, 3.0], [1.0, 1.0, 0.0], [-1.5, 2.0, 2.0]])
@@ -49,7 +49,7 @@ FORMULAS = {
     "reshape": lambda x, c: arrays.reshape_rows(arrays.look_up(X, c), 6),
     "a cast table": lambda x, c: arrays.look_up(TABLE, c).astype(np.int64).astype(np.float64),
     "search": lambda x, c: arrays.search_each([np.ones(2), TABLE[:0], ROW], x, "left"),
-    "routes": lambda x, c: arrays.by_route(
+    "routes": lambda x, c: arrays.score_by_route(
         [lambda x: x[:, 0], lambda x: x[:, 1], lambda x: -x[:, 2], lambda x: x[:, 0]], c[:, 1], x
     ),
 }
@@ -62,7 +62,7 @@ def recorded(formula, path, x=X, codes=CODES, *, turned=False):
     model = graph.model()
     model.graph.output[0].type.tensor_type.ClearField("shape")
     if turned:
-        turn_columns(model.graph, row_shapes(model))
+        transpose_narrow_tensors(model.graph, row_shapes(model))
     path.write_bytes(model.SerializeToString())
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
     return session.run(None, {"x": x, "codes": codes})[0]

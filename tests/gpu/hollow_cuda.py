@@ -47,12 +47,12 @@ def nodes_on_the_cpu(paths):
 
 def exercise(path):
     """Run a file from the host's memory, and from the card's if it takes one matrix."""
-    from pyod_context.export.graph import prune, without_rows
     from pyod_context.runtime.cuda import CudaProvider
+    from pyod_context.runtime.pruning import prune, row_templates
 
     model = onnx.load(path)
     part = prune(model, ["score"], [value.name for value in model.graph.input])
-    engine, inputs = CudaProvider(part), without_rows(part.graph.input)
+    engine, inputs = CudaProvider(part), row_templates(part.graph.input)
     feeds = {name: np.zeros((5, *like.shape[1:]), like.dtype) for name, like in inputs.items()}
     assert engine(feeds).shape == (5, 1)
     if [*feeds] == ["numbers"] and feeds["numbers"].dtype == np.float64:

@@ -33,7 +33,7 @@ emulated = pytest.mark.skipif(
 )
 def test_every_detectors_kernel_assembles_without_spills(name, inputs, tmp_path):
     to_onnx(model_and_rows(name)[0], tmp_path / "model.onnx", inputs=inputs)
-    graph = OnnxDetector(tmp_path / "model.onnx", "cpu")._scorer._part.graph
+    graph = OnnxDetector(tmp_path / "model.onnx", "cpu")._scorer._submodel.graph
     assembly = targets.to_ptx(targets.write_kernel(graph, targets.ROWS_PER_THREAD).text)
     assert not re.search(r"\.extern|\bcall\b", assembly)
     (source := tmp_path / "kernel.ptx").write_text(assembly)

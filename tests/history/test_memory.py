@@ -50,7 +50,7 @@ def as_events(events):
 
 def observe(own, memory, events, registers=SUMS):
     """A row for each event: its actor's gap, and then the registers."""
-    past = own.trace(as_events(events), memory).seen
+    past = own.trace(as_events(events), memory).as_past
     return np.hstack([past.gap(ACTOR), *(past[register] for register in registers)])
 
 
@@ -132,7 +132,7 @@ def test_the_rule_of_the_graph_is_that_of_batches(events):
     in_batches, by_rule = own.memory(), own.memory()
     with (
         patch.object(memory_module, "_EVENTS_BETWEEN_TRIMS", 7),
-        patch.object(store, "MOST_KEYS", 9),
+        patch.object(store, "MAX_KEYS", 9),
     ):
         for event in map(as_events, events):
 
@@ -144,7 +144,7 @@ def test_the_rule_of_the_graph_is_that_of_batches(events):
             graph.times = np.zeros(1 + len(own.tracks))
             graph.entries = np.zeros(2 * sum(own.layout.entry_widths))
             keys = own.keys(event, event.times <= 20)[:, 0].tolist()
-            past = by_rule.meet(keys, event.times.item(), graph)[None]
+            past = by_rule.count_one(keys, event.times.item(), graph)[None]
             np.testing.assert_allclose(past, own.trace(event, in_batches).past, atol=1e-9)
     ours, theirs = by_rule.snapshot(), in_batches.snapshot()
     assert ours.pauses.bounds.tolist() == theirs.pauses.bounds.tolist()
@@ -157,7 +157,7 @@ def test_pauses_are_the_time_after_training_and_any_long_lull():
     own = history(end=10.0, lull=50.0)
     memory = own.memory(store.Snapshot(own.remembered.tables, store.Pauses(10.0)))
     times = [40, 60, 70, 300, 310]
-    past = own.trace(as_events([(n % 2 + 1, t, 0, 1) for n, t in enumerate(times)]), memory).seen
+    past = own.trace(as_events([(n % 2 + 1, t, 0, 1) for n, t in enumerate(times)]), memory).as_past
     assert memory.snapshot().pauses.bounds.tolist() == [[10, 40], [70, 300]]
     assert past.paused(ACTOR)[:, 0].tolist() == [0, 0, 0, 230, 230]
 
@@ -167,21 +167,21 @@ def test_a_time_far_in_the_future_blinds_neither_its_key_nor_silence():
     for events in ([(2, 1, 0, 1)], [(1, 1e12, 0, 1)]):
         observe(own, memory, events)
     assert observe(own, memory, [(1, t, 0, 1) for t in (5, 6, 7)])[:, 1].tolist() == [1, 2, 3]
-    assert own.trace(as_events([(2, 40, 0, 1)]), memory).seen.paused(ACTOR) == 4
+    assert own.trace(as_events([(2, 40, 0, 1)]), memory).as_past.paused(ACTOR) == 4
 
 
 @pytest.fixture
 def small(monkeypatch):
-    monkeypatch.setattr(store, "MOST_KEYS", 5)
+    monkeypatch.setattr(store, "MAX_KEYS", 5)
     monkeypatch.setattr(memory_module, "_EVENTS_BETWEEN_TRIMS", 16)
 
 
 @pytest.mark.parametrize(("most_numbers", "kept"), [(1e9, [12, 13, 14, 15, 16]), (25, [15, 16])])
 def test_the_longest_silent_keys_are_forgotten_first(small, monkeypatch, most_numbers, kept):
-    monkeypatch.setattr(store, "MOST_NUMBERS", most_numbers)
+    monkeypatch.setattr(store, "MAX_NUMBERS", most_numbers)
     memory = (own := history()).memory()
     observe(own, memory, [*((key, key, 0, 0) for key in range(1, 16)), (1, 16, 0, 0)])
-    assert sorted(memory.snapshot()[10].entries[:, store.LAST]) == kept
+    assert sorted(memory.snapshot()[10].entries[:, store.LAST_TIME]) == kept
 
 
 def test_every_split_forgets_alike(small):

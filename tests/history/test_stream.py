@@ -94,7 +94,7 @@ def test_alike_records_in_one_instant_all_count_unless_they_share_an_id(serve):
 
 
 def test_events_before_all_that_the_ledger_keeps_are_not_counted(served, monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_EVENTS", 20)
+    monkeypatch.setattr(ledger, "MAX_EVENTS", 20)
     stream = served.stream()
     for rows in (*np.array_split(np.arange(IN_THE_BURST), 9), np.arange(IN_THE_BURST)):
         stream.decision_function(LOG.iloc[rows])

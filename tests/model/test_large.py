@@ -18,7 +18,7 @@ from tests.support import MAKERS, assert_parity, fitted, history, make, today
 
 @pytest.fixture(autouse=True)
 def little_room(monkeypatch):
-    monkeypatch.setattr(sources, "MOST_ROWS", 2_000)
+    monkeypatch.setattr(sources, "MAX_ROWS", 2_000)
 
 
 @cache
@@ -67,7 +67,7 @@ def test_every_row_is_counted_and_the_detector_is_whole(name, serve):
 @pytest.mark.parametrize("order", ["time", "user"])
 @pytest.mark.slow
 def test_it_detects_as_well_as_a_fit_in_memory(name, order, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_ROWS", 5_000)  # Fewer place the threshold only to a fifth.
+    monkeypatch.setattr(sources, "MAX_ROWS", 5_000)  # Fewer place the threshold only to a fifth.
     train, test, is_fraud = payments()
     whole, large = (
         make(name, contamination=0.1).fit(rows)
@@ -79,7 +79,7 @@ def test_it_detects_as_well_as_a_fit_in_memory(name, order, monkeypatch):
 
 
 def test_events_in_any_order_leave_the_memory_of_a_fit_in_memory(monkeypatch):
-    monkeypatch.setattr(sources, "MOST_ROWS", 900)
+    monkeypatch.setattr(sources, "MAX_ROWS", 900)
     whole, large = timed().fit(past()), timed().fit(reader(past().sample(frac=1, random_state=0)))
     one, other = (d._state.history for d in (whole, large))
     assert other.fading.end == one.fading.end

@@ -15,7 +15,7 @@ def test_smoothed_frequency_by_hand():
     prior = 3.25 / 9
     found = np.exp(-counts.surprise(new_groups, new_codes, counts.overall.probability(new_codes)))
     assert found[:, 0] == pytest.approx([(3 + k * prior) / (4 + k), k * prior / (4 + k), prior])
-    left_out = np.exp(-counts.less_one().surprise(groups[:1], codes[:1], np.array([[prior]])))
+    left_out = np.exp(-counts.leave_one_out().surprise(groups[:1], codes[:1], np.array([[prior]])))
     assert left_out.item() == pytest.approx((2 + k * prior) / (3 + k))
 
 

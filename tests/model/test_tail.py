@@ -4,7 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pyod_context.model.counts import PSEUDO_COUNT
-from pyod_context.model.tails import COUNTED, Limits, Tail, fit_cell_tails, fit_score_tail, fit_tail
+from pyod_context.model.tails import (
+    CATEGORY_LIMITS,
+    Limits,
+    Tail,
+    fit_cell_tails,
+    fit_score_tail,
+    fit_tail,
+)
 
 RNG = np.random.default_rng(0)
 
@@ -38,7 +45,7 @@ def test_anomalies_in_training_do_not_teach_that_their_misses_are_normal():
     clean = RNG.exponential(size=10_000)
     dirty = np.append(clean, np.full(80, 50.0))
     assert fit_score_tail(dirty, 0.01).of_one(np.array([50.0])) > 40
-    assert fit_tail(dirty[:, None], [COUNTED]).of_one(np.array([50.0])) < 6
+    assert fit_tail(dirty[:, None], [CATEGORY_LIMITS]).of_one(np.array([50.0])) < 6
 
 
 def test_a_trivial_difference_stays_trivial_where_all_rows_are_alike():
@@ -48,7 +55,7 @@ def test_a_trivial_difference_stays_trivial_where_all_rows_are_alike():
 
 def test_a_rare_miss_gets_its_nats_though_the_bounds_flatten_the_common_ones():
     misses = np.append(RNG.random(9_600) / 10, 10 + RNG.random(400) / 10)
-    found = fit_tail(misses[:, None], [COUNTED]).of_one(np.array([10.0]))
+    found = fit_tail(misses[:, None], [CATEGORY_LIMITS]).of_one(np.array([10.0]))
     assert found == pytest.approx(-np.log(0.04), abs=0.5)
 
 

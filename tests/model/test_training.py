@@ -40,7 +40,9 @@ def test_with_a_clock_the_later_half_knows_only_its_past_and_the_earlier_only_it
     own = eighth[:, None]
     sees = np.where(own >= 4, eighth < own, eighth > own)
     assert rows_of_the_user(training) == pytest.approx(count("user", sees), abs=1)
-    assert (training.new_rows.codes[:, 0] == UNSEEN).tolist() == (count("page", sees) == 0).tolist()
+    assert (training.out_of_fold_rows.codes[:, 0] == UNSEEN).tolist() == (
+        count("page", sees) == 0
+    ).tolist()
     assert training.held_out.tolist() == (TIMES >= 680).tolist()
 
 

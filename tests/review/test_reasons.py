@@ -6,7 +6,7 @@ import pandas as pd
 from hypothesis import Phase, given, settings
 
 from pyod_context import OnnxDetector
-from pyod_context.tables.sampling import some_values
+from pyod_context.tables.sampling import sample_values
 from tests.detectors.test_properties import tables
 from tests.support import make
 
@@ -36,7 +36,7 @@ def test_the_reader():
 @given(case=tables())
 def test_no_value_lies_within_what_is_said_to_be_expected(case):
     train, rows, _ = case
-    context = train.columns[0] if some_values(train.iloc[:, 0]) else None
+    context = train.columns[0] if sample_values(train.iloc[:, 0]) else None
     reasons = make("CADI", context, n_estimators=2).fit(train).reasons(pd.concat([train, rows]), 5)
     assert [r for r in reasons.itertuples() if seems_usual(r.value, r.expected)] == []
 

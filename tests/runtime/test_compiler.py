@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from pyod_context import OnnxDetector, to_onnx
 from pyod_context.export import arrays
 from pyod_context.export.graph import Graph
-from pyod_context.export.layout import row_shapes, turn_columns
+from pyod_context.export.layout import row_shapes, transpose_narrow_tensors
 from pyod_context.runtime import sessions
 from pyod_context.runtime.compiler import lanes, targets
 from pyod_context.runtime.compiler.plan import UnsupportedError
@@ -34,7 +34,7 @@ LEFT_TO_THE_RUNTIME = "KNN", "LOF", "own models", "wrapper-own"
 def at_once(monkeypatch):
     """Compile for the first batch, and keep that however fast it is."""
     monkeypatch.setattr(sessions, "_ROWS_TO_COMPILE", 1)
-    monkeypatch.setattr(sessions.Session, "_faster", lambda _, kernel: kernel)
+    monkeypatch.setattr(sessions.Session, "_if_faster", lambda _, kernel: kernel)
 
 
 def graph_of(formula, width, dtype=np.float64):
@@ -100,7 +100,7 @@ def random_model(seed):
         graph.output(f"y{number}", x, width)
     model = graph.model()
     if seed % 3:
-        turn_columns(model.graph, row_shapes(model))
+        transpose_narrow_tensors(model.graph, row_shapes(model))
     return model
 
 
@@ -126,7 +126,7 @@ def assert_alike(path, rows, is_compiled=True):
         assert_parity(score(ours), score(theirs))
     assert theirs.engine_ == theirs.batch_engine_ == "onnxruntime"
     assert (ours.batch_engine_ == "compiled") == is_compiled
-    is_old = ours.metadata.history and not ours.metadata.moves_entries
+    is_old = ours.metadata.history and not ours.metadata.has_history_step
     assert (ours.engine_ == "compiled") == (is_compiled and not is_old)
 
 
@@ -183,7 +183,7 @@ def test_events(tmp_path):
 
 
 def test_batches_are_compiled_once_that_would_have_paid(exported, monkeypatch):
-    monkeypatch.setattr(sessions.Session, "_faster", lambda _, kernel: kernel)
+    monkeypatch.setattr(sessions.Session, "_if_faster", lambda _, kernel: kernel)
     served, wanted = (
         OnnxDetector(exported(), "cpu", n_jobs=2),
         fitted("CWAE").decision_function(today()),
@@ -208,7 +208,7 @@ def test_threads_score_records_side_by_side(exported):
 def test_the_runtime_stands_in(fault, exported, monkeypatch):
     if fault == "no llvmlite":
         monkeypatch.setitem(sys.modules, "llvmlite", None)
-        monkeypatch.setattr(targets, "_llvm", targets._llvm.__wrapped__)
+        monkeypatch.setattr(targets, "_llvm_for_host", targets._llvm_for_host.__wrapped__)
         targets._compiled.cache_clear()
     else:
         monkeypatch.setitem(lanes.FORMULAS, "Sub", operator.add)

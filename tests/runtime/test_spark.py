@@ -115,7 +115,7 @@ def test_spark_connect_fits_and_scores(tmp_path):
         from pyod_context import CADI, fit_spark, score_spark
         from pyod_context.model.large import sources
 
-        sources.MOST_ROWS = 400
+        sources.MAX_ROWS = 400
         frame = SparkSession.builder.remote("local[2]").getOrCreate().read.parquet("rows.parquet")
         fit_spark(CADI(context="user", time="time"), frame).to_onnx("model.onnx")
         score_spark(frame, "model.onnx").write.parquet("scored.parquet")
@@ -171,7 +171,7 @@ def test_the_kits_job(events, exported, tmp_path):
 
 @pytest.mark.parametrize(("n_users", "time"), [(3_000, None), (200, "time")])
 def test_a_fit_on_spark_is_as_good_as_a_local_one(spark, n_users, time, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_ROWS", 8_000)
+    monkeypatch.setattr(sources, "MAX_ROWS", 8_000)
     rows, is_fraud = make_payments(60_000, n_users=n_users, contamination=0.02, random_state=0)
     train, test = rows.index[:40_000], rows.index[40_000:]
     rows = rows.rename(columns={"shop": "shop.kind"})
@@ -256,7 +256,7 @@ def test_structs_and_ignored_intervals(spark, events, tmp_path):
 
 @pytest.mark.parametrize(("context", "entities"), [("user", "terminal"), (None, None)])
 def test_executors_remember_what_one_machine_does(spark, context, entities, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_ROWS", len(past()) // 3)
+    monkeypatch.setattr(sources, "MAX_ROWS", len(past()) // 3)
     past().to_parquet(path := tmp_path / "rows.parquet", coerce_timestamps="us", index=False)
     spark.conf.set("spark.sql.adaptive.enabled", False)
     spark.conf.set("spark.sql.shuffle.partitions", 3)

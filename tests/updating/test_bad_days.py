@@ -174,7 +174,7 @@ def test_a_copy_with_whole_milliseconds_is_known():
 
 
 def test_a_log_that_has_grown_beyond_the_ledger_is_learned_once(monkeypatch):
-    monkeypatch.setattr(ledger, "MOST_EVENTS", 100)
+    monkeypatch.setattr(ledger, "MAX_EVENTS", 100)
     detector = make("CADI", time="time", adapt_after=0).fit(days(0, 5))
     with pytest.warns(UserWarning, match="^1,000 of these rows"):
         assert n_learned(detector.partial_fit(days(0, 6))) == 1_200

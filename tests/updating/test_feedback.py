@@ -211,5 +211,5 @@ def test_a_record_by_hand():
     assert runs.T.tolist() == [[0, 0, 0], [1, 0.5, 2], [2, 1.5, 4], [0, 0, 0]]
     assert not sums[0, 3].any()
     # A row at 5 meets what was known at 4, and so never its own verdict.
-    met = record.then(codes[:1], times[:1], np.array([0]))
+    met = record.for_training(codes[:1], times[:1], np.array([0]))
     assert met[0, 0] == pytest.approx(0.5 * np.log1p(np.exp(-0.2)))

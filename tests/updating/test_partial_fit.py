@@ -22,7 +22,7 @@ WAYS = [("CWAE", None), ("CWAE", "time"), ("ContextWrapper", None), ("CADI", "ti
 def sample(request, monkeypatch):
     """Once rows outgrow the sample, only the statistics hold them all."""
     if request.param == "sampled":
-        monkeypatch.setattr(experience, "_MOST_ROWS", 3_000)
+        monkeypatch.setattr(experience, "_MAX_ROWS", 3_000)
     return request.param
 
 
@@ -116,7 +116,7 @@ def test_the_part_of_an_attack_that_passes_is_not_learned_either():
     for day in range(21, 26):
         detector.partial_fit(days(day).query("user != 'u0'"))
     assert rows_of_u0(detector) == before
-    assert detector._experience.reservoir.having(WAITING).size < 20
+    assert detector._experience.reservoir.with_status(WAITING).size < 20
 
 
 def test_a_newcomers_first_odd_rows_leave_no_streak():

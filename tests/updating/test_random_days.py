@@ -57,7 +57,7 @@ class Job(RuleBasedStateMachine):
         self.folder, self.day = Path(tempfile.mkdtemp()), FIRST_DAY
         self.detector, self.plain = copy(fitted()), copy(fitted())
         self.learned = days(0, FIRST_DAY)
-        self.scored = self.unlearned = self.delayed = self.learned[:0]
+        self.scored = self.evaluation_mask = self.delayed = self.learned[:0]
         self.first = self.served = self.export()
         self.stream = self.served.stream()
 
@@ -75,18 +75,21 @@ class Job(RuleBasedStateMachine):
         rows, self.delayed = pd.concat([self.delayed, rows[n_late:]]), rows[:n_late]
         answers = [self.stream.decision_function(d) for d in spoiled(rows, self.scored, **faults)]
         assert_parity(answers[-1][: len(rows)], answers[0][: len(rows)])
-        self.scored, self.unlearned = (
-            pd.concat([old, rows]) for old in (self.scored, self.unlearned)
+        self.scored, self.evaluation_mask = (
+            pd.concat([old, rows]) for old in (self.scored, self.evaluation_mask)
         )
         self.day += 1
 
-    @precondition(lambda self: len(self.unlearned))
+    @precondition(lambda self: len(self.evaluation_mask))
     @rule(faults=FAULTS)
     def update(self, faults):
-        for delivery in spoiled(self.unlearned, self.learned, **faults):
+        for delivery in spoiled(self.evaluation_mask, self.learned, **faults):
             self.detector.partial_fit(delivery)
-        self.plain.partial_fit(self.unlearned)
-        self.learned, self.unlearned = pd.concat([self.learned, self.unlearned]), self.learned[:0]
+        self.plain.partial_fit(self.evaluation_mask)
+        self.learned, self.evaluation_mask = (
+            pd.concat([self.learned, self.evaluation_mask]),
+            self.learned[:0],
+        )
 
     @rule(is_confirmed=st.booleans(), n_times=st.integers(1, 2))
     def feedback(self, is_confirmed, n_times):

@@ -53,7 +53,7 @@ class Capped(Signal):
     usual : (groups, levels)
         The caps. A group is normally an actor's code, and code 0 serves unseen actors.
     accepted : (groups, levels)
-        Floors under the caps, set by `accepting`, which hold whatever else is learned.
+        Floors under the caps, set by `with_accepted`, which hold whatever else is learned.
     """
 
     usual: np.ndarray = field(default_factory=partial(np.zeros, (1, 1)))
@@ -96,10 +96,10 @@ class Capped(Signal):
         usual = np.maximum(baseline, padded(self.accepted, len(baseline)))
         return replace(grown, usual=usual.astype(np.float32))
 
-    def accepting(self, past: Past) -> Self:
-        return replace(self.excusing(past), accepted=self._raised(self.accepted, past))
+    def with_accepted(self, past: Past) -> Self:
+        return replace(self.with_excused(past), accepted=self._raised(self.accepted, past))
 
-    def excusing(self, past: Past) -> Self:
+    def with_excused(self, past: Past) -> Self:
         return replace(self, usual=self._raised(self.usual, past))
 
     def _raised(self, table: np.ndarray, past: Past) -> np.ndarray:
@@ -528,7 +528,7 @@ class Volume(Signal):
             self, n_events=add_padded(self.n_events, np.bincount(past.codes(self.track.actor)))
         )
 
-    def watched(self, past: Past, duration: float) -> Self:
+    def with_arrivals(self, past: Past, duration: float) -> Self:
         return replace(self, duration=duration)
 
     def calibrated(self, tail: Tail) -> Self:
@@ -640,17 +640,17 @@ class Streak(Peaked):
         return np.log((oddness + 1) / (rows * past.scale.mean_oddness + 1))
 
     def nats(self, past: Past) -> Array:
-        row_nats = reshape_rows(past.scale.nats(past.events.alone), 1)
+        row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
         return np.minimum(
             super().nats(past) * self.gain,
             np.maximum(row_nats - _TOP_TENTH, 0) * self.cap_slope + self.least_cap,
         )
 
-    def accepting(self, past: Past) -> Self:
+    def with_accepted(self, past: Past) -> Self:
         """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
         return self
 
-    excusing = accepting
+    with_excused = with_accepted
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         _, levels, caps = self.highest(past)

@@ -21,7 +21,7 @@ from pyod_context.history.baselines import DAY, Moments, Season
 from pyod_context.history.log import Log
 from pyod_context.history.registers import Lag, OfCells, Past, Register, Repeats, Step
 from pyod_context.history.signal import Phrases, Signal, Wording, show_figure
-from pyod_context.model.clocks import WINSORIZED_AT, counts_upwards
+from pyod_context.model.clocks import WINSORIZED_AT, is_counter
 from pyod_context.model.counts import add_padded
 from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import stored
@@ -169,8 +169,8 @@ class Reading(Signal):
         cells = past.codes(self.track.actor), self.slots(past), self.levels(past)
         return replace(self, moments=self.moments.with_levels(*cells))
 
-    def faded(self, shares: np.ndarray) -> Self:
-        return replace(self, moments=self.moments.faded(shares))
+    def decayed(self, shares: np.ndarray) -> Self:
+        return replace(self, moments=self.moments.decayed(shares))
 
     def band(self, past: Past) -> Band:
         """Return the levels, and the range within which they add no nats."""
@@ -396,7 +396,7 @@ class Departure(Shift):
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
         wandering = [name for name in log.readings if name not in log.features.scored]
-        names = [name for name in wandering if not counts_upwards(log.changes(name))]
+        names = [name for name in wandering if not is_counter(log.changes(name))]
         is_long = log.by_actor(log.times).size().median() >= 2 * _TREND_READINGS
         if not (log.period and names and is_long):
             return
@@ -607,7 +607,7 @@ class Stuck(Signal):
         np.add.at(counts, (actors[:, None], was_repeat, is_repeat, columns), 1)
         return replace(self, counts=add_padded(self.counts, counts))
 
-    def faded(self, shares: np.ndarray) -> Self:
+    def decayed(self, shares: np.ndarray) -> Self:
         kept = self.counts * shares[: len(self.counts), None, None, None]
         return replace(self, counts=np.rint(kept).astype(int))
 

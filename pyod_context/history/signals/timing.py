@@ -92,7 +92,7 @@ class Silence(Capped):
         mean_gaps = self.duration / self.unit / np.maximum(self.n_events, 1)
         return np.maximum(np.log1p(_MEAN_GAPS * mean_gaps), self.longest)[:, None]
 
-    def watched(self, past: Past, duration: float) -> Self:
+    def with_arrivals(self, past: Past, duration: float) -> Self:
         return replace(self, duration=duration)
 
     def served(self) -> Self:
@@ -187,8 +187,8 @@ class Early(Signal):
         levels = np.log(past.gap(self.track) + self.least)
         return replace(self, moments=self.moments.with_levels(actors, 0 * actors, levels))
 
-    def faded(self, shares: np.ndarray) -> Self:
-        return replace(self, moments=self.moments.faded(shares))
+    def decayed(self, shares: np.ndarray) -> Self:
+        return replace(self, moments=self.moments.decayed(shares))
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         gaps = past.gap(self.track)[:, 0]

@@ -56,7 +56,7 @@ class First(Capped):
 
     kind: ClassVar = "first"
     slopes: ClassVar = 0.5, 3.0
-    walks_back: ClassVar = False
+    judges_earlier_events: ClassVar = False
 
     owner: Track
     routine: float = _ROUTINE_NATS
@@ -129,7 +129,7 @@ class Newcomer(Signal):
     """
 
     kind: ClassVar = "newcomer"
-    walks_back: ClassVar = False
+    judges_earlier_events: ClassVar = False
     slopes: ClassVar = 0.5, 1.0
 
     share: float
@@ -152,7 +152,7 @@ class Newcomer(Signal):
             reshape_rows(is_known, 1) | np.isnan(ever), 0, as_novelty(surprise, self.novelty)
         )
 
-    def watched(self, past: Past, duration: float) -> Self:
+    def with_arrivals(self, past: Past, duration: float) -> Self:
         codes = past.codes(self.track.actor)
         is_known = padded(self.is_known, codes.max(initial=0) + 1)
         is_known[codes] = True

@@ -66,7 +66,7 @@ def fit_source(
             log = stack.enter_context(source.log(calibrated.state.schema, encode, cuts, rng))
             sample = log.judged()
         fit = plan.finish(calibrated, sample, timeline, log, validation, rng)
-    return fit._replace(experience=fit.experience.of_more_rows(fit.state, n_rows))
+    return fit._replace(experience=fit.experience.as_sample_of(fit.state, n_rows))
 
 
 def _with_named_ids(schema: Schema, sample: pd.DataFrame, plan: FitPlan, share: float) -> Schema:

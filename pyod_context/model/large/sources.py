@@ -30,7 +30,7 @@ from pyod_context.tables.sampling import RowSampler, in_blocks, open_parquet, sc
 from pyod_context.tables.schema import Encoded, Schema
 from pyod_context.updating.restating import statistics_of
 
-MOST_ROWS = 2**20
+MAX_ROWS = 2**20
 """The most rows held in memory at a time. A network learns no more from more rows."""
 
 _MAX_CELLS = 2**23
@@ -151,7 +151,7 @@ class ExternalSorter:
 def rows_to_hold(block: pa.Table) -> int:
     """Return how many rows like those of `block` may be held in memory at a time."""
     row_bytes = block.nbytes // max(len(block), 1) + 1
-    return min(MOST_ROWS, _MAX_CELLS // max(block.num_columns, 1), _MAX_BYTES // row_bytes + 1)
+    return min(MAX_ROWS, _MAX_CELLS // max(block.num_columns, 1), _MAX_BYTES // row_bytes + 1)
 
 
 @contextmanager

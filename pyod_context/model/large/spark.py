@@ -24,14 +24,14 @@ from pyod_context.model.large.sources import Census, Encoder, Source, rows_to_ho
 from pyod_context.runtime.spark import (
     ORDER,
     TIME,
-    fields_of,
-    numbered,
-    pauses_in,
+    find_pauses,
+    flattened_columns,
     with_known_zones,
+    with_numbered_columns,
     with_order,
 )
 from pyod_context.tables.columns import UNSEEN, Category
-from pyod_context.tables.frames import Name, Names, as_frame, listed
+from pyod_context.tables.frames import Name, Names, as_frame, as_name_list
 from pyod_context.tables.sampling import in_blocks
 from pyod_context.tables.schema import Encoded, Schema
 
@@ -64,7 +64,8 @@ _MERGING_TASKS = (16, 1)
 class SparkSource(Source):
     """A source whose rows are counted and sorted by Spark.
 
-    `frame` has had its columns renamed by `numbered`, and `names` has the user's names for them.
+    `frame` has had its columns renamed by `with_numbered_columns`, and `names` has the user's names
+    for them.
     """
 
     frame: "DataFrame"
@@ -75,11 +76,13 @@ class SparkSource(Source):
         """Wrap a DataFrame. Ignored columns keep their place, but are blanked to save transfer."""
         from pyspark.sql import functions
 
-        ignored = {*map(str, listed(ignore, tuple(frame.columns)))}
-        plain = numbered(frame)
-        fields = fields_of(plain, frame.columns, ignored)
+        ignored = {*map(str, as_name_list(ignore, tuple(frame.columns)))}
+        plain = with_numbered_columns(frame)
+        fields = flattened_columns(plain, frame.columns, ignored)
         empty = functions.lit("")
-        plain = numbered(plain.select([empty if n in ignored else c for n, c in fields.items()]))
+        plain = with_numbered_columns(
+            plain.select([empty if n in ignored else c for n, c in fields.items()])
+        )
         return cls(partial(_fetch, plain, [*fields]), plain, [*fields])
 
     def sample(self, rng: np.random.Generator) -> tuple[pd.DataFrame, int]:
@@ -178,7 +181,7 @@ class SparkLog(TrainingLog):
         margin = walk.pace.long_gap
         start, end = walk.bounds
         in_bounds = self.frame.where(functions.col(TIME).between(start - margin, end + margin))
-        pauses = pauses_in(in_bounds, Pauses(), walk.blank.fading)
+        pauses = find_pauses(in_bounds, Pauses(), walk.blank.fading)
         actors = dict.fromkeys(track.actor for track in walk.blank.tracks)
         walked = walk.combined({actor: self._by_actor(actor, walk, pauses) for actor in actors})
         return walked._replace(remembered=replace(walked.remembered, pauses=pauses))
@@ -200,7 +203,7 @@ class SparkLog(TrainingLog):
                 walked = walk(map(stretch, chain([first], tables)), replace(pauses, latest=np.inf))
                 yield packed((walked, np.concatenate(row_ids)))
 
-        key = 1 if actor is None else f"codes{self.schema.place_of(actor)}"
+        key = 1 if actor is None else f"codes{self.schema.index_of(actor)}"
         ordered = self.frame.repartition(key).sortWithinPartitions(TIME, *ORDER)
         walked, row_ids = reduce(
             lambda total, part: (walk.added(total[0], part[0]), np.append(total[1], part[1])),
@@ -225,7 +228,11 @@ def as_columns(stretch: Stretch) -> dict[str, np.ndarray]:
     """Flatten a stretch into named 1-D columns."""
     arrays = zip(_SPARK_TYPES, (*stretch.rows, stretch.identifiers), strict=True)
     wide = {f"{name}{index}": x for name, array in arrays for index, x in enumerate(array.T)}
-    return wide | {TIME: stretch.times, "alone": stretch.alone, _JUDGED: stretch.is_judged}
+    return wide | {
+        TIME: stretch.times,
+        "row_scores": stretch.row_scores,
+        _JUDGED: stretch.is_judged,
+    }
 
 
 def _collect_stretch(frame: "DataFrame") -> Stretch:
@@ -242,8 +249,10 @@ def _from_columns(table: pa.Table) -> Stretch:
         return np.array(columns, dtype).reshape(-1, len(table)).T.copy()
 
     rows = Encoded(wide("codes", np.int32), wide("numbers", np.float64))
-    times, alone, is_judged = (table[name].to_numpy() for name in (TIME, "alone", _JUDGED))
-    return Stretch(rows, times, alone, is_judged, wide("identifiers", np.int64))
+    times, row_scores, is_judged = (
+        table[name].to_numpy() for name in (TIME, "row_scores", _JUDGED)
+    )
+    return Stretch(rows, times, row_scores, is_judged, wide("identifiers", np.int64))
 
 
 def packed(value: object) -> pa.RecordBatch:

@@ -20,7 +20,7 @@ member, and the members' mean is steadier than one network of their total size.
 _WIDTH = 24
 """The number of hidden units in each member."""
 
-_SCHEDULE = TrainingSchedule(None, 512, 0.03, "adamw", None, "cpu", verbose=False, effort=1.2)
+_SCHEDULE = TrainingSchedule(None, 512, 0.03, "adamw", None, "cpu", verbose=False, step_factor=1.2)
 """Takes a second or two. It uses the CPU, so that the result does not depend on having a GPU."""
 
 _L2_PENALTY = 1.0

@@ -42,7 +42,7 @@ _VALIDATION_ROWS = 512
 _MASKS_PER_VALIDATION_ROW = 3
 """Each is repeated with different hidden cells, which steadies the validation loss."""
 
-_MOST_TRIMMED = 150
+_MAX_TRIMMED_ROWS = 150
 """Training trims this many rows, those least likely in their context. That is about as many as a
 network can memorise.
 """
@@ -100,7 +100,7 @@ def train_conditional(
 
     trimmed_share = 0.0
     if recipe.objective.shown != "all":
-        trimmed_share = min(_MAX_TRIMMED_SHARE, _MOST_TRIMMED / len(held_out))
+        trimmed_share = min(_MAX_TRIMMED_SHARE, _MAX_TRIMMED_ROWS / len(held_out))
     is_trusted = torch.ones(len(train_set.facts), device=device)
 
     def loss(rows: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,7 @@ from onnx import helper, numpy_helper
 from pyod_context.runtime.compiler import plan as kinds
 from pyod_context.runtime.compiler.lanes import FORMULAS, TYPES
 from pyod_context.runtime.compiler.plan import SLOTS, LoopPlan, UnsupportedError, Value, check_size
-from pyod_context.runtime.pruning import without_rows
+from pyod_context.runtime.pruning import row_templates
 
 DENSE_BLOCK = 64
 """A matrix product's slots are padded to a multiple of this, since its loop writes whole blocks."""
@@ -34,7 +34,7 @@ def plan_of(graph: onnx.GraphProto) -> LoopPlan:
     n_uses = Counter(name for node in graph.node for name in node.input)
     n_uses.update(output.name for output in graph.output)
     values = {tensor.name: Value.of(numpy_helper.to_array(tensor)) for tensor in graph.initializer}
-    for number, (name, template) in enumerate(without_rows(graph.input).items()):
+    for number, (name, template) in enumerate(row_templates(graph.input).items()):
         shape = (1, *template.shape[1:])
         check_size(shape)
         columns = np.arange(math.prod(shape)).reshape(shape)

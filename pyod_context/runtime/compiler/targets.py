@@ -17,7 +17,7 @@ import onnx
 from pyod_context.runtime.compiler import loops
 from pyod_context.runtime.compiler.operators import plan_of
 from pyod_context.runtime.compiler.plan import UnsupportedError, aligned, as_unsupported
-from pyod_context.runtime.pruning import without_rows
+from pyod_context.runtime.pruning import row_templates
 
 _SIGNATURE = ctypes.c_int8, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64
 """The generated function's return type, and then the types of its parameters."""
@@ -32,7 +32,7 @@ class Kernel:
     """
 
     def __init__(self, graph: onnx.GraphProto, *, for_batches: bool) -> None:
-        self._inputs = [*without_rows(graph.input).values()]
+        self._inputs = [*row_templates(graph.input).values()]
         with as_unsupported():
             width = _batch_width() if for_batches else 1
             self._program = loops.write(plan_of(graph), width, len(self._inputs))
@@ -164,7 +164,7 @@ def write_kernel(graph: onnx.GraphProto, rows_per_thread: int) -> loops.Program:
     scratch buffer on its own stack. The kernel's parameters are the addresses of the constants, of
     each input and of the output, and then the number of rows.
     """
-    inputs = [*without_rows(graph.input).values()]
+    inputs = [*row_templates(graph.input).values()]
     with as_unsupported():
         n_accumulators = _ACCUMULATORS_PER_THREAD // rows_per_thread
         program = loops.write(plan_of(graph), rows_per_thread, len(inputs), n_accumulators)

@@ -43,7 +43,7 @@ from pyod_context.tables.reading.logs import Apache, Pattern, Syslog, W3c, Zeek
 from pyod_context.tables.reading.parquet import Parquet
 from pyod_context.tables.reading.rows import RowReader
 from pyod_context.tables.reading.workbook import Workbook
-from pyod_context.tables.sampling import in_blocks, mostly, some_values
+from pyod_context.tables.sampling import in_blocks, mostly, sample_values
 from pyod_context.tables.values import NO_NUMBER, as_text
 
 STDIO = Path("-")
@@ -456,7 +456,7 @@ def _typed_column(name: str, cells: pd.Series, format: str | None, *, is_text: b
     cells = cells.mask(cells == "") if is_text else cells
     if format:
         return _parse_times(name, cells, format)
-    sample = some_values(cells) if is_text else []
+    sample = sample_values(cells) if is_text else []
     if not sample:
         return cells
     if mostly(sample, _is_unambiguous_time):

@@ -21,7 +21,7 @@ from pyod_context.tables.reading.files import MAX_FILE_COLUMNS, MAX_ROW_BYTES, F
 Row: TypeAlias = Mapping[str, str]
 NumberedRows: TypeAlias = Generator[tuple[int, Row], None, None]
 
-_CELLS_AT_ONCE = 2**18
+_MAX_TABLE_CELLS = 2**18
 """The most cells in one table. It is counted in cells because every row gets every column, even if
 few rows have that field.
 """
@@ -57,7 +57,7 @@ class RowReader(ABC):
         for _, row in self.rows():
             batch.append(row)
             n_characters += sum(map(len, row.values()))
-            if n_characters > MAX_ROW_BYTES or len(batch) * len(self.names) > _CELLS_AT_ONCE:
+            if n_characters > MAX_ROW_BYTES or len(batch) * len(self.names) > _MAX_TABLE_CELLS:
                 yield self._table(batch)
                 batch = []
                 n_characters = 0

@@ -211,7 +211,7 @@ def test_mistaken_options_are_named(read, options, message):
 def test_many_small_blocks_are_the_same_table(tmp_path, monkeypatch, name):
     (log := LOGS[name]).write(path := tmp_path / name, events())
     whole = read_table(path, **log.options)
-    monkeypatch.setattr("pyod_context.tables.reading.rows._CELLS_AT_ONCE", 50)
+    monkeypatch.setattr("pyod_context.tables.reading.rows._MAX_TABLE_CELLS", 50)
     pd.testing.assert_frame_equal(read_table(path, **log.options), whole)
     wall_clock = whole[log.time].dt.tz_localize(None).dt.floor("s")
     assert [*wall_clock] == [*events()["time"]]
