@@ -129,7 +129,8 @@ def measure_payments(table: str, detector: str, seed: int) -> dict:
 
 def main() -> None:
     chosen = runner.options(__doc__, seeds=1)
-    tables = ["qcad/fish", "swaps/cmc"] if chosen.quick else HALVES
+    split_tables = [key for key in HALVES if not key.startswith("raw")]
+    tables = ["qcad/fish", "swaps/cmc"] if chosen.quick else split_tables
     runs = runner.run("planted", measure, tables, ["CWAE", "pandas"], chosen)
     by_half = runs.groupby([runs["table"].map(HALVES).rename("half"), "detector"])[KINDS].mean()
     amounts = runner.run("planted", measure_payments, ["no time", "with time"], DETECTORS, chosen)

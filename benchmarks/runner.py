@@ -83,7 +83,9 @@ def mean_and_spread(runs: pd.DataFrame, by: str, figure: str) -> pd.DataFrame:
 
 
 def write(name: str, tables: dict[str, pd.DataFrame]) -> None:
-    """Print the tables as Markdown, and save them beside the cache."""
+    """Print the tables as Markdown, and save them beside the cache, also as CSV files."""
+    for number, table in enumerate(tables.values(), 1):
+        table.to_csv(CACHE / f"{name}-{number}.csv")
     text = "\n".join(f"## {title}\n\n{_markdown(table)}\n" for title, table in tables.items())
     (CACHE / f"{name}.md").write_text(text, encoding="utf-8")
     print(text)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks import runner
 from benchmarks.peers import our_detector
@@ -24,6 +24,7 @@ def measure(table: str, detector: str, seed: int) -> dict:
         served, megabytes = OnnxDetector(path), path.stat().st_size / 1e6
     return {
         "AUROC": roc_auc_score(task.labels, scores),
+        "average precision": average_precision_score(task.labels, scores),
         "fit, s": seconds,
         "file, MB": megabytes,
         "largest ONNX difference, millionths": 1e6

@@ -2,7 +2,7 @@
 
 `PyodConventions` adapts the methods that are inherited from PyOD. `Detector` adds fitting,
 updating, explaining and exporting. It holds little logic: `fit` turns the parameters into a
-`FitPlan`, the plan returns a `FittedState`, and the scoring methods pass their work to that state.
+`FitPlan`, the plan fits a `FittedState`, and the scoring methods pass their work to that state.
 A subclass supplies the model by overriding `_fit_model`.
 """
 
@@ -427,7 +427,8 @@ class Detector(PlainPickle, PyodConventions):
         - In any table, a repeat of one of the last 500 tables, or of its new part, is recognised
           if it has the same order and about 15 rows or more.
 
-        **Rows with stray times** are not learned, with a warning. These are a few rows beyond a
+        **Rows with stray times** are not learned, with a warning. For example, a row
+        dated 2062 in a log of 2026 is a stray. In general, strays are a few rows beyond a
         gap that is longer than a day, and than twice the third longest gap in training. "A few"
         means up to five rows after a gap of a week, or else at most a fifth of the call and 2% of
         the rows that the gap would usually hold. In a stream, and in an update that continues from
@@ -848,8 +849,8 @@ class Detector(PlainPickle, PyodConventions):
         `partial_fit` has learned it.
 
         A number that creeps slowly for one actor may never be flagged. So `detail` also names the
-        actors in `X` whose latest 20 learned values are two standard deviations from their first
-        quarter. That needs 40 rows of the actor in the sample that the detector keeps.
+        actors in `X` whose latest 20 learned values are over two mean absolute deviations from
+        their first quarter. That needs 40 rows of the actor in the sample that the detector keeps.
 
         Examples
         --------

@@ -67,11 +67,11 @@ class _Transposer:
             self._add_other_layout(value.name)
         for node in graph.node:
             if not self._add_transposed(node):
-                self._add_unchanged(node)
+                self._add_untransposed(node)
             for name in node.output:
                 self._add_other_layout(name)
 
-    def _add_unchanged(self, node: onnx.NodeProto) -> None:
+    def _add_untransposed(self, node: onnx.NodeProto) -> None:
         """Add a node in its original layout."""
         copy = onnx.NodeProto.FromString(node.SerializeToString())
         ranks = [len(self._shapes.get(name, ())) for name in (*node.input, *node.output)]

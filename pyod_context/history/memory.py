@@ -3,6 +3,9 @@
 `History` passes batches to `Memory.observe`, which runs a vectorised `Scan` for each track. A
 stream passes single records to `Memory.count_one`, which runs the exported graph. Both follow the
 rule in `registers`, and keep the entries in the tables of `store`.
+
+A *track* groups events by an actor, or by an actor and a value. Each group has a key, and its
+*entry* is the few running numbers that are remembered of it.
 """
 
 import math
@@ -43,7 +46,8 @@ class Fading:
     longest_lull
         A longer time without any event is a pause. It is infinite if there is no actor column.
     usual_lull
-        An event that follows a shorter gap than this is never a stray. It is 0 if unknown.
+        An event that follows a shorter gap than this is never taken for misdated. It is 0 if
+        unknown.
     """
 
     spans: tuple[float, ...]

@@ -44,7 +44,8 @@ _WIDTH_PRIOR_ROWS = 20
 
 _MAX_REMOVED_SHARE = 0.12
 """The share of the rows that may leave the statistics, a little over the default `contamination`.
-Each one that leaves makes a similar new row look odd too, so a larger share costs accuracy."""
+Each one that leaves makes a similar new row look odd too. Where most contexts meet most values only
+once or twice, that costs some accuracy and raises the rate of false alarms."""
 
 _MIN_GAIN = 0.1
 """In nats. An odd row is removed if counting its own fold lowers its score by more than this."""
@@ -60,8 +61,8 @@ _REORDERED_SHARE = 0.2
 """The share of the rows whose training scores follow the order of the fitted model."""
 
 _MIN_FLAGGED_AGAIN = 0.87
-"""At any threshold, the fitted model should flag at least this share of as many training rows as
-`labels_` does. The training scores are lowered to reach it."""
+"""At any threshold, `predict` should flag at least 87% as many training rows as `labels_` does.
+The training scores are lowered to reach that."""
 
 _MAX_FLAGGED_AGAIN = 0.92
 """The training scores are raised if the fitted model would flag more than this share. It is below 1
@@ -178,7 +179,7 @@ def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.n
     correction: Adjustment
     if calibration.method == "held_out":
         tail = fit_score_tail(scores, 1.0)
-        sizes = _shifted_parts(features, calibration.training_rows)
+        sizes = _sizes_of_shifted_groups(features, calibration.training_rows)
         observed = Observed(tail.of_one(scores), rows.groups, _group_sizes(rows, sizes))
         correction = TailCalibration(tail, fit_shifts(observed, sizes, observed.nats))
     else:
@@ -209,9 +210,11 @@ def _fit_default_adjustments(
     rows = training.out_of_fold_rows
     held_out = training.held_out
     unadjusted = scorer
-    group_rows = _shifted_parts(features, training.statistics.group_rows)
+    group_rows = _sizes_of_shifted_groups(features, training.statistics.group_rows)
     sizes = training.out_of_fold(
-        lambda fold, others: _group_sizes(fold, _shifted_parts(features, others.group_rows))
+        lambda fold, others: _group_sizes(
+            fold, _sizes_of_shifted_groups(features, others.group_rows)
+        )
     )
     raw[~held_out] = _match_distribution(raw[~held_out], raw[held_out], resolution)
     novelty = fit_novelty(training, raw, resolution)
@@ -237,16 +240,16 @@ def _fit_default_adjustments(
         nats = tail.of_one(unadjusted.scores(blanked))
         observed = observed.join(Observed(nats, blanked.groups, _group_sizes(blanked, group_rows)))
     calibration = TailCalibration(tail, fit_shifts(observed, group_rows, out_of_fold.nats))
-    return replace(scorer, adjustments=(*scorer.adjustments, calibration)), out_of_fold.scores(
-        calibration
-    )
+    scorer = replace(scorer, adjustments=(*scorer.adjustments, calibration))
+    return scorer, out_of_fold.scores(calibration)
 
 
 def _match_distribution(scores: np.ndarray, reference: np.ndarray, resolution: float) -> np.ndarray:
     """Shift and stretch `scores` towards the median and the tail width of `reference`.
 
-    This removes the advantage of rows that a model has learned. The scores are never lowered or
-    narrowed: that advantage cannot be negative, so held-out rows that score lower were only lucky.
+    This removes the advantage of rows that a model has learned. The median is never lowered, nor
+    the spread narrowed: that advantage cannot be negative, so held-out rows that score lower were
+    only lucky.
     """
     centre = np.median(scores)
     width = tail_width(scores) + resolution / 2
@@ -265,7 +268,7 @@ def _published_scales(
     return scales_of_maxima(features, raw, groups, resolution)
 
 
-def _shifted_parts(
+def _sizes_of_shifted_groups(
     features: Features, group_rows: tuple[np.ndarray, ...]
 ) -> tuple[np.ndarray, ...]:
     """Return the group sizes of the context columns that get shifts.
@@ -319,7 +322,7 @@ def _oddest(scores: np.ndarray, share: float) -> np.ndarray:
 def _sparing_habits(training: Training, wanted: np.ndarray) -> np.ndarray:
     """Return those `wanted` rows that can be removed without making a familiar value look new.
 
-    A value that was new to no fold keeps half of its rows, since they are real evidence for each
+    A value that no fold found unseen keeps half of its rows, since they are real evidence for each
     other. A value that is a habit in a context keeps three quarters of its rows there.
     """
     is_removable = np.ones(len(wanted), bool)
@@ -338,6 +341,5 @@ def _count_by_key(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.
     """For each wanted row, count the wanted rows before it with its key, and all rows with it."""
     codes = pd.factorize(keys)[0]
     wanted_codes = codes[wanted]
-    return pd.Series(wanted_codes).groupby(wanted_codes).cumcount().to_numpy(), np.bincount(codes)[
-        wanted_codes
-    ]
+    n_before = pd.Series(wanted_codes).groupby(wanted_codes).cumcount().to_numpy()
+    return n_before, np.bincount(codes)[wanted_codes]

@@ -1,6 +1,6 @@
 """`FittedState`: everything that a detector learns, as plain data.
 
-`FitPlan.fit` returns it. The detector scores and explains through its `reviewer`, `storage/` saves
+`FitPlan.fit` makes it. The detector scores and explains through its `reviewer`, `storage/` saves
 it, `export/` writes it as ONNX, and `updating/` derives new states from it.
 """
 

@@ -163,7 +163,8 @@ class Forecaster:
 
     def _row_view(self, rows: Rows, evidence: Evidence, embedded: Embedded) -> _View:
         logits, parameters = self._row_passes(embedded)
-        # A network that sees the cell has losses near 1e-6, too fine for float32 to divide by.
+        # A network that sees the cell has losses near 1e-6. The published calibration divides
+        # scores by their context's highest, which would magnify float32's rounding.
         if (self.visible * self.judged).any():
             logits = logits.astype(np.float64)
         return _View(self._category_surprise(self._row_passes, logits, rows, evidence), parameters)
@@ -212,6 +213,7 @@ class Forecaster:
         """Return each row's index in `_by_context`, which is 0 if there is no context."""
         if self.tables.group_classes.tables:
             return rows.groups[:, 0]
+        # A zero for each row. In a graph, np.zeros cannot know the number of rows.
         return np.hstack([rows.codes, np.isnan(rows.values).astype(np.int64)])[:, 0] * 0
 
     @cached_property
@@ -241,7 +243,7 @@ class Forecaster:
     def _by_context(self) -> _ContextTable | None:
         """The context view as a table, or None if the contexts are too many to tabulate.
 
-        That needs either no context, or one categorical field with few values.
+        That needs either no context, or just one categorical field, with few values.
         """
         tables = self.tables.group_classes.tables
         network = self.network

@@ -43,8 +43,8 @@ MAX_REASONS = 3
 """A case's reason joins up to this many phrases."""
 
 _MIN_BAR = 2.3
-"""In nats: one normal row in twenty is higher. The highest of n rows is about log n by chance, so
-from ten rows on that is the bar, and a thousand ordinary rows add up to nothing."""
+"""In nats above the median, so one normal row in twenty is higher. The highest of n rows is about
+log n by chance, so from ten rows on that is the bar, and many ordinary rows add up to nothing."""
 
 _FOREIGN_WEIGHT = 2.0
 """A case whose values are all e times commoner for other actors counts like one extreme row."""
@@ -89,10 +89,10 @@ class WindowScores:
         n_rows = np.bincount(cases)
         # A signal of the event itself adds something to a tenth of normal events, so by chance it
         # adds log(n / 10) to one of n.
-        fresh = trace.nats[:, history.is_independent]
+        event_nats = trace.nats[:, history.is_independent]
         by_chance = np.log(n_rows * ADDING_SHARE).clip(0)[cases, None]
-        beyond_chance = (fresh - by_chance).clip(0).sum(axis=1)
-        nats = scale.nats(review.scores) - fresh.sum(axis=1) + beyond_chance
+        beyond_chance = (event_nats - by_chance).clip(0).sum(axis=1)
+        nats = scale.nats(review.scores) - event_nats.sum(axis=1) + beyond_chance
 
         distinct = pd.Series(nats).groupby(duplicates).idxmax().to_numpy(int)
         case = cases[distinct]

@@ -28,6 +28,9 @@ from pyod_context.storage.files import (
 
 STREAM_VERSION = 3
 
+_HELD_ARRAYS = "held_times", "held_ids", "held_cells", "held_alone", "held_lift"
+"""The file's name for each field of the held-back `Events`, in their order."""
+
 _BEFORE_PREFIX = "before_"
 """Starts the names of the arrays that hold `State.before`."""
 
@@ -63,7 +66,7 @@ class StreamMemory:
         return self.snapshot.n_events + len(self.held.events.times)
 
     def merged_with_training(self, history: History) -> Self:
-        """Return this memory merged with that of another update of the same fit.
+        """Return this memory merged with what an updated model remembers from its training.
 
         That update may have learned events that this stream never saw.
         """
@@ -139,7 +142,7 @@ def _as_arrays(remembered: StreamMemory | None) -> dict[str, object]:
     for table in snapshot.tables:
         arrays |= {f"keys_{table.width}": table.keys, f"entries_{table.width}": table.entries}
     arrays |= {f"ledger_{name}": array for name, array in vars(remembered.ledger).items()}
-    arrays |= {f"held_{name}": array for name, array in remembered.held.events._asdict().items()}
+    arrays |= dict(zip(_HELD_ARRAYS, remembered.held.events, strict=True))
     return arrays | {"held_passed_over": remembered.held.n_passed_over}
 
 
@@ -150,7 +153,7 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: in
         return _with_inferred_ledger(snapshot, history, is_daily_job="last_run" in arrays)
     times, prints, nats = (arrays[f"ledger_{name}"] for name in ("times", "prints", "nats"))
     _check_shapes([times, prints, nats], [(len(times),)] * 3)
-    held = Events(*(arrays[f"held_{name}"] for name in Events._fields))
+    held = Events(*(arrays[name] for name in _HELD_ARRAYS))
     blank = StreamMemory.of(history).held.events
     _check_shapes([*held], [(len(held.times), *array.shape[1:]) for array in blank])
     ledger = Ledger(times, prints, nats, float(arrays["ledger_horizon"]))

@@ -336,7 +336,10 @@ class Schema:
         return rows._replace(codes=np.where(is_known, rows.codes, UNSEEN))
 
     def as_matrix(self, rows: Encoded, unseen: float) -> np.ndarray:
-        """Decode rows into the float64 array of all columns that a detector was fitted on."""
+        """Decode rows into the float64 array of all columns that a detector was fitted on.
+
+        Columns that were left out are 0, and a category that was never seen becomes `unseen`.
+        """
         matrix = np.zeros((len(rows.codes), len(self.names)))
         for column in self.columns:
             cells = self.cells(rows, column.name)

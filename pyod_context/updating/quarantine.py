@@ -188,7 +188,7 @@ def settle(
     is_flagged = waiting.is_flagged & is_unreviewed
     is_new = waiting.update_index == experience.n_updates
     # An actor's passed rows are those learned since its oldest waiting row came, and the waiting
-    # ones that are unflagged or dismissed.
+    # ones that are unflagged or dismissed. `n_known` is how many it had learned back then.
     n_known = actors.least(waiting.n_known)
     n_learned_since = (actors.n_learned - n_known).clip(0)
     n_passed = n_learned_since + actors.count(~waiting.is_flagged | (verdicts == 0))

@@ -100,6 +100,7 @@ class Capped(Signal):
         return replace(self.with_excused(past), accepted=self._raised(self.accepted, past))
 
     def with_excused(self, past: Past) -> Self:
+        """Raise the caps to these events, until the signal next learns."""
         return replace(self, usual=self._raised(self.usual, past))
 
     def _raised(self, table: np.ndarray, past: Past) -> np.ndarray:
@@ -117,9 +118,9 @@ class Capped(Signal):
 class Peaked(Capped):
     """Base class for signals whose cap is the actor's usual peak, with `Peaks` for each level.
 
-    Training is cut into windows of four spans, and into 16 windows at least. The cap is the highest
-    peak of the actor's windows after the top ten, which may be incidents (but after no less than 1%
-    and no more than 10% of them). It is shrunk towards the 90th percentile of all actors' peaks,
+    Training is cut into windows of four spans, and into 16 windows at least. The actor's ten
+    highest windows, but from 1% to 10% of them, are set aside as possible incidents. The cap is the
+    highest peak of the others. It is shrunk towards the 90th percentile of all actors' peaks,
     though never downwards once the actor has four windows.
     """
 
@@ -137,6 +138,7 @@ class Peaked(Capped):
         return replace(self, peaks=tuple(grown))
 
     def served(self) -> Self:
+        """Drop what only learning needs, for export."""
         return replace(self, peaks=(), accepted=self.accepted[:1])
 
     def highest(self, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -451,6 +453,7 @@ class Run(OfColumn, Bursting):
         return np.log1p(past[self.registers[2]])
 
     def miss(self, past: Past) -> Array:
+        # `keep` is 1 where the value repeats, so only the event that ends a run has a miss.
         return super().miss(past) * (1 - self.registers[1].step(past).keep)
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
@@ -483,7 +486,8 @@ class Volume(Signal):
 
     The first actor is the context, so its own activity in training is usual for it: usual = 1 + its
     mean number of events in a span. For any other actor, usual = 1. A miss adds its nats above log
-    4, and not log 10k. The counts mostly rise together, so each is weighted by 1 / √k.
+    4, where other signals use log(10 × k). The counts mostly rise together, so each is weighted by
+    1 / √k.
 
     Attributes
     ----------

@@ -103,7 +103,7 @@ class Value:
         return axis
 
     def row_axis_after(self, axis: int, n_added: int) -> int | None:
-        """Return the row axis after `n_added` axes are inserted at `axis`. -1 removes that axis."""
+        """Return the row axis once `n_added` axes go in at `axis`; `n_added=-1` removes it."""
         if self.row_axis is None or self.row_axis <= axis:
             return self.row_axis
         return self.row_axis + n_added
