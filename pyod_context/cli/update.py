@@ -37,7 +37,6 @@ import pyod_context
 from pyod_context.cli.inputs import open_inputs
 from pyod_context.cli.writing import check_outputs, unescape_formulas
 from pyod_context.runtime.detector import OnnxDetector
-from pyod_context.runtime.format import CODES
 from pyod_context.storage.files import locked, together
 from pyod_context.tables.columns import UNSEEN, Datetime
 from pyod_context.tables.errors import CellError, warn
@@ -76,12 +75,9 @@ def run(options: Namespace) -> None:
 def _form_of(path: Path) -> str:
     """Return the form of the inputs of the model at `path`, or "raw" if there is no model there."""
     try:
-        metadata = OnnxDetector(path, "cpu", compile=False).metadata
+        return OnnxDetector(path, "cpu", compile=False).metadata.form
     except (OSError, ValueError):
         return "raw"
-    if metadata.reductions is not None:
-        return "float32"
-    return "encoded" if CODES in metadata.inputs else "raw"
 
 
 def _learn(detector: Any, options: Namespace) -> list[str]:

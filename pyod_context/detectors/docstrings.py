@@ -248,7 +248,7 @@ as an anomaly.
 
 - With a named context, a row is anomalous if it is odd for its context. A rare or new context is
   not an anomaly in itself, and its rows are compared with all rows. The false alarm rates of large
-  and small contexts are within about a factor of three, and highest in new contexts.
+  and small contexts are within about a factor of three, and higher in small contexts.
 - With `context="auto"`, a row is also anomalous if it is rare overall. A rare context raises the
   score, and has a column in `explain`. But if the chosen column has at least about 16 distinct
   common values, as a customer ID has, a rare value raises the score only a little. So does a new

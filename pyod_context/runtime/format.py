@@ -99,6 +99,7 @@ class Metadata:
         detector: str,
         threshold: float,
         context_thresholds: pd.DataFrame,
+        form: str,
         inputs: Mapping[str, list[Name]],
         reductions: tuple[Reduction, ...] | None,
         profiles: tuple[Profile, ...],
@@ -113,6 +114,7 @@ class Metadata:
         groups = context_thresholds.astype(object).where(context_thresholds.notna(), None)
         # These are stored inside the "schema" entry, beside the schema's own keys.
         extras: dict[str, Any] = {
+            "form": form,
             "inputs": inputs,
             PARTS: model.part_names,
             "tallies": [*map(asdict, model.tallies)],
@@ -194,6 +196,13 @@ class Metadata:
     def inputs(self) -> dict[str, list[Name]]:
         """The columns that go into each input of the graph."""
         return self._schema["inputs"]
+
+    @_parsed_entry
+    def form(self) -> str:
+        """The `inputs` argument of the export. An older file shows it by the inputs that it has."""
+        if self.reductions is not None:
+            return "float32"
+        return self._schema.get("form", "encoded" if CODES in self.inputs else "raw")
 
     @_parsed_entry
     def reductions(self) -> tuple[Reduction, ...] | None:

@@ -45,14 +45,20 @@ def test_the_daily_job_does_what_python_does(cli):
 
 
 @pytest.mark.parametrize("form", ["raw", "encoded", "float32"])
-def test_an_update_keeps_the_inputs_that_clients_send(form, cli):
-    def inputs():
-        return [(given.name, given.type) for given in onnx.load("model.onnx").graph.input]
+@pytest.mark.parametrize("roles", ["--context user", "--context none --ignore user shop terminal"])
+def test_an_update_keeps_the_form_of_the_graph(form, roles, cli):
+    """Without categories, the raw and encoded forms of a forest differ only in their operators."""
 
-    cli(FIT, "--epochs", 2, "--inputs", form)
-    before = inputs()
+    def inputs_and_has_trees():
+        graph = onnx.load("model.onnx").graph
+        has_trees = any(node.op_type == "TreeEnsembleRegressor" for node in graph.node)
+        return [(given.name, given.type) for given in graph.input], has_trees
+
+    cli(f"fit past.csv {roles} --detector cadi --inputs {form} --save detector.npz -o model.onnx")
+    before = inputs_and_has_trees()
     cli(UPDATE)
-    assert inputs() == before
+    assert inputs_and_has_trees() == before
+    assert before[1] == (form == "raw")
 
 
 @pytest.mark.parametrize("name", NAMES)

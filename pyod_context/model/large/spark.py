@@ -221,7 +221,7 @@ def columns_of(schema: Schema) -> str:
         for (name, kind), group in zip(_SPARK_TYPES.items(), groups, strict=True)
         for index in range(len(group))
     )
-    return ", ".join([*wide, f"{TIME} double", "alone double", f"{_JUDGED} boolean"])
+    return ", ".join([*wide, f"{TIME} double", "row_scores double", f"{_JUDGED} boolean"])
 
 
 def as_columns(stretch: Stretch) -> dict[str, np.ndarray]:
