@@ -33,10 +33,10 @@ __all__ = [
 ]
 
 _MAX_RARE_FREQUENCY = 0.05
-"""A value is rare up to this frequency, which reproduces King et al.'s Table 2."""
+"""The highest frequency of a rare value in `complexity`. It reproduces King et al.'s Table 2."""
 
 _MAX_TRIES = 1_000
-"""If this many random subsets all fail the test, the table has hardly any that pass."""
+"""The most random subsets that `sample_subset` draws in search of one within `max_variation`."""
 
 
 class Metrics(NamedTuple):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class _Model:
-    """The object behind an MLflow model. It keeps one stream, so events see earlier requests."""
+    """An `OnnxDetector` wrapped for MLflow. It remembers events from one request to the next."""
 
     def __init__(self, detector: "OnnxDetector") -> None:
         self._detector = detector

@@ -21,7 +21,7 @@ __all__ = ["plot_context_scores", "plot_contributions", "plot_histogram", "plot_
 _HIGHLIGHT_COLOR = "#c2410c"
 _BASE_COLOR = "#a8b3c2"
 _MAX_NAMED_GROUPS = 30
-"""More names do not fit on an axis."""
+"""The most contexts that `plot_thresholds` draws as named bars. More do not fit on an axis."""
 
 
 def plot_context_scores(detector: "Detector", ax: Axes | None = None, *, top: int = 20) -> Axes:

@@ -12,7 +12,7 @@ import pandas as pd
 import pooch
 
 REGISTRY = Path(__file__).with_name("registry.txt")
-"""Lists each file's path in the data folder, its SHA-256 and its URL."""
+"""The text file that lists each download's path in the data folder, its SHA-256 and its URL."""
 
 
 @dataclass(frozen=True)

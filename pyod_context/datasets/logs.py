@@ -18,13 +18,13 @@ SITES = ("fox", "harrison", "russellmitchell", "santos", "shaw", "wardbeck", "wh
 """The eight testbeds of the AIT Alert Data Set."""
 
 _N_USERS = 50
-"""The users in Schonlau et al.'s masquerade data."""
+"""The number of users in Schonlau et al.'s masquerade data."""
 
 _N_CLEAN_COMMANDS = 5_000
-"""Each user's first commands, which are all the user's own."""
+"""The number of commands at the start of each masquerade user's log that hold no anomaly."""
 
 _COMMANDS_PER_LABEL = 100
-"""The later commands are labelled in blocks of this size."""
+"""The number of consecutive commands that one label covers in the masquerade data."""
 
 NAB = {
     "taxi": "nyc_taxi.csv",
@@ -42,11 +42,14 @@ _BATADAL_ATTACKS = {
     "2016-12-06 07:00": 94,
     "2016-12-14 15:00": 110,
 }
-"""Each attack's start and length in hours, from Taormina et al. The file's labels are incomplete.
+"""The start of each attack in the BATADAL data, and its length in hours.
+
+They are from Taormina et al., because the file's own labels are incomplete.
 """
 
 _N_LOANS = 2_500
-"""How many of the log's 13,087 loan applications are loaded, from its start."""
+"""How many of the 13,087 applications in the BPI Challenge 2012 log `loans` takes, from its start.
+"""
 
 _APACHE = (
     r'(?P<ip>\S+) \S+ \S+ \[(?P<time>.*?)\] "(?P<method>\S*) ?(?P<url>\S*).*?" '
@@ -128,7 +131,7 @@ def batadal() -> Dataset:
 
 
 def nab(file: str) -> Dataset:
-    """Load one NAB series. Every reading within a labelled window is an anomaly."""
+    """Load a Numenta Anomaly Benchmark series. Each reading in a labelled window is an anomaly."""
     log = pd.read_csv(fetch(f"logs/nab/{file}"), parse_dates=["timestamp"])
     windows = json.loads(fetch("logs/nab/combined_windows.json").read_text())
     within = [log["timestamp"].between(*window) for window in windows[f"realKnownCause/{file}"]]

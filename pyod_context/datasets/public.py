@@ -52,7 +52,7 @@ _QCAD_CONTENT = {
     "parkinson": ["motor_UPDRS", "total_UPDRS"],
     "toxicity": ["LC50"],
 }
-"""The behavioural columns of each QCAD table. All its other columns are the context."""
+"""The columns to score in each QCAD benchmark table. All its other columns are the context."""
 
 
 def list_datasets() -> list[str]:

@@ -27,7 +27,7 @@ LABELLED: dict[str, tuple[str, Sequence[str]]] = {
     "payments": ("label", []),
     "shill": ("Class", ["Record_ID"]),
 }
-"""The tables that have a label. Each has the label's column, and the columns to drop."""
+"""For each labelled table, the name of its label column and the other columns to drop."""
 
 
 def with_wrong_cells(name: str) -> Dataset:

@@ -309,8 +309,8 @@ class Detector(PlainPickle, PyodConventions):
         **Events.** With `time`, the fit chooses the history signals that the log supports, with
         their time spans and seasons. Updates keep those, so train on a few typical weeks if you
         can. Rows in a burst of twelve times the usual peak are flagged in addition to
-        `contamination`, so that one flood does not set the threshold. A few rows with stray times
-        (see `partial_fit`) are left out of the history, with a warning.
+        `contamination`, so that one flood does not set the threshold. A few rows that seem
+        misdated (see "stray times" in `partial_fit`) are left out of the history, with a warning.
 
         **Data larger than memory.** From a path or a stream, at most 1,048,576 rows are held in
         memory, and fewer if they are wide. A table within that limit is fitted as usual. Of a
@@ -397,9 +397,9 @@ class Detector(PlainPickle, PyodConventions):
         and fewer if there are over 16 columns. Once the rows outgrow it, the choice of context is
         final. The cost of an update therefore does not grow with the rows learned so far.
 
-        **Flagged rows are quarantined** for `adapt_after`. If an actor has far too many flagged
-        rows in one update, its other rows of that update wait too. After the wait, the flagged
-        rows of each actor are treated in one of these ways:
+        **Flagged rows are quarantined**: they wait, unlearned, for `adapt_after`. If an actor has
+        far too many flagged rows in one update, its other rows of that update wait too. After the
+        wait, the flagged rows of each actor are treated in one of these ways:
 
         - If they came in each third of the wait, far more often than by chance, the actor has a
           new habit. They are learned, and its older rows lose half of their weight or more.
@@ -427,8 +427,8 @@ class Detector(PlainPickle, PyodConventions):
         - In any table, a repeat of one of the last 500 tables, or of its new part, is recognised
           if it has the same order and about 15 rows or more.
 
-        **Rows with stray times** are not learned, with a warning. For example, a row
-        dated 2062 in a log of 2026 is a stray. In general, strays are a few rows beyond a
+        **Rows with stray times** are not learned, with a warning. A *stray* is a row that seems
+        misdated, such as one of 2062 in a log of 2026. In general, strays are a few rows beyond a
         gap that is longer than a day, and than twice the third longest gap in training. "A few"
         means up to five rows after a gap of a week, or else at most a fifth of the call and 2% of
         the rows that the gap would usually hold. In a stream, and in an update that continues from
@@ -490,8 +490,8 @@ class Detector(PlainPickle, PyodConventions):
         -----
         Verdicts accumulate over calls, and about the latest million are kept. A later verdict on a
         row replaces the earlier one. A row is recognised by the cells that the model reads. One
-        with a stray time (see `partial_fit`) is given the time of the nearest other row, with a
-        warning. Verdicts have four effects:
+        that seems misdated (see "stray times" in `partial_fit`) is given the time of the nearest
+        other row, with a warning. Verdicts have four effects:
 
         - Three or more dismissed alarms that are odd in the same column, and more alike than
           chance explains, define a kind of false alarm. There are at most 64 kinds. The odd cells
@@ -684,11 +684,12 @@ class Detector(PlainPickle, PyodConventions):
         The contributions do not add up to the score. Those of `score_parts` do.
 
         A named context is not scored, so it has no column. With `time`, neither has a counter or a
-        number that wanders in training. Only the signals `departure` and `jump` judge those, and
-        their missing cells are not flagged.
+        number that *wanders*: one whose late training values lie far from its early ones. Only the
+        signals `departure` and `jump` judge those, and their missing cells are not flagged.
 
-        The fit chooses among these signals. A *pair* is two actors, or the first actor and one of
-        the three other categories that have the most values.
+        A *signal* measures the recent behaviour of an actor, such as a user, and the fit chooses
+        among those below. A *pair* is two actors, or the first actor and one of the three other
+        categories that have the most values.
 
         - `rate`: an actor or a pair has more events than usual. "Usual" is the actor's own peak in
           training, without incidents, or that of all actors for a new one. A rise that takes an
@@ -706,10 +707,10 @@ class Detector(PlainPickle, PyodConventions):
         - `streak`: an actor's recent rows have been odd, taken together.
         - `silence`: an actor returns after an unusually long gap.
         - `early`: an actor that keeps to a period comes too soon.
-        - `shift`: the recent mean of such an actor's readings is off its seasonal level.
+        - `shift`: the recent mean of a periodic actor's readings is off its seasonal level.
         - `departure`: a wandering number leaves its recent trend. This needs 512 readings of a
           typical actor in training. It may go on flagging for some hundreds of readings after a
-          long fault or a lasting step.
+          long fault or a lasting change of level.
         - `jump`: a number that stays near its last value changes by an unusual amount.
         - `stuck`: a reading repeats exactly, for unusually long.
 
@@ -979,7 +980,7 @@ class Detector(PlainPickle, PyodConventions):
 
     @property
     def context_thresholds_(self) -> pd.DataFrame:
-        """The threshold of each calibration group, as a DataFrame.
+        """The threshold of each group of rows that is calibrated together, as a DataFrame.
 
         The columns are the group's context values, its `n_rows`, and the `threshold` on `raw_score`
         at which its rows reach `threshold_`.
@@ -991,7 +992,7 @@ class Detector(PlainPickle, PyodConventions):
         """Fit this detector's model of a single row. The `FitPlan` calls it."""
 
     def _n_counted(self, features: Features) -> int:
-        """Return how many columns of `Rows.groups` the model needs category counts for."""
+        """Return how many context columns (`Rows.groups`) the model needs category counts for."""
         return len(features.groups)
 
     def _plan(self) -> FitPlan:
@@ -1019,7 +1020,7 @@ class Detector(PlainPickle, PyodConventions):
         parse_adapt_after(self.adapt_after, is_dated=getattr(self, "time", None) is not None)
 
     def _loaded(self) -> None:
-        """Fill in `_roles` after loading a detector from a release that did not store them."""
+        """Record the parameters that updates may not change, if the loaded file lacks them."""
         if hasattr(self, "_state") and not self._roles:
             self._roles = roles_of(self)
 
@@ -1029,7 +1030,7 @@ class Detector(PlainPickle, PyodConventions):
         return self._state
 
     def _require_experience(self, purpose: str) -> Experience:
-        """Return the data kept for updates, or raise an error that names the `purpose`."""
+        """Return the rows and verdicts kept for updates, or raise an error that names `purpose`."""
         check_is_fitted(self, "_state")
         if self._experience is None:
             raise ValueError(

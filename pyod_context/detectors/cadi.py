@@ -16,9 +16,9 @@ class CADI(ContextualDetector):
     """Find rows that are abnormal for their context, with a density-aware isolation forest.
 
     The trees avoid splitting dense regions, and the forest scores a row by one minus the mean
-    share of training rows in its leaves. It sees the same context-relative features as the base
-    of a `ContextWrapper`. The method is after CADI (Yepmo et al., SAC 2024). It follows an
-    outline of that method, and has not been checked against the text of the paper.
+    share of training rows in its leaves. It sees the same context-relative features as the
+    `base_estimator` of a `ContextWrapper`. It follows an outline of CADI (Yepmo et al., SAC 2024),
+    and has not been checked against the text of the paper.
 
     Parameters
     ----------
@@ -79,7 +79,7 @@ class CADI(ContextualDetector):
         This sets `calibration="max"`, which divides each score by the highest training score of its
         context, and `contamination="auto"`. We depart from King et al. in two ways:
 
-        - The context is chosen by counts, because a forest has no epoch to train for.
+        - The context is chosen by co-occurrence counts, because a forest has no epoch to train for.
         - They run CADI on embeddings, without saying how those are trained. Ours runs on the
           features of `ContextWrapper`.
         """

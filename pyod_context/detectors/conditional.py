@@ -42,7 +42,7 @@ KING_ET_AL: dict[str, Any] = {
     "epoch_num": 25,
     "stop_loss": 1e-4,
 }
-"""The published parameters of all three networks, from Appendix A.1 and Table 6 of King et al."""
+"""The published parameters that CWAE, CVAE and CMDN share (King et al., Appendix A.1, Table 6)."""
 
 PUBLISHED_AUTOENCODER: dict[str, Any] = KING_ET_AL | {
     "hide_cells": False,
@@ -55,7 +55,7 @@ The paper makes every column categorical without saying how, so `n_bins` is our 
 """
 
 _MAX_VALIDATION_BATCHES = 10
-"""King et al.'s Algorithm 1 compares the candidate contexts on at most this many batches."""
+"""The most validation batches for comparing candidate contexts, as in King et al.'s Algorithm 1."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -77,17 +77,17 @@ class ContextualDetector(Detector):
 
         **Sessions.** Actors are *short-lived* if new ones have a fifth of the later events in
         training. With `window="all"`, each of those is also judged as a finished session: by its
-        least likely step, and by how far its counts of steps are from any session in training. The
-        steps are the values of the category whose order is most informative. Pass whole sessions,
-        because one that is still running seems to end at the wrong step. Updates do not change the
-        sessions that are compared with.
+        least likely step, and by how far its counts of steps are from any session in training. A
+        *step* is an event's value in the categorical column whose order is most informative. Pass
+        whole sessions, because one that is still running seems to end at the wrong step. Updates do
+        not change the sessions that are compared with.
 
         **Absences.** An actor with 20 or more learned events is absent if, at the last event of
         `X`, it has been silent for four times its longest gap. Short-lived actors, and those that
         were overdue long before `X`, are not reported. If most actors are absent, or all events
-        stopped for four times the usual lull, there is one case without an actor. Absences appear
-        only where cases are grouped by the first actor alone. A row with a stray time (see
-        `partial_fit`) makes no actor absent.
+        stopped for four times the third longest gap between training events, there is one case
+        without an actor. Absences appear only where cases are grouped by the first actor alone. A
+        row that seems misdated (see "stray times" in `partial_fit`) makes no actor absent.
 
         Examples
         --------

@@ -63,7 +63,7 @@ class CVAE(ConditionalAutoencoder):
         Notes
         -----
         We read the paper's CVAE as its CWAE with a KL term in place of the MMD term. So it has the
-        parameters and the readings of `CWAE.from_paper`, with `kl_weight=1.0` instead of
+        parameters and interpretations listed in `CWAE.from_paper`, with `kl_weight=1.0` instead of
         `mmd_weight`. The term is KL = -½ Σ (1 + log σ² - μ² - σ²). Rows are scored at the posterior
         mean, without sampling.
         """

@@ -10,7 +10,7 @@ from pyod_context.detectors.parameters import check_range
 from pyod_context.model.settings import Objective, TrainingSchedule
 
 _MAX_BASE_STEPS = 260
-"""The most training steps by default, before the steps of one more epoch are added.
+"""The cap on CWAE's optimiser steps when `epoch_num` is None, not counting one extra epoch.
 
 It suits the default width, batch size and learning rate. Doubling both the width and the steps
 improves no benchmark suite by as much as 0.002.

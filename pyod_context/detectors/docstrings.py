@@ -35,10 +35,10 @@ _PARAMETERS: dict[str, tuple[str, str]] = {
         "column",
         """
         A column of datetimes, or of numbers such as a row count. The rows are then events, and
-        each is also judged by the earlier events of its actors. The actors are the context's
-        identifier columns and any `entities`, six at most. A context of fractions or datetimes,
-        or one named in `numeric`, is not an actor. Without any actor, all events share one
-        history.
+        each is also judged by the earlier events of its *actors*, such as its user or its host.
+        The actors are the context's identifier columns and any `entities`, six at most. A context
+        of fractions or datetimes, or one named in `numeric`, is not an actor. Without any actor,
+        all events share one history.
         """,
     ),
     "entities": (
@@ -109,11 +109,11 @@ _PARAMETERS: dict[str, tuple[str, str]] = {
     "calibration": (
         '{"held_out", "max", None}',
         """
-        How raw scores are put on one scale across contexts. "held_out" converts them to nats,
-        using rows that are scored as if they were new: about one normal row in a hundred then
-        scores above log(100) = 4.6. "max" divides each score by the highest training score of
-        its context, as King et al. do, and holds no rows out of training. None leaves the raw
-        scores as they are.
+        How raw scores are put on one scale across contexts. "held_out" converts them to nats
+        (-log of a probability), using rows that are scored as if they were new: about one normal
+        row in a hundred then scores above log(100) = 4.6. "max" divides each score by the highest
+        training score of its context, as King et al. do, and holds no rows out of training. None
+        leaves the raw scores as they are.
         """,
     ),
     "adapt_after": (
@@ -230,8 +230,8 @@ columns_ : pandas.Series
 context_ : tuple
     The names of the context columns. It is empty if there is no context.
 context_thresholds_ : pandas.DataFrame
-    A row for each calibration group, with its context values, `n_rows`, and its `threshold` in
-    the units of `raw_score`.
+    A row for each group of rows that is calibrated together, with its context values, `n_rows`,
+    and its `threshold` in the units of `raw_score`.
 n_features_in_ : int
     The number of columns in the training table.
 feature_names_in_ : ndarray of shape (n_columns,)

@@ -13,9 +13,10 @@ from pyod_context.model.thresholds import Candidate, Contamination, HistogramRul
 from pyod_context.model.training import FittedModel, Training
 
 _MAX_FLAGGED_SHARE = 0.01
-"""The largest share of training rows that the highest proposed threshold may flag.
+"""The largest share of training rows that NPSAE's automatic threshold may flag.
 
-It is low because the method assumes normal training rows, so each flagged one is a false alarm.
+It applies with `candidate="highest"`. It is low because the method assumes normal training rows, so
+each flagged one is a false alarm.
 """
 
 
@@ -87,7 +88,7 @@ class NPSAE(TrainedDetector):
         Parameters
         ----------
         **parameters
-            Constructor parameters, such as `context`. They override the published values.
+            Constructor parameters, such as `epoch_num`. They override the published values.
 
         Returns
         -------

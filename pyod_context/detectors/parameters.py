@@ -23,7 +23,7 @@ _ROLE_PARAMETERS = (
     "column_weights",
     "calibration",
 )
-"""The parameters that define what a score means. Only the others may change between updates."""
+"""The parameters that may not change between updates, because they define what a score means."""
 
 
 def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
@@ -57,7 +57,10 @@ def roles_of(detector: object) -> dict[str, str]:
 
 
 def check_roles(detector: object, fitted: dict[str, str] | None) -> None:
-    """Raise a ValueError if `roles_of(detector)` differs from what it was when `fitted`."""
+    """Raise a ValueError if a parameter that updates may not change has changed since the fit.
+
+    `fitted` is what `roles_of(detector)` returned at the fit.
+    """
     for name, value in roles_of(detector).items():
         if fitted and value != fitted[name]:
             raise ValueError(
