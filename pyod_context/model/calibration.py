@@ -34,45 +34,50 @@ from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.schema import Encoded
 
 _UNKNOWN_CONTEXT_ROWS = 1_000
-"""This many rows estimate the rate of false alarms in unknown contexts to about a tenth."""
+"""The rows with an unknown context to calibrate on: enough to estimate their rate of false alarms
+to about a tenth."""
 
 _RESOLUTION = 0.1
 """The smallest meaningful difference between two calibrated scores."""
 
 _WIDTH_PRIOR_ROWS = 20
-"""This many held-out rows estimate a width about as well as assuming that it is unchanged."""
+"""The weight, in rows, of the prior that held-out and learned rows have the same tail width."""
 
 _MAX_REMOVED_SHARE = 0.12
-"""The share of the rows that may leave the statistics, a little over the default `contamination`.
-Each one that leaves makes a similar new row look odd too. Where most contexts meet most values only
-once or twice, that costs some accuracy and raises the rate of false alarms."""
+"""The largest share of the rows that may be removed from the statistics, a little over the default
+`contamination`. Each removal makes a similar new row look odd too. Where most contexts meet most
+values only once or twice, that costs some accuracy and raises the rate of false alarms."""
 
 _MIN_GAIN = 0.1
-"""In nats. An odd row is removed if counting its own fold lowers its score by more than this."""
+"""The drop in score, in nats, above which a high-scoring row is removed from the statistics. The
+drop is from its out-of-fold score to its score with its own fold counted."""
 
 _MIN_GAIN_IF_WRAPPED = 1.0
-"""The same for a forest or a wrapped model. Its scores move more by chance, and removing all the
-rows that do so would make it flag too many new rows."""
+"""Replaces `_MIN_GAIN` for a forest or a wrapped model. Its scores move more by chance, and
+removing all the rows that do so would make it flag too many new rows."""
 
 _MIN_HABIT_ROWS = 30
-"""This many rows of a value within one context are a habit."""
+"""The fewest rows with one value in one context for which removal is capped at a quarter."""
 
 _REORDERED_SHARE = 0.2
 """The share of the rows whose training scores follow the order of the fitted model."""
 
 _MIN_FLAGGED_AGAIN = 0.87
-"""At any threshold, `predict` should flag at least 87% as many training rows as `labels_` does.
-The training scores are lowered to reach that."""
+"""The lowest wanted ratio of training rows flagged by `predict` to those flagged in `labels_`, at
+any threshold. The training scores are lowered to reach it."""
 
 _MAX_FLAGGED_AGAIN = 0.92
-"""The training scores are raised if the fitted model would flag more than this share. It is below 1
-because rows that the model has learned score lower than new ones."""
+"""The highest wanted ratio of training rows flagged by `predict` to those flagged in `labels_`.
+Above it, the training scores are raised. It is below 1 because rows that the model has learned
+score lower than new ones."""
 
 _MAX_LOWERED = 0.2
-"""In nats. A model that has memorised its rows keeps its threshold, which holds for new rows."""
+"""The most that a training score is lowered, in nats. One that would need more is left alone, so a
+model that has memorised its rows keeps its threshold, which holds for new rows."""
 
 _MAX_RAISED = 2.0
-"""In nats. An ordinary row must not take the score of a far outlier that ranks just above it."""
+"""The most that a training score is raised above the fitted model's score for its row, in nats. An
+ordinary row must not take the score of a far outlier that ranks just above it."""
 
 
 class Calibrated(NamedTuple):
@@ -132,9 +137,10 @@ def calibrate_without_self_support(
     validation: Rows | None,
     removes_odd_rows: bool,
 ) -> Calibrated:
-    """Calibrate a model. With `removes_odd_rows`, first take those out of its statistics.
+    """Calibrate a model, optionally after removing odd training rows from its statistics.
 
-    Which rows are odd is decided under the default calibration, whatever the `method`.
+    With `removes_odd_rows`, it removes the high-scoring rows whose own counts lower their scores.
+    They are picked under the default calibration, whatever the `method`.
     """
     features = training.features
     in_nats = calibrate(training, fitted, "held_out", validation)
@@ -271,7 +277,7 @@ def _published_scales(
 def _sizes_of_shifted_groups(
     features: Features, group_rows: tuple[np.ndarray, ...]
 ) -> tuple[np.ndarray, ...]:
-    """Return the group sizes of the context columns that get shifts.
+    """Return the group sizes of the context columns whose groups get calibration shifts.
 
     An untrusted context gets none, since shifts would cancel the evidence that it carries.
     """
@@ -323,7 +329,7 @@ def _sparing_habits(training: Training, wanted: np.ndarray) -> np.ndarray:
     """Return those `wanted` rows that can be removed without making a familiar value look new.
 
     A value that no fold found unseen keeps half of its rows, since they are real evidence for each
-    other. A value that is a habit in a context keeps three quarters of its rows there.
+    other. A value with at least `_MIN_HABIT_ROWS` rows in a context keeps three quarters of them.
     """
     is_removable = np.ones(len(wanted), bool)
     for codes, in_folds in zip(

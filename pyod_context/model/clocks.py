@@ -14,13 +14,14 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Encoded, Schema
 
 N_PERIODS = 8
-"""The number of folds. Each far outlasts a session, and leaving one out loses few counts."""
+"""The number of consecutive periods that serve as folds. Each far outlasts a session, and leaving
+one out loses few counts."""
 
 WINSORIZED_AT = 0.95
 """Distances are clipped at this quantile before they are averaged, to ignore a few outliers."""
 
 _HOURS = tuple(f"{hour:02}:00" for hour in range(24))
-"""The labels of the daily cycle's steps."""
+"""The labels of the hours of a day."""
 
 _MIN_CYCLES = 2
 """A cycle is used only if training covers it more than this many times. Until then, an hour or a
@@ -31,10 +32,11 @@ _MIN_FIXED_SHARE = 0.95
 in a log often share a second, but not as often as this."""
 
 _MIN_RISES_PER_RESET = 10
-"""A counter rises this many times for each reset, even if it is reset daily."""
+"""A column is a counter only if it rises more than this many times for each fall. Even one that is
+reset daily does."""
 
 _MIN_RISES = 20
-"""Fewer rises than this may be chance."""
+"""A column is a counter only if it rises more than this many times. Fewer may be chance."""
 
 
 def clock_column(schema: Schema, rows: Encoded) -> Name | None:
@@ -93,9 +95,9 @@ def _is_time_of_day(seconds: np.ndarray) -> bool:
 
 
 def _cycles_covered(times: np.ndarray, cycle: Clock) -> float:
-    """Return how many cycles the sorted times cover.
+    """Return how many cycles (days or weeks) the sorted times cover.
 
-    A pause counts as one cycle at most, so a stray date decades away adds next to nothing.
+    A gap counts as one cycle at most, so a lone date decades away adds next to nothing.
     """
     cycle_seconds = cycle.step_seconds * len(cycle.steps)
     return float(np.minimum(np.diff(times) / cycle_seconds, 1).sum())

@@ -28,28 +28,31 @@ NO_CONTEXT = "no context"
 """The name under which the model without a context is listed among the candidates."""
 
 _N_BINS = 8
-"""Fine enough to show a shift in a number, and coarse enough to count in a small group."""
+"""The number of quantile bins for a numeric column: enough to show a shift, and few enough to count
+in a small group."""
 
 _MAX_COMPARED_COLUMNS = 64
 """A candidate is tried on this many columns at most. All pairs would take quadratic time."""
 
 _CELLS_TO_COUNT = 10_000_000
-"""The budget for all candidates together, which is about a second of counting."""
+"""The most cells to count for all candidates together, which takes about a second."""
 
 _MIN_ROWS = 1_000
-"""Whatever the budget, fewer rows could not tell the candidates apart."""
+"""The fewest rows to sample, whatever `_CELLS_TO_COUNT` allows. Fewer could not tell the candidates
+apart."""
 
 _MIN_STANDARD_ERRORS = 3
-"""The winner must beat "no context" by this much. The best of hundreds of useless candidates seldom
-does so by chance."""
+"""The standard errors by which the best candidate must beat "no context". The best of hundreds of
+useless candidates seldom does so by chance."""
 
 _MIN_ACTOR_PERPLEXITY = 16
-"""A category identifies actors if it is more varied than this many equally common values. Kinds,
-such as jobs or services, come to under ten, and their rarity is evidence. From about 25 customers
-on, rarity only tells who is quiet."""
+"""The perplexity above which a category is taken to identify actors, such as customers. Kinds, such
+as jobs or services, come to under ten, and their rarity is evidence. From about 25 customers on,
+rarity only tells who is quiet."""
 
 _MAX_EXTRA_GAIN = 0.5
-"""A chosen context is trusted if other candidates add at most this share of what it explains."""
+"""The most log-likelihood that other candidates may add, as a share of the chosen context's gain,
+for rows to be compared only within that context."""
 
 _VALIDATION_SHARE = 0.2
 """The share of the rows that is held out if the user gives no validation rows."""
@@ -195,7 +198,7 @@ def names_actors(schema: Schema, rows: Encoded, name: Name) -> bool:
 
 
 def are_actors(codes: np.ndarray) -> bool:
-    """Return whether a column of codes, (n, 1), has a perplexity high enough to be actors."""
+    """Return whether a column of codes, (n, 1), is varied enough to be IDs, by its perplexity."""
     return bool(context_loss(codes, codes).mean() > np.log(_MIN_ACTOR_PERPLEXITY))
 
 

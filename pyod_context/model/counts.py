@@ -28,7 +28,8 @@ _STRENGTHS = 0.25 * 3.0 ** np.arange(10)[::-1]
 a group's one row. The strongest is first, so it wins if no group has two rows to give evidence."""
 
 _MAX_PAIRS_TO_SMOOTH = 2**20
-"""An evenly spaced sample of this many pairs picks the same strengths as all pairs would."""
+"""The most (group, code) pairs used to choose the smoothing strengths. An evenly spaced sample of
+this size picks the same ones as all pairs would."""
 
 
 @stored("counts")
@@ -107,7 +108,7 @@ class Pairs:
     def smoothed(
         cls, keys: np.ndarray, counts: np.ndarray, group_rows: np.ndarray, overall: Counts
     ) -> Self:
-        """Build pairs with the strengths that maximise the leave-one-out likelihood."""
+        """Build pairs with the prior weights that maximise the leave-one-out likelihood."""
         sample = slice(None, None, len(keys) // _MAX_PAIRS_TO_SMOOTH + 1)
         n = counts[sample]
         group, field, code = _unpack(keys[sample], overall)

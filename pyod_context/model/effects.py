@@ -148,5 +148,5 @@ class Effects:
 
 
 def log_ratio(excess: np.ndarray) -> np.ndarray:
-    """Turn a mean excess into the log of a group's scale over the usual scale, with a floor."""
+    """Return log(1 + `excess`), with a floor: the log of a group's scale over the usual scale."""
     return np.log(np.maximum(1 + excess, _MIN_SCALE_RATIO))

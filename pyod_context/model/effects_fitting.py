@@ -16,23 +16,27 @@ from pyod_context.model.effects import Effects, GroupSums, log_ratio
 from pyod_context.tables.columns import UNSEEN
 
 _N_PASSES = 3
-"""Each pass clips residuals around the previous means, so it takes a few to reach a far group."""
+"""The number of backfitting passes. Each clips residuals around the previous means, so it takes a
+few to reach a far group."""
 
 _MAX_RESIDUAL = 4.0
 """Residuals are clipped at this many mean absolute deviations, about 3σ. An anomaly then moves its
 group no more than a row at that distance would."""
 
 _MIN_SCALE_STRENGTH = 10.0
-"""In rows. A scale estimated from fewer is often far too small, which raises false alarms."""
+"""The least weight, in rows, of the prior on a group's scale. A scale estimated from fewer rows is
+often far too small, which raises false alarms."""
 
 _MAX_DEVIATIONS = 10
 """Values are clipped at this many deviations when estimating the overall centre and scale."""
 
 _MIN_DEVIATION = 0.02
-"""Values are on a scale near one. A column that its context determines still needs a width."""
+"""A floor on a column's mean absolute deviation, for values on a scale near one. A column that its
+context determines still needs a width."""
 
 _MIN_MEAN_RATIO = 0.1
-"""If the deviation is at its floor, nearly all ratios are 0, and must not be scaled up to 1."""
+"""A floor on the mean of |residual| / scale, by which those ratios are divided. If the deviation is
+at `_MIN_DEVIATION`, nearly all ratios are 0, and must not be scaled up to 1."""
 
 
 def fit_effects(groups: np.ndarray, sizes: Sequence[int], values: np.ndarray) -> Effects:
@@ -66,7 +70,7 @@ def fit_effects(groups: np.ndarray, sizes: Sequence[int], values: np.ndarray) ->
 def with_more_rows(
     effects: Effects, groups: np.ndarray, sizes: Sequence[int], values: np.ndarray
 ) -> Effects:
-    """Add rows to the sums. Each residual is clipped around its group, as in a fit on all rows."""
+    """Return `effects` with rows added. Residuals are clipped by group, as in a fit on all rows."""
     present = ~np.isnan(values)
     touched, parts = [], []  # Only the groups that the new rows belong to are recomputed.
     for codes in groups.T:
@@ -99,7 +103,7 @@ def with_more_rows(
 
 
 def without_some_rows(effects: Effects, groups: np.ndarray, values: np.ndarray) -> Effects:
-    """Remove rows that the sums hold.
+    """Return `effects` without some rows that it has counted.
 
     What each row added is not stored, so it is approximated by what the row would add to these
     effects.

@@ -23,7 +23,8 @@ INPUT_LIMIT = 5.0
 """Scaled inputs are clipped here, so that one extreme cell does not spoil the others' forecasts."""
 
 _LOCATION_LIMIT = 20.0
-"""A context's location is clipped here, since infinities in its training rows would blow it up."""
+"""The largest absolute location of a context, as a network input. Infinities in its training rows
+would otherwise blow it up."""
 
 _LOG_ROWS_UNIT = 4
 """Divides the log of a group's size to match the other inputs' scale: 1 is about 50 rows."""

@@ -40,10 +40,11 @@ from pyod_context.tables.sampling import lowest_indices
 from pyod_context.tables.schema import Encoded, Schema
 
 _ROWS_IN_A_BIN = 100
-"""This many rows in a bin of a continuous context place its mean to a tenth of a deviation."""
+"""The rows wanted in each bin of a continuous context: enough to place the bin's mean to a tenth of
+a deviation."""
 
 _MAX_BINS = 16
-"""This many bins of a continuous context follow any smooth curve."""
+"""The most bins for a continuous context: enough to follow any smooth curve."""
 
 _MAX_ORDINALS = 256
 """Whole numbers with more distinct values than this are IDs, whose order means nothing."""
@@ -52,26 +53,27 @@ _CELLS_TO_COMPARE = 20_000
 """The scales of all numeric columns together are compared on about this many cells."""
 
 _ROWS_TO_COMPARE = (1_000, 10_000)
-"""The lower and upper bound on the rows in that sample."""
+"""The lower and upper bound on the rows sampled to compare a numeric column's scales."""
 
 _MIN_ROWS_IN_A_GROUP = 10
 """If a random sample would leave the average group fewer rows, whole groups are drawn instead."""
 
 _LATE_SHARE = 0.15
-"""This share of the rows, the last ones, shows whether a number is moving out of its range."""
+"""The share of the rows, the latest ones, used to test whether a number is leaving its range."""
 
 _MIN_WANDER_RATIO = 1.3
-"""A number wanders if its last quarter lies this many times as far from the earlier rows' median as
-those rows do. The ratio is about 0.85 for a steady number, and 2.7 for one that only grows."""
+"""A number counts as drifting if its last quarter lies over this many times as far from the earlier
+rows' median as those rows do. The ratio is about 0.85 for a steady number, and 2.7 for one that
+only grows."""
 
 _MIN_ACTOR_ROWS = 20
-"""An actor needs this many earlier rows, and as many later ones, to show where its values lie."""
+"""The fewest earlier rows, and later ones, that an actor needs to count in the test for drift."""
 
 _MIN_MONTHS = 2
 """A month-end shift needs this many month ends, all of which moved the number the same way."""
 
 _MIN_STANDARD_ERRORS = 5.0
-"""A month-end shift must also exceed this many standard errors, to rule out chance."""
+"""The standard errors that a month-end shift must exceed, to rule out chance."""
 
 
 def fit_features(
@@ -293,7 +295,7 @@ def _actors(features: Features, rows: Encoded) -> np.ndarray:
 def _scoring_only_time(time: Name, features: Features) -> Features:
     """Return features whose only content is whether the time is missing.
 
-    This gives the model something to score when every number wanders. The time can then no longer
+    This gives the model something to score when every number drifts. The time can then no longer
     be part of the context.
     """
     context = tuple(name for name in features.context if name != time)

@@ -38,7 +38,7 @@ _DAYS = np.arange("1970", "1974", dtype="datetime64[D]")
 """Four years of days. The lengths of months repeat with that period from 1901 to 2099."""
 
 _IS_LAST_DAY = _DAYS.astype("datetime64[M]") != (_DAYS + 1).astype("datetime64[M]")
-"""Whether each of those days is the last of its month."""
+"""Whether each day in `_DAYS` is the last of its month."""
 
 _SIGNS = {"high": 1.0, "low": -1.0, None: 0.0}
 """The sign of an anomalous deviation, for each `direction`."""
@@ -47,7 +47,7 @@ _SIGNS = {"high": 1.0, "low": -1.0, None: 0.0}
 @stored("month_end")
 @dataclass(frozen=True)
 class MonthEnd:
-    """The `shifts` of each column of `Rows.values` on the last day of a month, by column `time`."""
+    """Subtracts `shifts` from `Rows.values` where column `time` is on the last day of a month."""
 
     time: Name
     shifts: np.ndarray
@@ -176,7 +176,7 @@ class Features:
 
     @property
     def n_calibrated(self) -> int:
-        """How many of `groups` make a calibration group: the categories, or a lone covariate."""
+        """How many of `groups` scores are calibrated by: the categories, or a lone covariate."""
         return self.n_categorical or int(len(self.covariates) == 1)
 
     @property

@@ -36,16 +36,18 @@ _MAX_SECONDS = 1e15
 """Times are clipped here, so that the arithmetic of cycles stays finite and exact."""
 
 _MAX_LOG = 50.0
-"""e^50 is beyond any real value, and its square is finite."""
+"""The cap on a logarithm before it is undone. e^50 is beyond any real value, and its square is
+finite."""
 
 _ROWS_TO_SCALE = 100_000
-"""A sample of this size is enough to place the quantiles for winsorizing."""
+"""About how many rows are sampled to fit a scale: enough to place the winsorizing quantiles."""
 
 _WINSOR_QUANTILES = (0.001, 0.999)
 """Values beyond these quantiles are clipped, so that a few extreme ones do not set the scale."""
 
 _MIN_SENTINEL_GAP = 10
-"""A gap this many times as wide as the values below it is too wide even for a log-normal tail."""
+"""Values are sentinels, such as 999999, only beyond a gap this many times as wide as the span of
+the values below it. That is too wide even for a log-normal tail."""
 
 _SENTINEL_ONE_IN = 20
 """At most one row and one distinct value in this many are sentinels. More would be a mode."""
@@ -54,13 +56,15 @@ _LINEAR_DEVIATIONS = 10
 """A scale stays nearly linear for this many deviations, to keep the shape of ordinary values."""
 
 _MIN_SKEW = 2.0
-"""A log scale suits a column that is more skewed than an exponential distribution."""
+"""The skewness above which a column may get a log scale: that of an exponential distribution."""
 
 _WIDE_RATIO = 30
-"""A log scale also suits a positive, skewed column whose values span this ratio."""
+"""The ratio of the 98th to the 2nd percentile above which a positive column may get a log scale
+even if its skewness is below `_MIN_SKEW`."""
 
 _ROOM_BELOW = 100
-"""A log scale turns linear this many times below the small values, so tiny amounts stand out."""
+"""A log scale turns linear at the positive values' 2nd percentile divided by this, so tiny amounts
+stand out."""
 
 _ROOM_FOR_ZEROS = 3
 """Replaces `_ROOM_BELOW` in a column with zeros, which must stay near the other values."""
@@ -69,7 +73,8 @@ _FLAT_UNITS = 30
 """If nearly all values are equal, the column's range is divided into this many units."""
 
 _FLAT_SPREAD = 0.3
-"""The spread of such a column. It puts the farthest value at about log(31) / 0.3 = 11."""
+"""The `Scaled.spread` of a column whose values are nearly all equal. It puts the farthest value at
+about log(31) / 0.3 = 11."""
 
 _STEPS_IN_A_DEVIATION = 30
 """A deviation spans at least this many rounding steps, so no density can resolve one step."""
@@ -92,7 +97,7 @@ class Lookup:
 @stored("clock")
 @dataclass(frozen=True)
 class Clock:
-    """A time, read as its step in a cycle, such as the hour. Missing times get the last code."""
+    """A time, read as its place in a cycle, such as the hour. Missing times get the last code."""
 
     name: Name
     unit: str
@@ -246,7 +251,7 @@ def in_units(values: Array, centre: float | np.ndarray, spread: float | np.ndarr
 
 
 def step_in_cycle(seconds: Array, length: float | np.ndarray, n_steps: int | np.ndarray) -> Array:
-    """Return each time's step in a cycle of `n_steps` steps of `length`, as a float from 0."""
+    """Return floor(seconds / length) mod `n_steps` as a float, such as the hour of the day."""
     step = np.floor(seconds.clip(-_MAX_SECONDS, _MAX_SECONDS) / length)
     # This is step % n_steps. The half step keeps a GPU's inexact division from falling just short.
     return step - np.floor((step + 0.5) / n_steps) * n_steps
@@ -284,7 +289,7 @@ def unit_range(name: Name, numbers: np.ndarray) -> Scaled:
 
 
 def range_without_sentinels(name: Name, numbers: np.ndarray) -> Scaled:
-    """Fit a `unit_range` that ignores sentinels, which would squash the other values together."""
+    """Fit a `unit_range` that ignores sentinels, such as 999999, which would squash the rest."""
     return unit_range(name, clip_sentinels(_finite(numbers)))
 
 
@@ -318,7 +323,7 @@ def scale(field: Scaled, numbers: np.ndarray) -> np.ndarray:
 
 
 def winsorize(numbers: np.ndarray) -> np.ndarray:
-    """Clip the extreme quantiles, and then any sentinels."""
+    """Clip the extreme quantiles, and then any sentinels, such as 999999 for "unknown"."""
     return clip_sentinels(numbers.clip(*np.quantile(numbers, _WINSOR_QUANTILES, method="nearest")))
 
 

@@ -23,7 +23,7 @@ from pyod_context.model.statistics import Statistics
 from pyod_context.storage.codec import stored
 
 VIEWS = ROW, CONTEXT, OVERALL = range(3)
-"""The indices of the three views."""
+"""The indices of what a cell is forecast from: the rest of its row, its context, or nothing."""
 
 _MAX_TABULATED_OUTPUTS = 2**18
 """Limits the table of outputs by context. Beyond 1 MiB it misses the cache and swells the file."""
@@ -33,7 +33,7 @@ _MAX_PROBED_LOGITS = 2**21
 
 
 class Forecasts(NamedTuple):
-    """The forecasts of some rows in each view. A view that was not computed repeats another.
+    """Some rows' forecasts in each of the `VIEWS`. A view that was not computed repeats another.
 
     Attributes
     ----------

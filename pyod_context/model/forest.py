@@ -36,7 +36,7 @@ class Tree(NamedTuple):
 class Forest:
     """The arrays of `Tree`, concatenated over all trees.
 
-    `roots` has the index of each tree's first node, and `depth` steps reach a leaf in any tree.
+    `roots` has the index of each tree's first node, and no tree is deeper than `depth`.
     """
 
     feature: np.ndarray

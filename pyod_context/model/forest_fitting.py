@@ -16,7 +16,7 @@ from pyod_context.model.relative_fitting import fit_relative
 from pyod_context.model.training import FittedModel, Training
 
 _SPLIT_DRAWS = 8
-"""Random splits tried at a node. If none is sparse, the node is dense nearly throughout."""
+"""The number of random splits tried at a node. If none falls in a sparse region, it is a leaf."""
 
 _RESOLUTION = 0.005
 """The smallest meaningful score difference: about one row of a tree's default sample of 256."""

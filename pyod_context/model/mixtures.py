@@ -59,8 +59,8 @@ class Standardised:
 class Mixture:
     """A mixture of multivariate Student's t components, of which only the likeliest counts.
 
-    A point's miss is the minimum over components of (v + d) / 2 · log(1 + D² / v) - log peak, for v
-    degrees of freedom, d dimensions and Mahalanobis distance D.
+    A point's score, `miss`, is the minimum over components of (v + d) / 2 · log(1 + D² / v) - log
+    peak, for v degrees of freedom, d dimensions and Mahalanobis distance D.
 
     Attributes
     ----------
@@ -87,12 +87,12 @@ class Mixture:
         return squares * self._peak_factors + _DEGREES * (self._peak_factors - 1)
 
     def miss(self, distances: Array) -> Array:
-        """Return each point's miss, (n,), from its `distances`."""
+        """Return each point's negative log-density up to a constant, (n,), from its `distances`."""
         nearest = distances.min(axis=1).astype(np.float64)
         return student_of_squares(nearest, _DEGREES, self._width) - self.log_peaks.max()
 
     def shares(self, x: Array, distances: Array) -> Array:
-        """Split the miss among the numbers by their squared z-scores in the nearest component."""
+        """Return each number's share of a point's squared z-scores in the nearest component."""
         nearest = first_minimum(distances, len(self.log_peaks))
         centre, deviation = (narrow(look_up(table, nearest)) for table in self._marginals)
         squares = ((x - centre) / deviation) ** 2 + _SHARE_SMOOTHING
@@ -118,12 +118,12 @@ class Mixture:
 @stored("mixtures", network_factor="stand_in")
 @dataclass(frozen=True)
 class Mixtures:
-    """Calibrates each mixture's miss into nats, and divides those among the row's numbers.
+    """Scores a row's numbers under several mixtures, and divides the scores among those numbers.
 
     Attributes
     ----------
     tails
-        The calibration of each member's miss.
+        For each member, the map from `Mixture.miss` to nats, -log of its tail probability.
     is_complete : (numbers, 1)
         1 for a number that was seldom missing in training. The mixtures skip a row that lacks it.
     network_factor

@@ -31,13 +31,14 @@ _SHAPES = (
     MixtureShape(True, 0.05, 48),
     MixtureShape(False, 0.3, 2),
 )
-"""No one scale suits every table, so there are four mixtures. The two fine ones resolve repeated
-values and tight relations, in the scaled numbers and in the linear ones. The coarse one finds far
-values. The broad one finds anomalies so common in training that the others give them components.
-"""
+"""The settings of the four mixtures, since no one scale suits every table. The first two are fine,
+and resolve repeated values and tight relations, in the scaled numbers and in the linear ones. The
+third is coarse, and finds far values. The last is broad, and finds anomalies so common in training
+that the others give them components."""
 
 _MAX_ROWS = 4_000
-"""Limits the sample to about 80 rows per component. More rows found no more anomalies."""
+"""The most rows that a mixture is fitted on, about 80 per component. More rows found no more
+anomalies."""
 
 _MAX_MULTIPLY_ADDS = 40_000
 """Limits a mixture's cost per row, to about 1.5 passes of the network. So a wide table gets fewer
@@ -45,13 +46,15 @@ components.
 """
 
 _MIN_ROWS_PER_COMPONENT = 10
-"""With fewer rows than this on average, a component memorises them."""
+"""The fewest rows per component, on average. With fewer, a component memorises them."""
 
 _MAX_ROWS_TO_CROSS_VALIDATE = 1_500
-"""Up to this size, mixtures overfit by more than the few held-out rows can measure."""
+"""The most training rows for which the mixtures are cross-validated. Up to this size, they overfit
+by more than the few held-out rows can measure."""
 
 _FOLDS = 4
-"""The folds of that cross-validation. Each costs another fit of every mixture."""
+"""The number of folds for cross-validating the mixtures. Each costs another fit of every
+mixture."""
 
 _MAX_MISSING_SHARE = 0.05
 """If a number is missing less often than this, the mixtures skip rows that lack it. Those rows are
@@ -70,7 +73,7 @@ anomalies.
 
 
 def fit_mixtures(training: Training, network_weight: float) -> Mixtures:
-    """Fit a mixture of each shape, and calibrate its miss on the held-out rows.
+    """Fit a mixture for each of `_SHAPES`, and calibrate its scores on the held-out rows.
 
     `network_weight` says how many mixtures the network counts for in the row's score.
     """

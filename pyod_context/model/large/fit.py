@@ -100,7 +100,7 @@ def _with_all_rows_counted(state: FittedState, source: Source) -> FittedState:
 def _encoder(timeline: Timeline, calibrated: Calibrated, sample: Encoded, share: float) -> Encoder:
     """Return a function that encodes and scores a block of rows as a `Stretch`.
 
-    It marks a random `share` of the rows as the sample whose history is scored too.
+    It marks a random `share` of the rows as `is_judged`: the sample whose history is scored too.
     """
     schema = calibrated.state.schema
     score = _out_of_sample_scorer(calibrated, sample)

@@ -1,7 +1,7 @@
 """Tables that are read a block at a time, and more than once.
 
 `opened` wraps a Parquet path, an Arrow dataset or a record batch reader in a `Source`. `fit_source`
-then reads it to draw a sample, to count all rows into a `Census`, and, with `time=`, to sort them
+then reads it to draw a sample, to count all rows' statistics, and, with `time=`, to sort them
 on disk with an `ExternalSorter`.
 """
 
@@ -34,10 +34,10 @@ MAX_ROWS = 2**20
 """The most rows held in memory at a time. A network learns no more from more rows."""
 
 _MAX_CELLS = 2**23
-"""Limits the rows of a wide table, so that a fit takes about a GiB."""
+"""The most cells held in memory at a time, so that a fit on a wide table takes about a GiB."""
 
 _MAX_BYTES = 2**28
-"""Limits the rows of a table with large cells, for the same reason."""
+"""The most bytes of rows held in memory at a time, which limits a table with large cells."""
 
 Encoder: TypeAlias = Callable[[pd.DataFrame, np.random.Generator], Stretch]
 """Turns a block of raw rows into scored events."""
@@ -45,7 +45,7 @@ Encoder: TypeAlias = Callable[[pd.DataFrame, np.random.Generator], Stretch]
 
 @dataclass(frozen=True)
 class Census:
-    """The counts of some rows. Those of separate blocks can be added.
+    """The statistics and group sizes of some rows. Those of separate blocks can be added.
 
     `groups` and `group_rows` are the calibration groups and their sizes, as in `Calibration`.
     """
@@ -57,7 +57,7 @@ class Census:
 
     @classmethod
     def of_no_rows(cls, state: FittedState) -> Self:
-        """Return an empty census for the features of `state`."""
+        """Return the counts of zero rows, for the features of `state`."""
         statistics = statistics_of(state).emptied()
         grouping = grouping_of(state.scorer.features)
         calibration = state.calibration
@@ -104,7 +104,7 @@ class Source:
     def log(
         self, schema: Schema, encode: Encoder, cuts: np.ndarray, rng: np.random.Generator
     ) -> Iterator[TrainingLog]:
-        """Yield all rows as a log of events, in stretches that are divided at the times `cuts`.
+        """Yield all rows as a log of events, in chunks that are divided at the times `cuts`.
 
         The rows between two cuts must fit in memory.
         """

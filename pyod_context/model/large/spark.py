@@ -57,7 +57,8 @@ contexts, that would make a few huge partitions.
 """
 
 _MERGING_TASKS = (16, 1)
-"""The tasks in each round of merging counts. With two rounds, no task adds up thousands."""
+"""The number of tasks in each round of merging counts. With two rounds, no task adds up
+thousands."""
 
 
 @dataclass(frozen=True)
@@ -155,8 +156,8 @@ class SparkSource(Source):
 class SparkLog(TrainingLog):
     """A training log whose events stay on Spark.
 
-    `frame` has the columns of `as_columns` and of `ORDER`. The first stretch ends at the time
-    `cut`.
+    `frame` has the columns of `as_columns` and of `ORDER`. `first` returns the events up to the
+    time `cut`.
     """
 
     frame: "DataFrame"
@@ -171,10 +172,10 @@ class SparkLog(TrainingLog):
         return _collect_stretch(self.frame.where(_JUDGED).orderBy(_ROW))
 
     def walked(self, walk: Walk) -> Walked:
-        """Run `walk` once for each actor column, and combine the results.
+        """Run `walk`, the pass that learns the history, per actor column. Merge the results.
 
-        Pauses belong to the whole log, so they are found first, from the events without stray
-        times.
+        Pauses belong to the whole log, so they are found first, from the events whose times are in
+        or near `walk.bounds`.
         """
         from pyspark.sql import functions
 
@@ -225,7 +226,7 @@ def columns_of(schema: Schema) -> str:
 
 
 def as_columns(stretch: Stretch) -> dict[str, np.ndarray]:
-    """Flatten a stretch into named 1-D columns."""
+    """Flatten a chunk of training rows into named 1-D columns."""
     arrays = zip(_SPARK_TYPES, (*stretch.rows, stretch.identifiers), strict=True)
     wide = {f"{name}{index}": x for name, array in arrays for index, x in enumerate(array.T)}
     return wide | {
@@ -283,7 +284,7 @@ def _fetch(frame: "DataFrame", names: list[str]) -> Iterator[pa.Table]:
 
 
 def _merge(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Add up a partition's pickled censuses into one."""
+    """Add up a partition's pickled `Census` objects into one."""
     parts = (pickle.loads(cell.as_py()) for batch in batches for cell in batch["packed"])
     if first := next(parts, None):
         yield packed(sum(parts, first))
