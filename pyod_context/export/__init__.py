@@ -8,12 +8,12 @@ which record the graph. In reading order:
 - `graph`: the builder that collects the nodes and constants.
 - `operations`: the ONNX nodes for each function of the array interface.
 - `converters`: the registry that finds the scoring formula for a detector's class.
-- `pyod_models`: those formulas for PyOD's own detectors.
-- `interface`: the graph's inputs in each form, and the inputs and outputs for history.
+- `pyod_models`: the scoring formulas for PyOD's own detectors.
+- `interface`: the graph's inputs (raw, encoded or float32), and the inputs and outputs for history.
 - `float32`: the changes that a model needs for the float32 form.
 - `probes`: synthetic rows for the check, and the handling of ties at the threshold.
 - `subjects`: one description of a model to export, whether it is ours or PyOD's.
-- `layout`: an optimisation that stores narrow tensors column by column.
+- `layout`: an optimisation that stores tensors with few columns transposed.
 - `writer`: `to_onnx`, which builds the graph, checks it and writes the file.
 """
 

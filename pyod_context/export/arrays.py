@@ -41,7 +41,7 @@ def operation(compute: Callable[_Params, Array]) -> Callable[_Params, Array]:
 
 @operation
 def narrow(x: Array) -> Array:
-    """Mark that float32 is precise enough from here on.
+    """Return `x`, marking that float32 is precise enough for what is computed from it.
 
     A graph may cast to float32. Python stays in float64, since it is the reference.
     """

@@ -1,4 +1,4 @@
-"""Adapt a model to the float32 form, whose numbers arrive already reduced.
+"""Adapt a model for export with `inputs="float32"`, where the client preprocesses the numbers.
 
 float32 cannot hold a Unix time, or a reading with a large offset. So the client first applies a
 `Reduction` to each number in float64, such as subtracting a centre or taking a logarithm. This
@@ -22,7 +22,7 @@ from pyod_context.tables.schema import Encoded, Schema
 
 
 def reductions_for(features: Features) -> tuple[Reduction, ...]:
-    """Return the rules that the fields need: one for each measure in order, then any others."""
+    """Return the `Reduction` rules that the fields need: one per measure in order, then others."""
     schema = features.schema
     needed = [_reduction_for(field, schema) for field in _fields_of_measures(features)]
     first = []
@@ -117,7 +117,7 @@ def _fields_of_measures(features: Features) -> list[Scaled | Clock | Binned]:
 
 
 def _reduction_for(field: Scaled | Clock | Binned, schema: Schema) -> Reduction:
-    """Return the rule that does a field's first step, which needs float64."""
+    """Return the `Reduction` for the part of a field's transformation that needs float64."""
     place = schema.index_of(field.name)
     if isinstance(field, Scaled):
         kind: Any = "log_of_size" if field.is_absolute else "log"

@@ -75,7 +75,7 @@ class Graph:
         self._outputs.append(_value_info(name, tensor.dtype, *width))
 
     def landmark(self, name: str, tensor: Tensor, width: int) -> Tensor:
-        """Give a tensor a fixed name, at which the graph can be cut."""
+        """Give a tensor a fixed name, at which the runtime can split the graph."""
         if not width:
             return tensor
         self._nodes.append(helper.make_node("Identity", [tensor.name], [name]))

@@ -154,7 +154,7 @@ def _within_vocabulary(schema: Schema, codes: Array) -> Array:
 
 
 def continue_in_64_bits(graph: Any, schema: Schema, rows: Encoded) -> Encoded:
-    """End the 32-bit part of a graph, and return the rows as history reads them.
+    """End the 32-bit part of a graph, and return the rows with float64 numbers, for history.
 
     History needs the numbers before they were reduced, so they become one more input.
     """
@@ -180,8 +180,8 @@ def history_outputs(
 ) -> dict[str, Array]:
     """Return the outputs that history adds or changes. It works on tensors or on arrays.
 
-    `row_scores` are the scores without history, `lift` is `review.description.total_lift` of their
-    parts, and `given` holds the inputs that `history_inputs` declares.
+    `row_scores` are the scores without history. `lift` is the part of them that `Streak` ignores,
+    such as likeness to confirmed anomalies. `given` holds the inputs of `history_inputs`.
     """
     cells = history.cells(schema, rows)
     times = given[TIMES]

@@ -1,4 +1,4 @@
-"""An optimisation that makes a graph hold its narrow tensors transposed, as (columns, rows).
+"""An optimisation that makes a graph hold tensors with few columns transposed, as (columns, rows).
 
 ONNX Runtime's inner loops run along a tensor's last axis, and starting one costs as much as
 processing a hundred numbers. Scaling, selecting or summing nine columns is then nearly all
@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 from pyod_context.runtime.pruning import needed_nodes, row_templates
 
 _MIN_WIDE_COLUMNS = 64
-"""From this many columns on, the loop overhead costs less than transposing would."""
+"""The fewest columns of a wide tensor, whose loop overhead costs less than transposing would."""
 
 _MAX_TILED_ENTRIES = 2**15
 """The largest size of a look-up table after it is repeated for each column. That allows
@@ -37,7 +37,7 @@ def row_shapes(model: onnx.ModelProto) -> dict[str, np.ndarray]:
 
 
 def transpose_narrow_tensors(graph: onnx.GraphProto, shapes: Mapping[str, np.ndarray]) -> None:
-    """Rewrite a graph in place, to transpose its narrow tensors. `shapes` are its `row_shapes`."""
+    """Transpose a graph's tensors that have few columns, in place. `shapes` is its `row_shapes`."""
     ends = [value.name for value in (*graph.output, *graph.value_info)]
     nodes, names = needed_nodes(_Transposer(graph, shapes).nodes, ends)
     for index in reversed(range(len(graph.initializer))):

@@ -20,18 +20,18 @@ from pyod_context.model.forest import Forest
 Recorder = TypeVar("Recorder", bound=Callable[..., Any])
 
 _MAX_DENSE_ENTRIES = 2**19
-"""A sparse table whose keys are all below this is stored densely. Up to 2 MiB of float32 then
+"""The most entries with which a sparse table is stored densely. Up to 2 MiB of float32 then
 replaces a binary search of twenty steps with one look-up."""
 
 _SOFTPLUS_LINEAR_FROM = 40.0
-"""From here on, softplus(x) is x to the last digit of a float64."""
+"""The x above which softplus(x) is taken as x, which it equals to the last digit of a float64."""
 
 _IDENTITY_ELEMENTS = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 """The right operand with which each operator changes nothing."""
 
 
 def records(function: Callable[..., Any]) -> Callable[[Recorder], Recorder]:
-    """Return a decorator that registers a recorder for `function`."""
+    """Return a decorator that registers a function as the builder of `function`'s ONNX nodes."""
 
     def register(recorder: Recorder) -> Recorder:
         RECORDERS[function] = recorder
@@ -180,7 +180,7 @@ def _search_each(tables: Sequence[np.ndarray], x: Tensor, side: Literal["left", 
 
 @records(arrays.look_up_sparse)
 def _look_up_sparse(keys: np.ndarray, values: np.ndarray, row: Any, width: int, column: Any) -> Any:
-    """Record the look-up without forming a large key, which int32 could not hold."""
+    """Record `arrays.look_up_sparse` without forming a large key, which int32 could not hold."""
     row.graph.constant(width, np.int64)  # This raises if even a column's number does not fit.
     key_limit = keys.max(initial=-1) + 1
     if key_limit <= _MAX_DENSE_ENTRIES and width <= _MAX_DENSE_ENTRIES:
@@ -201,7 +201,7 @@ def _look_up_sparse(keys: np.ndarray, values: np.ndarray, row: Any, width: int, 
 
 @records(arrays.score_by_route)
 def _by_route(scorers: Sequence[Callable[[Tensor], Tensor]], route: Any, x: Tensor) -> Any:
-    """Record each scorer on its own rows. A portable graph runs every scorer on all rows."""
+    """Record `arrays.score_by_route`. A graph for CUDA runs every scorer on all rows."""
     if x.graph.portable:  # CUDA's CumSum is quadratic in the rows.
         return sum(np.where(route == number, score(x), 0) for number, score in enumerate(scorers))
     # Every scorer also gets the first row, since some operators fail on no rows.
@@ -268,7 +268,7 @@ def mean_leaf(forest: Forest, x: Any) -> Any:
 # The overrides for a 32-bit graph. WebGPU has no Sign, IsNaN or Or, and cannot join booleans.
 
 _LOG1P_SERIES_LIMIT = 0.25
-"""Below this, four terms of the series for log(1 + x) are exact to float32's last digit."""
+"""The |x| below which log(1 + x) uses a four-term series, exact there to float32's last digit."""
 
 
 def _sign_32(x: Any) -> Any:

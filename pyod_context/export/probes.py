@@ -16,14 +16,16 @@ from pyod_context.tables.schema import Encoded
 from pyod_context.tables.values import rounded_down
 
 _N_ROWS = 256
-"""Enough to have every kind of value in every column, and few enough to score in milliseconds."""
+"""The number of synthetic rows for the export check: enough to have every kind of value in every
+column, and few enough to score in milliseconds."""
 
 _TIE_TOLERANCE = 3e-5
-"""Above float32's rounding error in a score, and within the tolerance of the parity check."""
+"""How near to the threshold a score counts as tied with it, absolute plus relative. This is above
+float32's rounding error in a score, and within the tolerance of the export check."""
 
 
 def probe_features(features: Features, kept: Encoded | None) -> Encoded:
-    """Return probes for one of our detectors.
+    """Return rows on which to check the exported graph of one of this package's detectors.
 
     They have common, rare and unseen categories, and ordinary, extreme, placeholder and missing
     numbers. Some of the `kept` training rows are added, since only real rows lie where the score is
@@ -62,7 +64,7 @@ def probe_features(features: Features, kept: Encoded | None) -> Encoded:
 
 
 def probe_numbers(centre: np.ndarray, model: object) -> Encoded:
-    """Return probes for a plain PyOD model: rows at many scales around `centre`.
+    """Return rows on which to check a plain PyOD model's graph, at many scales around `centre`.
 
     Rows like the training data are added where the model allows. Only among those do LOF's
     distances tie, and only there can float32 rounding move a value to another histogram bin.

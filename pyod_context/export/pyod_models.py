@@ -119,8 +119,9 @@ def convert_mcd(model: Any, x: Array) -> Array:
 
 
 _MAX_LIKELIHOOD_GAP = 0.05
-"""In nats. A converged mixture's mean training score equals its final negative log-likelihood. A
-larger gap means that it was fitted on integers, where rounding lowers each score by about 0.25."""
+"""The largest gap, in nats, allowed between a converged GMM's mean training score and its final
+negative log-likelihood. A larger gap means that it was fitted on integers, where rounding lowers
+each score by about 0.25."""
 
 
 def convert_gmm(model: Any, x: Array) -> Array:

@@ -57,7 +57,7 @@ class Subject:
     compute
         Returns the same outputs in Python, which the graph must match.
     probes
-        The rows on which to compare the two, if the user gives no sample.
+        The rows on which to compare the graph with Python, if the user gives no sample.
     score_size
         The largest absolute score of a training row.
     reductions

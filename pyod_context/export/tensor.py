@@ -22,7 +22,7 @@ RECORDERS: dict[Callable[..., Any], Callable[..., "Tensor"]] = {}
 """For each function of the array interface, the function that adds its nodes to a graph."""
 
 RECORDERS_32_BIT: dict[Callable[..., Any], Callable[..., "Tensor"]] = {}
-"""The recorders that override `RECORDERS` in a 32-bit graph."""
+"""The node-building functions that override those of `RECORDERS` in a 32-bit graph."""
 
 
 class Tensor(NDArrayOperatorsMixin):

@@ -40,22 +40,23 @@ TOLERANCE = 1e-4
 """How far the graph's outputs may be from Python's, absolute plus relative."""
 
 FLOAT32_TOLERANCE = 1e-3
-"""The tolerance for the float32 form."""
+"""How far the graph's outputs may be from Python's with `inputs="float32"`."""
 
 MAX_BYTES = 2**31 - 2**20
-"""Protobuf's size limit, less room for the names and shapes that `Graph.n_bytes` leaves out."""
+"""The largest model that can be exported: Protobuf's size limit, less room for the names and shapes
+that `Graph.n_bytes` leaves out."""
 
 _FLOAT32_MARGIN = 2
-"""A raw or encoded graph keeps its float32 parts only if it meets `TOLERANCE` by this factor, since
+"""The factor by which a raw or encoded graph must beat `TOLERANCE` to keep its float32 parts, since
 other rows may round a little worse than those that are checked."""
 
 _MAX_SHARE_ACROSS_STEPS = 0.005
-"""In the float32 form, rounding may take a value across a tree's split or a bin's edge. So for a
-model that has such steps, this share of the rows may differ."""
+"""The share of checked rows that may differ from Python in the float32 form, for a model with trees
+or bins. Rounding may take a value across a tree's split or a bin's edge."""
 
 _MAX_SHARE_TIED = 0.01
-"""A row that is equally near two cluster centres has one score, but two correct sets of
-contributions. So this share of the rows may differ in their contributions."""
+"""The share of checked rows whose contributions may differ from Python's. A row that is equally
+near two cluster centres has one score, but two correct sets of contributions."""
 
 _CHECK_CHUNK_BYTES = 2**26
 """The size of the graph's widest tensor in one chunk of the check, which bounds its memory."""
@@ -200,7 +201,7 @@ def _serialise(subject: Subject, form: Form, rows: Encoded) -> bytes:
 def _build_and_check(
     subject: Subject, form: Form, rows: Encoded, dtype: type, tolerance: float
 ) -> bytes:
-    """Return the serialised model if it passes the check. `dtype` is what `narrow` casts to."""
+    """Return the serialised model if it matches Python. `arrays.narrow` casts to `dtype`."""
     graph = Graph(portable=form != "raw", narrow=dtype, is_32_bit=form == "float32")
     proto, metadata = _build(subject, form, graph)
     content = proto.SerializeToString()

@@ -51,7 +51,10 @@ def is_stored(cls: type) -> bool:
 
 
 def record(kind: str, /, **values: Any) -> dict[str, Any]:
-    """Return the record of an object. Any dict among `values` must itself be a record."""
+    """Return an object's stored form, a dict of `kind` and `fields`, called its record.
+
+    Any dict among `values` must itself be a record.
+    """
     return {"kind": kind, "fields": values}
 
 

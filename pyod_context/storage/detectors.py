@@ -29,12 +29,12 @@ if TYPE_CHECKING:
     from pyod_context.detectors.base import Detector
 
 STATE_VERSION = 4
-"""The version of the plain state. When a stored kind or field changes its meaning, raise this and
-add a migration like `version1`.
+"""The format version of a detector's pickled or saved attributes. When a stored kind or field
+changes its meaning, raise this and add a migration like `version1`.
 """
 
 SAVED_VERSION = 1
-"""The version of the .npz layout that holds the state."""
+"""The version of the layout of a saved detector's .npz file."""
 
 _FILE_ATTRIBUTES = "_origin", "_files"
 """Attributes that belong to the file a detector was loaded from, and are left out of its state."""

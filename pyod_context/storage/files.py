@@ -38,7 +38,7 @@ UNREADABLE = (
 """The exceptions that reading a damaged archive may raise."""
 
 _MEMBER_COUNT_OFFSET = 12
-"""A zip file without a comment has its two-byte member count this many bytes before its end."""
+"""The offset in bytes of the two-byte member count from the end of a zip file with no comment."""
 
 _held_locks: ContextVar[frozenset[Path]] = ContextVar("held", default=frozenset())
 _pending_replacements: ContextVar[list[ExitStack] | None] = ContextVar("together", default=None)
@@ -149,7 +149,7 @@ class Origin(NamedTuple):
 
 
 def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], Origin]:
-    """Return all arrays of an .npz file and its origin, or raise one of `UNREADABLE`.
+    """Return all arrays of an .npz file and its `Origin`, or raise one of `UNREADABLE`.
 
     The member count and all checksums are verified first. A damaged header could otherwise hide the
     members after it, or end an array early so that its checksum is never tested.
@@ -171,7 +171,7 @@ def read_archive(path: str | os.PathLike[str]) -> tuple[dict[str, np.ndarray], O
 def write_archive(
     path: str | os.PathLike[str], arrays: Mapping[str, Any], origin: Origin | None
 ) -> Origin:
-    """Write `arrays` atomically as an .npz file, and return the new origin.
+    """Write `arrays` atomically as an .npz file, and return its `Origin` (path and checksums).
 
     Raise FileExistsError if `path` is the file of `origin` and another job has written it since.
     """

@@ -34,9 +34,10 @@ _GAP, _EVER, _ODDNESS, _COUNTS = range(4)
 @stored("squared_rate")
 @dataclass(frozen=True, kw_only=True)
 class SquaredRate(Rate):
-    """The old rate signal: an excess of 0.5 + x scores x (3 + growth * x) nats, for x above 0.
+    """The old event rate signal: an `excess` of 0.5 + x scores x (3 + growth * x) nats, for x > 0.
 
-    It also keeps an oddness register over `streak_span`, as old entries did even for pairs.
+    It also keeps `Oddness`, a sum of how unusual a key's rows were that fades over `streak_span`,
+    as old entries did even for (actor, value) pairs.
     """
 
     growth: float
@@ -54,7 +55,7 @@ class SquaredRate(Rate):
 @stored("tail_scale")
 @dataclass(frozen=True)
 class TailScale(scale.TailScale):
-    """A tail scale that also holds the `growth` of `SquaredRate`."""
+    """The old conversion between row scores and nats, which also holds `SquaredRate.growth`."""
 
     growth: float = 1.0
 
@@ -62,7 +63,7 @@ class TailScale(scale.TailScale):
 @stored("track")
 @dataclass(frozen=True)
 class Track(CurrentTrack):
-    """A track that also holds its signals' usual levels, and the number of rows of each value."""
+    """The old grouping of events, which also holds its signals' usual levels and rows per value."""
 
     usual: np.ndarray
     value_rows: np.ndarray
@@ -71,7 +72,7 @@ class Track(CurrentTrack):
 @stored("snapshot")
 @dataclass(frozen=True)
 class Snapshot:
-    """The old memory: one table of entries, and the time when events `resumed` after training."""
+    """The old history state of all keys, and the time when events `resumed` after training."""
 
     keys: np.ndarray
     entries: np.ndarray
@@ -79,7 +80,10 @@ class Snapshot:
     resumed: float = np.inf
 
     def current(self, end: float) -> store.Snapshot:
-        """Convert to the current class. From training's `end` to `resumed` becomes a pause."""
+        """Convert to the current class. The time from training's `end` to `resumed` is skipped.
+
+        It is stored as a pause: a period in which the log has no events.
+        """
         pauses = Pauses(end)
         if math.isfinite(self.resumed):
             pauses = Pauses(float(self.resumed), np.array([[end, self.resumed]]))
@@ -91,7 +95,7 @@ class Snapshot:
 @stored("habit")
 @dataclass(frozen=True)
 class Habit:
-    """The statistics from which one track's usual levels were computed."""
+    """The old per-actor statistics behind the usual levels of one `Track`'s signals."""
 
     n_events: np.ndarray
     n_once: np.ndarray
@@ -103,7 +107,7 @@ class Habit:
 @stored("history")
 @dataclass(frozen=True)
 class History:
-    """The old history, whose signals were implied by its tracks."""
+    """The old model of event history, in which each grouping of events had fixed signals."""
 
     timeline: Timeline
     followed: tuple[Name, ...]
@@ -202,5 +206,5 @@ class History:
 
 
 def _tail(slopes: dict[float, float]) -> Tail:
-    """Return a piecewise linear tail, given the slope that starts at each knot."""
+    """Return a piecewise linear map to nats, given the slope that starts at each knot."""
     return Tail(np.array([[*slopes]], float), np.array([[*slopes.values()]], float))

@@ -42,10 +42,10 @@ from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.frames import Name
 
 NEW_FORM = ": new form"
-"""Ends the name of the score part that `NewForms` adds."""
+"""The suffix of the name of the score part that `NewForms` adds."""
 
 _THRESHOLD_MARGIN = 1.0
-"""How far `NewForms` lifts a row above the threshold, so that rounding cannot take it back."""
+"""How far `NewForms` raises a score above the threshold, so that rounding cannot take it back."""
 
 
 @stored("prototypes")
@@ -70,10 +70,10 @@ class Prototypes(Standardised):
 @stored("neighbourhood")
 @dataclass(frozen=True)
 class Neighbourhood:
-    """Scores a row by a weighted sum of its prototype distance and its mixtures' misses.
+    """Scores a row by its distance to the nearest k-means centre and its fit to some mixtures.
 
-    The sum, less `typical`, is divided among the numbers in proportion to their shares of the
-    distance.
+    The score is a weighted sum of the distance and each mixture's negative log density, less
+    `typical`. It is divided among the numbers in proportion to their shares of the distance.
     """
 
     prototypes: Prototypes
@@ -109,7 +109,7 @@ class Histograms:
 @stored("leniency")
 @dataclass(frozen=True)
 class SoftThreshold:
-    """A softplus hinge on each field's surprise, so that a field of noise adds about 0.
+    """A softplus hinge on each field's surprise (-log P), so that a field of noise adds about 0.
 
     Attributes
     ----------
@@ -120,7 +120,8 @@ class SoftThreshold:
     seldom_missing : (continuous fields, 1)
         1 for a number that was seldom missing in training.
     row_gains : (fields,)
-        In a row that lacks such a number, the context view less these gains replaces the row view.
+        In a row that lacks a `seldom_missing` number, the surprise given the context, less these
+        gains, replaces the surprise given the rest of the row.
     """
 
     allowances: np.ndarray
@@ -142,10 +143,10 @@ class SoftThreshold:
 class ViewModel:
     """The earlier model of CWAE, CVAE and CMDN.
 
-    A cell's surprise is the weighted sum of its surprises in the three views, less its `typical`
-    value. The first six fields and `most_prior` are those of a `Forecaster`. `most_overall` caps
-    the overall view, and `leniency` discounts small surprises. `prototypes` and `further_views` add
-    their own contributions to the cells.
+    A cell's surprise is a weighted sum of its -log P in three views, less its `typical` value:
+    given the rest of its row, given its context, and overall. The first six fields and `most_prior`
+    are those of a `Forecaster`. `most_overall` caps the overall view, and `leniency` discounts
+    small surprises. `prototypes` and `further_views` add their own contributions to the cells.
     """
 
     adds_cells: ClassVar[bool] = True
@@ -226,7 +227,7 @@ class ViewModel:
 @stored("relative_model")
 @dataclass(frozen=True)
 class HingedRelativeModel(RelativeModel):
-    """A relative model that adds `slope` for each nat by which the worst cell exceeds `reach`."""
+    """A `RelativeModel` that adds `slope` per nat of the worst cell's -log P above `reach`."""
 
     reach: float = 0.0
     slope: float = 0.0
@@ -288,7 +289,7 @@ class Rarity(Adjustment):
 class NewForms(Adjustment):
     """Flags every message with a new template, as stored models of format version 5 do.
 
-    Such rows are lifted above the `threshold`, in their own order. A short log meets new
+    Such rows are scored above the `threshold`, in their own order. A short log meets new
     templates so often that its calibration would treat them as routine. Current fits use `Novelty`
     instead, which scores a new template by how rare new ones were.
 

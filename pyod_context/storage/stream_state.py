@@ -32,7 +32,7 @@ _HELD_ARRAYS = "held_times", "held_ids", "held_cells", "held_alone", "held_lift"
 """The file's name for each field of the held-back `Events`, in their order."""
 
 _BEFORE_PREFIX = "before_"
-"""Starts the names of the arrays that hold `State.before`."""
+"""The prefix of the names of the arrays that hold `State.before`."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class StreamMemory:
     ledger
         The events already counted, by which repeated deliveries are recognised.
     held
-        Events with stray times, which have been scored but not yet counted.
+        Events dated far ahead of the rest, which have been scored but not yet counted.
     """
 
     snapshot: Snapshot
@@ -92,7 +92,7 @@ class State:
     origin: Origin | None = None
 
     def write(self, path: str | os.PathLike[str], model: Metadata) -> Origin:
-        """Write the state to `path`, marked as belonging to `model`, and return the new origin."""
+        """Write the state to `path`, marked as belonging to `model`, and return its `Origin`."""
         arrays = {"stream_version": STREAM_VERSION, "model": model.history_digest}
         arrays |= {"fit": model.lineage} | _as_arrays(self.now)
         arrays |= {_BEFORE_PREFIX + name: array for name, array in _as_arrays(self.before).items()}
@@ -182,9 +182,9 @@ def _read_snapshot(arrays: Mapping[str, np.ndarray], history: History, version: 
 def _with_inferred_ledger(
     snapshot: Snapshot, history: History, *, is_daily_job: bool
 ) -> StreamMemory:
-    """Complete the memory from a file before stream version 3, which has no ledger.
+    """Return the memory for a file before stream version 3, which has no record of counted events.
 
-    A daily job had counted every event up to its latest, so that time becomes the ledger's horizon.
+    A daily job had counted every event up to its latest, so that time becomes `Ledger.horizon`.
     """
     last_times = np.concatenate([table.entries[:, LAST_TIME] for table in snapshot.tables])
     end = history.fading.end

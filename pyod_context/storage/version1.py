@@ -165,7 +165,7 @@ def _frequencies(frequencies: Any) -> dict:
 
 
 def _effects(effects: Any) -> dict:
-    """Convert effects, of which version 1 kept only the means.
+    """Convert the additive group effects (`Effects`), of which version 1 kept only the means.
 
     Each mean becomes a sum over zero rows with a prior strength of one, which gives the same mean.
     """
@@ -272,7 +272,7 @@ def _relative(model: Any) -> dict:
 
 
 def _member(member: Any) -> dict:
-    """Convert one member of a relative model. If it is not a stand-in, it is a PyOD detector."""
+    """Convert one base detector of a `RelativeModel`: an old class of ours, or a PyOD detector."""
     if type(member).__module__ != __name__:
         return record("estimator", detector=member)
     if type(member).__name__ == "Tails":

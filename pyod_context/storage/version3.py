@@ -67,7 +67,7 @@ class _Waiting(KeptRows):
 @stored("experience")
 @dataclass(frozen=True)
 class _Experience:
-    """The old form of `Experience`.
+    """The old form of `Experience`, the data that a detector keeps in order to learn more.
 
     `is_whole` says that the sample holds every row. `trifle` is the `score_resolution`, `taught_at`
     is `trained_at`, and `n_turns` is `n_updates`. `n_learned` and `taught_at` count only the rows
@@ -90,7 +90,7 @@ class _Experience:
 
 
 def migrate(attributes: dict[str, Any]) -> dict[str, Any]:
-    """Return a detector's decoded attributes with its history and experience in current form."""
+    """Return a detector's decoded attributes, with `History` and `Experience` in current form."""
     state = attributes.get("_state")
     if not state:
         return attributes
@@ -117,10 +117,10 @@ def migrate(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def _experience(state: FittedState, old: _Experience) -> Experience:
-    """Convert the old experience, adding the rows of the fit to its counts.
+    """Convert an old `_Experience`, adding the rows of the fit to its counts.
 
-    Only a sample of every row tells which rows were delivered. Otherwise, all events up to the end
-    of the history count as delivered.
+    Only a sample of every row tells which rows the detector has received. Otherwise, all events up
+    to the end of the history count as received.
     """
     rows = _reservoir(state, old.sample, old.waiting)
     deliveries = Deliveries.of_fit(state.schema, old.sample.rows, old.sample.times)
@@ -147,7 +147,7 @@ def _experience(state: FittedState, old: _Experience) -> Experience:
 def _reservoir(state: FittedState, sample: _Sample, waiting: _Waiting) -> Reservoir:
     """Merge the sampled and the waiting rows into one reservoir.
 
-    A waiting row that was also sampled is in both tables. Its twin in the sample is found by its
+    A waiting row that was also sampled is in both tables. Its copy in the sample is found by its
     random priority (`lots`), and supplies its scores.
     """
     settled = sample.take(~np.isin(sample.lots, waiting.lots))
