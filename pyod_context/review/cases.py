@@ -43,22 +43,25 @@ MAX_REASONS = 3
 """A case's reason joins up to this many phrases."""
 
 _MIN_BAR = 2.3
-"""In nats above the median, so one normal row in twenty is higher. The highest of n rows is about
-log n by chance, so from ten rows on that is the bar, and many ordinary rows add up to nothing."""
+"""The least score, in nats above the median, that a row must exceed to be odd in its case. One
+normal row in twenty is higher. The highest of n rows is about log n by chance, so from ten rows on
+that is the limit, and many ordinary rows add up to nothing."""
 
 _FOREIGN_WEIGHT = 2.0
-"""A case whose values are all e times commoner for other actors counts like one extreme row."""
+"""The weight of `foreignness` in a case's score. A case whose values are all e times commoner for
+other actors counts like one extreme row."""
 
 _PRIOR_ROWS = 20
-"""Shrinks the foreignness of a small case, whose few rows may all look foreign by chance."""
+"""A case of n rows has its `foreignness` multiplied by n / (n + this), since a few rows may all
+look like another actor's by chance."""
 
 _MIN_ODD_CONTRIBUTION = 2.0
 """A cell is odd if it contributes more than this, and over a third of what the row's oddest cell
 does. A typical cell contributes 0."""
 
 _MIN_SHARED_ROWS = 3
-"""An odd value is a kind of its own if this many rows have it. Rarer values of a column are pooled,
-so a scan's thousand new pages are one kind."""
+"""The fewest rows that must share an odd value for `kinds_of_oddness` to give it its own kind.
+Rarer values of a column are pooled, so a scan's thousand new pages are one kind."""
 
 _MAX_ROWS_PER_KIND = 3
 """How many rows of a kind `diverse_top_rows` favours: enough to see what they share."""
@@ -154,7 +157,7 @@ class WindowScores:
         )
 
     def _foreign_reasons(self, rows: pd.DataFrame) -> pd.Series:
-        """Explain each case by its most foreign value."""
+        """Explain each case by its value that is most typical of other actors."""
         history = self._trace.history
         most_foreign = rows.groupby("case")["foreign"].idxmax().astype(int)
         events = self._trace.events.take(most_foreign.to_numpy())

@@ -47,7 +47,7 @@ class Description:
 
 
 def lift_indices(names: Sequence[object]) -> list[int]:
-    """Return the indices of the *lifts* among the names of a score's parts.
+    """Return the indices of the score parts that are kept out of history's streaks, the *lifts*.
 
     A lift, such as the likeness to confirmed anomalies, raises a score but adds nothing to
     history's streaks. Otherwise a category's bad record would count twice, and each such row would
@@ -57,5 +57,5 @@ def lift_indices(names: Sequence[object]) -> list[int]:
 
 
 def total_lift(parts: Array, names: Sequence[object]) -> Array:
-    """Return how much the lifts among `parts` have raised each row's score."""
+    """Return how much the parts that `lift_indices` selects have raised each row's score."""
     return np.maximum(parts[:, lift_indices(names)], 0).sum(axis=1)

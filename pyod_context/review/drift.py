@@ -22,30 +22,34 @@ from pyod_context.tables.schema import Schema
 from pyod_context.tables.values import as_text
 
 MISSING, NEW, OTHER = range(3)
-"""The indices of the first conditions: missing, never seen, and not one of the common values. One
-more follows for each common value of a category, or for exceeding each edge of a number."""
+"""The indices of the first entries of `Profile.shares`: missing, never seen, and not one of the
+common values. One more follows for each common value of a category, or for exceeding each edge of a
+number."""
 
 _MIN_EFFECT_SIZE = 0.2
-"""Cohen's "small" effect in h: from 50% to 60% of rows, or from none to 1%."""
+"""The least change in a share that counts as drift, as Cohen's h. This is his "small" effect: from
+50% to 60% of rows, or from none to 1%."""
 
 _MIN_G_STATISTIC = 30.0
-"""Chance reaches this once in twenty million tests, and a table has thousands of shares."""
+"""The G statistic above which a change in a share is significant. Chance reaches it once in twenty
+million tests, and a table has thousands of shares."""
 
 _RANGE_BY_CHANCE = 8.0
 """The shares in eight parts of independent rows span about this many standard errors of the share
 in the whole."""
 
 _MIN_FACTOR = 1.5
-"""A number that is rescaled by less than this is better described as shifted."""
+"""The least factor at which a number's drift is described as a rescaling and not as a shift."""
 
 _MAX_LOG10_ERROR = 0.1
 """A factor whose log10 is this near a whole number is described as a change of unit."""
 
 _MAX_NAMED_ACTORS = 5
-"""As many creeping actors as one line of text can name."""
+"""The most actors with slowly moving numbers that a column's line of drift names."""
 
 _MIN_SPELLING_SIMILARITY = 0.75
-"""By difflib's ratio, "Germany" is this similar to "germany." and "Germnay", but not "Norway"."""
+"""The least difflib ratio at which a value is reported as a new spelling of another. "Germany" is
+this similar to "germany." and "Germnay", but not to "Norway"."""
 
 
 class Creep(NamedTuple):
@@ -90,8 +94,7 @@ class Profile:
     creep: Sequence[Creep] = ()
 
     def measure(self, column: Column, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the share of encoded cells that meets each condition, and each share's
-        denominator.
+        """Return the share of encoded cells that meets each condition, and each denominator.
 
         A share with a denominator of 0 is taken from training.
         """
@@ -111,8 +114,7 @@ class Profile:
         return np.where(totals, counts / totals.clip(1), self.shares or 0.0), totals
 
     def effective_totals(self, totals: np.ndarray) -> np.ndarray:
-        """Return the effective sample sizes of `totals`, given that a category's values come in
-        runs.
+        """Return the effective sample sizes of `totals`, as a category's values come in runs.
 
         A value's runs are taken to be long enough to explain how far its share ranged in training.
         """
@@ -176,7 +178,7 @@ def _compare(profile: Profile, column: Column, given: pd.Series) -> tuple[float,
 
 
 def _describe_creep(profile: Profile, schema: Schema, frame: pd.DataFrame) -> list[str]:
-    """Return phrases for the creeping actors that have rows in the frame."""
+    """Return phrases for the actors in the frame whose numbers have moved slowly (`Creep`)."""
     actors = {actor for actor, *_ in profile.creep}
     codes = {actor: schema[actor].encode(frame[actor]) for actor in actors}
     column = schema[profile.name]

@@ -17,7 +17,8 @@ from pyod_context.updating.experience import LEARNED, Reservoir
 from pyod_context.updating.quarantine import find_creep
 
 _MAX_MARKS = 40
-"""Edges then lie 2.5% of the rows apart, and no value with a greater share goes unnamed."""
+"""The most common values, or quantile bins, in a column's profile. Edges then lie 2.5% of the rows
+apart, and no value with a greater share goes unnamed."""
 
 
 def fit_profiles(features: Features, sample: Reservoir) -> tuple[Profile, ...]:

@@ -21,7 +21,7 @@ MIN_GROUP_ROWS = 5
 """The smallest group that is described. A phrase for a smaller one would give its rows away."""
 
 WITHIN = "depends on the rest of the row"
-"""Replaces the phrase for a cell that is odd although it lies within its usual values."""
+"""The text that replaces a column's usual values in a reason, if the odd cell lies within them."""
 
 _MAX_NAMED_VALUES = 3
 """A phrase lists up to this many of a category's usual values."""
@@ -30,7 +30,7 @@ _MIN_OWNER_SHARE = 0.9
 """A value belongs to a group that has more than this share of its rows."""
 
 _MAX_COMPARED_ROWS = 20_000
-"""Enough to tell which context column narrows another column most."""
+"""The most rows used to tell which context column narrows another column's values most."""
 
 
 @dataclass(frozen=True)

@@ -33,19 +33,20 @@ from pyod_context.tables.phrases import show, show_duration, show_name
 from pyod_context.tables.timeline import Window, decode_times, window_bounds, window_length
 
 WHOLE_WINDOW = "all"
-"""The window that holds all of a context's events."""
+"""The value of `window` that makes one case of all of a context's events."""
 
 _RESULT_COLUMNS = ("start", "end", "n_rows", "score", "reason")
 """The columns of the table of cases, after those that it is grouped by."""
 
 _MIN_ODD_NATS = 2.3
-"""A session's order or counts are named in its reason above this. One normal session in ten is."""
+"""The surprise, in nats, above which a session's order, its counts or one of its events is shown as
+odd. One normal session in ten exceeds it."""
 
 _MAX_NAMED_COUNTS = 3
 """A session's reason names this many of the counts that differ most."""
 
 _MIN_REGULAR_EVENTS = 20
-"""An actor with fewer events in training is not regular enough to be missed."""
+"""The fewest training events that an actor needs for its absence to be reported."""
 
 _MIN_OVERDUE_RATIO = 4
 """A silence is an absence beyond this multiple of the longest usual gap. Among events at random
@@ -58,8 +59,8 @@ _MIN_OUTAGE_ACTORS = 3
 class SessionScores:
     """The scores and reasons of cases that are judged as finished sessions.
 
-    `history.sessions` measures two things: how surprising a session's worst step is, its end
-    included, and how far its counts of values are from those of the nearest session in training.
+    `history.sessions` measures two things: how surprising a session's worst step (one event, or its
+    end) is, and how far its counts of values are from those of the nearest session in training.
     `cases` gives each event the id of its session, and `cells` are the events' values in `column`.
 
     Attributes
@@ -88,7 +89,7 @@ class SessionScores:
         return np.logaddexp(np.logaddexp(*self.nats.T), window_scores)
 
     def reasons(self, case: int, event_reasons: list[str]) -> list[str]:
-        """Return the session's reasons, then those of its events that concern other steps."""
+        """Return the session's reasons, then the `event_reasons` that do not repeat them."""
         step, usual = self._step(case)
         session_reasons = [f"{step}; {usual}", self._counts(case)]
         is_odd = self.nats[case] > _MIN_ODD_NATS
@@ -98,7 +99,7 @@ class SessionScores:
         return [session_reasons[k] for k in np.argsort(-self.nats[case]) if is_odd[k]] + others
 
     def steps(self, case: int) -> list[tuple[str, bool]]:
-        """Return the text of each step and of the session's end, each with whether it is odd."""
+        """Return the text of each event in a session and of its end, and whether each is odd."""
         assert self._sessions.tail
         is_in_case = self._judged.steps[:, 0] == case
         nats = self._sessions.tail.component(0).of_one(self._judged.surprises[is_in_case])
@@ -111,7 +112,7 @@ class SessionScores:
         ]
 
     def _step(self, case: int) -> tuple[str, str]:
-        """Return phrases for the session's worst step, and for what usually comes there."""
+        """Return phrases for the session's most surprising event or end, and for what is usual."""
         transitions = self._sessions.transitions
         index = self._judged.worst[case]
         step = self._judged.steps[index]
@@ -132,7 +133,7 @@ class SessionScores:
         return f"its count is {found}; the nearest session in training has {usual}"
 
     def _cell(self, index: int) -> str:
-        """Return a step's value as it was written, even if training never had it."""
+        """Return an event's value as it was written, even if training never had it."""
         return show(self._cells[index], self._column) if index < len(self._cells) else "the end"
 
     def _value(self, code: int) -> str:
@@ -339,8 +340,8 @@ def _absent_actors(
 ) -> list[Absence]:
     """Return the absences of regular actors that are overdue at `end`.
 
-    An actor that was already overdue one such period before `start` has had its case, and is left
-    out.
+    An actor that was already overdue a time `end` - `start` before `start` has had its case, and is
+    left out.
     """
     codes = np.flatnonzero((silence.n_events >= _MIN_REGULAR_EVENTS) & silence.are_expected)
     ids = history.lineage.ids(silence.track.actor, codes).astype(np.uint64)

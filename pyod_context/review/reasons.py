@@ -32,7 +32,8 @@ _MIN_SHARE_OF_MAIN = 1 / 3
 """A further reason gets a phrase if it contributes this share of what the main reason does."""
 
 _SUFFICIENT_NATS = 7.0
-"""A reason that contributes more always gets a phrase, since it alone would get a row flagged."""
+"""The contribution, in nats, above which a reason gets a phrase however large the main reason is,
+since it alone would get a row flagged."""
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Reviewer:
         return partial(self.schema.map_blocks, threads=self.threads)
 
     def row_scores_and_lifts(self, rows: Encoded) -> np.ndarray:
-        """Return each row's score before history, and the lift within it, with shape (n, 2)."""
+        """Return each row's score before history, and the `total_lift` in it, with shape (n, 2)."""
         result = np.zeros((len(rows.codes), 2))
         if self.has_lifts:
             parts = self.parts_block(rows)
@@ -286,7 +287,8 @@ class Review:
     def _describe_verdicts(self, name: Name, rows: np.ndarray) -> Words:
         """Describe the effect of verdicts on some rows.
 
-        A likeness is explained by the category with the worst record, or else by the oddest cell.
+        Likeness to confirmed anomalies is explained by the category with the highest share of them,
+        or else by the oddest cell.
         """
         reviewer, n = self.reviewer, len(rows)
         if name == DISMISSED:

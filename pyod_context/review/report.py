@@ -27,28 +27,30 @@ from pyod_context.tables.timeline import Timeline, Window
 from pyod_context.tables.values import as_text
 
 _MAX_ROW_REASONS = 3
-"""More reasons do not help to decide whether to look into a row."""
+"""The most reasons shown for a row. More do not help to decide whether to look into it."""
 
 _MAX_CASES = 12
-"""A morning's queue. The `cases` command lists all."""
+"""The most cases that the report shows. The `cases` command lists all."""
 
 _MAX_CONTEXTS = 8
-"""As many as fit on a screen with their chart."""
+"""The most values of one context column that the report lists."""
 
 _MAX_STEPS = 24
-"""A longer session is cut to the steps around its first odd one."""
+"""The most events of a session that are shown, with consecutive repeats counted once. A longer
+session is cut to those around its first odd one."""
 
 _MAX_READINGS = 300
-"""Readings shown around a case's worst one: about one for each pixel."""
+"""How many numeric readings a chart shows around a case's worst: about one for each pixel."""
 
 _BARS_BEFORE = 24
-"""How many windows precede a case. What led up to it gets more room than what followed."""
+"""How many windows of time a chart shows before a case. What led up to the case gets more room than
+what followed."""
 
 _BARS_AFTER = 12
-"""How many windows follow a case."""
+"""How many windows of time a chart shows after a case."""
 
 _HISTOGRAM_BINS = 48
-"""Ten pixels a bar."""
+"""The number of bars in the histogram of scores, each ten pixels wide."""
 
 # The geometry of a case's chart and of the histogram, in pixels.
 _BAR_WIDTH = 9
@@ -376,7 +378,7 @@ def _reading_chart(
 
 
 def _steps_chart(session: list[tuple[str, bool]]) -> str:
-    """Return a session's steps as HTML, from each step's text and whether it is odd.
+    """Return a session's events as HTML, from each event's text and whether it is odd.
 
     Equal neighbours are shown once, with their count.
     """

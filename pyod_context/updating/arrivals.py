@@ -27,8 +27,8 @@ from pyod_context.updating.experience import Checkpoint, Experience
 from pyod_context.updating.restating import widened, without_verdicts
 
 _MIN_LEAP_DAYS = 25
-"""A longer gap is a leap: a mistyped month is further off, and a job is seldom down so long. A leap
-can be undone for as many days again."""
+"""A gap between events must exceed this many days to be a leap, which can then be undone for as
+many days. A mistyped month is further off, and a job is seldom down so long."""
 
 
 class Arrivals(NamedTuple):
@@ -68,9 +68,9 @@ def admit(start: Checkpoint, table: Table) -> tuple[Checkpoint, Arrivals]:
 
 
 def _find_stray_times(history: History, times: np.ndarray) -> np.ndarray:
-    """Return a mask of the stray times, and warn if there are any.
+    """Return a mask of the times that lie far from the rest of the log, and warn of any.
 
-    If the table continues from the last update, any few rows beyond a long gap are strays.
+    If the table continues from the last update, any few rows beyond a long gap are masked.
     """
     pace = history.pace
     start, end = history.bounds(times[:0])
@@ -86,7 +86,7 @@ def _find_stray_times(history: History, times: np.ndarray) -> np.ndarray:
 
 
 def _with_lull_measured(history: History, experience: Experience) -> History:
-    """Fill in the log's longest lull, if the release that fitted the model did not measure it."""
+    """Fill in the log's longest usual gap between events, if an older release did not store it."""
     if history.fading.usual_lull:
         return history
     times = experience.reservoir.times
@@ -96,10 +96,11 @@ def _with_lull_measured(history: History, experience: Experience) -> History:
 
 
 def _handle_leap(current: Checkpoint, times: np.ndarray) -> Checkpoint:
-    """Return the checkpoint to continue from with events at `times`, which include no strays.
+    """Return the checkpoint to continue from with events at `times`, which are all plausible.
 
-    Roll back if the events continue from before a recent leap. Keep a rollback point if they leap
-    ahead themselves, and drop it once the log has run on for long enough.
+    Roll back if the events continue from before a recent leap, a long jump ahead in time. Keep a
+    rollback point if they leap ahead themselves, and drop it once the log has run on for long
+    enough.
     """
     history = current.state.history
     if not history or np.isnan(times).all():

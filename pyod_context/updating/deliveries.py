@@ -19,10 +19,12 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import HASH_MULTIPLIER, Encoded, Schema, fingerprints
 
 _MAX_RUNS = 1_000
-"""Each remembered run costs an update one pass over its rows."""
+"""The most runs (sequences of delivered rows) that are remembered. Each costs an update one pass
+over its rows."""
 
 _MIN_RUN_NATS = 40
-"""A run with less information than this may recur by chance, so it is not remembered."""
+"""The least information, in nats, that a sequence of rows needs to be remembered as a run. One with
+less may recur by chance."""
 
 
 @stored("deliveries")
@@ -84,8 +86,9 @@ class Deliveries:
     def _record_runs(self, hashes: np.ndarray) -> tuple[Self, np.ndarray]:
         """Return a copy with this table's runs added, and a mask of the rows in no known run.
 
-        This is a Rabin-Karp search. A run's hash is Σ hashes[i] B^i modulo 2^64, for B = GOLDEN. So
-        if the run starts at row j, the prefix sums across it differ by B^j times its hash.
+        A run is a sequence of rows delivered before, and is found by a Rabin-Karp search. A run's
+        hash is Σ hashes[i] B^i modulo 2^64, for B = `HASH_MULTIPLIER`. So if the run starts at row
+        j, the prefix sums across it differ by B^j times its hash.
         """
         powers = np.cumprod(
             np.append(np.uint64(1), np.full(len(hashes), HASH_MULTIPLIER, np.uint64))
@@ -110,6 +113,6 @@ class Deliveries:
 
 
 def _run_nats(hashes: np.ndarray) -> float:
-    """Return the information in a run: its length times the entropy of its own rows."""
+    """Return the information in a sequence of row hashes: its length times its entropy, in nats."""
     counts = np.unique(hashes, return_counts=True)[1]
     return float(counts @ np.log(len(hashes) / counts))

@@ -19,18 +19,20 @@ DISMISSED = "verdicts: dismissed"
 """The name of this adjustment's column in `score_parts`."""
 
 _EPSILON = 0.01
-"""In nats. It avoids a division by zero for a row with no odd cell."""
+"""The nats added to the denominator of `excused_share`, to avoid a division by zero."""
 
 _FLOAT32_SLACK = 1e-5
-"""A 32-bit graph widens each range by this, so that rounding takes no dismissed row out of it."""
+"""How far a 32-bit graph widens each condition's range, so that rounding takes no dismissed row out
+of it."""
 
 
 @stored("dismissals")
 @dataclass(frozen=True)
 class Dismissals(Adjustment):
-    """Takes from a matching row the part of its score that the kind's excused cells explain.
+    """A score adjustment that lowers the rows that match a recurring kind of false alarm.
 
-    With s the share of the row's positive contributions that lies in those cells,
+    A kind's *excused* cells are those that were odd in its dismissed rows. With s the share of the
+    row's positive contributions that lies in those cells,
 
         score -= s * max(score - centre, 0) + echo * min(s / full_echo_share, 1)
 
@@ -95,7 +97,7 @@ def excused_share(contributions: Array, is_excused: Array) -> Array:
 
 
 def cells_of(rows: Rows) -> Array:
-    """Return the columns that conditions test: `Rows.discrete`, and then `Rows.values`.
+    """Return the columns by which dismissals match a row: `Rows.discrete`, then `Rows.values`.
 
     A missing number is replaced by one far above all real values.
     """

@@ -20,20 +20,20 @@ from pyod_context.tables.columns import Datetime, Position
 from pyod_context.updating.dismissals import Dismissals, cells_of, excused_share
 
 _MIN_KIND_ROWS = 3
-"""Fewer dismissed rows do not show that an alarm recurs."""
+"""The fewest dismissed rows that make a recurring kind of false alarm."""
 
 _MAX_P_VALUE = 0.01
 """The accepted probability that unrelated dismissals make any kind."""
 
 _MAX_KINDS = 64
-"""Each kind costs every scored row a few comparisons."""
+"""The most kinds of false alarm that are kept. Each costs every scored row a few comparisons."""
 
 _MIN_ODD_SHARE = 1 / 3
 """A cell is odd if it contributes at least this share of what the row's oddest cell does."""
 
 _MAX_NUMBER_GAP = 0.05
-"""In deviations. Sorted numbers this close form a cluster, which is a trait if it is at most five
-such gaps wide."""
+"""The largest gap, in deviations, between sorted numbers of one cluster. A cluster can define a
+kind of false alarm if it is at most five such gaps wide."""
 
 _CLUSTER_PROBABILITY = 0.25
 """The assumed chance that an odd number falls in a given cluster. It is high because flagged
@@ -47,7 +47,8 @@ _MAX_CONFIRMED_SHARE = 0.1
 """A kind is dropped if it holds more confirmed anomalies than this for each dismissed row."""
 
 _FULL_ECHO_SHARE = 0.5
-"""Excused cells that make up most of what is odd in a row account for all of their echo."""
+"""The share of a row's positive contributions that its excused cells must reach for their indirect
+effect on the score (`Dismissals.echoes`) to be removed in full."""
 
 _EXACT_TOLERANCE = 1e-6
 """Half the width of a range that should match only one value."""
@@ -66,7 +67,7 @@ class Reviewed(NamedTuple):
 
 
 class _Kind(NamedTuple):
-    """A range for each column of `cells_of`, and a mask of the scored columns that are excused."""
+    """A kind of false alarm: a range per column of `cells_of`, and a mask of excused columns."""
 
     lows: np.ndarray
     highs: np.ndarray
@@ -111,7 +112,7 @@ def fit_dismissals(
 def _find_kinds(
     features: Features, dismissed: Reviewed, sample: Rows
 ) -> Iterator[tuple[np.ndarray, _Kind]]:
-    """Yield each kind with the indices of its rows, the most significant first.
+    """Yield the row indices and definition of each kind of false alarm, most significant first.
 
     A row belongs to one kind at most. A kind excuses the columns that are odd in most of its rows,
     and has conditions on those, on the context and on the shared trait.
@@ -156,9 +157,10 @@ def _traits(
 ) -> pd.DataFrame:
     """Return a table with a line for each odd cell and each trait of its row.
 
-    `row` and `odd` locate the cell among the scored columns. The trait is a `value`, a code or a
-    cluster's number, in a `column` of `cells`. `share` is its probability by chance. `scored_index`
-    maps each column of `cells` to its scored column, or to -1.
+    `row` and `odd` locate the cell among the scored columns. A trait is something that rows can
+    share. It is a `value`, a code or a cluster's number, in a `column` of `cells`. `share` is its
+    probability by chance. `scored_index` maps each column of `cells` to its scored column, or to
+    -1.
     """
     rows, odd = np.nonzero(is_odd)
     parts = []

@@ -32,10 +32,10 @@ LEARNED, WAITING, REFUSED, HELD_OUT = range(4)
 row was given only to calibrate on. The model trains on neither."""
 
 _MAX_ROWS = 2**17
-"""The largest sample: about as many rows as a network's training gets through."""
+"""The most rows in the reservoir's sample: about as many as a network's training gets through."""
 
 _MAX_CELLS = 2**21
-"""Limits the sample of a wide table to 16 MiB."""
+"""The most cells in the reservoir's sample, which limits that of a wide table to 16 MiB."""
 
 _MIN_ROWS = 2**12
 """The sample has room for this many rows to train on, however wide the table."""
@@ -45,7 +45,8 @@ _SAMPLES_TO_RENEW = 8
 however many rows went before, the model ends up training on the present."""
 
 _MAX_WAITING_SAMPLES = 8
-"""In sample sizes: a week of days as large as the sample. Beyond it, a random subset waits."""
+"""The most waiting rows that are kept, as a multiple of the sample size: a week of days as large as
+the sample. Beyond it, a random subset waits."""
 
 
 def sample_size(schema: Schema) -> int:
@@ -100,7 +101,7 @@ class Verdicts(KeptRows):
 @stored("dismissed_events")
 @dataclass(frozen=True)
 class DismissedEvents(KeptRows):
-    """Dismissed events that were flagged because of their `past`, laid out as in `Trace`."""
+    """Dismissed events that history had got flagged. `past` is laid out as in `Trace`."""
 
     past: np.ndarray
 
@@ -288,7 +289,7 @@ class Experience:
         return self.reservoir.take(self.reservoir.priority <= self.cutoff)
 
     def as_sample_of(self, state: FittedState, n_rows: int) -> Self:
-        """Treat the kept rows as a sample of the `n_rows` that a fit beyond memory has counted."""
+        """Return a copy whose kept rows are a sample of the `n_rows` of an out-of-core fit."""
         rows, history = self.reservoir, state.history
         deliveries = self.deliveries.up_to(history.fading.end) if history else self.deliveries
         n_drawn = np.count_nonzero(rows.status != HELD_OUT)

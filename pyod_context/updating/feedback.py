@@ -35,13 +35,15 @@ from pyod_context.updating.update import trace_of
 from pyod_context.updating.verdicts import Tally, read_verdicts
 
 _MAX_VERDICT_SAMPLES = 8
-"""In sample sizes: a million verdicts for a narrow table. The oldest beyond that are forgotten."""
+"""The most verdicts that are kept, as a multiple of the sample size: a million for a narrow table.
+The oldest beyond that are forgotten."""
 
 _MAX_DISMISSED_ROWS = 2_000
 """Kinds of false alarm are searched for among this many of the latest dismissed alarms."""
 
 _MAX_REFERENCE_ROWS = 10_000
-"""Bounds the sampled and the confirmed rows to compare with, and the dismissed events kept."""
+"""The limit on each of: sampled rows and confirmed rows to compare with, and dismissed events
+kept."""
 
 
 def add_verdicts(
@@ -141,7 +143,7 @@ def _fit_adjustments(
 
 
 def _warn_of_strays(history: History, times: np.ndarray, n_new: int) -> None:
-    """Warn of stray times among the new verdicts, which are the last `n_new` of `times`."""
+    """Warn if new verdicts, the last `n_new` of `times`, are dated far from the rest of the log."""
     is_stray = history.strays(times)
     stray_times = times[-n_new:][is_stray[-n_new:]]
     if len(stray_times):

@@ -24,21 +24,22 @@ CONFIRMED = "verdicts: confirmed"
 """The name of this adjustment's column in `score_parts`."""
 
 _MAX_SCALED_NUMBER = 6.0
-"""The network's numbers are clipped here. Verdicts say nothing of values beyond, which the score
-still sees."""
+"""The absolute value at which scaled numbers are clipped as inputs of the verdict classifier.
+Verdicts say nothing of values beyond, which the score still sees."""
 
 _MIN_KEPT_EXCESS = 0.25
 """However normal the network finds a flagged row, the row keeps this share of its excess over the
 threshold. So a kind of anomaly that was never labelled stays flagged, behind the known kinds."""
 
 _FLOOR_SLOPE = 4.0
-"""Below the threshold, the floor under a score falls this many times as fast as the score."""
+"""Limits how far the classifier lowers an unflagged row: to this many times the row's distance
+below the threshold."""
 
 
 @stored("verdict_inputs")
 @dataclass(frozen=True)
 class VerdictInputs:
-    """Builds the network's inputs for each row.
+    """Builds each row's inputs for the network that classifies verdicts in `Likeness`.
 
     They are, in order: the score and the cells' contributions, each number's distance from what is
     usual in its context, the numbers themselves, ramps along them, and the record of verdicts on
@@ -69,7 +70,7 @@ class VerdictInputs:
         return self.with_records(scored, rows, _look_up_each(self.records, rows.discrete))
 
     def with_records(self, scored: Scored, rows: Rows, records: Sequence[Array]) -> Array:
-        """Return the inputs with other records, already looked up for each row, as in training."""
+        """Return the inputs, using the given per-row `records` in place of the stored tables."""
         nats = reshape_rows((scored.scores - self.threshold) / self.unit, 1)
         surprises = np.hstack([nats, scored.cells.astype(np.float64)])
         numbers = fill_missing(rows.numbers)
@@ -88,7 +89,10 @@ class VerdictInputs:
 @stored("likeness")
 @dataclass(frozen=True)
 class Likeness(Adjustment):
-    """Moves a score towards what a small classifier of verdicts says, as far as that is trusted.
+    """A score adjustment that raises the rows that resemble confirmed anomalies.
+
+    It moves a score towards what a small network trained on verdicts says, as far as that is
+    trusted:
 
         score += trust * (threshold + unit * log odds - score) + the suspicions of its categories
 

@@ -30,30 +30,35 @@ _PRIOR_ROWS = 0.3
 outweighs them."""
 
 _SHARE_GAIN = 3.0
-"""Scales a record's shares to the range of its log counts, so that neither trains slower."""
+"""The factor on a category's shares of anomalies as network inputs. It brings them to the range of
+the log counts of verdicts, so that neither trains slower."""
 
 _LOG_GAIN = 0.5
-"""Scales a record's log counts to the range of its shares."""
+"""The factor on a category's log counts of verdicts as network inputs. It brings them to the range
+of the shares of anomalies."""
 
 _BLAME_WEIGHTS = np.array([0.2, 0, 0.8])
-"""The weights of a record's anomalies, normal rows and missed anomalies. A missed anomaly counts in
-full and one that the score caught counts a fifth. Otherwise a victim's ordinary payments would be
-flagged after a few confirmed extreme ones."""
+"""The weights of a category's anomalies, normal rows and missed anomalies in `Record.blame`. An
+anomaly that the score missed counts in full, and one that it caught counts a fifth. Otherwise a
+victim's ordinary payments would be flagged after a few confirmed extreme ones."""
 
 _SPAN_FACTORS = np.array([0.25, 1, 4])
-"""A record decays over these multiples of history's longest span: about a day to a fortnight."""
+"""The decay times of a category's counts of verdicts, as multiples of history's longest span: about
+a day to a fortnight."""
 
 _MAX_RUN_AGE = 3.0
-"""A run's age is clipped at this many of the longest span. Older runs are too few to learn from."""
+"""The cap on the age of a category's run of consecutive confirmed anomalies, as a multiple of the
+longest decay time. Older runs are too few to learn from."""
 
 _MIN_ROWS_PER_CLASS = 10
-"""With fewer anomalies, or fewer normal rows, no network is trained."""
+"""The fewest confirmed rows, and the fewest dismissed rows, needed to train the network."""
 
 _MAX_ANOMALIES = 10_000
-"""Bounds the cost of training the network. The records still count all verdicts."""
+"""The most confirmed rows that the network trains on, to bound the cost. The per-category counts
+still include all verdicts."""
 
 _MAX_NORMAL_ROWS = 30_000
-"""The same bound for dismissed rows."""
+"""The most dismissed rows that the network trains on."""
 
 _ASSUMED_NORMAL_QUANTILE = 0.05
 """Sampled rows that score below this quantile of the reviewed rows are added as normal. Verdicts
@@ -64,25 +69,29 @@ _FLAGGED_ODDS = 0.2
 anomalies are common it takes higher odds, so that false alarms keep within `contamination`."""
 
 _NO_TRUST_Z = 1.0
-"""A gain over the score of up to this many standard errors may be chance, and earns no trust."""
+"""The network gets no weight if it beats the score by at most this many standard errors, which may
+be chance."""
 
 _FULL_TRUST_Z = 4.0
-"""Trust rises linearly, and is complete at a gain of this many standard errors."""
+"""The network gets full weight if it beats the score by this many standard errors. The weight rises
+linearly from `_NO_TRUST_Z`."""
 
 _MAX_RAMPS_PER_NUMBER = 32
-"""Limits how finely one number is cut."""
+"""The most ramps (network inputs that rise from 0 to 1 over an interval) for one number."""
 
 _MAX_RAMPS = 96
-"""Limits the network's inputs when there are many numbers."""
+"""The most ramps (network inputs that rise from 0 to 1 over an interval) for all numbers."""
 
 _MIN_ANOMALIES_PER_RAMP = 20
-"""Each ramp spans about this many confirmed anomalies or more, to learn its weight from."""
+"""About the fewest confirmed anomalies that one ramp input spans, to learn its weight from."""
 
 _MIN_RAMP_WIDTH = 0.02
-"""In deviations. A narrower ramp would magnify an exported graph's rounding errors."""
+"""The least width of a ramp input, in deviations. A narrower one would magnify an exported graph's
+rounding errors."""
 
 _SUSPICION_NATS = 2.0
-"""What a category gains for each factor of e in its confirmed anomalies beyond chance."""
+"""The nats added to a category's rows for each factor of e in its confirmed anomalies beyond
+chance."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +153,7 @@ class Record:
 
     @cached_property
     def _indicators(self) -> np.ndarray:
-        """What each verdict adds to the anomalies, normal rows and misses: (3, verdicts)."""
+        """Each verdict's count as an anomaly, a normal row and a missed anomaly: (3, verdicts)."""
         return np.array([self.is_anomaly, ~self.is_anomaly, self.missed], float)
 
 
@@ -180,7 +189,7 @@ class RecentRecord(Record):
         return self._measures_at(codes, np.fmax(times, self.times.min()) - self.delay)
 
     def _measures_at(self, codes: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """Return the measures for each span, followed by those of the run."""
+        """Return the network's inputs for each code and time: per span, then for the run."""
         faded, (length, missed, age) = self._at(codes, times)
         run = [length > 0, np.log1p(length) / 2, np.log1p(missed), missed / length.clip(1)]
         run.append((age / self.spans[-1]).clip(0, _MAX_RUN_AGE))
@@ -233,10 +242,10 @@ def fit_likeness(
     max_false_alarms: float,
     rng: np.random.Generator,
 ) -> tuple[Likeness, list[np.ndarray]]:
-    """Return the adjustment, and `Record.tallies` for each discrete column.
+    """Fit a `Likeness` to the verdicts. Return it, and `Record.tallies` for each discrete column.
 
-    `sample` must be shuffled, and `unit` is the size of one nat in scores. The network's cut is set
-    so that it flags at most `max_false_alarms` of the dismissed rows.
+    `sample` must be shuffled, and `unit` is the size of one nat in scores. The network's decision
+    threshold is set so that it flags at most `max_false_alarms` of the dismissed rows.
     """
     features, is_anomaly = state.scorer.features, verdicts.is_anomaly
     anomalies = verdicts.rows.take(is_anomaly)
@@ -298,7 +307,10 @@ def _records(
 
 
 def _ramps(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the columns, starts and widths of ramps between the anomalies' quantiles."""
+    """Return the columns, starts and widths of ramps: inputs that rise linearly from 0 to 1.
+
+    Each ramp lies between two neighbouring quantiles of a column of the anomalies' `numbers`.
+    """
     n_rows, width = numbers.shape
     n_ramps = min(
         _MAX_RAMPS_PER_NUMBER, _MAX_RAMPS // max(width, 1), n_rows // _MIN_ANOMALIES_PER_RAMP
@@ -324,10 +336,11 @@ def _train(
     max_false_alarms: float,
     rng: np.random.Generator,
 ) -> tuple[tuple[Layer, ...], float]:
-    """Train the network, and return its layers and its trust.
+    """Train the network on the verdicts. Return its layers, and its weight (trust) from 0 to 1.
 
     `train_classifier` averages five networks of 24 hidden units, each of which leaves out a fifth
-    of the rows. That gives every verdict out-of-fold log odds, which set the cut and the trust.
+    of the rows. That gives every verdict out-of-fold log odds, which set the decision threshold and
+    the trust.
     """
     from pyod_context.model.torch.classifier import train_classifier
 
@@ -381,8 +394,7 @@ def _score_as_new(state: FittedState, kept: KeptRows) -> Scored:
 
 
 def _trust(log_odds: np.ndarray, scores: np.ndarray, is_anomaly: np.ndarray) -> float:
-    """Return from 0 to 1 how surely the out-of-fold log odds predict verdicts better than the
-    score.
+    """Return how surely, from 0 to 1, out-of-fold log odds predict verdicts better than scores.
 
     Each is calibrated by a logistic regression, and their log losses are compared by a paired
     z-statistic. A network that ranks the classes the wrong way round gets 0.
@@ -399,11 +411,11 @@ def _trust(log_odds: np.ndarray, scores: np.ndarray, is_anomaly: np.ndarray) -> 
 
 
 def _suspicion(record: Record, codes: np.ndarray) -> np.ndarray:
-    """Return the nats to add for each code: 2 log(1 + excess) times its share of confirmed
-    verdicts.
+    """Return the nats to add to the rows of each code for its confirmed anomalies.
 
-    The excess is the code's `blame` less what chance explains: one anomaly, plus twice the code's
-    expected part of all blame. `codes` are those of sampled rows, and give that expectation.
+    They are 2 log(1 + excess) times the share of its verdicts that are confirmed. The excess is the
+    code's `blame` less what chance explains: one anomaly, plus twice the code's expected part of
+    all blame. `codes` are those of sampled rows, and give that expectation.
     """
     blame, tallies = record.blame(), record.tallies()
     shares = np.bincount(codes, minlength=record.size) / len(codes)

@@ -49,35 +49,41 @@ from pyod_context.updating.experience import (
 )
 
 _DEFAULT_WAIT = 10
-"""In days or in updates. It covers every weekday, and verdicts that take a week arrive in time."""
+"""The default `adapt_after`: how long a flagged row waits, in days or in updates. It covers every
+weekday, and verdicts that take a week arrive in time."""
 
 _WAITING_SHARE = 0.01
 """Unless its actor is suspect, a flagged row waits only if it is in this top share of the scores.
 At contamination=0.1 most flagged rows are merely rare, and the model needs them."""
 
 _MIN_RATE_RATIO = 3
-"""Too many is at least this multiple of the expected count. Among many rows, a far smaller excess
-would be significant."""
+"""An actor has too many flagged rows only from this multiple of the expected count. Among many
+rows, a far smaller excess would be significant."""
 
 _MAX_P_VALUE_IN_UPDATE = 2e-3
-"""The test's level for the rows of one update. It is lenient, since it cannot declare a change."""
+"""The significance level for an actor's excess of flagged rows within one update. It is lenient,
+since this test cannot declare a change of behaviour."""
 
 _MAX_P_VALUE_IN_WAIT = 1e-5
-"""The test's level for a whole wait, which is tested at every update and may end in a change. Of
-ten thousand actors, one is taken for changed by mistake in ten waits."""
+"""The significance level for an actor's excess of flagged rows over a whole quarantine period. That
+is tested at every update, and may declare a change of behaviour. Of ten thousand actors, one is
+taken for changed by mistake in ten periods."""
 
 _N_PHASES = 3
-"""The wait is cut into this many phases, and a change must show in each."""
+"""The number of equal parts (phases) of the quarantine period. A change of behaviour must show in
+each."""
 
 _MAX_PHASE_RATIO = 3
-"""In a change, no phase has more than about this many times the flagged rows of another."""
+"""For a change of behaviour, no part of the quarantine period may have more than about this many
+times the flagged rows of another."""
 
 _MAX_KEPT_SHARE = 0.5
-"""A change keeps at most this share of the past, so even a slight one takes over in the end."""
+"""The largest share of its old statistics that a changed actor keeps, so that even a slight change
+takes over in the end."""
 
 _MIN_HABIT_ROWS = 3
-"""A new actor has no normal behaviour to protect. This many odd rows are learned at once as its
-habit, if they are most of its rows."""
+"""The fewest odd rows of a new actor that are learned at once as its habit, if they are most of its
+rows. A new actor has no normal behaviour to protect."""
 
 
 class Outcome(NamedTuple):
@@ -222,7 +228,7 @@ def settle(
 def _suspects(
     actors: Actors, is_flagged: np.ndarray, is_new: np.ndarray, n_passed: np.ndarray
 ) -> np.ndarray:
-    """Return which rows are suspect on account of each actor, by the module's tests 1 and 2.
+    """Return where a row's actor has too many flagged rows, by the module's tests 1 and 2.
 
     A busy actor shows an attack within one update, and one with few rows only over several.
     """
@@ -240,7 +246,7 @@ def _changes(
     """Return which actors have changed, by the module's test 3, and the share of each past to keep.
 
     At least one of the actor's flagged rows must have waited in full. A changed actor keeps q² / 2
-    of its past, where q is the share of its rows that passed.
+    of its past, where q is the share of its rows that were learned, unflagged or dismissed.
     """
     n_phases = _N_PHASES if ages.dtype.kind == "f" else int(min(_N_PHASES, wait + 1))
     # Any older rows, as in an update of many days, are one more phase.
@@ -313,19 +319,22 @@ _CREEP_FIRST_SHARE = 1 / 4
 """The share of an actor's rows, the earliest, that show its original level."""
 
 _MIN_CREEP_ROWS = 10
-"""With fewer early rows or fewer latest rows, a median says little."""
+"""The fewest early rows, and the fewest latest rows, whose medians `find_creep` compares."""
 
 _MIN_CREEP_DEVIATIONS = 2.0
-"""The two medians must be this many mean absolute deviations apart, so that the shift is large."""
+"""The least shift between an actor's early and latest medians that `find_creep` reports, in mean
+absolute deviations."""
 
 _MIN_CREEP_STANDARD_ERRORS = 5.0
-"""They must also be this many standard errors apart, so that the shift is not chance."""
+"""The least shift between an actor's early and latest medians that `find_creep` reports, in
+standard errors, so that it is not chance."""
 
 _MEDIAN_STANDARD_ERROR = np.pi / 2
 """The median of n normal values has a standard error of this / √n mean absolute deviations."""
 
 _MAX_CREEPING_ACTORS = 100
-"""For each pair of a number and an actor column, the actors that have moved furthest are kept."""
+"""The most actors that `find_creep` reports for each pair of a number and an actor column. Those
+that have moved furthest are kept."""
 
 
 def find_creep(features: Features, sample: Reservoir, name: Name) -> list[Creep]:

@@ -25,10 +25,11 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Schema
 
 _QUANTILES = (np.arange(10) + 0.5) / 10
-"""A group is described from ten synthetic rows, at these quantiles of its statistics."""
+"""The quantiles of a group's statistics at which ten synthetic rows are made, to describe its usual
+values."""
 
 _GROUPS_PER_BATCH = 2**16
-"""Bounds the memory that the synthetic rows take."""
+"""How many groups are described at a time, to bound the memory of their synthetic rows."""
 
 
 def with_rows(state: FittedState, features: Features, rows: Rows) -> FittedState:

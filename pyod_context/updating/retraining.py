@@ -39,13 +39,16 @@ _GROWTH_TO_RETRAIN = 1 / 12
 then cost thirteen times the last."""
 
 _SAMPLES_TO_RETRAIN = 0.5
-"""Growth by this many sample sizes is also enough, so the model keeps up with a long log."""
+"""The model is trained again, at the latest, once the learned rows have grown by this many sample
+sizes. So it keeps up with a long log."""
 
 _MIN_CHANGED_SHARE = 1 / 3
-"""A column has changed if it contributes this share of what the actor's oddest one does."""
+"""A column of a changed actor counts as changed if its mean contribution is at least this share of
+that of the actor's oddest column."""
 
 _MAX_COPIES = 3
-"""How often one recent row may be copied. More copies would understate the actor's variance."""
+"""The most old rows of a changed actor that take cells from one recent row. More copies would
+understate the actor's variance."""
 
 
 def is_outdated(state: FittedState, experience: Experience, changed: Encoded) -> bool:
@@ -225,8 +228,7 @@ def _with_donor_cells(
 
 
 def _faded(state: FittedState, shares: list[np.ndarray], recounted: Encoded) -> FittedState:
-    """Scale the statistics and history by `shares`, then add the `recounted` rows to the
-    statistics.
+    """Scale the statistics and history by `shares`, then add `recounted` rows to the statistics.
 
     The first array of `shares` has one share for all rows. The others have one for each group of a
     context column.

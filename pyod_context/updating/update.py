@@ -42,7 +42,8 @@ _THRESHOLD_SAMPLE_SHARE = 3 / 8
 were computed from poorer statistics."""
 
 _MIN_FLAGGED_ROWS = 200
-"""More rows are used if fewer than this would be flagged. It fixes the rate to about a tenth."""
+"""The threshold is set on enough rows for this many to be flagged, if the sample has them. That
+fixes the flagged rate to within about a tenth."""
 
 
 @dataclass(frozen=True)
@@ -241,7 +242,7 @@ def _history_with_events(
 
 
 def _without_streaks(history: History, events: Events) -> History:
-    """Reset the streaks of these events' actors, whose odd rows have turned out to be normal."""
+    """Reset the streaks (running sums of oddness) of these events' actors, now found normal."""
     layout = history.layout
     keys = history.keys(events, is_replay=False)
     tables = {t.width: EntryTable(t.keys, t.entries.copy()) for t in history.remembered.tables}
