@@ -29,7 +29,7 @@ from pyod_context.tables.reading.data import Data
 from pyod_context.tables.sampling import RowSampler
 
 _MAX_SAMPLE_ROWS = 2**16
-"""A random sample of this size shows any change that is large enough to report."""
+"""The most input rows sampled to measure drift: enough to show any change worth reporting."""
 
 
 class DriftMonitor:

@@ -126,7 +126,11 @@ def _column_parameters(options: Namespace, names: list[str]) -> dict[str, Any]:
 
 
 def _build_detector(options: Namespace, columns: dict[str, Any]) -> Any:
-    """Build the unfitted detector. ContextWrapper wraps PyOD's, and NPSAE if it has a context."""
+    """Build the unfitted detector that the flags describe.
+
+    A PyOD detector is wrapped in `ContextWrapper`. So is NPSAE if a context, a time or a related
+    option is given.
+    """
     shared = {"random_state": options.seed, "adapt_after": options.adapt_after, **columns}
     if options.contamination is not None:
         shared["contamination"] = options.contamination

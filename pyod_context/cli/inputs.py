@@ -28,7 +28,7 @@ from pyod_context.tables.reading.data import Data, open_data
 from pyod_context.tables.reading.files import OPTION_NAMES
 
 _VERDICT_OPTIONS = "sep", "decimal", "thousands"
-"""The remembered options that apply to a file of verdicts.
+"""The input options, among those that a model stores, that apply to a file of verdicts.
 
 Such a file is usually one that the score command wrote, which is like its input only in these.
 """

@@ -28,7 +28,7 @@ _JSON_ENTRIES = (
 """The entries of the ONNX file's metadata that --json prints."""
 
 _MAX_GROUPS_SHOWN = 10
-"""Few enough for the summary to fit in a terminal."""
+"""The most contexts whose thresholds are printed, so that the summary fits in a terminal."""
 
 
 def run(options: Namespace) -> None:

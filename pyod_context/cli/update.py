@@ -48,9 +48,10 @@ from pyod_context.tables.values import as_text
 from pyod_context.updating.verdicts import read_verdicts
 
 _MAX_P_VALUE = 1e-3
-"""Times that all fall on whole minutes give a warning if that is less likely than this.
+"""The significance level for warning that reviewed times have lost their seconds.
 
-Where seconds are uniformly random, two such times are enough.
+It applies to the chance that they all fall on whole minutes. Where seconds are uniformly random,
+two such times are enough.
 """
 
 
@@ -73,7 +74,7 @@ def run(options: Namespace) -> None:
 
 
 def _form_of(path: Path) -> str:
-    """Return the form of the inputs of the model at `path`, or "raw" if there is no model there."""
+    """Return the --inputs form of the model at `path`, or "raw" if there is no model there."""
     try:
         return OnnxDetector(path, "cpu", compile=False).metadata.form
     except (OSError, ValueError):

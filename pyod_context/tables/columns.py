@@ -38,25 +38,31 @@ UNREADABLE = -math.inf
 """The encoded number of a cell that holds something other than a number or a date."""
 
 MAX_CATEGORIES = 5_000_000
-"""With more values in a column, a fit outgrows a laptop's memory, and a model file its 2 GiB."""
+"""The most distinct values in a category column.
+
+With more, a fit outgrows a laptop's memory, and a model file its 2 GiB.
+"""
 
 WEEKDAYS = ("Thu", "Fri", "Sat", "Sun", "Mon", "Tue", "Wed")
-"""Indexed by the days since 1970, modulo 7."""
+"""The names of the weekdays, indexed by the days since 1970, modulo 7."""
 
 SUMMER_TIME = 3_600
 """The seconds by which daylight saving time may change a zone's UTC offset."""
 
 _MIN_CELLS_FOR_ARROW = 256
-"""Fewer cells are faster to encode one by one."""
+"""The fewest cells that are encoded with Arrow. Fewer are faster to encode one by one."""
 
 _MAX_UNREADABLE_SHARE = 0.2
-"""Up to this share, unreadable cells are anomalies to score, and not a sign of a wrong format."""
+"""The largest share of unreadable cells that is never taken as a sign of a wrong format."""
 
 _MIN_SHARE_FOR_WRONG_TYPE = 0.9
 """A column with this share of unreadable cells is refused, even if no other format reads them."""
 
 _MIN_CELLS_FOR_WRONG_TYPE = 20
-"""Fewer unreadable cells may all be anomalies, even if they fill a small batch."""
+"""The fewest unreadable cells for which a column is refused as being of the wrong type.
+
+Fewer may all be anomalies, even if they fill a small batch.
+"""
 
 _LONG_ID = re.compile(r"[1-9][0-9]{15,19}")
 """An integer that may have more digits than float64 keeps."""

@@ -56,13 +56,16 @@ _SHAPES = [
         rf"{_DAY}(?P<mark>[-/.])(?P<second>\d\d?)(?P=mark)(?P<year>\d{{4}}|\d\d){_OPTIONAL_CLOCK}",
     )
 ]
-"""The dates that need no pattern. The last is all numbers: its groups `day`, `second` and `year`
-are just the first, second and third number, whose meaning depends on the order."""
+"""Regular expressions for the dates that can be read without a `strptime` pattern.
+
+The last is all numbers: its groups `day`, `second` and `year` are just the first, second and third
+number, whose meaning depends on the column's order, such as "dmy".
+"""
 
 _ISO = re.compile(
     r"(19|20)\d\d-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:?\d\d)?)?", re.ASCII
 )
-"""By far the commonest shape, which needs no rewriting."""
+"""Matches an ISO 8601 time, by far the commonest layout, which needs no rewriting."""
 
 _ISO_BASIC = re.compile(
     r"((?:19|20)\d\d)(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d(?:\.\d{1,9})?)(Z|[+-]\d\d(?:\d\d)?)?", re.ASCII
@@ -103,7 +106,7 @@ _LAYOUTS = {
 be parsed by each. Those under None apply with the other two formats too."""
 
 _MIN_CELLS_FOR_ARROW = 50
-"""Fewer cells are faster to parse one by one."""
+"""The fewest cells that `parse_stamps` parses in bulk. Fewer are faster to parse one by one."""
 
 
 def as_time(value: Any, format: str | None = None) -> pd.Timestamp:
@@ -314,7 +317,7 @@ def _parse_with_format(value: Any, format: str) -> pd.Timestamp | None:
 
 
 def _parse_text(text: str, order: str | None) -> pd.Timestamp:
-    """Parse a text by its shape, or raise ValueError. A leap second is read as the one before."""
+    """Parse a text in a known layout, or raise ValueError. A leap second is read as second 59."""
     if basic := _ISO_BASIC.fullmatch(text):
         text = "{}-{}-{}T{}:{}:{}{}".format(*basic.groups(""))
     if ":60" in text:

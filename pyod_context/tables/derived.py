@@ -27,7 +27,7 @@ _MAX_SAMPLE_ROWS = 2_000
 """Two date columns are compared on a sample of this size, which bounds the cost."""
 
 _MIN_PAIRS = 20
-"""With fewer sampled rows that have both dates, the columns count as unrelated."""
+"""The fewest sampled rows with both dates for two date columns to count as related."""
 
 _MAX_DATE_COLUMNS = 12
 """Only this many datetime columns, the first ones, are compared, since each pair has a cost."""

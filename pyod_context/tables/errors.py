@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pyod_context.tables.frames import Name
 
 _MAX_QUOTED_LENGTH = 60
-"""Longer cells are cut, so that a message stays one short line."""
+"""The length to which a cell is cut when it is quoted, so that a message stays one short line."""
 
 
 class CellError(ValueError):

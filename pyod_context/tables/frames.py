@@ -26,10 +26,13 @@ SPARSE = "pyod_context.sparse"
 """A key of `DataFrame.attrs`: the frame was read from records, which may omit fields."""
 
 MAX_COLUMNS = 2_000
-"""With more columns, a fit outgrows a laptop's memory, and a model file its 2 GiB."""
+"""The most columns that a model may be fitted on.
+
+With more, a fit outgrows a laptop's memory, and a model file its 2 GiB.
+"""
 
 MAX_SPARSE_CELLS = 2**27
-"""A sparse matrix is made dense, and this many float64 cells take 1 GiB."""
+"""The most cells in a sparse matrix. It is made dense, and this many float64 cells take 1 GiB."""
 
 _MIN_NAME_SIMILARITY = 0.7
 """A name is suggested for a mistaken one only if their `difflib` ratio reaches this."""

@@ -15,7 +15,7 @@ from pyod_context.tables.sampling import sample_values
 from pyod_context.tables.values import as_text
 
 _MIN_ROWS_FOR_ID = 50
-"""In fewer rows, ordinary values may never repeat by chance."""
+"""The fewest rows in which unique values suggest an ID. In fewer, they may be unique by chance."""
 
 _ID_WORDS = (
     r"id|code|port|zip|status|proto(col)?|errno|[pug]id|(zip|post|status|error)code|[sd]port"
@@ -34,22 +34,31 @@ _VERSION = re.compile(r"\d{1,3}\.(\d{1,3})")
 _DOTTED = re.compile(r"\d{1,3}\.\d{1,3}(\.\d{1,2}|-[a-z][\w.]*)*")
 
 _MAX_VERSIONS = 20
-"""More distinct texts like 1.9 and 1.10 are hand-typed prices, unless the name says otherwise."""
+"""The most distinct texts like 1.9 and 1.10 that are taken for version numbers.
+
+More are taken for hand-typed prices, unless the column's name says otherwise.
+"""
 
 _MAX_VALUES_PER_LONG_VERSION = 20
 """If one value in this many is like 1.2.3 or 1.2-beta, those are versions and not typos."""
 
 _LONG_NUMBER = re.compile(r"\d{15,}(\.0)?|\+\d{10,}")
-"""A card or phone number. Counts of bytes or nanoseconds are seldom all this long."""
+"""Matches a card or phone number. Counts of bytes or nanoseconds are seldom all this long."""
 
 _MIN_DISTINCT_IDS = 200
-"""Ages and percentages also fill their range evenly, but have fewer distinct values."""
+"""The fewest distinct whole numbers that can be taken for IDs by their distribution alone.
+
+Ages and percentages also fill their range evenly, but have fewer distinct values.
+"""
 
 _MAX_DISTANCE_FROM_UNIFORM = 0.06
 """The largest Kolmogorov-Smirnov distance of IDs from a uniform spread. A bell curve has 0.1."""
 
 _MAX_COUNT_AUTOCORRELATION = 0.2
-"""Neighbouring measurements are about equally common, so their counts correlate above this."""
+"""The largest correlation between the log counts of neighbouring values in a column of IDs.
+
+Neighbouring measurements are about equally common, so their counts correlate above this.
+"""
 
 _MAX_DUPLICATE_SHARE = 0.01
 """An event ID may repeat in this share of the rows, since training data need not be clean."""
@@ -73,7 +82,7 @@ def are_long(sample: list[Any]) -> bool:
 
 
 def are_serial_numbers(whole: np.ndarray) -> bool:
-    """Return whether nearly all have eight digits or more, and most are not round like amounts."""
+    """Return whether nearly all numbers have eight digits or more, and most are not round."""
     return bool(np.mean(whole >= 1e7) > 0.9 and np.mean(np.unique(whole) % 100 == 0) < 0.5)
 
 

@@ -53,7 +53,10 @@ _MAX_LABELS = 20
 """Up to this many distinct texts are labels, like "4G". More are measurements, like "12 kg"."""
 
 _MAX_SIZE_FOR_CASE_WARNING = 200
-"""In a larger vocabulary, such as one of commands or tokens, letter case is likely to be meant."""
+"""The largest vocabulary that gets a warning about values that differ only in letter case.
+
+In a larger one, such as one of commands or tokens, letter case is likely to be meant.
+"""
 
 _MIN_OFTEN_NEW_SHARE = 0.2
 """If over this share of training's last rows had a new value, new values need no warning."""
@@ -62,16 +65,25 @@ _MAX_NEW_ID_SHARE = 0.8
 """If over this share of a log's last rows have a new ID, the known IDs are unlikely to return."""
 
 _MIN_ROWS_FOR_TURNOVER = 250
-"""The share of new IDs is measured on the last fifth of the rows, which should be 50 or more."""
+"""The fewest rows in which to test whether a column's IDs are short-lived.
+
+The share of new IDs is measured on the last fifth of the rows, which should be 50 or more.
+"""
 
 _MIN_PLACEHOLDER_SHARE = 0.02
 """A word such as "unknown" that replaces a number in this share of the rows means "missing"."""
 
 _MIN_PLACEHOLDER_ROWS = 5
-"""In a small table, a word in fewer rows may reach that share and still be an error."""
+"""The fewest rows in which a word must replace a number for it to mean "missing".
+
+In a small table, a word in fewer rows may reach `_MIN_PLACEHOLDER_SHARE` and still be an error.
+"""
 
 _MAX_TYPO_SHARE = 0.1
-"""A column of whole numbers holds IDs if a greater share of its cells are codes, not numbers."""
+"""The largest share of codes, such as A-1042, that count as typos in a column of whole numbers.
+
+With more, the column holds IDs.
+"""
 
 _ZERO_PADDED = re.compile(r"0\d+")
 _UNIT_SUFFIX = re.compile(r"(?<=[\d%])(\s[^\W\d]{1,3}|[^\W\d]{1,2})$")

@@ -24,11 +24,14 @@ from pyod_context.tables.values import as_text
 MASK = "<*>"
 
 _MAX_MESSAGE_LENGTH = 1_000
-"""Only this many characters are read. They are enough to identify a message, and bound its cost."""
+"""The most characters of a message that are read: enough to identify it, at a bounded cost."""
 
 _SEPARATORS = r""" =,;|()\[\]{}<>"'"""
 _UNSPACED = "\u0e00-\u0e7f\u2e80-\u9fff\uac00-\ud7af\uff00-\uffef"
-"""Thai, Chinese, Japanese and Korean, which put no space between a word and a number."""
+"""The character ranges of Thai, Chinese, Japanese and Korean.
+
+These put no space between a word and a number.
+"""
 
 _SPACES = re.compile(r"[ \t\r\n]+")
 _VARIABLE = re.compile(
@@ -44,10 +47,13 @@ _MAX_NUMBERS = 8
 """Only this many of a message's variable parts, the first ones, are judged as numbers."""
 
 _MIN_WORDS = 3
-"""The words that must remain beside a new mask. With fewer, "job <*>" would absorb "job failed"."""
+"""The fewest words that must stay unmasked when a template is generalized.
+
+With fewer, "job <*>" would absorb "job failed".
+"""
 
 _MIN_TEMPLATE_ROWS = 3
-"""A template with fewer rows is not learned, since it may hold a password or a name."""
+"""The fewest rows for a template to be learned. A rarer one may hold a password or a name."""
 
 _MIN_COMMON_ROWS = 10
 """A masked text with this many rows is a template as it stands. Rarer ones may be generalized."""
@@ -62,13 +68,13 @@ _TAIL_SHARE = 0.01
 """A number's usual range leaves out this share at each end, since training may hold outliers."""
 
 _MIN_LOG_MARGIN = math.log(2)
-"""However narrow its range, a number must be a factor of two outside it to be anomalous."""
+"""The smallest margin around a number's usual range, on a log scale: a factor of two."""
 
 _MARGIN_WIDTHS_BELOW = 3
 """The margin below a range, in widths of the range. A few random ports or IDs are always small."""
 
 _MIN_MESSAGES = 20
-"""A column with fewer distinct messages serves well as a plain category."""
+"""The fewest distinct texts for a column to look like log messages and not a plain category."""
 
 
 @dataclass(frozen=True)

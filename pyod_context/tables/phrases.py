@@ -9,7 +9,7 @@ from pyod_context.tables.messages import RULES, Figures
 from pyod_context.tables.values import as_text, is_blank
 
 TOO_LONG_TO_WRITE = 1e15
-"""From here on a float's last digits are noise, so it is written with an exponent."""
+"""The magnitude from which a float is written with an exponent, as its last digits are noise."""
 
 _SECONDS_PER_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60, "second": 1, "millisecond": 0.001}
 

@@ -49,10 +49,10 @@ BLOCK_ROWS = 2**17
 """Rows encoded at a time, which bounds the memory that scoring needs."""
 
 _MIN_ROWS_PER_THREAD = 2**13
-"""With fewer rows each, threads would mostly wait for the GIL."""
+"""The fewest rows in a thread's block. With fewer, threads would mostly wait for the GIL."""
 
 MIN_ROWS_TO_WARN = 20
-"""In a smaller batch, most values may be new by chance."""
+"""The fewest rows for a warning about unseen values. In fewer, most may be new by chance."""
 
 EXCERPT = "pyod_context.excerpt"
 """A key of `DataFrame.attrs` that marks rows picked from a table that was already checked. They may

@@ -39,13 +39,22 @@ _STEP_NAME = re.compile(
 )
 
 _MIN_DISTINCT_STEPS = 10
-"""A table that is sorted by fewer distinct values may well see them all again."""
+"""The fewest distinct values for a warning that a sorted number column looks like a time.
+
+A table that is sorted by fewer may well see them all again.
+"""
 
 _MIN_RISING_SHARE = 0.95
-"""A log is nearly sorted, so its timestamps do not fall in more than this share of its rows."""
+"""The share of consecutive numbers that must not decrease for them to pass as timestamps.
+
+It is below 1 because a log may be only nearly sorted.
+"""
 
 _MIN_DISTINCT_TIMES = 20
-"""With fewer distinct values, an amount may be in rising order by chance."""
+"""The fewest distinct values for rising numbers to pass as timestamps.
+
+With fewer, an amount may be in rising order by chance.
+"""
 
 
 def formats_by_column(

@@ -24,10 +24,10 @@ Window: TypeAlias = str | timedelta | np.timedelta64 | float
 """A duration such as "10min"; or a number, where time is a number."""
 
 _MIN_ZONED_TIME = np.datetime64("0001-01-03", "s").astype(float)
-"""Zones have no rules before the year 1, so earlier times are clipped to this."""
+"""The earliest time given a zone. Earlier ones are clipped: zones have no rules before year 1."""
 
 _MAX_ZONED_TIME = np.datetime64("9999-12-29", "s").astype(float)
-"""Zones have no rules after the year 9999, so a time such as 9999-12-31 is clipped to this."""
+"""The latest time given a zone. Later ones are clipped: zones have no rules after year 9999."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def tidy(timeline: Timeline, times: np.ndarray) -> np.ndarray:
 
 
 def normalize_time(timeline: Timeline, time: float) -> float:
-    """Return `tidy` of a single time."""
+    """Return one encoded time as NaN if it is unusable, and a datetime rounded to microseconds."""
     if not abs(time) < _MAX_TIME:
         return np.nan
     return time if isinstance(timeline, Position) else round(time * 1e6) / 1e6

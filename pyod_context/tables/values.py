@@ -26,7 +26,7 @@ NO_NUMBER = frozenset(
 """Texts that stand for a missing value among numbers or times. In a category they are values."""
 
 FLOAT32_NOISE = 1e-6
-"""Relative differences this small come from float32, and not from the data."""
+"""The largest relative difference that is put down to float32 rounding, and not to the data."""
 
 
 _DURATION = re.compile(
@@ -226,9 +226,10 @@ def rounded_down(numbers: np.ndarray | float) -> np.ndarray:
 
 
 def coarser_step(numbers: np.ndarray, median: float) -> float:
-    """Return the step to which another export might round these numbers, or 0 if they are on it.
+    """Return the precision, such as 0.01, to which another export might round these numbers.
 
     An export may keep only two decimals, or three significant digits if the `median` is below 1.
+    The result is 0 if the numbers are already that round.
     """
     decimals = int(np.clip(2 - np.floor(np.log10(abs(median))), 2, 30)) if median else 30
     is_finer = not np.allclose(numbers, numbers.round(decimals), rtol=FLOAT32_NOISE, atol=0)

@@ -64,10 +64,10 @@ _READERS: dict[str, Any] = {
     RECORDS: JsonDocument,
 }
 _BATCH_ROWS = 2**16
-"""Enough rows in a batch that the fixed cost of a call to score is negligible."""
+"""The most rows in a batch: enough that the fixed cost of a call to score is negligible."""
 
 _BATCH_BYTES = 2**24
-"""Makes batches of wide rows shorter, so that memory stays small."""
+"""The approximate limit on a batch's size in bytes, so that wide rows take little memory."""
 
 _INTEGER = r"-?(0|[1-9]\d{0,14})"
 _NUMBER = rf"{_INTEGER}(\.\d+)?([eE][-+]?\d\d?)?"

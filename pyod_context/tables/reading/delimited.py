@@ -47,13 +47,15 @@ _EXCEL_SEP_LINE = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 _CLOCK = re.compile(r"\d:\d\d:\d\d")
 
 _MIN_ROWS_TO_WARN = 10
-"""The warnings need more rows than this. In fewer, a row with unusual empty cells, or numbers that
-all have three decimals, could be chance.
+"""The count to exceed before warning of an unlabelled totals row or of thousands separators.
+
+In fewer rows, unusual empty cells, or numbers that all have three decimals, could be chance.
 """
 
 _MAX_ROWS_TO_PROBE = 1_000
-"""Rows to search for thousands points. Some of this many real fractions would have fewer than three
-decimals.
+"""The most rows searched for points that separate thousands, as in 1.234.
+
+Some of this many real fractions would have fewer than three decimals.
 """
 
 _TOTAL = r"(?i)^((grand |sub-?)?totals?|sum(me)?|gesamt(ergebnis)?)(:| \(.*\))?$"
@@ -303,9 +305,9 @@ def _sep_argument(sep: str) -> str:
 
 
 def _suspicious_rows(table: pa.Table, checks_points: bool) -> Iterator[tuple[int, str]]:
-    """Yield (row index, warning) for the first total, repeated header and thousands point.
+    """Yield (row index, warning) for the first row of totals and the first repeated header.
 
-    The last is looked for in each column, and only with `checks_points`.
+    With `checks_points`, also do so for each column's first point that seems to separate thousands.
     """
     if not len(table):
         return

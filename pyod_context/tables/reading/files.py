@@ -22,7 +22,7 @@ MAX_ROW_BYTES = 2**22
 """The longest row of a text file. It is also the block size for reading, so it bounds memory."""
 
 MAX_FILE_COLUMNS = 10 * MAX_COLUMNS
-"""Higher than a model's limit, because a model may use only a few of a file's columns."""
+"""The most columns in an input file. It exceeds a model's limit, as a model may use only a few."""
 
 TOO_LONG = f"a row may be {MAX_ROW_BYTES // 2**20} MiB at most."
 

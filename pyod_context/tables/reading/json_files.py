@@ -47,7 +47,7 @@ _SNIFF_CHARACTERS = 2**16
 
 
 class _Json(RowReader):
-    """The flattening of records, which both readers share."""
+    """The base class of the two JSON readers, which flattens records into rows of text."""
 
     @cached_property
     def names(self) -> list[str]:

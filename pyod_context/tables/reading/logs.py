@@ -49,9 +49,9 @@ SYSLOG = re.compile(
 )
 
 _MAX_STEP_MONTHS = 3
-"""The largest step between consecutive syslog lines that may cross New Year.
+"""The most months between consecutive syslog lines for which the year may change.
 
-A larger step is assumed to stay in the same year, with a warning.
+A larger gap is assumed to stay in the same year, with a warning.
 """
 
 _MAX_SPAN_MONTHS = 6
