@@ -8,8 +8,8 @@ In reading order:
 - `stream`: `Stream`, which remembers the events that it scores.
 - `server`: the HTTP server around a stream.
 - `spark`: `score_spark`, and the Spark helpers that `fit_spark` also uses.
-- `sessions`: choose an engine for a graph, and pass rows to it.
-- `engines`: ONNX Runtime as an engine, and the probe rows on which other engines are checked.
+- `sessions`: choose an engine (ONNX Runtime or compiled code) for a graph, and pass rows to it.
+- `engines`: ONNX Runtime as an engine, and the test rows on which other engines are checked.
 - `pruning`: cut a graph down to the outputs that are wanted.
 - `reductions`: convert numbers for a graph in the float32 form.
 - `compiler`: compile a graph to machine code, or to a CUDA kernel.

@@ -37,11 +37,17 @@ from pyod_context.runtime.pruning import row_templates
 CUDA = "CUDAExecutionProvider"
 
 _CPU_ONLY_OPERATORS = {"TreeEnsembleRegressor", "CumSum"}
-"""ONNX Runtime has no CUDA kernel for trees, and would quietly run them on one CPU thread. Its CUDA
-kernel for CumSum takes quadratic time."""
+"""The ONNX operators for which `CudaProvider` refuses a graph.
+
+ONNX Runtime has no CUDA kernel for trees, and would quietly run them on one CPU thread. Its CUDA
+kernel for CumSum takes quadratic time.
+"""
 
 _THREADS_PER_BLOCK = 128
-"""Each thread uses over a hundred registers, so small blocks fill a multiprocessor more evenly."""
+"""The size of a CUDA thread block.
+
+Each thread uses over a hundred registers, so small blocks fill a multiprocessor more evenly.
+"""
 
 
 class CudaKernel(GpuEngine):
@@ -128,7 +134,7 @@ class CudaKernel(GpuEngine):
 
 
 class _Staging:
-    """What one call needs: a CUDA stream, and a buffer for each input and for the output.
+    """A CUDA stream, and a buffer for each input and for the output, for one kernel launch.
 
     Pinning memory takes milliseconds, so these are reused, with sizes rounded up to powers of two.
     """
@@ -171,7 +177,7 @@ class _MirroredBuffer:
         return self._bytes[: array.nbytes].view(array.dtype).reshape(array.shape)
 
     def _copy(self, source: Any, target: Any, n_bytes: int) -> None:
-        """Queue a copy of the first bytes. cuda-core copies only between buffers of equal size."""
+        """Queue a copy of the first `n_bytes`, through views, as cuda-core needs equal sizes."""
         if n_bytes:
             source_view = self._core.Buffer.from_handle(int(source.handle), n_bytes)
             target_view = self._core.Buffer.from_handle(int(target.handle), n_bytes)

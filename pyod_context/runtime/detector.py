@@ -69,9 +69,9 @@ class OnnxDetector:
     device_ : {"cpu", "cuda", "webgpu"}
         Where large batches run.
     engine_ : str
-        What scores single records.
+        The name of the engine that scores single records, such as "compiled" or "onnxruntime".
     batch_engine_ : str
-        What scores batches at present.
+        The name of the engine that scores batches at present.
     metadata : Metadata
         The file's metadata. Its `entries` are the strings that `export/FORMAT.md` specifies.
 
@@ -140,7 +140,7 @@ class OnnxDetector:
 
     @property
     def engine_(self) -> str:
-        """The name of what scores single records. Reading it compiles the graph for them.
+        """The name of the engine that scores single records. Reading it triggers compilation.
 
         It is "compiled", "onnxruntime", "cuda kernel", "onnxruntime on cuda" or "onnxruntime on
         webgpu". The reason for a fallback may follow in brackets.
@@ -151,7 +151,7 @@ class OnnxDetector:
 
     @property
     def batch_engine_(self) -> str:
-        """The name of what scores batches at present, in the terms of `engine_`.
+        """The name of the engine that scores batches at present. See `engine_` for the names.
 
         On a CPU it is "onnxruntime" until enough rows have been scored to compile the graph. If a
         GPU or its kernel could not be used, the reason follows in brackets.
@@ -549,8 +549,8 @@ class OnnxDetector:
     def _batch_scorer(self) -> Session:
         """The session that scores batches.
 
-        Where history must leave some parts of a score out of its streaks, the reviewer computes the
-        score from its parts, so this is the session of the parts.
+        If the history's `Streak` signal must ignore some parts of the score, this is the session
+        that computes the parts, and the reviewer adds them up.
         """
         needs_parts = self.metadata.history and self.reviewer.has_lifts
         return self._parts_session if needs_parts else self._scorer

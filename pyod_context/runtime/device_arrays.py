@@ -47,7 +47,7 @@ class TensorScorer:
         self._chunk_rows = chunk_rows(self.engine.chunk_bytes, metadata)
 
     def __call__(self, table: Any) -> Any:
-        """Return the scores in float64, as an array of the same library."""
+        """Return the scores in float64, as a GPU array of the same library as `table`."""
         refuse_if_inherited(self.engine)
         self._check(table)
         library = sys.modules[type(table).__module__.partition(".")[0]]
@@ -77,7 +77,7 @@ def _address(tensor: Any) -> int:
 
 
 def _with_float64_scores(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Cast the model's one output to float64, in place. The float32 form needs that."""
+    """Cast the model's one output to float64, in place, as a float32 export needs."""
     [output] = model.graph.output
     double = onnx.TensorProto.DOUBLE
     model.graph.node.append(onnx.helper.make_node("Cast", [output.name], ["score64"], to=double))

@@ -1,4 +1,4 @@
-"""What all engines share. An engine is a way to run a graph: ONNX Runtime, or compiled code.
+"""Shared code for engines, which are the ways to run a graph: ONNX Runtime, or compiled code.
 
 This module has the settings for ONNX Runtime's sessions, the base class of the GPU engines, and the
 *probes*: synthetic inputs on which an engine must agree with ONNX Runtime on the CPU before
@@ -25,18 +25,27 @@ Arrays: TypeAlias = Mapping[str, np.ndarray]
 CPU = "CPUExecutionProvider"
 
 DISABLED_OPTIMIZERS = ["TransposeOptimizer", f"TransposeOptimizer_{CPU}"]
-"""These remove transposes at any cost, and so would undo the work of `export/layout.py`."""
+"""The graph optimisers that are turned off in ONNX Runtime.
+
+They remove transposes at any cost, and so would undo the work of `export/layout.py`.
+"""
 
 GPU_PROBE_ROWS = 255
-"""Enough for several missing values in every column. It is odd, so that the last GPU thread gets
-fewer rows than the others."""
+"""The number of synthetic rows on which a GPU engine is checked against the CPU.
+
+It is enough for several missing values in every column. It is odd, so that the last GPU thread gets
+fewer rows than the others.
+"""
 
 _LOG_LEVEL_FATAL = 4
-"""ONNX Runtime's less severe messages only repeat the errors that it raises."""
+"""ONNX Runtime's log level for fatal errors. Lesser messages only repeat what it raises."""
 
 _TOLERANCE = 1e-3
-"""Absolute plus relative, between two engines. It can be loose, since a faulty engine is far off,
-and it must be, since probes suffer more from float32 rounding than real rows do."""
+"""The absolute and relative tolerance for comparing two engines' outputs.
+
+It can be loose, since a faulty engine is far off, and it must be, since synthetic test rows suffer
+more from float32 rounding than real rows do.
+"""
 
 
 def session_options() -> ort.SessionOptions:
@@ -111,7 +120,7 @@ def side_by_side(outputs: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def check_on_gpu(engine: GpuEngine, model: onnx.ModelProto, probes: Arrays) -> None:
-    """Raise `NoGpuError` unless the engine agrees with ONNX Runtime on the CPU for the probes.
+    """Raise `NoGpuError` unless the engine agrees with the CPU on the test inputs `probes`.
 
     One row may differ, since different rounding can take a value across a tree's split.
     """
@@ -134,7 +143,7 @@ def count_wrong_rows(found: np.ndarray, expected: np.ndarray) -> int:
 
 
 def probe_matrix(metadata: Metadata) -> np.ndarray:
-    """Return `probe_file`'s rows as the matrix of all columns that a detector was fitted on."""
+    """Return synthetic test rows, as a matrix of all the columns that a detector was fitted on."""
     probes = probe_file(metadata, GPU_PROBE_ROWS)
     return metadata.schema.as_matrix(Encoded(probes[CODES], probes[MEASURES]), unseen=np.nan)
 

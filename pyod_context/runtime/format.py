@@ -41,19 +41,22 @@ templates. A file with none of those has version 1.
 PRODUCER = "pyod_context"
 
 HISTORY = "history"
-"""The metadata entry that a file has if its rows are events."""
+"""The key of the metadata entry for history, which a file has if its rows are events."""
 
 CODES = "codes"
-"""The tensor of the category codes of `Encoded` rows, in every form of graph."""
+"""The name of the tensor of the category codes of `Encoded` rows, in every form of graph."""
 
 MEASURES = "measures"
-"""The tensor of the numbers of `Encoded` rows, in every form of graph."""
+"""The name of the tensor of the numbers of `Encoded` rows, in every form of graph."""
 
 NUMBERS = "numbers"
-"""The input of a row's numbers. In the float32 form, it holds the reduced `MEASURES`."""
+"""The name of the graph's numeric input. In the float32 form, it holds the reduced `MEASURES`."""
 
 PARTS = "parts"
-"""The tensor of a score's parts. It is not an output, since clients may rely on their number."""
+"""The name of the tensor of the parts that add up to a score.
+
+It is not an output, since clients may rely on the number of outputs.
+"""
 
 # The further tensors of a file that has a history.
 TIMES = "times"  # Input: the times that the history step needs.
@@ -188,7 +191,7 @@ class Metadata:
 
     @_parsed_entry
     def schema(self) -> Schema:
-        """How to encode a table. That of a plain PyOD model refuses unreadable cells."""
+        """The schema that encodes tables. For a plain PyOD model, it refuses unreadable cells."""
         is_plain_model = self.entries["usual"] == "[]"
         return replace(Schema.from_json(self._schema), is_strict=is_plain_model)
 
@@ -199,7 +202,7 @@ class Metadata:
 
     @_parsed_entry
     def form(self) -> str:
-        """The `inputs` argument of the export. An older file shows it by the inputs that it has."""
+        """The `inputs` argument of the export. For an older file, it is inferred from the graph."""
         if self.reductions is not None:
             return "float32"
         return self._schema.get("form", "encoded" if CODES in self.inputs else "raw")
@@ -238,13 +241,13 @@ class Metadata:
 
     @_parsed_entry
     def history(self) -> History | None:
-        """The signals and their state at the end of training, or None without `time`."""
+        """The history signals and their state at the end of training, or None without `time`."""
         text = self._history
         return history_format.from_json(json.loads(text)) if text else None
 
     @cached_property
     def history_digest(self) -> str:
-        """A hash that is equal for a detector's files, whatever their input form and threshold."""
+        """A hash of the history entry, which does not depend on input form or threshold."""
         return hashlib.sha256(self._history.encode()).hexdigest()
 
     @property

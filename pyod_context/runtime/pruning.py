@@ -1,6 +1,6 @@
 """Cut an ONNX graph down to what some outputs need, and read the shapes of its tensors.
 
-The exporter drops unused nodes with these, and the runtime cuts out the part that it will run.
+The exporter uses this to drop unused nodes, and the runtime to cut out the part that it will run.
 """
 
 from collections.abc import Collection, Iterable, Sequence

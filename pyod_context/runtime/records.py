@@ -38,7 +38,7 @@ Most events have the ids of a recent one, and hashing them takes as long as runn
 
 
 class CountedEvent(NamedTuple):
-    """An event that has been scored and counted, with what its reasons would need.
+    """An event that was scored and added to the history, with the outputs that explain it.
 
     `outputs` is one flat array of the graph's outputs: the score, the score without history, the
     cells that the signals read, and the values that describe the event's past.
@@ -58,7 +58,7 @@ class CountedEvent(NamedTuple):
 
 
 class EventScorer:
-    """Encode and score single events, with the history step that is in the file's graph.
+    """Encode and score single events, with a graph that also updates their history state.
 
     It does for one record what `History.events` and `History.trace` do for a table.
     """
@@ -105,16 +105,19 @@ class EventScorer:
         return CountedEvent(event, memory.count_one(keys, time, row))
 
     def lead(self, event: Event, memory: Memory) -> float:
-        """Return the time from the latest event of this event's first actor to this event.
+        """Return how long after its actor's latest event this one is, by the first actor column.
 
-        It is NaN for a new actor, and for an event from the training period.
+        The result is NaN for a new actor, and for an event from the training period.
         """
         _, _, time, ids = event
         is_live = time > self._history.fading.end
         return time - memory.latest_time_of(self._keys(False, ids)[0]) if is_live else np.nan
 
     def _keys_of(self, is_replay: bool, ids: tuple[int, ...]) -> list[int]:
-        """Return the event's key in each track. A replay is an event from the training period."""
+        """Return the event's `Memory` key for each `Track` (a grouping by actor or by pair).
+
+        `is_replay` says whether the event is from the training period.
+        """
         history = self._history
         key_ids = history.key_ids(np.array([ids]))[0].tolist() if history.lineage.aliases else ids
         return [
@@ -124,9 +127,9 @@ class EventScorer:
 
 
 class EventBuffer:
-    """A buffer of counted events that are not yet in the ledger, which detects duplicates.
+    """A buffer of scored events, to be added to the `Ledger` that detects duplicates.
 
-    It uses flat arrays, so that it leaves no objects for the garbage collector to track.
+    The buffer uses flat arrays, so that it leaves no objects for the garbage collector to track.
     """
 
     def __init__(self) -> None:
@@ -206,7 +209,7 @@ class ScoredRecord:
 
 
 def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> ScoredRecord:
-    """Score a record as `Reviewer.scores` would, but without a DataFrame. Remember nothing."""
+    """Score a record as `Reviewer.scores` would, without a DataFrame or a change to history."""
     metadata = detector.metadata
     schema = metadata.schema
     history = metadata.history

@@ -20,7 +20,7 @@ from pyod_context.tables.columns import UNREADABLE
 HOUR = 3_600
 
 HOURS_IN_A_CALENDAR = 24 * 7 * 1_461
-"""Hours, weekdays and the ends of months all repeat after 28 years. float32 holds this exactly."""
+"""The hours in 28 years, after which weekdays and month ends repeat. It is exact in float32."""
 
 
 @dataclass(frozen=True)

@@ -43,14 +43,14 @@ _LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 
 """The upper bounds, in seconds, of the histogram of request times."""
 
 _MAX_BODY_SECONDS = 30
-"""The time allowed to send a body. A slow client delays no other, but it holds a connection."""
+"""The time limit for a request's body. A slow client delays no other, but holds a connection."""
 
 _RELOAD_CHECK_SECONDS = 1
 """The time between checks for a new model file. It can be short, since a check is one `stat`."""
 
 
 class Service:
-    """A stream of the model in a file, with its saved state. It knows nothing of HTTP.
+    """Scores events with a `Stream`, saves its state and reloads its model, without any HTTP.
 
     Its methods may run on several threads at once.
 
@@ -72,13 +72,13 @@ class Service:
         self._stream = self.detector.stream(state if state and state.exists() else None)
 
     def score_record(self, record: dict[str, Any]) -> Answer:
-        """Score and count one event. It gets reasons only if it is flagged."""
+        """Score one event and add it to the history. It gets reasons only if it is flagged."""
         scored = self._stream.score_record(record)
         reasons = scored._review().phrases(top=3)[0] if scored.label else []
         return {"score": scored.score, "label": scored.label, "reasons": reasons}
 
     def score_batch(self, records: list[dict[str, Any]]) -> list[Answer]:
-        """Score and count several events. Only the flagged ones get reasons."""
+        """Score several events and add them to the history. Only the flagged ones get reasons."""
         review, threshold = self._stream._review(records)
         scores = review.scores
         reasons: list[list[str]] = [[] for _ in records]
@@ -96,7 +96,7 @@ class Service:
         return not state or self._attempt("save", lambda: self._stream.save(state))
 
     def reload(self) -> bool | None:
-        """Switch to the model's file if it has changed.
+        """Reload the model if its file has changed.
 
         Return None if it is unchanged, and otherwise whether the switch succeeded. After a failure,
         the old model stays in use until the file changes again.
@@ -219,7 +219,7 @@ class Server:
         return body
 
     def _answer(self, body: bytearray) -> str:
-        """Score the events in a body, and return JSON. A bad one raises 400, and counts nothing."""
+        """Score a request's events, and return JSON. A bad body raises 400, and changes nothing."""
         answer: Answer | list[Answer]
         try:
             match json.loads(body):
@@ -276,7 +276,7 @@ class Server:
     async def _repeat(self, task: Callable[[], bool | None], seconds: float) -> None:
         """Run `task` on a thread at intervals, and count its outcomes under its name.
 
-        It returns whether it succeeded, or None if there was nothing to do.
+        `task` returns whether it succeeded, or None if there was nothing to do.
         """
         while True:
             await asyncio.sleep(seconds)

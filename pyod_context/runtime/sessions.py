@@ -33,39 +33,45 @@ from pyod_context.runtime.webgpu import WebGpuEngine
 from pyod_context.tables.schema import Encoded
 
 _INPUT_NAMES = (CODES, MEASURES, TIMES, ENTRIES)
-"""The tensors at which a session enters the graph: encoded rows, and the inputs of history."""
+"""The names of the tensors that a session takes as inputs: encoded rows, and history inputs."""
 
 _MIN_GPU_ROWS = 2**10
-"""A smaller batch would not repay its trip to the GPU. This is an estimate, not a measurement."""
+"""The smallest batch that the device "auto" sends to a GPU by default.
+
+A smaller one would not repay the transfer. This is an estimate, not a measurement.
+"""
 
 _ROWS_TO_COMPILE = 2**16
-"""Batches are compiled after this many rows, which take ONNX Runtime about as long as compiling."""
+"""The number of rows after which a session compiles its graph for batches, or starts the GPU.
+
+ONNX Runtime takes about as long to score this many as the compiler takes to compile.
+"""
 
 _CALL_OVERHEAD_ROWS = 2**8
-"""A call to ONNX Runtime costs as much as this many rows, so a smaller batch counts as so many."""
+"""The overhead of a call to ONNX Runtime, in rows. A smaller batch counts as this many."""
 
 _ROWS_TO_TIME = 2**10
-"""The batch on which the two CPU engines are timed. It is too large for call overhead to decide."""
+"""The batch size for timing compiled code against ONNX Runtime. It dwarfs the call overhead."""
 
 _ROWS_TO_CHECK = 64
-"""The probe rows on which compiled code must agree with ONNX Runtime."""
+"""The number of synthetic rows on which compiled code must agree with ONNX Runtime."""
 
 _CPU_CHUNK_BYTES = 2**20
-"""ONNX Runtime gets as many rows at once as keep the graph's widest tensor in a core's cache."""
+"""The target size of the widest tensor in one call to ONNX Runtime, to fit a core's cache."""
 
 _COMPILED_CHUNK_ROWS = 2**12
-"""Compiled code works on a few rows at a time, so only a chunk's inputs need to fit the cache."""
+"""The rows in one call to compiled code. Only their inputs need to fit the cache."""
 
 _MIN_CHUNK_ROWS = 16
-"""With fewer rows, the time goes to call overhead and not to arithmetic."""
+"""The smallest chunk size, in rows. With fewer, call overhead outweighs the arithmetic."""
 
 
 @dataclass(frozen=True)
 class Setup:
     """A file's metadata, and the options that the user gave to `OnnxDetector`.
 
-    `compiles` is its `compile`, and `small_gpu_rows` its `cuda_graph_rows`: with the device "auto",
-    a GPU gets batches of up to that many rows, as well as large ones.
+    `compiles` is the option `compile`, and `small_gpu_rows` is `cuda_graph_rows`: with the device
+    "auto", a GPU gets batches of up to that many rows, as well as large ones.
     """
 
     metadata: Metadata
@@ -155,11 +161,11 @@ class Session:
         return results[0] if len(results) == 1 else np.concatenate(results)
 
     def feeds(self, arrays: Arrays) -> Arrays:
-        """Return those of the arrays that this part of the graph takes, in its order."""
+        """Return the arrays that this session's subgraph takes as inputs, in input order."""
         return {name: arrays[name] for name in self._input_names}
 
     def expect(self, n_rows: int) -> None:
-        """Count a coming batch, and start the GPU or compile once enough rows have come to pay."""
+        """Count a coming batch's rows, and start the GPU or compile once the total is enough."""
         with self._lock:
             self._n_rows_seen += max(n_rows, _CALL_OVERHEAD_ROWS)
             if self._n_rows_seen < _ROWS_TO_COMPILE:
@@ -183,7 +189,7 @@ class Session:
 
     @property
     def batch_engine(self) -> str:
-        """The name of the engine that scores large batches so far, and why any GPU is unused."""
+        """The name of the engine that now scores large batches, and why any GPU is unused."""
         if gpu := self._usable_gpu():
             return gpu.name
         name = "compiled" if self.kernel else "onnxruntime"

@@ -54,13 +54,13 @@ _ID_PREFIX = "_pyod_context_id"
 _CELL_PREFIX = "_pyod_context_cell"
 
 _NON_ARROW_TYPES = re.compile(r"interval( (year|month).*)?")
-"""The types that Spark cannot pass to Python. They are cast to text on the way."""
+"""A pattern for the types that Spark cannot pass to Python. They are cast to text on the way."""
 
 _UTC = re.compile(r"(Etc/)?(UTC|GMT|UCT|Z|Zulu)?([+-]0+(:?00)?)?")
-"""The names of a session's time zone that mean UTC."""
+"""A pattern for the names of a Spark session's time zone that mean UTC."""
 
 _OFFSET = re.compile(r"(?:GMT|UTC?)?([+-])(\d\d?):?(\d\d)?(?::?00)?")
-"""A fixed offset as Java writes it, such as "GMT+8". The groups are sign, hours and minutes."""
+"""A pattern for a UTC offset in Java, such as "GMT+8". The groups are sign, hours and minutes."""
 
 _SHORT_ZONES = {
     "ACT": "Australia/Darwin", "AET": "Australia/Sydney", "AGT": "America/Argentina/Buenos_Aires",
@@ -73,14 +73,14 @@ _SHORT_ZONES = {
     "PST": "America/Los_Angeles", "SST": "Pacific/Guadalcanal", "VST": "Asia/Ho_Chi_Minh",
     "EST": "-05:00", "HST": "-10:00", "MST": "-07:00", "UT": "UTC", "Z": "UTC",
 }  # fmt: skip
-"""The zones that Java's short IDs stand for."""
+"""The time zone that each of Java's short zone IDs stands for."""
 
 _loaded: dict[str, OnnxDetector] = {}
 """The model that this Python worker used last, by its hash. Spark reuses workers across tasks."""
 
 
 class _Worker(NamedTuple):
-    """What a step needs on a worker: the model, and the index in a batch of each of its columns."""
+    """A Spark worker's model, and the index in a batch of each of the model's columns."""
 
     served: OnnxDetector
     positions: dict[Name, int]
@@ -131,7 +131,7 @@ def score_spark(
     **Events** get the same scores as on one machine, and each call starts from the end of training.
     The rows are shuffled once for each actor column, so the events of one actor are one task. They
     are sorted by time. Equal times keep the order of the input, and of the file names in a folder.
-    The call runs one job at once, to find any pauses in the events, and the rest is lazy. Each
+    The call runs one job at once, to find long gaps in the events, and the rest is lazy. Each
     partition applies the memory limit of a `Stream` by itself, so it forgets less than one machine.
 
     **Time zones.** A Spark `timestamp` is an instant. A model that was fitted on times with a zone
@@ -250,7 +250,7 @@ def _add_event_columns(worker: _Worker, batches: Batches) -> Batches:
 
 
 def _add_history(actor: Name | None, pauses: Pauses, worker: _Worker, batches: Batches) -> Batches:
-    """Add the signals of the column `actor` to `score`.
+    """Add the history signals of the column `actor` to `score`.
 
     The partition must hold all events of its values of `actor`, in order of time. It holds only
     some events of other actors, so their signals would be wrong here, and are left out.
@@ -365,7 +365,7 @@ def with_order(frame: "DataFrame") -> "DataFrame":
 
 
 def find_pauses(frame: "DataFrame", before: Pauses, fading: Fading) -> Pauses:
-    """Return the pauses `before`, with those among the frame's events after training added.
+    """Find the pauses in the frame's events after training, and return them added to `before`.
 
     A pause is a gap in all events that is longer than `fading.longest_lull`. So none fits inside a
     bucket of that length, and the first and last `TIME` of each bucket are enough to find them all.

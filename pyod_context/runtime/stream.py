@@ -151,7 +151,7 @@ class Stream:
             self._origin = State(remembered, origin=self._origin).write(path, metadata)
 
     def _review(self, X: Table) -> tuple[Review, float]:
-        """Score and count a table. Return its `Review`, and the threshold of the model that scored.
+        """Score a table and add it to the history. Return its `Review` and the model's threshold.
 
         The two are read under one lock, because the model may be switched at any time.
         """
@@ -161,7 +161,7 @@ class Stream:
             return review, self._detector.threshold_
 
     def _switch_to(self, detector: "OnnxDetector") -> None:
-        """Continue with an update of the same fit, keeping the history and losing no event."""
+        """Switch to `detector`, an update of the same fit, keeping all of the history."""
         if self._feed and detector.metadata.lineage != self._detector.metadata.lineage:
             raise ValueError(
                 "The new file is of another fit, which cannot take over the stream's memory. "
@@ -183,13 +183,13 @@ class Stream:
 
     @contextmanager
     def _locked_feed(self) -> Iterator[Feed | None]:
-        """Hold the lock and yield the feed, or None if the model has no history."""
+        """Hold the lock and yield the stream's `Feed`, or None if the model has no history."""
         with self._lock:
             yield self._feed
             self._warn_of_late_events()
 
     def _warn_of_late_events(self) -> None:
-        """Warn when the late events reach ten, a hundred, and so on. A few are usual."""
+        """Warn when the count of out-of-order events reaches ten, a hundred, and so on."""
         feed = self._feed
         if feed and feed.n_late >= self._n_late_to_warn:
             self._n_late_to_warn = 10 ** len(str(feed.n_late))

@@ -24,10 +24,10 @@ from pyod_context.runtime.format import MEASURES, NUMBERS
 from pyod_context.runtime.reductions import Reduction, reduce_numbers
 
 _PROVIDER_OPTIONS = {"enableInt64": "1"}
-"""int64 is enabled for the indices from TopK, which finds a row's nearest neighbours."""
+"""The WebGPU provider's options. int64 is for TopK's indices of a row's nearest neighbours."""
 
 _DEVICE_LOCK = threading.Lock()
-"""All sessions of a process share one WebGPU device, which serves one thread at a time."""
+"""The lock on the process's one WebGPU device, which serves one thread at a time."""
 
 
 class WebGpuEngine(GpuEngine):
@@ -58,7 +58,7 @@ class WebGpuEngine(GpuEngine):
 
 
 def _find_device() -> Any:
-    """Return the provider's first device, or raise `NoGpuError`."""
+    """Return the WebGPU provider's first device, or raise `NoGpuError`."""
     provider = _register_provider()
     for device in ort.get_ep_devices():
         if device.ep_name == provider:
@@ -71,7 +71,7 @@ def _find_device() -> Any:
 
 @cache
 def _register_provider() -> str:
-    """Load the provider's plugin into ONNX Runtime, and return the provider's name."""
+    """Load the WebGPU provider's plugin into ONNX Runtime, and return the provider's name."""
     cure = "Install the package's webgpu extra, which needs ONNX Runtime 1.24.4 or later."
     with as_no_gpu("The WebGPU provider could not be loaded", cure):
         import onnxruntime_ep_webgpu as plugin  # It is optional.

@@ -4,7 +4,7 @@ The generated function takes a few rows at a time through the whole graph, with 
 vector lane. `runtime/sessions.py` and `runtime/cuda.py` call the compiler, and fall back on ONNX
 Runtime when it raises `UnsupportedError`. In reading order:
 
-- `plan`: the intermediate representation, a list of loops over slots, and the slot allocator.
+- `plan`: the intermediate representation, loops over scratch variables, and their allocator.
 - `operators`: the front end, which lowers each ONNX operator to that representation.
 - `lanes`: a small builder of LLVM IR, with vector arithmetic, exp and log.
 - `loops`: the code generator, which turns a plan into one LLVM function.

@@ -27,13 +27,16 @@ TYPES = {BOOL: "i1", INT32: "i32", INT64: "i64", FLOAT32: "float", FLOAT64: "dou
 """LLVM's name for each type that the compiler supports."""
 
 _N_EXP_TERMS = {FLOAT32: 8, FLOAT64: 14}
-"""The terms that the series in `exp` needs to reach each type's last digit."""
+"""The number of terms that the series in `exp` needs to reach each type's last digit."""
 
 _N_LOG_TERMS = {FLOAT32: 5, FLOAT64: 10}
-"""The terms that the series in `log` needs to reach each type's last digit."""
+"""The number of terms that the series in `log` needs to reach each type's last digit."""
 
 _LOG_2_PARTS = 0.693359375, -2.121944400546905827679e-4
-"""log 2 as a sum. The first part has so few bits that its product with an exponent is exact."""
+"""Two floats that add up to ln 2.
+
+The first has so few bits that its product with an exponent is exact.
+"""
 
 
 class Code:

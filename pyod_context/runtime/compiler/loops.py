@@ -29,7 +29,7 @@ from pyod_context.runtime.compiler.plan import (
 )
 
 _N_ACCUMULATORS = 8
-"""The float32 vectors that a matrix product accumulates in registers: enough to keep a CPU busy."""
+"""The number of float32 vector accumulators in a matrix product: enough to keep a CPU busy."""
 
 _FUNCTION = """{declared}
 define i8 @run(ptr noalias %constants, ptr noalias %scratch, ptr noalias %arrays, i64 %n) #0 {{
@@ -41,7 +41,7 @@ attributes #0 = {{ nounwind "min-legal-vector-width"="512" "prefer-vector-width"
 
 
 class Program(NamedTuple):
-    """A function's LLVM IR, its constant pool, its scratch size, and its output's columns."""
+    """A generated function: its LLVM IR, constant pool, scratch size and output width."""
 
     text: str
     constants: np.ndarray
@@ -52,9 +52,9 @@ class Program(NamedTuple):
 def write(
     plan: LoopPlan, width: int, n_inputs: int, n_accumulators: int = _N_ACCUMULATORS
 ) -> Program:
-    """Generate the function for a plan, with `width` rows in a tile.
+    """Generate a plan's LLVM function, which processes `width` rows at a time.
 
-    If that is more than one, a matrix product accumulates `n_accumulators` float32 columns at a
+    If `width` is above one, a matrix product accumulates `n_accumulators` float32 columns at a
     time, or half as many of float64.
     """
     steps, slot_offsets, scratch_bytes = allocate_slots(plan, width)
@@ -75,7 +75,7 @@ def write(
 
 
 class _Writer:
-    """Emits the instructions of a plan for one tile of rows.
+    """Emits a plan's LLVM IR for one tile: a group of rows, with one in each vector lane.
 
     Strings such as `tile` and `i` are LLVM scalars: a register's name or a literal. In the last
     tile, the lanes beyond the last row repeat that row.

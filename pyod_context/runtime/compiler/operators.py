@@ -22,14 +22,17 @@ from pyod_context.runtime.compiler.plan import SLOTS, LoopPlan, UnsupportedError
 from pyod_context.runtime.pruning import row_templates
 
 DENSE_BLOCK = 64
-"""A matrix product's slots are padded to a multiple of this, since its loop writes whole blocks."""
+"""The most output columns that a matrix product computes in one block.
+
+The product's slots are padded to a multiple of this, since its loop writes whole blocks.
+"""
 
 _PREDICATES = {"Equal", "Greater", "IsNaN", "Less", "LessOrEqual"}
 """The operators whose result is boolean, whatever the type of their operands."""
 
 
 def plan_of(graph: onnx.GraphProto) -> LoopPlan:
-    """Return a graph's plan. Its one output holds all the graph's, side by side as float64."""
+    """Lower a graph to a `LoopPlan`, which writes all its outputs side by side as float64."""
     plan = LoopPlan()
     n_uses = Counter(name for node in graph.node for name in node.input)
     n_uses.update(output.name for output in graph.output)
@@ -182,7 +185,7 @@ def _matmul(plan: LoopPlan, x: Value, weights: Value, bias: Value | None = None)
 
 
 _MAX_TREE_DEPTH = 64
-"""It stops the unrolling of a damaged tree that has a cycle."""
+"""The depth limit for a compiled tree. It stops the unrolling of a damaged tree with a cycle."""
 
 _TREE_ATTRIBUTES = {
     *("n_targets", "nodes_treeids", "nodes_nodeids", "nodes_featureids", "nodes_values"),
@@ -192,7 +195,7 @@ _TREE_ATTRIBUTES = {
 
 
 def _tree_ensemble(plan: LoopPlan, x: Value, **attributes: Any) -> Value:
-    """Lower a forest to one step down all its trees for each level of the deepest tree.
+    """Lower a TreeEnsembleRegressor to code that descends all trees together, level by level.
 
     A leaf is its own child, so a shallow tree waits there. The nodes must be laid out as
     `export.operations.mean_leaf` writes them: tree after tree, each numbered from its root.

@@ -33,14 +33,20 @@ DENSE = "dense"  # Multiply a vector by a constant matrix.
 OUTPUT = "output"  # Write the function's result.
 
 MAX_SLOTS = 2**20
-"""The limit for all loops together. A larger graph, such as KNN's, spends its time in a few large
-operators, so it is left to ONNX Runtime."""
+"""The most elements that one row may have in a tensor, and the most iterations of all loops.
+
+A larger graph, such as KNN's, spends its time in a few large operators, so it is left to ONNX
+Runtime.
+"""
 
 _MAX_EXPRESSION_NODES = 24
-"""A larger operand is stored in slots first, since fusing it would run out of registers."""
+"""The most nodes that an operand's expression tree may have and still be fused into a loop.
+
+A larger operand is stored in slots first, since fusing it would run out of registers.
+"""
 
 _CACHE_LINE = 64
-"""In bytes. Buffers are aligned to it, since a vector that starts on a line loads fastest."""
+"""The size of a CPU cache line, in bytes. Buffers are aligned to it, so that vectors load fast."""
 
 
 class UnsupportedError(ValueError):
@@ -65,7 +71,8 @@ class Value:
     Attributes
     ----------
     kind
-        One of the kinds above, or the name of an elementwise ONNX operator.
+        `SLOTS`, `CONSTANT`, `INPUT`, `INDEX`, `LOOK_UP`, `PICK`, or the name of an elementwise ONNX
+        operator.
     array
         The slot numbers (`SLOTS`), the values (`CONSTANT`) or the column numbers (`INPUT`). For any
         other kind, only its shape matters.

@@ -76,7 +76,7 @@ def _llvm_for_host() -> Any:
 
 
 def _batch_width() -> int:
-    """Return the rows in a tile: as many float32 values as two vector registers hold."""
+    """Return how many rows to process at once: as many as two vector registers hold in float32."""
     return 32 if _llvm_for_host().get_host_cpu_features().get("avx512f") else 16
 
 
@@ -100,18 +100,23 @@ def _compiled(text: str) -> Any:
 KERNEL_NAME = "score"
 
 ROWS_PER_THREAD = 2
-"""Each weight that a thread loads serves all its rows, but its stack grows with them. This is an
-estimate: `benchmarks/gpu.py` times the other choices."""
+"""The number of rows that each CUDA thread scores.
+
+Each weight that a thread loads serves all its rows, but its stack grows with them. This is an
+estimate: `benchmarks/gpu.py` times the other choices.
+"""
 
 _ACCUMULATORS_PER_THREAD = 64
-"""How many of a thread's 255 registers accumulate the float32 sums of a matrix product."""
+"""How many of a CUDA thread's 255 registers accumulate the float32 sums of a matrix product."""
 
 _MAX_STACK_BYTES = 2**15
-"""The driver reserves a stack for every thread that could run, which at this size is 8 GiB on an
-H100."""
+"""The largest scratch buffer that a CUDA thread may have on its stack.
+
+The driver reserves a stack for every thread that could run, which at this size is 8 GiB on an H100.
+"""
 
 _MIN_GPU_ARCHITECTURE = "sm_70"
-"""The driver compiles PTX for the card at hand, which may be of this generation or any later."""
+"""The GPU architecture that the PTX targets. The driver compiles it for this or any later one."""
 
 _KERNEL = """
 declare i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
@@ -147,14 +152,17 @@ done:
 ret void
 }}
 """
-"""The kernel around `@run`. If an index is out of range, which happens only in a damaged graph, the
-thread's first output is set to NaN."""
+"""The LLVM IR template of the CUDA kernel, which calls the generated function `@run`.
+
+If an index is out of range, which happens only in a damaged graph, the thread's first output is set
+to NaN.
+"""
 
 _ARRAY_ADDRESS = """%offset{k} = mul i64 %first, {row_bytes}
 %start{k} = getelementptr i8, ptr %array{k}, i64 %offset{k}
 %slot{k} = getelementptr ptr, ptr %arrays, i64 {k}
 store ptr %start{k}, ptr %slot{k}"""
-"""The part of the kernel that points `%arrays[k]` at this thread's first row of array k."""
+"""The LLVM IR template that points `%arrays[k]` at this thread's first row of array k."""
 
 
 def write_kernel(graph: onnx.GraphProto, rows_per_thread: int) -> loops.Program:
@@ -189,7 +197,7 @@ def write_kernel(graph: onnx.GraphProto, rows_per_thread: int) -> loops.Program:
 
 @lru_cache(maxsize=16)
 def to_ptx(text: str) -> str:
-    """Optimise the text of `write_kernel`, and return its PTX."""
+    """Optimise the LLVM IR from `write_kernel`, and return it as PTX assembly."""
     llvm = _llvm_for_gpu()
     triple = "nvptx64-nvidia-cuda"
     machine = llvm.Target.from_triple(triple).create_target_machine(_MIN_GPU_ARCHITECTURE, opt=2)
