@@ -28,7 +28,8 @@ LOG_SCALE_LIMIT = 10.0
 """Log scales are clipped here. e^10 exceeds the largest scaled value, so it is wide enough."""
 
 MIN_SCALE = 0.03
-"""Added to every scale, in standard deviations, or a repeated value's density would be infinite."""
+"""The floor added to every predicted scale, in standard deviations. Without it, a repeated value's
+density would be infinite."""
 
 
 @stored("layer")
@@ -352,7 +353,10 @@ def student(z: Array) -> Array:
 
 
 def student_of_squares(squares: Array, degrees: int, width: int) -> Array:
-    """Return the same for a t in `width` dimensions, from the squared whitened distances."""
+    """Return the negative log density of Student's t in `width` dimensions, less a constant.
+
+    `squares` has the squared whitened distances.
+    """
     return (degrees + width) / 2 * np.log1p(squares / degrees)
 
 

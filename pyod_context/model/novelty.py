@@ -25,10 +25,10 @@ from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.frames import Name
 
 NEVER_SEEN = "never seen"
-"""The name of this adjustment's part of a score."""
+"""The name of the part of a score that `Novelty` adds."""
 
 NO_FLOOR = -1e30
-"""The floor of an ordinary cell, which is too low to raise any score."""
+"""The score floor of an ordinary cell, which is too low to raise any score."""
 
 
 @stored("novelty")
@@ -74,7 +74,7 @@ class Novelty(Adjustment):
         return Scored(scored.scores + lift, self.columns(is_blamed * lift_per_cell, scored.cells))
 
     def floors(self, rows: Rows) -> Array:
-        """Return each cell's floor: the categories', and then the segments'."""
+        """Return each cell's score floor: for the categories, and then for `Rows.segments`."""
         return look_up_each(self._tables, np.hstack([rows.discrete[:, self.places], rows.segments]))
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
@@ -104,7 +104,7 @@ def new_codes_in(
 
 
 def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novelty | None:
-    """Fit the floors on the training rows' out-of-fold `raw` scores.
+    """Fit the score floors of `Novelty` on the training rows' out-of-fold `raw` scores.
 
     Return None if no column can have a floor.
     """

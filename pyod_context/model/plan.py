@@ -63,14 +63,16 @@ from pyod_context.tables.timeline import Timeline, timeline_of, times_of
 from pyod_context.updating.experience import Experience
 
 MIN_ROWS = 10
-"""With fewer rows, nothing is left to learn from once some are held out."""
+"""The fewest rows to fit or calibrate on. With fewer, nothing is left to learn from once some are
+held out."""
 
 _MIN_KS_DISTANCE = 0.3
 """The Kolmogorov-Smirnov distance at which two samples differ enough to matter. A mean shifted by
 0.8 standard deviations gives this distance, and so does a spread four times as wide."""
 
 _MAX_P_VALUE = 1e-4
-"""Small samples can be far apart by chance, so the distance must also be significant."""
+"""The Kolmogorov-Smirnov p-value below which two samples differ significantly. Small samples can be
+far apart by chance."""
 
 
 class Fit(NamedTuple):

@@ -24,14 +24,14 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNSEEN
 
 _ACTOR_RARITY_WEIGHT = 0.05
-"""The weight of -log P(c) if the context is an ID. At full weight, the rows of quiet actors would
-crowd out real anomalies."""
+"""The weight of the context's rarity, -log P(context), if the context is an ID. At full weight, the
+rows of IDs that seldom occur would crowd out real anomalies."""
 
 
 @stored("context_rarity")
 @dataclass(frozen=True)
 class ContextRarity(Adjustment):
-    """Adds the context's nats, less those of a `typical` row, to the raw score as one more cell.
+    """Adds the rarity of a row's context, in nats above a `typical` row's, to the raw score.
 
     `counts` has the size of each group, and `tail` turns -log P(c) into nats. One nat is worth
     `weight` in units of the raw score. A new category adds `if_new` instead.
@@ -68,7 +68,7 @@ class ContextRarity(Adjustment):
 
 
 def fit_rarity(training: Training, width: float) -> tuple[ContextRarity, np.ndarray]:
-    """Return the fitted adjustment, and what it adds to each training row out of fold.
+    """Fit a `ContextRarity`, and return it with what it adds to each training row out of fold.
 
     `width` is the `tail_width` of the raw scores. A sum of k cells is about √k times as wide as one
     cell, so one nat is worth width / √k.
@@ -98,7 +98,7 @@ def fit_rarity(training: Training, width: float) -> tuple[ContextRarity, np.ndar
 
 
 def context_miss(counts: Counts, rows: Rows, n_categorical: int) -> Array:
-    """Return -log P(c): from counts for a category or a missing number, else by Student's t."""
+    """Return -log P(context): by counts for a category or missing number, else by Student's t."""
     counted = counts.surprise(rows.groups)
     if_missing = counted[:, n_categorical : len(counts.tables)]
     numbers = np.where(np.isnan(rows.covariates), if_missing, student(rows.covariates))

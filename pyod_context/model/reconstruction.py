@@ -17,7 +17,8 @@ from pyod_context.model.statistics import Statistics
 from pyod_context.storage.codec import stored
 
 _LOGIT_LIMIT = 80
-"""e^80 still fits in float32, and the sigmoid is flat long before."""
+"""The decoder's logits are clipped here. e^80 fits in float32, and the sigmoid is flat long before.
+"""
 
 
 @stored("one_hot")

@@ -16,7 +16,8 @@ from pyod_context.model.settings import TrainingSchedule
 from pyod_context.model.training import FittedModel, Training
 
 _MAX_CATEGORIES = 63
-"""Limits a field's one-hot inputs. More would drown the table's numbers in the mean error."""
+"""The most values of a field that get a one-hot input each. More would drown the table's numbers in
+the mean error."""
 
 _MAX_SAMPLE_ROWS = 100_000
 """Synthetic anomalies come from a sample of this size. A larger table repeats their scores."""

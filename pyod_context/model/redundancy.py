@@ -22,17 +22,19 @@ _MAX_ROWS = 1_000
 """Columns are compared on an evenly spaced sample of at most this many rows."""
 
 _MIN_ROWS = 100
-"""With fewer rows, columns may agree by chance, so none is called redundant."""
+"""The fewest rows in which to look for redundant columns. With fewer, columns may agree by chance.
+"""
 
 _MAX_COLUMNS = 64
-"""The cost grows with the number of pairs, so only the first columns are compared."""
+"""How many leading columns are compared for redundancy. The cost grows with the number of pairs."""
 
 _MAX_UNEXPLAINED = 0.1
 """A column is determined if others explain all but this share of its variation. For two normal
 columns, that is a correlation of 0.995."""
 
 _MIN_VARIED_SHARE = 0.1
-"""Two random rows must differ this often, since a nearly constant column agrees with anything."""
+"""The share of random row pairs that must differ in a column for it to count as determined by
+another. A nearly constant column agrees with anything."""
 
 
 class Redundancy(NamedTuple):

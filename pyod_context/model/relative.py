@@ -83,7 +83,10 @@ class RelativeFeatures:
         return replace(self, frequencies=statistics.frequencies, effects=statistics.effects)
 
     def eased(self, surprise: Array) -> Array:
-        """Subtract the slack from the fields that have any, stopping at 0."""
+        """Subtract each field's tolerance, `slack`, from its surprise, stopping at 0.
+
+        A field without slack is unchanged.
+        """
         if self.slack is None:
             return surprise
         return np.maximum(surprise - self.slack, np.where(self.slack, 0, -np.inf))
@@ -95,7 +98,7 @@ class RelativeFeatures:
         return np.hstack([features[:, :n_discrete], student(z) - _TYPICAL_SURPRISE])
 
     def for_members(self, features: Array, greatest: Array) -> Array:
-        """Return the members' input: the weighted features, then the row's `greatest` surprise.
+        """Return the detectors' input: the weighted features, then the row's `greatest` surprise.
 
         Without that last feature, a forest would be blind to a column that was constant in
         training, and would miss one odd cell among many. All are rounded to float32, so that the
@@ -147,7 +150,7 @@ class RelativeFeatures:
 @stored("either_odd")
 @dataclass(frozen=True)
 class EitherOdd:
-    """Combines the members' score with the row's worst cell, as log(exp(a) + exp(b)).
+    """Combines the member detectors' score with the row's worst cell, as log(exp(a) + exp(b)).
 
     a is the members' score in nats, and b is the worst cell in nats. So a row is odd if either is.
     A forest alone gives the same score to everything beyond its training rows, and misses one odd
@@ -226,7 +229,7 @@ class RelativeModel:
         )
 
     def memorises(self, features: Features, groups: np.ndarray) -> bool:
-        """Return whether a member has learned any of the contexts in `groups`.
+        """Return whether a member detector has learned any of the contexts in `groups`.
 
         A categorical context without its own member is known only through its statistics.
         """
@@ -235,7 +238,7 @@ class RelativeModel:
         return bool(len(self.routes) and self.routes[groups[:, 0]].any())
 
     def ask_members(self, x: Array, groups: Array) -> Array:
-        """Score each row of `x` with its context's member, on the first member's scale."""
+        """Score each row of `x` with its context's detector, on the first detector's scale."""
         if len(self.members) == 1:
             return self.members[0](x)
         route = look_up(self.routes, groups[:, 0])
@@ -246,7 +249,7 @@ class RelativeModel:
 @stored("estimator", fitted_on="taught_on")
 @dataclass(frozen=True)
 class Estimator:
-    """A fitted PyOD detector as a member. On export, its converter replaces this call.
+    """A fitted PyOD detector in a `RelativeModel`. On export, its converter replaces this call.
 
     `fitted_on` keeps its training features, so that a file without pickle can fit it again.
     """

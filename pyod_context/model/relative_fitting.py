@@ -40,16 +40,19 @@ flag whole days for less.
 """
 
 _WORST_RESOLUTION = 0.5
-"""The resolution of the worst cell's tail. Beyond training's worst, a nat counts up to twice."""
+"""The smallest meaningful difference, in nats, between two rows' worst cells. Beyond training's
+worst, a nat counts up to twice."""
 
 _MAX_CONTEXT_MODELS = 32
-"""Limits the contexts with their own member. Each is a whole detector to fit, store and run."""
+"""The most contexts that get a detector of their own. Each must be fitted, stored and run."""
 
 _RELATIVE_RESOLUTION = 0.003
-"""The base detector's units are unknown, so its resolution is this share of its typical score."""
+"""The smallest meaningful difference between a base detector's scores, as a share of its typical
+score, since its units are unknown."""
 
 _MIN_RESOLUTION = 1e-6
-"""Keeps the resolution positive where the typical score is 0."""
+"""Added to the smallest meaningful score difference, to keep it positive if the typical score is 0.
+"""
 
 
 def fit_relative(
@@ -125,7 +128,7 @@ class MemberFitter:
         return fit_relative(training, partial(self._fit, training))
 
     def _fit(self, training: Training, relative: RelativeFeatures, x: np.ndarray) -> FittedModel:
-        """Fit a shared copy of the base detector, and one for each context that has a route."""
+        """Fit a shared copy of the base detector, and one for each context with enough rows."""
         features, rows = training.features, training.rows
         held_out, rng = training.held_out, training.rng
         routes = self._routes(training)
@@ -158,7 +161,7 @@ class MemberFitter:
         return FittedModel(model, raw, _MIN_RESOLUTION + _RELATIVE_RESOLUTION * typical_score)
 
     def _routes(self, training: Training) -> np.ndarray:
-        """Return the member for each value of the first context column. 0 is the shared member."""
+        """Return the detector's index for each value of the first context column. 0 is shared."""
         features, rows, held_out = training.features, training.rows, training.held_out
         if not (self.min_context_rows and features.groups):
             return np.zeros(0, int)
@@ -174,7 +177,7 @@ class MemberFitter:
 
 
 def _fit_member(base: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
-    """Fit one member, and return it with its scores of its training rows."""
+    """Fit the detector `base` on `x`, and return its scoring function and its scores of `x`."""
     if is_ecod_or_copod(base):
         tails = EmpiricalCdfs.like(base, x)
         return tails, tails(x)

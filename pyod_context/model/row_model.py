@@ -51,7 +51,9 @@ class Sides:
 @stored("misses")
 @dataclass(frozen=True)
 class Misses:
-    """Computes each field's miss: the weighted sum of its negative log-likelihoods in the views.
+    """Computes each field's miss: a weighted sum of its negative log-likelihoods in three views.
+
+    The views predict it from the rest of the row, from the context alone, and from neither.
 
     A wide forecast makes every number less likely, but the width counts only up to `widest`. So a
     missing cell or a new context, which widens the forecasts of other cells, puts less blame on
@@ -171,7 +173,7 @@ class RowModel:
 
     @cached_property
     def views(self) -> set[int]:
-        """The views that scoring needs."""
+        """The forecasts that scoring needs, among the views `ROW`, `CONTEXT` and `OVERALL`."""
         views = {ROW}
         if self.cell_scores:
             views = set(np.flatnonzero(self.cell_scores.misses.weights.any(axis=1)).tolist())

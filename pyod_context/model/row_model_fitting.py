@@ -29,18 +29,20 @@ from pyod_context.model.tails import fit_cell_tails, tail_width
 from pyod_context.model.training import FittedModel, Training
 
 _MIN_ROWS_TO_EMBED = 30
-"""The network would memorise a context with fewer rows. Its counts serve it better."""
+"""The fewest rows for a context to get its own embedding. The network would memorise a smaller one,
+which its counts serve better."""
 
 _MIN_ROWS_PER_CLASS = 5
-"""Rarer values share one class, divided by frequency, since the network would memorise them."""
+"""The fewest rows for a value to get its own output class. Rarer values share one class, divided by
+frequency, since the network would memorise them."""
 
 _MAX_EMBEDDED = 2_048
-"""Further contexts would be seen too seldom, in the default number of steps, to be learned."""
+"""The most values of a context column that get their own embedding. Further ones would be seen too
+seldom, in the default number of steps, to be learned."""
 
 _PASSES = 3
-"""Each pass of the row view hides its share of the columns. One pass per column would see more of
-the row, but cost far more.
-"""
+"""How many forward passes predict a row's cells, each hiding its share of the columns. One pass per
+column would see more of the row, but cost far more."""
 
 _PASS_ASSIGNMENTS = 8
 """How many random assignments of columns to passes are compared. Most do as well as the best, but
@@ -48,23 +50,23 @@ some hide a column together with the one that predicts it.
 """
 
 _ROWS_TO_COMPARE = 512
-"""How many held-out rows those assignments are compared on."""
+"""How many held-out rows are used to compare assignments of columns to forward passes."""
 
 _BASE_VIEW_WEIGHT = 0.02
-"""Added to each view's weight, in squared nats, so that views with no gain are weighted equally."""
+"""Added to the weight of each of a field's forecasts (views), in squared nats, so that those with
+no gain are weighted equally."""
 
 _CONTRAST = 0.5
-"""Under a trusted context, this share of a category's overall surprise is subtracted from its miss.
-A value that is common elsewhere but not here then outranks one that is rare everywhere.
-"""
+"""The share of a category's overall -log P(value) that is subtracted from its loss under a trusted
+context. A value that is common elsewhere but not here then outranks one that is rare everywhere."""
 
 _WIDTH_QUANTILE = 0.95
 """A forecast's width counts against its number up to this quantile of the widths in training."""
 
 _WIDTH_QUANTILE_WITH_GAP = 0.05
-"""The same in a row that lacks a number which training always had, so that the missing number puts
-less blame on related cells.
-"""
+"""The quantile of training's forecast widths up to which a width counts against its number, in a
+row that lacks a number which training always had. The missing number then puts less blame on
+related cells."""
 
 _ROWS_TO_CENTRE = 2_000
 """This many rows estimate a field's typical contribution to a few hundredths of a nat."""
@@ -75,15 +77,14 @@ is 1, since a row in the wrong context is odd in every field that the context pr
 """
 
 _HALF_NOISE_GAIN = 0.3
-"""A field whose forecasts gain this many nats over the overall view counts as half noise."""
+"""A field counts as half noise if its forecasts beat its overall distribution by this many nats."""
 
 _NOISE_CHANCE = 0.5
-"""The total probability that many noise fields share. With 1, twenty of them would sometimes
-outrank a miss of six deviations in the one field that matters.
-"""
+"""The probability of showing an anomaly that all unpredictable fields share. With 1, twenty of them
+would sometimes outrank an error of six deviations in the one field that matters."""
 
 _MIN_NETWORK_WEIGHT = 0.25
-"""On a table of numbers alone, the network counts for this share of one mixture."""
+"""The network's weight in the raw score, relative to one mixture's, on a table of numbers alone."""
 
 _MAX_MISSING_NATS = 5.0
 """Caps what a missing number contributes: more than an ordinary cell, less than an extreme one."""
@@ -143,7 +144,7 @@ def fit_likelihood(recipe: Recipe, training: Training) -> RowModel:
 
 
 def fit_forecaster(recipe: Recipe, training: Training) -> Forecaster:
-    """Train the network on out-of-fold evidence, and set up the passes of its row view."""
+    """Train the network on out-of-fold inputs, and choose the columns that each pass hides."""
     from pyod_context.model.torch.conditional import train_conditional
 
     features, statistics = training.features, training.statistics
@@ -223,7 +224,7 @@ def _with_best_passes(
 
 
 def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
-    """Fit each field's view weights, tail and chance, from out-of-fold training `forecasts`."""
+    """Fit the map from each field's forecasts to its contribution, on out-of-fold `forecasts`."""
     features, rows = training.features, training.out_of_fold_rows
     counts = training.statistics.frequencies.overall
     n_discrete = len(features.codes)
@@ -269,7 +270,7 @@ def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
 def _view_weights(
     features: Features, row_gains: np.ndarray, context_gains: np.ndarray
 ) -> np.ndarray:
-    """Return the weight of each view in each field's miss: (views, fields).
+    """Return the weight of each forecast (view) in each field's loss: (views, fields).
 
     A view weighs `_BASE_VIEW_WEIGHT` + g², normalised to sum to 1, where g is the nats that it
     gains over the next simpler view. Under a trusted context, the overall view instead weighs 0 for
@@ -315,7 +316,7 @@ def _share_of_numbers(features: Features) -> float:
 
 
 def _network_weight(training: Training) -> float:
-    """Return how many mixtures the network counts for.
+    """Return the network's weight in the raw score, relative to one mixture's.
 
     Only the network sees categories, so its weight grows with the information that they hold: their
     entropy in nats, for each of the table's numbers. Many near-constant flags then add little.

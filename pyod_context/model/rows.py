@@ -15,10 +15,11 @@ from pyod_context.tables.columns import UNSEEN
 Result = TypeVar("Result", bound=tuple)
 
 _VALUES_PER_CHUNK = 2**18
-"""2 MiB of float64, so that a formula's arrays stay in the processor's cache."""
+"""How many numbers a chunk of rows holds: 2 MiB of float64, so that its arrays stay in the
+processor's cache."""
 
 _MIN_CHUNK_ROWS = 16
-"""With smaller chunks, Python's overhead outweighs the arithmetic."""
+"""The fewest rows in a chunk. With fewer, Python's overhead outweighs the arithmetic."""
 
 
 class Rows(NamedTuple):

@@ -58,7 +58,7 @@ class Scales(Adjustment):
         return location + scores * np.exp(log_scale)
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
-        """Split the change into subtracting the location, and then dividing by the scale."""
+        """Split the scores' `change` into the parts due to the location and to the scale."""
         stretch = change + self.spread(rows.groups).location
         return {"calibration: location": change - stretch, "calibration: scale": stretch}
 

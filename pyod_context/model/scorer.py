@@ -36,7 +36,7 @@ DETECTOR = "detector: raw score"
 
 
 class Model(Protocol):
-    """The interface of whatever gives raw scores. It is also all that `partial_fit` needs."""
+    """The interface of a model that gives raw scores, including all that `partial_fit` needs."""
 
     adds_cells: ClassVar[bool]
     """Whether a raw score is the sum of the row's cells."""
@@ -50,7 +50,7 @@ class Model(Protocol):
 
     @property
     def statistics(self) -> tuple[Frequencies, Effects] | None:
-        """The counts and sums by context that it uses, if any."""
+        """The counts and sums by context that the model uses, if any."""
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
         """Return the model with other statistics, and with any codes that `features` has gained."""
@@ -63,41 +63,44 @@ class Adjustment:
     """One step from raw scores towards final scores. By default, updates leave it unchanged."""
 
     calibrates: ClassVar[bool] = False
-    """Whether it puts scores on a common scale. Recalibration replaces all but the first such."""
+    """Whether the adjustment puts scores on a common scale.
+
+    Recalibration replaces all such adjustments but the first.
+    """
 
     is_from_verdicts: ClassVar[bool] = False
-    """Whether it was learned from the verdicts given to `feedback`."""
+    """Whether the adjustment was learned from the verdicts given to `feedback`."""
 
     is_after_threshold: ClassVar[bool] = False
-    """Whether it is added after the threshold is set, as is every step learned from verdicts."""
+    """Whether the adjustment is added after the threshold is set, as all from `feedback` are."""
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
         """Return the adjusted scores, with the change credited to any cells that caused it."""
         raise NotImplementedError
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
-        """Split the `change` that this step made to the scores into one or more named parts."""
+        """Split the `change` that this adjustment made to the scores into named parts."""
         raise NotImplementedError
 
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
-        """Invert this step: return its input scores, for a typical row of each row's context."""
+        """Return the scores before this adjustment, for a typical row of each row's context."""
         return scores
 
     def for_ordinary_rows(self) -> "Adjustment | None":
-        """Return this step, or None if it leaves a row without unusual cells as it is."""
+        """Return this adjustment, or None if it leaves a row without unusual cells as it is."""
         return self
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
-        """Return this step, updated for statistics that count more rows."""
+        """Return this adjustment, updated for statistics that count more rows."""
         return self
 
     def with_threshold(self, threshold: float) -> Self:
-        """Return this step, updated for a threshold that has moved a little."""
+        """Return this adjustment, updated for a threshold that has moved a little."""
         return self
 
 
 class Itemised(NamedTuple):
-    """The fields of `Scored`, and `parts`, (n, `Scorer.part_names`), which sum to the scores."""
+    """Scores, cell contributions, and the `parts` that sum to each score: (n, `part_names`)."""
 
     scores: Array
     cells: Array

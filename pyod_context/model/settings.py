@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 _DEFAULT_EPOCHS = 60
-"""The length of training if `epochs` is None, within the bounds on the number of steps."""
+"""The number of epochs if `epochs` is None, within the bounds on the number of optimiser steps."""
 
 _MIN_STEPS = 200
-"""A small table needs this many steps for the weights to move at all."""
+"""The floor on the default number of optimiser steps. A small table needs this many for the weights
+to move at all."""
 
 _MAX_EXTRA_STEPS = 4_000
-"""Caps the extra epoch, at about a million rows with the default batch size."""
+"""The most optimiser steps in the extra epoch that default training adds: about a million rows with
+the default batch size."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ class Recipe:
 
     @property
     def calibrates_cells(self) -> bool:
-        """Whether each cell's miss is calibrated. The published models sum plain log losses."""
+        """Whether each cell's loss is calibrated. The published models sum plain log losses."""
         return self.objective.shown == "some" or (
             self.objective.shown == "none" and self.statistics
         )

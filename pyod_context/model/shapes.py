@@ -36,54 +36,63 @@ from pyod_context.tables.values import FLOAT32_NOISE, coarser_step
 Interval = tuple[float, float]
 
 _MIN_ROUTINE_SHARE = 0.01
-"""A placeholder or a mode needs this share of the rows. Anything rarer is an outlier."""
+"""The share of the rows that a mode, or a placeholder such as -999, needs. Anything rarer is an
+outlier."""
 
 _MIN_ROUTINE_ROWS = 10
-"""It also needs this many rows, since in a small table the share alone is a row or two."""
+"""The fewest rows that a mode or a placeholder value needs. In a small table, `_MIN_ROUTINE_SHARE`
+alone is a row or two."""
 
 _MAX_ATOMS = 3
-"""Each placeholder adds arithmetic to every row, and real columns seldom have more."""
+"""The most placeholder values, such as -999, in a column. Each adds arithmetic to every row, and
+real columns seldom have more."""
 
 _MAX_VALLEYS = 2
-"""Each valley adds a mode with a field of its own, and real columns seldom have more."""
+"""The most gaps between modes in a column. Each adds a mode with a field of its own, and real
+columns seldom have more."""
 
 _SPIKE_RATIO = 5
 """A value is a spike if it has this many times the rows of its median neighbour. It is isolated if
 its distance from the other values is this many times their spread."""
 
 _N_NEIGHBOURS = 5
-"""A possible spike is compared with this many distinct values on each side."""
+"""How many distinct values on each side a value's row count is compared with, to find a spike."""
 
 _FLANK_SHARE = 0.025
-"""The share of the rows in each flank of a valley. The valley holds a tenth as many."""
+"""The share of the rows in the window (flank) on each side of a gap between modes. The gap holds a
+tenth as many."""
 
 _MIN_VALLEY_WIDTH = 1.5
-"""A valley is wider than either flank by this factor. Two normal modes have such a valley if they
-lie about seven standard deviations apart."""
+"""How many times as wide as the window of rows on either side a gap between modes must be. Two
+normal modes have such a gap if they lie about seven standard deviations apart."""
 
 _EDGE_ROWS = 20
-"""An edge lies as far beyond the last value as this many last rows spread. So it is tight where the
-data stop abruptly, and so far out on a long tail that a normal row seldom passes it."""
+"""How many extreme rows set the edge of a column's range, which lies as far beyond the last value
+as they spread. So it is tight where the data stop abruptly, and so far out on a long tail that a
+normal row seldom passes it."""
 
 _SIGN_DENSITY_RATIO = 5
 """Zero divides a column if one sign is this many times as dense near it as the other."""
 
 _WIDE_SIZE_RATIO = 4
-"""Zero also divides a column if the 90th percentile of its absolute values is this many times their
+"""Zero divides a column if the 90th percentile of its absolute values is this many times their
 median. For a normal distribution the ratio is 2.4."""
 
 _COMMON_SIGN_SHARE = 0.1
-"""A sign with this share of the rows is a regime even if its sizes do not suit their contexts."""
+"""The share of the rows at which a column's rarer sign is a class of its own, even if its absolute
+values do not suit their contexts."""
 
 _LOG_UNITS = 1, 1 / 3, 1 / 10, 1 / 30, 1 / 100
 """The offsets of the logarithms that are tried, as shares of the distance from the short tail's end
 to the median. Being relative, they do not depend on the column's unit or origin."""
 
 _ROOM_BELOW = 100
-"""A logarithm that starts at zero turns linear this many times below the small values."""
+"""A log transform that starts at zero turns linear this many times below a column's small values.
+"""
 
 _DEGREES_OF_FREEDOM = 5
-"""Scales are compared under Student's t, which a few anomalies cannot sway."""
+"""The degrees of freedom of the Student's t under which plain and log scales are compared. A few
+anomalies cannot sway it."""
 
 _MIN_LOG_GAIN = 0.05
 """A logarithm must beat the plain scale by this many nats a row."""
@@ -93,10 +102,10 @@ _TIE_TOLERANCE = 0.01
 zero, or else the mildest."""
 
 _MIN_DISTINCT_VALUES = 30
-"""With fewer distinct values, a density cannot tell which scale is best."""
+"""The fewest distinct values with which a density can compare plain and log scales."""
 
 _MAX_TIED_SHARE = 0.05
-"""A density cannot compare scales either if two random rows are equal more often than this."""
+"""The largest share of equal row pairs with which a density can compare plain and log scales."""
 
 _UNRELATED_RATIO = 1.5
 """Values are unrelated to their contexts if their errors are this many times those of others."""
@@ -254,12 +263,12 @@ def fit_number(
 
 
 def presence_segments(name: Name) -> Segments:
-    """Return segments that tell only missing and unreadable cells from the rest."""
+    """Return `Segments` that tell only missing and unreadable cells from the rest."""
     return Segments.between(name, [UNREADABLE], [True, False])
 
 
 def routine_rows(n_rows: int) -> int:
-    """Return how many of a column's rows make a value or a mode routine."""
+    """Return how many of `n_rows` a value or a mode needs so as not to count as an outlier."""
     return max(round(_MIN_ROUTINE_SHARE * n_rows), _MIN_ROUTINE_ROWS)
 
 
@@ -355,7 +364,7 @@ def _find_valleys(ordered: np.ndarray) -> tuple[Interval, ...]:
 
 
 def _is_signed(ordered: np.ndarray, are_mirrored: Callable[[], bool]) -> bool:
-    """Return whether the rarer sign is a regime of its own, and not a tail or a few outliers.
+    """Return whether the rarer sign is a class of its own, and not a tail or a few outliers.
 
     The density must break at zero, and the rarer sign's sizes must not be unusually small. If they
     are larger than the other sign's, they must be routine. Otherwise they must be common, or suit
@@ -383,7 +392,7 @@ def _is_signed(ordered: np.ndarray, are_mirrored: Callable[[], bool]) -> bool:
 
 
 def _segments(name: Name, shape: Shape, cuts: Sequence[float], direction: str | None) -> Segments:
-    """Cut the line at every boundary of a shape, and mark what lies outside the data as odd."""
+    """Cut the number line at each boundary of `shape`, and mark what is outside the data as odd."""
     low = -np.inf if direction == "high" else shape.low
     high = np.inf if direction == "low" else shape.high
     boundaries = np.unique([low, high, *cuts, *np.ravel(shape.atoms), *np.ravel(shape.valleys)])

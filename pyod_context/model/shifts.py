@@ -26,40 +26,45 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNSEEN
 
 CUT = math.log(10)
-"""In nats. The upper tail, which is what gets calibrated, is the worst tenth of the rows."""
+"""The score, in nats, at which the calibrated upper tail starts: the worst tenth of the rows."""
 
 _TAIL_SHARE = math.exp(-CUT)
-"""The shifts put about this share of every context's rows above `CUT`."""
+"""The share of every context's rows that calibration aims to put above `CUT`."""
 
 SIZE_BANDS = np.array([1, 2, 3, 5, 10, 20, 50])
 """The number of rows at which each band of group sizes begins. Band 0 is for groups without rows.
 The last band is open, since larger groups are all estimated about equally well."""
 
 _N_BANDS = len(SIZE_BANDS) + 1
-"""The number of bands, including band 0."""
+"""The number of bands of group sizes, including band 0 for groups without rows."""
 
 _GROUP_PRIOR_ROWS = 400
-"""A group with this many rows gets about half of its shift. So the odd rows of a small group do
-little to excuse each other."""
+"""The prior, in rows, that shrinks a group's score shift: a group this large gets about half of it.
+So the odd rows of a small group do little to excuse each other."""
 
 _BAND_PRIOR_CONTEXTS = 3
-"""A band's terms are shrunk by its number of contexts, since a few say little about their size."""
+"""The prior, in contexts, that shrinks a size band's shift and log scale: a band with this many
+gets half of each. A few contexts say little about their size."""
 
 _BAND_STANDARD_ERRORS = np.where(np.arange(_N_BANDS) == 0, 0.0, 2.0)
-"""How far each band's share may stray before the band is shifted. Unknown contexts, in band 0, are
-always forecast less well, so their shift needs no test."""
+"""For each size band, the standard errors by which its share of rows above `CUT` may be off before
+its scores are shifted. Unknown contexts, in band 0, are always forecast less well, so their shift
+needs no test."""
 
 _SCALE_PRIOR_ROWS = 20
-"""This many rows above the cut estimate a scale about as well as assuming that it is 1."""
+"""The prior, in rows above `CUT`, that shrinks a size band's scale towards 1. This many rows
+estimate a scale about as well as assuming that it is 1."""
 
 _MIN_SHIFT = -1.0
-"""The lowest shift, in nats. A lower one would magnify trivial differences in a dull context."""
+"""The lowest shift of a context's scores, in nats. A lower one would magnify trivial differences in
+a context whose rows are all alike."""
 
 _MAX_SHIFT = 30.0
-"""The highest shift, in nats, which bounds the bisection."""
+"""The highest shift of a context's scores, in nats, which bounds the bisection."""
 
 _MIN_SCALE = 0.5
-"""A smaller scale would magnify trivial differences above the cut."""
+"""The smallest divisor of the part of a score above `CUT`. A smaller one would magnify trivial
+differences."""
 
 
 @stored("shifts")
@@ -141,7 +146,7 @@ class TailCalibration(Adjustment):
 
 
 def band_of(group_rows: np.ndarray) -> np.ndarray:
-    """Return the band of each group size."""
+    """Return the size band, as set by `SIZE_BANDS`, of each group size."""
     return np.searchsorted(SIZE_BANDS, group_rows, side="right")
 
 
@@ -167,7 +172,7 @@ class Observed(NamedTuple):
 def fit_shifts(
     observed: Observed, group_rows: Sequence[np.ndarray], all_nats: np.ndarray
 ) -> tuple[Shifts, ...]:
-    """Fit the groups' shifts, the bands' shifts and the bands' scales, each on what is left.
+    """Fit score shifts by group, then shifts and scales by size band, each on what is left.
 
     `all_nats` places the cut. If nearly all rows tie, its upper tenth starts far below `CUT`, and
     no group is then lifted towards the cut.
@@ -198,7 +203,7 @@ def fit_shifts(
 
 
 def _log_scales(excess: np.ndarray, bands: np.ndarray) -> np.ndarray:
-    """Estimate each band's log scale from the upper quartile of its excesses over the cut.
+    """Estimate each size band's log scale from the upper quartile of its excesses over `CUT`.
 
     True nats are exponential, so that quartile should be log 4.
     """
@@ -211,7 +216,7 @@ def _log_scales(excess: np.ndarray, bands: np.ndarray) -> np.ndarray:
 
 
 def _n_contexts(bands: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Count the contexts in each band. Each row of an unknown context counts as one."""
+    """Count the contexts in each size band. Each row of an unknown context counts as one."""
     keys = np.where(codes == UNSEEN, -np.arange(len(codes)), codes) * _N_BANDS + bands
     return np.bincount(np.unique(keys) % _N_BANDS, minlength=_N_BANDS)
 

@@ -84,7 +84,7 @@ class Statistics:
         )
 
     def of_groups(self, groups: np.ndarray) -> Self:
-        """Return the statistics with only these groups' pair counts, which take most memory."""
+        """Return the statistics with (group, value) counts for only `groups`, to save memory."""
         parts = []
         width = sum(self.frequencies.overall.sizes)
         for pairs, codes in zip(self.frequencies.parts, groups.T, strict=False):

@@ -21,32 +21,35 @@ from pyod_context.model.counts import PSEUDO_COUNT
 from pyod_context.storage.codec import stored
 
 _N_KNOTS = 9
-"""Knots are evenly spaced in nats, so a tail that ends at 1% has one every 0.6 nats."""
+"""The number of knots in a piecewise linear `Tail`. They are evenly spaced in nats, so a tail that
+ends at 1% has one every 0.6 nats."""
 
 _OUTLIER_SHARE = 0.01
-"""The worst misses may be anomalies, so this share is not allowed to shape the tail."""
+"""The share of the largest errors that may not shape a fitted tail, since they may be anomalies."""
 
 _MIN_OUTLIERS = 3
-"""A small table may hold a few anomalies too, though the share rounds to none."""
+"""The fewest errors that are set aside as outliers. A small table may hold a few anomalies, though
+`_OUTLIER_SHARE` of it rounds to none."""
 
 _MIN_SLOPE_UNNAMED = 0.5
-"""The lower bound on a number's slope if the user named no context. Nothing then says that a
-number's errors matter more than a category's, so its tail follows the data more closely."""
+"""The lower bound on the slope of a number's `Tail` if the user named no context. Nothing then says
+that a number's errors matter more than a category's, so its tail follows the data more closely."""
 
 _MIN_GAIN = 0.05
 """A number is noise if its forecast gains fewer nats than this. Its tail then follows the data to
 their end, however heavy it is."""
 
 _MIN_ROWS_FOR_NOISE = 1_000
-"""In a smaller table, a low gain does not show that a number is noise."""
+"""The fewest rows in which a low forecast gain shows that a numeric column is noise."""
 
 _TIED_CHANCE = 0.01
 """A number is tied, as a flag, a count or a tariff is, if a typical row shares its value with this
-share of the rows. Even a routine value then misses its narrow forecast by far, so the lower bound
-on the slope falls in proportion to the ties."""
+share of the rows. Even a routine value is then far from its narrow forecast, so the lower bound on
+the slope of its `Tail` falls in proportion to the ties."""
 
 _MIN_TIED_ROWS = 50
-"""A tied value must also be shared by this many rows, or by a fifth of a small table."""
+"""The fewest rows that must share a typical value for a number to count as tied. A fifth of a small
+table is enough."""
 
 
 class Limits(NamedTuple):
@@ -68,21 +71,22 @@ class Limits(NamedTuple):
 
 
 CATEGORY_LIMITS = Limits(0.0, 1.0, trimmed=0.0)
-"""The limits for a category. Its miss is a true log-probability, and its rarest values belong to
-its tail."""
+"""The constraints on a category's `Tail`. Its error is a true negative log-probability, and its
+rarest values belong to its tail."""
 
 _NUMBER_LIMITS = Limits(2.0, 4.0, trimmed=_OUTLIER_SHARE)
-"""The limits for a number. Its miss comes from Student's t, whose tail is too heavy to score by:
-normal errors thin out two to four times as fast. The lower bound keeps anomalies in the training
-rows odd, even if they are one row in twenty."""
+"""The constraints on a number's `Tail`. Its loss comes from Student's t, whose tail is too heavy to
+score by: normal errors thin out two to four times as fast. The lower bound keeps anomalies in the
+training rows odd, even if they are one row in twenty."""
 
 
 @stored("tail")
 @dataclass(frozen=True)
 class Tail:
-    """An increasing, piecewise linear map from misses to nats, for each of some components.
+    """An increasing, piecewise linear map from errors (misses) to nats, for each component.
 
-    It has no bound on either side, so a larger miss gets more nats.
+    Nats are -log P(a normal row errs by as much). The map has no bound on either side, so a larger
+    miss gets more nats.
 
     Attributes
     ----------
@@ -96,18 +100,18 @@ class Tail:
     slopes: np.ndarray
 
     def __call__(self, misses: Array) -> Array:
-        """Turn misses, (n, components), into nats of the same shape."""
+        """Turn errors, (n, components), into nats of the same shape."""
         return hinges(misses, self.knots, self._bends)
 
     def of_one(self, misses: Array) -> Array:
-        """Turn misses, (n,), into nats, (n,), for a tail that has one component."""
+        """Turn errors, (n,), into nats, (n,), for a tail that has one component."""
         return self(reshape_rows(misses, 1))[:, 0]
 
     def component(self, place: int) -> "Tail":
         return Tail(self.knots[place : place + 1], self.slopes[place : place + 1])
 
     def undo(self, nats: np.ndarray) -> np.ndarray:
-        """Return the misses that get these nats, for a tail that has one component."""
+        """Return the errors that get these nats, for a tail that has one component."""
         (knots,), (slopes,) = self.knots, self.slopes
         at_knots = self.of_one(knots)
         segment = np.searchsorted(at_knots[1:], nats, "right")
@@ -121,7 +125,7 @@ class Tail:
 @stored("cell_tails")
 @dataclass(frozen=True)
 class CellTails:
-    """The map from each cell's miss to nats, in which a never-seen value gets fixed nats.
+    """The map from each cell's error (miss) to nats, in which a never-seen value gets fixed nats.
 
     Attributes
     ----------
@@ -136,7 +140,7 @@ class CellTails:
     if_new: np.ndarray
 
     def __call__(self, misses: Array, places: Array) -> Array:
-        """Turn misses, (n, fields) with the discrete fields first, into nats.
+        """Turn errors, (n, fields) with the discrete fields first, into nats.
 
         `places` has the discrete fields' codes, numbered as in `Counts`: `codes + offsets`.
         """
@@ -208,7 +212,7 @@ def tail_width(scores: np.ndarray) -> float:
 
 
 def _limits_of_number(values: np.ndarray, is_noise: bool, min_slope: float) -> Limits:
-    """Return a number's limits. The minimum slope is 0 for noise, and falls as ties grow."""
+    """Return a number's tail limits. The minimum slope is 0 for noise, and falls as ties grow."""
     if is_noise:
         return _NUMBER_LIMITS._replace(min_slope=0.0, trimmed=1 / len(values))
     counts = np.unique(values[~np.isnan(values)], return_counts=True)[1]
@@ -219,7 +223,7 @@ def _limits_of_number(values: np.ndarray, is_noise: bool, min_slope: float) -> L
 
 
 def _knots_and_slopes(misses: np.ndarray, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
-    """Fit one component: put knots at quantiles, and follow -log survival within the limits."""
+    """Fit one tail's knots, at quantiles, and its slopes, to -log survival within the limits."""
     known = np.zeros(1) if np.isnan(misses).all() else np.sort(misses[~np.isnan(misses)])
     n = len(known)
     rows_from_knot = np.geomspace(n, min(1 + _n_outliers(n, limits.trimmed), n), _N_KNOTS)

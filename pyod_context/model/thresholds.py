@@ -20,7 +20,7 @@ Contamination: TypeAlias = float | Literal["auto", "max"] | Any
 Candidate: TypeAlias = Literal["lowest", "highest"]
 
 _MAX_BINS = 10_000
-"""One extreme score would otherwise ask for billions of empty bins."""
+"""The most bins in a score histogram. One extreme score would otherwise ask for billions."""
 
 _MAX_HEAD_SHARE = 0.4
 """Head/tail breaks continue while the head is a minority, which by convention is under 40%."""

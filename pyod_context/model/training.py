@@ -33,10 +33,10 @@ from pyod_context.tables.columns import UNSEEN
 Result = TypeVar("Result")
 
 _HELD_OUT_SHARE = 0.15
-"""Holding out this share of the rows costs the model little."""
+"""The share of the training rows that is held out from the model, which costs it little."""
 
 _MIN_HELD_OUT = 4
-"""It takes this many rows to estimate the spread of their scores."""
+"""The fewest rows to hold out. It takes this many to estimate the spread of their scores."""
 
 
 class Fold(NamedTuple):

@@ -13,15 +13,15 @@ from pyod_context.model.torch.layers import Dense
 from pyod_context.model.torch.loop import train
 
 _MEMBERS = 5
-"""Each member leaves out a fifth of the rows. So each row gets an out-of-fold estimate from one
-member, and the members' mean is steadier than one network of their total size.
-"""
+"""The number of classifiers in the ensemble. Each leaves out a fifth of the rows, so each row gets
+an out-of-fold estimate from one. Their mean is steadier than one network of their total size."""
 
 _WIDTH = 24
-"""The number of hidden units in each member."""
+"""The number of hidden units in each classifier of the ensemble."""
 
 _SCHEDULE = TrainingSchedule(None, 512, 0.03, "adamw", None, "cpu", verbose=False, step_factor=1.2)
-"""Takes a second or two. It uses the CPU, so that the result does not depend on having a GPU."""
+"""The ensemble's training schedule, which takes a second or two. It uses the CPU, so that the
+result does not depend on having a GPU."""
 
 _L2_PENALTY = 1.0
 """Weighs the squared weights against the summed loss, so few verdicts teach only clear patterns."""

@@ -18,18 +18,19 @@ from pyod_context.model.torch.layers import Batch, ConditionalNetwork
 from pyod_context.model.torch.loop import train
 
 _MMD_ROWS = 256
-"""MMD's cost is quadratic in the rows. Batches are shuffled, so their first rows are a sample."""
+"""How many of a batch's first rows the maximum mean discrepancy (MMD) is computed on. Its cost is
+quadratic in the rows, and batches are shuffled, so these are a sample."""
 
 _ALL_HIDDEN_SHARE = 0.25
-"""The share of rows with all content hidden. They train the context view, which is one of the four
-passes that score a row.
-"""
+"""The share of training rows with all content hidden. They train the forecast from the context
+alone, which is one of the four passes that score a row."""
 
 _MIN_HIDING_RATE = 0.1
-"""Each other row hides its columns at a random rate, of at least this."""
+"""The lowest of the random rates at which a training row's columns are hidden."""
 
 _HIDING_RATE_RANGE = 0.6
-"""That rate is uniform from 10% to 70%, around the third that a pass of the row view hides."""
+"""The width of the uniform range of rates at which a training row's columns are hidden: 10% to 70%,
+around the third that a scoring pass hides."""
 
 _CONTEXT_HIDDEN_SHARE = 0.1
 """The share of rows with the context hidden: enough to learn what to expect of an unknown context,
@@ -37,32 +38,36 @@ and few enough to cost the known ones little.
 """
 
 _VALIDATION_ROWS = 512
-"""Enough held-out rows to tell when overfitting starts, at the cost of a few steps per check."""
+"""The most held-out rows in the validation loss: enough to tell when overfitting starts, at the
+cost of a few optimiser steps per check."""
 
 _MASKS_PER_VALIDATION_ROW = 3
-"""Each is repeated with different hidden cells, which steadies the validation loss."""
+"""How often each validation row is repeated with different hidden cells, which steadies the loss.
+"""
 
 _MAX_TRIMMED_ROWS = 150
-"""Training trims this many rows, those least likely in their context. That is about as many as a
-network can memorise.
-"""
+"""The most rows that training down-weights (trims) as least likely in their context. That is about
+as many as a network can memorise."""
 
 _MAX_TRIMMED_SHARE = 0.12
-"""Training data is unlikely to hold a larger share of anomalies."""
+"""The largest share of the rows that training down-weights as possible anomalies. Training data is
+unlikely to hold more."""
 
 _MIN_TRIMMED_SHARE = 0.01
-"""A smaller share is not worth finding, so tables of 15,000 rows or more are not trimmed."""
+"""The smallest share of the rows worth down-weighting as possible anomalies. So tables of 15,000
+rows or more have none down-weighted."""
 
 _TRIMMED_WEIGHT = 0.3
-"""A trimmed row's weight in the loss. It is not 0, since most trimmed rows are normal ones that the
-network has yet to fit.
-"""
+"""The weight in the loss of a row that is among the least likely in their context. It is not 0,
+since most such rows are normal ones that the network has yet to fit."""
 
 _HEAD_INIT_SCALE = 0.1
-"""Shrinks the head's initial weights. A short training would not unlearn all their noise."""
+"""The factor on the output layer's initial weights. A short training would not unlearn all their
+noise."""
 
 _EMBEDDING_INIT_SCALE = 0.3
-"""Shrinks the initial context embeddings, for the same reason."""
+"""The factor on the initial context embeddings. A short training would not unlearn all their noise.
+"""
 
 
 def train_conditional(
@@ -104,7 +109,7 @@ def train_conditional(
     is_trusted = torch.ones(len(train_set.facts), device=device)
 
     def loss(rows: torch.Tensor) -> torch.Tensor:
-        """Return a batch's mean loss, in which trimmed rows weigh less.
+        """Return a batch's mean loss, in which the least likely (trimmed) rows weigh less.
 
         A trimmed row shows none of its cells, or one odd cell would learn to excuse the next.
         """
@@ -115,7 +120,7 @@ def train_conditional(
         return losses @ (trusted.clamp(min=_TRIMMED_WEIGHT) / len(rows))
 
     def check() -> float:
-        """Choose the rows to trim, and return the winsorized validation loss.
+        """Choose the rows to down-weight, and return the winsorized validation loss.
 
         A fixed seed hides the same cells at every check, so that the losses are comparable.
         """
@@ -179,7 +184,7 @@ def row_losses(
 
 
 def context_losses(network: ConditionalNetwork, batch: Batch) -> Tensor:
-    """Return each row's total surprise, given its context alone."""
+    """Return each row's negative log-likelihood, given its context alone."""
     context = network.context(batch)
     none_visible = batch.facts.new_zeros(1, len(network.widths))
     latent = network.encode(batch, context, none_visible)[:, : network.shape.latent_dim]

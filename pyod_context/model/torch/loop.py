@@ -20,15 +20,16 @@ _BETA_2 = 0.999
 _EPSILON = 1e-8
 
 _CHECKS = 10
-"""How often the validation loss is computed. It is flat near its minimum, so the best of ten checks
-is close to the best of all steps.
-"""
+"""How many times the validation loss is computed in training. It is flat near its minimum, so the
+best of ten checks is close to the best of all steps."""
 
 _MIN_STEPS_BETWEEN_CHECKS = 8
-"""A check costs as much as a few steps, so a very short training has fewer checks."""
+"""The fewest optimiser steps between validation checks, each of which costs as much as a few steps.
+"""
 
 _ROWS_AT_FULL_DECAY = 1_000
-"""Weight decay is a prior, so beyond this many rows it falls as they grow."""
+"""The most training rows that get full weight decay. The decay is a prior, so it falls as 1 / rows
+beyond that."""
 
 _WARM_UP_SHARE = 0.15
 """The share of steps over which the learning rate rises, while Adam learns the gradients' sizes."""
