@@ -62,10 +62,10 @@ def slot_of(seconds: Array, length: float, n_slots: int) -> Array:
 
 
 _MIN_EVENTS = 10
-"""An actor with fewer events has no forecast."""
+"""The fewest events that an actor needs for a forecast."""
 
 _WINSORIZED_SHARE = 0.01
-"""This share of an actor's levels is clipped at each end, so that an outlier sets no spread."""
+"""The share of an actor's levels that is clipped at each end, so that no outlier sets a spread."""
 
 _PRIORS = {(1, 2): 1e-9, (1,): 0.1, (): 1.0}
 """The prior weight, in events, at each stage of shrinkage, by the axes that are summed over. The
@@ -160,8 +160,8 @@ class Moments:
 
 
 _INCIDENT_WINDOWS = 10
-"""So many of an actor's highest windows are set aside as possible incidents. An incident fills few
-windows however many rows it has, whereas a habit fills many."""
+"""The number of an actor's highest windows that are set aside as possible incidents. An incident
+fills few windows however many rows it has, whereas a habit fills many."""
 
 _INCIDENT_SHARES = 0.01, 0.1
 """The least and the greatest share of an actor's windows that is set aside."""
@@ -171,7 +171,7 @@ _PRIOR_WINDOWS = 3
 its own peak, or a busy server would always be in a burst."""
 
 _SPARE_FACTOR = 2
-"""Keep this many times the peaks that are needed, since more are needed as windows are added."""
+"""The ratio of peaks kept to peaks needed now, since more are needed as windows are added."""
 
 
 @stored("peaks")

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 _LEDGER_BATCH_SIZE = 512
-"""Single records are entered in the ledger in batches of this size, or sooner if it is read."""
+"""The most single records that wait to be entered in the ledger. Reading it enters them sooner."""
 
 
 class Feed:
@@ -65,13 +65,14 @@ class Feed:
         return StreamMemory(self._memory.snapshot(), self._ledger().closed(), self._held)
 
     def scores(self, frame: pd.DataFrame) -> np.ndarray:
-        """Count and score a selected frame. A repeat gets the nats that it got the first time."""
+        """Count and score a selected frame. A redelivered event gets its original nats."""
         return self._count(frame, keeps_past=False)[0]
 
     def review(self, frame: pd.DataFrame) -> Review:
         """Count and score a selected frame, with reasons.
 
-        A repeat's earlier past is not kept, so its reasons come from counting this frame afresh.
+        A redelivered event's original past is not kept, so its reasons come from counting this
+        frame afresh.
         """
         scores, trace = self._count(frame, keeps_past=True)
         return Review(self._detector.reviewer, frame, trace, given_scores=scores)
@@ -103,7 +104,7 @@ class Feed:
         return int(np.sum(is_known | (events.times <= ledger.horizon)))
 
     def describe_pending(self) -> str | None:
-        """Return a warning's first sentence about the pending held events, or None without any."""
+        """Return a warning's first sentence about the `Held.pending` events, or None if none."""
         times = self._held.pending
         if not len(times):
             return None

@@ -1,10 +1,10 @@
 """Fit a `History` to the training events. `model.plan` calls `fit_history`, which goes as follows.
 
-1. `measure_pace` finds where the log starts and ends, so that stray times can be left out.
+1. `measure_pace` finds where the log starts and ends, so that misdated events can be left out.
 2. `blank_history` chooses the tracks and the spans, and asks each kind of signal whether the log
    supports it.
 3. A `walking.Walk` counts the events, and learns each signal's baseline.
-4. `_calibrated` fits a tail to each signal's misses, and scores the training events.
+4. `_calibrated` fits a tail to each signal's test statistics, and scores the training events.
 
 The resulting scores are `Judged`, and `thresholded_on` sets the threshold on them.
 """
@@ -67,7 +67,7 @@ class Judged(NamedTuple):
 
 
 _PATIENCE = 10
-"""`Fading.patience`, in lengths of training. No real event is so late."""
+"""How late an event can be (`Fading.patience`), in lengths of training. No real one is so late."""
 
 
 def fit_history(
@@ -135,7 +135,7 @@ def _calibrated(
 
 
 def _tail(signal: Signal, parts: list[np.ndarray]) -> Tail:
-    """Fit a tail to each column of a signal's misses, within the signal's bounds on the slope."""
+    """Fit a tail to each of a signal's test statistics, within its bounds on the slope."""
     misses = np.vstack(parts)
     slopes = (signal.limits(column[~np.isnan(column)]) for column in misses.T)
     return fit_tail(misses, [Limits(low, high, trimmed=0.01) for low, high in slopes])
@@ -158,24 +158,25 @@ def judge(history: History, schema: Schema, table: Table, row_scores: np.ndarray
 
 
 def thresholded_on(state: FittedState, judged: Judged) -> FittedState:
-    """Return the state with these scores, less any incidents, as those that set its threshold.
+    """Return the state with its threshold set on the `judged` scores outside any huge burst.
 
     One flood of events may outnumber the share to flag, and would then hide every lesser attack. So
-    incidents are flagged on top of that share.
+    such bursts are flagged on top of that share.
     """
     calm = judged.scores[~judged.in_incident]
     return replace(state, calibration=replace(state.calibration, validation_scores=calm))
 
 
 _ODD_SHARE = 0.03
-"""The share of normal rows that add to a streak. With more, their noise hides a real streak."""
+"""The share of normal rows that count as odd for `Streak`. More would hide a real streak."""
 
 _TAIL_SHARE = 0.01
-"""The unit is measured from the median to this upper share, where most users set a threshold."""
+"""The upper share of row scores where most users set a threshold. `TailScale.unit` is measured from
+the median up to there."""
 
 _MIN_UNIT = 10
-"""The smallest unit, in score resolutions, which is one nat for calibrated scores. A smaller unit
-would let one odd row make a streak where nearly all rows tie."""
+"""The smallest `TailScale.unit`, in score resolutions, which is one nat for calibrated scores. A
+smaller unit would let one odd row make a streak where nearly all rows tie."""
 
 
 def tail_scale(row_scores: np.ndarray, resolution: float) -> TailScale:
@@ -193,11 +194,11 @@ def tail_scale(row_scores: np.ndarray, resolution: float) -> TailScale:
 
 
 _STRAY_SHARE = 0.05
-"""The log's pace is measured without this share of the times at either end."""
+"""The share of distinct times at either end that `measure_pace` ignores as possibly misdated."""
 
 
 def measure_pace(times: np.ndarray, timeline: Timeline) -> tuple[Pace, float, float]:
-    """Return a log's pace, and its start and end without strays, from a sample of its times."""
+    """Return a log's `Pace`, start and end from a sample of its times, ignoring misdated ones."""
     distinct = np.unique(times[~np.isnan(times)])
     if len(distinct) < 2:
         raise ValueError(f"time: column {timeline.name!r} has fewer than two different times.")
@@ -220,11 +221,11 @@ def longest_lull(times: np.ndarray) -> float:
 
 
 MAX_ACTORS = 6
-"""Every two actors make a pair, so the cost grows with the square of their number."""
+"""The most actor columns. Every two make a pair, so the cost grows with their number squared."""
 
 _MAX_VALUE_COLUMNS = 3
-"""How many other categories are paired with the first actor. Each costs time and memory, so only
-those with the most values are taken, where a first occurrence says most."""
+"""The most non-actor categories that are paired with the first actor. Each costs time and memory,
+so only those with the most values are taken, where a first occurrence says most."""
 
 
 def blank_history(
@@ -238,8 +239,8 @@ def blank_history(
 ) -> History:
     """Choose the tracks, spans and signals, and return a history that has counted no events.
 
-    `valid_times` are sorted distinct times from all over training, without strays. `rows` and
-    `times` are all the events of its first stretch.
+    `valid_times` are sorted distinct times from all over training, without misdated ones. `rows`
+    and `times` are all the events of its first chunk.
     """
     schema = features.schema
     tracks = _tracks(features, entities)
@@ -303,20 +304,22 @@ def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]
 
 
 _SHORTEST_SPAN_QUANTILE = 0.1
-"""The shortest span is this quantile of the gaps between one actor's events."""
+"""The quantile of the gaps between one actor's events that sets the shortest span."""
 
 _EVENTS_IN_A_STREAK = 16
 """How many events a typical actor has in the span of a streak: enough to tell a streak from chance,
 and few enough to be forgotten soon."""
 
 _LONGEST_SPANS_IN_TRAINING = 8
-"""Training is this many times the longest span, so even that count is warmed up for most rows."""
+"""The ratio of training's length to the longest span, so that every count is warmed up for most
+rows."""
 
 _MIN_SPAN_RANGE = 30
 """The least ratio of the longest span to the shortest, however seldom actors return."""
 
 _MAX_SPAN_RATIO = 30
-"""A burst between two spans that are further apart than this would be faint in both."""
+"""The greatest ratio sought between adjacent spans. A burst between two that are further apart
+would be faint in both."""
 
 _SPAN_COUNT_BOUNDS = 3, 5
 """The fewest and the most spans, before rounding merges any."""
@@ -327,7 +330,7 @@ _ROUND_SECONDS = [
     *(3_600 * hours for hours in (1, 2, 6, 12)),
     *(86_400 * days for days in (1, 2, 4, 7, 14, 30, 90, 365)),
 ]
-"""Spans appear in reasons, so they are rounded to these familiar durations."""
+"""The familiar durations, in seconds, to which spans are rounded, since they appear in reasons."""
 
 
 def choose_spans(

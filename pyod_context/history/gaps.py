@@ -1,4 +1,4 @@
-"""Long gaps in the log as a whole: pauses, and stray times.
+"""Long gaps in the log as a whole: outages, and misdated events.
 
 A *pause* is a stretch in which no event came at all, such as an outage. Nothing is known of it, so
 `Memory` records it and `Silence` does not hold it against any actor.
@@ -20,13 +20,13 @@ from pyod_context.tables.phrases import show_duration
 from pyod_context.tables.timeline import Timeline, decode_times
 
 _MAX_PAUSES = 4_096
-"""Enough for ten years of daily updates, each of which may start with a pause."""
+"""The most pauses kept: enough for ten years of daily updates, which may each start with one."""
 
 
 @stored("pauses")
 @dataclass(frozen=True)
 class Pauses:
-    """The pauses in a log so far.
+    """The pauses in a log so far: intervals in which no event came at all.
 
     Attributes
     ----------
@@ -59,7 +59,7 @@ class Pauses:
         return type(self)(float(times.max(initial=latest)), np.vstack([bounds, found]))
 
     def after_one(self, time: float, end: float, longest_lull: float) -> Self:
-        """Return `after` for one time. It is fast in the usual case, where only `latest` moves."""
+        """Return the pauses after one more event, as `after` does. It is usually faster."""
         latest = self.latest
         if latest <= end or time - latest > longest_lull or time < self._last_stop:
             return self.after(np.array([time]), end, longest_lull)
@@ -71,7 +71,7 @@ class Pauses:
         return moved
 
     def since(self, starts: list[float], time: float) -> list[float]:
-        """Return `between` for a few intervals up to `time`. It is fast if none meets a pause."""
+        """Return the paused time from each of `starts` to `time`. It is fast if there is none."""
         stop = self._last_stop
         if not [start for start in starts if start < stop]:
             return [0.0] * len(starts)
@@ -107,24 +107,25 @@ class Pauses:
 
 
 _DAYS_IN_A_LOG = 8
-"""Where times are plain numbers, the log is taken to be this many days long."""
+"""The number of days that a log is taken to last, where its times are plain numbers."""
 
 _MAX_FEW = 5
-"""Up to this many events beyond a long gap are few enough to be strays in a log of any size."""
+"""The most events beyond a long gap that may be taken for misdated in a log of any size."""
 
 _MAX_STRAY_RATIO = 0.25
-"""More events than that, and than this share of those before the gap, are a log that resumes."""
+"""The greatest ratio of misdated events beyond a gap to the events before it. Above both this and
+`_MAX_FEW` events, the log is taken to have resumed."""
 
 _MAX_SHARE_OF_GAP = 0.02
-"""Strays number at most this share of the events that their gap would hold at the log's rate."""
+"""The most misdated events beyond a gap, as a share of what it would hold at the log's rate."""
 
 _MIN_DAYS_FOR_FEW = 7
-"""After a gap of more days than this, `_MAX_FEW` events are strays however slow the log is."""
+"""The gap, in days, beyond which up to `_MAX_FEW` events are misdated however slow the log is."""
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How densely a log's events come, and so which times are strays.
+    """How densely a log's events come, and so which times are *strays* (misdated).
 
     Attributes
     ----------
@@ -150,11 +151,11 @@ class Pace:
         return max(self.day, self.lull)
 
     def strays(self, times: np.ndarray, start: float, end: float) -> np.ndarray:
-        """Return which `times` are strays from a log that is known to run from `start` to `end`."""
+        """Return which `times` look misdated, for a log known to run from `start` to `end`."""
         return self.ahead(times, end) | self.ahead(-times, -start)
 
     def ahead(self, times: np.ndarray, end: float) -> np.ndarray:
-        """Return which `times` are strays after the `end` of the log.
+        """Return which `times` are so far after the log's `end` that they look misdated (strays).
 
         Long gaps are examined from the last backwards. The events beyond a gap are strays if they
         are too few for the log to have resumed there.
@@ -176,7 +177,7 @@ class Pace:
 
 
 def describe_strays(timeline: Timeline, times: np.ndarray, start: float, end: float) -> str:
-    """Return a warning's first sentence about strays from a log that runs `start` to `end`."""
+    """Return a warning's first sentence about misdated `times` outside `start` to `end`."""
     far = times[np.abs(times - times.clip(start, end)).argmax()]
     subject = "1 row has" if len(times) == 1 else f"{len(times):,} rows have"
     distance = show_duration(max(far - end, start - far), timeline)

@@ -175,7 +175,7 @@ class History:
 
     @property
     def is_independent(self) -> np.ndarray:
-        """For each signal, whether its misses are separate trials: the opposite of `is_lasting`."""
+        """For each signal, whether successive events are independent trials: not `is_lasting`."""
         return np.array([not signal.is_lasting for signal in self.signals])
 
     def memory(self, snapshot: Snapshot | None = None) -> Memory:
@@ -294,7 +294,7 @@ class History:
         return replace(self, signals=tuple(signals))
 
     def with_arrivals(self, trace: "Trace") -> Self:
-        """Return a copy whose signals have noted these events, by `Signal.with_arrivals`."""
+        """Return a copy with `Signal.with_arrivals` applied to every signal, for these events."""
         return self.with_signals(
             lambda signal, past: signal.with_arrivals(past, self.duration), trace
         )
@@ -342,7 +342,7 @@ class History:
 
 
 def _counted_ahead(pasts: Iterator[tuple[np.ndarray, Past]]) -> Iterator[tuple[np.ndarray, Past]]:
-    """Yield the same batches, while a second thread counts the next one."""
+    """Yield the batches of `pasts`, while a second thread counts the next one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, pasts, None)
         while counted := coming.result():
@@ -411,7 +411,7 @@ class Trace:
         return has_actor & has_no_past & ~np.isnan(self.events.times)
 
     def describe(self, index: int, schema: Schema, frame: pd.DataFrame) -> Words:
-        """Word what the signal at `index` found in each event. `frame` has their selected rows."""
+        """Describe what signal `index` found in each event. `frame` has their selected rows."""
         history = self.history
         signal = history.signals[index]
         track = signal.track

@@ -18,24 +18,25 @@ MAX_EVENTS = 2**19
 """The most events in a ledger, which take 12 MiB. Of earlier ones only the `horizon` is kept."""
 
 _MIN_MATCHED_SHARE = 0.9
-"""The share of a stretch of events that must match for it to count as delivered again. It is below
-1 because an export that starts partway through a second lacks a few."""
+"""The share of a run of events that must match the ledger for the run to count as delivered again.
+It is below 1 because an export that starts partway through a second lacks a few."""
 
 MILLISECOND = 1e-3
-"""Times that differ by less than this may be the same time, as two files wrote it."""
+"""The tolerance for times, in seconds. Two files may write the same time this far apart."""
 
 _MAX_TWIN_SHARE = 0.01
-"""If more of a log's events look exactly like another, a match alone does not show a repeat."""
+"""The greatest share of identical events in a log at which a match alone shows a redelivery."""
 
 _TWIN_SAMPLE_SIZE = 1_000
-"""That share is measured on so many of the latest events."""
+"""The number of latest events on which the share of identical events is measured."""
 
 _MIN_DISTINCT_IF_EQUAL = 4
-"""Where a log is cut among events of one time, the two parts may match by chance. They are
-unlikely to be equal if they have this many distinct fingerprints."""
+"""The fewest distinct fingerprints that show a redelivery, if a batch's events at the latest time
+equal the ledger's. Fewer may match by chance where a log is cut among events of one time."""
 
 _MIN_DISTINCT_IF_SUPERSET = 32
-"""With this many, the second part is unlikely even to contain the first by chance."""
+"""The fewest distinct fingerprints that show a redelivery, if a batch's events at the latest time
+contain the ledger's and more. So many are unlikely to match by chance."""
 
 
 @stored("ledger")
@@ -113,7 +114,7 @@ class Ledger:
         *,
         is_live: bool,
     ) -> np.ndarray:
-        """Return the `matches` that are true repeats, with -1 for events that only look alike.
+        """Return the `matches` that are redeliveries, with -1 for events that only look alike.
 
         A match that `has_id` is always a repeat. The others are decided together, mainly by whether
         they cover a whole stretch of the ledger, and whether this log has identical events anyway.
@@ -183,7 +184,8 @@ class OpenLedger:
 
 
 _MAX_PASSED_OVER = 1_000
-"""Older ones are dropped, since scoring a held event costs a pass over all that are held."""
+"""The most passed-over events that `Held` keeps. Older ones are dropped, since scoring a held event
+costs a pass over all that are held."""
 
 
 @dataclass(frozen=True)

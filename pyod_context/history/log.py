@@ -20,16 +20,17 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.values import coarser_step
 
 _SHORT_LIVED_SHARE = 0.2
-"""Actors are short-lived if new ones have more than this share of the second half's events."""
+"""The share of the second half's events from new actors above which actors are short-lived."""
 
 _MAX_JITTER = 0.25
-"""A gap is on time if it differs from its actor's median gap by less than this share of it."""
+"""The relative difference from its actor's median gap below which a gap is on time."""
 
 _MIN_ON_TIME_SHARE = 0.7
-"""A log is regular if at least this share of its gaps is on time."""
+"""The least share of gaps that must be on time for a log to count as regular."""
 
 _MAX_STEPS = 2**16
-"""So many of the latest events are enough to tell whether the order of values matters."""
+"""The most events, taken from the end, that are used to test whether the order of values
+matters."""
 
 
 @dataclass(frozen=True)

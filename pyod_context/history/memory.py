@@ -23,8 +23,9 @@ from pyod_context.history.tracks import ALL_BITS, NO_KEY
 from pyod_context.storage.codec import stored
 
 _EVENTS_BETWEEN_TRIMS = 2**18
-"""A trim copies every entry, which at this interval costs under a microsecond per event. The
-interval is a count of events, so that the batch size does not affect which keys are dropped."""
+"""The number of events between trims of the entry tables to their size limits. A trim copies every
+entry, which at this interval costs under a microsecond per event. The interval is a count of
+events, so that the batch size does not affect which keys are dropped."""
 
 
 @stored("fading")
@@ -44,10 +45,10 @@ class Fading:
         How late an event can be. One that is dated further before its key's latest time shows that
         the latest time was a mistake.
     longest_lull
-        A longer time without any event is a pause. It is infinite if there is no actor column.
+        The longest gap in the log that is not a pause. It is infinite without an actor column.
     usual_lull
-        An event that follows a shorter gap than this is never taken for misdated. It is 0 if
-        unknown.
+        The longest ordinary gap in the log, or 0 if unknown. An event that follows a shorter gap is
+        never taken for misdated.
     """
 
     spans: tuple[float, ...]
@@ -251,7 +252,7 @@ class Scan:
         self._is_in_order = not (self.is_late.any() or is_mistaken.any())
 
     def advance(self, register: Register, columns: slice, step: Step) -> np.ndarray:
-        """Apply the events' steps to a register, which has these `columns` of the entry.
+        """Apply the events' updates to a register, which has these `columns` of the entry.
 
         Return the value that each of `rows` found, as (n, width). A late event finds 0.
         """

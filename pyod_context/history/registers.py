@@ -62,10 +62,10 @@ class TailScale:
 
 
 _TINY = 1e-200
-"""Stands for a cell of 0 in a register, where 0 itself means that there is no cell."""
+"""The stand-in for a cell of 0 in a register, where 0 itself means that there is no cell."""
 
 _MAX_CELL = 1e150
-"""Cells in a register are clipped to this size, whose square is still finite."""
+"""The magnitude to which cells in a register are clipped. Its square is still finite."""
 
 
 class Step(NamedTuple):
@@ -87,7 +87,7 @@ class Register:
     """
 
     in_order: ClassVar[bool] = True
-    """Whether the step needs events in time order. If so, a late event changes nothing."""
+    """Whether updates need events in time order. If so, a late event changes nothing."""
 
     track: Track
 
@@ -261,7 +261,7 @@ class Past:
 
     @property
     def oddness(self) -> Array:
-        """The `TailScale.oddness` of each row score less its `lift`, as (n, 1)."""
+        """The `TailScale.oddness` of each row score, less what `Streak` ignores, as (n, 1)."""
         return reshape_rows(self.scale.oddness(self.events.row_scores - self.events.lift), 1)
 
     def on(self, track: Track) -> Self:
@@ -323,7 +323,7 @@ class Lapse(NamedTuple):
         return np.where(self.is_mistaken, is_ever, np.exp(self.length * (-1 / spans)))
 
     def step(self, registers: Sequence[Register], decay: Array, event_step: Step) -> Step:
-        """Combine the decay over this lapse and the event's own step into one step.
+        """Combine the decay over the elapsed time and the event's own update into one `Step`.
 
         A late event does not fade the entry. It adds its own term, decayed to the entry's time, and
         only to registers that are not `in_order`.
@@ -385,7 +385,7 @@ class _Entries:
         The track's number for each column of `entries`, and for each number of the `registers`.
     of_tracks, gaps
         The lapse and the gap on each track.
-    faded, has_no_past
+    decayed, has_no_past
         For each number of the registers: its value at `now`, and whether the event may not see it
         because it is late or has no key.
     """

@@ -19,13 +19,14 @@ from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name
 
 _MAX_PATTERNS = 2_048
-"""Only the commonest patterns are kept, since each is compared with every distinct session."""
+"""The most patterns (vectors of a session's value counts) that are kept. Only the commonest are,
+since each is compared with every distinct session."""
 
 _NUMBERS_AT_ONCE = 2**22
-"""Sessions are compared with patterns in chunks of about this many floats, or 32 MiB."""
+"""The approximate chunk size, in floats (32 MiB), for comparing sessions with patterns."""
 
 _WITHOUT_SESSION = 0, 1, 1, 1
-"""Multiplying steps by this zeroes their session, since all sessions share their transitions."""
+"""A mask that zeroes the session column of `Judgement.steps`, since sessions share transitions."""
 
 
 class Judgement(NamedTuple):
@@ -34,7 +35,8 @@ class Judgement(NamedTuple):
     Attributes
     ----------
     misses : (sessions, 2)
-        Each session's miss of order, and its distance from the nearest pattern.
+        Each session's test statistics: the surprise of its order, and the distance of its value
+        counts from the nearest in `Sessions.patterns`.
     steps : (events + sessions, 4)
         The step of each event and then of each session's end, as `Transitions` takes them, with the
         session in place of the actor.
@@ -59,7 +61,7 @@ class Judgement(NamedTuple):
 @stored("sessions")
 @dataclass(frozen=True)
 class Sessions:
-    """What the sessions of training did in one `column`.
+    """A model of the order and the counts of one `column`'s values in the training sessions.
 
     Methods take each event's session and code, in time order. Sessions are numbered consecutively
     from 0.
@@ -71,7 +73,7 @@ class Sessions:
     patterns : (patterns, codes)
         The distinct vectors of value counts that sessions had.
     tail
-        Converts the two misses of a `Judgement` to nats.
+        Converts the two test statistics in `Judgement.misses` to nats.
     backwards
         The transitions of sessions read from their end. Older stored state lacks them.
     """
@@ -104,7 +106,7 @@ class Sessions:
         return self.transitions.size - 1
 
     def judge(self, sessions: np.ndarray, codes: np.ndarray) -> Judgement:
-        """Measure each session's two misses: of its order, and of its counts.
+        """Compute each session's two test statistics: for its order, and for its value counts.
 
         The first is the surprise of its worst step, averaged with the same for the session read
         backwards. A value that training seldom saw may be followed by anything, so it is less of a
@@ -147,7 +149,7 @@ class Sessions:
         return counts.reshape(-1, self.end).astype(np.int32)
 
     def _steps(self, sessions: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """Return a step for each event, and then one for the end of each session."""
+        """Return (session, two previous codes, code) for each event, then each session's end."""
         every = np.arange(sessions.max(initial=-1) + 1)
         sessions = np.append(sessions, every)
         codes = np.append(codes, 0 * every + self.end)
@@ -163,20 +165,20 @@ def _surprises(transitions: Transitions, steps: np.ndarray) -> np.ndarray:
 
 
 _MAX_VALUES = 512
-"""A column with more codes than this is unlikely to name the steps of a session."""
+"""The most codes in a session's column. One with more is unlikely to name its actions."""
 
 _MIN_SESSIONS = 20
-"""Each half of the sessions must be enough to calibrate on."""
+"""The fewest sessions for a model. Each half of them must be enough to calibrate on."""
 
 _RESOLUTIONS = 1.0, 0.01
-"""The smallest meaningful difference in each miss: in nats for order, and in distance for counts,
-where one value among twenty makes about 0.03."""
+"""The smallest meaningful difference in each test statistic: in nats for order, and in distance for
+counts, where one value among twenty makes about 0.03."""
 
 
 def fit_sessions(log: Log) -> Sessions | None:
     """Fit a model of sessions, or return None if the log has too few or no suitable column.
 
-    The steps come from the column in which order predicts most. The tails are fitted out of sample:
+    It models the column in which order predicts most. The tails are fitted out of sample:
     the odd sessions are judged by the even ones, and the reverse.
     """
     actors = log.actors[log.first.actor]

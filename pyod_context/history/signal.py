@@ -1,8 +1,8 @@
 """The base class of all signals, and the helpers with which they word their reasons.
 
 A signal tests an event against the past of its actor. It names the registers that it needs, learns
-a baseline, computes a miss, and describes what it found. `History` calls it for each of these. The
-kinds of signal are in `signals/`.
+a baseline, computes a test statistic (the *miss*), and describes what it found. `History` calls it
+for each of these. The kinds of signal are in `signals/`.
 """
 
 from collections.abc import Iterator, Sequence
@@ -176,11 +176,12 @@ class Signal:
     kind: ClassVar[str]
 
     slopes: ClassVar[tuple[float, float]]
-    """The bounds on the tail's slope, in nats for a unit of miss. The lower keeps a large miss
-    costly even if training holds attacks, and the upper keeps a trivial miss trivial."""
+    """The bounds on the tail's slope, in nats per unit of the test statistic (the miss). The lower
+    keeps a large miss costly even if training holds attacks, and the upper keeps a trivial miss
+    trivial."""
 
     is_lasting: ClassVar[bool] = True
-    """Whether successive events have much the same miss, as they do for a fading count."""
+    """Whether successive events have much the same test statistic, as with a fading count."""
 
     judges_earlier_events: ClassVar[bool] = True
     """Whether a baseline learned from later events can judge earlier ones. If not, calibration
@@ -197,11 +198,11 @@ class Signal:
 
     @property
     def registers(self) -> tuple[Register, ...]:
-        """The registers that it reads. Each must come after those that its own step reads."""
+        """The registers that it reads. Each must come after those that its update reads."""
         return ()
 
     def miss(self, past: Past) -> Array:
-        """Return how far off each of the k forecasts is, as (n, k), with NaN where it has none."""
+        """Return the k test statistics, (n, k): how far off each forecast is, or NaN if none."""
         raise NotImplementedError
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
@@ -221,7 +222,7 @@ class Signal:
         return self
 
     def with_excused(self, past: Past) -> Self:
-        """Return a copy as `with_accepted` does, but only until the signal next learns."""
+        """Return a copy that takes these events as usual, but only until the signal next learns."""
         return self
 
     def with_arrivals(self, past: Past, duration: float) -> Self:
@@ -246,7 +247,7 @@ class Signal:
 
     @property
     def weights(self) -> np.ndarray | float:
-        """The weight of each miss, which comes from `column_weights`."""
+        """The weight of each test statistic, which comes from `column_weights`."""
         return self.track.weight
 
     @property
@@ -255,7 +256,7 @@ class Signal:
         return None
 
     def nats(self, past: Past) -> Array:
-        """Return the weighted nats that each miss adds, as (n, k)."""
+        """Return the weighted nats that each test statistic adds, as (n, k)."""
         assert self.tail
         misses = self.miss(past)
         beyond = np.maximum(self.tail(fill_missing(misses)) - self.free, 0)
@@ -263,21 +264,21 @@ class Signal:
 
     @property
     def tolerances(self) -> np.ndarray:
-        """The size above which each miss adds nats, as (k,)."""
+        """The value above which each test statistic adds nats, as (k,)."""
         assert self.tail
         tails = map(self.tail.component, range(len(self.tail.knots)))
         return np.concatenate([tail.undo(np.array([self.free])) for tail in tails])
 
     def worst(self, past: Past) -> tuple[np.ndarray, np.ndarray]:
-        """Return an index into (n, k) arrays that picks each event's miss with the most nats."""
+        """Return an index into (n, k) arrays: each event's test statistic with the most nats."""
         return np.arange(len(past.array)), self.nats(past).argmax(axis=1)
 
     def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """Return the bounds on the slope of one miss's tail, given its out-of-sample values."""
+        """Return bounds on the slope of a test statistic's tail, given its out-of-sample values."""
         return self.slopes
 
     def calibrated(self, tail: Tail) -> Self:
-        """Return a copy with this tail, and with the allowance for its number of misses."""
+        """Return a copy with this tail, and the allowance (`free`) for its k test statistics."""
         return replace(self, tail=tail, free=float(np.log(len(tail.knots) / ADDING_SHARE)))
 
 

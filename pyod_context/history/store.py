@@ -23,10 +23,11 @@ _N_EVENTS = 1
 """The column of an entry that holds how many events it has counted (the `Ever` register)."""
 
 MAX_KEYS = 2**22
-"""The most keys that a trim keeps: enough for a million actors with three pairs each."""
+"""The most keys that `Snapshot.trimmed` keeps: enough for a million actors with three pairs
+each."""
 
 MAX_NUMBERS = 2**26
-"""The most floats that a trim keeps in all entries. They take 512 MiB."""
+"""The most floats that `Snapshot.trimmed` keeps in all entries. They take 512 MiB."""
 
 
 @stored("entries")

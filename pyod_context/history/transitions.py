@@ -23,7 +23,7 @@ MAX_VALUES = 2**12
 """The most codes in a column for which keys still fit in int64, with room for the actors."""
 
 _N_ORDERS = 3
-"""The contexts are the actor, the actor and its last value, and the actor and its last two."""
+"""The number of contexts: the actor alone, with its last value, and with its last two."""
 
 _ORDER_STRIDE = 2**60
 """The offset between the keys of one order and the next."""
@@ -50,7 +50,7 @@ class Transitions:
     counts: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))
 
     def with_steps(self, steps: np.ndarray) -> Self:
-        """Return a copy that has also counted these steps."""
+        """Return a copy that has also counted these transitions, one in each row of `steps`."""
         keys, counts = np.unique(self._contexts(steps) + steps[:, 3:], return_counts=True)
         return self + replace(self, keys=keys, counts=counts)
 
@@ -71,7 +71,7 @@ class Transitions:
         return chances[1:]
 
     def likeliest(self, steps: np.ndarray) -> np.ndarray:
-        """Return the commonest value after the longest known context of each step."""
+        """Return the commonest value after the longest known context of each transition."""
         values = self._values
         commonest = pd.Series(self.counts).groupby(self.keys - values).idxmax()
         by_context = pd.Series(values[commonest], commonest.index)
@@ -80,7 +80,7 @@ class Transitions:
         return found.fillna(self._tables[2].argmax()).to_numpy(int)
 
     def after(self, step: np.ndarray, spell: Callable[[int], str]) -> str:
-        """Word the context of one step, such as "after login and search"."""
+        """Describe the context of one transition, such as "after login and search"."""
         earlier = [spell(code) for code in step[1:3] if code < self.size]
         return f"after {' and '.join(earlier)}" if earlier else "at the start"
 

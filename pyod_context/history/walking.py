@@ -80,7 +80,7 @@ class Walk:
     blank
         The history to start from, which has learned nothing.
     bounds
-        The first and the last time that is not a stray, as far as a sample tells.
+        The first and the last time that is not misdated, as far as a sample tells.
     middle
         The time that divides training into halves.
     """
@@ -92,7 +92,7 @@ class Walk:
     middle: float
 
     def __call__(self, stretches: Iterable[Stretch], pauses: Pauses | None = None) -> Walked:
-        """Walk the stretches. If they are only a part of the log, pass the whole log's `pauses`."""
+        """Count and learn these chunks. For part of a log, pass the whole log's `pauses`."""
         whole = early = late = self.blank
         memory = whole.memory(replace(whole.remembered, pauses=pauses or Pauses()))
         start, end = self.bounds
@@ -176,7 +176,7 @@ class TrainingLog:
         return Stretch.join(*(stretch.take(stretch.is_judged) for stretch in self.stretches))
 
     def walked(self, walk: Walk) -> Walked:
-        """Run the walk over all stretches."""
+        """Run `walk` over all the chunks of training rows."""
         return walk(self.stretches)
 
 

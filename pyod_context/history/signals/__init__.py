@@ -5,7 +5,7 @@ Read `history.signal.Signal` first, and then:
 - `counts`: too much activity (`Rate`, `Schedule`, `Breadth`, `Run`, `Volume`, `Streak`).
 - `timing`: an event that comes too late or too soon (`Silence`, `Early`).
 - `values`: an unexpected actor or value (`First`, `Newcomer`, `Repeat`, `Order`).
-- `readings`: a number that leaves its course (`Shift`, `Departure`, `Jump`, `Stuck`).
+- `readings`: a number that changes unusually (`Shift`, `Departure`, `Jump`, `Stuck`).
 
 To add a kind, define a `@stored` subclass of `Signal` in any module of this folder.
 """

@@ -4,7 +4,7 @@ Most compute a *level*, the logarithm of a fading count, and compare it with a *
 level that is usual for the actor. A count that fades over span s is Σ exp(-age / s) over earlier
 events. The base classes build on each other: `Capped` compares levels with caps, `Peaked` learns
 the caps from the actor's past peaks, and `Bursting` squares the excess. `Signal` says how the
-resulting miss becomes nats.
+resulting test statistic (the *miss*) becomes nats.
 """
 
 import math
@@ -31,13 +31,15 @@ from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import show_name
 
 _SPANS_IN_A_WINDOW = 4
-"""A count fades to 2% over a window, so the peaks of two windows are nearly independent."""
+"""The length of a `Peaks` window, in spans. A count fades to 2% over it, so the peaks of two
+windows are nearly independent."""
 
 _MIN_WINDOWS = 16
-"""Training is cut into at least this many windows, so there are peaks to take a quantile of."""
+"""The fewest windows that training is cut into, so there are peaks to take a quantile of."""
 
 _EVENTS_TO_ACCEPT = 3
-"""A level is accepted once so many events have reached it. One or two may be chance."""
+"""The number of accepted events that must reach a level to raise a cap to it. One or two may be
+chance."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +48,7 @@ class Capped(Signal):
 
         excess = max(0, the largest of level - cap)
 
-    The miss is that excess, unless a subclass transforms it.
+    The test statistic (the miss) is that excess, unless a subclass transforms it.
 
     Attributes
     ----------
@@ -150,7 +152,7 @@ class Peaked(Capped):
 
 @dataclass(frozen=True, kw_only=True)
 class Bursting(Peaked):
-    """Base class for signals of bursts in a count, whose miss is the squared excess.
+    """Base class for signals of bursts in a count, whose test statistic is the squared excess.
 
     Many normal windows pass their usual peak by a little, and squaring makes that cheap. Three
     times the usual peak is then about enough to be flagged at a contamination of 1%.
@@ -169,7 +171,8 @@ def no_peaks(log: Log, spans: tuple[float, ...]) -> tuple[Peaks, ...]:
 
 
 _MIN_INCIDENT_EXCESS = 2.5
-"""An excess of 2.5 is twelve times an actor's usual peak, which few normal rows reach."""
+"""The excess of a log count over its cap above which the threshold ignores a burst. It is twelve
+times an actor's usual peak, which few normal rows reach."""
 
 
 @stored("rate")
@@ -232,13 +235,13 @@ class Rate(Bursting):
 _HOURS = 24
 
 _MIN_BUSY_RATIO = 8
-"""An hour is busy if it has this many events, and this many times the actor's median hour's."""
+"""The least ratio of a busy hour's events to those of the actor's median hour, or to 1 if more."""
 
 _MIN_BUSY_DAYS = 4
-"""An actor has a schedule if the same hour of the day is busy on this many days."""
+"""The fewest days on which an actor's same hour must be busy for `Schedule` to be proposed."""
 
 _MAX_ACTORS = 2**14
-"""Limits the table of caps, in which each actor needs a row for every hour."""
+"""The most actor codes for `Schedule`, whose table of caps has a row for each actor and hour."""
 
 
 @stored("schedule_of_events")
@@ -392,18 +395,18 @@ class Breadth(Bursting):
 
 
 _MAX_RUN_VALUES = 12
-"""An outcome or a state has few values, so a column with more codes is not followed for runs."""
+"""The most codes in a column that `Run` follows, since an outcome or a state has few values."""
 
 _MAX_RUN_COLUMNS = 2
-"""So many columns are followed for runs: those with the fewest values."""
+"""The most columns that `Run` follows. It takes those with the fewest values."""
 
 _MAX_CHANGE_SHARE = 0.5
-"""A column that changes in this share of events, or more, has no runs to speak of."""
+"""The share of events with a changed value from which a column has no runs for `Run` to follow."""
 
 
 @dataclass(frozen=True)
 class RecentRepeats(Repeats):
-    """`Repeats` that fade over a `span`, or an unchanging habit would make an ever longer run."""
+    """A count of consecutive repeats that fades over `span`, so a habit makes no endless run."""
 
     span: float
 
@@ -571,10 +574,11 @@ _ORDINARY_ROW_CAP = 2.2
 """The most nats that a streak adds to an ordinary row, which so stays below the usual threshold."""
 
 _CAP_SLOPE = 4.0
-"""How far that limit rises for each nat by which the row's score is into the top tenth."""
+"""The rise in the limit on `Streak`'s nats, for each nat that a row's score is into the top
+tenth."""
 
 _EPISODE_WEIGHT = 3.0
-"""Among regular readings a fault lasts for many rows, so a streak says more than one row does."""
+"""The factor on `Streak`'s nats among regular readings, where a fault lasts for many rows."""
 
 _TOP_TENTH = math.log(5)
 """Where the top tenth of row scores begins, in nats above the median."""

@@ -1,8 +1,9 @@
 """Signals for numeric columns that are read over time: `Shift`, `Departure`, `Jump` and `Stuck`.
 
 A *reading* is one event's value of such a column. These signals follow the first actor, and have a
-miss for each column. All but `Jump` need a regular log, in which events come once a *period*.
-`Reading` has the formula that the first three share, and `Signal` says how misses become nats.
+test statistic (a *miss*) for each column. All but `Jump` need a regular log, in which events come
+once a *period*. `Reading` has the formula that the first three share, and `Signal` says how misses
+become nats.
 
 A column *wanders* if it counts upwards, or if its last quarter in training lies 1.3 times as far
 from the earlier rows' median as those rows do. Its old values then say little about new ones. The
@@ -36,17 +37,19 @@ _MAX_CELLS = 2**18
 """The most combinations of actor, slot and column. Their sums take 6 MiB."""
 
 _MIN_SEASON_GAIN = 0.05
-"""A finer season must lower the later half's mean log(1 + squared error) by this much."""
+"""The least drop in the later half's mean log(1 + squared error) that justifies a finer
+`Season`."""
 
 _RELATIVE_RESOLUTION = 0.01
-"""A level's resolution is at least this share of its mean deviation over all actors, and at least
-its rounding step. No actor's spread counts as less than half the resolution."""
+"""The least resolution of a level, as a share of its mean deviation over all actors. The resolution
+is also at least the rounding step, and no actor's spread counts as less than half of it."""
 
 _KNEE = 4.0
-"""Beyond this many spreads a miss grows as a logarithm, so one wild column cannot drown forty."""
+"""The z-score beyond which a `Reading`'s test statistic grows as a logarithm, so that one wild
+column cannot drown forty."""
 
 _MEDIAN_MISS = 0.62
-"""The median miss when errors are normally distributed."""
+"""The median of a `Reading`'s test statistic when errors are normally distributed."""
 
 
 class Band(NamedTuple):
@@ -158,9 +161,9 @@ class Reading(Signal):
         return np.log1p(size / self.knee) * self.knee
 
     def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """Return the slopes, divided by d² if out-of-sample misses are d times the normal ones.
+        """Return the slope bounds, over d² if out-of-sample errors are d times the normal ones.
 
-        Such a column drifts, and will miss by even more after training.
+        Such a column drifts, and its errors will be even larger after training.
         """
         drift = max(np.median(misses) / _MEDIAN_MISS, 1) if len(misses) else 1
         return self.slopes[0] / drift**2, self.slopes[1] / drift**2
@@ -203,7 +206,7 @@ class Reading(Signal):
 
 
 def _step(levels: np.ndarray) -> float:
-    """Return the median step between distinct levels, or a thousandth of the only one, or 1."""
+    """Return the median spacing of distinct levels, or a thousandth of the only one, or 1."""
     steps = np.diff(np.unique(levels))
     return float(np.median(steps)) if len(steps) else abs(levels[0]) / 1_000 or 1.0
 
@@ -225,13 +228,14 @@ def _seasons(log: Log, n_series: int) -> list[Season]:
 
 
 RECENT_READINGS = 8
-"""The recent mean fades over this many periods, which takes its noise down to a quarter."""
+"""The number of periods over which `Shift`'s mean fades, which takes its noise down to a
+quarter."""
 
 _FULL_WEIGHT = RECENT_READINGS + 0.5
 """The total weight in a recent mean that has missed no reading."""
 
 _MIN_WEIGHT = 0.7 * _FULL_WEIGHT
-"""A mean with less weight than this, as after a gap, is not judged."""
+"""The least total weight at which a recent mean is judged. It may have less after a gap."""
 
 
 @dataclass(frozen=True)
@@ -318,16 +322,18 @@ class Shift(Reading):
 
 
 _TREND_READINGS = 256
-"""The trend fades over this many periods. A shorter one absorbs a fault, and flags its end."""
+"""The number of periods over which `Departure`'s trend fades. A shorter trend absorbs a fault, and
+flags its end."""
 
 _MIN_TREND_READINGS = 96
-"""A line through fewer readings follows the daily rhythm, and not the trend."""
+"""The fewest readings for a trend line. A line through fewer follows the daily rhythm."""
 
 _MAX_DEVIATIONS = 4
-"""The trend skips a reading that is more mean deviations off it, as normal ones seldom are."""
+"""The distance from the trend, in mean deviations, beyond which it skips a reading. Normal readings
+are seldom so far off."""
 
 _BOUND_FACTOR = 1_000
-"""Readings are clipped at this multiple of training's largest, so an infinite one soon fades."""
+"""The multiple of training's largest reading at which `Departure` clips, so infinity soon fades."""
 
 
 @dataclass(frozen=True)
@@ -374,7 +380,7 @@ class Line(Smoothed):
 @stored("departure")
 @dataclass(frozen=True, kw_only=True)
 class Departure(Shift):
-    """A regular reading that wanders has left its own trend.
+    """A regular reading that wanders (drifts over time) has left its own trend.
 
         level = the recent mean of `Shift` - the trend line
 
@@ -426,7 +432,7 @@ class Departure(Shift):
         return super().levels(past) - self._trend(past)
 
     def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """Return the slopes unchanged: the trend follows a drift, so the misses do not grow."""
+        """Return the slope bounds unchanged: the trend follows a drift, so errors do not grow."""
         return self.slopes
 
     def band(self, past: Past) -> Band:
@@ -443,8 +449,8 @@ class Departure(Shift):
 
 
 _MAX_CHANGE_RATIO = 0.5
-"""A number stays near its last value if its changes vary by less than this share of what its values
-do."""
+"""The ratio of the spread of a column's changes to that of its values, below which `Jump` takes it
+to stay near its last value."""
 
 
 @dataclass(frozen=True)
@@ -468,7 +474,7 @@ class MissingFor(OfCells):
 @stored("jump")
 @dataclass(frozen=True, kw_only=True)
 class Jump(Reading):
-    """A number that stays near its last value, or counts upwards, has changed by an unusual step.
+    """A number that stays near its last value, or counts upwards, has changed by an unusual amount.
 
         level = (reading - the actor's last reading) / max(1, the periods since then)
 
@@ -511,7 +517,7 @@ class Jump(Reading):
         return np.where((now != 0) & (last != 0), (now - last) / self._periods(past), np.nan)
 
     def doubt(self, past: Past) -> Array:
-        """Return the number of missed periods, up to 1, since the forecast is of the last alone."""
+        """Return the number of missed periods, up to 1, since the forecast is for one period."""
         return np.minimum(self._periods(past) - 1, 1)
 
     def learned(self, past: Past) -> Self:
@@ -536,7 +542,8 @@ class Jump(Reading):
 
 
 _MAX_REPEAT_SHARE = 0.25
-"""A column that repeats this often, or would if it were rounded, is a state and cannot stick."""
+"""The share of repeated readings, allowing for rounding, from which a column is taken for a state
+and is not judged by `Stuck`."""
 
 
 @stored("stuck")

@@ -1,6 +1,6 @@
 """Signals for the gap since an actor's last event: `Silence` if too long, `Early` if too short.
 
-`Signal` says how their misses become nats.
+`Signal` says how their test statistics (misses) become nats.
 """
 
 from collections.abc import Iterator
@@ -21,10 +21,11 @@ from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import stored
 
 _MEAN_GAPS = 2.0
-"""A gap of this many mean gaps is always usual. At random times, one gap in seven is longer."""
+"""The multiple of an actor's mean gap that is always usual. At random times, one gap in seven is
+longer."""
 
 _REGULAR_WEIGHT = 4.0
-"""Silence weighs more where actors keep to a period, since they are never silent by chance."""
+"""The factor on `Silence` for actors that keep to a period, as they are never silent by chance."""
 
 
 @stored("silence")
@@ -114,10 +115,10 @@ _MIN_SPREAD = 0.02
 """The smallest spread of log gaps. A clock that kept better time in training may not always."""
 
 _JITTER_ALLOWANCE = 0.15
-"""A log gap that is short by no more than this is on time, however exact training was."""
+"""The shortfall in a log gap that still counts as on time, however exact training was."""
 
 _GAP_OFFSET = 0.01
-"""This share of a period is added to gaps before the log, so all tiny gaps are about as early."""
+"""The share of a period added to gaps before the logarithm, so all tiny gaps are about as early."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Signals for an unexpected actor or categorical value: `First`, `Newcomer`, `Repeat` and `Order`.
 
-Each miss is based on minus the log of an estimated probability. `Signal` says how it becomes nats.
+Each test statistic (the *miss*) is based on minus the log of an estimated probability. `Signal`
+says how it becomes nats.
 """
 
 from collections.abc import Iterator
@@ -24,10 +25,12 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.phrases import show_name
 
 _PRIOR_EVENTS = 20
-"""An actor with fewer events is taken to meet new values about as often as the average one."""
+"""The prior weight, in events, of the average actor in `First`. An actor with fewer events is taken
+to meet new values about as often as the average one."""
 
 _ROUTINE_NATS = 1.0
-"""Subtracted from the miss, so a new value is free for an actor who meets one in three events."""
+"""The nats subtracted from the test statistic of `First`, so that a new value is free for an actor
+who meets one in three events."""
 
 
 @stored("first")
@@ -100,10 +103,11 @@ class First(Capped):
 
 
 _MAX_NEWCOMER_SHARE = 0.01
-"""If newcomers have a larger share of events, they alone would fill the queue of alerts."""
+"""The share of events from new actors below which `Newcomer` is proposed. With more, they alone
+would fill the queue of alerts."""
 
 _NOVELTY_WEIGHT = 4.0
-"""Where there has been no newcomer at all, one is boosted as a new value in a closed set is."""
+"""The weight with which `as_novelty` boosts a new actor, if training had no newcomer at all."""
 
 
 @stored("newcomer")
@@ -210,13 +214,15 @@ class Repeat(Signal):
 
 
 _MIN_ORDER_GAIN = 0.1
-"""The nats per event that order must save on training's later half, over the actor alone."""
+"""The nats per event that knowing the last two values must save for `Order` to be proposed. It is
+measured on training's later half, against knowing the actor alone."""
 
 _MAX_ORDER_COLUMNS = 2
-"""Only the columns that gain most are followed. Each costs about as much as all other signals."""
+"""The most columns that get `Order`. Each costs about as much as all other signals."""
 
 _ADDED_PROBABILITY = 1e-4
-"""Added to both probabilities, which leaves a value that is simply rare to the row model."""
+"""The constant added to both probabilities in the ratio of `Order`. It leaves a value that is
+simply rare to the row model."""
 
 
 @stored("order")
@@ -283,7 +289,7 @@ class Order(OfColumn):
         )
 
     def _steps(self, past: Past) -> Array:
-        """Return each event's step for `Transitions`. A value newer than the fit is unseen."""
+        """Return each event's actor and last three codes. A value newer than the fit is unseen."""
         last, before = self.registers
         size = self.transitions.size
         codes = np.hstack([past[before], past[last], last.held(past)])
