@@ -46,7 +46,10 @@ _BAND_PRIOR_CONTEXTS = 3
 """The prior, in contexts, that shrinks a size band's shift and log scale: a band with this many
 gets half of each. A few contexts say little about their size."""
 
-_BAND_STANDARD_ERRORS = np.where(np.arange(_N_BANDS) == 0, 0.0, 2.0)
+_STANDARD_ERRORS = 2.0
+"""The standard errors by which a group's share of high scores may be off before it is shifted."""
+
+_BAND_STANDARD_ERRORS = np.where(np.arange(_N_BANDS) == 0, 0.0, _STANDARD_ERRORS)
 """For each size band, the standard errors by which its share of rows above `CUT` may be off before
 its scores are shifted. Unknown contexts, in band 0, are always forecast less well, so their shift
 needs no test."""
@@ -227,7 +230,7 @@ def _solve_shifts(
     n_levels: int,
     prior_rows: int,
     lowest: float,
-    n_errors: float | np.ndarray = 2.0,
+    n_errors: float | np.ndarray = _STANDARD_ERRORS,
 ) -> np.ndarray:
     """Return the shift u of each level, which is a group or a band, by bisection.
 

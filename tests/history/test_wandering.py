@@ -111,12 +111,12 @@ def test_a_lone_running_total_is_no_row_id():
 
 
 def test_a_counter_that_was_reset_in_training_and_has_gaps_is_still_one():
-    def with_missing_codes(log):
+    def with_gaps(log):
         return log.assign(total=log["total"].where(log.index % 7 < 3))
 
-    log = with_missing_codes(readings(-336, 336, 0))
+    log = with_gaps(readings(-336, 336, 0))
     log.loc[log["time"] < TODAY - 170 * HOUR, "total"] += 170_000
-    assert fit(log).predict(with_missing_codes(two_days())).mean() < 0.04
+    assert fit(log).predict(with_gaps(two_days())).mean() < 0.04
 
 
 @pytest.mark.filterwarnings("ignore:Most values of column 'host'")
