@@ -26,7 +26,7 @@ MECHANISMS = {
     },
     "exception for tied numbers": {"tails._TIED_CHANCE": 1},
     "floors of new cells": {"calibration.fit_novelty": lambda *_: None},
-    "removal of self-support": {"calibration._MIN_GAIN": np.inf},
+    "leaving a training row out": {"leave_one_out._MIN_GAIN": np.inf},
     "fine mixture, scaled": {"mixtures_fitting._SHAPES": _SHAPES[1:]},
     "fine mixture, plain": {"mixtures_fitting._SHAPES": (_SHAPES[0], *_SHAPES[2:])},
     "coarse mixture": {"mixtures_fitting._SHAPES": (*_SHAPES[:2], _SHAPES[3])},

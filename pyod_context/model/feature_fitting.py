@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyod_context.model.clocks import WINSORIZED_AT, clocks, is_counter
+from pyod_context.model.clocks import WINSORIZED_AT, clock_column, clocks, is_counter
 from pyod_context.model.features import Features, MonthEnd, is_month_end
 from pyod_context.model.fields import (
     Binned,
@@ -33,7 +33,7 @@ from pyod_context.model.fields import (
     standard,
 )
 from pyod_context.model.redundancy import find_redundancy
-from pyod_context.model.shapes import Surroundings, fit_number, presence_segments
+from pyod_context.model.shapes import Surroundings, fit_number, period_segments, presence_segments
 from pyod_context.tables.columns import Category, Column, Datetime, Position
 from pyod_context.tables.frames import Name, resolve
 from pyod_context.tables.sampling import lowest_indices
@@ -169,6 +169,7 @@ def with_shapes(
     names = [*dict.fromkeys(field.name for field in features.content)]
     surroundings = _surroundings(features, rows, ranks)
     segments: dict[Name, Segments] = {}
+    clock = clock_column(schema, rows)
     shaped_fields: dict[Name, list[Field]] = {}
     for name in dict.fromkeys(field.name for field in features.values):
         segments[name], shaped_fields[name] = fit_number(
@@ -181,6 +182,8 @@ def with_shapes(
     for name in (*features.context, *names):
         if name not in segments and not isinstance(schema[name], Category):
             segments[name] = presence_segments(name)
+    if clock in segments:
+        segments[clock] = period_segments(clock, schema.cells(rows, clock))
     features = replace(features, segments=tuple(segments.values()))
     if reshapes:
         kept = [field for field in features.content if field.name not in shaped_fields]

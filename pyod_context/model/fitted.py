@@ -13,6 +13,7 @@ import pandas as pd
 
 from pyod_context.history.history import History
 from pyod_context.model.fields import Lookup
+from pyod_context.model.leave_one_out import LeaveOneOut
 from pyod_context.model.novelty import Novelty
 from pyod_context.model.rows import Rows
 from pyod_context.model.scorer import Scorer
@@ -111,9 +112,9 @@ class FittedState:
         )
 
     def raw_scores(self, table: Table) -> np.ndarray:
-        """Return the model's uncalibrated scores, with only the floors of `Novelty` applied."""
-        floors = (step for step in self.scorer.adjustments if isinstance(step, Novelty))
-        bare = replace(self, scorer=replace(self.scorer, adjustments=(*floors,)), history=None)
+        """Return the model's uncalibrated scores, with only `Novelty` and `LeaveOneOut`."""
+        steps = (s for s in self.scorer.adjustments if isinstance(s, Novelty | LeaveOneOut))
+        bare = replace(self, scorer=replace(self.scorer, adjustments=(*steps,)), history=None)
         return bare.reviewer.scores(table)
 
     def from_raw(self, raw: np.ndarray) -> np.ndarray:

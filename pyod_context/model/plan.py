@@ -25,7 +25,12 @@ from scipy.stats import ks_2samp
 from pyod_context.history.fitting import Judged, fit_history, judge, tail_scale, thresholded_on
 from pyod_context.history.tracks import identifiers_in
 from pyod_context.history.walking import Stretch, TrainingLog
-from pyod_context.model.calibration import Calibrated, calibrate, calibrate_without_self_support
+from pyod_context.model.calibration import (
+    Calibrated,
+    calibrate,
+    calibrate_with_floors,
+    without_self_support,
+)
 from pyod_context.model.clocks import find_clock, ranks_of
 from pyod_context.model.context_selection import Selection, SelectionTask
 from pyod_context.model.feature_fitting import (
@@ -247,12 +252,9 @@ class FitPlan:
         fitted = self.fit_model(training)
         if not self.holds_out:
             return calibrate(training, fitted, self.calibration, validation_rows)
-        # Odd rows are removed from the statistics only in a first fit on all rows. A sample holds
-        # few of the odd rows that are in the totals, and an update has already kept its own out.
-        removes_odd_rows = totals is None and self.undated is None
-        return calibrate_without_self_support(
-            training, fitted, self.calibration, validation_rows, removes_odd_rows
-        )
+        calibrated = calibrate_with_floors(training, fitted, self.calibration, validation_rows)
+        # A sample holds too few of the rows that are in the totals to be worth recognising.
+        return calibrated if totals else without_self_support(calibrated, training)
 
     def finish(
         self,

@@ -5,6 +5,7 @@ adjustments are, in order:
 
     `Novelty`          raises the raw score of a row with a never-seen cell
     `ContextRarity`    adds the rarity of the context, if that was chosen automatically
+    `LeaveOneOut`      takes back what an odd training row gains from its own counts
     `TailCalibration`  turns the result into nats that mean the same in every context
 
 A score is then about -log P(a normal row scores this high), so one normal row in a hundred scores
@@ -94,6 +95,10 @@ class Adjustment:
         """Return this adjustment, updated for statistics that count more rows."""
         return self
 
+    def with_rows(self, rows: Rows) -> Self:
+        """Return this adjustment, once an update has learned these rows."""
+        return self
+
     def with_threshold(self, threshold: float) -> Self:
         """Return this adjustment, updated for a threshold that has moved a little."""
         return self
@@ -152,9 +157,12 @@ class Scorer:
         model_parts = self.features.scored if self.model.adds_cells else (DETECTOR,)
         return (*model_parts, *dict.fromkeys(added))
 
+    def scored(self, rows: Rows) -> Scored:
+        """Return the final scores and contributions of rows whose features are already computed."""
+        return in_chunks(self._score, self.model.chunk_rows, rows)
+
     def scores(self, rows: Rows) -> np.ndarray:
-        """Return the final scores of rows whose features are already computed."""
-        return in_chunks(self._score, self.model.chunk_rows, rows).scores
+        return self.scored(rows).scores
 
     def adjust(self, raw: np.ndarray, rows: Rows) -> np.ndarray:
         """Apply the adjustments to the given raw scores of `rows`."""

@@ -267,6 +267,15 @@ def presence_segments(name: Name) -> Segments:
     return Segments.between(name, [UNREADABLE], [True, False])
 
 
+def period_segments(name: Name, times: np.ndarray) -> Segments:
+    """Return `presence_segments` that also tell the period of training from later times.
+
+    No later event is then taken for a training row that has the same hour and weekday.
+    """
+    end = float(times[np.isfinite(times)].max(initial=0))
+    return Segments.between(name, [UNREADABLE, end], [True, False, False])
+
+
 def routine_rows(n_rows: int) -> int:
     """Return how many of `n_rows` a value or a mode needs so as not to count as an outlier."""
     return max(round(_MIN_ROUTINE_SHARE * n_rows), _MIN_ROUTINE_ROWS)

@@ -46,6 +46,9 @@ class Fold(NamedTuple):
     rows: Rows
     statistics: Statistics
 
+    def take(self, is_kept: np.ndarray) -> "Fold":
+        return Fold(self.indices[is_kept], self.rows.take(is_kept), self.statistics)
+
 
 @dataclass(frozen=True)
 class Training:
@@ -91,13 +94,20 @@ class Training:
         """A mask of the rows to evaluate on: the held-out rows, or all rows if none is held out."""
         return self.held_out | ~self.held_out.any()
 
-    def out_of_fold(self, formula: Callable[[Rows, Statistics], Result]) -> Result:
+    def out_of_fold(
+        self, formula: Callable[[Rows, Statistics], Result], among: np.ndarray | None = None
+    ) -> Result:
         """Apply `formula` to each fold's rows and the other folds' statistics.
 
         It returns an array or a named tuple of arrays. The results are joined in the rows' order.
+        With `among`, only the rows at those indices are taken.
         """
-        order = np.argsort(np.concatenate([fold.indices for fold in self._folds]))
-        results: list[Any] = [formula(fold.rows, fold.statistics) for fold in self._folds]
+        folds = self._folds
+        if among is not None:
+            folds = [fold.take(np.isin(fold.indices, among)) for fold in folds]
+            folds = [fold for fold in folds if len(fold.indices)]
+        order = np.argsort(np.concatenate([fold.indices for fold in folds]))
+        results: list[Any] = [formula(fold.rows, fold.statistics) for fold in folds]
         if isinstance(results[0], tuple):
             return join(results).take(order)
         return cast(Result, np.concatenate(results)[order])
@@ -179,14 +189,12 @@ def add_rows(statistics: Statistics, features: Features, rows: Rows) -> Statisti
     )
 
 
-def remove_rows(
-    statistics: Statistics, features: Features, rows: Rows, *, rescales: bool = True
-) -> Statistics:
+def remove_rows(statistics: Statistics, features: Features, rows: Rows) -> Statistics:
     """Return the statistics without some rows that they have counted.
 
-    With `rescales`, the remaining counts are scaled up to stand for the original number of rows.
+    The remaining counts are scaled up to stand for the original number of rows.
     """
-    ratio = statistics.n_rows / max(statistics.n_rows - rows.size, 1) if rescales else 1.0
+    ratio = statistics.n_rows / max(statistics.n_rows - rows.size, 1)
     sizes = map(subtract_counts, statistics.group_rows, group_rows(features, rows))
     return Statistics(
         tuple(scale_up_counts(counts, ratio) for counts in sizes),

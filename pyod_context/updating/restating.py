@@ -16,6 +16,7 @@ from pyod_context.model.counts import padded
 from pyod_context.model.features import Features, grouping_of
 from pyod_context.model.fields import Clock, Lookup, in_units
 from pyod_context.model.fitted import FittedState
+from pyod_context.model.leave_one_out import LeaveOneOut
 from pyod_context.model.rows import Rows
 from pyod_context.model.scorer import Scorer
 from pyod_context.model.statistics import Statistics
@@ -35,6 +36,8 @@ _GROUPS_PER_BATCH = 2**16
 def with_rows(state: FittedState, features: Features, rows: Rows) -> FittedState:
     """Add rows to the statistics, and to the group sizes that `context_thresholds_` lists."""
     state = restated(state, features, add_rows(statistics_of(state), features, rows))
+    adjustments = tuple(step.with_rows(rows) for step in state.scorer.adjustments)
+    state = replace(state, scorer=replace(state.scorer, adjustments=adjustments))
     counted = state.calibration.groups, state.calibration.group_rows
     groups, group_rows = grouping_of(features).tally(rows.groups, *counted)
     calibration = replace(state.calibration, groups=groups, group_rows=group_rows)
@@ -42,9 +45,9 @@ def with_rows(state: FittedState, features: Features, rows: Rows) -> FittedState
 
 
 def restated(state: FittedState, features: Features, statistics: Statistics) -> FittedState:
+    """Return the state with these statistics, and with its expectations brought up to date."""
     # The counts keep their smoothing strengths until the model is trained again. A strength moves
     # by factors of three, which would shift every score against the threshold.
-    """Return the state with these statistics, and with its expectations brought up to date."""
     frequencies = statistics.frequencies.smoothed(like=statistics_of(state).frequencies)
     statistics = replace(statistics, frequencies=frequencies)
     before = state.calibration
@@ -91,7 +94,9 @@ def leaving_one_out(state: FittedState) -> Scorer:
     """Return a scorer that scores each learned row as if it were missing from the counts."""
     totals = statistics_of(state)
     reduced = replace(totals, frequencies=totals.frequencies.leave_one_out())
-    return state.scorer.with_statistics(state.scorer.features, reduced)
+    steps = (step for step in state.scorer.adjustments if not isinstance(step, LeaveOneOut))
+    scorer = replace(state.scorer, adjustments=tuple(steps))
+    return scorer.with_statistics(scorer.features, reduced)
 
 
 def _refresh_expectations(

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 
 from pyod_context import CWAE
-from pyod_context.model import calibration
 from tests.support import CONTEXTUAL, assert_parity, history, make, numbers, today
 
 every = pytest.mark.parametrize("name", CONTEXTUAL)
@@ -41,9 +40,7 @@ def test_the_side_follows_a_continuous_context(name):
 
 @every
 @pytest.mark.parametrize("context", ["user", "auto"])
-def test_a_weight_scales_a_column_and_zero_never_blames(name, context, serve, monkeypatch):
-    # Weights also decide which odd rows leave the counts, and the models here must share theirs.
-    monkeypatch.setattr(calibration, "_sparing_habits", lambda _, rows: rows[:0])
+def test_a_weight_scales_a_column_and_zero_never_blames(name, context, serve):
     weights = {"channel": 0.5, "amount": 0}
     plain = make(name, context, candidates="user").fit(history())
     weighed = make(name, context, candidates="user", column_weights=weights).fit(history())

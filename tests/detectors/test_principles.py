@@ -98,10 +98,7 @@ def test_adding_no_information_changes_nothing(detector, seed, change):
     assert precision(changed) > 0.85 * precision(rows) > 0.5
 
 
-def test_a_row_never_vouches_for_itself(detector, seed, request):
-    if (detector, seed) == ("ContextWrapper", 1):
-        reason = "A small forest gives the rows that it was grown on lower scores."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_row_never_vouches_for_itself(detector, seed):
     rows = payments(seed)[:N_TRAIN]
     rows.loc[:19, "shop"] = [f"once {number}" for number in range(20)]
     rows.loc[20:39, "user"] = rows["user"][40:60].to_numpy()
@@ -110,6 +107,15 @@ def test_a_row_never_vouches_for_itself(detector, seed, request):
     assert (again > fitted.threshold_)[fitted.labels_ == 1].mean() >= 0.85
     tops = (np.argsort(-scores)[:100] for scores in (again, fitted.decision_scores_))
     assert len(np.intersect1d(*tops)) >= 75
+
+
+def test_a_training_row_scored_again_is_blamed_on_its_own_rare_value(detector, seed, serve):
+    rows = payments(seed)[:N_TRAIN]
+    rows.loc[:4, "shop"] = [f"once {number}" for number in range(5)]
+    fitted = fit(detector, rows, seed, contamination=0.02)
+    for scorer in (fitted, serve(fitted), serve(fitted, inputs="float32")):
+        assert scorer.predict(rows[:5]).all()
+        assert set(scorer.reasons(rows[:5], top=1)["column"]) == {"shop"}
 
 
 def test_a_dirty_cell_is_a_finding(detector, seed):

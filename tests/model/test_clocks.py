@@ -32,8 +32,11 @@ def test_a_column_of_mostly_rare_values_keeps_the_rate_on_later_rows():
     """A forest takes any shift of its tied features for news, such as that from n to 7n/8 rows."""
     rows = log("2026-03-02", "56D", 12_000).drop(columns="bytes")
     rows["target"] = np.random.default_rng(0).integers(6_000, size=len(rows)).astype(str)
-    detector = make("ContextWrapper", contamination=0.05, categorical="target").fit(rows[:6000])
-    assert detector.predict(rows[6000:]).mean() < 0.08
+    # The scores tie in blocks of up to a twelfth of the rows, so one forest's rate is coarse.
+    options = {"contamination": 0.05, "categorical": "target"}
+    detectors = [make("ContextWrapper", random_state=seed, **options) for seed in range(4)]
+    rates = [detector.fit(rows[:6000]).predict(rows[6000:]).mean() for detector in detectors]
+    assert 0.025 < np.mean(rates) < 0.08
 
 
 @pytest.mark.parametrize("name", ["CWAE", "CADI"])
