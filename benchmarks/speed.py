@@ -22,7 +22,7 @@ from benchmarks import protocol, runner
 from benchmarks.peers import as_matrices, pyod_detector
 from pyod_context import CWAE, OnnxDetector, to_onnx
 from pyod_context.cli import main as command
-from pyod_context.runtime.engines import open_on_cpu
+from pyod_context.runtime.onnx_runtime import open_on_cpu
 from pyod_context.tables.schema import Encoded
 
 ROWS = 100_000

@@ -18,7 +18,7 @@ from pyod_context.export.graph import Graph
 from pyod_context.export.interface import Form, feeds, input_columns, read_inputs
 from pyod_context.export.layout import row_shapes, transpose_narrow_tensors
 from pyod_context.export.subjects import Subject, subject_of
-from pyod_context.runtime.engines import open_on_cpu, probe_history
+from pyod_context.runtime.engines import probe_history
 from pyod_context.runtime.format import (
     CELLS,
     MEASURES,
@@ -30,6 +30,7 @@ from pyod_context.runtime.format import (
     SIGNALS,
     Metadata,
 )
+from pyod_context.runtime.onnx_runtime import open_on_cpu
 from pyod_context.runtime.reductions import reduce_numbers
 from pyod_context.storage.files import replacing
 from pyod_context.tables.frames import Table, as_frame

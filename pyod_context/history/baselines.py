@@ -2,13 +2,14 @@
 
 A *level* is the quantity that a signal watches, such as a log count or a smoothed reading.
 
-- `Moments` has the mean and the spread of levels by actor and by `Season`, for the signals of
-  readings and for `Early`.
+- `Moments` has the mean and the spread of levels by actor and by slot of a season, for the
+  `Seasonal` signals and for `Early`.
 - `Peaks` has each actor's highest levels in windows of time, for the signals of counts.
 
 Both are immutable, can learn further events, and can be added together.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Self
@@ -18,48 +19,10 @@ import pandas as pd
 
 from pyod_context.export.arrays import Array, look_up
 from pyod_context.model.counts import add_padded, padded, shrinkage, subtract_counts
-from pyod_context.model.features import is_month_end
-from pyod_context.model.fields import step_in_cycle
-from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import stored
-from pyod_context.tables.frames import Name
 
 HOUR = 3_600
 DAY = 86_400
-
-_KINDS_OF_DAY = 8
-"""The seven days of the week, and the last day of a month as an eighth."""
-
-
-@stored("season")
-@dataclass(frozen=True)
-class Season:
-    """A division of each day into `n_slots`, by the wall clock of the `time` column.
-
-    If it `is_weekly`, each weekday has its own slots, and so does the last day of a month.
-    """
-
-    time: Name
-    n_slots: int = 1
-    is_weekly: bool = False
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The number of kinds of day, and of slots in a day."""
-        return _KINDS_OF_DAY if self.is_weekly else 1, self.n_slots
-
-    def __call__(self, seconds: Array) -> Array:
-        """Return each time's flat index into an array of this `shape`."""
-        slots = slot_of(seconds, DAY / self.n_slots, self.n_slots)
-        if not self.is_weekly:
-            return slots
-        return np.where(is_month_end(seconds), 7, slot_of(seconds, DAY, 7)) * self.n_slots + slots
-
-
-def slot_of(seconds: Array, length: float, n_slots: int) -> Array:
-    """Return each time's slot in a cycle of `n_slots` of this `length`. NaN counts as time 0."""
-    return step_in_cycle(fill_missing(seconds), length, n_slots).astype(np.int64)
-
 
 _MIN_EVENTS = 10
 """The fewest events that an actor needs for a forecast."""
@@ -131,6 +94,12 @@ class Moments:
         """Return each level's mean and spread. The spread is NaN if the actor has few events."""
         means, spreads = self._tables
         return look_up(means, actors * self._n_slots + slots), look_up(spreads, actors)
+
+    def seasonal_parts(self, n_actors: int) -> np.ndarray:
+        """Return how far each slot's mean is from its actor's, as (actors × slots, levels)."""
+        means = self._tables[0].reshape(self.n_actors, self._n_slots, -1)
+        parts = means - means.mean(axis=1, keepdims=True)
+        return padded(parts, n_actors).reshape(-1, len(self.centre))
 
     def swings(self, actors: Array) -> Array:
         """Return each level's seasonal amplitude, which is half the range of the actor's means."""
@@ -241,18 +210,24 @@ class Peaks:
         )
         return type(self)(self.length, actors, windows, levels, n_windows, last_window, overall)
 
-    def usual(self) -> np.ndarray:
+    def usual(self, habitual: Sequence[int] = ()) -> np.ndarray:
         """Return each actor's usual peak: its highest, after those set aside as incidents.
 
         That is shrunk towards `overall`, though never downwards once the actor has four windows.
+        The `habitual` actors have bursts that recur, and only their highest window is set aside.
         """
         peaks = np.full(len(self.n_windows), np.inf)
         n_other_windows = subtract_counts(self.n_windows, 1)
-        is_high = _ranks(self.actors) <= _n_incident_windows(self.n_windows)[self.actors]
+        is_habitual = np.isin(np.arange(len(peaks)), habitual)
+        n_set_aside = _n_incident_windows(self.n_windows)
+        n_set_aside[is_habitual] = n_set_aside[is_habitual].clip(max=1)
+        is_high = _ranks(self.actors) <= n_set_aside[self.actors]
         np.minimum.at(peaks, self.actors[is_high], self.levels[is_high])
         peaks[self.n_windows == 0] = self.overall
         shrunk = self.overall + (peaks - self.overall) * shrinkage(n_other_windows, _PRIOR_WINDOWS)
-        is_unshrunk = (n_other_windows >= _PRIOR_WINDOWS) & (peaks > self.overall)
+        is_unshrunk = (n_other_windows >= np.where(is_habitual, 1, _PRIOR_WINDOWS)) & (
+            peaks > self.overall
+        )
         return np.where(is_unshrunk, peaks, shrunk).clip(0)
 
 

@@ -47,7 +47,7 @@ class Feed:
         self._detector = detector
         self._is_live = is_live
         self._history = history
-        self._memory = history.memory(remembered.snapshot)
+        self._memory = history.memory(remembered.snapshot, compiles=detector.reviewer.compiles)
         self._held = remembered.held
         # Holding events back loses nothing. An infinite rate holds any few beyond a long gap.
         self._pace = replace(history.pace, rate=np.inf)
@@ -174,7 +174,9 @@ class Feed:
         if is_repeat.any():
             self.n_repeats += int(is_repeat.sum())
             if keeps_past or np.isnan(nats[is_repeat]).any():
-                afresh = history.trace(events)
+                afresh = history.trace(
+                    events, history.memory(compiles=self._detector.reviewer.compiles)
+                )
                 nats = np.where(np.isnan(nats), afresh.nats.sum(axis=1), nats)
                 past = np.where(is_repeat[:, None], afresh.past, past) if keeps_past else past
             scores = np.where(is_repeat, events.row_scores + nats * history.scale.unit, scores)

@@ -257,7 +257,7 @@ def blank_history(
     spans = choose_spans(actors[tracks[0].actor], event_times, valid_times, timeline)
     lull = np.inf if tracks[0].actor is None else longest_lull(event_times.to_numpy())
     # With an end of -inf, no training event is taken for a replay.
-    fading = Fading(*spans, end=-np.inf, patience=np.inf, longest_lull=lull)
+    fading = Fading(*spans, end=-np.inf, patience=np.inf, longest_lull=lull, late_by_arrival=True)
     duration = float(np.ptp(valid_times))
     id_tracks = tuple(
         Track(n, tracks[0].actor, name, 1.0)

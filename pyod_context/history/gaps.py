@@ -7,6 +7,7 @@ A *stray* is one of a few events far from all the others, as from a mistyped yea
 one rule for strays, which fitting, updates and streams share.
 """
 
+from bisect import bisect
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -71,17 +72,17 @@ class Pauses:
         return moved
 
     def since(self, starts: list[float], time: float) -> list[float]:
-        """Return the paused time from each of `starts` to `time`. It is fast if there is none."""
+        """Return the paused time from each of `starts` to `time`."""
         stop = self._last_stop
         if not [start for start in starts if start < stop]:
             return [0.0] * len(starts)
-        now, *thens = self._until([time, *starts]).tolist()
-        return [now - then if then < now else 0.0 for then in thens]
+        now = self._until_one(time)
+        return [now - self._until_one(start) if start < time else 0.0 for start in starts]
 
     def between(self, starts: np.ndarray, ends: np.ndarray | float) -> np.ndarray:
         """Return how much of each interval was paused, or 0 if it is reversed or unknown."""
         if not len(self.bounds):
-            return np.zeros(len(starts))
+            return np.zeros(starts.shape)
         return np.fmax(self._until(ends) - self._until(starts), 0)
 
     def followed_by(self, later: "Pauses") -> Self:
@@ -95,6 +96,18 @@ class Pauses:
     def _until(self, times: Any) -> np.ndarray:
         """Return the total paused time before each time."""
         return np.interp(times, self.bounds.ravel(), self._totals)
+
+    def _until_one(self, time: float) -> float:
+        """Return `_until` for one time, without the overhead of NumPy."""
+        bounds, totals = self._as_lists
+        index = bisect(bounds, time) - 1
+        if index < 0:
+            return 0.0
+        return totals[index] if index % 2 else totals[index] + time - bounds[index]
+
+    @cached_property
+    def _as_lists(self) -> tuple[list[float], list[float]]:
+        return self.bounds.ravel().tolist(), self._totals.tolist()
 
     @cached_property
     def _last_stop(self) -> float:

@@ -162,6 +162,7 @@ class History:
             tuple(dict.fromkeys(registers)),
             tuple(dict.fromkeys([None, *followed])),
             tuple(dict.fromkeys(read)),
+            self.fading.late_by_arrival,
         )
 
     def followed(self, schema: Schema) -> list[Name]:
@@ -178,9 +179,10 @@ class History:
         """For each signal, whether successive events are independent trials: not `is_lasting`."""
         return np.array([not signal.is_lasting for signal in self.signals])
 
-    def memory(self, snapshot: Snapshot | None = None) -> Memory:
+    def memory(self, snapshot: Snapshot | None = None, *, compiles: bool = True) -> Memory:
         """Return a new memory that starts from `snapshot`, or from the end of training."""
-        return Memory(self.layout, self.fading, self.remembered if snapshot is None else snapshot)
+        snapshot = self.remembered if snapshot is None else snapshot
+        return Memory(self.layout, self.fading, snapshot, compiles=compiles)
 
     def cells(self, schema: Schema, rows: Encoded) -> Array:
         """Return the columns that signals read, as `Events.cells`. Unreadable cells are NaN."""
@@ -328,12 +330,11 @@ class History:
         while len(order):
             rows, order = np.split(order, [min(_EVENTS_AT_ONCE, memory.room)])
             batch = events.take(rows)
-            past = self._blank_past(batch)
-            memory.observe(self.keys(batch, is_replay=batch.times <= self.fading.end), past)
-            yield rows, past
+            keys = self.keys(batch, is_replay=batch.times <= self.fading.end)
+            yield rows, memory.observe(keys, Past(self.layout, self.scale, batch, np.zeros(0)))
 
     def _blank_past(self, events: Events) -> Past:
-        """Return a blank past for a memory to fill in: NaN for gaps and `Ever`, and 0 elsewhere."""
+        """Return the past of events that are not counted: NaN for gaps and `Ever`, and 0 elsewhere."""
         array = np.zeros((len(events.times), self.layout.past_width), order="F")
         past = Past(self.layout, self.scale, events, array)
         for track in self.tracks:

@@ -4,7 +4,7 @@
 `fit_sessions`. It is not kept after the fit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from pyod_context.history.memory import Fading
 from pyod_context.history.tracks import Track
 from pyod_context.history.transitions import Transitions
 from pyod_context.model.features import Features
-from pyod_context.tables.columns import Category, Datetime, Number
+from pyod_context.tables.columns import UNSEEN, Category, Datetime, Number
 from pyod_context.tables.frames import Name
 from pyod_context.tables.values import coarser_step
 
@@ -49,7 +49,9 @@ class Log:
     tracks
         The actors' tracks, beginning with the first actor's, and then the pairs' tracks.
     of_identifiers
-        The tracks that pair the first actor with each column of IDs that never repeat.
+        The tracks that pair the first actor with each column of IDs that seldom repeat.
+    shared
+        What one signal has found out about the log, for others that need the same.
     """
 
     features: Features
@@ -61,6 +63,7 @@ class Log:
     fading: Fading
     duration: float
     of_identifiers: tuple[Track, ...]
+    shared: dict[object, Any] = field(default_factory=dict)
 
     @property
     def first(self) -> Track:
@@ -85,6 +88,22 @@ class Log:
     def is_later(self) -> np.ndarray:
         """Whether each event is in the second half."""
         return np.arange(len(self.times)) >= len(self.times) // 2
+
+    @cached_property
+    def first_codes(self) -> np.ndarray:
+        """Each event's code of the first actor, or UNSEEN if it has none."""
+        return self.actors[self.first.actor].fillna(UNSEEN).to_numpy(int)
+
+    def numbers(self, names: list[Name]) -> np.ndarray:
+        """Return the cells of some numeric columns, (n, names), with NaN for any that are wild."""
+        cells = np.column_stack([self.cells[name] for name in names])
+        return np.where(np.abs(cells) < 1e100, cells, np.nan)
+
+    def slots(self, season: Any) -> np.ndarray:
+        """Return each event's slot in a `Season` of the first actor."""
+        return season.slots(
+            self.first_codes, self.cells[self.time].to_numpy(), self.times.to_numpy()
+        )
 
     def track_of(self, actor: Name | None) -> Track:
         return next(track for track in self.tracks if track.actor == actor)

@@ -1,25 +1,24 @@
 """The mutable state of history: count events into their keys' entries, and report their past.
 
-`History` passes batches to `Memory.observe`, which runs a vectorised `Scan` for each track. A
-stream passes single records to `Memory.count_one`, which runs the exported graph. Both follow the
-rule in `registers`, and keep the entries in the tables of `store`.
+`History` passes batches to `Memory.observe`, and a stream passes single records to
+`Memory.count_one`. Both find the events' entries in a `Pool`, and have an `Engine` update them.
 
 A *track* groups events by an actor, or by an actor and a value. Each group has a key, and its
 *entry* is the few running numbers that are remembered of it.
 """
 
 import math
+from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
-import pandas as pd
 
+from pyod_context.history.engine import engine_for, step_input
 from pyod_context.history.gaps import Pauses
-from pyod_context.history.registers import Count, Ever, Lapse, Layout, Past, Register, Step
-from pyod_context.history.store import LAST_TIME, OpenTable, Snapshot
-from pyod_context.history.tracks import ALL_BITS, NO_KEY
+from pyod_context.history.registers import Layout, Past
+from pyod_context.history.store import LAST_TIME, NO_ENTRY, Pool, Snapshot
+from pyod_context.history.tracks import ALL_BITS
 from pyod_context.storage.codec import stored
 
 _EVENTS_BETWEEN_TRIMS = 2**18
@@ -49,6 +48,9 @@ class Fading:
     usual_lull
         The longest ordinary gap in the log, or 0 if unknown. An event that follows a shorter gap is
         never taken for misdated.
+    late_by_arrival
+        Whether late events are counted among themselves in their order of arrival, whichever way
+        their times run. Earlier releases counted them by their times.
     """
 
     spans: tuple[float, ...]
@@ -57,18 +59,21 @@ class Fading:
     patience: float
     longest_lull: float = math.inf
     usual_lull: float = 0.0
+    late_by_arrival: bool = False
 
 
-class Graph(Protocol):
-    """An exported graph that applies `registers.advance` to one event.
+@dataclass(frozen=True)
+class BoundEvent:
+    """An `Engine` that is bound to the arrays of one event.
 
-    The caller fills in `times` and `entries`. The output starts with the updated entries.
+    `Memory.count_one` fills in `times`, as `registers.advance` takes them, and the `offsets` of the
+    event's entries. It then calls `run`, which fills in `results`.
     """
 
     times: np.ndarray
-    entries: np.ndarray
-
-    def __call__(self) -> np.ndarray: ...
+    offsets: np.ndarray
+    results: np.ndarray
+    run: Callable[[Pool], None]
 
 
 class Memory:
@@ -76,15 +81,18 @@ class Memory:
 
     An event is *late* if it is dated before its key's latest event. It has no past, since the entry
     already holds later events. But late events are also counted in a *late lane*, a second entry
-    under the key's bitwise inverse, and they see the counts there. So a delayed burst still shows,
-    as does one that follows an event dated in the future. `n_late` counts those on the first track.
+    under the key's bitwise inverse, and they see the counts there. So a burst still shows if it is
+    delayed, or comes newest first. `n_late` counts the late events on the first track.
+
+    With `compiles` false, batches are counted without machine code.
     """
 
-    _pauses: Pauses
-
-    def __init__(self, layout: Layout, fading: Fading, snapshot: Snapshot) -> None:
+    def __init__(
+        self, layout: Layout, fading: Fading, snapshot: Snapshot, *, compiles: bool = True
+    ) -> None:
         self._layout = layout
         self._fading = fading
+        self._compiles = compiles
         self.n_late = 0
         self._start_from(snapshot)
 
@@ -96,10 +104,10 @@ class Memory:
     def fork(self) -> "Memory":
         """Return a scratch memory that starts from this one and never changes it.
 
-        The fork shares this memory's tables, so it is valid only until this one counts an event.
+        The fork reads this memory's entries, so it is valid only until this one counts an event.
         """
         fork = copy(self)
-        fork._tables = {width: OpenTable(table) for width, table in self._tables.items()}
+        fork._pool = Pool(self._pool, self._layout.entry_widths)
         fork._n_events = 0
         return fork
 
@@ -108,192 +116,75 @@ class Memory:
         """The most events that the next `observe` may take, which is the number until a trim."""
         return _EVENTS_BETWEEN_TRIMS - self._n_events % _EVENTS_BETWEEN_TRIMS
 
-    def observe(self, keys: np.ndarray, past: Past) -> None:
-        """Count events that are in order of time, and fill in their past. `keys` is (tracks, n)."""
-        layout = self._layout
+    def observe(self, keys: np.ndarray, past: Past) -> Past:
+        """Count the events of a blank `past`, which are in order of time, and return their past.
+
+        `keys` is (tracks, n).
+        """
+        layout, fading, pool = self._layout, self._fading, self._pool
         times = past.events.times
-        self._record_pauses(times)
-        scans = [
-            self._scan(track.number, track_keys, times)
-            for track, track_keys in zip(layout.tracks, keys, strict=True)
-        ]
-        for track, scan in zip(layout.tracks, scans, strict=True):
-            past.gap(track)[scan.rows, 0] = scan.gaps
-            past.paused(track)[scan.rows, 0] = self._pauses.between(scan.before, times[scan.rows])
-        for register in layout.registers:
-            scan = scans[register.track.number]
-            found = scan.advance(register, layout.in_entry[register], register.step(past))
-            if isinstance(register, Ever):
-                found[scan.is_late] = np.nan
-            for column, values in zip(past[register].T, found.T, strict=True):
-                column[scan.rows] = values
-        for number, scan in enumerate(scans):
-            scan.close()
-            late = scan.rows[scan.is_late]
-            if len(late):
-                self._observe_late(number, keys[number], late, past)
-        self.n_late += int(scans[0].is_late.sum())
+        n_tracks = len(layout.tracks)
+        offsets = np.full((len(times), 2 * n_tracks), NO_ENTRY, np.int64)
+        for track, width in enumerate(layout.entry_widths):
+            offsets[:, track] = found = pool.offsets_of(width, keys[track])
+            lead = pool.numbers[found + LAST_TIME] - times
+            is_late = (lead > 0) & (lead <= fading.patience)
+            if is_late.any():
+                offsets[is_late, n_tracks + track] = pool.offsets_of(width, ~keys[track, is_late])
+        self.n_late += np.count_nonzero(offsets[:, n_tracks])
+
+        results = np.empty((len(times), layout.past_width))
+        engine = engine_for(layout, self._compiles)
+        engine.bind([step_input(past, fading.patience)], offsets, results)(pool)
+        results = np.asfortranarray(results)  # Signals read whole columns.
+        self._pauses = self._pauses.after(times, fading.end, fading.longest_lull)
+        previous_times = times[:, None] - results[:, :n_tracks]
+        results[:, n_tracks : 2 * n_tracks] = self._pauses.between(previous_times, times[:, None])
         self._tally_and_trim(len(times))
+        return replace(past, array=results)
 
     def latest_time_of(self, key: int) -> float:
         """Return the latest time of a key on the first track, or NaN if the key is unknown."""
-        return self._tables[self._layout.entry_widths[0]].recall_one(key).item(LAST_TIME)
+        return self._pool.recall_one(self._layout.entry_widths[0], key).item(LAST_TIME)
 
-    def count_one(self, keys: list[int], time: float, graph: Graph) -> np.ndarray:
-        """Count one event, with a key for each track, by running the graph on its entries.
+    def count_one(self, keys: list[int], time: float, event: BoundEvent) -> np.ndarray:
+        """Count one event, with a key for each track, and return the engine's results.
 
-        Return the graph's outputs that follow the entries. An event whose time is NaN is not
-        counted.
+        This is `observe` on Python numbers. An event whose time is NaN is not counted.
         """
+        fading, pool = self._fading, self._pool
+        widths = self._layout.entry_widths
+        late_offsets = [NO_ENTRY] * len(keys)
         has_time = not math.isnan(time)
-        entries = graph.entries
-        entries.fill(math.nan)
-        last_times = [math.nan] * len(keys)
-        fetched = []
-        for number, key in enumerate(keys if has_time else ()):
-            if key != NO_KEY:
-                width, columns, late_columns = self._layout.in_graph[number]
-                table = self._tables[width]
-                slot = table.slot_of(key)
-                fetched.append((table, slot, columns))
-                entries[columns] = table.recent[slot]
-                last_times[number] = last = entries.item(columns.start + LAST_TIME)
-                if 0 < last - time <= self._fading.patience:
-                    if number == 0:
-                        self.n_late += 1
-                    slot = table.slot_of(key ^ ALL_BITS)
-                    fetched.append((table, slot, late_columns))
-                    entries[late_columns] = table.recent[slot]
+        offsets = [*map(pool.offset_of, widths, keys)] if has_time else [NO_ENTRY] * len(keys)
+        last_times = [*map(pool.numbers.item, offsets)]
         if has_time:
-            self._pauses = self._pauses.after_one(time, self._fading.end, self._fading.longest_lull)
-        graph.times[:] = time, *self._pauses.since(last_times, time)
-        outputs = graph()
-        for table, slot, columns in fetched:
-            table.recent[slot] = outputs[columns]
+            self._pauses = self._pauses.after_one(time, fading.end, fading.longest_lull)
+        for track, last in enumerate(last_times):
+            if 0 < last - time <= fading.patience:
+                late_offsets[track] = pool.offset_of(widths[track], keys[track] ^ ALL_BITS)
+                self.n_late += track == 0
+        event.offsets[:] = offsets + late_offsets
+        event.times[:] = time, *self._pauses.since(last_times, time)
+        event.run(pool)
         if has_time:
             self._tally_and_trim(1)
-        return outputs[len(entries) :].copy()
+        return event.results.copy()
 
     def snapshot(self) -> Snapshot:
-        tables = tuple(table.closed() for table in self._tables.values())
-        return Snapshot(tables, self._pauses, self._n_events)
+        return Snapshot(self._pool.tables(), self._pauses, self._n_events)
 
     def settled(self) -> Snapshot:
         """Return a trimmed snapshot with its count of events reset, to be the end of training."""
         return replace(self.snapshot().trimmed(), n_events=0)
 
     def _start_from(self, snapshot: Snapshot) -> None:
-        self._tables = {table.width: OpenTable(table) for table in snapshot.tables}
-        self._pauses, self._n_events = snapshot.pauses, snapshot.n_events
-
-    def _record_pauses(self, times: np.ndarray) -> None:
-        self._pauses = self._pauses.after(times, self._fading.end, self._fading.longest_lull)
-
-    def _scan(self, track: int, keys: np.ndarray, times: np.ndarray) -> "Scan":
-        table = self._tables[self._layout.entry_widths[track]]
-        return Scan(table, keys, times, self._fading.patience)
-
-    def _observe_late(self, track: int, keys: np.ndarray, rows: np.ndarray, past: Past) -> None:
-        """Count the late `rows` in their late lanes, and fill in the counts found there."""
-        lane = self._scan(track, ~keys[rows], past.events.times[rows])
-        for register, columns in self._layout.in_entry.items():
-            if isinstance(register, Count) and register.track.number == track:
-                past[register][rows[lane.rows]] = lane.advance(
-                    register, columns, register.step(past)
-                )
-        lane.close()
+        self._pool = Pool(snapshot, self._layout.entry_widths)
+        self._pauses: Pauses = snapshot.pauses
+        self._n_events = snapshot.n_events
 
     def _tally_and_trim(self, n_events: int) -> None:
         """Add to the count of events, and trim the tables when that is due."""
         self._n_events += n_events
         if not self._n_events % _EVENTS_BETWEEN_TRIMS:
             self._start_from(self.snapshot().trimmed())
-
-
-class Scan:
-    """One track's update for a batch of events in time order, without a loop over events.
-
-    It groups the events by key and fetches each key's entry. Call `advance` for each register, and
-    then `close` to store the entries.
-
-    Attributes
-    ----------
-    rows
-        The indices in the batch of the events that have a key, grouped by key.
-    before, gaps, is_late
-        For each of `rows`: its key's latest time until then, the gap since, and whether it is late.
-    """
-
-    def __init__(
-        self, table: OpenTable, keys: np.ndarray, times: np.ndarray, patience: float
-    ) -> None:
-        # Renumbering the keys as small integers lets NumPy use its linear-time radix sort.
-        numbers = pd.factorize(keys)[0].astype(np.min_scalar_type(len(keys)))
-        order = np.argsort(numbers, kind="stable")
-        self.rows = order[keys[order] != NO_KEY]
-        keys, times = keys[self.rows], times[self.rows]
-        self._firsts = firsts = np.flatnonzero(keys != np.append(np.uint64(NO_KEY), keys[:-1]))
-        sizes = np.diff(firsts, append=len(keys))
-        self._lasts = firsts + sizes - 1
-        self._table = table
-        self._slots = table.slots_of(keys[firsts])
-        self._entries = table.recent[self._slots].T
-        stored_times = self._entries[LAST_TIME].copy()
-        is_mistaken = Lapse.of(times[firsts] - stored_times, patience).is_mistaken
-        latest_times = np.fmax(times, np.where(is_mistaken, np.nan, stored_times).repeat(sizes))
-        self.before = np.roll(latest_times, 1)
-        self.before[firsts] = stored_times
-        self._entries[LAST_TIME] = latest_times[self._lasts]
-        lapse = Lapse.of(times - self.before, patience)
-        self.gaps = lapse.gaps(times - self.before)
-        self.is_late = lapse.is_late
-        # As (n, 1), to broadcast over a register's numbers.
-        self._lapse = Lapse(*(part[:, None] for part in lapse))
-        self._is_in_order = not (self.is_late.any() or is_mistaken.any())
-
-    def advance(self, register: Register, columns: slice, step: Step) -> np.ndarray:
-        """Apply the events' updates to a register, which has these `columns` of the entry.
-
-        Return the value that each of `rows` found, as (n, width). A late event finds 0.
-        """
-        firsts = self._firsts
-        initial = self._entries[columns]
-        spans = np.array(register.spans)
-        shape = len(spans), len(self.rows)
-        keep, add = (x if isinstance(x, float) else x.T.take(self.rows, axis=1).T for x in step)
-        if self._is_in_order:  # `Lapse.step` then reduces to this, at a third of the cost.
-            rates = -1 / spans[:, None]
-            decay = np.exp(rates * self._lapse.length.T).T if rates.any() else np.ones((1, 1))
-            keep = decay * keep
-        else:
-            decay = self._lapse.left([register])
-            keep, add = self._lapse.step([register], decay, Step(keep, add))
-            decay = decay * ~self._lapse.is_late
-        kept, added = (
-            np.array(np.broadcast_to(np.transpose(x), shape), order="C") for x in (keep, add)
-        )
-        # Each key's first event starts from the stored entry, and not from the previous key's sum.
-        added[:, firsts] += kept[:, firsts] * initial
-        kept[:, firsts] = 0
-        sums = running_sums(kept, added)
-        past = np.roll(sums, 1, axis=1)
-        past[:, firsts] = initial
-        self._entries[columns] = sums[:, self._lasts]
-        return past.T * decay
-
-    def close(self) -> None:
-        """Write the updated entries back to the table."""
-        self._table.recent[self._slots] = self._entries.T
-
-
-def running_sums(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
-    """Solve s[i] = kept[i] * s[i - 1] + added[i] along each row, overwriting `added`.
-
-    Two steps compose into one of the same form. So the odd indices are a problem of half the size,
-    and the even ones follow from them.
-    """
-    if kept[:, 1:].any():
-        even, odd = np.s_[:, :-1:2], np.s_[:, 1::2]
-        added[odd] = running_sums(kept[odd] * kept[even], added[odd] + kept[odd] * added[even])
-        added[:, 2::2] += kept[:, 2::2] * added[:, 1:-1:2]
-    return added

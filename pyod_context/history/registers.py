@@ -3,19 +3,17 @@
 A key's *entry* holds the time of its latest event and its registers. When an event arrives, the
 registers fade over the elapsed time, which gives the event's `Past` for the signals to read. Each
 register then takes a step of the form s = keep * s + add, where both terms may depend on the event
-and on earlier registers. Two such steps compose into one of the same form, so `memory.Scan` needs
-no loop over events.
+and on its past.
 
 `Lapse` holds the rule for elapsed time and for *late* events, which are dated before their key's
-latest one. Batches and the exported graph (`advance`) both follow it.
+latest one. `advance` is the whole rule for one event, which `engine.py` and the exported graph run.
 """
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, starmap
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -184,12 +182,15 @@ class Layout:
     followed, read
         The names of the columns of `Events.ids` and of `Events.cells`. None names the actor that
         all events share.
+    late_by_arrival
+        See `Fading`.
     """
 
     tracks: tuple[Track, ...]
     registers: tuple[Register, ...]
     followed: tuple[Name | None, ...]
     read: tuple[Name | None, ...]
+    late_by_arrival: bool
 
     @cached_property
     def in_past(self) -> dict[Register, slice]:
@@ -203,17 +204,6 @@ class Layout:
         for track in self.tracks:
             columns |= _end_to_end(tuple(r for r in self.registers if r.track == track), 1)
         return columns
-
-    @cached_property
-    def in_graph(self) -> list[tuple[int, slice, slice]]:
-        """For each track: its entry's width, and its two slices of the graph's `entries` input.
-
-        The first slice is for the entry, and the second for its late lane (see `Memory`).
-        """
-        n = len(self.tracks)
-        ends = np.cumsum([0, *self.entry_widths, *self.entry_widths]).tolist()
-        columns = [*starmap(slice, pairwise(ends))]
-        return [*zip(self.entry_widths, columns[:n], columns[n:], strict=True)]
 
     @cached_property
     def entry_widths(self) -> list[int]:
@@ -336,16 +326,14 @@ class Lapse(NamedTuple):
 
 
 def advance(
-    layout: Layout, scale: TailScale, patience: float, events: Events, times: Array, entries: Array
+    layout: Layout, scale: TailScale, patience: Any, events: Events, times: Array, entries: Array
 ) -> tuple[Past, Array]:
     """Return the past and the updated entries of events that share no key.
-
-    This is the update rule as the exported graph runs it. `memory.Scan` applies it to batches.
 
     Parameters
     ----------
     patience
-        See `Fading.patience`.
+        `Fading.patience`, as a number or as (n, 1).
     times : (n, 1 + tracks)
         The event's time, and how much of each track's gap was a pause.
     entries
@@ -356,7 +344,9 @@ def advance(
     now = times[:, :1]
     counts = [register for register in layout.registers if isinstance(register, Count)]
     main = _Entries(layout, layout.registers, entries[:, :width], now, patience)
-    lane = _Entries(layout, counts, entries[:, width : 2 * width], now, patience)
+    lane = _Entries(
+        layout, counts, entries[:, width : 2 * width], now, patience, layout.late_by_arrival
+    )
     paused = times[:, 1 : 1 + len(layout.tracks)]
 
     def past_with(registers: Array) -> Past:
@@ -379,6 +369,8 @@ def advance(
 class _Entries:
     """One entry of each track, side by side, with some of their registers faded to `now`.
 
+    With `by_arrival`, an event that is dated before its key's last is taken to be as long after it.
+
     Attributes
     ----------
     owners, tracks
@@ -397,6 +389,7 @@ class _Entries:
         entries: Array,
         now: Array,
         patience: float,
+        by_arrival: bool = False,
     ) -> None:
         self.registers, self.entries, self._now = registers, entries, now
         self.owners = np.arange(len(layout.tracks)).repeat(layout.entry_widths)
@@ -406,8 +399,9 @@ class _Entries:
         )
         self.tracks = self.owners[self._columns]
         self._last_times = entries[:, self._starts]
-        self.of_tracks = Lapse.of(now - self._last_times, patience)
-        self.gaps = self.of_tracks.gaps(now - self._last_times)
+        elapsed = np.abs(now - self._last_times) if by_arrival else now - self._last_times
+        self.of_tracks = Lapse.of(elapsed, patience)
+        self.gaps = self.of_tracks.gaps(elapsed)
         self._lapse = Lapse(*(part[:, self.tracks] for part in self.of_tracks))
         self._decay = self._lapse.left(registers)
         values = entries[:, self._columns]

@@ -1,7 +1,7 @@
 """The tables that hold entries by key, within a bounded amount of memory.
 
 An entry is the row of floats that is remembered for one key. This module reads only its first two
-numbers. A `Snapshot` is the immutable form that is saved, and an `OpenTable` is the mutable overlay
+numbers. A `Snapshot` is the immutable form that is saved, and a `Pool` is the mutable overlay
 through which `Memory` counts events.
 """
 
@@ -12,8 +12,10 @@ from itertools import repeat
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from pyod_context.history.gaps import Pauses
+from pyod_context.history.tracks import NO_KEY
 from pyod_context.storage.codec import stored
 
 LAST_TIME = 0
@@ -113,7 +115,17 @@ class Snapshot:
         )
 
     def __getitem__(self, width: int) -> EntryTable:
-        return next(table for table in self.tables if table.width == width)
+        return self._by_width[width]
+
+    @cached_property
+    def _by_width(self) -> dict[int, EntryTable]:
+        return {table.width: table for table in self.tables}
+
+    def recall(self, width: int, keys: np.ndarray) -> np.ndarray:
+        return self[width].recall(keys)
+
+    def recall_one(self, width: int, key: int) -> np.ndarray:
+        return self[width].recall_one(key)
 
     @property
     def n_keys(self) -> int:
@@ -141,61 +153,89 @@ class Snapshot:
         return replace(self, tables=tables, pauses=self.pauses.trimmed())
 
 
-class OpenTable:
-    """A mutable overlay on a table, which is itself never changed.
+NO_ENTRY = 0
+"""The offset in a `Pool` that stands for an event without a key. The numbers there are NaN."""
 
-    A key's entry is copied on first use into a row (a *slot*) of `recent`, where callers update it
-    in place.
+
+class Pool:
+    """A mutable overlay on a snapshot or on another pool, which is itself never changed.
+
+    A key's entry is copied on first use into the flat array `numbers`, where `Engine` updates it in
+    place. `address` is that array's address in memory, and changes when the pool grows.
+
+    Attributes
+    ----------
+    offsets
+        For each width of entry, where each key that has been used has its entry in `numbers`.
     """
 
-    def __init__(self, table: "EntryTable | OpenTable") -> None:
-        self._settled = table
-        self._slots: dict[int, int] = {}
-        self.width: int = table.width
-        self.recent = np.zeros((0, self.width))
+    def __init__(self, base: "Snapshot | Pool", widths: Iterable[int]) -> None:
+        self._base = base
+        self.offsets = {width: {NO_KEY: NO_ENTRY} for width in sorted({*widths})}
+        self._size = max(self.offsets)
+        self.numbers = np.full(self._size, np.nan)
+        self.address = self.numbers.ctypes.data
 
-    def recall(self, keys: np.ndarray) -> np.ndarray:
-        slots = self._find(keys)
-        entries = self._settled.recall(keys)
-        entries[slots >= 0] = self.recent[slots[slots >= 0]]
+    def offset_of(self, width: int, key: int) -> int:
+        """Return the offset of a key's entry, which is copied here on first use."""
+        offset = self.offsets[width].get(key)
+        if offset is None:
+            offset = self.offsets[width][key] = self._append(self._base.recall_one(width, key))
+        return offset
+
+    def offsets_of(self, width: int, keys: np.ndarray) -> np.ndarray:
+        """Return the `offset_of` each key."""
+        indices, distinct = pd.factorize(keys)
+        offsets = self._find(width, distinct)
+        new = np.flatnonzero(offsets < 0)
+        if len(new):
+            new = new[np.argsort(distinct[new])]  # Sorted keys are found faster.
+            start = self._append(self._base.recall(width, distinct[new]).ravel())
+            offsets[new] = start + width * np.arange(len(new))
+            pairs = zip(distinct[new].tolist(), offsets[new].tolist(), strict=True)
+            self.offsets[width].update(pairs)
+        return offsets[indices]
+
+    def recall(self, width: int, keys: np.ndarray) -> np.ndarray:
+        """Return a copy of each key's entry."""
+        offsets = self._find(width, keys)
+        entries = self._base.recall(width, keys)
+        entries[offsets >= 0] = self._entries_at(width, offsets[offsets >= 0])
         return entries
 
-    def slot_of(self, key: int) -> int:
-        """Return a key's row in `recent`, copying its entry there on first use."""
-        slot = self._slots.get(key)
-        if slot is None:
-            slot = len(self._slots)
-            self._make_room(slot + 1)
-            self.recent[slot] = self._settled.recall_one(key)
-            self._slots[key] = slot
-        return slot
+    def recall_one(self, width: int, key: int) -> np.ndarray:
+        offset = self.offsets[width].get(key)
+        if offset is None:
+            return self._base.recall_one(width, key)
+        return self.numbers[offset : offset + width]
 
-    def recall_one(self, key: int) -> np.ndarray:
-        slot = self._slots.get(key)
-        return self._settled.recall_one(key) if slot is None else self.recent[slot]
+    def tables(self) -> tuple[EntryTable, ...]:
+        """Return immutable tables with all the changes so far."""
+        base = self._base
+        tables = []
+        for table in base.tables if isinstance(base, Snapshot) else base.tables():
+            offsets = self.offsets[table.width]
+            keys = np.fromiter(offsets, np.uint64, len(offsets))
+            entries = self._entries_at(table.width, np.fromiter(offsets.values(), np.int64))
+            is_counted = ~np.isnan(entries[:, LAST_TIME])
+            tables.append(table.updated(keys[is_counted], entries[is_counted]))
+        return tuple(tables)
 
-    def slots_of(self, keys: np.ndarray) -> np.ndarray:
-        """Return the `slot_of` each of some distinct keys."""
-        slots = self._find(keys)
-        new = keys[slots < 0]
-        if len(new):
-            start, stop = len(self._slots), len(self._slots) + len(new)
-            self._make_room(stop)
-            self.recent[start:stop] = self._settled.recall(new)
-            self._slots.update(zip(new.tolist(), range(start, stop), strict=True))
-            slots[slots < 0] = np.arange(start, stop)
-        return slots
+    def _entries_at(self, width: int, offsets: np.ndarray) -> np.ndarray:
+        return np.lib.stride_tricks.sliding_window_view(self.numbers, width)[offsets]
 
-    def closed(self) -> EntryTable:
-        """Return an immutable table with all the changes so far."""
-        keys = np.fromiter(self._slots, np.uint64, len(self._slots))
-        settled = self._settled if isinstance(self._settled, EntryTable) else self._settled.closed()
-        return settled.updated(keys, self.recent[: len(keys)])
+    def _append(self, numbers: np.ndarray) -> int:
+        """Add some numbers at the end, and return their offset."""
+        start = self._size
+        self._size += len(numbers)
+        if self._size > len(self.numbers):
+            grown = np.empty(2 * self._size)
+            grown[:start] = self.numbers[:start]
+            self.numbers, self.address = grown, grown.ctypes.data
+        self.numbers[start : self._size] = numbers
+        return start
 
-    def _make_room(self, n_entries: int) -> None:
-        if n_entries > len(self.recent):
-            self.recent = np.concatenate([self.recent, np.empty((n_entries, self.width))])
-
-    def _find(self, keys: np.ndarray) -> np.ndarray:
-        """Return each key's slot, or -1 if it has none yet."""
-        return np.fromiter(map(self._slots.get, keys.tolist(), repeat(-1)), np.int64, len(keys))
+    def _find(self, width: int, keys: np.ndarray) -> np.ndarray:
+        """Return each key's offset, or -1 if it has none yet."""
+        offsets = map(self.offsets[width].get, keys.tolist(), repeat(-1))
+        return np.fromiter(offsets, np.int64, len(keys))

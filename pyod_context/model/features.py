@@ -40,6 +40,14 @@ _DAYS = np.arange("1970", "1974", dtype="datetime64[D]")
 _IS_LAST_DAY = _DAYS.astype("datetime64[M]") != (_DAYS + 1).astype("datetime64[M]")
 """Whether each day in `_DAYS` is the last of its month."""
 
+LAST_DAY = 30
+"""The `day_of_month` of the last day of any month."""
+
+_DAY_OF_MONTH = np.where(
+    _IS_LAST_DAY, LAST_DAY, (_DAYS - _DAYS.astype("datetime64[M]")).astype(int)
+)
+"""The day of the month of each day in `_DAYS`, from 0."""
+
 _SIGNS = {"high": 1.0, "low": -1.0, None: 0.0}
 """The sign of an anomalous deviation, for each `direction`."""
 
@@ -340,8 +348,12 @@ def grouping_of(features: Features) -> Grouping:
     return Grouping(features.group_sizes[: features.n_calibrated])
 
 
+def day_of_month(times: Array, day_length: int = 86_400) -> Array:
+    """Return each time's day of the month, from 0, with `LAST_DAY` for the last of any month."""
+    days = step_in_cycle(fill_missing(times), day_length, len(_DAYS))
+    return look_up(_DAY_OF_MONTH, days.astype(np.int64))
+
+
 def is_month_end(times: Array, day_length: int = 86_400) -> Array:
     """Return whether each time is on the last day of its month. The default unit is seconds."""
-    return look_up(
-        _IS_LAST_DAY, step_in_cycle(fill_missing(times), day_length, len(_DAYS)).astype(np.int64)
-    )
+    return day_of_month(times, day_length) == LAST_DAY

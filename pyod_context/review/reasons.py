@@ -48,6 +48,8 @@ class Reviewer:
         `part_names`.
     expect
         Is called with the number of rows that are about to be scored.
+    compiles
+        Whether history may run as machine code.
     """
 
     description: Description
@@ -56,6 +58,7 @@ class Reviewer:
     parts_block: Callable[[Encoded], np.ndarray]
     threads: int = 1
     expect: Callable[[int], None] = lambda n_rows: None
+    compiles: bool = True
 
     @property
     def schema(self) -> Schema:
@@ -75,14 +78,16 @@ class Reviewer:
         frame = self.select(table)
         if not self.history:
             return self.row_scores(frame)
-        return self.history.scores(self.events(frame), threads=self.threads)
+        memory = self.history.memory(compiles=self.compiles)
+        return self.history.scores(self.events(frame), memory, self.threads)
 
     def review(self, table: Table) -> "Review":
         """Return a `Review` of the table, with the past of each event if the model has history."""
         frame = self.select(table)
         if not self.history:
             return Review(self, frame, is_new=True)
-        return Review(self, frame, self.history.trace(self.events(frame)))
+        memory = self.history.memory(compiles=self.compiles)
+        return Review(self, frame, self.history.trace(self.events(frame), memory))
 
     def select(self, table: Table) -> pd.DataFrame:
         """Return the model's columns. Warn of an empty context, which changes every score."""

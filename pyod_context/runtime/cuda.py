@@ -22,13 +22,10 @@ import onnxruntime as ort
 
 from pyod_context.runtime.compiler import targets
 from pyod_context.runtime.compiler.plan import UnsupportedError
-from pyod_context.runtime.engines import (
+from pyod_context.runtime.engines import Arrays, GpuEngine, NoGpuError, as_no_gpu
+from pyod_context.runtime.onnx_runtime import (
     CPU,
     DISABLED_OPTIMIZERS,
-    Arrays,
-    GpuEngine,
-    NoGpuError,
-    as_no_gpu,
     session_options,
     side_by_side,
 )

@@ -526,6 +526,7 @@ class OnnxDetector:
             lambda rows: self._parts_session.run(rows),
             self._threads,
             lambda n_rows: self._batch_scorer.expect(n_rows),
+            self._arguments["compile"],
         )
 
     @cached_property

@@ -1,34 +1,26 @@
 """Shared code for engines, which are the ways to run a graph: ONNX Runtime, or compiled code.
 
-This module has the settings for ONNX Runtime's sessions, the base class of the GPU engines, and the
+This module has the base class of the GPU engines, and the
 *probes*: synthetic inputs on which an engine must agree with ONNX Runtime on the CPU before
 `sessions.py` will use it.
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeAlias
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 
 from pyod_context.history.history import History
 from pyod_context.runtime.format import CODES, ENTRIES, MEASURES, TIMES, Metadata
+from pyod_context.runtime.onnx_runtime import open_on_cpu, side_by_side
 from pyod_context.tables.columns import Datetime
 from pyod_context.tables.schema import Encoded
 
 Arrays: TypeAlias = Mapping[str, np.ndarray]
 """A graph's inputs, by name."""
-
-CPU = "CPUExecutionProvider"
-
-DISABLED_OPTIMIZERS = ["TransposeOptimizer", f"TransposeOptimizer_{CPU}"]
-"""The graph optimisers that are turned off in ONNX Runtime.
-
-They remove transposes at any cost, and so would undo the work of `export/layout.py`.
-"""
 
 GPU_PROBE_ROWS = 255
 """The number of synthetic rows on which a GPU engine is checked against the CPU.
@@ -37,36 +29,12 @@ It is enough for several missing values in every column. It is odd, so that the 
 fewer rows than the others.
 """
 
-_LOG_LEVEL_FATAL = 4
-"""ONNX Runtime's log level for fatal errors. Lesser messages only repeat what it raises."""
-
 _TOLERANCE = 1e-3
 """The absolute and relative tolerance for comparing two engines' outputs.
 
 It can be loose, since a faulty engine is far off, and it must be, since synthetic test rows suffer
 more from float32 rounding than real rows do.
 """
-
-
-def session_options() -> ort.SessionOptions:
-    """Return the options for every ONNX Runtime session: quiet, and with one thread."""
-    options = ort.SessionOptions()
-    options.log_severity_level = _LOG_LEVEL_FATAL
-    # Callers run cache-sized chunks side by side, which beats splitting each small operator.
-    options.intra_op_num_threads = 1
-    return options
-
-
-def open_on_cpu(content: bytes) -> ort.InferenceSession:
-    """Open a serialised model in ONNX Runtime on the CPU, or raise `RuntimeError`."""
-    try:
-        return ort.InferenceSession(
-            content, session_options(), [CPU], disabled_optimizers=DISABLED_OPTIMIZERS
-        )
-    except Exception as error:  # The Runtime's errors share no narrower class.
-        raise RuntimeError(
-            f"ONNX Runtime {ort.__version__} cannot open the graph: {error}"
-        ) from None
 
 
 class NoGpuError(RuntimeError):
@@ -110,13 +78,6 @@ def as_no_gpu(what_failed: str, cure: str = "") -> Iterator[None]:
     except Exception as error:  # These libraries' errors share no narrower class.
         cause = str(error).strip().rstrip(".")
         raise NoGpuError(f"{what_failed}: {cause}. {cure}".strip()) from error
-
-
-def side_by_side(outputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Join a graph's outputs column-wise into one matrix."""
-    if len(outputs) == 1 and outputs[0].ndim == 2:
-        return outputs[0]
-    return np.column_stack(outputs)
 
 
 def check_on_gpu(engine: GpuEngine, model: onnx.ModelProto, probes: Arrays) -> None:

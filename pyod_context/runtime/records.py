@@ -5,6 +5,7 @@
 Python numbers where it can, because each call to NumPy adds latency.
 """
 
+import threading
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -14,10 +15,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 import pandas as pd
 
+from pyod_context.history.engine import Engine
 from pyod_context.history.history import History, Trace
-from pyod_context.history.memory import Memory
+from pyod_context.history.memory import BoundEvent, Memory
 from pyod_context.history.tracks import EVERYONE, Events, identify, key_of
 from pyod_context.review.reasons import Review, not_finite_error
+from pyod_context.runtime.engines import probe_file
+from pyod_context.runtime.format import CODES, MEASURES, TIMES
 from pyod_context.runtime.sessions import Session
 from pyod_context.tables.columns import Category
 from pyod_context.tables.schema import Encoded, Schema
@@ -67,6 +71,8 @@ class EventScorer:
         self._schema = schema
         self._history = history
         self._session = session
+        self._engine = Engine(history.layout, session.run_in_order, session.row_kernel)
+        self._thread_local = threading.local()
         # Each column whose values have a history, and its index in an encoded row.
         self._followed = [
             (schema[name], schema.index_of(name)) for name in history.followed(schema)
@@ -98,11 +104,11 @@ class EventScorer:
 
     def count(self, event: Event, memory: Memory) -> CountedEvent:
         """Score an event against `memory`, and add it to that memory."""
-        row = self._session.one_row()
-        row.codes[:], row.numbers[:], time, ids = event
+        codes, numbers, bound = getattr(self._thread_local, "buffers", None) or self._bind()
+        codes[:], numbers[:], time, ids = event
         is_replay = time <= self._history.fading.end
         keys = self._keys(is_replay, ids)
-        return CountedEvent(event, memory.count_one(keys, time, row))
+        return CountedEvent(event, memory.count_one(keys, time, bound))
 
     def lead(self, event: Event, memory: Memory) -> float:
         """Return how long after its actor's latest event this one is, by the first actor column.
@@ -112,6 +118,18 @@ class EventScorer:
         _, _, time, ids = event
         is_live = time > self._history.fading.end
         return time - memory.latest_time_of(self._keys(False, ids)[0]) if is_live else np.nan
+
+    def _bind(self) -> tuple[np.ndarray, np.ndarray, BoundEvent]:
+        """Make this thread's buffers for an event's codes and numbers, and bind the engine."""
+        layout = self._history.layout
+        arrays = probe_file(self._session.setup.metadata, 1)
+        *inputs, _ = self._session.feeds(arrays).values()
+        offsets = np.zeros((1, 2 * len(layout.tracks)), np.int64)
+        results = np.zeros((1, 2 + len(layout.read) + layout.past_width))
+        run = self._engine.bind(inputs, offsets, results)
+        bound = BoundEvent(arrays[TIMES][0], offsets[0], results[0], run)
+        self._thread_local.buffers = arrays[CODES][0], arrays[MEASURES][0], bound
+        return self._thread_local.buffers
 
     def _keys_of(self, is_replay: bool, ids: tuple[int, ...]) -> list[int]:
         """Return the event's `Memory` key for each `Track` (a grouping by actor or by pair).

@@ -23,11 +23,10 @@ from pyod_context.runtime.engines import (
     NoGpuError,
     check_on_gpu,
     count_wrong_rows,
-    open_on_cpu,
     probe_file,
-    side_by_side,
 )
 from pyod_context.runtime.format import CODES, ENTRIES, MEASURES, NUMBERS, TIMES, Metadata
+from pyod_context.runtime.onnx_runtime import open_on_cpu, side_by_side
 from pyod_context.runtime.pruning import prune
 from pyod_context.runtime.webgpu import WebGpuEngine
 from pyod_context.tables.schema import Encoded
@@ -83,15 +82,13 @@ class Setup:
 class OneRow:
     """Reusable buffers for scoring one row at a time, on one thread.
 
-    Fill `codes`, `numbers`, and for history `times` and `entries`, in place. A call then returns
+    Fill `codes` and `numbers` in place. A call then returns
     all outputs as one flat array, which the next call may overwrite.
     """
 
     def __init__(self, session: "Session") -> None:
         self._arrays = probe_file(session.setup.metadata, 1)
-        self.codes, self.numbers, self.times, self.entries = (
-            self._arrays.get(name, np.zeros((1, 0)))[0] for name in _INPUT_NAMES
-        )
+        self.codes, self.numbers = self._arrays[CODES][0], self._arrays[MEASURES][0]
         self._session = session
         self._run = None
         if kernel := session.row_kernel:
@@ -159,6 +156,10 @@ class Session:
         )
         results = [self({CODES: chunk.codes, MEASURES: chunk.numbers}) for chunk in chunks]
         return results[0] if len(results) == 1 else np.concatenate(results)
+
+    def run_in_order(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """Return ONNX Runtime's outputs, side by side, for inputs in the order of `feeds`."""
+        return side_by_side(self._on_cpu(dict(zip(self._input_names, inputs, strict=True))))
 
     def feeds(self, arrays: Arrays) -> Arrays:
         """Return the arrays that this session's subgraph takes as inputs, in input order."""

@@ -12,15 +12,9 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from pyod_context.runtime.engines import (
-    Arrays,
-    GpuEngine,
-    NoGpuError,
-    as_no_gpu,
-    session_options,
-    side_by_side,
-)
+from pyod_context.runtime.engines import Arrays, GpuEngine, NoGpuError, as_no_gpu
 from pyod_context.runtime.format import MEASURES, NUMBERS
+from pyod_context.runtime.onnx_runtime import session_options, side_by_side
 from pyod_context.runtime.reductions import Reduction, reduce_numbers
 
 _PROVIDER_OPTIONS = {"enableInt64": "1"}

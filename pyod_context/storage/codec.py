@@ -21,6 +21,7 @@ from pyod_context.tables.timeline import Instant
 from pyod_context.updating.verdicts import Tally
 
 Class = TypeVar("Class", bound=type)
+Reader = TypeVar("Reader", bound=Callable[..., Any])
 
 _WRITERS: dict[type, Callable[[Any], dict[str, Any]]] = {}
 _READERS: dict[str, Callable[..., Any]] = {}
@@ -41,6 +42,16 @@ def stored(kind: str, **stored_names: str) -> Callable[[Class], Class]:
             lambda **values: cls(**{names.get(key, key): value for key, value in values.items()}),
         )
         return cls
+
+    return register
+
+
+def migrates(kind: str) -> Callable[[Reader], Reader]:
+    """Return a decorator for a function that builds today's object from an old kind's fields."""
+
+    def register(read: Reader) -> Reader:
+        _READERS[kind] = read
+        return read
 
     return register
 

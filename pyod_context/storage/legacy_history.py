@@ -18,12 +18,13 @@ from pyod_context.history.gaps import Pauses
 from pyod_context.history.memory import Fading
 from pyod_context.history.registers import Ever, Past, Register
 from pyod_context.history.signal import Signal
-from pyod_context.history.signals.counts import Oddness, Rate, Streak
+from pyod_context.history.signals.counts import Rate
 from pyod_context.history.signals.timing import Silence
 from pyod_context.history.signals.values import First
 from pyod_context.history.tracks import Track as CurrentTrack
 from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
+from pyod_context.storage.legacy_signals import Oddness, Streak
 from pyod_context.tables.frames import Name
 from pyod_context.tables.timeline import Timeline
 

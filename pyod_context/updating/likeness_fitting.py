@@ -16,7 +16,6 @@ import numpy as np
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from pyod_context.history.memory import running_sums
 from pyod_context.model.fields import Lookup
 from pyod_context.model.fitted import FittedState
 from pyod_context.model.network import Layer
@@ -224,9 +223,9 @@ class RecentRecord(Record):
         is_same_code = np.diff(codes, prepend=-1) == 0
         gaps = np.diff(times, prepend=0) * is_same_code
         decays = np.exp(-gaps / self.spans[:, None]) * is_same_code
-        sums = [running_sums(np.tile(decay, (3, 1)), indicators.copy()).T for decay in decays]
+        sums = [_running_sums(np.tile(decay, (3, 1)), indicators.copy()).T for decay in decays]
         continues_run = is_same_code * indicators[0] * np.roll(indicators[0], 1)
-        runs = running_sums(
+        runs = _running_sums(
             np.tile(continues_run, (3, 1)),
             np.array([indicators[0], indicators[2], gaps * continues_run]),
         )
@@ -422,3 +421,16 @@ def _suspicion(record: Record, codes: np.ndarray) -> np.ndarray:
     excess = (blame - 2 * shares * blame.sum() - 1).clip(0)
     excess[0] = 0  # The code of unseen values.
     return _SUSPICION_NATS * np.log1p(excess) * tallies[:, 0] / np.maximum(tallies.sum(axis=1), 1)
+
+
+def _running_sums(kept: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """Solve s[i] = kept[i] * s[i - 1] + added[i] along each row, overwriting `added`.
+
+    Two steps compose into one of the same form. So the odd indices are a problem of half the size,
+    and the even ones follow from them.
+    """
+    if kept[:, 1:].any():
+        even, odd = np.s_[:, :-1:2], np.s_[:, 1::2]
+        added[odd] = _running_sums(kept[odd] * kept[even], added[odd] + kept[odd] * added[even])
+        added[:, 2::2] += kept[:, 2::2] * added[:, 1:-1:2]
+    return added

@@ -10,13 +10,13 @@ import numpy as np
 
 from pyod_context.history.fitting import Judged, thresholded_on
 from pyod_context.history.history import History, Trace
-from pyod_context.history.signals.counts import Oddness
 from pyod_context.history.store import EntryTable
 from pyod_context.history.tracks import Events
 from pyod_context.history.walking import with_values_counted
 from pyod_context.model.fitted import FittedState
 from pyod_context.model.plan import Fit, FitPlan
 from pyod_context.model.thresholds import cut_below
+from pyod_context.storage.legacy_signals import Oddness
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import Table
 from pyod_context.tables.schema import Encoded, Schema

@@ -13,7 +13,7 @@ from pyod.models.base import BaseDetector
 from pyod_context import CWAE, OnnxDetector, register_converter, to_onnx
 from pyod_context.export import arrays
 from pyod_context.export.graph import Graph
-from pyod_context.runtime.engines import open_on_cpu
+from pyod_context.runtime.onnx_runtime import open_on_cpu
 from pyod_context.runtime.reductions import Reduction, reduce_numbers
 from tests.export.cases import PLAIN
 from tests.gpu.cases import assert_scores_as_python, model_and_rows

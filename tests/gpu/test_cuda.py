@@ -14,7 +14,8 @@ from pyod_context import OnnxDetector, to_onnx
 from pyod_context.runtime import cuda as choice
 from pyod_context.runtime.compiler import lanes
 from pyod_context.runtime.cuda import CUDA
-from pyod_context.runtime.engines import GpuEngine, open_on_cpu
+from pyod_context.runtime.engines import GpuEngine
+from pyod_context.runtime.onnx_runtime import open_on_cpu
 from tests.export.cases import PLAIN
 from tests.gpu.cases import NAMES, assert_scores_as_python, model_and_rows
 from tests.support import MAKERS, NEURAL, assert_parity, fitted, history, make, numbers, today

@@ -11,7 +11,7 @@ import pytest
 from pyod_context import CWAE, OnnxDetector, to_onnx
 from pyod_context.cli import main
 from pyod_context.runtime import webgpu
-from pyod_context.runtime.engines import session_options
+from pyod_context.runtime.onnx_runtime import session_options
 from tests.gpu.cases import FLOAT32_NAMES, assert_scores_as_python, model_and_rows
 from tests.history.logs import burst, trained
 from tests.support import fitted, history, today

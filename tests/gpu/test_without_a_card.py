@@ -14,7 +14,7 @@ from pyod_context.runtime import cuda as choice
 from pyod_context.runtime import cuda as provider
 from pyod_context.runtime import sessions, webgpu
 from pyod_context.runtime.compiler import targets
-from pyod_context.runtime.engines import CPU
+from pyod_context.runtime.onnx_runtime import CPU
 from tests.gpu.cases import model_and_rows
 from tests.support import MAKERS, QUICK, ROOT, history, run, run_python
 

@@ -19,8 +19,8 @@ from pyod_context.runtime import sessions
 from pyod_context.runtime.compiler import lanes, targets
 from pyod_context.runtime.compiler.plan import UnsupportedError
 from pyod_context.runtime.compiler.targets import Kernel
-from pyod_context.runtime.engines import open_on_cpu
 from pyod_context.runtime.format import Metadata
+from pyod_context.runtime.onnx_runtime import open_on_cpu
 from tests.export.cases import MODELS, PLAIN, hard_rows, model_named
 from tests.history.logs import awkward, trained
 from tests.released.write import burst, rows_to_score

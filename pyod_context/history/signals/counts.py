@@ -1,4 +1,4 @@
-"""Signals of too much activity: `Rate`, `Schedule`, `Breadth`, `Run`, `Volume`, `Streak`.
+"""Signals of too much activity: `Rate`, `Schedule`, `Breadth`, `Run` and `Volume`.
 
 Most compute a *level*, the logarithm of a fading count, and compare it with a *cap*, the highest
 level that is usual for the actor. A count that fades over span s is Σ exp(-age / s) over earlier
@@ -18,9 +18,10 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.export.arrays import Array, look_up, reshape_rows
-from pyod_context.history.baselines import DAY, HOUR, Peaks, slot_of
+from pyod_context.history.baselines import HOUR, Peaks
 from pyod_context.history.log import Log
 from pyod_context.history.registers import Count, Ever, Lag, Past, Register, Repeats, Step
+from pyod_context.history.seasons import Cycles, Season, seasons_of_bursts
 from pyod_context.history.signal import OfColumn, Phrases, Signal, Wording
 from pyod_context.history.tracks import Track
 from pyod_context.model.counts import add_padded, padded
@@ -123,13 +124,15 @@ class Peaked(Capped):
     Training is cut into windows of four spans, and into 16 windows at least. The actor's ten
     highest windows, but from 1% to 10% of them, are set aside as possible incidents. The cap is the
     highest peak of the others. It is shrunk towards the 90th percentile of all actors' peaks,
-    though never downwards once the actor has four windows.
+    though never downwards once the actor has four windows. The `habitual` groups have bursts that
+    recur, such as a weekly batch, so only their highest window is set aside.
     """
 
     peaks: tuple[Peaks, ...]
+    habitual: tuple[int, ...] = ()
 
     def baseline(self) -> np.ndarray:
-        return np.column_stack([peaks.usual() for peaks in self.peaks])
+        return np.column_stack([peaks.usual(self.habitual) for peaks in self.peaks])
 
     def counted(self, past: Past, groups: np.ndarray, size: int) -> Self:
         times = past.events.times
@@ -141,7 +144,7 @@ class Peaked(Capped):
 
     def served(self) -> Self:
         """Drop what only learning needs, for export."""
-        return replace(self, peaks=(), accepted=self.accepted[:1])
+        return replace(self, peaks=(), habitual=(), accepted=self.accepted[:1])
 
     def highest(self, past: Past) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the index of each event's level that most exceeds its cap, that level, and cap."""
@@ -175,6 +178,11 @@ _MIN_INCIDENT_EXCESS = 2.5
 times an actor's usual peak, which few normal rows reach."""
 
 
+_REACH = 4.0
+"""A count over a span s is limited to this many times s / gap. In a burst at random times, only one
+gap in fifty is long enough for that to matter."""
+
+
 @stored("rate")
 @dataclass(frozen=True, kw_only=True)
 class Rate(Bursting):
@@ -190,16 +198,24 @@ class Rate(Bursting):
     has grown busy since training is not in a burst for ever. Every actor and pair has this signal,
     except the pairs with unique IDs. A pair's burst is also its actor's, so a pair adds only the
     nats that its actor's rate does not.
+
+    A fading count outlasts its burst. So it is limited to `reach` × s / the event's own gap, and an
+    event that comes at the usual pace again is not flagged for the burst before it.
     """
 
     kind: ClassVar = "rate"
 
     spans: tuple[float, ...]
+    reach: float = math.inf
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
         spans = log.fading.spans
-        return (cls(track=t, spans=spans, peaks=no_peaks(log, spans[:-1])) for t in log.tracks)
+        peaks = no_peaks(log, spans[:-1])
+        for track in log.tracks:
+            yield cls(
+                track=track, spans=spans, peaks=peaks, habitual=_habitual(log, track), reach=_REACH
+            )
 
     @property
     def registers(self) -> tuple[Register, ...]:
@@ -217,6 +233,15 @@ class Rate(Bursting):
         steady = past[Count(self.track, self.spans)][:, len(spans) : len(spans) + 1]
         return np.maximum(super().caps(past), np.log1p(steady * (np.array(spans) / longest)))
 
+    def miss(self, past: Past) -> Array:
+        if math.isinf(self.reach):
+            return super().miss(past)
+        gaps = np.maximum(fill_missing(past.gap(self.track)), 1e-100)
+        levels = np.minimum(
+            self.levels(past), np.log1p(self.reach * np.array(self.spans[:-1]) / gaps)
+        )
+        return np.maximum((levels - self.caps(past)).max(axis=1, keepdims=True), 0) ** 2
+
     def is_incident(self, past: Past) -> np.ndarray:
         """Return whether each event is in a burst so large that the threshold should ignore it."""
         return (self.excess(past)[:, 0] > _MIN_INCIDENT_EXCESS) & (self.track.weight != 0)
@@ -232,83 +257,108 @@ class Rate(Bursting):
         )
 
 
-_HOURS = 24
-
-_MIN_BUSY_RATIO = 8
-"""The least ratio of a busy hour's events to those of the actor's median hour, or to 1 if more."""
-
-_MIN_BUSY_DAYS = 4
-"""The fewest days on which an actor's same hour must be busy for `Schedule` to be proposed."""
-
-_MAX_ACTORS = 2**14
-"""The most actor codes for `Schedule`, whose table of caps has a row for each actor and hour."""
+def _burst_seasons(log: Log, actor: Name | None) -> dict[str, tuple[Season, list[int]]]:
+    """Return the `seasons_of_bursts` of an actor column, which are found once for all signals."""
+    if (seasons_of_bursts, actor) not in log.shared:
+        log.shared[seasons_of_bursts, actor] = seasons_of_bursts(log, actor)
+    return log.shared[seasons_of_bursts, actor]
 
 
-@stored("schedule_of_events")
+def _habitual(log: Log, track: Track) -> tuple[int, ...]:
+    """Return the codes of a track's actors whose bursts recur, but more seldom than daily."""
+    seasons = _burst_seasons(log, track.actor).items()
+    return tuple(code for name, (_, codes) in seasons if name != "day" for code in codes)
+
+
+_WHEN = {"day": "time of day", "month": "time of the month", "cycle": "point of its cycle"}
+"""What a reason calls a slot in each kind of season."""
+
+
+@stored("seasonal_rate")
 @dataclass(frozen=True, kw_only=True)
 class Schedule(Rate):
-    """A burst is usual for its actor, but not at this time of day.
+    """A burst is usual for its actor, but not at this point of the day, the month or its cycle.
 
-    The formula is that of `Rate`, with a usual peak for each actor and hour of the day. An hour
-    takes the highest of its own peak and its two neighbours', since a job may run an hour early or
-    late. Only spans of up to an hour are judged, since a longer one spills over the hours, and only
-    actors that were in training. It adds only the nats that the actor's rate does not.
+    The formula is that of `Rate`, with a usual peak for each actor and slot of the `season`. A slot
+    takes the highest of its own peak and its two neighbours', since a job may run early or late. It
+    adds only the nats that the actor's rate does not.
 
-    It is proposed for the first actor column, if some actor is busy at the same hour on several
-    days.
+    Attributes
+    ----------
+    cycle
+        The kind of season: "day", "month" or "cycle".
+    members : (actor codes,)
+        Each actor's number in the table of caps, or 0 for one that is not judged.
+    longest_span
+        The longest span that is judged. A count over a longer one spills over the slots.
     """
 
     kind: ClassVar = "schedule"
 
-    time: Name
-    n_actors: int
+    cycle: str
+    season: Season
+    members: np.ndarray
+    longest_span: float
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        actors = log.actors[log.first.actor]
         spans = log.fading.spans
-        if not log.is_dated or spans[0] > HOUR or not actors.max() < _MAX_ACTORS:
-            return
-        hours = log.cells[log.time] // HOUR
-        counts = hours.groupby([actors, hours % _HOURS, hours]).size()
-        means = counts.groupby(level=[0, 1]).sum().unstack(fill_value=0) * DAY / log.duration
-        quiet = means.reindex(columns=pd.Index(range(_HOURS), float), fill_value=0).median(axis=1)
-        is_busy = counts >= _MIN_BUSY_RATIO * quiet.clip(lower=1).reindex(counts.index, level=0)
-        if is_busy.groupby(level=[0, 1]).sum().max() >= _MIN_BUSY_DAYS:
-            peaks = no_peaks(log, spans[:-1])
-            size = int(actors.max()) + 1
-            yield cls(track=log.first, spans=spans, peaks=peaks, time=log.time, n_actors=size)
+        for cycle, (season, codes) in _burst_seasons(log, log.first.actor).items():
+            members = np.zeros(max(codes) + 1, np.int64)
+            members[codes] = np.arange(1, len(codes) + 1)
+            n_groups = (len(codes) + 1) * int(np.prod(season.shape))
+            yield cls(
+                track=log.first,
+                spans=spans,
+                peaks=no_peaks(log, spans[:-1]),
+                habitual=() if cycle == "day" else tuple(range(n_groups)),
+                cycle=cycle,
+                season=season,
+                members=members,
+                longest_span=max(HOUR if log.is_dated else 0, spans[0]),
+            )
+
+    @property
+    def name(self) -> str:
+        return super().name + ("" if self.cycle == "day" else f" by {self.cycle}")
 
     @property
     def columns(self) -> tuple[Name, ...]:
-        return (self.time,)
+        return (self.season.time,)
 
     @property
     def overlaps(self) -> str:
         return f"{self.track.name}: rate"
 
     def groups(self, past: Past, size: float = np.inf) -> Array:
-        hours = slot_of(past.cells(self.time)[:, 0], HOUR, _HOURS)
-        return past.codes(self.track.actor, self.n_actors) * _HOURS + hours
+        actors = past.codes(self.track.actor, len(self.members))
+        slots = self.season.slots(actors, past.cells(self.season.time)[:, 0], past.events.times)
+        return look_up(self.members, actors) * int(np.prod(self.season.shape)) + slots
 
     def caps(self, past: Past) -> Array:
-        """Return the caps, which are infinite for long spans and for actors new since the fit."""
-        codes = past.cells(self.track.actor)
-        is_long = np.array(self.spans[:-1]) > HOUR
+        """Return the caps, which are infinite for long spans and for actors that are not judged."""
+        members = look_up(self.members, past.codes(self.track.actor, len(self.members)))
+        is_long = np.array(self.spans[:-1]) > self.longest_span
         caps = super().caps(past) + np.where(is_long, np.inf, 0)
-        return np.where((codes > 0) & (codes < self.n_actors), caps, np.inf)
+        return np.where(reshape_rows(members, 1) > 0, caps, np.inf)
 
     def counted(self, past: Past, groups: np.ndarray, size: int) -> Self:
-        return super().counted(past, groups, self.n_actors * _HOURS)
+        n_groups = (self.members.max() + 1) * int(np.prod(self.season.shape))
+        return super().counted(past, groups, n_groups)
 
     def baseline(self) -> np.ndarray:
-        usual = super().baseline().reshape(self.n_actors, _HOURS, -1)
-        nearby = np.max([np.roll(usual, shift, axis=1) for shift in (-1, 0, 1)], axis=0)
-        return nearby.reshape(self.n_actors * _HOURS, -1)
+        usual = super().baseline()
+        n_slots = np.full((self.members.max() + 1, 1), np.prod(self.season.shape))
+        if isinstance(self.season, Cycles):
+            n_slots[self.members, 0] = self.season.n_slots[: len(self.members)]
+        groups = np.arange(len(usual)).reshape(len(n_slots), -1)
+        firsts = groups[:, :1]
+        nearby = (firsts + (groups - firsts + shift) % n_slots for shift in (-1, 0, 1))
+        return np.max([usual[neighbours.ravel()] for neighbours in nearby], axis=0)
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         found, expected = super().describe(past, wording)
-        return Phrases(found, [f"{words} at this time of day" for words in expected])
+        return Phrases(found, [f"{words} at this {_WHEN[self.cycle]}" for words in expected])
 
 
 @dataclass(frozen=True)
@@ -362,7 +412,14 @@ class Breadth(Bursting):
         for track in filterfalse(log.is_short_lived, log.of_actors):
             for pair, other in log.partners_of(track):
                 peaks = no_peaks(log, spans)
-                yield cls(track=track, pair=pair, other=other, spans=spans, peaks=peaks)
+                yield cls(
+                    track=track,
+                    pair=pair,
+                    other=other,
+                    spans=spans,
+                    peaks=peaks,
+                    habitual=_habitual(log, track),
+                )
 
     @property
     def registers(self) -> tuple[Partners]:
@@ -568,101 +625,3 @@ class Volume(Signal):
     def _usual(self, past: Past) -> Array:
         means = self.n_events * self.spans[-1] / self.duration + 1
         return reshape_rows(look_up(means, past.codes(self.track.actor, len(means))), 1)
-
-
-_ORDINARY_ROW_CAP = 2.2
-"""The most nats that a streak adds to an ordinary row, which so stays below the usual threshold."""
-
-_CAP_SLOPE = 4.0
-"""The rise in the limit on `Streak`'s nats, for each nat that a row's score is into the top
-tenth."""
-
-_EPISODE_WEIGHT = 3.0
-"""The factor on `Streak`'s nats among regular readings, where a fault lasts for many rows."""
-
-_TOP_TENTH = math.log(5)
-"""Where the top tenth of row scores begins, in nats above the median."""
-
-
-@dataclass(frozen=True)
-class Oddness(Register):
-    """The sum of the key's `TailScale.oddness`, which fades over a `span`."""
-
-    in_order: ClassVar[bool] = False
-
-    span: float
-
-    @property
-    def spans(self) -> tuple[float, ...]:
-        return (self.span,)
-
-    def step(self, past: Past) -> Step:
-        return Step(1.0, past.oddness)
-
-
-@stored("streak")
-@dataclass(frozen=True, kw_only=True)
-class Streak(Peaked):
-    """An actor's recent rows have had high row scores, one after another.
-
-    A row's *oddness* is the nats by which its row score exceeds training's 97th percentile, and at
-    most 5. Over the actor's earlier events, fading by the `span` nearest to 16 typical gaps:
-
-        level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
-        miss = max(0, level - the actor's usual peak)
-
-    The nats are multiplied by `gain`, and then limited, so that an ordinary row is not flagged for
-    its neighbours. The limit is `least_cap` (2.2), plus `cap_slope` (4) for each nat by which the
-    row's own score is into the top tenth. Among regular readings, where a fault lasts for many
-    rows, there is no limit and the gain is 3.
-    """
-
-    kind: ClassVar = "streak"
-    slopes: ClassVar = 2.0, 4.0
-
-    spans: tuple[float, ...]
-    span: float
-    least_cap: float = _ORDINARY_ROW_CAP
-    cap_slope: float = _CAP_SLOPE
-    gain: float = 1.0
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        span = log.fading.streak_span
-        is_episodic = log.period and log.readings
-        for track in log.of_actors:
-            signal = cls(
-                track=track, spans=log.fading.spans, span=span, peaks=no_peaks(log, (span,))
-            )
-            if is_episodic:
-                signal = replace(signal, least_cap=math.inf, gain=_EPISODE_WEIGHT)
-            yield signal
-
-    @property
-    def registers(self) -> tuple[Register, ...]:
-        return Oddness(self.track, self.span), Count(self.track, self.spans)
-
-    def levels(self, past: Past) -> Array:
-        oddness, counts = (past[register] for register in self.registers)
-        rows = counts[:, [self.spans.index(self.span)]]
-        return np.log((oddness + 1) / (rows * past.scale.mean_oddness + 1))
-
-    def nats(self, past: Past) -> Array:
-        row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
-        return np.minimum(
-            super().nats(past) * self.gain,
-            np.maximum(row_nats - _TOP_TENTH, 0) * self.cap_slope + self.least_cap,
-        )
-
-    def with_accepted(self, past: Past) -> Self:
-        """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
-        return self
-
-    with_excused = with_accepted
-
-    def describe(self, past: Past, wording: Wording) -> Phrases:
-        _, levels, caps = self.highest(past)
-        return Phrases(
-            [f"lately {times:,.1f} times as odd as normal" for times in np.exp(levels)],
-            [f"usually at most {times:,.1f} times" for times in np.exp(caps)],
-        )

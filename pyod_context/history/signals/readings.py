@@ -1,13 +1,12 @@
-"""Signals for numeric columns that are read over time: `Shift`, `Departure`, `Jump` and `Stuck`.
+"""Signals that compare a level with its seasonal mean: the base classes, and `Shift`.
 
-A *reading* is one event's value of such a column. These signals follow the first actor, and have a
-test statistic (a *miss*) for each column. All but `Jump` need a regular log, in which events come
-once a *period*. `Reading` has the formula that the first three share, and `Signal` says how misses
-become nats.
+`Seasonal` has the formula. `Reading` applies it to numeric columns, whose value at one event is a
+*reading*. These signals follow the first actor. A log is *regular* if each actor's events come once
+a *period*.
 
 A column *wanders* if it counts upwards, or if its last quarter in training lies 1.3 times as far
 from the earlier rows' median as those rows do. Its old values then say little about new ones. The
-row model leaves it out of `Features.scored`, and only history judges it.
+row model leaves it out of `Features.scored`, and only the signals in `forecasts` judge it.
 """
 
 from collections.abc import Iterator
@@ -15,41 +14,32 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
-from pyod_context.export.arrays import Array, look_up, reshape_rows
-from pyod_context.history.baselines import DAY, Moments, Season
+from pyod_context.export.arrays import Array
+from pyod_context.history.baselines import Moments
 from pyod_context.history.log import Log
-from pyod_context.history.registers import Lag, OfCells, Past, Register, Repeats, Step
+from pyod_context.history.registers import Lag, OfCells, Past, Register, Step
+from pyod_context.history.seasons import Season, seasons_of_levels
 from pyod_context.history.signal import Phrases, Signal, Wording, show_figure
-from pyod_context.model.clocks import WINSORIZED_AT, is_counter
-from pyod_context.model.counts import add_padded
 from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import stored
-from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import show_name
 
-_MAX_SLOTS = 288
-"""The most slots in a day, which makes them five minutes long."""
-
-_MAX_CELLS = 2**18
-"""The most combinations of actor, slot and column. Their sums take 6 MiB."""
-
 _MIN_SEASON_GAIN = 0.05
-"""The least drop in the later half's mean log(1 + squared error) that justifies a finer
-`Season`."""
+"""The least drop in the later half's mean log(1 + squared error) that justifies a season over a
+simpler one."""
 
 _RELATIVE_RESOLUTION = 0.01
 """The least resolution of a level, as a share of its mean deviation over all actors. The resolution
 is also at least the rounding step, and no actor's spread counts as less than half of it."""
 
 _KNEE = 4.0
-"""The z-score beyond which a `Reading`'s test statistic grows as a logarithm, so that one wild
+"""The z-score beyond which a `Seasonal`'s test statistic grows as a logarithm, so that one wild
 column cannot drown forty."""
 
 _MEDIAN_MISS = 0.62
-"""The median of a `Reading`'s test statistic when errors are normally distributed."""
+"""The median of a `Seasonal`'s test statistic when errors are normally distributed."""
 
 
 class Band(NamedTuple):
@@ -61,21 +51,19 @@ class Band(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading(Signal):
-    """Base class for signals that compare a level of each column with a seasonal forecast.
+class Seasonal(Signal):
+    """Base class for signals that compare k levels with the actor's means at this point of a season.
 
-        z = (level - the actor's mean at this time of the day or week) / the actor's spread
+        z = (level - the actor's mean in this slot of the season) / the actor's spread
         miss = 4 log(1 + |z| / 4)
 
-    The logarithm keeps one wild column from drowning the rest. Missed readings widen the spread by
-    their share of the season's swing. A level on the side that `direction=` ignores has no miss.
+    The logarithm keeps one wild level from drowning the rest. A subclass declares its `registers`,
+    and the `levels` that it reads from them.
 
     Attributes
     ----------
-    names
-        The columns.
-    signs, column_weights
-        For each of `names`, from `direction=` and `column_weights=`.
+    signs
+        For each level: 1 if only a high one is odd, -1 if only a low one, and otherwise 0.
     season, moments
         The division of time, and each actor's means and spreads under it.
     knee
@@ -83,87 +71,37 @@ class Reading(Signal):
     """
 
     slopes: ClassVar = 1.5, 3.0
-    words: ClassVar[tuple[str, str]]
-    """The words of a reason that come before the level, and before the expected range."""
 
-    caption: ClassVar[str]
-    """The name of the level in a chart."""
-
-    names: tuple[Name, ...]
     signs: np.ndarray
-    column_weights: np.ndarray
     season: Season
     moments: Moments
     knee: float = _KNEE
 
-    @classmethod
-    def of(cls, log: Log, names: list[Name], levels: np.ndarray, **others: Any) -> Self:
-        """Build a blank signal, with the season that best forecasts these `levels`, (n, names).
-
-        Each season is learned on the earlier half of the log, and tested on the later.
-        """
-        features = log.features
-        actors = log.actors[log.first.actor].fillna(0).to_numpy(int)
-        levels = np.where(np.isfinite(levels), levels, np.nan)
-        centre = np.array([np.median(x[~np.isnan(x)]) for x in levels.T])
-        steps = [
-            max(_step(x[~np.isnan(x)]), log.rounding(n))
-            for n, x in zip(names, levels.T, strict=True)
-        ]
-        resolution = np.maximum(
-            steps, _RELATIVE_RESOLUTION * np.nanmean(np.abs(levels - centre), axis=0)
-        )
-
-        def blank(season: Season) -> Moments:
-            return Moments.of_nothing(season.shape, centre, resolution / 2)
-
-        def loss(season: Season) -> float:
-            slots = season(log.cells[log.time].to_numpy())
-            later = log.is_later
-            moments = blank(season).with_levels(actors[~later], slots[~later], levels[~later])
-            known = np.where(actors < moments.n_actors, actors, 0)
-            errors = (levels[later] - moments.forecast(known[later], slots[later])[0]) / resolution
-            return float(np.log1p(np.nan_to_num(errors) ** 2).mean())
-
-        seasons = _seasons(log, (actors.max() + 1) * len(names))
-        losses = [loss(option) + rank * _MIN_SEASON_GAIN for rank, option in enumerate(seasons)]
-        season = seasons[int(np.argmin(losses))]
-        return cls(
-            track=log.first,
-            names=tuple(names),
-            signs=features.signs_of(names),
-            column_weights=features.weights_of(names),
-            season=season,
-            moments=blank(season),
-            **others,
-        )
-
     def levels(self, past: Past) -> Array:
-        """Return each event's level in each column, as (n, names), with NaN where it has none."""
+        """Return each event's levels, as (n, k), with NaN where it has none."""
         raise NotImplementedError
 
-    def doubt(self, past: Past) -> Array:
+    def doubt(self, past: Past) -> Array | None:
         """Return the share, 0 to 1, of the season's swing that missed readings add to a spread."""
-        raise NotImplementedError
+        return None
 
     @property
     def columns(self) -> tuple[Name, ...]:
-        return (*self.names, self.season.time)
+        return (self.season.time,)
 
-    @property
-    def weights(self) -> np.ndarray:
-        return self.column_weights * self.track.weight
+    def z_scores(self, past: Past) -> Array:
+        means, spreads = self.expected(past)
+        return (self.levels(past) - means) / spreads
 
     def miss(self, past: Past) -> Array:
-        means, spreads = self._forecast(past)
-        z = (self.levels(past) - means) / spreads
+        z = self.z_scores(past)
         size = np.where(z * self.signs < 0, 0, np.abs(z)) if self.signs.any() else np.abs(z)
         return np.log1p(size / self.knee) * self.knee
 
     def limits(self, misses: np.ndarray) -> tuple[float, float]:
         """Return the slope bounds, over d² if out-of-sample errors are d times the normal ones.
 
-        Such a column drifts, and its errors will be even larger after training.
+        Such a level drifts, and its errors will be even larger after training.
         """
         drift = max(np.median(misses) / _MEDIAN_MISS, 1) if len(misses) else 1
         return self.slopes[0] / drift**2, self.slopes[1] / drift**2
@@ -177,9 +115,90 @@ class Reading(Signal):
 
     def band(self, past: Past) -> Band:
         """Return the levels, and the range within which they add no nats."""
-        means, spreads = self._forecast(past)
+        means, spreads = self.expected(past)
         reach = np.expm1(self.tolerances / self.knee) * self.knee
         return Band(self.levels(past), means - spreads * reach, means + spreads * reach)
+
+    def slots(self, past: Past) -> Array:
+        """Return each event's slot in the season."""
+        seconds = past.cells(self.season.time)[:, 0]
+        return self.season.slots(past.codes(self.track.actor), seconds, past.events.times)
+
+    def expected(self, past: Past) -> tuple[Array, Array]:
+        """Return the mean and the spread that are expected of each level."""
+        actors = past.codes(self.track.actor, self.moments.n_actors)
+        if self.season.shape == (1, 1):
+            return self.moments.forecast(actors, 0)
+        means, spreads = self.moments.forecast(actors, self.slots(past))
+        doubt = self.doubt(past)
+        return means, spreads if doubt is None else spreads + doubt * self.moments.swings(actors)
+
+
+def best_season(log: Log, levels: np.ndarray, resolutions: np.ndarray, step: float) -> Season:
+    """Return the season that best forecasts these `levels`, (n, k), with slots about a `step` long.
+
+    Each is learned on the earlier half of the log, and tested on the later.
+    """
+    actors, later = log.first_codes, log.is_later
+    centre = np.nanmedian(levels, axis=0)
+
+    def loss(season: Season) -> float:
+        slots = log.slots(season)
+        moments = Moments.of_nothing(season.shape, centre, resolutions)
+        moments = moments.with_levels(actors[~later], slots[~later], levels[~later])
+        known = np.where(actors < moments.n_actors, actors, 0)
+        errors = (levels[later] - moments.forecast(known[later], slots[later])[0]) / resolutions
+        return float(np.log1p(fill_missing(errors) ** 2).mean())
+
+    best, *others = seasons_of_levels(log, levels, step)
+    least = loss(best) if others else 0.0
+    for season in others:
+        if (found := loss(season)) < least - _MIN_SEASON_GAIN:
+            best, least = season, found
+    return best
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Seasonal):
+    """Base class for signals with a level for each of some numeric columns.
+
+    Attributes
+    ----------
+    names, column_weights
+        The columns, and the weight of each.
+    """
+
+    words: ClassVar[tuple[str, str]]
+    """The words of a reason that come before the level, and before the expected range."""
+
+    caption: ClassVar[str]
+    """The name of the level in a chart."""
+
+    names: tuple[Name, ...]
+    column_weights: np.ndarray
+
+    @classmethod
+    def of(
+        cls, log: Log, names: list[Name], season: Season, moments: Moments, **others: Any
+    ) -> Self:
+        """Build a signal for these columns, which follows their `direction=` and their weights."""
+        return cls(
+            track=log.first,
+            names=tuple(names),
+            signs=log.features.signs_of(names),
+            column_weights=log.features.weights_of(names),
+            season=season,
+            moments=moments,
+            **others,
+        )
+
+    @property
+    def columns(self) -> tuple[Name, ...]:
+        return (*self.names, self.season.time)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.column_weights * self.track.weight
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         worst = self.worst(past)
@@ -192,44 +211,29 @@ class Reading(Signal):
             expected.append(f"{self.words[1]} {low} to {high}")
         return Phrases(found, expected)
 
-    def slots(self, past: Past) -> Array:
-        """Return each event's slot in the season."""
-        return self.season(past.cells(self.season.time)[:, 0])
 
-    def _forecast(self, past: Past) -> tuple[Array, Array]:
-        """Return the mean and the spread that are expected of each level."""
-        actors = past.codes(self.track.actor, self.moments.n_actors)
-        if self.season.shape == (1, 1):
-            return self.moments.forecast(actors, 0)
-        means, spreads = self.moments.forecast(actors, self.slots(past))
-        return means, spreads + self.doubt(past) * self.moments.swings(actors)
-
-
-def _step(levels: np.ndarray) -> float:
-    """Return the median spacing of distinct levels, or a thousandth of the only one, or 1."""
-    steps = np.diff(np.unique(levels))
-    return float(np.median(steps)) if len(steps) else abs(levels[0]) / 1_000 or 1.0
-
-
-def _seasons(log: Log, n_series: int) -> list[Season]:
-    """Return the seasons to try: none, daily given 2 days of log, and weekly given 14.
-
-    A day has a slot for each period, as far as `n_series` (actors times columns) leaves room.
-    """
-    if not (log.is_dated and log.period):
-        return [Season(log.time)]
-    n_slots = int(np.clip(min(round(DAY / log.period), _MAX_CELLS / 8 / n_series), 1, _MAX_SLOTS))
-    options = {
-        0: Season(log.time),
-        2: Season(log.time, n_slots),
-        14: Season(log.time, n_slots, True),
-    }
-    return [season for days, season in options.items() if log.duration >= days * DAY]
+def resolutions_of(log: Log, names: list[Name]) -> np.ndarray:
+    """Return the smallest difference that means something in each of these columns."""
+    resolutions = []
+    for name, cells in zip(names, log.numbers(names).T, strict=True):
+        known = cells[~np.isnan(cells)]
+        changes = log.changes(name).abs()
+        # A column that wanders, such as a counter, spreads far wider than its noise.
+        spread = np.abs(known - np.median(known)).mean()
+        if name not in log.features.scored:
+            spread = np.fmin(spread, changes[np.isfinite(changes)].median())
+        step = np.median(np.diff(np.unique(known))) if name in log.features.scored else 0
+        resolutions.append(max(step, log.rounding(name), _RELATIVE_RESOLUTION * spread, 1e-100))
+    return np.array(resolutions)
 
 
 RECENT_READINGS = 8
 """The number of periods over which `Shift`'s mean fades, which takes its noise down to a
 quarter."""
+
+_MAX_Z_RATIO = 2.5
+"""The most by which `Shift` multiplies the z-score of the reading itself. After a large incident,
+one normal reading in twenty is then still flagged, until the mean has faded."""
 
 _FULL_WEIGHT = RECENT_READINGS + 0.5
 """The total weight in a recent mean that has missed no reading."""
@@ -272,9 +276,13 @@ class Shift(Reading):
     """A regular reading has stayed off its forecast for a while, if only by a little.
 
     The level is a mean that fades over eight periods (the `span`), and the miss is that of
-    `Reading`. Averaging brings out a shift that is too small to show in one row. Each reading
+    `Seasonal`. Averaging brings out a shift that is too small to show in one row. Each reading
     enters as the median of the last three, within `bounds`, so that one outlier shifts nothing. The
     bounds are training's range from 0.1% to 99.9%, widened by its own width on each side.
+
+    The mean lags, and would keep flagging normal rows after an incident. So its z-score is limited
+    to 2.5 times that of the reading itself, under the moments `of_readings`. Earlier releases did
+    not keep those.
 
     It covers the columns that do not wander.
     """
@@ -285,6 +293,7 @@ class Shift(Reading):
 
     span: float
     bounds: tuple[tuple[float, float], ...]
+    of_readings: Moments | None = None
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
@@ -292,10 +301,14 @@ class Shift(Reading):
             return
         names = [name for name in log.readings if name in log.features.scored]
         if names:
-            cells = np.column_stack([log.cells[name] for name in names])
-            low, high = np.nanquantile(np.where(np.isinf(cells), np.nan, cells), [0.001, 0.999], 0)
+            cells = log.numbers(names)
+            low, high = np.nanquantile(cells, [0.001, 0.999], 0)
             bounds = tuple(zip((2 * low - high).tolist(), (2 * high - low).tolist(), strict=True))
-            yield cls.of(log, names, cells, span=RECENT_READINGS * log.period, bounds=bounds)
+            resolutions = resolutions_of(log, names)
+            season = best_season(log, cells, resolutions, log.period)
+            blank = Moments.of_nothing(season.shape, np.nanmedian(cells, axis=0), resolutions / 2)
+            span = RECENT_READINGS * log.period
+            yield cls.of(log, names, season, blank, span=span, bounds=bounds, of_readings=blank)
 
     @property
     def registers(self) -> tuple[Register, ...]:
@@ -304,6 +317,28 @@ class Shift(Reading):
     def levels(self, past: Past) -> Array:
         sums, weights = self._sums(past)
         return sums / np.where(weights < _MIN_WEIGHT, np.nan, weights)
+
+    def z_scores(self, past: Past) -> Array:
+        z = super().z_scores(past)
+        if self.of_readings is None:
+            return z
+        actors = past.codes(self.track.actor, self.of_readings.n_actors)
+        means, spreads = self.of_readings.forecast(actors, self.slots(past))
+        limit = fill_missing((self._smoothed.held(past) - means) / spreads) * _MAX_Z_RATIO
+        return np.where(np.abs(z) > limit * np.sign(z), np.where(limit * z > 0, limit, 0), z)
+
+    def learned(self, past: Past) -> Self:
+        if self.of_readings is None:
+            return super().learned(past)
+        readings = np.where(np.isfinite(past.cells(*self.names)), past.cells(*self.names), np.nan)
+        moments = self.of_readings.with_levels(
+            past.codes(self.track.actor), self.slots(past), readings
+        )
+        return replace(super().learned(past), of_readings=moments)
+
+    def decayed(self, shares: np.ndarray) -> Self:
+        of_readings = self.of_readings and self.of_readings.decayed(shares)
+        return replace(super().decayed(shares), of_readings=of_readings)
 
     def doubt(self, past: Past) -> Array:
         """Return the share of weight that the mean lacks, since the forecast is of a full mean."""
@@ -319,323 +354,3 @@ class Shift(Reading):
         k = len(self.names)
         sums = past[smoothed] + smoothed.step(past).add
         return sums[:, :k], sums[:, k : 2 * k]
-
-
-_TREND_READINGS = 256
-"""The number of periods over which `Departure`'s trend fades. A shorter trend absorbs a fault, and
-flags its end."""
-
-_MIN_TREND_READINGS = 96
-"""The fewest readings for a trend line. A line through fewer follows the daily rhythm."""
-
-_MAX_DEVIATIONS = 4
-"""The distance from the trend, in mean deviations, beyond which it skips a reading. Normal readings
-are seldom so far off."""
-
-_BOUND_FACTOR = 1_000
-"""The multiple of training's largest reading at which `Departure` clips, so infinity soon fades."""
-
-
-@dataclass(frozen=True)
-class Line(Smoothed):
-    """The fading sums of 1, t, t², x and tx, which give each column's least-squares line.
-
-    x is a smoothed reading, and t is its time in spans from the `origin`, which keeps t² small.
-    With `reaches`, it skips readings that are further than that from the `plain` line, so that a
-    fault does not bend the line long after it ends.
-    """
-
-    origin: float
-    reaches: tuple[float, ...] = ()
-
-    @property
-    def spans(self) -> tuple[float, ...]:
-        return (self.span,) * (5 * len(self.names))
-
-    @property
-    def plain(self) -> Self:
-        """The same register without `reaches`, which skips no reading."""
-        return replace(self, reaches=())
-
-    def step(self, past: Past) -> Step:
-        x, weights = self.medians(past)
-        t = self._clock(past)
-        if self.reaches:
-            weights = np.where(np.abs(x - self.plain.at(past)) > np.array(self.reaches), 0, weights)
-        return Step(1.0, np.hstack([weights, *(weights * term for term in (t, t * t, x, t * x))]))
-
-    def at(self, past: Past, ago: float = 0.0) -> Array:
-        """Return the line's value a time `ago` before each event, or NaN with too few readings."""
-        sums = past[self]
-        k = len(self.names)
-        weights = np.where(sums[:, :k] < _MIN_TREND_READINGS, np.nan, sums[:, :k])
-        t, tt, x, tx = (sums[:, i * k : (i + 1) * k] / weights for i in range(1, 5))
-        slopes = (tx - t * x) / np.maximum(tt - t * t, 1e-6)
-        return x + slopes * (self._clock(past) - ago / self.span - t)
-
-    def _clock(self, past: Past) -> Array:
-        return (reshape_rows(past.events.times, 1) - self.origin) / self.span
-
-
-@stored("departure")
-@dataclass(frozen=True, kw_only=True)
-class Departure(Shift):
-    """A regular reading that wanders (drifts over time) has left its own trend.
-
-        level = the recent mean of `Shift` - the trend line
-
-    The miss is that of `Reading`. The line is fitted by least squares to the actor's readings,
-    fading over 256 periods (`course_span`). It skips those more than four mean deviations off
-    (`reaches`), so that it does not follow a fault. It is evaluated eight periods back, since the
-    recent mean lags by that much.
-
-    It covers wandering columns other than counters, if the median actor has 512 events or more.
-    """
-
-    kind: ClassVar = "departure"
-    slopes: ClassVar = 0.0, 3.0
-
-    origin: float
-    course_span: float
-    reaches: tuple[float, ...]
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        wandering = [name for name in log.readings if name not in log.features.scored]
-        names = [name for name in wandering if not is_counter(log.changes(name))]
-        is_long = log.by_actor(log.times).size().median() >= 2 * _TREND_READINGS
-        if not (log.period and names and is_long):
-            return
-        cells = pd.DataFrame(np.column_stack([log.cells[name] for name in names]), log.times.index)
-        cells = cells.where(np.isfinite(cells))
-        local_medians = log.by_actor(cells).rolling(_MIN_TREND_READINGS, 1, center=True).median()
-        residuals = cells - local_medians.droplevel(0).reindex(cells.index)
-        deviations = (
-            residuals.abs().clip(upper=residuals.abs().quantile(WINSORIZED_AT), axis=1).mean()
-        )
-        yield cls.of(
-            log,
-            names,
-            residuals.to_numpy(),
-            span=RECENT_READINGS * log.period,
-            bounds=tuple((-bound, bound) for bound in (_BOUND_FACTOR * cells.abs().max()).tolist()),
-            origin=float(log.times.median()),
-            course_span=_TREND_READINGS * log.period,
-            reaches=tuple((_MAX_DEVIATIONS * deviations).tolist()),
-        )
-
-    @property
-    def registers(self) -> tuple[Register, ...]:
-        return *super().registers, self._line.plain, self._line
-
-    def levels(self, past: Past) -> Array:
-        return super().levels(past) - self._trend(past)
-
-    def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """Return the slope bounds unchanged: the trend follows a drift, so errors do not grow."""
-        return self.slopes
-
-    def band(self, past: Past) -> Band:
-        return Band(*(part + self._trend(past) for part in super().band(past)))
-
-    @property
-    def _line(self) -> Line:
-        return Line(
-            self.track, self.names, self.course_span, self.bounds, self.origin, self.reaches
-        )
-
-    def _trend(self, past: Past) -> Array:
-        return self._line.at(past, ago=self.span)
-
-
-_MAX_CHANGE_RATIO = 0.5
-"""The ratio of the spread of a column's changes to that of its values, below which `Jump` takes it
-to stay near its last value."""
-
-
-@dataclass(frozen=True)
-class LastKnown(OfCells):
-    """The last cell that was not missing, in the form of `OfCells.held`."""
-
-    def step(self, past: Past) -> Step:
-        cells = self.held(past)
-        return Step((cells == 0).astype(np.float64), cells)
-
-
-@dataclass(frozen=True)
-class MissingFor(OfCells):
-    """The time from the `LastKnown` cell to the key's latest event."""
-
-    def step(self, past: Past) -> Step:
-        is_missing = (self.held(past) == 0).astype(np.float64)
-        return Step(is_missing, is_missing * fill_missing(past.gap(self.track)))
-
-
-@stored("jump")
-@dataclass(frozen=True, kw_only=True)
-class Jump(Reading):
-    """A number that stays near its last value, or counts upwards, has changed by an unusual amount.
-
-        level = (reading - the actor's last reading) / max(1, the periods since then)
-
-    The miss is that of `Reading`. In an irregular log `period` is infinite, and the level is the
-    plain change. It covers the columns that wander, and those whose changes vary by less than half
-    of what their values do.
-    """
-
-    kind: ClassVar = "jump"
-    is_lasting: ClassVar = False
-    slopes: ClassVar = 0.0, 3.0
-    caption: ClassVar = "change"
-    words: ClassVar = "changed by", "usually by"
-
-    period: float
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        changes = {name: log.changes(name) for name in log.readings}
-
-        def persists(name: Name) -> bool:
-            both = changes[name], log.cells[name][changes[name].dropna().index]
-            change_spread, spread = (
-                (x - log.by_actor(x).transform("mean")).abs().mean() for x in both
-            )
-            return name not in log.features.scored or change_spread < _MAX_CHANGE_RATIO * spread
-
-        if names := [*filter(persists, changes)]:
-            levels = np.column_stack([changes[name].reindex(log.times.index) for name in names])
-            yield cls.of(log, names, levels, period=log.period or np.inf)
-
-    @property
-    def registers(self) -> tuple[LastKnown, MissingFor]:
-        return LastKnown(self.track, self.names), MissingFor(self.track, self.names)
-
-    def levels(self, past: Past) -> Array:
-        last_known, _ = self.registers
-        now = last_known.held(past)
-        last = past[last_known]
-        return np.where((now != 0) & (last != 0), (now - last) / self._periods(past), np.nan)
-
-    def doubt(self, past: Past) -> Array:
-        """Return the number of missed periods, up to 1, since the forecast is for one period."""
-        return np.minimum(self._periods(past) - 1, 1)
-
-    def learned(self, past: Past) -> Self:
-        """Learn each change for its actor, and again for the unseen actor.
-
-        All changes together so serve a new actor, whose wandering numbers nothing else judges.
-        """
-        learned = super().learned(past)
-        levels = self.levels(past)
-        unseen = np.full(len(levels), UNSEEN)
-        return replace(
-            learned, moments=learned.moments.with_levels(unseen, self.slots(past), levels)
-        )
-
-    def band(self, past: Past) -> Band:
-        return Band(*(part * self._periods(past) for part in super().band(past)))
-
-    def _periods(self, past: Past) -> Array:
-        """Return the number of periods since each column's last reading, and at least 1."""
-        elapsed = past[self.registers[1]] + fill_missing(past.gap(self.track))
-        return np.maximum(elapsed / self.period, 1)
-
-
-_MAX_REPEAT_SHARE = 0.25
-"""The share of repeated readings, allowing for rounding, from which a column is taken for a state
-and is not judged by `Stuck`."""
-
-
-@stored("stuck")
-@dataclass(frozen=True, kw_only=True)
-class Stuck(Signal):
-    """A regular reading that nearly always changes has stopped changing, as a frozen sensor's does.
-
-    A two-state Markov chain for each actor and column gives p, the chance of a repeat after a
-    change, and q, the chance of a repeat after a repeat. After r repeats in a row:
-
-        miss = -log p - (r - 1) log q
-
-    Both chances have a prior worth one reading. That of q is √p, so a further repeat is taken to be
-    likelier than a first until the data say otherwise.
-
-    Attributes
-    ----------
-    names, column_weights
-        The columns, which repeat in under a quarter of their readings, and the weight of each.
-    counts : (actors, 2, 2, names)
-        The learned readings, by whether the previous one was a repeat, and whether this one was.
-    """
-
-    kind: ClassVar = "stuck"
-    slopes: ClassVar = 0.0, 1.0
-
-    names: tuple[Name, ...]
-    column_weights: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        repeats = {
-            name: log.by_actor(log.cells[name]).diff().abs() <= log.rounding(name)
-            for name in log.readings
-        }
-        names = [name for name in repeats if repeats[name].mean() < _MAX_REPEAT_SHARE]
-        if log.period and names:
-            weights = log.features.weights_of(names)
-            counts = np.zeros((1, 2, 2, len(names)), int)
-            yield cls(track=log.first, names=tuple(names), column_weights=weights, counts=counts)
-
-    @property
-    def registers(self) -> tuple[Lag, Repeats]:
-        return Lag(self.track, self.names), Repeats(self.track, self.names)
-
-    @property
-    def columns(self) -> tuple[Name, ...]:
-        return self.names
-
-    @property
-    def weights(self) -> np.ndarray:
-        return self.column_weights * self.track.weight
-
-    def miss(self, past: Past) -> Array:
-        actors = past.codes(self.track.actor, len(self.counts))
-        runs = self._runs(past)
-        first, further = (look_up(table, actors) for table in self._surprises())
-        return np.where(runs > 0, first + (runs - 1) * further, 0)
-
-    def learned(self, past: Past) -> Self:
-        actors = past.codes(self.track.actor)
-        columns = np.arange(len(self.names))
-        was_repeat, is_repeat = (
-            1 * (runs > 0) for runs in (past[self.registers[1]], self._runs(past))
-        )
-        counts = np.zeros((actors.max(initial=0) + 1, *self.counts.shape[1:]), int)
-        np.add.at(counts, (actors[:, None], was_repeat, is_repeat, columns), 1)
-        return replace(self, counts=add_padded(self.counts, counts))
-
-    def decayed(self, shares: np.ndarray) -> Self:
-        kept = self.counts * shares[: len(self.counts), None, None, None]
-        return replace(self, counts=np.rint(kept).astype(int))
-
-    def describe(self, past: Past, wording: Wording) -> Phrases:
-        worst = self.worst(past)
-        counts = self.counts[past.codes(self.track.actor, len(self.counts)), :, :, worst[1]]
-        shares = counts[:, :, 0].sum(axis=1) / counts.sum(axis=(1, 2)).clip(1)
-        both = zip(worst[1], self._runs(past)[worst], strict=True)
-        return Phrases(
-            [f"{show_name(self.names[k])} the same {n + 1:,.0f} times in a row" for k, n in both],
-            [f"it usually changes in {np.floor(100 * share):.0f}% of readings" for share in shares],
-        )
-
-    def _runs(self, past: Past) -> Array:
-        """Return each column's number of repeats in a row, with this event."""
-        repeats = self.registers[1]
-        return (past[repeats] + 1) * repeats.step(past).add
-
-    def _surprises(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return -log p and -log q for each actor and column."""
-        repeats = self.counts[:, :, 1]
-        totals = self.counts.sum(axis=2)
-        first = (repeats[:, 0] + 1) / (totals[:, 0] + 1)
-        return -np.log(first), -np.log((repeats[:, 1] + np.sqrt(first)) / (totals[:, 1] + 1))

@@ -28,18 +28,19 @@ class Kernel:
 
     With `for_batches` it vectorises across rows. Otherwise it takes one row at a time, which has
     the lower latency. Raises `UnsupportedError` if the compiler cannot handle the graph, or if
-    llvmlite is not installed.
+    llvmlite is not installed or the host does not let generated code run.
     """
 
     def __init__(self, graph: onnx.GraphProto, *, for_batches: bool) -> None:
-        self._inputs = [*row_templates(graph.input).values()]
+        self.inputs = [*row_templates(graph.input).values()]
         with as_unsupported():
             width = _batch_width() if for_batches else 1
-            self._program = loops.write(plan_of(graph), width, len(self._inputs))
-            self._engine = _compiled(self._program.text)
+            self.program = loops.write(plan_of(graph), width, len(self.inputs))
+            self._engine = compile_for_host(self.program.text)
         # PYFUNCTYPE keeps the GIL. For one row, releasing it would take longer than the work.
         function_type = ctypes.CFUNCTYPE if for_batches else ctypes.PYFUNCTYPE
-        self._run = function_type(*_SIGNATURE)(self._engine.get_function_address("run"))
+        self.address = self._engine.get_function_address("run")
+        self._run = function_type(*_SIGNATURE)(self.address)
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray | None:
         """Return the outputs side by side as float64, or None if an index was out of range."""
@@ -53,13 +54,13 @@ class Kernel:
         or nonzero if an index was out of range. It has one scratch buffer, so it serves one thread.
         """
         n_rows = len(inputs[0])
-        for given, template in zip(inputs, self._inputs, strict=True):
+        for given, template in zip(inputs, self.inputs, strict=True):
             matches = (given.dtype, given.shape) == (template.dtype, (n_rows, *template.shape[1:]))
             if not (matches and given.flags.c_contiguous):
                 raise ValueError(f"An input is {given.dtype} {given.shape}, unlike the graph's.")
-        output = np.empty((n_rows, self._program.output_width))
+        output = np.empty((n_rows, self.program.output_width))
         addresses = np.array([array.ctypes.data for array in (*inputs, output)], np.uintp)
-        arrays = self._program.constants, aligned(self._program.scratch_bytes), addresses
+        arrays = self.program.constants, aligned(self.program.scratch_bytes), addresses
         pointers = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
         run: Any = partial(self._run, *pointers, ctypes.c_int64(n_rows))
         run.keeps_alive = self, arrays, inputs, output
@@ -70,6 +71,7 @@ class Kernel:
 def _llvm_for_host() -> Any:
     from llvmlite import binding  # It is optional.
 
+    binding.check_jit_execution()  # This raises on a host that denies executable memory.
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     return binding
@@ -81,7 +83,7 @@ def _batch_width() -> int:
 
 
 @lru_cache(maxsize=16)
-def _compiled(text: str) -> Any:
+def compile_for_host(text: str) -> Any:
     """JIT-compile LLVM IR for this CPU, and return the execution engine that owns the code.
 
     No optimisation passes run, since the loops are generated in their final form.
