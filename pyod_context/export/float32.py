@@ -54,7 +54,8 @@ def on_reduced_rows(features: Features, rows: Encoded) -> tuple[Features, Encode
         kind: tuple(map(adapt, getattr(features, kind)))
         for kind in ("groups", "covariates", "codes", "values", "segments")
     }
-    changes["month_end"] = features.month_end and replace(features.month_end, day_length=24)
+    if features.monthly_shift:
+        changes["monthly_shift"] = replace(features.monthly_shift, day_length=24)
     given = {attribute.name: getattr(features, attribute.name) for attribute in fields(features)}
     adapted = _ReducedFeatures(**given | changes, inputs=inputs)
     half_hours = np.array([0.5 * (rule.kind == "hours") for rule in reductions])

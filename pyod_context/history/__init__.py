@@ -42,7 +42,8 @@ Card 7 pays at shop 3, for the tenth time in a minute.
 2. The row model gives the row score, and `History.events` packs it with the time, the ids of the
    card and the shop, and the cells that the signals read.
 3. `History.keys` hashes the ids into a key for each track: card 7, shop 3, and the two together.
-4. `Memory.observe` fetches each key's entry and fades its registers over the time since the key's
+4. `Memory.observe` has the `Engine` fetch each key's entry and fade its registers over the time
+since the key's
    last event. The result is the event's `Past`: card 7 has a count of about 8.5 over a span of ten
    minutes. Each register then takes its step, so the count rises by 1, and the entry is stored.
 5. Each signal computes its miss from the past. `Rate` compares log(1 + 8.5) with the card's
@@ -50,16 +51,16 @@ Card 7 pays at shop 3, for the tenth time in a minute.
 6. `Signal.nats` converts the miss to nats and subtracts an allowance, so that a signal adds nothing
    to about nine normal events in ten. `History.total` adds the nats to the row score.
 
-A single record takes steps 4 to 6 inside the exported graph, by way of `Memory.count_one`.
+For a single record, the engine runs the whole exported graph, which has steps 4 to 6 in it.
 
 Modules, in reading order
 -------------------------
 - `tracks`: events, tracks, ids and keys.
 - `registers`: the registers, their layout, and the rule that updates an entry.
-- `signal` and `signals/`: the base class of signals, and the sixteen kinds.
-- `baselines` and `transitions`: the statistics from which signals take their baselines.
+- `signal` and `signals/`: the base class of signals, and the kinds.
+- `baselines`, `seasons` and `transitions`: the statistics from which signals take their baselines.
 - `history`: `History`, the fitted object that ties these together and scores events.
-- `memory` and `store`: counting events into entries, and the tables that hold the entries.
+- `memory`, `engine` and `store`: counting events into entries, and the tables that hold them.
 - `gaps`: pauses in the whole log, and times that are mistakes.
 - `fitting`, `log` and `walking`: choosing tracks, spans and signals, and learning baselines.
 - `sessions`: a model of whole sessions, for ranking cases.

@@ -275,18 +275,23 @@ def blank_history(
     )
 
 
-def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]:
-    """Return a track for each actor, each two actors, and the first with a few categories."""
-    schema = features.schema
-    weights = features.column_weights
-    named = dict.fromkeys([*features.context, *entities])
-    actors: list[Name | None] = [name for name in named if isinstance(schema[name], Category)]
+def actor_columns(schema: Schema, named: Sequence[Name]) -> list[Name | None]:
+    """Return the categories among the `named` columns, or [None]. Raise if they are too many."""
+    actors: list[Name | None] = [n for n in dict.fromkeys(named) if isinstance(schema[n], Category)]
     if len(actors) > MAX_ACTORS:
         raise ValueError(
             f"With time=, the context and entities may have {MAX_ACTORS} columns of identifiers "
             f"between them; got {len(actors)}."
         )
-    actors = actors or [None]
+    return actors or [None]
+
+
+def _tracks(features: Features, entities: tuple[Name, ...]) -> tuple[Track, ...]:
+    """Return a track for each actor, each two actors, and the first with a few categories."""
+    schema = features.schema
+    weights = features.column_weights
+    named = (*features.context, *entities)
+    actors = actor_columns(schema, named)
     # Besides its codes for missing and unseen, a category needs two values for one to be new.
     others = [c for c in schema.categories if c.name not in named and c.size > 3]
     others.sort(key=lambda column: -column.size)

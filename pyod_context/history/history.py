@@ -238,7 +238,7 @@ class History:
         raw = {s.name: s.nats(past).sum(axis=1, keepdims=True) for s in self.signals}
         return np.hstack(
             [
-                np.maximum(raw[s.name] - raw[s.overlaps], 0) if s.overlaps else raw[s.name]
+                s.beyond(raw[s.name], raw[s.overlaps]) if s.overlaps else raw[s.name]
                 for s in self.signals
             ]
         )
@@ -334,7 +334,7 @@ class History:
             yield rows, memory.observe(keys, Past(self.layout, self.scale, batch, np.zeros(0)))
 
     def _blank_past(self, events: Events) -> Past:
-        """Return the past of events that are not counted: NaN for gaps and `Ever`, and 0 elsewhere."""
+        """Return the past of uncounted events: NaN for gaps and `Ever`, and 0 elsewhere."""
         array = np.zeros((len(events.times), self.layout.past_width), order="F")
         past = Past(self.layout, self.scale, events, array)
         for track in self.tracks:

@@ -160,11 +160,9 @@ def _cycles_of_readings(log: Log, levels: np.ndarray) -> dict[int, float]:
         times = log.times.to_numpy()[rows]
         steps = np.rint((times - times[0]) / log.period).astype(int)
         if actor != UNSEEN and steps[-1] < 4 * len(rows):
-            readings = pd.DataFrame(levels[rows]).rank(pct=True).to_numpy() - 0.5
+            ranks = pd.DataFrame(levels[rows]).rank(pct=True)
             on_grid = np.zeros((steps[-1] + 1, levels.shape[1]))
-            on_grid[steps] = fill_missing(
-                readings - np.nanmean(np.vstack([readings, 0 * on_grid[0]]), 0)
-            )
+            on_grid[steps] = (ranks - ranks.mean()).fillna(0)
             if lag := _dominant_lag(on_grid):
                 lengths[int(actor)] = lag * log.period
     return lengths
@@ -198,7 +196,7 @@ def _dominant_lag(series: np.ndarray) -> float | None:
 
 
 _MIN_BUSY_RATIO = 8
-"""The least ratio of a busy hour's events to those of the actor's median hour, or to 1 if more."""
+"""The least ratio of a busy step's events to those of the actor's median step, or to 1 if more."""
 
 _MIN_BUSY_DAYS = 4
 """The fewest days on which an actor's same hour must be busy for the log to have daily bursts."""
@@ -225,22 +223,18 @@ def seasons_of_bursts(log: Log, actor: Name | None) -> dict[str, tuple[Season, l
     actors = log.actors[actor]
     has_hours = log.is_dated and log.fading.spans[0] <= HOUR
     step = HOUR if has_hours else log.fading.spans[0]
-    counts = actors.groupby(
-        [actors, log.cells[log.time] // step if log.is_dated else log.times // step]
-    ).size()
+    times = log.cells[log.time] if log.is_dated else log.times
+    counts = actors.groupby([actors, times // step]).size()
     codes, steps = (counts.index.get_level_values(level).to_numpy() for level in (0, 1))
     if has_hours:
         by_hour = counts.groupby([codes, steps % 24]).sum().unstack(fill_value=0)
-        quiet = by_hour.reindex(columns=np.arange(24.0), fill_value=0).median(axis=1) * DAY
+        by_hour = by_hour.reindex(columns=np.arange(24.0), fill_value=0)
+        quiet = by_hour.median(axis=1) * DAY / log.duration
     else:
-        quiet = (
-            counts.groupby(codes).sum().clip(upper=np.inf) * 0
-            + counts.groupby(codes).median() * log.duration
-        )
-    is_busy = (
-        counts.to_numpy()
-        >= _MIN_BUSY_RATIO * (quiet / log.duration).clip(lower=1)[codes].to_numpy()
-    )
+        # The median step of an actor that is mostly absent is one without events.
+        by_actor = counts.groupby(codes)
+        quiet = by_actor.median() * (by_actor.size() > log.duration / step / 2)
+    is_busy = counts.to_numpy() >= _MIN_BUSY_RATIO * quiet.clip(lower=1)[codes].to_numpy()
 
     monthly, lengths = [], {}
     for code, busy in pd.Series(steps[is_busy]).groupby(codes[is_busy].astype(int)):

@@ -255,6 +255,10 @@ class Signal:
         """The name of a signal that detects the same thing. This one adds only its excess."""
         return None
 
+    def beyond(self, own: Array, overlapped: Array) -> Array:
+        """Return what its `own` nats add to those of the signal that it `overlaps`."""
+        return np.maximum(own - overlapped, 0)
+
     def nats(self, past: Past) -> Array:
         """Return the weighted nats that each test statistic adds, as (n, k)."""
         assert self.tail

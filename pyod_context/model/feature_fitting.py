@@ -6,7 +6,7 @@
     `with_emphasis`      checks and records the user's `direction` and `column_weights`
     `without_wandering`  drops the numbers that drift over time, which history scores instead
     `with_shapes`        splits numbers into regimes and modes, and finds redundant columns
-    `with_month_ends`    allows for numbers that shift on the last day of a month
+    `with_day_of_month`  allows for numbers that shift on one day of the month
 """
 
 import math
@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.model.clocks import WINSORIZED_AT, clock_column, clocks, is_counter
-from pyod_context.model.features import Features, MonthEnd, is_month_end
+from pyod_context.model.features import LAST_DAY, Features, MonthlyShift, day_of_month
 from pyod_context.model.fields import (
     Binned,
     Discrete,
@@ -34,8 +34,9 @@ from pyod_context.model.fields import (
 )
 from pyod_context.model.redundancy import find_redundancy
 from pyod_context.model.shapes import Surroundings, fit_number, period_segments, presence_segments
-from pyod_context.tables.columns import Category, Column, Datetime, Position
+from pyod_context.tables.columns import UNREADABLE, Category, Column, Datetime, Position
 from pyod_context.tables.frames import Name, resolve
+from pyod_context.tables.messages import Figures
 from pyod_context.tables.sampling import lowest_indices
 from pyod_context.tables.schema import Encoded, Schema
 
@@ -180,7 +181,9 @@ def with_shapes(
             splits=features.trusts_context and reshapes,
         )
     for name in (*features.context, *names):
-        if name not in segments and not isinstance(schema[name], Category):
+        if isinstance(schema[name], Figures):
+            segments[name] = Segments.between(name, [UNREADABLE, 0.0], [True, False, True])
+        elif name not in segments and not isinstance(schema[name], Category):
             segments[name] = presence_segments(name)
     if clock in segments:
         segments[clock] = period_segments(clock, schema.cells(rows, clock))
@@ -198,14 +201,16 @@ def with_shapes(
     return replace(features, witnesses=determined.get(features.context[0], ()))
 
 
-def with_month_ends(features: Features, rows: Encoded, time: Name) -> Features:
-    """Return features that allow for any number that shifts on the last day of a month."""
+def with_day_of_month(features: Features, rows: Encoded, time: Name) -> Features:
+    """Return features that allow for any number that shifts on one day of the month."""
     if not (isinstance(features.schema[time], Datetime) and features.values):
         return features
     values = features.compute(rows).values
     times = features.schema.cells(rows, time)
-    shifts = _month_end_shifts(values, _actors(features, rows), times)
-    return replace(features, month_end=MonthEnd(time, shifts)) if shifts.any() else features
+    day, shifts = _monthly_shifts(values, _actors(features, rows), times)
+    if not shifts.any():
+        return features
+    return replace(features, monthly_shift=MonthlyShift(time, shifts, day=day))
 
 
 def presence(name: Name) -> Binned:
@@ -253,6 +258,9 @@ def _fields(
         return [Lookup(column.name, column.size, _ordinals(column))]
     if isinstance(column, Datetime):
         return [*clocks(column.name, cells)]
+    if isinstance(column, Figures):
+        # A number in a message may mean anything, so only whether it left its range is evidence.
+        return [Binned(column.name, edges=(0.0,), codes=(1, 2), missing=1)]
     is_missing = presence(column.name)
     if isinstance(column, Position):
         return [is_missing]
@@ -334,15 +342,25 @@ def _wanders(cells: np.ndarray, actors: np.ndarray, times: np.ndarray) -> bool:
     return len(ratios) > is_later.sum() / 2 and ratios.median() > _MIN_WANDER_RATIO
 
 
-def _month_end_shifts(values: np.ndarray, actors: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return each column's median shift on the last day of a month, or 0 if it may be chance."""
+def _monthly_shifts(
+    values: np.ndarray, actors: np.ndarray, times: np.ndarray
+) -> tuple[int, np.ndarray]:
+    """Return the `day_of_month` on which the numbers shift most surely, and each column's shift.
+
+    A shift is the median over the months, or 0 if it may be chance. Any day but the first and the
+    last needs one more month, since there are so many to choose from.
+    """
     table = pd.DataFrame(values)
-    ordinary = table[~is_month_end(times)].reindex(table.index)
-    errors = table - ordinary.groupby(actors).transform("median")
-    days = errors.groupby(times // 86_400).median()
-    is_end = is_month_end(days.index.to_numpy() * 86_400)
-    ends, others = days[is_end], days[~is_end]
-    shifts = ends.median()
-    is_one_way = np.sign(ends).nunique() == 1
-    is_sure = shifts.abs() * np.sqrt(ends.count()) > _MIN_STANDARD_ERRORS * others.std()
-    return shifts.where(is_sure & is_one_way & (ends.count() >= _MIN_MONTHS), 0).to_numpy()
+    errors = table - table.groupby(actors).transform("median")
+    by_date = errors.groupby(times // 86_400).median()
+    days = day_of_month(by_date.index.to_numpy() * 86_400)
+    best, most_evidence = (LAST_DAY, np.zeros(values.shape[1])), 0.0
+    for day, dates in by_date.groupby(days):
+        shifts = dates.median()
+        evidence = shifts.abs() * np.sqrt(dates.count()) / by_date[days != day].std()
+        has_months = dates.count() >= _MIN_MONTHS + (day not in (0, LAST_DAY))
+        is_sure = (evidence > _MIN_STANDARD_ERRORS) & (np.sign(dates).nunique() == 1) & has_months
+        if evidence[is_sure].max() > most_evidence:
+            best = int(day), shifts.where(is_sure, 0).to_numpy()
+            most_evidence = evidence[is_sure].max()
+    return best

@@ -1,8 +1,8 @@
 """Turn encoded rows into a model's inputs. This is the first step of a `Scorer`.
 
 `Features` holds every field of a table, split into context and content, and computes `Rows`. It is
-fitted in `feature_fitting.py`. Three helpers go with it: `MonthEnd` removes a rise on the last day
-of a month, `ColumnSums` adds the fields' contributions back into the table's columns, and
+fitted in `feature_fitting.py`. Three helpers go with it: `MonthlyShift` removes a rise on one day
+of the month, `ColumnSums` adds the fields' contributions back into the table's columns, and
 `Grouping` numbers the groups that `context_thresholds_` lists.
 """
 
@@ -54,17 +54,18 @@ _SIGNS = {"high": 1.0, "low": -1.0, None: 0.0}
 
 @stored("month_end")
 @dataclass(frozen=True)
-class MonthEnd:
-    """Subtracts `shifts` from `Rows.values` where column `time` is on the last day of a month."""
+class MonthlyShift:
+    """Subtracts `shifts` from `Rows.values` where column `time` is on this `day_of_month`."""
 
     time: Name
     shifts: np.ndarray
     day_length: int = 86_400
+    day: int = LAST_DAY
 
     def __call__(self, values: Array, times: Array) -> Array:
         """Return the values as they would be on any other day."""
-        is_last_day = reshape_rows(is_month_end(times, self.day_length), 1)
-        return np.where(is_last_day, values - self.shifts, values)
+        is_the_day = reshape_rows(day_of_month(times, self.day_length) == self.day, 1)
+        return np.where(is_the_day, values - self.shifts, values)
 
 
 @stored("column_sums")
@@ -105,7 +106,7 @@ class ColumnSums:
         return matrix
 
 
-@stored("features")
+@stored("features", monthly_shift="month_end")
 @dataclass(frozen=True)
 class Features:
     """The fields of a table. Calling it on encoded rows computes their `Rows`.
@@ -140,7 +141,7 @@ class Features:
     direction: dict[Name, str] = attribute(default_factory=dict)
     column_weights: dict[Name, float] = attribute(default_factory=dict)
     is_chosen: bool = False
-    month_end: MonthEnd | None = None
+    monthly_shift: MonthlyShift | None = None
     segments: tuple[Segments, ...] = ()
     redundant: tuple[Name, ...] = ()
     witnesses: tuple[Name, ...] = ()
@@ -152,8 +153,8 @@ class Features:
             coverage = [np.array(field.segments) for field in self.values]
             is_covered = look_up_each(coverage, self._segments_of(self.values, segments))
             values = np.where(is_covered, values, np.nan)
-        if self.month_end:
-            values = self.month_end(values, self.schema.cells(rows, self.month_end.time))
+        if shift := self.monthly_shift:
+            values = shift(values, self.schema.cells(rows, shift.time))
         return Rows(
             self._read(self.groups, rows, np.int64),
             self._read(self.covariates, rows, np.float64),

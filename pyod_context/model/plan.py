@@ -22,7 +22,14 @@ import numpy as np
 import pandas as pd
 from scipy.stats import ks_2samp
 
-from pyod_context.history.fitting import Judged, fit_history, judge, tail_scale, thresholded_on
+from pyod_context.history.fitting import (
+    Judged,
+    actor_columns,
+    fit_history,
+    judge,
+    tail_scale,
+    thresholded_on,
+)
 from pyod_context.history.tracks import identifiers_in
 from pyod_context.history.walking import Stretch, TrainingLog
 from pyod_context.model.calibration import (
@@ -37,8 +44,8 @@ from pyod_context.model.feature_fitting import (
     fit_features,
     named_in,
     presence,
+    with_day_of_month,
     with_emphasis,
-    with_month_ends,
     with_shapes,
     without_wandering,
 )
@@ -174,8 +181,11 @@ class FitPlan:
 
     def timeline_of(self, schema: Schema, frame: pd.DataFrame) -> Timeline | None:
         """Return the timeline of the `time` column, or None if no time is named."""
-        time, _ = self._time_and_entities(schema.names)
-        return timeline_of(schema[time[0]], frame[time[0]]) if time else None
+        time, entities = self._time_and_entities(schema.names)
+        if not time:
+            return None
+        actor_columns(schema, (*self.named_context(schema.names), *entities))  # It may raise.
+        return timeline_of(schema[time[0]], frame[time[0]])
 
     def fit_rows(
         self, schema: Schema, rows: Encoded, validation: Table | None, rng: np.random.Generator
@@ -215,7 +225,7 @@ class FitPlan:
             ranks = np.arange(len(rows.codes)) if times is None else ranks_of(times)
             features = with_shapes(features, rows, ranks, reshapes=self.number_field is standard)
         if time and self.holds_out:
-            features = with_month_ends(features, rows, time[0])
+            features = with_day_of_month(features, rows, time[0])
 
         calibrated = self.fit_and_calibrate(features, rows, validation_rows, rng)
         expected = tuple(

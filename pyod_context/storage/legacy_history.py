@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import pyod_context.storage.legacy_signals  # noqa: F401  (It registers earlier releases' kinds.)
 from pyod_context.export.arrays import Array
 from pyod_context.history import history, store
 from pyod_context.history import registers as scale
@@ -18,13 +19,12 @@ from pyod_context.history.gaps import Pauses
 from pyod_context.history.memory import Fading
 from pyod_context.history.registers import Ever, Past, Register
 from pyod_context.history.signal import Signal
-from pyod_context.history.signals.counts import Rate
+from pyod_context.history.signals.counts import Oddness, Rate, Streak
 from pyod_context.history.signals.timing import Silence
 from pyod_context.history.signals.values import First
 from pyod_context.history.tracks import Track as CurrentTrack
 from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
-from pyod_context.storage.legacy_signals import Oddness, Streak
 from pyod_context.tables.frames import Name
 from pyod_context.tables.timeline import Timeline
 
@@ -43,10 +43,15 @@ class SquaredRate(Rate):
 
     growth: float
     streak_span: float
+    value_weight: float = 1.0
 
     @property
     def registers(self) -> tuple[Register, ...]:
         return Oddness(self.track, self.streak_span), *super().registers
+
+    def beyond(self, own: Array, overlapped: Array) -> Array:
+        """Weigh the actor's nats by the pair's `value_weight` too, before they are subtracted."""
+        return super().beyond(own, overlapped * self.value_weight)
 
     def nats(self, past: Past) -> Array:
         beyond = np.maximum(self.excess(past) - 0.5, 0)
@@ -178,6 +183,7 @@ class History:
             first = First(
                 **levels(_EVER), owner=owner, n_events=habit.n_events, n_once=habit.n_once
             )
+            rate = replace(rate, value_weight=track.weight / (owner.weight or 1))
             return [rate, replace(first, tail=_tail({0: 1}), free=2.0, routine=0.0)]
         silence = Silence(
             **levels(_GAP),

@@ -1,10 +1,9 @@
 """The history signals that stored models may have, but that no fit proposes any more.
 
 They score, explain and learn as they always did. `Forecast` and `Roughness` have replaced
-`Departure`, `Jump` and `Stuck`. `Streak` kept flagging normal rows after an incident.
+`Departure`, `Jump` and `Stuck`.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -12,10 +11,10 @@ import numpy as np
 
 from pyod_context.export.arrays import Array, look_up, reshape_rows
 from pyod_context.history.baselines import HOUR
-from pyod_context.history.registers import Count, Lag, OfCells, Past, Register, Repeats, Step
+from pyod_context.history.registers import Lag, OfCells, Past, Register, Repeats, Step
 from pyod_context.history.seasons import Calendar
 from pyod_context.history.signal import Phrases, Signal, Wording
-from pyod_context.history.signals.counts import Peaked, Schedule
+from pyod_context.history.signals.counts import Schedule
 from pyod_context.history.signals.readings import Band, Reading, Shift, Smoothed
 from pyod_context.model.counts import add_padded
 from pyod_context.model.rows import fill_missing
@@ -269,89 +268,6 @@ class Stuck(Signal):
         totals = self.counts.sum(axis=2)
         first = (repeats[:, 0] + 1) / (totals[:, 0] + 1)
         return -np.log(first), -np.log((repeats[:, 1] + np.sqrt(first)) / (totals[:, 1] + 1))
-
-
-_ORDINARY_ROW_CAP = 2.2
-"""The most nats that a streak adds to an ordinary row, which so stays below the usual threshold."""
-
-_CAP_SLOPE = 4.0
-"""The rise in the limit on `Streak`'s nats, for each nat that a row's score is into the top
-tenth."""
-
-_TOP_TENTH = math.log(5)
-"""Where the top tenth of row scores begins, in nats above the median."""
-
-
-@dataclass(frozen=True)
-class Oddness(Register):
-    """The sum of the key's `TailScale.oddness`, which fades over a `span`."""
-
-    in_order: ClassVar[bool] = False
-
-    span: float
-
-    @property
-    def spans(self) -> tuple[float, ...]:
-        return (self.span,)
-
-    def step(self, past: Past) -> Step:
-        return Step(1.0, past.oddness)
-
-
-@stored("streak")
-@dataclass(frozen=True, kw_only=True)
-class Streak(Peaked):
-    """An actor's recent rows have had high row scores, one after another.
-
-    A row's *oddness* is the nats by which its row score exceeds training's 97th percentile, and at
-    most 5. Over the actor's earlier events, fading by the `span` nearest to 16 typical gaps:
-
-        level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
-        miss = max(0, level - the actor's usual peak)
-
-    The nats are multiplied by `gain`, and then limited, so that an ordinary row is not flagged for
-    its neighbours. The limit is `least_cap` (2.2), plus `cap_slope` (4) for each nat by which the
-    row's own score is into the top tenth. Among regular readings, where a fault lasts for many
-    rows, there is no limit and the gain is 3.
-    """
-
-    kind: ClassVar = "streak"
-    slopes: ClassVar = 2.0, 4.0
-
-    spans: tuple[float, ...]
-    span: float
-    least_cap: float = _ORDINARY_ROW_CAP
-    cap_slope: float = _CAP_SLOPE
-    gain: float = 1.0
-
-    @property
-    def registers(self) -> tuple[Register, ...]:
-        return Oddness(self.track, self.span), Count(self.track, self.spans)
-
-    def levels(self, past: Past) -> Array:
-        oddness, counts = (past[register] for register in self.registers)
-        rows = counts[:, [self.spans.index(self.span)]]
-        return np.log((oddness + 1) / (rows * past.scale.mean_oddness + 1))
-
-    def nats(self, past: Past) -> Array:
-        row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
-        return np.minimum(
-            super().nats(past) * self.gain,
-            np.maximum(row_nats - _TOP_TENTH, 0) * self.cap_slope + self.least_cap,
-        )
-
-    def with_accepted(self, past: Past) -> Self:
-        """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
-        return self
-
-    with_excused = with_accepted
-
-    def describe(self, past: Past, wording: Wording) -> Phrases:
-        _, levels, caps = self.highest(past)
-        return Phrases(
-            [f"lately {times:,.1f} times as odd as normal" for times in np.exp(levels)],
-            [f"usually at most {times:,.1f} times" for times in np.exp(caps)],
-        )
 
 
 @migrates("schedule_of_events")

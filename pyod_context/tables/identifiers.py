@@ -60,8 +60,10 @@ _MAX_COUNT_AUTOCORRELATION = 0.2
 Neighbouring measurements are about equally common, so their counts correlate above this.
 """
 
-_MAX_DUPLICATE_SHARE = 0.01
-"""An event ID may repeat in this share of the rows, since training data need not be clean."""
+_ROW_NUMBER_NAME = re.compile(
+    r"(?i)|#|_?id|(row|line|record|index|idx|seq|n|no|nr|level|unnamed)(?![a-z]).*"
+)
+"""Column names under which an export numbers its rows."""
 
 
 def is_counter(whole: np.ndarray) -> bool:
@@ -156,12 +158,16 @@ def values_recur(cells: pd.Series) -> bool:
 
 
 def names_events(name: Name, cells: pd.Series) -> bool:
-    """Return whether a named column gives nearly every row a unique ID without spaces.
+    """Return whether a named column gives most rows an ID of their own, without spaces.
 
-    Row numbers that start at 0 or 1 do not count.
+    Plain row numbers do not count, since each export starts them afresh. They are unbroken from 0
+    or 1, and the column's name does not say what they number.
     """
     texts = [as_text(value).strip() for value in sample_values(cells)]
-    is_word = bool(texts) and not any(" " in text for text in texts)
-    is_row_number = pd.to_numeric(cells, errors="coerce").min() in (0, 1)
-    is_unique = cells.dropna().duplicated().mean() <= _MAX_DUPLICATE_SHARE
-    return isinstance(name, str) and is_word and is_unique and not is_row_number
+    if not (isinstance(name, str) and texts) or np.mean([" " in text for text in texts]) > 0.1:
+        return False
+    numbers = pd.to_numeric(cells, errors="coerce")
+    is_unbroken = numbers.min() in (0, 1) and numbers.max() <= len(cells) and cells.is_unique
+    return not (is_unbroken and _ROW_NUMBER_NAME.fullmatch(name.strip())) and not values_recur(
+        cells
+    )

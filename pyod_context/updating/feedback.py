@@ -41,6 +41,9 @@ The oldest beyond that are forgotten."""
 _MAX_DISMISSED_ROWS = 2_000
 """Kinds of false alarm are searched for among this many of the latest dismissed alarms."""
 
+_PROTECTED_SHARE = 0.01
+"""The share of the rows, the oddest, that stay flagged whatever the verdicts' classifier says."""
+
 _MAX_REFERENCE_ROWS = 10_000
 """The limit on each of: sampled rows and confirmed rows to compare with, and dismissed events
 kept."""
@@ -97,7 +100,8 @@ def with_verdicts(
     if like:
         statistics = statistics_of(state)
         learned = (step for step in like.scorer.adjustments if step.is_from_verdicts)
-        added = [s.with_statistics(features, statistics).with_threshold(threshold) for s in learned]
+        anchor = _anchor(state, experience, threshold)
+        added = [s.with_statistics(features, statistics).with_threshold(anchor) for s in learned]
         tallies = like.tallies
     else:
         added, tallies = _fit_adjustments(state, experience, threshold)
@@ -121,10 +125,11 @@ def _fit_adjustments(
     added: list[Adjustment] = []
     tallies: tuple[Tally, ...] = ()
     if verdicts.is_anomaly.any():
-        rate = np.mean(sample.scores(state.history)[sample.is_usual] > threshold)
+        anchor = _anchor(state, experience, threshold)
+        rate = np.mean(sample.scores(state.history)[sample.is_usual] > anchor)
         max_false_alarms = float(rate * max(experience.n_learned, verdicts.size))
         likeness, counts = fit_likeness(
-            state, verdicts, sample, threshold, scale.unit, max_false_alarms, rng
+            state, verdicts, sample, anchor, scale.unit, max_false_alarms, rng
         )
         pairs = zip(features.discrete, counts, strict=True)
         tallies = tuple(
@@ -140,6 +145,17 @@ def _fit_adjustments(
     if dismissals := fit_dismissals(features, dismissed, confirmed, rows, scale.centre):
         added.append(dismissals)
     return added, tallies
+
+
+def _anchor(state: FittedState, experience: Experience, threshold: float) -> float:
+    """Return the score from which `Likeness` measures: that of the top 1%, or a higher threshold.
+
+    A lower threshold would rank a tenth of all rows above those that verdicts have found, so
+    `contamination` would change what verdicts are worth.
+    """
+    sample = experience.sample
+    scores = sample.scores(state.history)[sample.is_usual]
+    return max(float(np.quantile(scores, 1 - _PROTECTED_SHARE)), threshold)
 
 
 def _warn_of_strays(history: History, times: np.ndarray, n_new: int) -> None:

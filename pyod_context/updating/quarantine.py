@@ -19,6 +19,9 @@ are an *incident*, and are refused when their wait ends. The remaining flagged r
 alarms that `contamination` asks for. They are learned, or every tail would grow thinner with each
 update.
 
+Two things are learned at once. One is a change that most actors share, such as a new year in a
+column of years. The other is a new actor's habit, unless it lies far beyond everyone's range.
+
 A change that is slow enough gets no row flagged. `find_creep` looks for those, for `drift`.
 """
 
@@ -85,6 +88,16 @@ _MIN_HABIT_ROWS = 3
 """The fewest odd rows of a new actor that are learned at once as its habit, if they are most of its
 rows. A new actor has no normal behaviour to protect."""
 
+_MIN_SHARING_ACTORS = 3
+"""The fewest actors whose change can count as one that most actors share."""
+
+_OUTER_SHARE = 0.001
+"""The share of the learned numbers at each end that do not count towards everyone's range."""
+
+_FAR_DEVIATIONS = 1.0
+"""A number is far beyond everyone's range if it is this many deviations outside, on the model's
+scale. For typical amounts that is a factor of about three."""
+
 
 class Outcome(NamedTuple):
     """What becomes of each waiting row.
@@ -97,6 +110,8 @@ class Outcome(NamedTuple):
         Whether the row is learned as a change of behaviour, or as a new actor's habit.
     is_suspect : (n, actor columns)
         Whether the row is suspect on account of that actor.
+    is_shared
+        Whether the row is part of a change that most actors share.
     shares : (n, actor columns)
         The share of that actor's past to keep. It is 1 unless the actor has changed.
     """
@@ -104,6 +119,7 @@ class Outcome(NamedTuple):
     status: np.ndarray
     is_change: np.ndarray
     is_suspect: np.ndarray
+    is_shared: np.ndarray
     shares: np.ndarray
 
 
@@ -210,9 +226,11 @@ def settle(
 
     # A new actor's habit: most of its rows are odd by their own cells, and not in a burst.
     is_odd = is_flagged & waiting.sets_threshold & (waiting.row_score > threshold)
+    is_odd &= ~_is_beyond_everyone(state.scorer.features, waiting.rows, usual)
     is_habit = (n_known == 0) & (actors.codes != UNSEEN) & is_odd[:, None]
     is_habit &= actors.count(is_odd) >= np.maximum(n_passed + 1, _MIN_HABIT_ROWS)
-    is_change = (has_changed | is_habit).any(axis=1) & (verdicts != 1)
+    is_shared = _shared_change(actors, waiting, is_flagged, is_new, rate) & (wait > 0)
+    is_change = ((has_changed | is_habit).any(axis=1) | is_shared) & (verdicts != 1)
 
     earlier = scores[is_sampled & (rows.update_index < experience.n_updates)]
     extreme = np.quantile(earlier, 1 - _WAITING_SHARE) if len(earlier) else threshold
@@ -222,7 +240,37 @@ def settle(
     # The first condition that holds decides.
     conditions = [verdicts == 1, is_change | ~must_wait, ~is_due, is_incident]
     status = np.select(conditions, [REFUSED, LEARNED, WAITING, REFUSED], LEARNED)
-    return Outcome(status, is_change, is_suspect, shares)
+    return Outcome(status, is_change, is_suspect, is_shared & is_change, shares)
+
+
+def _is_beyond_everyone(features: Features, rows: Encoded, usual: Encoded) -> np.ndarray:
+    """Return which rows have a number that lies far outside the range of all `usual` rows."""
+    known = pd.DataFrame(features.compute(usual).values)
+    low, high = (known.quantile(q).to_numpy() for q in (_OUTER_SHARE, 1 - _OUTER_SHARE))
+    values = features.compute(rows).values
+    return ((values < low - _FAR_DEVIATIONS) | (values > high + _FAR_DEVIATIONS)).any(axis=1)
+
+
+def _shared_change(
+    actors: Actors, waiting: Reservoir, is_flagged: np.ndarray, is_new: np.ndarray, rate: float
+) -> np.ndarray:
+    """Return which waiting rows show a change that most actors share.
+
+    Among the last rows of this update, most actors must have three times their share of flagged
+    rows. So neither a few busy actors make such a change, nor an incident that is over.
+    """
+    is_shared = np.zeros(len(is_new), bool)
+    if actors.codes.shape[1] < 2:
+        return is_shared
+    is_odd = is_flagged & waiting.sets_threshold
+    new = np.flatnonzero(is_new)
+    last = new[np.argsort(waiting.times[new], kind="stable")][-(len(new) // _N_PHASES + 1) :]
+    by_actor = pd.Series(is_odd[last]).groupby(actors.codes[last, 1]).mean()
+    is_affected = by_actor.drop(UNSEEN, errors="ignore") >= min(_MIN_RATE_RATIO * rate, 0.75)
+    is_significant = binom.sf(is_odd[last].sum() - 1, len(last), rate) < _MAX_P_VALUE_IN_WAIT
+    if is_significant and is_affected.sum() >= max(_MIN_SHARING_ACTORS, len(is_affected) // 2 + 1):
+        return is_odd & is_new
+    return is_shared
 
 
 def _suspects(

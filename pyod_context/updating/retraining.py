@@ -2,7 +2,8 @@
 
 `update.Update` asks `is_outdated` after it has learned its rows, and if so calls `retrained`. That
 trains on the reservoir's sample, with the statistics of all rows. Before any rows are learned,
-`with_pasts_faded` discounts the old rows of each actor that `quarantine` found to have changed.
+`with_pasts_faded` discounts the old rows of each actor that `quarantine` found to have changed,
+and `with_shared_change` spreads a change that most actors share over the old rows.
 """
 
 from dataclasses import replace
@@ -199,6 +200,38 @@ def with_pasts_faded(
         is_recounted[old] = True
     recounted = rows.take(is_kept & is_recounted & (rows.status == LEARNED))
     return _faded(state, shares, recounted.rows), rows.take(is_kept)
+
+
+def with_shared_change(
+    state: FittedState, rows: Reservoir, is_shared: np.ndarray, rng: np.random.Generator
+) -> tuple[FittedState, Reservoir]:
+    """Rewrite part of the past, so that a change that most actors share is routine at once.
+
+    `is_shared` marks the waiting rows that show the change. One update's rows would be too few to
+    outweigh the past, and fading the past would lose every actor's habits in the other columns. So
+    some old rows take the changed columns' cells from a recent row, and are counted again. A
+    changed column that now has one value, such as a year, takes it in half of all old rows.
+    """
+    features = state.scorer.features
+    recent = np.flatnonzero(rows.status == WAITING)[is_shared]
+    recent_rows = rows.rows.take(recent)
+    means = state.scorer.compute(recent_rows).cells.clip(0).mean(axis=0)
+    is_changed = means >= _MIN_CHANGED_SHARE * means.max()
+    changed_names = [name for name, is_in in zip(features.scored, is_changed, strict=True) if is_in]
+    old = np.flatnonzero((rows.status == LEARNED) & ~rows.is_change)
+    if all(
+        pd.Series(state.schema.cells(recent_rows, name)).nunique() <= 1 for name in changed_names
+    ):
+        donors = np.where(rng.random(len(old)) < 1 / 2, recent[0], -1)
+    else:
+        donors = _donors(actor_codes(state, rows.rows)[:, 1], old, recent, rng)
+    old, donors = old[donors >= 0], donors[donors >= 0]
+    rows = _with_donor_cells(state, rows, old, donors, np.tile(is_changed, (len(old), 1)))
+    statistics = add_rows(statistics_of(state), features, features.compute(rows.rows.take(old)))
+    if history := state.history:
+        halves = np.full(features.group_sizes[0], 1 / 2)
+        state = replace(state, history=history.decayed({features.groups[0].name: halves}))
+    return restated(state, features, statistics), rows
 
 
 def _donors(

@@ -10,13 +10,13 @@ import numpy as np
 
 from pyod_context.history.fitting import Judged, thresholded_on
 from pyod_context.history.history import History, Trace
+from pyod_context.history.signals.counts import Oddness
 from pyod_context.history.store import EntryTable
 from pyod_context.history.tracks import Events
 from pyod_context.history.walking import with_values_counted
 from pyod_context.model.fitted import FittedState
 from pyod_context.model.plan import Fit, FitPlan
 from pyod_context.model.thresholds import cut_below
-from pyod_context.storage.legacy_signals import Oddness
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import Table
 from pyod_context.tables.schema import Encoded, Schema
@@ -35,7 +35,12 @@ from pyod_context.updating.experience import (
 )
 from pyod_context.updating.quarantine import Outcome, actor_codes, rows_learned, settle
 from pyod_context.updating.restating import widened, with_rows, without_verdicts
-from pyod_context.updating.retraining import is_outdated, retrained, with_pasts_faded
+from pyod_context.updating.retraining import (
+    is_outdated,
+    retrained,
+    with_pasts_faded,
+    with_shared_change,
+)
 
 _THRESHOLD_SAMPLE_SHARE = 3 / 8
 """The threshold is set on the latest rows, as many as this share of a full sample. Older scores
@@ -87,7 +92,7 @@ class Update:
         state, experience, changed = _learn(state, experience, outcome, rng)
 
         threshold = self.threshold
-        if is_outdated(state, experience, changed):
+        if outcome.is_shared.any() or is_outdated(state, experience, changed):
             n_over = np.sum(experience.reservoir.scores(state.history) > threshold)
             state, experience = retrained(self.plan, state, experience, rng)
             # The scores have a new scale, so the threshold carries over by its rank.
@@ -173,6 +178,8 @@ def _learn(
     rows = experience.reservoir
     if (outcome.shares < 1).any():
         state, rows = with_pasts_faded(state, rows, outcome, experience.cutoff, rng)
+    if outcome.is_shared.any():
+        state, rows = with_shared_change(state, rows, outcome.is_shared, rng)
     features = state.scorer.features
     waiting = rows.with_status(WAITING)
     learned = waiting.take(outcome.status == LEARNED)

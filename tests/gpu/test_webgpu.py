@@ -69,7 +69,7 @@ def test_offsets_and_every_hour_of_four_years_survive_float32(tmp_path):
     is_busy = times.dt.is_month_end * 30 + (times.dt.day_of_week == 0) * 3 + times.dt.hour / 6
     rows = pd.DataFrame({"time": times, "meter": 1.7e9 + is_busy + rng.normal(size=len(times))})
     detector = CWAE(context=None, time="time", epoch_num=2, random_state=0).fit(rows)
-    assert detector._state.scorer.features.month_end
+    assert detector._state.scorer.features.monthly_shift
     assert_close(on_webgpu(detector, tmp_path).explain(rows), detector.explain(rows))
 
 

@@ -3,11 +3,14 @@
 Read `history.signal.Signal` first, and then:
 
 - `counts`: too much activity (`Rate`, `Schedule`, `Breadth`, `Run`, `Volume`, `Streak`).
-- `timing`: an event that comes too late or too soon (`Silence`, `Early`).
+- `timing`: events that come too late or too soon (`Silence`, `Lull`, `Early`).
 - `values`: an unexpected actor or value (`First`, `Newcomer`, `Repeat`, `Order`).
-- `readings`: a number that changes unusually (`Shift`, `Departure`, `Jump`, `Stuck`).
+- `readings`: a number that stays off its seasonal level (`Shift`).
+- `forecasts`: a number that breaks with its recent values (`Forecast`, `Roughness`).
 
-To add a kind, define a `@stored` subclass of `Signal` in any module of this folder.
+A signal declares its keyed statistic (`registers` and `levels`), its baseline (by deriving from
+`Peaked` or `Seasonal`) and the bounds on its tail (`slopes`). To add a kind, define a `@stored`
+subclass of `Signal` in any module of this folder.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Signals of too much activity: `Rate`, `Schedule`, `Breadth`, `Run` and `Volume`.
+"""Signals of too much activity: `Rate`, `Schedule`, `Breadth`, `Run`, `Volume`, `Streak`.
 
 Most compute a *level*, the logarithm of a fading count, and compare it with a *cap*, the highest
 level that is usual for the actor. A count that fades over span s is Σ exp(-age / s) over earlier
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import filterfalse
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -200,7 +200,8 @@ class Rate(Bursting):
     nats that its actor's rate does not.
 
     A fading count outlasts its burst. So it is limited to `reach` × s / the event's own gap, and an
-    event that comes at the usual pace again is not flagged for the burst before it.
+    event that comes at the usual pace again is not flagged for the burst before it. The limit does
+    not apply to a row that is odd itself, or while the shorter spans still show an incident.
     """
 
     kind: ClassVar = "rate"
@@ -236,11 +237,14 @@ class Rate(Bursting):
     def miss(self, past: Past) -> Array:
         if math.isinf(self.reach):
             return super().miss(past)
-        gaps = np.maximum(fill_missing(past.gap(self.track)), 1e-100)
-        levels = np.minimum(
-            self.levels(past), np.log1p(self.reach * np.array(self.spans[:-1]) / gaps)
+        levels, caps = self.levels(past), self.caps(past)
+        short_excess = (levels - caps)[:, : max((len(self.spans) - 1) // 2, 1)].max(
+            axis=1, keepdims=True
         )
-        return np.maximum((levels - self.caps(past)).max(axis=1, keepdims=True), 0) ** 2
+        goes_on = (past.oddness > 0) | (short_excess > _MIN_INCIDENT_EXCESS)
+        gaps = np.where(goes_on, 0, fill_missing(past.gap(self.track))) + 1e-100
+        levels = np.minimum(levels, np.log1p(self.reach * np.array(self.spans[:-1]) / gaps))
+        return np.maximum((levels - caps).max(axis=1, keepdims=True), 0) ** 2
 
     def is_incident(self, past: Past) -> np.ndarray:
         """Return whether each event is in a burst so large that the threshold should ignore it."""
@@ -625,3 +629,114 @@ class Volume(Signal):
     def _usual(self, past: Past) -> Array:
         means = self.n_events * self.spans[-1] / self.duration + 1
         return reshape_rows(look_up(means, past.codes(self.track.actor, len(means))), 1)
+
+
+_ORDINARY_ROW_CAP = 2.2
+"""The most nats that a streak adds to an ordinary row, which so stays below the usual threshold."""
+
+_CAP_SLOPE = 4.0
+"""The rise in the limit on `Streak`'s nats, for each nat that a row's score is into the top
+tenth."""
+
+_TOP_TENTH = math.log(5)
+"""Where the top tenth of row scores begins, in nats above the median."""
+
+
+@dataclass(frozen=True)
+class Oddness(Register):
+    """The sum of the key's `TailScale.oddness`, which fades over a `span`."""
+
+    in_order: ClassVar[bool] = False
+
+    span: float
+
+    @property
+    def spans(self) -> tuple[float, ...]:
+        return (self.span,)
+
+    def step(self, past: Past) -> Step:
+        return Step(1.0, past.oddness)
+
+
+@dataclass(frozen=True)
+class LatestOddness(Register):
+    """The sum of the key's `TailScale.oddness`, which loses a third at each event."""
+
+    def step(self, past: Past) -> Step:
+        return Step(2 / 3, past.oddness)
+
+
+@stored("streak")
+@dataclass(frozen=True, kw_only=True)
+class Streak(Peaked):
+    """An actor's recent rows have had high row scores, one after another.
+
+    A row's *oddness* is the nats by which its row score exceeds training's 97th percentile, and at
+    most 5. Over the actor's earlier events, fading by the `span` nearest to 16 typical gaps:
+
+        level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
+        miss = max(0, level - the actor's usual peak)
+
+    It mainly strengthens the evidence of a row that is odd itself. The nats are limited to
+    `cap_slope` (4) for each nat by which the row's own score is into the top tenth, plus
+    `least_cap` (2.2), which alone leaves a row below the usual threshold. That second part is also
+    limited to the actor's `LatestOddness`, so it ends within a few events of an incident.
+
+    Attributes
+    ----------
+    ends_soon
+        Whether `LatestOddness` limits the nats. In earlier releases it did not.
+    gain
+        A factor on the nats, which earlier releases raised among readings.
+    """
+
+    kind: ClassVar = "streak"
+    slopes: ClassVar = 2.0, 4.0
+
+    spans: tuple[float, ...]
+    span: float
+    least_cap: float = _ORDINARY_ROW_CAP
+    cap_slope: float = _CAP_SLOPE
+    gain: float = 1.0
+    ends_soon: bool = False
+
+    @classmethod
+    def propose(cls, log: Log) -> Iterator[Self]:
+        """Yield one for the first actor, except among readings, which have their forecasts."""
+        spans, span = log.fading.spans, log.fading.streak_span
+        if not (log.period and log.readings):
+            peaks = no_peaks(log, (span,))
+            yield cls(track=log.first, spans=spans, span=span, peaks=peaks, ends_soon=True)
+
+    @property
+    def registers(self) -> tuple[Register, ...]:
+        latest = (LatestOddness(self.track),) if self.ends_soon else ()
+        return Oddness(self.track, self.span), Count(self.track, self.spans), *latest
+
+    def levels(self, past: Past) -> Array:
+        oddness, counts = (past[register] for register in self.registers[:2])
+        rows = counts[:, [self.spans.index(self.span)]]
+        return np.log((oddness + 1) / (rows * past.scale.mean_oddness + 1))
+
+    def nats(self, past: Past) -> Array:
+        row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
+        least: Any = self.least_cap
+        if self.ends_soon:
+            least = np.minimum(past[LatestOddness(self.track)], least)
+        return np.minimum(
+            super().nats(past) * self.gain,
+            np.maximum(row_nats - _TOP_TENTH, 0) * self.cap_slope + least,
+        )
+
+    def with_accepted(self, past: Past) -> Self:
+        """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
+        return self
+
+    with_excused = with_accepted
+
+    def describe(self, past: Past, wording: Wording) -> Phrases:
+        within = wording.duration(self.span)
+        n_events = len(past.array)
+        return Phrases(
+            [f"several odd events in about {within}"] * n_events, ["usually few"] * n_events
+        )

@@ -28,7 +28,14 @@ from pyod_context.history.log import Log
 from pyod_context.history.registers import Lag, OfCells, Past, Register, Repeats, Step
 from pyod_context.history.seasons import Calendar, Season
 from pyod_context.history.signal import Phrases, Wording
-from pyod_context.history.signals.readings import Band, Reading, best_season, resolutions_of
+from pyod_context.history.signals.readings import (
+    MIN_SEASON_GAIN,
+    Band,
+    Reading,
+    best_season,
+    resolutions_of,
+    seasonal_loss,
+)
 from pyod_context.model.clocks import is_counter
 from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import stored
@@ -210,6 +217,10 @@ class OfCourse(Reading):
     def registers(self) -> tuple[Register, ...]:
         return Lag(self.track, self.names), self._course
 
+    def limits(self, misses: np.ndarray) -> tuple[float, float]:
+        """Return the slope bounds unchanged: a forecast follows a drift, so errors do not grow."""
+        return self.slopes
+
     @property
     def _course(self) -> Course:
         return Course(self.track, self.names, self.predictor)
@@ -318,7 +329,7 @@ class Roughness(OfCourse):
 
 
 _MAX_CHANGE_RATIO = 0.5
-"""A column changes slowly if the spread of its changes is below this share of that of its values."""
+"""A column changes slowly if its changes spread less than this share of what its values do."""
 
 
 def _forecast_columns(log: Log) -> list[Name]:
@@ -374,16 +385,16 @@ def _fit_predictor(log: Log) -> Predictor:
     if season.shape != (1, 1):
 
         def loss(option: Season) -> float:
-            errors = fit(option, ~log.is_later)[1][log.is_later] / resolutions
-            return float(np.log1p(fill_missing(errors) ** 2).mean())
+            return seasonal_loss(fit(option, ~log.is_later)[1][log.is_later] / resolutions)
 
-        season = min(Calendar(log.time), season, key=loss)
+        if loss(season) > loss(Calendar(log.time)) - MIN_SEASON_GAIN:
+            season = Calendar(log.time)
     log.shared[Predictor] = fit(season, np.ones(len(actors), bool))[0]
     return log.shared[Predictor]
 
 
 def _drifts(readings: np.ndarray, actors: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return each actor's median slope over an eighth of its readings, which a reset hardly moves."""
+    """Return each actor's median slope over an eighth of its readings. A reset hardly moves it."""
     drifts = np.full((actors.max() + 1, readings.shape[1]), np.nan)
     for actor, rows in pd.Series(actors).groupby(actors).indices.items():
         lag = max(len(rows) // 8, 1)

@@ -26,7 +26,7 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import show_name
 
-_MIN_SEASON_GAIN = 0.05
+MIN_SEASON_GAIN = 0.05
 """The least drop in the later half's mean log(1 + squared error) that justifies a season over a
 simpler one."""
 
@@ -52,7 +52,7 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Seasonal(Signal):
-    """Base class for signals that compare k levels with the actor's means at this point of a season.
+    """Base class for signals that compare k levels with the actor's seasonal means.
 
         z = (level - the actor's mean in this slot of the season) / the actor's spread
         miss = 4 log(1 + |z| / 4)
@@ -134,6 +134,11 @@ class Seasonal(Signal):
         return means, spreads if doubt is None else spreads + doubt * self.moments.swings(actors)
 
 
+def seasonal_loss(errors: np.ndarray) -> float:
+    """Return the mean log(1 + squared error), by which seasons are compared."""
+    return float(np.log1p(fill_missing(errors) ** 2).mean())
+
+
 def best_season(log: Log, levels: np.ndarray, resolutions: np.ndarray, step: float) -> Season:
     """Return the season that best forecasts these `levels`, (n, k), with slots about a `step` long.
 
@@ -148,12 +153,12 @@ def best_season(log: Log, levels: np.ndarray, resolutions: np.ndarray, step: flo
         moments = moments.with_levels(actors[~later], slots[~later], levels[~later])
         known = np.where(actors < moments.n_actors, actors, 0)
         errors = (levels[later] - moments.forecast(known[later], slots[later])[0]) / resolutions
-        return float(np.log1p(fill_missing(errors) ** 2).mean())
+        return seasonal_loss(errors)
 
     best, *others = seasons_of_levels(log, levels, step)
     least = loss(best) if others else 0.0
     for season in others:
-        if (found := loss(season)) < least - _MIN_SEASON_GAIN:
+        if (found := loss(season)) < least - MIN_SEASON_GAIN:
             best, least = season, found
     return best
 

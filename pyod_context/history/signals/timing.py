@@ -20,6 +20,7 @@ from pyod_context.history.signals.counts import Capped
 from pyod_context.history.signals.readings import Seasonal, best_season
 from pyod_context.model.counts import add_padded, padded
 from pyod_context.model.rows import fill_missing
+from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
 
 _MEAN_GAPS = 2.0
@@ -122,6 +123,10 @@ _MIN_LULL_EVENTS = 100
 _MAX_LOG_GAP_RISE = 3.0
 """The most by which one log gap may exceed the running mean, so that an outage hardly moves it."""
 
+_LULL_ADDING_SHARE = 0.002
+"""The share of normal events to which `Lull` may add nats. It is far below that of other signals,
+since quiet spells are common and seldom matter."""
+
 _MIN_LULL_SPREAD = 0.25
 """The least spread of the mean log gap. It is about that of events at random times."""
 
@@ -183,6 +188,9 @@ class Lull(Seasonal):
     def limits(self, misses: np.ndarray) -> tuple[float, float]:
         """Return the slope bounds for the misses on the one side that counts."""
         return super().limits(misses[misses > 0])
+
+    def calibrated(self, tail: Tail) -> Self:
+        return replace(self, tail=tail, free=float(-np.log(_LULL_ADDING_SHARE)))
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         lately, usual = (

@@ -28,9 +28,13 @@ _PRIOR_EVENTS = 20
 """The prior weight, in events, of the average actor in `First`. An actor with fewer events is taken
 to meet new values about as often as the average one."""
 
-_ROUTINE_NATS = 1.0
+_ROUTINE_NATS = 2.3
 """The nats subtracted from the test statistic of `First`, so that a new value is free for an actor
-who meets one in three events."""
+who meets one in ten events. The row model already judges such a value, and more would raise the
+false alarms of actors with many events."""
+
+_FIRST_NOVELTY_WEIGHT = 0.25
+"""The weight with which `as_novelty` boosts a new value for an actor who hardly ever meets one."""
 
 
 @stored("first")
@@ -41,10 +45,10 @@ class First(Capped):
     At a pair's first event, where n is the actor's number of events so far, and n1 is the number of
     values that it had exactly once in the learned events:
 
-        miss = max(0, log(1 + n) - log(1 + n1) - 1)
+        miss = max(0, log(1 + n) - log(1 + n1) - 2.3)
 
     By the Good-Turing estimate, n1 / n is the chance that the actor's next value is new, so the
-    miss is -log of that chance, less one nat. For an actor with few events, n1 is raised by up to
+    miss is -log of that chance, less 2.3 nats. For an actor with few events, n1 is raised by up to
     the average actor's. Short-lived actors do not get this signal.
 
     Attributes
@@ -52,7 +56,9 @@ class First(Capped):
     owner
         The actor's own track. `track` is the pair's.
     routine
-        The one nat that is subtracted.
+        The nats that are subtracted.
+    novelty
+        The weight with which `as_novelty` boosts a chance below 1 in 100.
     n_events, n_once
         By actor code: the number of learned events, and n1.
     """
@@ -63,6 +69,7 @@ class First(Capped):
 
     owner: Track
     routine: float = _ROUTINE_NATS
+    novelty: float = 0.0
     n_events: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
     n_once: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
 
@@ -71,14 +78,14 @@ class First(Capped):
         for pair in log.pairs:
             owner = log.track_of(pair.actor)
             if not log.is_short_lived(owner):
-                yield cls(track=pair, owner=owner)
+                yield cls(track=pair, owner=owner, novelty=_FIRST_NOVELTY_WEIGHT)
 
     def levels(self, past: Past) -> Array:
         so_far = fill_missing(past[Ever(self.owner)])
         return np.where(past[Ever(self.track)] == 0, np.log1p(so_far), 0)
 
     def miss(self, past: Past) -> Array:
-        return np.maximum(self.excess(past) - self.routine, 0)
+        return np.maximum(as_novelty(self.excess(past), self.novelty) - self.routine, 0)
 
     def counted(self, past: Past, groups: np.ndarray, size: int) -> Self:
         ever = past[Ever(self.track)][:, 0].round()
@@ -108,6 +115,10 @@ would fill the queue of alerts."""
 
 _NOVELTY_WEIGHT = 4.0
 """The weight with which `as_novelty` boosts a new actor, if training had no newcomer at all."""
+
+_PRIOR_ACTORS = 50
+"""The boost has half its weight where training had this many actors. That a few were always the
+same ones is weak evidence that no other can come."""
 
 
 @stored("newcomer")
@@ -146,7 +157,9 @@ class Newcomer(Signal):
             n_new, n_events = log.newcomers(track)
             share = (n_new + PSEUDO_COUNT) / (n_events + 1)
             if track.actor is not None and share < _MAX_NEWCOMER_SHARE:
-                yield cls(track=track, share=share, novelty=_NOVELTY_WEIGHT * (n_new == 0))
+                closedness = shrinkage(log.actors[track.actor].nunique(), _PRIOR_ACTORS)
+                novelty = _NOVELTY_WEIGHT * closedness * (n_new == 0)
+                yield cls(track=track, share=share, novelty=novelty)
 
     def miss(self, past: Past) -> Array:
         is_known = look_up(self.is_known, past.codes(self.track.actor, len(self.is_known)))
