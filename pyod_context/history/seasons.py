@@ -84,10 +84,13 @@ class Cycles:
         n_slots = np.ones(max(lengths) + 1)
         slot_lengths = np.ones(len(n_slots))
         for actor, length in lengths.items():
-            n_slots[actor] = np.clip(round(length / step), 1, max_slots)
+            # Events fall between the slots of a cycle that is no whole number of steps.
+            n_steps = length / step
+            is_whole = abs(n_steps - round(n_steps)) < 1e-6
+            n_slots[actor] = np.clip(round(n_steps if is_whole else 2 * n_steps), 1, max_slots)
             slot_lengths[actor] = length / n_slots[actor]
-        # Events that keep to the step then lie in the middle of their slots.
-        return cls(log.time, float(log.times.iloc[0] - step / 2), slot_lengths, n_slots)
+        # Events that keep to the step then do not lie on the edges of their slots.
+        return cls(log.time, float(log.times.iloc[0] - step / 4), slot_lengths, n_slots)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -303,7 +303,9 @@ def _chart(review: Review, trace: Trace, cases: Cases, index: int, threshold: fl
 def _odd_reading(review: Review, trace: Trace, row: int) -> tuple[Reading, int] | None:
     """Return the signal and its column for the reading that a row is mostly blamed on, if any."""
     contributions = review.take(np.array([row])).explain().iloc[0]
-    readings = [signal for signal in trace.history.signals if isinstance(signal, Reading)]
+    readings = [
+        signal for signal in trace.history.signals if isinstance(signal, Reading) and signal.caption
+    ]
     for name in contributions.sort_values(ascending=False).index[:3]:
         for signal in readings[::-1] if contributions[name] > contributions.max() / 3 else ():
             if name in (signal.name, f"{signal.track.name}: streak"):

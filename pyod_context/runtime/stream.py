@@ -45,8 +45,8 @@ class Stream:
     **A late event** is one that arrives after a later event of the same actor. Counts and streaks
     include it exactly as if it had been on time. Signals that depend on order never see it:
     `order`, `run`, `early`, and those of partners and readings. Its own score has only its rate and
-    volume among the late events, so a burst that arrives newest first is not flagged. The stream
-    warns when the late events reach ten, a hundred, and so on.
+    volume among the late events, in their order of arrival. So a burst is flagged even if it
+    arrives newest first. The stream warns when the late events reach ten, a hundred, and so on.
 
     **A duplicate** gets the same score as the first time, and is not counted again. The stream
     recognises at least its latest 524,288 events, and treats any older event as a duplicate. But
@@ -195,6 +195,6 @@ class Stream:
             self._n_late_to_warn = 10 ** len(str(feed.n_late))
             warn(
                 f"{feed.n_late:,} events have come after later ones of their actor. They are "
-                "counted, but see little of their past, so a burst that comes newest first is "
-                "not flagged. Send events in order of time, or in one batch."
+                "counted, but see little of their past. "
+                "Send events in order of time, or in one batch."
             )

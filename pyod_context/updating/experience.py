@@ -235,6 +235,9 @@ class Experience:
     before_leap, leapt_to
         If a recent update leapt far ahead in time: the checkpoint to roll back to, and the time at
         which the log resumed. See `arrivals`.
+    anchors_verdicts
+        Whether verdicts work alike at any `contamination`. A detector of an earlier release
+        measures them from its threshold, and so keeps its scores.
     """
 
     reservoir: Reservoir
@@ -251,6 +254,7 @@ class Experience:
     n_latest: int = 0
     before_leap: "Checkpoint | None" = None
     leapt_to: float = np.inf
+    anchors_verdicts: bool = False
 
     @classmethod
     def of_fit(
@@ -277,6 +281,7 @@ class Experience:
             score_resolution,
             n_learned=n_rows,
             trained_at=n_rows,
+            anchors_verdicts=True,
         ).trimmed(sample_size(schema))
 
     @property

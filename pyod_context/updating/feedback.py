@@ -25,10 +25,12 @@ from pyod_context.updating.experience import (
     WAITING,
     DismissedEvents,
     Experience,
+    Reservoir,
     Verdicts,
     sample_size,
     verdicts_on,
 )
+from pyod_context.updating.likeness import Likeness
 from pyod_context.updating.likeness_fitting import fit_likeness
 from pyod_context.updating.restating import statistics_of, widened, without_verdicts
 from pyod_context.updating.update import trace_of
@@ -136,7 +138,7 @@ def _fit_adjustments(
             Tally.of(field.name, table) for field, table in pairs if isinstance(field, Lookup)
         )
         if likeness.layers or any(map(len, likeness.suspicions)):
-            added.append(likeness)
+            added.append(_keeping_the_rate(likeness, state, sample, threshold))
     normal = verdicts.take(~verdicts.is_anomaly)
     anomalies = verdicts.take(verdicts.is_anomaly)
     dismissed = _reviewed(state, normal, experience.dismissed, threshold, _MAX_DISMISSED_ROWS)
@@ -153,9 +155,30 @@ def _anchor(state: FittedState, experience: Experience, threshold: float) -> flo
     A lower threshold would rank a tenth of all rows above those that verdicts have found, so
     `contamination` would change what verdicts are worth.
     """
+    if not experience.anchors_verdicts:
+        return threshold
     sample = experience.sample
     scores = sample.scores(state.history)[sample.is_usual]
     return max(float(np.quantile(scores, 1 - _PROTECTED_SHARE)), threshold)
+
+
+def _keeping_the_rate(
+    likeness: Likeness, state: FittedState, sample: Reservoir, threshold: float
+) -> Likeness:
+    """Shift all scores alike, so that a threshold below the anchor flags the share that it did.
+
+    The shift is at most the distance between the two, so the rows above the anchor stay flagged.
+    """
+    distance = likeness.inputs.threshold - threshold
+    if not (distance > 0 and likeness.layers):
+        return likeness
+    sample = sample.take(sample.is_usual)
+    rows = state.scorer.features.compute(sample.rows)
+    scored = state.scorer.scored(rows)._replace(scores=sample.row_score)
+    before = sample.scores(state.history)
+    after = before + likeness(scored, rows).scores - sample.row_score
+    offset = threshold - np.quantile(after, np.mean(before <= threshold))
+    return replace(likeness, offset=float(np.clip(offset, -distance, distance)))
 
 
 def _warn_of_strays(history: History, times: np.ndarray, n_new: int) -> None:

@@ -96,7 +96,8 @@ class Likeness(Adjustment):
 
         score += trust * (threshold + unit * log odds - score) + the suspicions of its categories
 
-    The network cannot take a flagged row below the threshold. It is used instead of a forest
+    Here the threshold is at least the score of the top 1% of rows. The network cannot take a row
+    from above it to below it. It is used instead of a forest
     because a tree's split would magnify an exported graph's rounding errors without bound.
 
     Attributes
@@ -109,6 +110,8 @@ class Likeness(Adjustment):
     suspicions : (codes,) for each column of `Rows.discrete`
         What a category's confirmed anomalies add to its rows' scores. They are scaled by 1 - trust,
         so they give way to the network.
+    offset
+        What is added to every score, where the detector's threshold is below this one.
     """
 
     is_from_verdicts: ClassVar[bool] = True
@@ -117,6 +120,7 @@ class Likeness(Adjustment):
     layers: tuple[Layer, ...]
     trust: float
     suspicions: tuple[np.ndarray, ...]
+    offset: float = 0.0
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
         scores, threshold = scored.scores, self.inputs.threshold
@@ -128,7 +132,7 @@ class Likeness(Adjustment):
             floor = np.minimum(
                 excess * (1 - self.trust * (1 - _MIN_KEPT_EXCESS)), excess * _FLOOR_SLOPE
             )
-            scores = np.maximum(moved, floor) + threshold
+            scores = np.maximum(moved, floor) + (threshold + self.offset)
         return scored._replace(scores=sum(_look_up_each(self.suspicions, rows.discrete), scores))
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:

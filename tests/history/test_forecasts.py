@@ -23,7 +23,8 @@ def test_a_total_that_is_reset_is_one_alarm():
     assert monitor().predict(log)[is_reset][:3].tolist() == [1, 0, 0]
     reason = main_reason(monitor(), log, is_reset.idxmax())
     assert re.fullmatch(
-        r"total changed by -1,999,99\d,\d+ for host h2; usually by 9.. to 1,0..", reason
+        r"total is 520,0.. for host h2; its last readings suggested 2,000,519,9.. to 2,000,520,...",
+        reason,
     )
 
 
@@ -90,7 +91,7 @@ def test_an_outage_of_all_is_one_case_and_no_host_is_blamed():
     log = two_days()[~two_days()["time"].between(TODAY + 5 * HOUR, TODAY + 40 * HOUR)]
     assert (
         not monitor()
-        .explain(log)[["host: silence", "host: early", "host: jump"]][30:36]
+        .explain(log)[["host: silence", "host: early", "host: forecast"]][30:36]
         .any(axis=None)
     )
     absences = monitor().cases(log).query("n_rows == 0")

@@ -1,8 +1,8 @@
-"""The store against plain definitions of what it holds, in batches and by the graph's rule."""
+"""The store against plain definitions of what it holds, as machine code and in the plain loop."""
 
 import math
 from itertools import pairwise
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -11,12 +11,14 @@ from hypothesis import strategies as st
 
 from pyod_context.history import memory as memory_module
 from pyod_context.history import store
+from pyod_context.history.engine import engine_for
 from pyod_context.history.history import History
 from pyod_context.history.memory import Fading
-from pyod_context.history.registers import Count, Ever, Lag, Repeats, TailScale, advance
+from pyod_context.history.registers import Count, Ever, Lag, Repeats, TailScale
 from pyod_context.history.signal import Signal
 from pyod_context.history.signals.counts import Oddness, Partners
 from pyod_context.history.tracks import Events, Track
+from pyod_context.runtime.compiler import targets
 
 ACTOR, PAIR, SPANS = Track(0, "actor", None, 1.0), Track(1, "actor", "value", 1.0), (2.0, 30.0)
 SUMS = [Ever(ACTOR), Oddness(ACTOR, 30.0), Count(ACTOR, SPANS)]
@@ -125,32 +127,33 @@ def test_a_late_event_leaves_the_order_as_it_was():
 
 
 @examples
-@given(st.lists(EVENT, max_size=40))
-def test_the_rule_of_the_graph_is_that_of_batches(events):
-    """With a pause after training, outages, mistaken times and frequent trims."""
+@given(BATCHES)
+def test_machine_code_and_the_plain_loop_agree(batches):
+    """With a pause after training, outages, late events, mistaken times and frequent trims."""
     own = history(end=20.0, patience=25.0, lull=8.0)
-    in_batches, by_rule = own.memory(), own.memory()
+    in_batches, by_rule = own.memory(), own.memory(compiles=False)
     with (
         patch.object(memory_module, "_EVENTS_BETWEEN_TRIMS", 7),
         patch.object(store, "MAX_KEYS", 9),
     ):
-        for event in map(as_events, events):
-
-            def graph(event=event):
-                given = graph.times[None], graph.entries[None]
-                past, moved = advance(own.layout, own.scale, 25.0, event, *given)
-                return np.append(moved, past.array)
-
-            graph.times = np.zeros(1 + len(own.tracks))
-            graph.entries = np.zeros(2 * sum(own.layout.entry_widths))
-            keys = own.keys(event, event.times <= 20)[:, 0].tolist()
-            past = by_rule.count_one(keys, event.times.item(), graph)[None]
-            np.testing.assert_allclose(past, own.trace(event, in_batches).past, atol=1e-9)
+        for events in map(as_events, batches):
+            plain, compiled = (own.trace(events, memory).past for memory in (by_rule, in_batches))
+            np.testing.assert_allclose(plain, compiled, atol=1e-9)
     ours, theirs = by_rule.snapshot(), in_batches.snapshot()
     assert ours.pauses.bounds.tolist() == theirs.pauses.bounds.tolist()
     for one, other in zip(ours.tables, theirs.tables, strict=True):
         assert one.keys.tolist() == other.keys.tolist()
         np.testing.assert_allclose(one.entries, other.entries)
+
+
+def test_the_loop_is_compiled_unless_the_host_forbids_it(monkeypatch):
+    layout = history().layout
+    assert engine_for(layout, True)._scan
+    assert not engine_for(layout, False)._scan
+    monkeypatch.setattr("llvmlite.binding.check_jit_execution", Mock(side_effect=OSError))
+    targets._llvm_for_host.cache_clear()
+    targets.compile_for_host.cache_clear()
+    assert not engine_for.__wrapped__(layout, True)._scan
 
 
 def test_pauses_are_the_time_after_training_and_any_long_lull():

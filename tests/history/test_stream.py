@@ -103,9 +103,10 @@ def test_events_before_all_that_the_ledger_keeps_are_not_counted(served, monkeyp
     assert_parity(found, served.decision_function(LOG)[IN_THE_BURST:])
 
 
-def test_a_burst_that_comes_newest_first_gets_a_warning(served):
+def test_a_burst_that_comes_newest_first_is_flagged_with_a_warning(served):
     with pytest.warns(UserWarning, match="10 events have come after later ones"):
-        send(served.stream(), burst()[::-1], "records")
+        scores = send(served.stream(), burst()[::-1], "records")
+    assert min(scores[-25:]) > served.threshold_
 
 
 @pytest.mark.parametrize("user", ["u7", "new"])

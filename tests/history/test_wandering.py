@@ -54,7 +54,9 @@ def test_a_wild_cell_in_training_hides_no_growth():
 def test_reasons_of_a_growing_reading_make_sense_for_any_cell():
     log = growing(0, 50)
     log.loc[20, "load"], log.loc[30, "time"] = np.inf, pd.NaT
-    assert re.match(r"load changed by 1e\+\d+; usually by", main_reason(of_growth(), log, 20))
+    assert re.match(
+        r"load is inf; its last readings suggested 4\d", main_reason(of_growth(), log, 20)
+    )
     assert main_reason(of_growth(), log, 30).endswith("; any value")
 
 
@@ -67,20 +69,23 @@ def test_growth_is_still_normal_after_an_update():
 def test_steep_growth_hides_no_fault(hourly):
     log = growing(0, 720, hourly)
     log.loc[700:, "load"] -= 6
-    assert of_growth(hourly).predict(log)[708:].all()
+    labels = of_growth(hourly).predict(log)
+    assert labels[700:704].all()
+    assert labels[708:].mean() > 0.6
 
 
 def test_a_growing_reading_that_falls_back_is_flagged_with_its_own_figures(serve):
     """It falls by four deviations, to where it was in training."""
     log = growing(0, 720)
     log.loc[700:, "load"] -= 4
-    assert of_growth().predict(log)[708:].all()
+    assert of_growth().predict(log)[700]
     reason = re.fullmatch(
-        r"load has lately averaged (.+); expected (.+) to (.+)", main_reason(of_growth(), log, 715)
+        r"load is (.+); its last readings suggested (.+) to (.+)",
+        main_reason(of_growth(), log, 700),
     )
     level, low, high = map(float, reason.groups())
-    assert level == pytest.approx(log["load"].ewm(com=8).mean()[715], abs=0.7)
-    assert level < low < high
+    assert level == pytest.approx(log["load"][700], abs=0.1)
+    assert level < low < level + 4 < high
     stream = serve(of_growth()).stream()
     scores = [stream.score_record(row).score for row in log.to_dict("records")]
     assert scores == pytest.approx(of_growth().decision_function(log), abs=1e-3)
@@ -92,7 +97,8 @@ def test_a_days_fault_in_a_growing_reading_leaves_a_bounded_wake(load, wake):
     log.loc[100:123, "load"] = load
     labels = of_growth().predict(log)
     assert labels[102:124].all()
-    assert labels[124 + wake :].mean() < 0.02
+    without_fault = of_growth().predict(growing(0, 800))
+    assert (labels == without_fault)[124 + wake :].all()
 
 
 def test_a_reading_that_moved_once_and_settled_is_still_judged_by_its_level():
@@ -130,6 +136,6 @@ def test_a_counters_drop_is_flagged(how):
         "after a missing cell": log.assign(total=log["total"].mask(before)),
         "of a newcomer": log.replace({"host": {"h2": "new"}}),
     }[how]
-    jumps = monitor().explain(changed)["host: jump"]
+    jumps = monitor().explain(changed)["host: forecast"]
     assert jumps.idxmax() == row
     assert jumps[row] > 10

@@ -88,10 +88,15 @@ def test_a_short_stretch_of_a_log_of_sessions_is_quiet():
 
 
 def test_updates_do_not_hide_it_nor_make_any_up():
+    def in_cents(rows):
+        """A third of the users change. A change that most share would be learned at once."""
+        is_changed = rows["user"].str[1:].astype(int) % 3 == 0
+        return rows.assign(amount=rows["amount"].mask(is_changed, rows["amount"] * 100))
+
     detector = trained()
     for day in range(20, 24):
-        detector.partial_fit(days(day).assign(amount=lambda rows: rows["amount"] * 100))
-    assert list(moved(days(24).assign(amount=lambda x: x["amount"] * 100), detector)) == ["amount"]
+        detector.partial_fit(in_cents(days(day)))
+    assert list(moved(in_cents(days(24, 28)), detector)) == ["amount"]
     assert moved(days(24, 60), detector) == {}
 
 

@@ -213,3 +213,16 @@ def test_a_record_by_hand():
     # A row at 5 meets what was known at 4, and so never its own verdict.
     met = record.for_training(codes[:1], times[:1], np.array([0]))
     assert met[0, 0] == pytest.approx(0.5 * np.log1p(np.exp(-0.2)))
+
+
+def test_contamination_does_not_change_how_verdicts_rank_rows():
+    reviewed, later = days(0, 20), days(20, 30)
+    labels = (reviewed["terminal"].str[1:].astype(int) < 2) & (reviewed.index % 2 == 0)
+    rankings = [
+        make("CWAE", contamination=share)
+        .fit(reviewed)
+        .feedback(reviewed, labels)
+        .decision_function(later)
+        for share in (0.02, 0.1)
+    ]
+    assert pd.Series(rankings[0]).corr(pd.Series(rankings[1]), "spearman") > 0.99

@@ -192,3 +192,21 @@ def test_an_older_pickle_says_that_it_cannot_learn():
         with pytest.raises(ValueError, match=r"older release.*Fit it again"):
             learn(rows)
     assert detector.decision_function(rows).tolist() == scores.tolist()
+
+
+def test_a_change_that_most_actors_share_is_learned_at_the_next_update():
+    detector = make("CWAE", time="time", contamination=0.01).fit(days(0, 20).assign(version=3))
+    first, second = (days(day).assign(version=4) for day in (20, 21))
+    assert detector.predict(first).mean() > 0.9
+    assert detector.partial_fit(first).predict(second).mean() < 0.1
+    assert detector.predict(second.assign(amount=1e6)).all()
+
+
+def test_a_newcomer_far_beyond_everyones_range_is_not_learned():
+    def with_newcomer(day):
+        rows = days(day)
+        return pd.concat([rows, rows[::20].assign(user="new", amount=rows["amount"].max() * 40)])
+
+    detector = trained().partial_fit(with_newcomer(20).sort_values("time"))
+    rows = with_newcomer(21)
+    assert detector.predict(rows)[rows["user"] == "new"].all()

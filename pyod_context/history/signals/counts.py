@@ -238,9 +238,7 @@ class Rate(Bursting):
         if math.isinf(self.reach):
             return super().miss(past)
         levels, caps = self.levels(past), self.caps(past)
-        short_excess = (levels - caps)[:, : max((len(self.spans) - 1) // 2, 1)].max(
-            axis=1, keepdims=True
-        )
+        short_excess = (levels - caps)[:, : len(self.spans) // 2].max(axis=1, keepdims=True)
         goes_on = (past.oddness > 0) | (short_excess > _MIN_INCIDENT_EXCESS)
         gaps = np.where(goes_on, 0, fill_missing(past.gap(self.track))) + 1e-100
         levels = np.minimum(levels, np.log1p(self.reach * np.array(self.spans[:-1]) / gaps))
@@ -735,6 +733,12 @@ class Streak(Peaked):
     with_excused = with_accepted
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
+        if not self.ends_soon:  # A stored model keeps its reasons.
+            _, levels, caps = self.highest(past)
+            return Phrases(
+                [f"lately {times:,.1f} times as odd as normal" for times in np.exp(levels)],
+                [f"usually at most {times:,.1f} times" for times in np.exp(caps)],
+            )
         within = wording.duration(self.span)
         n_events = len(past.array)
         return Phrases(

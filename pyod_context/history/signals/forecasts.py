@@ -17,6 +17,7 @@ An *outlier* misses its forecast by over four deviations. It must not spoil late
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -95,15 +96,26 @@ class Predictor:
     deviations: np.ndarray
     persistence: np.ndarray
 
-    def residuals(self, readings: Array, actors: Array, seconds: Array, times: Array) -> Array:
-        """Return the readings less their drift and their seasonal profile."""
-        elapsed = reshape_rows(fill_missing(times - self.origin), 1)
-        residuals = readings - look_up(self.drifts, actors) * elapsed
+    def __eq__(self, other: object) -> bool:
+        """Compare by value, so that two signals still share one `Course` after they are loaded."""
+        return isinstance(other, Predictor) and self._content == other._content
+
+    def __hash__(self) -> int:
+        return hash(self._content)
+
+    def baseline(self, actors: Array, seconds: Array, times: Array) -> Array:
+        """Return the part of each event's readings that is their drift and seasonal profile."""
+        drifted = look_up(self.drifts, actors) * reshape_rows(fill_missing(times - self.origin), 1)
         n_slots = int(np.prod(self.season.shape))
         if n_slots == 1:
-            return residuals
+            return drifted
         slots = self.season.slots(actors, seconds, times)
-        return residuals - look_up(self.profiles, actors * n_slots + slots)
+        return drifted + look_up(self.profiles, actors * n_slots + slots)
+
+    @cached_property
+    def _content(self) -> bytes:
+        arrays = self.profiles, self.drifts, self.weights, self.deviations, self.persistence
+        return b"".join(x.tobytes() for x in (np.array([self.period, self.origin]), *arrays))
 
 
 class CourseState(NamedTuple):
@@ -132,6 +144,7 @@ class CourseState(NamedTuple):
 class Forecasted(NamedTuple):
     """The result of forecasting each event's readings. `errors` is NaN where there is none."""
 
+    expected: Array
     errors: Array
     lags: list[Array]
     state: CourseState
@@ -148,7 +161,7 @@ class Course(OfCells):
         return super().spans * (len(self.predictor.weights) + len(CourseState._fields))
 
     def step(self, past: Past) -> Step:
-        _, lags, state = self.forecast(past)
+        *_, lags, state = self.forecast(past)
         is_missing = np.isnan(past.cells(*self.names))
         both = zip(self._parts(past), [*lags, *state], strict=True)
         return Step(0.0, np.hstack([np.where(is_missing, old, new) for old, new in both]))
@@ -162,7 +175,8 @@ class Course(OfCells):
         actors = past.codes(self.track.actor, len(predictor.drifts))
         held, times = self.held(past), past.events.times
         seconds = past.cells(predictor.season.time)[:, 0]
-        residuals = predictor.residuals(held, actors, seconds, times)
+        baseline = predictor.baseline(actors, seconds, times)
+        residuals = held - baseline
         intercept, *weights = (look_up(table, actors) for table in predictor.weights)
         terms = (weight * (lag - lags[0]) for weight, lag in zip(weights, lags[1:], strict=True))
         forecast = sum(terms, lags[0] + intercept)
@@ -185,8 +199,8 @@ class Course(OfCells):
         ends_step = confirms | returns
         lasting_step = np.where(is_step, error, np.where(ends_step, 0, state.lasting_step))
         lasting_step = lasting_step * predictor.persistence
-        surprise = np.where(confirms, error - state.pending, error)
-        surprise = np.where(returns, error + state.step, surprise)
+        expected_step = np.where(confirms, state.pending, np.where(returns, -state.step, 0))
+        surprise = error - expected_step
         size = np.minimum(np.abs(surprise) / deviation, _OUTLIER_DEVIATIONS)
         size = np.where(held == past[Lag(self.track, self.names)], 0, size)
         roughness = state.roughness + (size - state.roughness) * _ROUGHNESS_RATE
@@ -199,7 +213,8 @@ class Course(OfCells):
             roughness=np.where(is_warm, roughness, _MEAN_ERROR),
         )
         errors = np.where(is_warm & (held != 0), surprise / n_periods + lasting_step, np.nan)
-        return Forecasted(errors, [latest, *earlier], state)
+        expected = baseline + forecast + expected_step - lasting_step
+        return Forecasted(expected, errors, [latest, *earlier], state)
 
     def _parts(self, past: Past) -> list[Array]:
         k = len(self.names)
@@ -265,10 +280,9 @@ class Forecast(OfCourse):
 
     def band(self, past: Past) -> Band:
         """Return the readings themselves, and the range that would have added no nats."""
-        errors, low, high = super().band(past)
-        readings = past.cells(*self.names)
-        forecasts = self._course.held(past) - errors
-        return Band(readings, forecasts + low, forecasts + high)
+        _, low, high = super().band(past)
+        expected = self._course.forecast(past).expected
+        return Band(past.cells(*self.names), expected + low, expected + high)
 
 
 _ROUGHNESS_OFFSET = 0.1
@@ -293,6 +307,7 @@ class Roughness(OfCourse):
     """
 
     kind: ClassVar = "roughness"
+    caption: ClassVar = ""
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
@@ -307,7 +322,7 @@ class Roughness(OfCourse):
         return *super().registers, Repeats(self.track, self.names)
 
     def levels(self, past: Past) -> Array:
-        errors, _, state = self._course.forecast(past)
+        _, errors, _, state = self._course.forecast(past)
         return np.where(np.isnan(errors), np.nan, np.log(state.roughness + _ROUGHNESS_OFFSET))
 
     def describe(self, past: Past, wording: Wording) -> Phrases:

@@ -177,7 +177,7 @@ class Reading(Seasonal):
     """The words of a reason that come before the level, and before the expected range."""
 
     caption: ClassVar[str]
-    """The name of the level in a chart."""
+    """The name of the level in a chart, or "" if it is not charted."""
 
     names: tuple[Name, ...]
     column_weights: np.ndarray
@@ -236,9 +236,9 @@ RECENT_READINGS = 8
 """The number of periods over which `Shift`'s mean fades, which takes its noise down to a
 quarter."""
 
-_MAX_Z_RATIO = 2.5
-"""The most by which `Shift` multiplies the z-score of the reading itself. After a large incident,
-one normal reading in twenty is then still flagged, until the mean has faded."""
+_MAX_Z_RATIO = 3.0
+"""The most by which `Shift` multiplies the z-score of the last readings. After a large incident,
+about one normal reading in ten is then still flagged, until the mean has faded."""
 
 _FULL_WEIGHT = RECENT_READINGS + 0.5
 """The total weight in a recent mean that has missed no reading."""
@@ -286,8 +286,8 @@ class Shift(Reading):
     bounds are training's range from 0.1% to 99.9%, widened by its own width on each side.
 
     The mean lags, and would keep flagging normal rows after an incident. So its z-score is limited
-    to 2.5 times that of the reading itself, under the moments `of_readings`. Earlier releases did
-    not keep those.
+    to 3 times that of the last three readings' median, under the moments `of_readings`. Earlier
+    releases did not keep those.
 
     It covers the columns that do not wander.
     """
@@ -329,13 +329,13 @@ class Shift(Reading):
             return z
         actors = past.codes(self.track.actor, self.of_readings.n_actors)
         means, spreads = self.of_readings.forecast(actors, self.slots(past))
-        limit = fill_missing((self._smoothed.held(past) - means) / spreads) * _MAX_Z_RATIO
+        limit = (self._latest(past) - means) / spreads * _MAX_Z_RATIO
         return np.where(np.abs(z) > limit * np.sign(z), np.where(limit * z > 0, limit, 0), z)
 
     def learned(self, past: Past) -> Self:
         if self.of_readings is None:
             return super().learned(past)
-        readings = np.where(np.isfinite(past.cells(*self.names)), past.cells(*self.names), np.nan)
+        readings = self._latest(past)
         moments = self.of_readings.with_levels(
             past.codes(self.track.actor), self.slots(past), readings
         )
@@ -352,6 +352,11 @@ class Shift(Reading):
     @property
     def _smoothed(self) -> Smoothed:
         return Smoothed(self.track, self.names, self.span, self.bounds)
+
+    def _latest(self, past: Past) -> Array:
+        """Return the median of the last three readings, or NaN if one is missing."""
+        medians, counts = self._smoothed.medians(past)
+        return np.where(counts > 0, medians, np.nan)
 
     def _sums(self, past: Past) -> tuple[Array, Array]:
         """Return the fading sums of the readings and of their weights, with this event."""
