@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo docs test lint test-slow test-deploy test-spark test-webgpu gpu-check test-lowest fuzz benchmarks speed-save speed-compare
+.PHONY: demo docs test lint test-slow test-browser test-deploy test-spark test-webgpu gpu-check test-lowest fuzz benchmarks speed-save speed-compare
 
 demo: .venv/.base
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,10 @@ lint: .venv/.test
 # Real data, many seeds and months of updates.
 test-slow: .venv/.test
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m slow -n 2 --dist loadscope
+
+# Works through the report in Chromium, which must be on the PATH.
+test-browser: .venv/.test
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m browser
 
 # Installs into fresh environments with pip and npm, so it needs Node.js and the network.
 test-deploy: .venv/.test

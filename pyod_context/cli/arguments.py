@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import pyod_context
-from pyod_context.cli import cases, drift, fit, inspect, report, score, serve, update
+from pyod_context.cli import audit, cases, drift, fit, inspect, report, score, serve, update
 from pyod_context.storage.names import NAMES
 from pyod_context.tables.reading.files import FORMATS, parse_option
 from pyod_context.tables.reading.json_files import WHOLE_DOCUMENT
@@ -54,6 +54,7 @@ Run pyod-context COMMAND --help for a command's description and flags."""
 
 _DATA_HELP = "files or folders in one format, such as CSV, JSON Lines or Parquet; - reads a pipe"
 _MODEL_HELP = "an ONNX file that fit, update or to_onnx wrote"
+_QUEUE_HELP = "the HTML file to write; or a CSV, .jsonl or .parquet file, for the findings alone"
 _TABLE_HELP = "the CSV, .jsonl or .parquet file to write; - writes CSV to standard output"
 
 _JOB_STATE_HELP = (
@@ -118,6 +119,7 @@ def parser() -> argparse.ArgumentParser:
     main.add_argument("--version", action="version", version=pyod_context.__version__)
     commands = main.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module, add_arguments in (
+        (audit, _add_audit_arguments),
         (fit, _add_fit_arguments),
         (score, _add_score_arguments),
         (cases, _add_cases_arguments),
@@ -140,6 +142,12 @@ def parser() -> argparse.ArgumentParser:
     return main
 
 
+def _add_audit_arguments(command: argparse.ArgumentParser) -> None:
+    _add_data_and_file_flags(command, _QUEUE_HELP)
+    _add_queue_flags(command)
+    _add_model_flags(command)
+
+
 def _add_fit_arguments(command: argparse.ArgumentParser) -> None:
     _add_data_and_file_flags(command, "the ONNX file to write")
     command.add_argument(
@@ -149,6 +157,12 @@ def _add_fit_arguments(command: argparse.ArgumentParser) -> None:
         help="also write the training rows with score, label and reason. This holds all rows in "
         "memory",
     )
+    _add_model_flags(command)
+    _add_inputs_flag(command, default="raw")
+
+
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
+    """Add the flags that fit and audit share."""
     command.add_argument(
         "--save",
         type=_file,
@@ -245,7 +259,6 @@ def _add_fit_arguments(command: argparse.ArgumentParser) -> None:
         "number of updates, or a duration such as 3D if --time has datetimes. 0 learns them at "
         "once (default: 10D with such a --time, otherwise 10 updates)",
     )
-    _add_inputs_flag(model, default="raw")
 
 
 def _add_update_arguments(command: argparse.ArgumentParser) -> None:
@@ -347,11 +360,31 @@ def _add_cases_arguments(command: argparse.ArgumentParser) -> None:
 
 
 def _add_report_arguments(command: argparse.ArgumentParser) -> None:
-    _add_scoring_arguments(command, "the HTML file to write")
+    _add_scoring_arguments(command, _QUEUE_HELP)
     _add_threshold(command)
     _add_case_flags(command)
+    _add_queue_flags(command)
+
+
+def _add_queue_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
-        "--top", type=_count, default=50, metavar="N", help="the most rows to list (default: 50)"
+        "--impact",
+        metavar="COLUMN",
+        help="a column of amounts. Findings are then ranked by how odd and how large they are",
+    )
+    command.add_argument(
+        "--show",
+        nargs="+",
+        action="extend",
+        metavar="COLUMN",
+        help="further columns to show on the page. Those named in --ignore, and those that "
+        "training did not have, are otherwise left out",
+    )
+    command.add_argument(
+        "--top",
+        type=_count,
+        metavar="N",
+        help="the most findings to list (default: 50 on a page, and all in a table)",
     )
 
 

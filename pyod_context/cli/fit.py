@@ -44,14 +44,13 @@ def run(options: Namespace) -> None:
         _fit(options)
 
 
-def _fit(options: Namespace) -> None:
-    """Fit, and write the outputs. The input is read in batches, unless --scores needs every row."""
+def fit_detector(options: Namespace, table: pa.Table | None) -> Any:
+    """Fit the detector that the flags describe, on the whole `table` or else on batches."""
     from pyod_context.model.large.sources import Source
 
     data = options.data
     columns = _column_parameters(options, data.names)
     detector = _build_detector(options, columns)
-    table = data.whole() if options.scores else None
     source = Source(lambda: data.batches() if table is None else [table])
     marks = NumberFormat.of(data.options)
     if marks != NumberFormat():
@@ -59,6 +58,16 @@ def _fit(options: Namespace) -> None:
     detector.fit(source if table is None else pa.concat_tables(source.read()))
     _refuse_nothing_learned(detector, data)
     detector._reading = data.to_remember()
+    if options.save:
+        detector._files = tuple(part.file.digest() for part in data.parts)
+    return detector
+
+
+def _fit(options: Namespace) -> None:
+    """Fit, and write the outputs. The input is read in batches, unless --scores needs every row."""
+    data = options.data
+    table = data.whole() if options.scores else None
+    detector = fit_detector(options, table)
     with together():
         detector.to_onnx(options.output, inputs=options.inputs)
         if table is not None:
@@ -68,9 +77,8 @@ def _fit(options: Namespace) -> None:
             scored = with_scores(table, detector.decision_scores_, detector.threshold_, reasons)
             write([scored], options.scores, data.options)
         if options.save:
-            detector._files = tuple(part.file.digest() for part in data.parts)
             detector.save(options.save)
-    _describe(detector, options)
+    describe(detector, options)
 
 
 def _refuse_nothing_learned(detector: Any, data: Data) -> None:
@@ -163,7 +171,7 @@ def _build_detector(options: Namespace, columns: dict[str, Any]) -> Any:
     return make(**shared, **training)
 
 
-def _describe(detector: Any, options: Namespace) -> None:
+def describe(detector: Any, options: Namespace) -> None:
     """Print the column types, the context, the threshold and the files that were written."""
     kinds = detector.columns_
     for kind, names in kinds.groupby(kinds).groups.items():

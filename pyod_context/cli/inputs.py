@@ -123,14 +123,15 @@ class Job:
         names = list(map(str, self.detector.columns_.index))
         return self.options.by and [match_case(name, names) for name in self.options.by]
 
-    def reviews(self) -> Iterator[tuple[pa.Table, Review]]:
+    def reviews(self, *, at_once: bool = False) -> Iterator[tuple[pa.Table, Review]]:
         """Yield each batch of input rows with its scores and reasons.
 
-        For a model with history all rows are one batch, since events may be in any order.
+        All rows are one batch with `at_once`, and for a model with history, since events may be in
+        any order.
         """
         reviewer = self.detector.reviewer
         tables = self.data.batches()
-        for table in [pa.concat_tables(tables)] if reviewer.history else tables:
+        for table in [pa.concat_tables(tables)] if at_once or reviewer.history else tables:
             frame = frame_for(reviewer.schema, table, self.data)
             review = (
                 self._review_with_state(self.state, frame) if self.state else reviewer.review(frame)

@@ -40,10 +40,12 @@ from pyod_context.model.thresholds import (
 from pyod_context.model.training import FittedModel, Training
 from pyod_context.review.drift import Profile, find_drift
 from pyod_context.review.drift_fitting import fit_profiles
+from pyod_context.review.findings import findings_table, read_impact
+from pyod_context.review.report import Contents, Report, build_report
 from pyod_context.storage import detectors
 from pyod_context.storage.detectors import PlainPickle
 from pyod_context.storage.files import Origin
-from pyod_context.tables.frames import Names, Table
+from pyod_context.tables.frames import Name, Names, Table, as_frame
 from pyod_context.tables.time_formats import TimeFormat
 from pyod_context.updating.experience import Experience
 from pyod_context.updating.feedback import add_verdicts, with_verdicts
@@ -813,6 +815,84 @@ class Detector(PlainPickle, PyodConventions):
         [[800, 'amount', 1000000.0]]
         """
         return self._fitted_state().reviewer.review(X).reasons(top)
+
+    def findings(self, X: Table, *, impact: Name | None = None) -> pd.DataFrame:
+        """Group the flagged rows by their cause, and rank the groups as a queue to review.
+
+        Parameters
+        ----------
+        X : table
+            The rows. They may be the training table itself.
+        impact : column, optional
+            A column of amounts in `X`. Findings are then ranked by how odd and how large they are
+            together. The model need not use the column.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each finding, the most important first. The columns are:
+
+            - `score`: that of its oddest row.
+            - `impact`: the sum of its rows' absolute amounts, if `impact` is given.
+            - `n_rows` and `rows`: how many rows it has, and a list of their index labels, the most
+              important first.
+            - `reason`: one or two sentences that can be checked against those rows.
+
+        Raises
+        ------
+        ValueError
+            If the `impact` column is missing or not numeric.
+
+        Notes
+        -----
+        A value, a message template or a shift that is odd for three actors or more is one finding.
+        So are one actor's rows that are odd in the same column, and the events of one burst. Every
+        flagged row is in a finding. A row that would be flagged even without its finding's cause is
+        also listed under its other one.
+
+        With `impact`, the rank is by the sum of each row's amount times a weight. The weight is a
+        half at 4 above `threshold_`, falls by a factor of e for each 1 less, and is at most 1.
+
+        Examples
+        --------
+        >>> from pyod_context import CWAE
+        >>> from pyod_context.datasets import make_payments
+        >>> payments, _ = make_payments(1_000, n_users=10, random_state=0)
+        >>> payments.loc[7, "amount"] = 1e6
+        >>> detector = CWAE(context="user", random_state=0).fit(payments)
+        >>> detector.findings(payments, impact="amount")["rows"][0][0]
+        7
+        """
+        return findings_table(self._fitted_state().reviewer.review(X), self.threshold_, X, impact)
+
+    def report(self, X: Table, *, impact: Name | None = None, show: Names = None) -> Report:
+        """Return the top fifty `findings` as a page on which they can be checked and marked.
+
+        Parameters
+        ----------
+        X : table
+            The rows. They may be the training table itself.
+        impact : column, optional
+            A column of amounts to rank by, as for `findings`.
+        show : column or list of columns, optional
+            Further columns of `X` to show. Those named in `ignore`, and those that training did not
+            have, are otherwise left out.
+
+        Returns
+        -------
+        Report
+            The page. It shows itself in a notebook, and its `save` writes one HTML file.
+
+        Raises
+        ------
+        ValueError
+            If `X` has no rows, or if a named column is missing.
+        """
+        drift = self.drift(X) if self._fitted_state() and self._experience else None
+        contents = Contents("this table", type(self).__name__, drift, impact, show)
+        review, table = self._fitted_state().reviewer.review(X), as_frame(X)
+        amounts = read_impact(review, table, impact)
+        return build_report(review, self.threshold_, table, amounts, contents)
 
     def drift(self, X: Table) -> pd.DataFrame:
         """Test whether each column is distributed as in the rows learned so far.

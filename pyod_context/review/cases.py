@@ -22,6 +22,7 @@ impostor shows:
 """
 
 from collections.abc import Collection, Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -174,12 +175,18 @@ class WindowScores:
 def _join_reasons(rows: list[dict[object, str]], n_odd: int) -> str:
     """Join the rows' phrases into one reason. Each row in turn adds one on a new subject."""
     chosen: dict[object, str] = {}
-    for phrases in rows * MAX_REASONS:
+    row_of: dict[object, int] = {}
+    for number, phrases in [*enumerate(rows)] * MAX_REASONS:
         for subject, phrase in phrases.items():
             if subject not in chosen:
-                chosen[subject] = phrase
+                chosen[subject], row_of[subject] = phrase, number
                 break
-    reason = REASON_SEPARATOR.join([*chosen.values()][:MAX_REASONS])
+    # Each row's phrases stay together, so that no reader takes two rows for one.
+    subjects = sorted([*chosen][:MAX_REASONS], key=row_of.__getitem__)
+    texts = [chosen[subjects[0]]] if subjects else []
+    for before, subject in pairwise(subjects):
+        texts.append("in another event, " * (row_of[before] != row_of[subject]) + chosen[subject])
+    reason = REASON_SEPARATOR.join(texts)
     if n_odd > 1:
         reason += f" (the worst of {n_odd:,} distinct odd events)"
     return reason

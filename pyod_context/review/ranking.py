@@ -30,7 +30,14 @@ from pyod_context.review.reasons import Review
 from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name, Names, resolve
 from pyod_context.tables.phrases import show, show_duration, show_name
-from pyod_context.tables.timeline import Window, decode_times, window_bounds, window_length
+from pyod_context.tables.timeline import (
+    Window,
+    calendar_bounds,
+    calendar_window,
+    decode_times,
+    window_bounds,
+    window_length,
+)
 
 WHOLE_WINDOW = "all"
 """The value of `window` that makes one case of all of a context's events."""
@@ -147,14 +154,12 @@ class Cases(NamedTuple):
     ----------
     table
         What users get: a row for each case.
-    by, length
-        The columns that events were grouped by, and the length of a window.
+    by
+        The columns that events were grouped by.
     numbers
         The case id of each row of the table, or -1 for an absence.
     members, contexts
         Each event's case id, and the id of its values in the `by` columns.
-    bounds : (rows of the table, 2)
-        Each case's start and end, as encoded times.
     session_scores
         Set if the cases were judged as sessions.
     n_cases
@@ -163,11 +168,9 @@ class Cases(NamedTuple):
 
     table: pd.DataFrame
     by: tuple[Name, ...]
-    length: float
     numbers: np.ndarray
     members: np.ndarray
     contexts: np.ndarray
-    bounds: np.ndarray
     session_scores: SessionScores | None
     n_cases: int
 
@@ -183,11 +186,6 @@ def find_cases(
     timeline = history.timeline
     context = _columns_to_group_by(review, trace, by)
     is_whole = isinstance(window, str) and window == WHOLE_WINDOW
-    length = (
-        history.fading.streak_span
-        if window is None or is_whole
-        else window_length(window, timeline)
-    )
     # A column that history follows is compared by its ids, under which 7 and "7" are one actor.
     schema = review.reviewer.schema
     columns = {c.name: frame[c.name].array for c in schema.columns if c.name != timeline.name}
@@ -196,7 +194,10 @@ def find_cases(
     if is_whole:
         times = pd.Series(events.times).groupby(contexts)
         starts, ends = (times.transform(end).to_numpy() for end in ("min", "max"))
+    elif calendar := calendar_window(window):
+        starts, ends = calendar_bounds(events.times, *calendar, timeline)
     else:
+        length = history.fading.streak_span if window is None else window_length(window, timeline)
         starts, ends = window_bounds(events.times, length, timeline)
     cases = group_ids(contexts, starts)
     duplicates = group_ids(cases, *columns.values())
@@ -213,10 +214,7 @@ def find_cases(
     ranked = found.sort_values(["score", "start"], ascending=[False, True], kind="stable")[:top]
     table = _table(review, trace, context, ranked, _reasons(ranked, windows, session_scores))
     numbers = ranked["case"].to_numpy()
-    bounds = ranked[["start", "end"]].to_numpy(float)
-    return Cases(
-        table, context, length, numbers, cases, contexts, bounds, session_scores, len(found)
-    )
+    return Cases(table, context, numbers, cases, contexts, session_scores, len(found))
 
 
 def _columns_to_group_by(review: Review, trace: Trace, by: Names) -> tuple[Name, ...]:

@@ -180,7 +180,7 @@ class Review:
     def explain(self) -> pd.DataFrame:
         """Return what each scored column, signal of history and kind of verdict contributes."""
         columns = np.hstack([self._cells, self._nats, self._verdicts])
-        return pd.DataFrame(columns, self.frame.index, self._names)
+        return pd.DataFrame(columns, self.frame.index, self.names)
 
     def score_parts(self) -> pd.DataFrame:
         """Return named columns that add up to the scores."""
@@ -214,7 +214,7 @@ class Review:
             return result
         schema = self.reviewer.schema
         # A dismissal gets no phrase, so one more reason is fetched to take its place.
-        reasons = self._reasons(top + 1 if DISMISSED in self._names else top)
+        reasons = self._reasons(top + 1 if DISMISSED in self.names else top)
         reasons = reasons[reasons["column"] != DISMISSED]
         contribution = reasons["contribution"]
         main = reasons.groupby("row")["contribution"].transform("max")
@@ -259,20 +259,20 @@ class Review:
         """
         weights = self._description.column_weights
         is_blamed = [weights.get(entry.name, 1) > 0 for entry in self._description.expectations]
-        signs = np.where(np.array(self._names, object) == DISMISSED, -1, 1)
+        signs = np.where(np.array(self.names, object) == DISMISSED, -1, 1)
         others = np.hstack([self._nats, self._verdicts])
         others[others * signs[len(is_blamed) :] <= 0] = np.nan
         columns = np.hstack([np.where(is_blamed, self._cells, np.nan), others])
         for index, entry in enumerate(self._description.expectations):
             if isinstance(self.reviewer.schema[entry.name], Figures):
                 columns[self.reviewer.schema.cells(self._encoded, entry.name) == 0, index] = np.nan
-        return top_reasons(self._names, columns, signs, top, self._describe)
+        return top_reasons(self.names, columns, signs, top, self.describe)
 
-    def _describe(self, index: int, rows: np.ndarray) -> Words:
-        """Describe the column, signal or verdict at `index` of `_names`, for some rows."""
+    def describe(self, index: int, rows: np.ndarray) -> Words:
+        """Describe the column, signal or verdict at `index` of `names`, for some rows."""
         reviewer = self.reviewer
         subset = self.take(rows)
-        name = self._names[index]
+        name = self.names[index]
         if name in self._verdict_names:
             return self._describe_verdicts(name, rows)
         if subset.trace and index >= len(self._description.expectations):
@@ -317,7 +317,7 @@ class Review:
         return self.reviewer.schema.encode(self.frame)
 
     @property
-    def _names(self) -> list[Name]:
+    def names(self) -> list[Name]:
         """The columns of `explain`: scored columns, then signals, then verdicts."""
         history = self.reviewer.history
         names = [entry.name for entry in self._description.expectations]

@@ -1,33 +1,53 @@
-"""Render scored rows as one HTML page that needs no script, font or network.
+"""The report: a queue of findings that an analyst can work through, as one HTML page.
 
-The `report` command adds each batch of rows to a `Summary`, and `render` fills in the template
-`report.html`. The page shows drift, the top cases with a small chart each, a histogram of scores,
-the contexts with the most flagged rows, and the highest rows with their reasons.
+`build_report` fills in the template `report.html`. Each finding opens to its rows and its charts,
+and can be marked as confirmed or dismissed. The script in `report.js` filters the queue, and joins
+the marked findings' rows into a CSV file of verdicts. Drift, cases and the scores' distribution
+follow the queue.
+
+The page makes no network request, which its content security policy enforces. All of a user's text
+is escaped here, and the script only ever handles it as text.
 """
 
-from collections.abc import Iterable
+import base64
+import csv
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from itertools import groupby
 from pathlib import Path
 from string import Template
 
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.history import Trace
-from pyod_context.history.signal import show_figure
-from pyod_context.history.signals.readings import Band, Reading
-from pyod_context.review.ranking import Cases, find_cases
-from pyod_context.review.reasons import Review, highest
-from pyod_context.runtime.detector import OnnxDetector
-from pyod_context.tables.frames import Names
-from pyod_context.tables.phrases import show_duration, show_name
-from pyod_context.tables.timeline import Timeline, Window
+from pyod_context.review import charts, pictures
+from pyod_context.review.findings import Finding, Findings, find_findings
+from pyod_context.review.ranking import find_cases
+from pyod_context.review.reasons import Review
+from pyod_context.storage.files import replacing
+from pyod_context.tables.columns import Category
+from pyod_context.tables.frames import Name, Names, names_of, resolve
+from pyod_context.tables.phrases import show, show_name
+from pyod_context.tables.schema import Schema
+from pyod_context.tables.spreadsheets import as_inert_text
+from pyod_context.tables.timeline import Window
 from pyod_context.tables.values import as_text
 
-_MAX_ROW_REASONS = 3
-"""The most reasons shown for a row. More do not help to decide whether to look into it."""
+N_FINDINGS = 50
+"""How many findings a report lists by default."""
+
+_MAX_SHOWN_ROWS = 25
+"""The most rows of a finding that are shown."""
+
+_MAX_MARKED_ROWS = 2_000
+"""The most rows of a finding that a verdict covers. More would only swell the page."""
+
+_MAX_CELL_LENGTH = 200
+"""The most characters of a cell that are shown. The file of verdicts has them all."""
 
 _MAX_CASES = 12
 """The most cases that the report shows. The `cases` command lists all."""
@@ -35,101 +55,248 @@ _MAX_CASES = 12
 _MAX_CONTEXTS = 8
 """The most values of one context column that the report lists."""
 
-_MAX_STEPS = 24
-"""The most events of a session that are shown, with consecutive repeats counted once. A longer
-session is cut to those around its first odd one."""
 
-_MAX_READINGS = 300
-"""How many numeric readings a chart shows around a case's worst: about one for each pixel."""
+@dataclass(frozen=True, repr=False)
+class Report:
+    """A review queue as one self-contained HTML page, which a detector's `report` returns.
 
-_BARS_BEFORE = 24
-"""How many windows of time a chart shows before a case. What led up to the case gets more room than
-what followed."""
+    It shows itself in a notebook. The page holds rows of your table, so share it as you would them.
 
-_BARS_AFTER = 12
-"""How many windows of time a chart shows after a case."""
+    Parameters
+    ----------
+    html : str
+        The whole page.
+    """
 
-_HISTOGRAM_BINS = 48
-"""The number of bars in the histogram of scores, each ten pixels wide."""
+    html: str
 
-# The geometry of a case's chart and of the histogram, in pixels.
-_BAR_WIDTH = 9
-_HEIGHT = 48
-_MARGIN = 15
-_WIDTH = (_BARS_BEFORE + 1 + _BARS_AFTER) * _BAR_WIDTH
-_BASELINE = _MARGIN + _HEIGHT
-_HISTOGRAM_WIDTH = 480
-_HISTOGRAM_HEIGHT = 150
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the page to a file, whole or not at all.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file to write, such as "report.html".
+        """
+        with replacing(path) as scratch:
+            scratch.write_bytes(self.html.encode(errors="replace"))
+
+    def _repr_html_(self) -> str:
+        """Return the page in a frame, which keeps its style and script apart from the notebook."""
+        frame = "title='Report' sandbox='allow-scripts allow-downloads'"
+        style = "width: 100%; height: 45rem; border: 0"
+        return f'<iframe {frame} style="{style}" srcdoc="{escape(self.html)}"></iframe>'
+
+    def __repr__(self) -> str:
+        return f"<Report of {len(self.html):,} characters. Write it with .save('report.html').>"
 
 
-@dataclass
-class Summary:
-    """What a report shows, gathered one batch of rows at a time.
-
-    It keeps every score, but only the `top` highest rows. `window` and `by` define the cases.
+@dataclass(frozen=True)
+class Contents:
+    """What to put in a report, besides the scored rows.
 
     Attributes
     ----------
-    cases
-        The section on cases, as HTML. Events come in a single batch.
-    worst
-        The highest rows first, indexed by position, with columns under "why" and "identifiers".
-    tallies
-        For each categorical context column, the counts of `rows` and `flagged` rows by value.
+    title, detector
+        The names of the data and of the model's class.
+    drift
+        A result of `find_drift`, or None to leave that out.
+    impact, show
+        The column of amounts, and any further columns to show.
+    top
+        The most findings to list.
+    window, by
+        What defines the cases, if the rows are events.
+    separator
+        The separator of the CSV file of verdicts.
     """
 
-    detector: OnnxDetector
-    threshold: float
-    top: int
+    title: str
+    detector: str
+    drift: pd.DataFrame | None = field(default=None, compare=False)
+    impact: Name | None = None
+    show: Names = None
+    top: int = N_FINDINGS
     window: Window | None = None
     by: Names = None
-    cases: str = ""
-    scores: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    worst: pd.DataFrame | None = None
-    tallies: dict[object, pd.DataFrame] = field(default_factory=dict)
-
-    def add(self, review: Review, identifiers: pd.DataFrame) -> None:
-        """Add a batch of rows. `identifiers` has extra columns by which a reader can find them."""
-        frame, scores = review.frame, review.scores
-        start = len(self.scores)
-        self.scores = np.append(self.scores, scores)
-        self.cases = _render_cases(review, self.window, self.by, self.threshold)
-        rows = highest(scores, self.top)
-        why = pd.DataFrame({"phrases": review.take(rows).phrases(_MAX_ROW_REASONS)})
-        labels = identifiers.iloc[rows].astype(object).reset_index(drop=True)
-        new = pd.concat({"why": why, "identifiers": labels}, axis=1)
-        candidates = pd.concat([self.worst, new.set_axis(start + rows)])
-        self.worst = candidates.iloc[highest(self.scores[candidates.index], self.top)]
-        for name in self.detector.context_:
-            if self.detector.columns_[name] == "category":
-                values = [as_text(value) or "missing" for value in frame[name]]
-                tally = pd.DataFrame({"rows": 1, "flagged": scores > self.threshold}, index=values)
-                self.tallies[name] = (
-                    pd.concat([self.tallies.get(name), tally.astype(int)]).groupby(level=0).sum()
-                )
+    separator: str = ","
 
 
-def render(summary: Summary, drift: pd.DataFrame | None, title: str) -> str:
-    """Return the whole page. `drift` is a result of `find_drift`, or None to leave that out."""
-    scores, detector = summary.scores, summary.detector
-    if summary.worst is None or not len(scores):
-        raise ValueError(f"{title} has no rows to report on.")
-    flagged = int(np.sum(scores > summary.threshold))
-    contexts = [_render_contexts(name, tally) for name, tally in summary.tallies.items()]
-    return Template(Path(__file__).with_name("report.html").read_text(encoding="utf-8")).substitute(
-        title=escape(title),
-        detector=escape(detector.metadata.detector),
-        context=escape(", ".join(map(str, detector.context_)) or "none"),
-        rows=f"{len(scores):,}",
-        flagged=f"{flagged:,}",
-        share=f"{flagged / len(scores):.2%}",
-        threshold=f"{summary.threshold:.4g}",
-        drift="" if drift is None else _render_drift(drift),
-        cases=summary.cases,
-        histogram=_histogram(scores, summary.threshold),
-        contexts="".join(contexts) or "<p class='note'>This model has no categorical context.</p>",
-        anomalies=_render_anomalies(summary, summary.worst),
+def build_report(
+    review: Review,
+    threshold: float,
+    table: pd.DataFrame,
+    amounts: np.ndarray | None,
+    contents: Contents,
+) -> Report:
+    """Return the report on a `table`, whose cells are shown as they are, and its `review`.
+
+    `amounts` are those of `read_impact`.
+    """
+    if not len(table):
+        raise ValueError(f"{contents.title} has no rows to report on.")
+    cells = _cells_to_show(review, table, contents)
+    findings = find_findings(review, threshold, amounts, contents.top)
+    queue = _Queue(findings, cells, table.index, contents)
+    items = "".join(map(queue.item, findings.listed))
+    n_flagged = int(np.sum(review.scores > threshold))
+    context = review.reviewer.description.context
+    folder = Path(__file__).parent
+    script = (folder / "report.js").read_text(encoding="utf-8")
+    page = Template((folder / "report.html").read_text(encoding="utf-8")).substitute(
+        title=escape(contents.title),
+        detector=escape(contents.detector),
+        context=escape(", ".join(map(str, context)) or "none"),
+        rows=f"{len(table):,}",
+        flagged=f"{n_flagged:,}",
+        share=f"{n_flagged / len(table):.2%}",
+        threshold=f"{threshold:.4g}",
+        n_findings=f"{findings.n_findings:,}",
+        order="how odd and how large they are" if findings.has_impact else "how odd they are",
+        drift="" if contents.drift is None else _render_drift(contents.drift),
+        columns=_options(
+            name for finding in findings.listed for name in queue.odd_columns(finding)
+        ),
+        actors=_options(name for finding in findings.listed for name in queue.actors(finding)),
+        findings=items,
+        csv_header=escape(queue.as_csv([[*map(str, cells), "verdict"]])[0]),
+        separator=escape(contents.separator),
+        digest=hashlib.sha256(items.encode(errors="replace")).hexdigest()[:16],
+        cases=_render_cases(review, contents.window, contents.by, threshold),
+        histogram=charts.histogram(review.scores, threshold),
+        contexts=_render_contexts(review, threshold),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    return Report(page)
+
+
+def _cells_to_show(review: Review, table: pd.DataFrame, contents: Contents) -> pd.DataFrame:
+    """Return the model's columns, the IDs that training left out, and those that were asked for.
+
+    A column that was ignored, or that training never had, may be private, and is not shown unasked.
+    """
+    schema = review.reviewer.schema
+    names = names_of(table)
+    asked = resolve(contents.show, names, "show") + resolve(contents.impact, names, "impact")
+    wanted = {*map(str, (*schema.sources.values(), *_left_out(schema), *asked))}
+    shown = {n: table.iloc[:, i].array for i, n in enumerate(names) if str(n) in wanted}
+    # Columns that were matched by position, or are nested, go under the model's names.
+    missing = [name for name in schema.sources.values() if str(name) not in map(str, shown)]
+    return pd.DataFrame(
+        shown | {name: review.frame[name].array for name in missing if name in review.frame}
+    )
+
+
+def _left_out(schema: Schema) -> list[Name]:
+    """Return the columns that the fit left out by itself. An older model does not say which."""
+    if schema.ignored is None:
+        return [*schema.identifiers]
+    return [name for name in schema.names if name not in schema.ignored]
+
+
+@dataclass(frozen=True)
+class _Queue:
+    """Renders the findings. `cells` are the columns to show, and `labels` name the rows."""
+
+    findings: Findings
+    cells: pd.DataFrame
+    labels: pd.Index
+    contents: Contents
+
+    def item(self, finding: Finding) -> str:
+        """Return one finding as a list item, with the data that the script needs."""
+        causes, rows = self.findings.causes, finding.group.rows
+        facts = [f"{len(rows):,} row{'s' * (len(rows) > 1)}", f"score {finding.score:.1f}"]
+        if self.findings.has_impact:
+            facts.insert(1, f"{self.contents.impact} {finding.impact:,.2f}")
+        marked = rows[:_MAX_MARKED_ROWS]
+        texts = [[*map(as_text, row)] for row in self.cells.iloc[marked].astype(object).to_numpy()]
+        data = {
+            "columns": self.odd_columns(finding),
+            "actors": self.actors(finding),
+            "rows": dict(zip(marked.tolist(), self.as_csv(texts), strict=True)),
+        }
+        note = ""
+        if len(rows) > _MAX_SHOWN_ROWS:
+            covered = "all" if len(rows) == len(marked) else f"the first {len(marked):,}"
+            note = f"These are the first {_MAX_SHOWN_ROWS} rows. A verdict covers {covered}."
+        buttons = (
+            f"<button type='button' value='{value}' aria-pressed='false'>{name}</button>"
+            for name, value in (("Confirm", 1), ("Dismiss", 0))
+        )
+        drawn = pictures.of_finding(causes, finding.group) if causes else ""
+        reason = finding.reason or "A plain PyOD model gives no reasons."
+        return (
+            f'<li data-finding="{escape(json.dumps(data))}"><details><summary>'
+            f"<span class='reason'>{escape(reason)}</span>"
+            f"<span class='note'>{escape(' · '.join(facts))}</span></summary>"
+            f"<div class='charts'>{drawn}</div>"
+            f"{self._rows(finding, texts)}<p class='note'>{note}</p></details>"
+            f"<div class='verdict' role='group' aria-label='Verdict'>{''.join(buttons)}</div>"
+            "</li>\n"
+        )
+
+    def odd_columns(self, finding: Finding) -> list[str]:
+        """Return what a finding is about: the columns that are odd in it, or such as "activity"."""
+        return sorted({name for row in finding.group.rows[:1] for name in self._odd(finding, row)})
+
+    def actors(self, finding: Finding) -> list[str]:
+        causes = self.findings.causes
+        if not causes or causes.actor is None:
+            return []
+        cells = causes.review.frame[causes.actor].iloc[finding.group.rows[:_MAX_MARKED_ROWS]]
+        column = causes.review.reviewer.schema[causes.actor]
+        return sorted({show(cell, column) for cell in cells.drop_duplicates()})
+
+    def as_csv(self, rows: Iterable[Sequence[str]]) -> list[str]:
+        """Return each row as a line of CSV, in which no text would run as a formula."""
+        lines = []
+        for row in rows:
+            line = io.StringIO()
+            csv.writer(line, delimiter=self.contents.separator).writerow(map(as_inert_text, row))
+            lines.append(line.getvalue().removesuffix("\r\n"))
+        return lines
+
+    def _odd(self, finding: Finding, row: int) -> set[str]:
+        """Return the names of the columns, or the kinds of event, that are odd in one row."""
+        causes = self.findings.causes
+        if not causes:
+            return set()
+        sources = causes.review.reviewer.schema.sources
+        topics = (causes.topics[n] for n in (finding.group.topic, *causes.odd_topics(row)))
+        return {
+            str(sources.get(t.column, t.column))
+            if t.kind == "column" and t.column is not None
+            else t.kind
+            for t in topics
+        }
+
+    def _rows(self, finding: Finding, texts: list[list[str]]) -> str:
+        """Return the table of a finding's first rows, with the odd cells marked."""
+        causes, names = self.findings.causes, [*map(str, self.cells)]
+        history = causes and causes.review.reviewer.history
+        body = []
+        for row, cells in zip(finding.group.rows[:_MAX_SHOWN_ROWS], texts, strict=False):
+            odd = self._odd(finding, row)
+            if history and odd & {"activity", "silence"}:
+                odd.add(str(history.timeline.name))
+            shown = (escape(_shortened(cell)) for cell in cells)
+            marked = [
+                f"<mark>{cell or 'missing'}</mark>" if name in odd else cell
+                for name, cell in zip(names, shown, strict=True)
+            ]
+            body.append([escape(as_text(self.labels[row])), *marked])
+        table = _render_table("rows", ["Row", *map(escape, names)], body)
+        return f"<div class='wide' tabindex='0' role='region' aria-label='Rows'>{table}</div>"
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _MAX_CELL_LENGTH else text[:_MAX_CELL_LENGTH] + "…"
+
+
+def _options(names: Iterable[str]) -> str:
+    return "".join(f'<option value="{escape(n)}">{escape(n)}</option>' for n in sorted({*names}))
 
 
 def _render_drift(drift: pd.DataFrame) -> str:
@@ -146,32 +313,23 @@ def _render_drift(drift: pd.DataFrame) -> str:
     )
 
 
-def _render_anomalies(summary: Summary, worst: pd.DataFrame) -> str:
-    """Return the table of the highest rows, with their reasons."""
-    identifiers = worst.get("identifiers", pd.DataFrame(index=worst.index))
-    rows = []
-    for number, reasons in worst["why", "phrases"].items():
-        score = summary.scores[number]
-        mark = "flagged" if score > summary.threshold else "passed"
-        words = "".join(f"<div>{escape(reason)}</div>" for reason in reasons)
-        words = words or "<span class='note'>A plain PyOD model gives no reasons.</span>"
-        names = [escape(as_text(value)[:40]) for value in identifiers.loc[number]]
-        rows.append([f"{number + 1:,}", *names, f"<span class='{mark}'>{score:.4g}</span>", words])
-    return _render_table("anomalies", ["Row", *map(escape, identifiers), "Score", "Why"], rows)
-
-
-def _render_contexts(name: object, tally: pd.DataFrame) -> str:
-    """Return the table of one context column's values that have the most flagged rows."""
-    ranked = tally[tally["flagged"] > 0].sort_values(
-        ["flagged", "rows"], ascending=[False, True], kind="stable"
-    )
-    rows = [
-        [escape(value), f"{flagged:,}", f"{n_rows:,}", f"{flagged / n_rows:.0%}"]
-        for value, n_rows, flagged in ranked.head(_MAX_CONTEXTS).itertuples()
-    ]
-    if not rows:
-        return f"<p class='note'>No {escape(str(name))} has a flagged row.</p>"
-    return _render_table("contexts", [escape(str(name)), "Flagged", "Rows", "Share"], rows)
+def _render_contexts(review: Review, threshold: float) -> str:
+    """Return a table for each categorical context column, of its values with most flagged rows."""
+    schema, is_flagged = review.reviewer.schema, pd.Series(review.scores > threshold)
+    tables = []
+    for name in review.reviewer.description.context:
+        if not isinstance(schema[name], Category):
+            continue
+        by_value = is_flagged.groupby(review.frame[name].to_numpy(object), dropna=False, sort=False)
+        tally = by_value.agg(["sum", "size"]).query("sum > 0")
+        ranked = tally.sort_values(["sum", "size"], ascending=[False, True], kind="stable")
+        rows = [
+            [escape(show(value, schema[name])), f"{n:,}", f"{size:,}", f"{n / size:.0%}"]
+            for value, n, size in ranked.head(_MAX_CONTEXTS).itertuples()
+        ]
+        header = [escape(show_name(name)), "Flagged", "Rows", "Share"]
+        tables.append(_render_table("contexts", header, rows))
+    return "".join(tables) or "<p class='note'>This model has no categorical context.</p>"
 
 
 def _render_table(kind: str, header: list[str], rows: Iterable[list[str]]) -> str:
@@ -181,47 +339,9 @@ def _render_table(kind: str, header: list[str], rows: Iterable[list[str]]) -> st
     return f"<table class='{kind}'><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table>"
 
 
-def _histogram(scores: np.ndarray, threshold: float) -> str:
-    """Return an SVG histogram of the scores. The last bar also holds all scores beyond it.
-
-    Counts are on a log scale, so that the few high scores show.
-    """
-    low = min(scores.min(), threshold)
-    high = max(
-        min(scores.max(), threshold + 3 * (threshold - low)), np.quantile(scores, 0.99), threshold
-    )
-    width = (high - low) / (_HISTOGRAM_BINS - 2) or 1.0
-    # One edge lies on the threshold, so that no bar is partly flagged.
-    below = int((threshold - low) / width) + 1
-    offsets = np.ceil((scores - threshold) / width).clip(-_HISTOGRAM_BINS, _HISTOGRAM_BINS)
-    bins = (offsets + below - 1).clip(0, _HISTOGRAM_BINS - 1)
-    counts = np.bincount(bins.astype(int), minlength=_HISTOGRAM_BINS)
-    step = _HISTOGRAM_WIDTH / _HISTOGRAM_BINS
-    heights = (_HISTOGRAM_HEIGHT - 20) * np.log1p(counts) / np.log1p(counts.max())
-    shapes = [
-        f"<rect class='{'flagged' if i >= below else 'passed'}' x='{i * step:.1f}' "
-        f"y='{_HISTOGRAM_HEIGHT - height:.1f}' width='{step - 1:.1f}' height='{height:.1f}'>"
-        f"<title>{count:,} rows</title></rect>"
-        for i, (count, height) in enumerate(zip(counts, heights, strict=True))
-    ]
-    x = below * step
-    anchor = "start" if below < _HISTOGRAM_BINS * 0.7 else "end"
-    shapes.append(f"<line x1='{x}' x2='{x}' y1='0' y2='{_HISTOGRAM_HEIGHT}'/>")
-    shapes.append(
-        f"<text x='{x}' y='12' text-anchor='{anchor}'>&#160;threshold {threshold:.4g}&#160;</text>"
-    )
-    shapes += [
-        f"<text x='{i * step}' y='{_HISTOGRAM_HEIGHT + 15}' text-anchor='middle'>"
-        f"{threshold + (i - below) * width:.3g}</text>"
-        for i in range(4, _HISTOGRAM_BINS, 8)
-    ]
-    return _svg("Histogram of scores", shapes, _HISTOGRAM_WIDTH, _HISTOGRAM_HEIGHT + 20)
-
-
 def _render_cases(review: Review, window: Window | None, by: Names, threshold: float) -> str:
     """Return the section on the top cases, or "" unless the rows are events."""
-    trace = review.trace
-    if not (trace and len(review.frame)):
+    if not review.trace:
         return ""
     cases = find_cases(review, window, by, _MAX_CASES)
     items = []
@@ -229,26 +349,14 @@ def _render_cases(review: Review, window: Window | None, by: Names, threshold: f
         *values, start, end, n_rows, score, reason = case
         named = [f"{n} {as_text(v) or 'missing'}" for n, v in zip(cases.by, values, strict=True)]
         who = ", ".join(named) if n_rows or not pd.isna(values).all() else ""
-        chart = _chart(review, trace, cases, index, threshold) if n_rows else ""
+        chart = pictures.of_case(review, cases, index, threshold) if n_rows else ""
         noun = "event" if n_rows == 1 else "events"
         items.append(
             f"<li><div><h3>{escape(who or 'All events')}</h3>"
             f"<p class='note'>{_period(start, end)} &middot; {n_rows:,} {noun}"
             f" &middot; score {score:.1f}</p><p>{escape(reason)}</p></div>{chart}</li>\n"
         )
-    bar = escape(show_duration(cases.length, trace.history.timeline))
-    notes = {
-        "Events over time": f"A bar is the events in {bar}, on a square-root scale, with the "
-        "flagged share in orange. The dashed line is the mean in training.",
-        "Readings over time": "A line is a reading, and the grey band what was expected of it.",
-        "Steps": "A session's odd steps are in orange.",
-    }
-    legend = " ".join(
-        note for label, note in notes.items() if f"aria-label='{label}'" in "".join(items)
-    )
-    return (
-        f"<h2>Cases</h2>\n<p class='note'>{legend}</p>\n<ol class='cases'>\n{''.join(items)}</ol>"
-    )
+    return f"<h2>Cases</h2>\n<ol class='cases'>\n{''.join(items)}</ol>"
 
 
 def _period(start: pd.Timestamp | float, end: pd.Timestamp | float) -> str:
@@ -264,145 +372,3 @@ def _period(start: pd.Timestamp | float, end: pd.Timestamp | float) -> str:
         until = f"{end.day_name()[:3]} {last_day} {until}"
     zone = end.tzname() if end.tz and end.year < 10_000 else ""
     return f"{start.day_name()[:3]} {day} {first[:digits]} to {until} {zone}".strip()
-
-
-def _chart(review: Review, trace: Trace, cases: Cases, index: int, threshold: float) -> str:
-    """Return the chart that best shows the case at `index` of the table.
-
-    A session gets its steps, a case that is blamed on a reading gets that reading, and any other
-    gets its activity.
-    """
-    if cases.session_scores:
-        return _steps_chart(cases.session_scores.steps(cases.numbers[index]))
-    history, times = trace.history, trace.events.times
-    members = np.flatnonzero(cases.members == cases.numbers[index])
-    worst = members[review.scores[members].argmax()]
-    start = cases.bounds[index, 0]
-    bars = np.floor((times - start) / cases.length) + _BARS_BEFORE
-    is_near = (bars >= 0) & (bars <= _BARS_BEFORE + _BARS_AFTER)
-    rows = np.flatnonzero((cases.contexts == cases.contexts[worst]) & is_near)
-    if not len(rows):
-        return ""
-    if found := _odd_reading(review, trace, worst):
-        signal, column = found
-        rows = rows[np.argsort(times[rows], kind="stable")]
-        rows = rows[np.abs(np.arange(len(rows)) - np.argmax(rows == worst)) <= _MAX_READINGS // 2]
-        band = Band(*(part[:, column] for part in signal.band(trace.as_past.take(rows))))
-        label = f"{show_name(signal.names[column])}, {signal.caption}"
-        return _reading_chart(times[rows], band, cases.bounds[index], label, history.timeline)
-    # The usual count is known only if a track follows exactly the columns of the case.
-    is_match = [{track.actor, track.value} - {None} == {*cases.by} for track in history.tracks]
-    counts = history.n_learned(trace.events.take(members[:1]))[:, 0]
-    usual = (
-        counts[np.argmax(is_match)] / history.duration * cases.length if any(is_match) else np.nan
-    )
-    before = show_duration(_BARS_BEFORE * cases.length, history.timeline)
-    return _activity_chart(bars[rows].astype(int), review.scores[rows] > threshold, usual, before)
-
-
-def _odd_reading(review: Review, trace: Trace, row: int) -> tuple[Reading, int] | None:
-    """Return the signal and its column for the reading that a row is mostly blamed on, if any."""
-    contributions = review.take(np.array([row])).explain().iloc[0]
-    readings = [
-        signal for signal in trace.history.signals if isinstance(signal, Reading) and signal.caption
-    ]
-    for name in contributions.sort_values(ascending=False).index[:3]:
-        for signal in readings[::-1] if contributions[name] > contributions.max() / 3 else ():
-            if name in (signal.name, f"{signal.track.name}: streak"):
-                return signal, int(signal.worst(trace.as_past.take(slice(row, row + 1)))[1][0])
-            if name in signal.names:
-                return signal, signal.names.index(name)
-    return None
-
-
-def _activity_chart(bars: np.ndarray, is_flagged: np.ndarray, usual: float, before: str) -> str:
-    """Return an SVG bar chart of the events in each window around a case.
-
-    `bars` has each event's bar, and the case is bar `_BARS_BEFORE`. `usual` is the mean count in
-    training, or NaN. `before` says in words how long before the case the chart starts.
-    """
-    counts, flagged = (
-        np.bincount(bars, weights, _BARS_BEFORE + 1) for weights in (None, is_flagged)
-    )
-    tallest = np.fmax(counts.max(), usual)
-
-    def height(count: float) -> float:
-        return _HEIGHT * np.sqrt(count / tallest)
-
-    def rect(kind: str, bar: int, size: float, title: str) -> str:
-        corner = f"x='{bar * _BAR_WIDTH}' y='{_BASELINE - size:.1f}'"
-        box = f"{corner} width='{_BAR_WIDTH - 1}' height='{size:.1f}'"
-        return f"<rect class='{kind}' {box}><title>{title}</title></rect>"
-
-    shapes = [_text(_BARS_BEFORE * _BAR_WIDTH - 1, _BASELINE + 13, f"▲ {counts[_BARS_BEFORE]:,}")]
-    for bar in np.flatnonzero(counts).tolist():
-        size, title = max(height(counts[bar]), 1), f"{counts[bar]:,}, {flagged[bar]:,.0f} flagged"
-        shapes.append(rect("passed", bar, size, title))
-        shapes.append(rect("flagged", bar, size * flagged[bar] / counts[bar], title))
-    if not np.isnan(usual):
-        level = f"{_BASELINE - height(usual):.1f}"
-        shapes.append(f"<line x1='0' x2='{_WIDTH}' y1='{level}' y2='{level}'/>")
-        shapes.append(_text(0, 10, f"usually {float(f'{usual:.2g}'):,.15g} a bar"))
-    return _svg("Events over time", [*shapes, _text(0, _BASELINE + 13, f"{before} before")])
-
-
-def _reading_chart(
-    times: np.ndarray, band: Band, case: np.ndarray, label: str, timeline: Timeline
-) -> str:
-    """Return an SVG line chart of one column's readings in their expected `band`.
-
-    `times` are sorted, and `case` holds the case's start and end. Fewer than two readings give "".
-    """
-    is_known = np.isfinite(band).all(axis=0)
-    if is_known.sum() < 2:
-        return ""
-    times = times[is_known]
-    levels, lows, highs = np.array(band)[:, is_known]
-    bottom, top = min(levels.min(), lows.min()), max(levels.max(), highs.max())
-    xs, (left, right) = (np.interp(t, times[[0, -1]], [0, _WIDTH]) for t in (times, case))
-
-    def points(xs: np.ndarray, values: np.ndarray) -> str:
-        ys = np.interp(values, [bottom, top], [_BASELINE, _MARGIN])
-        return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
-
-    low, high = (show_figure(end, top - bottom) for end in (bottom, top))
-    underline = f"x='{left:.1f}' y='{_BASELINE + 1}' width='{max(right - left, 2):.1f}'"
-    shapes = [
-        f"<polygon class='band' points='{points(xs, lows)} {points(xs[::-1], highs[::-1])}'/>",
-        f"<polyline points='{points(xs, levels)}'/>",
-        f"<rect class='flagged' {underline} height='2'/>",
-        _text(0, 10, f"{label}: {low} to {high}"),
-        _text(
-            0, _BASELINE + 13, f"{show_duration(np.ptp(times), timeline)}; the case is underlined"
-        ),
-    ]
-    return _svg("Readings over time", shapes)
-
-
-def _steps_chart(session: list[tuple[str, bool]]) -> str:
-    """Return a session's events as HTML, from each event's text and whether it is odd.
-
-    Equal neighbours are shown once, with their count.
-    """
-    runs = [(*step, len([*same])) for step, same in groupby(session)]
-    first_odd = next((index for index, run in enumerate(runs) if run[1]), 0)
-    start = max(min(first_odd - _MAX_STEPS // 2, len(runs) - _MAX_STEPS), 0)
-    kinds = {True: "flagged", False: ""}
-    parts = ["&hellip;"] if start > 0 else []
-    for name, is_odd, n in runs[start : start + _MAX_STEPS]:
-        count = f" &times;{n:,}" if n > 1 else ""
-        parts.append(f"<span class='{kinds[is_odd]}'>{escape(name)}{count}</span>")
-    if start + _MAX_STEPS < len(runs):
-        parts.append("&hellip;")
-    return f"<p class='steps' aria-label='Steps'>{' &rarr; '.join(parts)}</p>"
-
-
-def _text(x: float, y: float, words: str) -> str:
-    return f"<text x='{x}' y='{y}'>{escape(words)}</text>"
-
-
-def _svg(
-    label: str, shapes: list[str], width: int = _WIDTH, height: int = _BASELINE + _MARGIN
-) -> str:
-    frame = f"viewBox='0 0 {width} {height}' role='img' aria-label='{label}'"
-    return f"<svg {frame}>{''.join(shapes)}</svg>"

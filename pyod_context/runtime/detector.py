@@ -16,8 +16,10 @@ import onnx
 import pandas as pd
 
 from pyod_context.review.drift import find_drift
+from pyod_context.review.findings import findings_table, read_impact
 from pyod_context.review.ranking import find_cases
 from pyod_context.review.reasons import Reviewer
+from pyod_context.review.report import Contents, Report, build_report
 from pyod_context.runtime import format
 from pyod_context.runtime.device_arrays import COPY_TO_HOST_ADVICE, TensorScorer, is_on_gpu
 from pyod_context.runtime.records import EventScorer, ScoredRecord, score_record
@@ -25,7 +27,7 @@ from pyod_context.runtime.reductions import prepend_reduction
 from pyod_context.runtime.sessions import Session, Setup
 from pyod_context.runtime.stream import Stream
 from pyod_context.tables.errors import warn
-from pyod_context.tables.frames import Name, Names, Table
+from pyod_context.tables.frames import Name, Names, Table, as_frame
 from pyod_context.tables.schema import Encoded
 from pyod_context.tables.timeline import Window
 
@@ -350,6 +352,69 @@ class OnnxDetector:
         See `CWAE.cases` for how cases are scored, and for sessions and absences.
         """
         return find_cases(self.reviewer.review(X), window, by).table
+
+    def findings(self, X: Table, *, impact: Name | None = None) -> pd.DataFrame:
+        """Group the flagged rows by their cause, and rank the groups as a queue to review.
+
+        Parameters
+        ----------
+        X : table
+            The rows. They may be the training table itself.
+        impact : column, optional
+            A column of amounts in `X`. Findings are then ranked by how odd and how large they are
+            together. The model need not use the column.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each finding, the most important first. The columns are:
+
+            - `score`: that of its oddest row.
+            - `impact`: the sum of its rows' absolute amounts, if `impact` is given.
+            - `n_rows` and `rows`: how many rows it has, and a list of their index labels, the most
+              important first.
+            - `reason`: one or two sentences that can be checked against those rows.
+
+        Raises
+        ------
+        ValueError
+            If the `impact` column is missing or not numeric.
+
+        Notes
+        -----
+        See `CWAE.findings` for how rows are grouped. With a plain PyOD model, each flagged row is a
+        finding without a reason.
+        """
+        return findings_table(self.reviewer.review(X), self.threshold_, X, impact)
+
+    def report(self, X: Table, *, impact: Name | None = None, show: Names = None) -> Report:
+        """Return the top fifty `findings` as a page on which they can be checked and marked.
+
+        Parameters
+        ----------
+        X : table
+            The rows. They may be the training table itself.
+        impact : column, optional
+            A column of amounts to rank by, as for `findings`.
+        show : column or list of columns, optional
+            Further columns of `X` to show. Those named in `ignore`, and those that training did not
+            have, are otherwise left out.
+
+        Returns
+        -------
+        Report
+            The page. It shows itself in a notebook, and its `save` writes one HTML file.
+
+        Raises
+        ------
+        ValueError
+            If `X` has no rows, or if a named column is missing.
+        """
+        drift = self.drift(X) if self.metadata.profiles else None
+        contents = Contents("this table", self.metadata.detector, drift, impact, show)
+        review, table = self.reviewer.review(X), as_frame(X)
+        amounts = read_impact(review, table, impact)
+        return build_report(review, self.threshold_, table, amounts, contents)
 
     def drift(self, X: Table) -> pd.DataFrame:
         """Test whether each column is distributed as in the rows that the model has learned.

@@ -24,9 +24,9 @@ _ID_WORDS = (
 )
 _ID_NAME = re.compile(
     rf"(?i:(^|[\W_])({_ID_WORDS}))$|[a-z](ID|Id|Port|Code|Status)$|(?i:^(card|phone|account))$"
-    r"|^id\.\w+_p$"
+    r"|^id\.\w+_p$|(?i:zip|zipcode|postcode)$"
 )
-"""Column names that suggest an ID. The last alternative matches Zeek's ports, such as id.orig_p."""
+"""Column names that suggest an ID. They include Zeek's ports, such as id.orig_p."""
 
 _VERSION_NAME = re.compile(r"(?i:(^|[\W_])(version|ver|release|firmware))$|[a-z]Version$")
 _VERSION = re.compile(r"\d{1,3}\.(\d{1,3})")

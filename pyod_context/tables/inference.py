@@ -149,6 +149,7 @@ def infer_schema(
         columns=(*used, *derived),
         names=names,
         is_array=not has_names(frame) and all(dtype.kind in "iuf" for dtype in frame.dtypes),
+        ignored=roles.ignore,
         identifiers=_find_event_id(table, columns) if time else (),
         optional=tuple(column.name for column in used if _has_gaps(table[column.name])),
         often_new=tuple(

@@ -103,6 +103,8 @@ class Schema:
         The categories whose values were often new in training, so that new ones need no warning.
     is_strict
         Whether any unreadable cell is an error. A plain PyOD model cannot score one as an anomaly.
+    ignored
+        The columns named in `ignore=`, which a report must not show. An older model has None.
     """
 
     columns: tuple[Column, ...]
@@ -112,6 +114,7 @@ class Schema:
     optional: tuple[Name, ...] = ()
     often_new: tuple[Name, ...] = ()
     is_strict: bool = False
+    ignored: tuple[Name, ...] | None = None
 
     @cached_property
     def categories(self) -> tuple[Category, ...]:
@@ -358,12 +361,15 @@ class Schema:
         extras = {
             name: getattr(self, name) for name in _OPTIONAL_JSON_FIELDS if getattr(self, name)
         }
+        if self.ignored is not None:
+            extras["ignored"] = self.ignored
         return {"columns": columns, "names": self.names, "is_array": self.is_array} | extras
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
         columns = tuple(_column_from_json(**column) for column in data["columns"])
         lists: dict[str, Any] = {name: tuple(data.get(name, ())) for name in _OPTIONAL_JSON_FIELDS}
+        lists["ignored"] = tuple(data["ignored"]) if "ignored" in data else None
         return cls(columns, tuple(data["names"]), data["is_array"], **lists)
 
     def _matches_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:

@@ -23,6 +23,11 @@ _MAX_TIME = 1e30
 Window: TypeAlias = str | timedelta | np.timedelta64 | float
 """A duration such as "10min"; or a number, where time is a number."""
 
+_CALENDAR_WINDOW = re.compile(
+    r"(?P<count>[1-9]\d*)?\s*((?P<weeks>(?i:w|weeks?))|M[SE]?|(?i:months?))"
+)
+"""Matches a number of calendar weeks or months. To pandas, a lower-case "m" means minutes."""
+
 _MIN_ZONED_TIME = np.datetime64("0001-01-03", "s").astype(float)
 """The earliest time given a zone. Earlier ones are clipped: zones have no rules before year 1."""
 
@@ -86,6 +91,35 @@ def normalize_time(timeline: Timeline, time: float) -> float:
     if not abs(time) < _MAX_TIME:
         return np.nan
     return time if isinstance(timeline, Position) else round(time * 1e6) / 1e6
+
+
+def calendar_window(window: Window | None) -> tuple[int, str] | None:
+    """Return a window's number and unit if it is of calendar weeks ("W") or months ("M")."""
+    found = isinstance(window, str) and _CALENDAR_WINDOW.fullmatch(window.strip())
+    return (int(found["count"] or 1), "W" if found["weeks"] else "M") if found else None
+
+
+def calendar_bounds(
+    times: np.ndarray, count: int, unit: str, timeline: Timeline
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the start and the end of each time's window of `count` weeks or months.
+
+    They follow the local clock. Weeks start on Mondays, and months are counted from January 1970.
+    """
+    if isinstance(timeline, Position):
+        raise ValueError(f"window must be a number, since column {timeline.name!r} holds numbers.")
+    local = decode_times(times, timeline).tz_localize(None).to_numpy("datetime64[us]")
+    # NumPy's weeks start on Thursdays.
+    shift = np.timedelta64(3 if unit == "W" else 0, "D")
+    numbers = (local + shift).astype(f"datetime64[{unit}]").astype(np.int64) // count * count
+    bounds = []
+    for offset in (0, count):
+        days = (numbers * ~np.isnat(local) + offset).astype(f"datetime64[{unit}]") - shift
+        edges = pd.Series(days.astype("datetime64[s]"))
+        if isinstance(timeline, Instant) and not timeline.zone:
+            edges = edges.dt.tz_localize("UTC")
+        bounds.append(np.where(np.isnat(local), np.nan, read_times(timeline, edges)))
+    return bounds[0], bounds[1]
 
 
 def window_length(window: Window, timeline: Timeline, parameter: str = "window") -> float:

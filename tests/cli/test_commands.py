@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -95,24 +96,24 @@ def test_users_text_stays_text(cli):
     cli("report model.onnx odd.csv -o out.html --threshold 0")
     page = Path("out.html").read_text()
     assert "&lt;script&gt;x" in page
-    assert "<script" not in page
+    assert page.count("<script") == 1
     assert "<b>" not in page
 
 
 def test_report(cli, monkeypatch):
     monkeypatch.setattr("pyod_context.tables.reading.data._BATCH_BYTES", 1000)
     today().assign(ref=[f"R{i}" for i in range(100)]).to_csv("today.csv", index=False)
-    cli("report model.onnx today.csv -o out.html --top 5")
+    cli("report model.onnx today.csv -o out.html --top 5 --show REF")
     page, detector = Path("out.html").read_text(), fitted("CWAE")
     labels, worst = detector.predict(today()), detector.decision_function(today()).argmax()
     by_user = pd.Series(labels).groupby(today()["user"].to_numpy()).agg(["sum", "size"])
     assert f"{labels.sum()} of 100 rows" in page
-    assert f"<tbody>\n<tr><td>{worst + 1}</td><td>R{worst}</td>" in page
+    assert re.search(rf"<tbody>\n<tr><td>{worst + 1}</td>.*<td>R{worst}</td>", page)
     assert all(
         f"<td>{u}</td><td>{n}</td><td>{size}</td>" in page
         for u, n, size in by_user.nlargest(2, "sum").itertuples()
     )
-    assert page.count("<span class='flagged'>") == 5
+    assert page.count("<li data-finding") == 5
     assert "http:" not in page.replace("http-equiv", "")
 
 

@@ -179,12 +179,11 @@ def test_the_report_draws_each_case_and_keeps_text_as_text(cli):
     assert pd.read_csv("cases.csv")["user"][0] == f"'{name}"
 
 
-def test_the_usual_line_is_the_mean_in_training(cli):
+def test_a_timeline_spans_the_data(cli):
     cli("report model.onnx log.csv --window 1D -o report.html")
-    usual = re.search(r">usually ([\d.]+) a bar<", Path("report.html").read_text(encoding="utf-8"))[
-        1
-    ]
-    assert float(usual) == pytest.approx(past()["user"].eq("u7").sum() / 21, abs=0.06)
+    page = Path("report.html").read_text(encoding="utf-8")
+    chart = page.partition("aria-label='Events over time'")[2].partition("</svg>")[0]
+    assert all(f">{time:%Y-%m-%d %H:%M}<" in chart for time in LOG["time"].agg(["min", "max"]))
 
 
 @pytest.mark.parametrize("command", ["cases", "score --state state", "report --window 1h"])
@@ -221,7 +220,12 @@ def test_the_report_marks_a_sessions_odd_steps(cli):
     test_sessions.orders(1000, 30, odd=["open", "<b>", "pay"]).to_csv("orders.csv", index=False)
     test_sessions.detector().to_onnx("orders.onnx")
     cli("report orders.onnx orders.csv --window all -o report.html")
-    first = Path("report.html").read_text(encoding="utf-8").partition("</li>")[0]
+    first = (
+        Path("report.html")
+        .read_text(encoding="utf-8")
+        .partition("<h2>Cases")[2]
+        .partition("</li>")[0]
+    )
     assert "<span class=''>open</span>" in first
     assert "<span class='flagged'>the end</span>" in first
     assert "<b>" not in first

@@ -20,10 +20,10 @@ def test_a_burst_is_the_first_case(name, serve):
     pd.testing.assert_frame_equal(served[:3], cases[:3], rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("window", ["10min", "1d", "6H", "1w", pd.Timedelta(hours=5), "00:45:00"])
+@pytest.mark.parametrize("window", ["10min", "1d", "6H", "7d", pd.Timedelta(hours=5), "00:45:00"])
 def test_cases_are_the_groups_that_pandas_finds(window):
     log = awkward()
-    length = pd.Timedelta({"1d": "1D", "6H": "6h", "1w": "7D"}.get(window, window))
+    length = pd.Timedelta({"1d": "1D", "6H": "6h", "7d": "7D"}.get(window, window))
     wanted = log.groupby(
         ["user", log["time"].dt.floor(length).rename("start")], dropna=False
     ).size()
@@ -110,7 +110,7 @@ def test_a_context_called_score_keeps_its_column():
 
 
 @pytest.mark.parametrize(
-    "window", [10, "10", "soon", "0s", "-1h", "1 month", "1M", "1MS", np.nan, [1]]
+    "window", [10, "10", "soon", "0s", "-1h", "0M", "1.5 months", np.nan, [1]]
 )
 def test_a_window_must_be_a_duration(window):
     with pytest.raises(ValueError, match="window must be a duration"):
