@@ -34,8 +34,12 @@ _MIN_SHARE_OF_MAIN = 1 / 3
 _MIN_SHARING_ACTORS = 3
 """The fewest actors that make a cause a shared one."""
 
-_MIN_SHIFTED_SHARE = 0.25
-"""A topic has shifted if it is odd in this share of the rows of some period, or of all rows."""
+_MIN_SHIFTED_SHARE = 0.7
+"""In a shift, a topic is odd in this share of the affected actors' rows of that period."""
+
+_MIN_SHIFTED_ACTORS = 0.2
+"""A shift affects this share of the period's actors, times three if it shows in only a row or two
+of each."""
 
 _MIN_SHIFTED_ROWS = 20
 """The fewest odd rows that make a shift."""
@@ -208,12 +212,12 @@ class Causes:
         totals, subjects = [], []
         for of_topic in parts.values():
             indices, nats = (np.array(x) for x in zip(*of_topic, strict=True))
-            totals.append(nats.sum(axis=0))
+            is_cell = indices[:, None] < len(description.expectations)
             # A cell is easier to check than a signal, so it speaks unless it adds far less.
-            preference = np.where(
-                indices < len(description.expectations), 1 / _MIN_SHARE_OF_MAIN, 1
-            )
-            subjects.append(indices[(nats * preference[:, None]).argmax(axis=0)])
+            # A signal that adds nothing has nothing to say.
+            voices = np.where(is_cell, nats / _MIN_SHARE_OF_MAIN, np.where(nats > 0, nats, -np.inf))
+            totals.append(np.where(voices.max(axis=0) > -np.inf, nats.sum(axis=0), -np.inf))
+            subjects.append(indices[voices.argmax(axis=0)])
         return [*parts], np.transpose(totals), np.transpose(subjects)
 
 
@@ -271,8 +275,11 @@ def _shared_causes(
     causes: Causes, is_odd: np.ndarray
 ) -> list[tuple[int, Literal["value", "shift"], np.ndarray]]:
     """Return each cause that many actors share: its topic, its kind, and its flagged rows."""
-    flagged, frame = causes.flagged, causes.review.frame
-    actors = flagged if causes.actor is None else causes.cells(causes.actor)[flagged]
+    flagged = causes.flagged
+    # Without a context, each row is its own actor.
+    actors = (
+        np.arange(len(causes.review.frame)) if causes.actor is None else causes.cells(causes.actor)
+    )
     found: list[tuple[int, Literal["value", "shift"], np.ndarray]] = []
     for number, topic in enumerate(causes.topics):
         members = np.flatnonzero(is_odd[:, number])
@@ -280,7 +287,9 @@ def _shared_causes(
         if is_cell and len(members):
             assert topic.column is not None
             values = group_ids(causes.cells(topic.column))
-            odd = pd.DataFrame({"value": values[flagged[members]], "actor": actors[members]})
+            odd = pd.DataFrame(
+                {"value": values[flagged[members]], "actor": actors[flagged[members]]}
+            )
             by_value = odd.groupby("value")["actor"]
             # A value that is usual for most of its actors is no cause that they share.
             is_mostly_odd = by_value.size() >= np.bincount(values)[by_value.size().index] / 2
@@ -288,26 +297,32 @@ def _shared_causes(
             indices = by_value.indices
             found += [(number, "value", members[indices[v]]) for v in is_shared.index[is_shared]]
             members = members[~odd["value"].map(is_shared).to_numpy(bool)]
-        if len(np.unique(actors[members])) >= _MIN_SHARING_ACTORS:
-            members = _shifted(causes, members, causes.nats[:, number], len(frame))
-            found += [(number, "shift", members)] if len(members) else []
+        members = _shifted(causes, members, causes.nats[:, number], actors)
+        found += [(number, "shift", members)] if len(members) else []
     return found
 
 
-def _shifted(causes: Causes, members: np.ndarray, nats: np.ndarray, n_rows: int) -> np.ndarray:
+def _shifted(
+    causes: Causes, members: np.ndarray, nats: np.ndarray, actors: np.ndarray
+) -> np.ndarray:
     """Return those of a topic's odd rows that are one shift, or none if they are too sparse.
 
-    A row that is far odder than the rest is no part of the shift.
+    `actors` has the actor of every row. A row that is far odder than the rest is no part of a
+    shift.
     """
     if len(members) < _MIN_SHIFTED_ROWS:
         return members[:0]
-    share = len(members) / n_rows
+    rows = pd.DataFrame(
+        {"actor": actors, "is_odd": np.isin(range(len(actors)), causes.flagged[members])}
+    )
     if causes.times is not None:
-        times = pd.Series(causes.times[causes.flagged[members]])
-        start, end = times.quantile([0.1, 0.9])
-        n_in_period = np.count_nonzero((causes.times >= start) & (causes.times <= end))
-        share = max(share, times.between(start, end).sum() / max(n_in_period, 1))
-    if share < _MIN_SHIFTED_SHARE:
+        times = pd.Series(causes.times)
+        rows = rows[times.between(*times[rows["is_odd"]].quantile([0.1, 0.9]))]
+    by_actor = rows.groupby("actor")["is_odd"].agg(["sum", "size"])
+    affected = by_actor[by_actor["sum"] > 0]
+    least_actors = _MIN_SHIFTED_ACTORS * (1 if affected["sum"].mean() >= 3 else 3) * len(by_actor)
+    is_dense = affected["sum"].sum() >= _MIN_SHIFTED_SHARE * affected["size"].sum()
+    if not (is_dense and len(affected) >= max(least_actors, _MIN_SHARING_ACTORS)):
         return members[:0]
     low, high = np.quantile(nats[members], [0.25, 0.75])
     return members[nats[members] <= high + 3 * max(high - low, _MIN_ODD_NATS)]
@@ -340,7 +355,12 @@ def _related(causes: Causes, topic: Topic, rows: np.ndarray) -> np.ndarray:
     trace = causes.review.trace
     if trace and topic.kind in ("activity", "silence"):
         actors = 0 * rows if topic.column is None else causes.cells(topic.column)[rows]
-        return _episodes(actors, trace.events.times[rows], trace.history.fading.streak_span)
+        fading = trace.history.fading
+        # A burst may come in waves, but two that are weeks apart are two findings.
+        longest_gap = np.sqrt(
+            fading.streak_span * fading.spans[0 if topic.kind == "activity" else -1]
+        )
+        return _episodes(actors, trace.events.times[rows], longest_gap)
     actors = 0 * rows if causes.actor is None else causes.cells(causes.actor)[rows]
     schema = causes.review.reviewer.schema
     actor_column = None if causes.actor is None else schema[causes.actor]

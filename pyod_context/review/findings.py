@@ -224,7 +224,10 @@ class _Wording:
                 return f"{found}{whose}, which is new."
             if told.expected == WITHIN or told.expected.startswith("one of "):
                 return f"{found}{whose}. {self._how_often(name, rows, actor)}"
-        if told.expected == WITHIN:
+        if (
+            told.expected == WITHIN
+            or np.mean([self._told[subject, r].expected == WITHIN for r in rows.tolist()]) >= 0.5
+        ):
             return f"{found}{whose}, which is unusual beside the other cells."
         usual = told.expected.removeprefix(_MIDNIGHT)
         if told.given is None:
@@ -269,12 +272,17 @@ class _Wording:
 
     @cached_property
     def _told(self) -> dict[tuple[int, int], _Told]:
-        """The words for each group's oddest row, by column of `explain` and row."""
+        """The words for each group's oddest row and odd cells, by column of `explain` and row."""
         wanted: dict[int, set[int]] = {}
+        n_cells = len(self.causes.review.reviewer.description.expectations)
         for group in self.groups:
             row = int(group.rows[group.scores.argmax()])
             for topic in self._topics(group):
-                wanted.setdefault(self.causes.subject(row, topic), set()).add(row)
+                subject = self.causes.subject(row, topic)
+                is_own_cell = subject < n_cells and not group.sharing
+                wanted.setdefault(subject, set()).update(
+                    group.rows.tolist() if is_own_cell else [row]
+                )
         told = {}
         for subject, rows in wanted.items():
             words = self.causes.review.describe(subject, np.array([*rows]))

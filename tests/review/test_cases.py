@@ -109,9 +109,7 @@ def test_a_context_called_score_keeps_its_column():
     assert detector.cases(with_burst().rename(columns=rename))["score (context)"][0] == "u7"
 
 
-@pytest.mark.parametrize(
-    "window", [10, "10", "soon", "0s", "-1h", "0M", "1.5 months", np.nan, [1]]
-)
+@pytest.mark.parametrize("window", [10, "10", "soon", "0s", "-1h", "0M", "1.5 months", np.nan, [1]])
 def test_a_window_must_be_a_duration(window):
     with pytest.raises(ValueError, match="window must be a duration"):
         trained().cases(later(), window)

@@ -220,9 +220,10 @@ class Repeat(Signal):
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         gaps = past.gap(self.track)[:, 0]
+        n_before = f"{self.n_repeats:,}" if self.n_repeats else "none"
         return Phrases(
             [f"again after {wording.duration(gap)}" if gap > 0 else "again" for gap in gaps],
-            [f"{self.n_repeats or 'none'} of {self.n_events:,} came twice before"] * len(gaps),
+            [f"{n_before} of {self.n_events:,} came twice before"] * len(gaps),
         )
 
 
