@@ -41,11 +41,12 @@ from pyod_context.model.training import FittedModel, Training
 from pyod_context.review.drift import Profile, find_drift
 from pyod_context.review.drift_fitting import fit_profiles
 from pyod_context.review.findings import findings_table, read_impact
+from pyod_context.review.reasons import Reviewer
 from pyod_context.review.report import Contents, Report, build_report
 from pyod_context.storage import detectors
 from pyod_context.storage.detectors import PlainPickle
 from pyod_context.storage.files import Origin
-from pyod_context.tables.frames import Name, Names, Table, as_frame
+from pyod_context.tables.frames import Name, Names, Table, as_frame, count_rows
 from pyod_context.tables.time_formats import TimeFormat
 from pyod_context.updating.experience import Experience
 from pyod_context.updating.feedback import add_verdicts, with_verdicts
@@ -53,6 +54,12 @@ from pyod_context.updating.quarantine import parse_adapt_after
 from pyod_context.updating.restating import without_verdicts
 from pyod_context.updating.retraining import rescored
 from pyod_context.updating.update import Update
+
+_MIN_ROWS_FOR_GRAPH = 2**13
+"""The smallest table that is scored through the model's graph.
+
+NumPy takes about as long to score this many rows as it takes to record the graph.
+"""
 
 
 class PyodConventions(BaseDetector):
@@ -615,6 +622,11 @@ class Detector(PlainPickle, PyodConventions):
 
         Notes
         -----
+        A table of 8,192 rows or more is scored through the graph that `to_onnx` would write, on all
+        cores. From 65,536 rows, that graph is compiled, which takes about a second the first time.
+        This may change a score's sixth digit. Rows near the threshold are scored as in a small
+        table, so they keep their labels.
+
         Without `time`, the score of a row depends on that row alone. With `time`, it also depends
         on the history at the end of training and on the earlier events in `X`, but not on earlier
         calls. To remember events between calls, use `OnnxDetector.stream` or `partial_fit`. These
@@ -647,7 +659,7 @@ class Detector(PlainPickle, PyodConventions):
         >>> bool(inflated.mean() > detector.threshold_ > usual.mean())
         True
         """
-        return self._fitted_state().reviewer.scores(X)
+        return self._reviewer_for(X).scores(X)
 
     def raw_score(self, X: Table) -> np.ndarray:
         """Return the score of each row before calibration, history and verdicts.
@@ -726,7 +738,7 @@ class Detector(PlainPickle, PyodConventions):
         >>> detector.explain(inflated).mean().idxmax()
         'amount'
         """
-        return self._fitted_state().reviewer.review(X).explain()
+        return self._reviewer_for(X).review(X).explain()
 
     def score_parts(self, X: Table) -> pd.DataFrame:
         """Split the score of each row into named parts that add up to `decision_function`.
@@ -763,7 +775,7 @@ class Detector(PlainPickle, PyodConventions):
         >>> np.allclose(total, detector.decision_function(today), atol=1e-3)
         True
         """
-        return self._fitted_state().reviewer.review(X).score_parts()
+        return self._reviewer_for(X).review(X).score_parts()
 
     def reasons(self, X: Table, top: int = 3) -> pd.DataFrame:
         """List the most surprising cells and signals of each row, with what was expected.
@@ -814,7 +826,7 @@ class Detector(PlainPickle, PyodConventions):
         >>> detector.reasons(inflated, top=1)[["row", "column", "value"]].values.tolist()
         [[800, 'amount', 1000000.0]]
         """
-        return self._fitted_state().reviewer.review(X).reasons(top)
+        return self._reviewer_for(X).review(X).reasons(top)
 
     def findings(self, X: Table, *, impact: Name | None = None) -> pd.DataFrame:
         """Group the flagged rows by their cause, and rank the groups as a queue to review.
@@ -863,7 +875,7 @@ class Detector(PlainPickle, PyodConventions):
         >>> detector.findings(payments, impact="amount")["rows"][0][0]
         7
         """
-        return findings_table(self._fitted_state().reviewer.review(X), self.threshold_, X, impact)
+        return findings_table(self._reviewer_for(X).review(X), self.threshold_, X, impact)
 
     def report(self, X: Table, *, impact: Name | None = None, show: Names = None) -> Report:
         """Return the top fifty `findings` as a page on which they can be checked and marked.
@@ -890,7 +902,7 @@ class Detector(PlainPickle, PyodConventions):
         """
         drift = self.drift(X) if self._fitted_state() and self._experience else None
         contents = Contents("this table", type(self).__name__, drift, impact, show)
-        review, table = self._fitted_state().reviewer.review(X), as_frame(X)
+        review, table = self._reviewer_for(X).review(X), as_frame(X)
         amounts = read_impact(review, table, impact)
         return build_report(review, self.threshold_, table, amounts, contents)
 
@@ -1108,6 +1120,17 @@ class Detector(PlainPickle, PyodConventions):
         """Return the fitted state, or raise scikit-learn's NotFittedError."""
         check_is_fitted(self, "_state")
         return self._state
+
+    def _reviewer_for(self, X: Table) -> Reviewer:
+        """Return the reviewer whose engine suits the size of `X`."""
+        state = self._fitted_state()
+        n_rows = count_rows(X)
+        if n_rows < _MIN_ROWS_FOR_GRAPH:
+            return state.reviewer
+        # Imported here, so that small jobs do not load the exporter.
+        from pyod_context.export.in_memory import graph_reviewer
+
+        return graph_reviewer(self, n_rows)
 
     def _require_experience(self, purpose: str) -> Experience:
         """Return the rows and verdicts kept for updates, or raise an error that names `purpose`."""

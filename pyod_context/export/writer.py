@@ -178,12 +178,12 @@ def to_onnx(
     subject = subject_of(model, sample)
     schema = subject.description.schema
     rows = subject.probes if sample is None else schema.encode(schema.select(sample))
-    content = _serialise(subject, inputs, rows)
+    content = serialise(subject, inputs, rows)
     with replacing(path) as scratch:
         scratch.write_bytes(content)
 
 
-def _serialise(subject: Subject, form: Form, rows: Encoded) -> bytes:
+def serialise(subject: Subject, form: Form, rows: Encoded) -> bytes:
     """Return the file's content, with as much float32 in it as the form and the model allow."""
     if form == "float32":
         try:

@@ -92,7 +92,7 @@ class OnnxDetector:
 
     **Compilation** uses llvmlite, needs no C compiler, and takes about a second. For records it
     happens at the first one, or when `engine_` is read. For batches it happens once they add up to
-    65,536 rows or 256 calls, and the code is kept only if it is faster than ONNX Runtime. The code
+    65,536 rows or 256 calls. The code
     is first checked against ONNX Runtime. The two round differently, so a score may change by
     about a millionth of itself at the switch. ONNX Runtime serves if llvmlite is missing, for
     reasons, and for graphs that the compiler does not support, such as those of KNN, LOF and

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from timeit import repeat
 
 import numpy as np
 import onnx
@@ -40,7 +39,7 @@ _MIN_GPU_ROWS = 2**10
 A smaller one would not repay the transfer. This is an estimate, not a measurement.
 """
 
-_ROWS_TO_COMPILE = 2**16
+ROWS_TO_COMPILE = 2**16
 """The number of rows after which a session compiles its graph for batches, or starts the GPU.
 
 ONNX Runtime takes about as long to score this many as the compiler takes to compile.
@@ -48,9 +47,6 @@ ONNX Runtime takes about as long to score this many as the compiler takes to com
 
 _CALL_OVERHEAD_ROWS = 2**8
 """The overhead of a call to ONNX Runtime, in rows. A smaller batch counts as this many."""
-
-_ROWS_TO_TIME = 2**10
-"""The batch size for timing compiled code against ONNX Runtime. It dwarfs the call overhead."""
 
 _ROWS_TO_CHECK = 64
 """The number of synthetic rows on which compiled code must agree with ONNX Runtime."""
@@ -169,12 +165,12 @@ class Session:
         """Count a coming batch's rows, and start the GPU or compile once the total is enough."""
         with self._lock:
             self._n_rows_seen += max(n_rows, _CALL_OVERHEAD_ROWS)
-            if self._n_rows_seen < _ROWS_TO_COMPILE:
+            if self._n_rows_seen < ROWS_TO_COMPILE:
                 return
             if n_rows >= _MIN_GPU_ROWS:
                 self.start_gpu()
             if not self._has_tried_compiling and not self._gpu_for(n_rows):
-                self.kernel = self._if_faster(self._compiled(for_batches=True))
+                self.kernel = self._compiled(for_batches=True)
                 self._has_tried_compiling = True
 
     def start_gpu(self) -> bool:
@@ -268,18 +264,6 @@ class Session:
         except Exception:  # The Runtime's errors share no narrower class. It will raise them again.
             return None
         return None if found is None or count_wrong_rows(found, expected) else kernel
-
-    def _if_faster(self, kernel: Kernel | None) -> Kernel | None:
-        """Return the kernel if it beats ONNX Runtime in a short timing, and else None.
-
-        ONNX Runtime is faster on deep trees, and on some processors at matrix products.
-        """
-        if not kernel:
-            return None
-        feeds = self._probes(_ROWS_TO_TIME)
-        kernel_seconds = min(repeat(partial(kernel, *feeds.values()), number=1, repeat=3))
-        runtime_seconds = min(repeat(partial(self._on_cpu, feeds), number=1, repeat=3))
-        return kernel if kernel_seconds < runtime_seconds else None
 
     def _probes(self, n_rows: int) -> Arrays:
         return self.feeds(probe_file(self.setup.metadata, n_rows))

@@ -62,6 +62,13 @@ def as_frame(table: Table) -> pd.DataFrame:
     return frame
 
 
+def count_rows(table: Table) -> int:
+    """Return how many rows a table has without converting it, or 0 if it does not say."""
+    if shape := getattr(table, "shape", None):
+        return shape[0]
+    return len(table) if isinstance(table, list | tuple) else 0
+
+
 def refuse_repeated(names: Iterable[object]) -> None:
     """Raise ValueError if two columns have the same name, compared as text."""
     if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:

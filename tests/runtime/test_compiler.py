@@ -32,9 +32,8 @@ LEFT_TO_THE_RUNTIME = "KNN", "LOF", "own models", "wrapper-own"
 
 @pytest.fixture
 def at_once(monkeypatch):
-    """Compile for the first batch, and keep that however fast it is."""
-    monkeypatch.setattr(sessions, "_ROWS_TO_COMPILE", 1)
-    monkeypatch.setattr(sessions.Session, "_if_faster", lambda _, kernel: kernel)
+    """Compile for the first batch."""
+    monkeypatch.setattr(sessions, "ROWS_TO_COMPILE", 1)
 
 
 def graph_of(formula, width, dtype=np.float64):
@@ -182,8 +181,7 @@ def test_events(tmp_path):
     assert_alike(path, awkward())
 
 
-def test_batches_are_compiled_once_that_would_have_paid(exported, monkeypatch):
-    monkeypatch.setattr(sessions.Session, "_if_faster", lambda _, kernel: kernel)
+def test_batches_are_compiled_once_that_would_have_paid(exported):
     served, wanted = (
         OnnxDetector(exported(), "cpu", n_jobs=2),
         fitted("CWAE").decision_function(today()),

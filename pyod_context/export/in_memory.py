@@ -1,0 +1,104 @@
+"""Score large tables in Python through the detector's own graph, without writing a file.
+
+The formulas of a model are written once, and NumPy runs them for small tables. For a large one it
+pays to record them as `to_onnx` does, and to run the graph as `OnnxDetector` would.
+"""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from pyod_context.export.subjects import subject_of
+from pyod_context.export.writer import TOLERANCE, serialise
+from pyod_context.model.fitted import FittedState
+from pyod_context.review.reasons import Reviewer
+from pyod_context.runtime import format
+from pyod_context.runtime.sessions import ROWS_TO_COMPILE, Session, Setup
+from pyod_context.tables.schema import Encoded
+
+_MARGIN = 10 * TOLERANCE
+"""How near to the threshold, absolute plus relative, a score of the graph is computed again in
+NumPy. The two round differently, and a label must not depend on which of them ran."""
+
+
+@dataclass
+class _Recording:
+    """The graph of one fitted state's row model, and the sessions that have been opened on it.
+
+    `content` is None if the model cannot be recorded.
+    """
+
+    state: FittedState
+    threshold: float
+    content: bytes | None
+    sessions: dict[tuple[str, bool], Session] = field(default_factory=dict)
+
+    def session(self, output: str, n_rows: int) -> Session:
+        """Return the session for one output, which is compiled if `n_rows` rows repay that."""
+        assert self.content
+        compiles = n_rows >= ROWS_TO_COMPILE
+        if (output, compiles) not in self.sessions:
+            model, metadata = format.parse(self.content, "the detector's graph")
+            session = Session(model, [output], Setup(metadata, "cpu", compiles))
+            session.expect(n_rows)
+            self.sessions[output, compiles] = session
+        return self.sessions[output, compiles]
+
+
+_RECORDINGS: WeakKeyDictionary[Any, _Recording] = WeakKeyDictionary()
+"""The latest recording of each detector. It is kept here, so that scoring changes no detector."""
+
+
+def graph_reviewer(detector: Any, n_rows: int) -> Reviewer:
+    """Return a `Reviewer` that scores a table of `n_rows` rows through the detector's graph.
+
+    The engine depends on `n_rows` alone, so the same call always gives the same result. A model
+    that cannot be exported gets its usual reviewer.
+    """
+    recording = _recording_of(detector)
+    in_numpy, threshold = recording.state.reviewer, recording.threshold
+    if recording.content is None:
+        return in_numpy
+
+    def through_graph(output: str, exact: Callable[[Encoded], np.ndarray]) -> Callable:
+        def compute(rows: Encoded) -> np.ndarray:
+            found = recording.session(output, n_rows).run(rows).astype(np.float64, copy=False)
+            scores = found if found.ndim == 1 else found.sum(axis=1)
+            is_clear = abs(scores - threshold) > _MARGIN * (1 + abs(threshold))
+            if len(near := np.flatnonzero(~is_clear)):
+                found[near] = exact(rows.take(near))
+            return found
+
+        return compute
+
+    # This session is opened now, because the threads would otherwise each compile their own.
+    recording.session(format.PARTS if in_numpy.history and in_numpy.has_lifts else "score", n_rows)
+    return replace(
+        in_numpy,
+        score_block=through_graph("score", in_numpy.score_block),
+        parts_block=through_graph(format.PARTS, in_numpy.parts_block),
+        cells_block=lambda rows: recording.session("contributions", 0).run(rows),
+        threads=os.cpu_count() or 1,
+    )
+
+
+def _recording_of(detector: Any) -> _Recording:
+    """Return the recording of the detector as it is now, and make it if there is none."""
+    state, threshold = detector._fitted_state(), detector.threshold_
+    known = _RECORDINGS.get(detector)
+    if known and known.state is state and known.threshold == threshold:
+        return known
+    # History is left out, since it has a compiled loop of its own.
+    of_rows = object.__new__(type(detector))
+    vars(of_rows).update(vars(detector), _state=replace(state, history=None))
+    try:
+        subject = subject_of(of_rows, None)
+        content = serialise(subject, "raw", subject.probes)
+    except (TypeError, ValueError):  # These are how `to_onnx` refuses a model.
+        content = None
+    recording = _RECORDINGS[detector] = _Recording(state, threshold, content)
+    return recording
