@@ -1,4 +1,8 @@
-"""`pyod-context serve` under 64 clients, with a stalled one beside them and an update halfway."""
+"""`pyod-context serve` beside a Starlette route that only echoes, with one client and with 64.
+
+The two servers get the same requests in alternating rounds, so that other load affects both alike.
+One stalled client is connected throughout, and the model is updated before the last round.
+"""
 
 import asyncio
 import json
@@ -6,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +21,22 @@ from benchmarks import runner
 from pyod_context import CWAE
 from pyod_context.datasets import make_payments
 
-N_CLIENTS = 64
-LOADS = {"records": (1, 12_800), "batches of 100": (100, 64_000)}
-"""The events in a request, and in all."""
+LOADS = {
+    "1 client": (1, 1, 5_000),
+    "64 clients": (64, 1, 12_800),
+    "64 clients, batches of 100": (64, 100, 64_000),
+}
+"""The number of clients, and the events in a request and in all."""
+
+MODELS = {"with time=": "time", "without time=": None}
+N_ROUNDS = 10
+N_TRAINING_ROWS = 40_000
+MAIN = "import sys; from pyod_context.cli import main; sys.exit(main())"
 
 
 def request(body: bytes) -> bytes:
-    return b"POST /score HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+    head = b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
+    return head % len(body) + body
 
 
 async def client(port: int, requests: list[bytes], seconds: list[float]) -> int:
@@ -39,53 +54,86 @@ async def client(port: int, requests: list[bytes], seconds: list[float]) -> int:
     return n_failed
 
 
-async def load(port: int, shares: list[list[bytes]], folder: Path) -> dict:
+async def load(port: int, shares: list[list[bytes]]) -> dict:
+    """Send each share of the requests from a client of its own, and return the round's figures."""
     _, stalled = await asyncio.open_connection("127.0.0.1", port)
     stalled.write(request(b" " * 100)[:-50])
     seconds, start = list[float](), time.perf_counter()
-    clients = asyncio.gather(*(client(port, own, seconds) for own in shares))
-    while len(seconds) < sum(map(len, shares)) / 2 and not clients.done():
-        await asyncio.sleep(0.05)
-    (folder / "updated.onnx").replace(folder / "model.onnx")
-    n_failed, elapsed = sum(await clients), time.perf_counter() - start
+    n_failed = sum(await asyncio.gather(*(client(port, own, seconds) for own in shares)))
+    elapsed = time.perf_counter() - start
     stalled.close()
     median, worst = np.quantile(seconds, [0.5, 0.99]) * 1_000
-    return {"elapsed": elapsed, "median, ms": median, "99%, ms": worst, "failed": n_failed}
+    return {"rate": len(seconds) / elapsed, "median": median, "worst": worst, "failed": n_failed}
 
 
-def measure(table: str, detector: str, seed: int) -> dict:
-    """Each user's events go through one client, so that they stay in order."""
-    size, n_events = LOADS[table]
-    rows = make_payments(40_000 + n_events, n_users=1_000, random_state=seed)[0].sort_values("time")
-    model = CWAE(context="user", time="time", contamination=0.01, random_state=seed)
-    events, shares = rows[40_000:], []
-    for _, own in events.groupby(pd.factorize(events["user"])[0] % N_CLIENTS):
+def shares_of(events: pd.DataFrame, n_clients: int, size: int) -> list[list[bytes]]:
+    """Return each client's requests. A user's events go through one client, to stay in order."""
+    shares = []
+    for _, own in events.groupby(pd.factorize(events["user"])[0] % n_clients):
         records = json.loads(own.to_json(orient="records", date_format="iso", date_unit="us"))
         bodies = records if size == 1 else [records[n : n + size] for n in range(0, len(own), size)]
         shares.append([request(json.dumps(body).encode()) for body in bodies])
+    return shares
+
+
+@contextmanager
+def started(*arguments: str | Path) -> Iterator[int]:
+    """Run Python with these arguments, and yield the port at the end of its first line."""
+    with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
+        try:
+            yield int(process.stdout.readline().split()[-1])
+        finally:
+            process.terminate()
+
+
+def measure(table: str, detector: str, seed: int) -> dict:
+    """Return the medians over the rounds of one load, for one of `MODELS`."""
+    n_clients, size, n_events = LOADS[table]
+    rows, _ = make_payments(N_TRAINING_ROWS + n_events, n_users=1_000, random_state=seed)
+    rows = rows.sort_values("time")
+    training, events = rows[:N_TRAINING_ROWS], rows[N_TRAINING_ROWS:]
+    model = CWAE(context="user", time=MODELS[detector], contamination=0.01, random_state=seed)
+    our_rounds, echo_rounds = [], []
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        model.fit(rows[:39_000]).to_onnx(folder / "model.onnx")
-        model.partial_fit(rows[39_000:40_000]).to_onnx(folder / "updated.onnx")
-        flags = ["serve", "model.onnx", "--state", "state.npz", "--port", "0", "--save-every", "2"]
-        command = [Path(sys.executable).with_name("pyod-context"), *flags]
-        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
-            try:
-                figures = asyncio.run(
-                    load(int(server.stdout.readline().split()[-1]), shares, folder)
-                )
-            finally:
-                server.terminate()
-        with np.load(folder / "state.npz") as state:
-            n_lost = n_events - int(state["n_events"])
-    return {"events a second": n_events / figures.pop("elapsed"), **figures, "not counted": n_lost}
+        served, updated, state = (Path(name, file) for file in ("a.onnx", "b.onnx", "state.npz"))
+        model.fit(training[:-1_000]).to_onnx(served)
+        model.partial_fit(training[-1_000:]).to_onnx(updated)
+        flags = ["--port", "0"]
+        if model.time:
+            flags += ["--state", str(state), "--save-every", "2"]
+        with (
+            started("-c", MAIN, "serve", served, *flags) as our_port,
+            started("-m", "benchmarks.echo") as echo_port,
+        ):
+            for number, part in enumerate(np.array_split(np.arange(n_events), N_ROUNDS), 1):
+                shares = shares_of(events.iloc[part], n_clients, size)
+                echo_rounds.append(asyncio.run(load(echo_port, shares)))
+                if number == N_ROUNDS:
+                    updated.replace(served)
+                    time.sleep(1)  # The server looks for a new file once a second.
+                our_rounds.append(asyncio.run(load(our_port, shares)))
+        n_lost = 0
+        if model.time:
+            with np.load(state) as saved:
+                n_lost = n_events - int(saved["n_events"])
+    ours, echo = pd.DataFrame(our_rounds), pd.DataFrame(echo_rounds)
+    return {
+        "median, ms": ours["median"].median(),
+        "99%, ms": ours["worst"].median(),
+        "requests a second": round(ours["rate"].median()),
+        "echo's median, ms": echo["median"].median(),
+        "time / echo's": (ours["median"] / echo["median"]).median(),
+        "throughput / echo's": (ours["rate"] / echo["rate"]).median(),
+        "failed": int(ours["failed"].sum()),
+        "not counted": n_lost,
+    }
 
 
 def main() -> None:
     chosen = runner.options(__doc__, seeds=1)
-    runs = runner.run("serving", measure, [*LOADS][: 1 if chosen.quick else None], ["CWAE"], chosen)
-    figures = runs.drop(columns=["seed", "seconds", "detector"]).groupby("table").mean()
-    runner.write("serving", {f"{N_CLIENTS} clients": figures.round()})
+    runs = runner.run("serving", measure, [*LOADS][: 2 if chosen.quick else None], MODELS, chosen)
+    figures = runs.drop(columns=["seed", "seconds"]).groupby(["table", "detector"]).mean()
+    runner.write("serving", {"The server beside an echo": figures})
 
 
 if __name__ == "__main__":

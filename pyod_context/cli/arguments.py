@@ -283,6 +283,13 @@ def _add_serve_arguments(command: argparse.ArgumentParser) -> None:
         help="the address to listen on (default: 127.0.0.1, which only this machine can reach)",
     )
     command.add_argument(
+        "--allow-host",
+        action="append",
+        metavar="NAME",
+        help="also accept requests for this host name, as a gateway may forward them; repeat it "
+        "for several (default: localhost and IP addresses, or any name if --host is not loopback)",
+    )
+    command.add_argument(
         "--port",
         type=_port,
         default=8080,

@@ -411,18 +411,25 @@ class Trace:
         has_no_past = np.isnan(self.as_past[Ever(self.history.tracks[0])][:, 0])
         return has_actor & has_no_past & ~np.isnan(self.events.times)
 
-    def describe(self, index: int, schema: Schema, frame: pd.DataFrame) -> Words:
-        """Describe what signal `index` found in each event. `frame` has their selected rows."""
+    def describe(
+        self, index: int, schema: Schema, values_of: Callable[[Name], np.ndarray]
+    ) -> Words:
+        """Describe what signal `index` found in each event. `values_of` is as in `Wording`."""
         history = self.history
         signal = history.signals[index]
         track = signal.track
         whole, rows = self._origin
-        keys = history.keys(whole.events, is_replay=whole.events.times <= history.fading.end)
-        wording = Wording(schema, history.timeline, frame, rows, keys, whole.as_past)
+        wording = Wording(schema, history.timeline, values_of, rows, whole._keys, whole.as_past)
         found, expected = signal.describe(self.as_past, wording)
         parts = found, wording.naming("with", track.value), wording.naming("for", track.actor)
         sentences = [*map("".join, zip(*parts, strict=True))]
-        return Words(sentences, expected, [track.actor] * len(frame))
+        return Words(sentences, expected, [track.actor] * len(rows))
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        """The key under which each event was counted on each track, as (tracks, n)."""
+        history = self.history
+        return history.keys(self.events, is_replay=self.events.times <= history.fading.end)
 
     @property
     def _origin(self) -> tuple["Trace", np.ndarray]:

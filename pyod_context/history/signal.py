@@ -5,12 +5,11 @@ a baseline, computes a test statistic (the *miss*), and describes what it found.
 for each of these. The kinds of signal are in `signals/`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from pyod_context.export.arrays import Array
 from pyod_context.history.log import Log
@@ -45,15 +44,17 @@ class Wording:
 
     Attributes
     ----------
-    frame, rows
-        The events to describe, as a selected frame and as indices among all events of the call.
+    values_of
+        Takes a column's name, and returns the values in it of the events to describe.
+    rows
+        Those events' indices among all events of the call.
     keys, whole
         The keys, (tracks, n), and the past of all events of the call.
     """
 
     schema: Schema
     timeline: Timeline
-    frame: pd.DataFrame
+    values_of: Callable[[Name], np.ndarray]
     rows: np.ndarray
     keys: np.ndarray
     whole: Past
@@ -63,7 +64,7 @@ class Wording:
 
     def cells(self, name: Name) -> list[str]:
         """Return the events' cells in a column, as text."""
-        return [as_text(value) or "missing" for value in self.frame[name].to_numpy(object)]
+        return [as_text(value) or "missing" for value in self.values_of(name)]
 
     def value(self, name: Name, code: float) -> str:
         """Return the text of the value that has this code in a category."""
@@ -74,7 +75,7 @@ class Wording:
     def naming(self, preposition: str, name: Name | None) -> list[str]:
         """Return a suffix such as " for card 7" for each event, or "" if `name` is None."""
         if name is None:
-            return [""] * len(self.frame)
+            return [""] * len(self.rows)
         return [f" {preposition} {show_name(name)} {text}" for text in self.cells(name)]
 
     def lately(
@@ -125,8 +126,11 @@ class Wording:
         if distinct is None:
             return stops - starts, is_partial
         # A partner counts at the event whose previous one with that partner is before the window.
-        partners = pd.Series(self.keys[distinct.number][order])
-        previous = pd.Series(partners.index).groupby(partners).shift(fill_value=-1).to_numpy()
+        partners = self.keys[distinct.number][order]
+        by_partner = np.argsort(partners, kind="stable")
+        is_return = partners[by_partner[1:]] == partners[by_partner[:-1]]
+        previous = np.full(len(partners), -1)
+        previous[by_partner[1:][is_return]] = by_partner[:-1][is_return]
         previous = np.where(partners, previous, len(previous))
         min_starts = stops - _MAX_DISTINCT_WINDOW
         windows = zip(np.maximum(starts, min_starts), stops, strict=True)

@@ -7,6 +7,7 @@ phrases up, and lays them out beside the cells' contributions with `top_reasons`
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -16,6 +17,11 @@ from pyod_context.tables.columns import UNREADABLE, UNSEEN, WEEKDAYS, Category, 
 from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import TOO_LONG_TO_WRITE
 from pyod_context.tables.schema import Encoded, Schema
+
+try:
+    from pandas.api.internals import create_dataframe_from_blocks
+except ImportError:  # It came with pandas 3.
+    create_dataframe_from_blocks = None
 
 MIN_GROUP_ROWS = 5
 """The smallest group that is described. A phrase for a smaller one would give its rows away."""
@@ -31,6 +37,11 @@ _MIN_OWNER_SHARE = 0.9
 
 _MAX_COMPARED_ROWS = 20_000
 """The most rows used to tell which context column narrows another column's values most."""
+
+_REASON_COLUMNS = pd.Index(["row", "column", "value", "expected", "given", "contribution"])
+
+_BLOCK_COLUMNS = ([0], [1, 2, 3, 4], [5])
+"""The positions in `_REASON_COLUMNS` that each field of `Reasons` fills."""
 
 
 @dataclass(frozen=True)
@@ -99,25 +110,67 @@ class Expectation:
 
     def expected(self, schema: Schema, rows: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """Return each row's phrase, and whether it describes the row's group and not all rows."""
-        groups = np.zeros(len(rows.codes), int)
-        if self.by is not None:
-            groups = _groups(schema[self.by], schema.cells(rows, self.by), self.edges)
-        choices = np.asarray(self.choices)[groups]
-        words = np.array(self.phrases, object)[choices]
-        if self.within:
-            words[_are_within(schema[self.name], schema.cells(rows, self.name), words)] = (
-                self.within
-            )
         column = schema[self.name]
+        if self.by is None:
+            groups = np.zeros(len(rows.codes), int)
+        else:
+            groups = _groups(schema[self.by], schema.cells(rows, self.by), self._edge_array)
+        choices = self._choice_array[groups]
+        words = self._phrase_array[choices]
+        if self.within:
+            words[self._are_within(column, schema.cells(rows, self.name), choices)] = self.within
         if not isinstance(column, Category):
-            is_unreadable = schema.columns_of(rows, [self.name])[:, 0] == UNREADABLE
+            is_unreadable = rows.numbers[:, schema.index_of(self.name)] == UNREADABLE
             words[is_unreadable] = column.fault
-            choices = np.where(is_unreadable, 0, choices)
+            choices[is_unreadable] = 0
         return words, choices > 0
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields as plain data, except for `within`."""
         return {name: value for name, value in asdict(self).items() if name != "within"}
+
+    def _are_within(self, column: Column, cells: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        """Return whether each encoded cell lies within its phrase, as a reader would judge it."""
+        if isinstance(column, Category):
+            return np.array(
+                [
+                    _is_listed(column, code, self.phrases[choice])
+                    for code, choice in zip(cells.tolist(), choices.tolist(), strict=True)
+                ],
+                bool,
+            )
+        if isinstance(column, Datetime):
+            is_within = _are_in_hours(cells, *(part[choices] for part in self._hours))
+        else:
+            lows, highs = self._ranges
+            is_within = (lows[choices] <= cells) & (cells <= highs[choices])
+        return np.where(self._says_missing[choices], np.isnan(cells), is_within)
+
+    @cached_property
+    def _edge_array(self) -> np.ndarray:
+        return np.array(self.edges, float)
+
+    @cached_property
+    def _choice_array(self) -> np.ndarray:
+        return np.array(self.choices)
+
+    @cached_property
+    def _phrase_array(self) -> np.ndarray:
+        return np.array(self.phrases, object)
+
+    @cached_property
+    def _says_missing(self) -> np.ndarray:
+        return self._phrase_array == "missing"
+
+    @cached_property
+    def _ranges(self) -> tuple[np.ndarray, ...]:
+        """For a numeric column, the two results of `_parse_span`, as arrays over the phrases."""
+        return tuple(map(np.array, zip(*map(_parse_span, self.phrases), strict=True)))
+
+    @cached_property
+    def _hours(self) -> tuple[np.ndarray, ...]:
+        """For a column of times, the three results of `_parse_hours`, as arrays likewise."""
+        return tuple(map(np.array, zip(*map(_parse_hours, self.phrases), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -176,7 +229,7 @@ def _comparable(column: Column, cells: np.ndarray) -> np.ndarray:
     return cells % 86_400 / 3_600 if isinstance(column, Datetime) else cells
 
 
-def _groups(column: Column, cells: np.ndarray, edges: Sequence[float]) -> np.ndarray:
+def _groups(column: Column, cells: np.ndarray, edges: Sequence[float] | np.ndarray) -> np.ndarray:
     """Return each cell's group: its code, or its bin counted from 1. A missing number is UNSEEN."""
     if isinstance(column, Category):
         return cells
@@ -255,43 +308,45 @@ def span(low: float, high: float) -> str:
     return f"{low:,.{decimals}f} to {high:,.{decimals}f}"
 
 
-def _are_within(column: Column, cells: np.ndarray, phrases: np.ndarray) -> np.ndarray:
-    """Return whether each encoded cell lies within its phrase, as a reader would judge it."""
-    is_within = np.zeros(len(cells), bool)
-    for phrase, rows in pd.Series(phrases).groupby(phrases).indices.items():
-        if isinstance(column, Category):
-            is_within[rows] = _are_listed(column, cells[rows], phrase)
-        elif phrase == "missing":
-            is_within[rows] = np.isnan(cells[rows])
-        else:
-            within = _are_in_hours if isinstance(column, Datetime) else _are_in_span
-            is_within[rows] = within(cells[rows], phrase)
-    return is_within
+def _is_listed(column: Category, code: int, phrase: str) -> bool:
+    """Return whether a code's value is in a phrase such as "DE, FR"."""
+    word = (column.vocabulary[code - 1] or "missing") if code else "unseen"
+    return f", {word}, " in f", {phrase}, "
 
 
-def _are_listed(column: Category, codes: np.ndarray, phrase: str) -> list[bool]:
-    """Return whether each code's value is in a phrase such as "DE, FR"."""
-    words = ((column.vocabulary[code - 1] or "missing") if code else "unseen" for code in codes)
-    return [f", {word}, " in f", {phrase}, " for word in words]
-
-
-def _are_in_span(numbers: np.ndarray, phrase: str) -> np.ndarray:
-    """Return whether each number is in a range such as "20 to 85".
+def _parse_span(phrase: str) -> tuple[float, float]:
+    """Return the lowest and the highest number within a phrase such as "20 to 85".
 
     A reason shows six digits of a number, so one that rounds to an end is within.
     """
-    ends = np.array(phrase.replace(",", "").split(" to "), float)[[0, -1]]
-    low, high = ends + np.abs(ends) * [-5e-6, 5e-6]
-    return (low <= numbers) & (numbers <= high)
+    if phrase == "missing":
+        return np.nan, np.nan
+    ends = phrase.replace(",", "").split(" to ")
+    low, high = float(ends[0]), float(ends[-1])
+    return low - abs(low) * 5e-6, high + abs(high) * 5e-6
 
 
-def _are_in_hours(seconds: np.ndarray, phrase: str) -> np.ndarray:
-    """Return whether each time is within a phrase such as "22:00 to 06:00 on Mon, Tue"."""
+def _parse_hours(phrase: str) -> tuple[int, int, int]:
+    """Parse a phrase such as "22:00 to 06:00 on Mon, Tue".
+
+    Return its first hour, its length in hours, and its days, with bit i set for `WEEKDAYS[i]`.
+    """
+    if phrase == "missing":
+        return 0, 0, 0
     hours, _, named = phrase.partition(" on ")
     start, end = (int(time[:2]) for time in hours.split(" to "))
-    days, hour = np.divmod(np.where(np.isfinite(seconds), seconds, np.nan) // 60 / 60, 24)
-    usual_days = [index for index, day in enumerate(WEEKDAYS) if day in named or not named]
-    return ((hour - start) % 24 <= ((end - start) % 24 or 24)) & np.isin(days % 7, usual_days)
+    days = sum(1 << index for index, day in enumerate(WEEKDAYS) if day in named or not named)
+    return start, (end - start) % 24 or 24, days
+
+
+def _are_in_hours(
+    seconds: np.ndarray, starts: np.ndarray, lengths: np.ndarray, days: np.ndarray
+) -> np.ndarray:
+    """Return whether each time is within its own hours and days, as `_parse_hours` gives them."""
+    is_finite = np.isfinite(seconds)
+    day, hour = np.divmod(np.where(is_finite, seconds, 0) // 60 / 60, 24)
+    is_usual_day = days >> (day % 7).astype(int) & 1 == 1
+    return is_finite & is_usual_day & ((hour - starts) % 24 <= lengths)
 
 
 class Words(NamedTuple):
@@ -306,14 +361,42 @@ class Words(NamedTuple):
     given: Sequence[object] | np.ndarray
 
 
+class Reasons(NamedTuple):
+    """Some rows' reasons as arrays, with a row's reasons together and its strongest first.
+
+    `rows` holds positions. `words` has the shape (4, reasons): the name of each reason's column,
+    and then the three fields of `Words`.
+    """
+
+    rows: np.ndarray
+    words: np.ndarray
+    contributions: np.ndarray
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the table that a detector's `reasons` gives, with `row` as a position."""
+        rows, words, contributions = self
+        if create_dataframe_from_blocks is None:
+            columns = [rows, *(pd.Series(cells, dtype=object) for cells in words), contributions]
+            return pd.DataFrame(dict(zip(_REASON_COLUMNS, columns, strict=True)))
+        # The constructor would take longer than finding all the reasons of a single record.
+        blocks = list(
+            zip(
+                [rows[None], words, contributions[None]], map(np.array, _BLOCK_COLUMNS), strict=True
+            )
+        )
+        return create_dataframe_from_blocks(
+            blocks, pd.RangeIndex(len(rows)), _REASON_COLUMNS.view()
+        )
+
+
 def top_reasons(
     names: Sequence[Name],
     contributions: np.ndarray,
     signs: np.ndarray,
     top: int,
     describe: Callable[[int, np.ndarray], Words],
-) -> pd.DataFrame:
-    """Return a table of each row's `top` reasons, the most surprising first. `row` is a position.
+) -> Reasons:
+    """Return each row's `top` reasons, the most surprising first.
 
     `contributions` has a column for each name, and NaN where a cell is never a reason. A column
     whose sign is -1 ranks by how far it lowers a score. `describe` takes the index of a column and
@@ -321,21 +404,14 @@ def top_reasons(
     """
     if top < 1:
         raise ValueError(f"top must be 1 or more, got {top!r}.")
-    ranked = np.argsort(-contributions * signs, axis=1, kind="stable")[:, :top]
-    rows = np.repeat(np.arange(len(ranked)), ranked.shape[1])
-    indices = ranked.ravel()
-    is_reason = ~np.isnan(contributions[rows, indices])
-    rows, indices = rows[is_reason], indices[is_reason]
-    column, value, expected, given = np.empty((4, len(rows)), object)
-    for index in np.unique(indices):
+    ranked = (-contributions * signs).argsort(axis=1, kind="stable")[:, :top]
+    strongest = contributions[np.arange(len(ranked))[:, None], ranked]
+    is_reason = ~np.isnan(strongest)
+    rows, indices = is_reason.nonzero()[0], ranked[is_reason]
+    words = np.empty((4, len(rows)), object)
+    column, value, expected, given = words
+    for index in np.bincount(indices).nonzero()[0].tolist():
         mask = indices == index
         column[mask] = names[index]
         value[mask], expected[mask], given[mask] = describe(index, rows[mask])
-    words = {"column": column, "value": value, "expected": expected, "given": given}
-    return pd.DataFrame(
-        {
-            "row": rows,
-            **{name: pd.Series(cells, dtype=object) for name, cells in words.items()},
-            "contribution": contributions[rows, indices],
-        }
-    )
+    return Reasons(rows, words, strongest[is_reason])

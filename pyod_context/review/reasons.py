@@ -2,12 +2,15 @@
 
 A `Reviewer` wraps a model's scoring functions, which come from a fitted detector or from its ONNX
 file, so both give the same reasons. `Reviewer.review` returns a `Review` of one table. That backs
-`explain`, `score_parts` and `reasons`, and is the input of cases and the report.
+`explain`, `score_parts` and `reasons`, and is the input of cases and the report. Its base
+class, `Explainer`, chooses and words the reasons, and does so for single records too.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
@@ -16,8 +19,8 @@ import pandas as pd
 from pyod_context.history.history import History, Trace
 from pyod_context.history.tracks import Events
 from pyod_context.review.description import Description, lift_indices, total_lift
-from pyod_context.review.expectations import WITHIN, Words, span, top_reasons
-from pyod_context.tables.columns import Category, Datetime, Number
+from pyod_context.review.expectations import WITHIN, Reasons, Words, span, top_reasons
+from pyod_context.tables.columns import Category, Column, Datetime, Number
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import Name, Table
 from pyod_context.tables.messages import Figures
@@ -73,6 +76,41 @@ class Reviewer:
         """Whether some part of the score is kept out of history's streaks. See `lift_indices`."""
         return bool(lift_indices(self.description.part_names))
 
+    @cached_property
+    def verdict_names(self) -> list[Name]:
+        """The parts of the score that come from verdicts."""
+        return [name for name in self.description.part_names if name in (CONFIRMED, DISMISSED)]
+
+    @cached_property
+    def names(self) -> list[Name]:
+        """The columns of `explain`: scored columns, then signals, then verdicts."""
+        names = [entry.name for entry in self.description.expectations]
+        return [*names, *(self.history.names if self.history else ()), *self.verdict_names]
+
+    @cached_property
+    def signs(self) -> np.ndarray:
+        """For each of `names`, -1 if it ranks by how much it lowers a score, and otherwise 1."""
+        return np.array([-1.0 if name == DISMISSED else 1.0 for name in self.names])
+
+    @cached_property
+    def floors(self) -> np.ndarray:
+        """For each of `names`, what its contribution times its sign must exceed to be a reason.
+
+        A column is always a reason, or never if its weight is 0. A signal or a verdict is one if it
+        changes the score.
+        """
+        floors = np.zeros(len(self.names))
+        for index, entry in enumerate(self.description.expectations):
+            is_blamed = self.description.column_weights.get(entry.name, 1) > 0
+            floors[index] = -np.inf if is_blamed else np.inf
+        return floors
+
+    @cached_property
+    def figures(self) -> dict[int, Name]:
+        """The columns that hold the numbers in messages, by their index in `names`."""
+        names = (entry.name for entry in self.description.expectations)
+        return {i: name for i, name in enumerate(names) if isinstance(self.schema[name], Figures)}
+
     def scores(self, table: Table) -> np.ndarray:
         """Return each row's full score, with what history adds."""
         frame = self.select(table)
@@ -91,7 +129,7 @@ class Reviewer:
 
     def select(self, table: Table) -> pd.DataFrame:
         """Return the model's columns. Warn of an empty context, which changes every score."""
-        frame = self.schema.select(table)
+        frame = self.schema.select(_without_unused_fields(table, self.schema))
         for name in self.description.context if len(frame) >= MIN_ROWS_TO_WARN else ():
             sampled = frame[name].iloc[:: len(frame) // MIN_ROWS_TO_WARN].tolist()
             if not any(as_text(value).strip() for value in sampled):
@@ -140,8 +178,165 @@ class Reviewer:
         return scores
 
 
+class Explainer(ABC):
+    """Base class that chooses some rows' reasons and puts them into words.
+
+    A subclass supplies the rows' values and contributions. `Review` takes them from a table, and
+    `runtime.records.RecordReview` from a single record.
+    """
+
+    reviewer: Reviewer
+    trace: Trace | None
+
+    def phrases(self, top: int) -> list[list[str]]:
+        """Return each row's main reason as a phrase, and up to `top` - 1 others that come close.
+
+        An example is "amount 9,400; usual for user u7: 20 to 85". A plain PyOD model gives none.
+        """
+        return [[*phrases.values()] for phrases in self.reasons_by_subject(top)]
+
+    def reasons_by_subject(self, top: int) -> list[dict[object, str]]:
+        """Return each row's `phrases`, keyed by subject so that a case can avoid repeating one.
+
+        A subject is a kind of signal, a numeric column, or one value of a categorical column.
+        """
+        result: list[dict[object, str]] = [{} for _ in range(self._n_rows)]
+        if not result or not self._description.expectations:
+            return result
+        rows, words, _ = self._reasons_to_phrase(top)
+        contexts = {name: self._values(name, rows) for name in self._description.context}
+        kinds = {s.name: s.kind for s in (self.trace.history.signals if self.trace else ())}
+        columns = {column.name: column for column in self.reviewer.schema.columns}
+        for index, (row, name, value, expected, given) in enumerate(
+            zip(rows.tolist(), *words.tolist(), strict=True)
+        ):
+            if name not in columns:
+                result[row].setdefault(kinds.get(name, name), f"{value}; {expected}")
+                continue
+            where = "overall"
+            if given is not None:
+                where = f"for {given} {show_group(contexts[given][index], columns[given])}"
+            subject, phrase = _phrase_for_cell(columns[name], value, expected, where)
+            result[row][subject] = phrase
+        return result
+
+    def _reasons_to_phrase(self, top: int) -> Reasons:
+        """Return each row's main reason, and up to `top` - 1 others that come close to it."""
+        # A dismissal gets no phrase, so one more reason is fetched to take its place.
+        rows, words, contributions = self._reasons(top + 1 if DISMISSED in self._names else top)
+        kept = (words[0] != DISMISSED).nonzero()[0]
+        # A row's reasons are together and in falling order, so its first is the main one.
+        firsts = rows[kept].searchsorted(rows[kept])
+        own = contributions[kept]
+        main = own[firsts]
+        minimum = np.minimum(np.abs(main) * _MIN_SHARE_OF_MAIN, _SUFFICIENT_NATS)
+        is_in_top = np.arange(len(kept)) - firsts < top
+        kept = kept[is_in_top & ((own >= main) | (own > minimum))]
+        return Reasons(rows[kept], words[:, kept], contributions[kept])
+
+    def _reasons(self, top: int) -> Reasons:
+        """Return the `top` reasons of each row.
+
+        A column of weight 0 is never a reason, nor is a signal, a message's number or a verdict
+        that adds nothing. A dismissal is a reason, and ranks by how much it lowers the score.
+        """
+        reviewer = self.reviewer
+        columns = self._contributions()
+        columns[columns * reviewer.signs <= reviewer.floors] = np.nan
+        for index, name in reviewer.figures.items():
+            columns[reviewer.schema.cells(self._encoded, name) == 0, index] = np.nan
+        return top_reasons(self._names, columns, reviewer.signs, top, self._describe)
+
+    def _contributions(self) -> np.ndarray:
+        """Return a new array of what each of `_names` contributes to each row."""
+        columns = [self._cells, self._nats]
+        if names := self.reviewer.verdict_names:
+            columns.append(self._parts[:, [*map(self._description.part_names.index, names)]])
+        return np.concatenate(columns, axis=1, dtype=np.float64)
+
+    def _describe(self, index: int, rows: np.ndarray) -> Words:
+        """Describe the column, signal or verdict at `index` of `_names`, for some rows."""
+        schema, expectations = self.reviewer.schema, self._description.expectations
+        name = self._names[index]
+        if name in self.reviewer.verdict_names:
+            return self._describe_verdicts(name, rows)
+        if index >= len(expectations):
+            assert self.trace
+            values_of = partial(self._values, rows=rows)
+            return self.trace.take(rows).describe(index - len(expectations), schema, values_of)
+        entry, column = expectations[index], schema[name]
+        values = self._values(name, rows)
+        if isinstance(column, Figures):
+            ranges = (column.most_unusual_number(value)[2] for value in values)
+            return Words(values, [span(*ends) for ends in ranges], [None] * len(rows))
+        expected, is_specific = entry.expected(schema, self._encoded_rows(rows))
+        given = np.empty(len(rows), object)
+        given[is_specific] = entry.by
+        return Words(values, expected, given)
+
+    def _describe_verdicts(self, name: Name, rows: np.ndarray) -> Words:
+        """Describe the effect of verdicts on some rows.
+
+        Likeness to confirmed anomalies is explained by the category with the highest share of them,
+        or else by the oddest cell.
+        """
+        reviewer, n = self.reviewer, len(rows)
+        if name == DISMISSED:
+            excused = ["so its odd cells are excused"] * n
+            return Words(["like dismissed alarms"] * n, excused, [None] * n)
+        phrases = describe_worst_tally(
+            self._description.tallies, reviewer.schema, self._encoded.take(rows)
+        )
+        for index in np.flatnonzero(phrases == ""):
+            column = self._description.expectations[self._cells[rows[index]].argmax()].name
+            cell = show(self._values(column, rows[index : index + 1])[0], reviewer.schema[column])
+            phrases[index] = f"its oddest cell is {show_name(column)} {cell}"
+        return Words(["like confirmed anomalies"] * n, phrases, [None] * n)
+
+    @property
+    def _description(self) -> Description:
+        return self.reviewer.description
+
+    @property
+    def _names(self) -> list[Name]:
+        return self.reviewer.names
+
+    @property
+    def _nats(self) -> np.ndarray:
+        """What each signal of history adds, with shape (n, signals)."""
+        return self.trace.nats if self.trace else np.zeros((self._n_rows, 0))
+
+    def _encoded_rows(self, rows: np.ndarray) -> Encoded:
+        """Return the encoded rows at these positions."""
+        return self._encoded.take(rows)
+
+    @abstractmethod
+    def _values(self, name: Name, rows: np.ndarray) -> np.ndarray:
+        """Return a column's values as they were given, at these positions, as an object array."""
+
+    @property
+    @abstractmethod
+    def _n_rows(self) -> int:
+        """The number of rows."""
+
+    @property
+    @abstractmethod
+    def _encoded(self) -> Encoded:
+        """The rows' codes and numbers."""
+
+    @property
+    @abstractmethod
+    def _cells(self) -> np.ndarray:
+        """What each scored column contributes, with shape (n, expectations)."""
+
+    @property
+    @abstractmethod
+    def _parts(self) -> np.ndarray:
+        """The parts of each row's score before history, with shape (n, part names)."""
+
+
 @dataclass(frozen=True)
-class Review:
+class Review(Explainer):
     """The scores and explanations of one table, computed on demand.
 
     Attributes
@@ -179,8 +374,7 @@ class Review:
 
     def explain(self) -> pd.DataFrame:
         """Return what each scored column, signal of history and kind of verdict contributes."""
-        columns = np.hstack([self._cells, self._nats, self._verdicts])
-        return pd.DataFrame(columns, self.frame.index, self._names)
+        return pd.DataFrame(self._contributions(), self.frame.index, self._names)
 
     def score_parts(self) -> pd.DataFrame:
         """Return named columns that add up to the scores."""
@@ -194,55 +388,8 @@ class Review:
 
         `expected` describes the row's group in the context column `given`, or else all rows.
         """
-        reasons = self._reasons(top)
+        reasons = self._reasons(top).to_frame()
         return reasons.assign(row=self.frame.index.to_flat_index()[reasons["row"]])
-
-    def phrases(self, top: int) -> list[list[str]]:
-        """Return each row's main reason as a phrase, and up to `top` - 1 others that come close.
-
-        An example is "amount 9,400; usual for user u7: 20 to 85". A plain PyOD model gives none.
-        """
-        return [[*phrases.values()] for phrases in self.reasons_by_subject(top)]
-
-    def reasons_by_subject(self, top: int) -> list[dict[object, str]]:
-        """Return each row's `phrases`, keyed by subject so that a case can avoid repeating one.
-
-        A subject is a kind of signal, a numeric column, or one value of a categorical column.
-        """
-        result: list[dict[object, str]] = [{} for _ in range(len(self.frame))]
-        if self.frame.empty or not self._description.expectations:
-            return result
-        schema = self.reviewer.schema
-        # A dismissal gets no phrase, so one more reason is fetched to take its place.
-        reasons = self._reasons(top + 1 if DISMISSED in self._names else top)
-        reasons = reasons[reasons["column"] != DISMISSED]
-        contribution = reasons["contribution"]
-        main = reasons.groupby("row")["contribution"].transform("max")
-        minimum = (main.abs() * _MIN_SHARE_OF_MAIN).clip(upper=_SUFFICIENT_NATS)
-        reasons = reasons[(contribution >= main) | (contribution > minimum)]
-        reasons = reasons.groupby("row").head(top)
-        contexts = {name: self.frame[name].to_numpy(object) for name in self._description.context}
-        kinds = {s.name: s.kind for s in (self.trace.history.signals if self.trace else ())}
-        columns = {column.name: column for column in schema.columns}
-        for row, column, value, expected, given, _ in zip(
-            *(cells.tolist() for _, cells in reasons.items()), strict=True
-        ):
-            if column not in columns:
-                result[row].setdefault(kinds.get(column, column), f"{value}; {expected}")
-                continue
-            where = "overall"
-            if given is not None:
-                where = f"for {given} {show_group(contexts[given][row], columns[given])}"
-            cell = show(value, columns[column])
-            usual = f"usual {where}: {expected}"
-            if expected == WITHIN:
-                usual = f"common {where}, but not with the rest of this row"
-            if expected in (Number.fault, Datetime.fault):
-                usual = expected
-            is_category = isinstance(columns[column], Category)
-            subject = (column, cell if is_category else "")
-            result[row][subject] = f"{column} {cell}; {usual}"
-        return result
 
     def main_reasons(self, is_wanted: np.ndarray) -> np.ndarray:
         """Return the main phrase for each wanted row, and "" for the others."""
@@ -251,87 +398,16 @@ class Review:
         reasons[wanted] = ["".join(found) for found in self.take(wanted).phrases(1)]
         return reasons
 
-    def _reasons(self, top: int) -> pd.DataFrame:
-        """Return the `top` reasons of each row, with `row` as a position.
-
-        A column of weight 0 is never a reason, nor is a signal, a message's number or a verdict
-        that adds nothing. A dismissal is a reason, and ranks by how much it lowers the score.
-        """
-        weights = self._description.column_weights
-        is_blamed = [weights.get(entry.name, 1) > 0 for entry in self._description.expectations]
-        signs = np.where(np.array(self._names, object) == DISMISSED, -1, 1)
-        others = np.hstack([self._nats, self._verdicts])
-        others[others * signs[len(is_blamed) :] <= 0] = np.nan
-        columns = np.hstack([np.where(is_blamed, self._cells, np.nan), others])
-        for index, entry in enumerate(self._description.expectations):
-            if isinstance(self.reviewer.schema[entry.name], Figures):
-                columns[self.reviewer.schema.cells(self._encoded, entry.name) == 0, index] = np.nan
-        return top_reasons(self._names, columns, signs, top, self._describe)
-
-    def _describe(self, index: int, rows: np.ndarray) -> Words:
-        """Describe the column, signal or verdict at `index` of `_names`, for some rows."""
-        reviewer = self.reviewer
-        subset = self.take(rows)
-        name = self._names[index]
-        if name in self._verdict_names:
-            return self._describe_verdicts(name, rows)
-        if subset.trace and index >= len(self._description.expectations):
-            return subset.trace.describe(
-                index - len(self._description.expectations), reviewer.schema, subset.frame
-            )
-        entry = self._description.expectations[index]
-        column = reviewer.schema[entry.name]
-        if isinstance(column, Figures):
-            cells = subset.frame[entry.name].to_numpy(object)
-            ranges = (column.most_unusual_number(cell)[2] for cell in cells)
-            return Words(cells, [span(*ends) for ends in ranges], [None] * len(rows))
-        expected, is_specific = entry.expected(reviewer.schema, self._encoded.take(rows))
-        given = np.array([None, entry.by], object)[is_specific.astype(int)]
-        return Words(subset.frame[entry.name].to_numpy(object), expected, given)
-
-    def _describe_verdicts(self, name: Name, rows: np.ndarray) -> Words:
-        """Describe the effect of verdicts on some rows.
-
-        Likeness to confirmed anomalies is explained by the category with the highest share of them,
-        or else by the oddest cell.
-        """
-        reviewer, n = self.reviewer, len(rows)
-        if name == DISMISSED:
-            excused = ["so its odd cells are excused"] * n
-            return Words(["like dismissed alarms"] * n, excused, [None] * n)
-        phrases = describe_worst_tally(
-            self._description.tallies, reviewer.schema, self._encoded.take(rows)
-        )
-        for index in np.flatnonzero(phrases == ""):
-            column = self._description.expectations[self._cells[rows[index]].argmax()].name
-            cell = show(self.frame[column].iloc[rows[index]], reviewer.schema[column])
-            phrases[index] = f"its oddest cell is {show_name(column)} {cell}"
-        return Words(["like confirmed anomalies"] * n, phrases, [None] * n)
+    def _values(self, name: Name, rows: np.ndarray) -> np.ndarray:
+        return self.frame[name].iloc[rows].to_numpy(object)
 
     @property
-    def _description(self) -> Description:
-        return self.reviewer.description
+    def _n_rows(self) -> int:
+        return len(self.frame)
 
     @cached_property
     def _encoded(self) -> Encoded:
         return self.reviewer.schema.encode(self.frame)
-
-    @property
-    def _names(self) -> list[Name]:
-        """The columns of `explain`: scored columns, then signals, then verdicts."""
-        history = self.reviewer.history
-        names = [entry.name for entry in self._description.expectations]
-        return [*names, *(history.names if history else ()), *self._verdict_names]
-
-    @property
-    def _verdict_names(self) -> list[Name]:
-        return [name for name in self._description.part_names if name in (CONFIRMED, DISMISSED)]
-
-    @property
-    def _verdicts(self) -> np.ndarray:
-        """What each of `_verdict_names` adds to each row's score."""
-        indices = [self._description.part_names.index(name) for name in self._verdict_names]
-        return self._parts[:, indices] if indices else np.zeros((len(self.frame), 0))
 
     @cached_property
     def _cells(self) -> np.ndarray:
@@ -343,10 +419,39 @@ class Review:
         reviewer, width = self.reviewer, len(self._description.part_names)
         return reviewer.map_blocks(reviewer.parts_block, self.frame, width, warns=self.is_new)
 
-    @property
-    def _nats(self) -> np.ndarray:
-        """What each signal of history adds, with shape (n, signals)."""
-        return self.trace.nats if self.trace else np.zeros((len(self.frame), 0))
+
+def _phrase_for_cell(
+    column: Column, value: object, expected: str, where: str
+) -> tuple[object, str]:
+    """Return the subject and the phrase of a reason. `where` names the rows that are compared."""
+    cell = show(value, column)
+    usual = f"usual {where}: {expected}"
+    if expected == WITHIN:
+        usual = f"common {where}, but not with the rest of this row"
+    if expected in (Number.fault, Datetime.fault):
+        usual = expected
+    subject = (column.name, cell if isinstance(column, Category) else "")
+    return subject, f"{column.name} {cell}; {usual}"
+
+
+def _without_unused_fields(table: Table, schema: Schema) -> Table:
+    """Drop the fields that a model never reads from a list of records. Other tables are unchanged.
+
+    Each distinct field would become a column, so memory could grow with the square of the number of
+    records. The first few fields are always kept, so that records can still be matched by position,
+    and an error can name a misspelt field.
+    """
+    if not (isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table)):
+        return table
+    fields = dict.fromkeys(chain.from_iterable(table))
+    kept = set(islice(fields, 2 * len(schema.names)))
+    if len(kept) == len(fields):
+        return table
+    # A nested column such as "user.id" is read from the field "user".
+    paths = [str(name).split(".") for name in (*schema.sources.values(), *schema.identifiers)]
+    read = {".".join(path[: depth + 1]) for path in paths for depth in range(len(path))}
+    kept.update(field for field in fields if str(field) in read)
+    return [{field: row[field] for field in row if field in kept} for row in table]
 
 
 def highest(scores: np.ndarray, top: int) -> np.ndarray:

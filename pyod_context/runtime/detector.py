@@ -93,8 +93,8 @@ class OnnxDetector:
     65,536 rows or 256 calls, and the code is kept only if it is faster than ONNX Runtime. The code
     is first checked against ONNX Runtime. The two round differently, so a score may change by
     about a millionth of itself at the switch. ONNX Runtime serves if llvmlite is missing, for
-    reasons, and for graphs that the compiler does not support, such as those of KNN, LOF and
-    per-context models in the raw form.
+    the reasons of a table, and for graphs that the compiler does not support, such as those of KNN,
+    LOF and per-context models in the raw form.
 
     **GPUs.** A GPU engine must first score some synthetic rows as the CPU does. History is always
     computed on the CPU, and so is the score of a single event. "auto" starts CUDA once batches add
@@ -534,7 +534,14 @@ class OnnxDetector:
         """The session that scores single records."""
         if not self.metadata.history:
             return self._scorer
-        outputs = [format.NEW_ENTRIES, "score", format.ROW_SCORE, format.CELLS, format.PAST]
+        outputs = [
+            format.NEW_ENTRIES,
+            "score",
+            format.ROW_SCORE,
+            format.SIGNALS,
+            format.CELLS,
+            format.PAST,
+        ]
         # A single event is scored together with its history, and history stays on the CPU.
         return Session(
             self._model(), outputs, Setup(self.metadata, "cpu", self._arguments["compile"])

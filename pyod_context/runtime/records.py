@@ -19,17 +19,21 @@ from pyod_context.history.engine import Engine
 from pyod_context.history.history import History, Trace
 from pyod_context.history.memory import BoundEvent, Memory
 from pyod_context.history.tracks import EVERYONE, Events, identify, key_of
-from pyod_context.review.reasons import Review, not_finite_error
+from pyod_context.review.reasons import Explainer, Review, not_finite_error
 from pyod_context.runtime.engines import probe_file
 from pyod_context.runtime.format import CODES, MEASURES, TIMES
 from pyod_context.runtime.sessions import Session
 from pyod_context.tables.columns import Category
+from pyod_context.tables.frames import Name, as_cell
 from pyod_context.tables.schema import Encoded, Schema
 from pyod_context.tables.timeline import normalize_time
 
 if TYPE_CHECKING:
     from pyod_context.runtime.detector import OnnxDetector
 
+
+Row: TypeAlias = tuple[list[int], list[float]]
+"""An encoded record without history: its category codes and its numbers."""
 
 Event: TypeAlias = tuple[list[int], list[float], float, tuple[int, ...]]
 """An encoded record: its category codes, its numbers, and its time and ids as in `Events`."""
@@ -45,20 +49,25 @@ class CountedEvent(NamedTuple):
     """An event that was scored and added to the history, with the outputs that explain it.
 
     `outputs` is one flat array of the graph's outputs: the score, the score without history, the
-    cells that the signals read, and the values that describe the event's past.
+    nats of each signal, the cells that the signals read, and the values that describe the event's
+    past.
     """
 
     event: Event
     outputs: np.ndarray
 
+    def nats(self, history: History) -> np.ndarray:
+        """Return what each signal added to the event's score, with shape (1, signals)."""
+        return self.outputs[None, 2 : 2 + len(history.signals)]
+
     def trace(self, history: History) -> Trace:
         """Return the event as a `Trace` of one row, from which reasons are worded."""
-        boundaries = [1, 2, -history.layout.past_width]
-        _, row_score, cells, past = np.hsplit(self.outputs[None], boundaries)
+        past_start = len(self.outputs) - history.layout.past_width
+        cells = self.outputs[None, 2 + len(history.signals) : past_start]
         _, _, time, ids = self.event
-        no_lift = 0 * row_score[0]
-        events = Events(np.array([time]), np.array([ids]), cells, row_score[0], no_lift)
-        return Trace(history, events, past)
+        no_lift = np.zeros(1)
+        events = Events(np.array([time]), np.array([ids]), cells, self.outputs[1:2], no_lift)
+        return Trace(history, events, self.outputs[None, past_start:])
 
 
 class EventScorer:
@@ -125,7 +134,8 @@ class EventScorer:
         arrays = probe_file(self._session.setup.metadata, 1)
         *inputs, _ = self._session.feeds(arrays).values()
         offsets = np.zeros((1, 2 * len(layout.tracks)), np.int64)
-        results = np.zeros((1, 2 + len(layout.read) + layout.past_width))
+        n_results = 2 + len(self._history.signals) + len(layout.read) + layout.past_width
+        results = np.zeros((1, n_results))
         run = self._engine.bind(inputs, offsets, results)
         bound = BoundEvent(arrays[TIMES][0], offsets[0], results[0], run)
         self._thread_local.buffers = arrays[CODES][0], arrays[MEASURES][0], bound
@@ -173,6 +183,66 @@ class EventBuffer:
         return Encoded(codes, numbers), ids
 
 
+class RecordReview(Explainer):
+    """The reasons of one record, from its encoded row and the graph's code for single rows."""
+
+    def __init__(
+        self, detector: "OnnxDetector", record: dict[Any, object], scored: Row | CountedEvent
+    ) -> None:
+        self.reviewer = detector.reviewer
+        self.trace = None
+        self._detector = detector
+        self._record = record
+        self._signal_nats = np.zeros((1, 0))
+        if isinstance(scored, CountedEvent):
+            history = self.reviewer.history
+            assert history
+            self.trace = scored.trace(history)
+            self._signal_nats = scored.nats(history)
+            scored = scored.event[:2]
+        codes, numbers = scored
+        self._row = Encoded(np.array([codes], np.int32), np.array([numbers], np.float64))
+
+    def reasons(self, top: int) -> pd.DataFrame:
+        """Return the record's `top` reasons, as `Review.reasons` would for a table of one row."""
+        return self._reasons(top).to_frame()
+
+    def _values(self, name: Name, rows: np.ndarray) -> np.ndarray:
+        value = self._record.get(name)
+        values = np.empty(len(rows), object)
+        values.fill(value if isinstance(value, (str, float)) else as_cell(value))
+        return values
+
+    def _encoded_rows(self, rows: np.ndarray) -> Encoded:
+        return self._row
+
+    @property
+    def _n_rows(self) -> int:
+        return 1
+
+    @property
+    def _encoded(self) -> Encoded:
+        return self._row
+
+    @property
+    def _nats(self) -> np.ndarray:
+        return self._signal_nats
+
+    @property
+    def _cells(self) -> np.ndarray:
+        return self._run(self._detector._contributions_session)
+
+    @property
+    def _parts(self) -> np.ndarray:
+        return self._run(self._detector._parts_session)
+
+    def _run(self, session: Session) -> np.ndarray:
+        """Return a session's outputs for the record, with shape (1, outputs)."""
+        row = session.one_row()
+        row.codes[:], row.numbers[:] = self._row
+        return row().astype(np.float64).reshape(1, -1)
+
+
 @dataclass(slots=True)
 class ScoredRecord:
     """The result of scoring one record with `OnnxDetector.score_record` or a `Stream`.
@@ -189,7 +259,7 @@ class ScoredRecord:
     label: int
     _record: dict[Any, object] = field(repr=False, compare=False)
     _detector: "OnnxDetector" = field(repr=False, compare=False)
-    _past: Trace | CountedEvent | None = field(repr=False, compare=False)
+    _scored: Row | CountedEvent | Trace = field(repr=False, compare=False)
 
     def reasons(self, top: int = 3) -> pd.DataFrame:
         """List the most surprising cells and signals of the record, with what was expected.
@@ -213,17 +283,17 @@ class ScoredRecord:
         Notes
         -----
         Reasons are computed only when this is called, so they add nothing to the time of scoring.
-        They describe the history as it was when the record was scored.
+        They describe the history as it was when the record was scored. The first call compiles the
+        part of the graph that computes them, which takes about a second.
         """
         return self._review().reasons(top)
 
-    def _review(self) -> Review:
-        reviewer = self._detector.reviewer
-        past = self._past
-        if isinstance(past, CountedEvent):
-            assert reviewer.history
-            past = past.trace(reviewer.history)
-        return Review(reviewer, reviewer.schema.select([self._record]), past)
+    def _review(self) -> Review | RecordReview:
+        """Return a review of the record. One that was scored as a table is reviewed as one."""
+        if isinstance(self._scored, Trace):
+            reviewer = self._detector.reviewer
+            return Review(reviewer, reviewer.schema.select([self._record]), self._scored)
+        return RecordReview(self._detector, self._record, self._scored)
 
 
 def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> ScoredRecord:
@@ -234,9 +304,10 @@ def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> Scor
     record = schema.select_record(record)
     if not history:
         row = detector._record_scorer.one_row()
-        row.codes[:], row.numbers[:] = schema.encode_record(record)
+        encoded = schema.encode_record(record)
+        row.codes[:], row.numbers[:] = encoded
         detector._warn_of_missing_values(row.numbers)
-        return make_scored_record(detector, record, row().item(), None)
+        return make_scored_record(detector, record, row().item(), encoded)
     if metadata.has_history_step:
         scorer = detector._event_scorer
         counted = scorer.count(scorer.read(record), history.memory())
@@ -250,9 +321,9 @@ def make_scored_record(
     detector: "OnnxDetector",
     record: dict[Any, object],
     score: float,
-    past: Trace | CountedEvent | None,
+    scored: Row | CountedEvent | Trace,
 ) -> ScoredRecord:
     """Return the result for a record that has this score, or raise if the score is NaN."""
     if score != score:  # A fast test for NaN.
         raise not_finite_error("The record")
-    return ScoredRecord(score, int(score > detector.metadata.threshold), record, detector, past)
+    return ScoredRecord(score, int(score > detector.metadata.threshold), record, detector, scored)

@@ -1,7 +1,6 @@
 """The HTTP server that `pyod-context serve` runs.
 
-`Service` holds the stream: it scores events, saves their state, and reloads the model when its file
-changes. `Server` wraps it in a Starlette application with these routes:
+`Server` wraps a `Service`, which holds the stream, in a Starlette application with these routes:
 
 - `POST /score` or `/`: score a JSON object, or an array of them.
 - `GET /health`: the model in use, and whether the last save or reload failed.
@@ -10,12 +9,10 @@ changes. `Server` wraps it in a Starlette application with these routes:
 
 import asyncio
 import json
-import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Any
+from time import perf_counter
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -28,119 +25,47 @@ from prometheus_client import (
 )
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.middleware import Middleware
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from pyod_context.runtime.detector import OnnxDetector
+from pyod_context.runtime.http_requests import RefuseWebPages, error_response, read_body
+from pyod_context.runtime.service import Answer, Service
 
-logger = logging.getLogger("pyod_context.server")
-
-Answer = dict[str, Any]
-"""The JSON result for one event: its `score`, its `label` and its `reasons`."""
-
-_LATENCY_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_LATENCY_BUCKETS = (
+    0.00025,
+    0.0005,
+    0.001,
+    0.0025,
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1,
+    2.5,
+    10,
+)
 """The upper bounds, in seconds, of the histogram of request times."""
 
-_MAX_BODY_SECONDS = 30
-"""The time limit for a request's body. A slow client delays no other, but holds a connection."""
+_STATUSES = (200, 400, 403, 408, 413, 415, 500)
+"""The HTTP statuses that a request to score can get."""
+
+_MAX_INLINE_BYTES = 2**14
+"""The largest single event that is scored on the event loop. A larger one could delay the loop."""
 
 _RELOAD_CHECK_SECONDS = 1
 """The time between checks for a new model file. It can be short, since a check is one `stat`."""
 
 
-class Service:
-    """Scores events with a `Stream`, saves its state and reloads its model, without any HTTP.
-
-    Its methods may run on several threads at once.
-
-    Attributes
-    ----------
-    detector
-        The model in use.
-    problems
-        The error of the last "save" or "reload", under that key, until the next one succeeds.
-    """
-
-    def __init__(self, model: Path, state: Path | None, device: str) -> None:
-        self._model = model
-        self._state = state
-        self._device = device
-        self._version = self._version_on_disk()
-        self.problems: dict[str, str] = {}
-        self.detector = self._open_model()
-        self._stream = self.detector.stream(state if state and state.exists() else None)
-
-    def score_record(self, record: dict[str, Any]) -> Answer:
-        """Score one event and add it to the history. It gets reasons only if it is flagged."""
-        scored = self._stream.score_record(record)
-        reasons = scored._review().phrases(top=3)[0] if scored.label else []
-        return {"score": scored.score, "label": scored.label, "reasons": reasons}
-
-    def score_batch(self, records: list[dict[str, Any]]) -> list[Answer]:
-        """Score several events and add them to the history. Only the flagged ones get reasons."""
-        review, threshold = self._stream._review(records)
-        scores = review.scores
-        reasons: list[list[str]] = [[] for _ in records]
-        flagged = (scores > threshold).nonzero()[0]
-        for row, phrases in zip(flagged, review.take(flagged).phrases(top=3), strict=True):
-            reasons[row] = phrases
-        return [
-            {"score": score, "label": int(score > threshold), "reasons": phrases}
-            for score, phrases in zip(scores.tolist(), reasons, strict=True)
-        ]
-
-    def save(self) -> bool:
-        """Save the stream, if there is a state file. Return False if that fails."""
-        state = self._state
-        return not state or self._attempt("save", lambda: self._stream.save(state))
-
-    def reload(self) -> bool | None:
-        """Reload the model if its file has changed.
-
-        Return None if it is unchanged, and otherwise whether the switch succeeded. After a failure,
-        the old model stays in use until the file changes again.
-        """
-        version = self._version_on_disk()
-        if version == self._version:
-            return None
-        self._version = version
-        return self._attempt("reload", self._switch)
-
-    def _switch(self) -> None:
-        detector = self._open_model()
-        self._stream._switch_to(detector)
-        self.detector = detector
-        logger.info("Now serving the updated %s", self._model)
-
-    def _open_model(self) -> OnnxDetector:
-        """Open the model's file and compile it, so that the first event does not wait for that."""
-        detector = OnnxDetector(self._model, self._device)
-        _ = detector.reviewer, detector.engine_
-        return detector
-
-    def _attempt(self, task: str, work: Callable[[], None]) -> bool:
-        """Run `work`, and return whether it succeeded. Log a failure, and note it in `problems`."""
-        try:
-            work()
-        except (MemoryError, OSError, RuntimeError, ValueError) as error:
-            self.problems[task] = str(error) or type(error).__name__
-            logger.error("Could not %s: %s", task, self.problems[task])
-            return False
-        self.problems.pop(task, None)
-        return True
-
-    def _version_on_disk(self) -> tuple[int, ...]:
-        """Return a value that changes when the model's file does, or () if it is missing."""
-        try:
-            status = self._model.stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_mtime_ns, status.st_size
-
-
 class ServerMetrics:
-    """The Prometheus metrics of one server, in a registry of their own."""
+    """The Prometheus metrics of one server, in a registry of their own.
+
+    Every series starts at 0, since Prometheus sees no increase in one that first appears at 1.
+    """
 
     def __init__(self) -> None:
         registry = CollectorRegistry()
@@ -150,11 +75,17 @@ class ServerMetrics:
         def counter(name: str, text: str, *labels: str) -> Counter:
             return Counter(f"pyod_context_{name}", text, labels, registry=registry)
 
-        self.requests = counter("requests", "Requests to score, by HTTP status.", "status")
+        requests = counter("requests", "Requests, by HTTP status.", "status")
+        self.requests = {status: requests.labels(status) for status in _STATUSES}
         self.events = counter("events", "Events scored.")
         self.flagged = counter("flagged", "Events that scored above the threshold.")
         self.chores = counter("chores", "Saves and reloads, by outcome.", "chore", "outcome")
-        self.threshold = Gauge("pyod_context_threshold", "That of the model.", registry=registry)
+        for chore in ("save", "reload"):
+            for outcome in ("done", "failed"):
+                self.chores.labels(chore, outcome)
+        self.threshold = Gauge(
+            "pyod_context_threshold", "The score above which events are flagged.", registry=registry
+        )
         self.seconds = Histogram(
             "pyod_context_request_seconds",
             "From a request's first byte to its answer.",
@@ -166,17 +97,23 @@ class ServerMetrics:
 class Server:
     """The routes and timers around a `Service`. `app` is the ASGI application.
 
-    One thread scores the requests, in the order in which their bodies are complete. The event loop
-    never scores, so it can always accept requests and answer health checks. A body may have
-    `max_bytes`, and the state is saved every `save_every` seconds.
+    Requests are scored one at a time, in the order in which their bodies are complete. A single
+    event is scored on the event loop, because handing it to a thread takes longer than scoring it.
+    A batch is scored on a thread, so that the loop can accept requests and answer health checks.
+
+    A body may have `max_bytes`, and the state is saved every `save_every` seconds. `hosts` is as
+    for `RefuseWebPages`.
     """
 
-    def __init__(self, service: Service, max_bytes: int, save_every: float) -> None:
+    def __init__(
+        self, service: Service, max_bytes: int, save_every: float, hosts: Collection[str] | None
+    ) -> None:
         self._service = service
         self._max_bytes = max_bytes
         self._save_every = save_every
         self._metrics = ServerMetrics()
         self._scorer = ThreadPoolExecutor(1, "scorer")
+        self._turn = asyncio.Lock()
         self._metrics.threshold.set_function(lambda: service.detector.threshold_)
         routes = [
             Route("/score", self._score, methods=["POST"]),
@@ -184,41 +121,39 @@ class Server:
             Route("/health", self._health),
             Route("/metrics", self._scrape),
         ]
-        self.app = Starlette(routes=routes, lifespan=self._lifespan)
+        guard = Middleware(RefuseWebPages, hosts, self._metrics.requests[403].inc)
+        self.app = Starlette(
+            routes=routes,
+            middleware=[guard],
+            exception_handlers={HTTPException: _handle_routing_error},
+            lifespan=self._lifespan,
+        )
 
     async def _score(self, request: Request) -> Response:
-        metrics = self._metrics
-        with metrics.seconds.time():
-            try:
-                body = await self._read_body(request)
-                answer = await asyncio.get_running_loop().run_in_executor(
-                    self._scorer, self._answer, body
-                )
-                status = 200
-            except HTTPException as error:
-                status = error.status_code
-                answer = json.dumps({"error": error.detail})
-        metrics.requests.labels(status).inc()
-        return Response(answer, status, media_type="application/json")
-
-    async def _read_body(self, request: Request) -> bytearray:
-        """Read a request's body. Raise 413 if it is too large, and 408 if it is too slow."""
-        body = bytearray()
-        declared = int(request.headers.get("content-length", 0))
-        too_large = HTTPException(413, f"Send at most {self._max_bytes:,} bytes in one request.")
-        if declared > self._max_bytes:
-            raise too_large
+        start = perf_counter()
+        status = 500
         try:
-            async with asyncio.timeout(_MAX_BODY_SECONDS):
-                async for chunk in request.stream():
-                    body += chunk
-                    if len(body) > self._max_bytes:
-                        raise too_large
-        except (ClientDisconnect, TimeoutError):
-            raise HTTPException(408, "The request was not complete in time.") from None
-        return body
+            body = await read_body(request, self._max_bytes)
+            answer = await self._answer_in_turn(body)
+            status = 200
+            return Response(answer, media_type="application/json")
+        except HTTPException as error:
+            status = error.status_code
+            return error_response(error)
+        finally:
+            self._metrics.requests[status].inc()
+            self._metrics.seconds.observe(perf_counter() - start)
 
-    def _answer(self, body: bytearray) -> str:
+    async def _answer_in_turn(self, body: bytes) -> str:
+        """Wait for the earlier requests, and then run `_answer` here or on the scoring thread."""
+        is_small_event = len(body) <= _MAX_INLINE_BYTES and body.lstrip().startswith(b"{")
+        async with self._turn:
+            if is_small_event and not self._service.is_busy:
+                return self._answer(body)
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._scorer, self._answer, body)
+
+    def _answer(self, body: bytes) -> str:
         """Score a request's events, and return JSON. A bad body raises 400, and changes nothing."""
         answer: Answer | list[Answer]
         try:
@@ -229,7 +164,7 @@ class Server:
                     answer = self._service.score_batch(records)
                 case _:
                     raise ValueError("Send one event as a JSON object, or an array of them.")
-        except json.JSONDecodeError as error:
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
             raise HTTPException(400, f"The body is not JSON: {error}") from None
         except (OverflowError, RecursionError, TypeError, ValueError) as error:
             raise HTTPException(400, str(error)) from None
@@ -283,3 +218,9 @@ class Server:
             succeeded = await asyncio.to_thread(task)
             if succeeded is not None:
                 self._metrics.chores.labels(task.__name__, "done" if succeeded else "failed").inc()
+
+
+async def _handle_routing_error(_: Request, error: Exception) -> Response:
+    """Answer an unknown path or method in the same JSON form as any other refusal."""
+    assert isinstance(error, HTTPException)
+    return error_response(error)

@@ -1,3 +1,4 @@
+import gzip
 import json
 import signal
 import socket
@@ -15,6 +16,7 @@ import numpy as np
 import pytest
 
 from pyod_context import OnnxDetector
+from pyod_context.cli.serve import _listen
 from pyod_context.storage import files
 from tests.history.logs import DAWN, burst, later, trained
 from tests.support import assert_parity, fitted, today
@@ -105,7 +107,7 @@ def test_bad_requests_count_nothing_and_a_slow_client_blocks_nobody(cli, monkeyp
     }
     with serving("--state", "state", "--max-bytes", "4000") as server:
         with socket.create_connection(("127.0.0.1", server.port)) as slow:
-            slow.sendall(b"POST /score HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n{")
+            slow.sendall(b"POST /score HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
             for body, message in bad.items():
                 status, text = server.ask("/score", body)
                 assert (status, message in json.loads(text)["error"]) == (400, True), text
@@ -118,6 +120,55 @@ def test_bad_requests_count_nothing_and_a_slow_client_blocks_nobody(cli, monkeyp
         later().to_csv("today.csv", index=False)
         assert "in use" in cli("score model.onnx today.csv --state state -o out.csv", fails=True)
     assert_parity(found, trained().decision_function(burst(3)))
+
+
+def test_http_conventions_and_requests_from_web_pages():
+    events = records(burst(6))
+    first = json.dumps(events[0]).encode()
+    zipped = {"Content-Encoding": "gzip"}
+    refused = [
+        (403, first, {"Origin": "https://shop.example"}),
+        (403, first, {"Origin": "null"}),
+        (403, first, {"Origin": "http://127.0.0.1:1"}),
+        (403, first, {"Host": "shop.example", "Origin": "http://shop.example"}),
+        (403, first, {"Host": "localhost.shop.example"}),
+        (403, first, {"Host": "["}),
+        (415, first, {"Content-Encoding": "br"}),
+        (400, first, zipped),
+        (400, gzip.compress(first)[:-9], zipped),
+        (413, gzip.compress(b" " * 2**20 + first), zipped),
+    ]
+    accepted = [
+        {},
+        {"Host": "LOCALHOST:8080"},
+        {"Host": "[::1]:8080"},
+        {"Host": "gateway.example"},
+        {"Origin": "https://gateway.example"},
+    ]
+    with serving("--allow-host", "Gateway.example") as server:
+        metrics = server.ask("/metrics")[1]
+        for chore in ("save", "reload"):
+            assert f'chores_total{{chore="{chore}",outcome="failed"}} 0.0' in metrics
+        for expected, body, headers in refused:
+            assert f'requests_total{{status="{expected}"}} 0.0' in metrics
+            status, text = server.ask("/score", body, headers=headers)
+            assert (status, [*json.loads(text)]) == (expected, ["error"]), headers
+        assert server.ask("/metrics", headers={"Host": "shop.example"})[0] == 403
+        assert server.ask("/nowhere") == (404, '{"error": "Not Found"}')
+        replies = [
+            server.ask("/score", json.dumps(event), headers=headers)
+            for event, headers in zip(events[:5], accepted, strict=True)
+        ]
+        last = gzip.compress(json.dumps(events[5]).encode())
+        replies.append(server.ask("/score", last, headers=zipped))
+    found = [json.loads(text)["score"] for _, text in replies]
+    assert_parity(found, trained().decision_function(burst(6)))
+
+
+def test_accepted_connections_send_without_delay():
+    with _listen("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        with listener.accept()[0] as connection:
+            assert connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_an_update_is_taken_up_under_load_and_a_bad_file_is_not():
