@@ -4,13 +4,16 @@ import socket
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 
-async def echo(request: Request) -> JSONResponse:
-    return JSONResponse(await request.json())
+async def echo(request: Request) -> Response:
+    try:
+        return JSONResponse(await request.json())
+    except ClientDisconnect:
+        return Response(status_code=408)
 
 
 def main() -> None:

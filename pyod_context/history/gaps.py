@@ -62,7 +62,8 @@ class Pauses:
     def after_one(self, time: float, end: float, longest_lull: float) -> Self:
         """Return the pauses after one more event, as `after` does. It is usually faster."""
         latest = self.latest
-        if latest <= end or time - latest > longest_lull or time < self._last_stop:
+        is_in_last_pause = time < self._last_stop and self.bounds[-1, 0] < time
+        if latest <= end or time - latest > longest_lull or is_in_last_pause:
             return self.after(np.array([time]), end, longest_lull)
         if time <= latest:
             return self

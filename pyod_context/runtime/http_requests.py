@@ -85,17 +85,24 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
     Raises `HTTPException` with status 413 if the body has over `max_bytes` before or after that,
     408 if it comes too slowly, 415 if it has another encoding, and 400 if its gzip data is damaged.
     """
-    encoding = request.headers.get("content-encoding", "").lower()
+    headers = dict(request.scope["headers"])
+    encoding = headers.get(b"content-encoding", b"").decode("latin-1").lower()
     is_gzip = encoding in ("gzip", "x-gzip")
     if not is_gzip and encoding not in ("", "identity"):
         message = f"Send the body as it is, or compressed with gzip, but not with {encoding!r}."
         raise HTTPException(415, message, {"Accept-Encoding": "gzip"})
-    _check_size(int(request.headers.get("content-length", 0)), max_bytes)
+    _check_size(int(headers.get(b"content-length", 0)), max_bytes)
     body = bytearray()
+    has_more = True
     try:
         async with asyncio.timeout(_MAX_BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
+            # `Request.stream` would add the cost of an asynchronous generator to each request.
+            while has_more:
+                part = await request.receive()
+                if part["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                body += part.get("body", b"")
+                has_more = part.get("more_body", False)
                 _check_size(len(body), max_bytes)
     except (ClientDisconnect, TimeoutError):
         raise HTTPException(408, "The request was not complete in time.") from None

@@ -63,8 +63,8 @@ def test_a_counted_event_is_answered_even_if_its_reasons_fail(model, monkeypatch
 
 
 def test_numbered_columns_are_matched_by_name_in_a_batch(tmp_path):
-    rows = np.random.default_rng(0).normal([0, 50, 0], [1, 1, 0], (300, 3))
-    detector = CWAE(context=0, random_state=0).fit(rows)
+    rows = np.random.default_rng(0).normal([0, 50, 0], 1, (300, 3))
+    detector = CWAE(context=0, ignore=[2], random_state=0).fit(rows)
     detector.to_onnx(tmp_path / "model.onnx")
     events = [{"1": second, "0": first} for first, second, _ in rows[:5].tolist()]
     answers = Service(tmp_path / "model.onnx", None, "cpu").score_batch(events)
