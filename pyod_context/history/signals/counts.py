@@ -636,6 +636,12 @@ _CAP_SLOPE = 4.0
 """The rise in the limit on `Streak`'s nats, for each nat that a row's score is into the top
 tenth."""
 
+_LATEST_PER_SPAN = 8
+"""How many times a streak's span is as long as the span of its latest events."""
+
+_N_LATEST = 3
+"""How many of an actor's latest events must have been odd, together, for a streak to go on."""
+
 _TOP_TENTH = math.log(5)
 """Where the top tenth of row scores begins, in nats above the median."""
 
@@ -656,14 +662,6 @@ class Oddness(Register):
         return Step(1.0, past.oddness)
 
 
-@dataclass(frozen=True)
-class LatestOddness(Register):
-    """The sum of the key's `TailScale.oddness`, which loses a third at each event."""
-
-    def step(self, past: Past) -> Step:
-        return Step(2 / 3, past.oddness)
-
-
 @stored("streak")
 @dataclass(frozen=True, kw_only=True)
 class Streak(Peaked):
@@ -678,12 +676,14 @@ class Streak(Peaked):
     It mainly strengthens the evidence of a row that is odd itself. The nats are limited to
     `cap_slope` (4) for each nat by which the row's own score is into the top tenth, plus
     `least_cap` (2.2), which alone leaves a row below the usual threshold. That second part is also
-    limited to the actor's `LatestOddness`, so it ends within a few events of an incident.
+    limited to the oddness of three of the actor's latest events, on average, so it ends soon after
+    an incident.
 
     Attributes
     ----------
-    ends_soon
-        Whether `LatestOddness` limits the nats. In earlier releases it did not.
+    latest_span
+        The span over which events count as the latest. Earlier releases had none, and no such
+        limit.
     gain
         A factor on the nats, which earlier releases raised among readings.
     """
@@ -696,7 +696,7 @@ class Streak(Peaked):
     least_cap: float = _ORDINARY_ROW_CAP
     cap_slope: float = _CAP_SLOPE
     gain: float = 1.0
-    ends_soon: bool = False
+    latest_span: float | None = None
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
@@ -704,11 +704,12 @@ class Streak(Peaked):
         spans, span = log.fading.spans, log.fading.streak_span
         if not (log.period and log.readings):
             peaks = no_peaks(log, (span,))
-            yield cls(track=log.first, spans=spans, span=span, peaks=peaks, ends_soon=True)
+            latest = min(spans, key=lambda other: abs(math.log(other * _LATEST_PER_SPAN / span)))
+            yield cls(track=log.first, spans=spans, span=span, peaks=peaks, latest_span=latest)
 
     @property
     def registers(self) -> tuple[Register, ...]:
-        latest = (LatestOddness(self.track),) if self.ends_soon else ()
+        latest = (Oddness(self.track, self.latest_span),) if self.latest_span else ()
         return Oddness(self.track, self.span), Count(self.track, self.spans), *latest
 
     def levels(self, past: Past) -> Array:
@@ -719,8 +720,10 @@ class Streak(Peaked):
     def nats(self, past: Past) -> Array:
         row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
         least: Any = self.least_cap
-        if self.ends_soon:
-            least = np.minimum(past[LatestOddness(self.track)], least)
+        if self.latest_span:
+            n_latest = past[self.registers[1]][:, [self.spans.index(self.latest_span)]]
+            oddness = past[Oddness(self.track, self.latest_span)]
+            least = np.minimum(oddness / np.maximum(n_latest / _N_LATEST, 1), least)
         return np.minimum(
             super().nats(past) * self.gain,
             np.maximum(row_nats - _TOP_TENTH, 0) * self.cap_slope + least,
@@ -733,7 +736,7 @@ class Streak(Peaked):
     with_excused = with_accepted
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        if not self.ends_soon:  # A stored model keeps its reasons.
+        if not self.latest_span:  # A stored model keeps its reasons.
             _, levels, caps = self.highest(past)
             return Phrases(
                 [f"lately {times:,.1f} times as odd as normal" for times in np.exp(levels)],
