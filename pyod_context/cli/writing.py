@@ -3,7 +3,6 @@
 A command calls `check_outputs` before it does any work, and `write` with its results.
 """
 
-import io
 import json
 import math
 import sys
@@ -21,12 +20,28 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from pyod_context.storage.files import check_writable, replacing
+from pyod_context.tables.arrow_text import (
+    contiguous,
+    first_bytes,
+    floats_as_text,
+    has_any,
+    utf8_of,
+)
 from pyod_context.tables.reading.data import STDIO
 from pyod_context.tables.reading.files import Options, compression_of, format_of
 
 _ADDED_COLUMNS = ("score", "label", "reason")
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 """Matches the start of text that a spreadsheet would run as a formula."""
+
+_MAY_START_A_FORMULA = np.array([chr(b) in "=+-@" or b <= ord(" ") for b in range(256)])
+"""Whether text that starts with each byte could match `_FORMULA`."""
+
+_JSON_ESCAPED = '"\\' + "".join(map(chr, range(ord(" "))))
+"""The characters that need an escape in a JSON string."""
+
+_MAX_ROWS_AT_ONCE = 2**16
+"""The most rows that are rendered as text at a time, which bounds the memory for that text."""
 
 _NUMBER = r"[-+][\d.,]+([eE][-+]?\d+)?"
 """Matches a signed number, which starts like a formula but is harmless."""
@@ -83,10 +98,14 @@ def write(tables: Iterable[pa.Table], path: Path, options: Options) -> None:
                 out.write_table(table)
         return
     with _open_output(path) as file:
+        is_json = format_of(path) == "jsonl"
+        if not is_json:
+            file.write(_as_csv(first[:0], options, has_header=True).encode())
         for table in chain([first], rest):
-            is_json = format_of(path) == "jsonl"
-            text = _as_json_lines(table) if is_json else _as_csv(table, options, table is first)
-            file.write(text.encode())
+            for start in range(0, len(table), _MAX_ROWS_AT_ONCE):
+                rows = table[start : start + _MAX_ROWS_AT_ONCE]
+                lines = _json_lines(rows) if is_json else _csv_lines(rows, options)
+                file.write(utf8_of(lines).data)
 
 
 def print_summary(text: str, output: Path) -> None:
@@ -108,37 +127,72 @@ def _open_output(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
-class _UnixLines(io.StringIO):
-    """A buffer that ends each CSV row with LF in place of CRLF.
-
-    The CSV writer is told to use CRLF, because only then does it quote a cell that holds a lone CR.
-    """
-
-    def write(self, row: str) -> int:
-        return super().write(row.removesuffix("\r\n") + "\n")
-
-
 def _as_csv(table: pa.Table, options: Options, has_header: bool) -> str:
     """Return CSV text with the input's separator and decimal mark. Nested cells become JSON."""
-    header = has_header and _escape_formulas(pa.array(table.column_names)).to_pylist()
-    safe = pa.table(
-        [_escape_formulas(_nested_as_json(cells)) for cells in table.columns], table.column_names
-    )
-    marks = {"sep": options.sep, "decimal": options.decimal, "lineterminator": "\r\n"}
-    frame = safe.to_pandas(integer_object_nulls=True)
-    lines = _UnixLines()
-    frame.to_csv(lines, header=header, index=False, **marks)
-    return lines.getvalue()
+    names = table.column_names
+    parts = [pa.table([[name] for name in names], names), table] if has_header else [table]
+    return "".join(utf8_of(_csv_lines(p, options)).tobytes().decode() for p in parts if len(p))
 
 
-def _nested_as_json(cells: pa.ChunkedArray) -> pa.Array:
-    if not pa.types.is_nested(cells.type):
-        return cells
-    return pa.array([None if v is None else _as_json(v) for v in cells.to_pylist()], pa.string())
+def _csv_lines(table: pa.Table, options: Options) -> pa.Array:
+    """Return each row as a line of CSV, with its line feed.
+
+    pyarrow's own writer is not used, because it quotes all text and has no decimal comma.
+    """
+    columns = [_csv_cells(contiguous(cells), options) for cells in table.columns]
+    if len(columns) == 1:  # An empty line would not be read back as a row.
+        columns[0] = pc.if_else(pc.equal(columns[0], ""), '""', columns[0])
+    columns[-1] = pc.binary_join_element_wise(columns[-1], "\n", "")
+    return pc.binary_join_element_wise(*columns, options.sep)
 
 
-def _as_json_lines(table: pa.Table) -> str:
-    return "".join(f"{_as_json(row)}\n" for row in table.to_pylist())
+def _csv_cells(cells: pa.Array, options: Options) -> pa.Array:
+    """Return a column as CSV text, in quotes where that is needed. A missing cell is empty."""
+    if pa.types.is_nested(cells.type):
+        cells = pa.array([v if v is None else _as_json(v) for v in cells.to_pylist()], pa.string())
+    texts = _escape_formulas(cells) if _is_text(cells) else _as_text(cells, options.decimal)
+    texts = texts.fill_null("") if texts.null_count else texts
+    special = f'"\r\n{options.sep}'
+    if not has_any(texts, special):
+        return texts
+    pattern = "".join(rf"\x{{{ord(character):x}}}" for character in special)
+    quotes = pc.if_else(pc.match_substring_regex(texts, f"[{pattern}]"), '"', "")
+    return pc.binary_join_element_wise(quotes, pc.replace_substring(texts, '"', '""'), quotes, "")
+
+
+def _as_text(cells: pa.Array, decimal: str) -> pa.Array:
+    """Return numbers, times or booleans as pandas writes them, with null for missing cells."""
+    if pa.types.is_integer(cells.type):
+        return cells.cast(pa.string())
+    if cells.type == pa.float64():
+        texts = floats_as_text(pc.if_else(pc.is_nan(cells), None, cells))
+    else:
+        values = cells.to_pandas(integer_object_nulls=True)
+        written = values.map(str) if values.dtype == object else values.astype(str)
+        texts = pa.array(written.to_numpy(object), pa.string(), mask=values.isna().to_numpy())
+    is_localized = decimal != "." and pa.types.is_floating(cells.type)
+    return pc.replace_substring(texts, ".", decimal) if is_localized else texts
+
+
+def _json_lines(table: pa.Table) -> pa.Array:
+    """Return each row as a JSON object, with a line feed."""
+    parts = []
+    for index, (name, cells) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        parts += [f"{',' if index else '{'}{_as_json(name)}:", _json_cells(contiguous(cells))]
+    return pc.binary_join_element_wise(*parts, "}\n", "")
+
+
+def _json_cells(cells: pa.Array) -> pa.Array:
+    """Return each cell of a column as a JSON value."""
+    if cells.type == pa.float64():
+        texts = floats_as_text(pc.if_else(pc.is_finite(cells), cells, None))
+    elif pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
+        texts = cells.cast(pa.string())
+    elif _is_text(cells) and not has_any(cells.cast(pa.string()), _JSON_ESCAPED):
+        texts = pc.binary_join_element_wise('"', cells.cast(pa.string()), '"', "")
+    else:
+        texts = pa.array(map(_as_json, cells.to_pylist()), pa.string())
+    return texts.fill_null("null")
 
 
 def _as_json(value: object) -> str:
@@ -186,6 +240,8 @@ def _escape_formulas(cells: pa.Array) -> pa.Array:
     if not _is_text(cells):
         return cells
     cells = cells.cast(pa.string())
+    if not _MAY_START_A_FORMULA[first_bytes(contiguous(cells))].any():
+        return cells
     risky = pc.and_not(
         pc.match_substring_regex(cells, f"^({_FORMULA})"),
         pc.match_substring_regex(cells, f"^{_NUMBER}$"),

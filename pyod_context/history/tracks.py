@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.storage.codec import stored
+from pyod_context.tables.arrow_text import is_arrow_text
 from pyod_context.tables.columns import Category, Column, map_distinct
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import HASH_MULTIPLIER, Schema
@@ -112,8 +113,17 @@ def identify(column: Column | None, value: object) -> int:
 
 
 def identify_all(column: Column | None, cells: pd.Series) -> np.ndarray:
-    """Return the id of each cell in a column."""
-    return map_distinct(cells, partial(identify, column), np.int64)
+    """Return the id of each cell in a column. Only unseen and blank values are looked at singly."""
+    identify_one = partial(identify, column)
+    if type(column) is not Category or not is_arrow_text(cells):
+        return map_distinct(cells, identify_one, np.int64)
+    ids = column.encode(cells).astype(np.int64)
+    is_other = np.zeros(len(ids), bool)
+    for code in column.unseen_or_blank_codes:
+        is_other |= ids == code
+    if is_other.any():
+        ids[is_other] = map_distinct(cells[is_other], identify_one, np.int64)
+    return ids
 
 
 def identifiers_in(schema: Schema, frame: pd.DataFrame) -> np.ndarray:

@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyod_context.tables import dates
+from pyod_context.tables.arrow_text import all_match, as_arrow, empty_as_null, is_arrow_text
 from pyod_context.tables.dates import parse_stamps
 from pyod_context.tables.errors import CellError, quoted, warn
 from pyod_context.tables.frames import Name, as_cell
@@ -67,6 +68,9 @@ Fewer may all be anomalies, even if they fill a small batch.
 _LONG_ID = re.compile(r"[1-9][0-9]{15,19}")
 """An integer that may have more digits than float64 keeps."""
 
+_PLAIN_NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d\d?)?"
+"""Matches text that Arrow and Python convert to the same float."""
+
 _PLAIN_TYPES = frozenset([str, int, bool])
 """Types for which `str` gives the same text as `as_text`, only faster."""
 
@@ -105,9 +109,15 @@ class Category:
         holds the GIL for long, so threads can encode in parallel.
         """
         if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.cat.categories) <= len(cells):
-            known = self.encode(pd.Series(cells.cat.categories, name=cells.name))
-            return np.append(known, np.int32(self.encode_one(None))).take(cells.array.codes)
-        if not (_is_arrow_text(cells) and max(self.size, _MIN_CELLS_FOR_ARROW) <= len(cells)):
+            codes = self.encode(pd.Series(cells.cat.categories, name=cells.name))
+            return np.append(codes, np.int32(self.encode_one(None))).take(cells.array.codes)
+        if not is_arrow_text(cells):
+            return map_distinct(cells, self.encode_one, np.int32)
+        if len(cells) < _MIN_CELLS_FOR_ARROW:
+            known = self._codes.get
+            texts = as_arrow(cells).to_numpy(zero_copy_only=False).tolist()
+            return np.array([known(text) or self.encode_one(text) for text in texts], np.int32)
+        if len(cells) < self.size:
             return map_distinct(cells, self.encode_one, np.int32)
         indices = pc.index_in(pa.array(cells).cast(pa.large_binary()), self._in_arrow)
         codes = indices.fill_null(-1).to_numpy() + 1
@@ -231,8 +241,20 @@ class Number:
 
     def encode(self, cells: pd.Series) -> np.ndarray:
         if cells.dtype.kind in "biuf":
+            if isinstance(cells.dtype, np.dtype):
+                return np.asarray(cells.values, np.float64)
             return cells.to_numpy(np.float64, na_value=np.nan)
-        return map_distinct(cells, self.encode_one, np.float64)
+        if not is_arrow_text(cells) or len(cells) < _MIN_CELLS_FOR_ARROW or self.decimal == ",":
+            return map_distinct(cells, self.encode_one, np.float64)
+        texts = empty_as_null(as_arrow(cells))
+        if all_match(texts, _PLAIN_NUMBER):
+            return texts.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
+        is_plain = pc.match_substring_regex(texts, f"^{_PLAIN_NUMBER}$").fill_null(False)
+        is_other = ~np.asarray(is_plain)
+        numbers = np.empty(len(cells))
+        numbers[~is_other] = texts.filter(is_plain).cast(pa.float64())
+        numbers[is_other] = map_distinct(cells[is_other], self.encode_one, np.float64)
+        return numbers
 
     def encode_one(self, value: object) -> float:
         if type(value) is float:
@@ -325,7 +347,8 @@ class Datetime:
         for indices, times in parse_stamps(cells, self.format):
             seconds[indices] = self._seconds(times)
             is_unparsed[indices] = False
-        seconds[is_unparsed] = map_distinct(cells[is_unparsed], self.encode_one, np.float64)
+        if is_unparsed.any():
+            seconds[is_unparsed] = map_distinct(cells[is_unparsed], self.encode_one, np.float64)
         return seconds
 
     def parsed(self, cells: pd.Series) -> pd.Series:
@@ -430,6 +453,11 @@ def refuse_if_misread(
 
 def distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """Return each cell's index into the distinct values (-1 if missing), and those values."""
+    if is_arrow_text(cells):
+        encoded = as_arrow(cells).dictionary_encode()
+        codes = encoded.indices.fill_null(-1) if encoded.null_count else encoded.indices
+        texts = encoded.dictionary.to_numpy(zero_copy_only=False).tolist()
+        return codes.to_numpy().astype(np.intp), texts
     try:
         indices, values = pd.factorize(cells)
     except (TypeError, NotImplementedError):
@@ -453,10 +481,6 @@ def map_distinct(cells: pd.Series, read: Callable[[object], Any], dtype: type) -
         error.row = cells.index[np.argmax(indices == index)]
         error.others = values
         raise
-
-
-def _is_arrow_text(cells: pd.Series) -> bool:
-    return getattr(cells.dtype, "storage", "") == "pyarrow" and cells.dtype.type is str
 
 
 def _drop_padded_duplicates(texts: Collection[str]) -> Iterator[str]:

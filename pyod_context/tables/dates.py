@@ -17,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pyod_context.tables.arrow_text import as_arrow, empty_as_null, is_arrow_text, lengths_of
 from pyod_context.tables.values import as_number, as_text, is_blank
 
 TIME_TYPES = (date, time, np.datetime64, pd.Period)
@@ -138,10 +139,16 @@ def parse_stamps(
 
     Any other cells are left for the caller to read with `as_time`.
     """
-    is_text = len(cells) >= _MIN_CELLS_FOR_ARROW and pd.api.types.infer_dtype(cells) == "string"
-    if not is_text or format not in _LAYOUTS:
+    if len(cells) < _MIN_CELLS_FOR_ARROW or format not in _LAYOUTS:
         return
-    texts = pa.array(cells, pa.string(), from_pandas=True).fill_null("")
+    if not (is_arrow_text(cells) or pd.api.types.infer_dtype(cells) == "string"):
+        return
+    texts = as_arrow(cells)
+    if (times := parse_iso(texts)) is not None:
+        is_filled = times.notna()
+        yield np.flatnonzero(is_filled), times[is_filled] if times.hasnans else times
+        return
+    texts = texts.cast(pa.string()).fill_null("")
     local = texts
     zones = pa.repeat("", len(texts))
     if pc.any(pc.match_substring_regex(texts, r"(Z|[+-]\d\d:?\d\d)$")).as_py():
@@ -159,6 +166,34 @@ def parse_stamps(
             group = local.take(indices).to_numpy(zero_copy_only=False)
             times = pd.to_datetime(group, format=pattern, errors="coerce", cache=False)
             yield indices[times.notna()], times.dropna().tz_localize(_parse_offset(zone))
+
+
+def parse_iso(texts: pa.Array) -> pd.DatetimeIndex | None:
+    """Parse a column of ISO 8601 times that share one UTC offset or have none, in one Arrow cast.
+
+    Empty cells become NaT. The result is None if any cell is something else.
+    """
+    texts = empty_as_null(texts)
+    filled = texts.drop_null() if texts.null_count else texts
+    first = _ISO.fullmatch(filled[0].as_py()) if len(filled) else None
+    if not first:
+        return None
+    zone = first[4] or ""
+    # Arrow also reads shortened clocks, which `as_time` may not.
+    lengths = lengths_of(filled) - len(zone)
+    if lengths.min() < len("2026-01-05 10:00:00") and (lengths != len("2026-01-05")).any():
+        return None
+    if pc.starts_with(filled, "0").true_count:  # The year 0 is valid only for Arrow.
+        return None
+    if zone and pc.ends_with(filled, zone).false_count:
+        return None
+    unit = "ns" if len(first[3] or "") > len(".123456") else "us"
+    try:
+        instants = texts.cast(pa.timestamp(unit, "UTC" if zone else None))
+        times = pd.DatetimeIndex(instants.to_numpy(zero_copy_only=False))
+        return times.tz_localize("UTC").tz_convert(_parse_offset(zone)) if zone else times
+    except ValueError:
+        return None
 
 
 def in_seconds(numbers: Any, unit: str) -> Any:

@@ -46,19 +46,18 @@ _to_json = partial(json.dumps, ensure_ascii=False)
 def as_frame(table: Table) -> pd.DataFrame:
     """Return `table` as a DataFrame. Columns without names are labelled 0, 1, 2..."""
     if isinstance(table, pd.DataFrame):
-        frame = table
+        frame = _without_views(table)
+    elif type(table).__module__.startswith("polars.") and hasattr(table, "to_dict"):
+        frame = _from_polars(table)
     elif hasattr(table, "__arrow_c_stream__") and hasattr(table, "schema"):
-        # Polars' own export has no lists of string views, which pandas cannot take.
-        arrow = pa.table(table.to_arrow() if hasattr(table, "to_arrow") else table)
-        # Arrow's own dtypes keep large integer IDs exact next to missing values.
-        frame = without_index(arrow).to_pandas(types_mapper=_exact_integers)
+        frame = _from_arrow(pa.table(table.to_arrow() if hasattr(table, "to_arrow") else table))
     elif isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
         frame = pd.DataFrame(list(table), dtype=object)
     elif getattr(getattr(table, "dtype", None), "names", None):
         frame = pd.DataFrame({name: _for_pandas(table[name]) for name in table.dtype.names})
     else:
         frame = pd.DataFrame(_as_matrix(table), copy=False)
-    refuse_repeated(frame.columns)
+    refuse_repeated(frame.columns.tolist())
     return frame
 
 
@@ -88,7 +87,7 @@ def has_names(frame: pd.DataFrame) -> bool:
 
 def names_of(frame: pd.DataFrame) -> tuple[Name, ...]:
     """Return the column labels, each as a plain `int` or `str`."""
-    return tuple(map(_as_name, frame.columns))
+    return tuple(map(_as_name, frame.columns.tolist()))
 
 
 def resolve(wanted: Names, names: Sequence[Name], parameter: str) -> tuple[Name, ...]:
@@ -141,6 +140,52 @@ def _resolve_one(item: Name, names: Sequence[Name], parameter: str) -> Name:
     if isinstance(item, int) and -len(names) <= item < len(names):
         return names[item]
     raise ValueError(f"{parameter}: there is no column {item!r}. {suggest_name(item, names)}")
+
+
+def _from_arrow(table: pa.Table) -> pd.DataFrame:
+    """Convert an Arrow table. Integers stay in Arrow, so large IDs are exact beside gaps."""
+    table = without_index(table)
+    plain = pa.schema(field.with_type(_plain_type(field.type)) for field in table.schema)
+    if plain != table.schema:
+        table = pa.table([*map(_as_plain, table.columns)], table.column_names)
+    return table.to_pandas(types_mapper=_exact_integers)
+
+
+def _from_polars(table: Any) -> pd.DataFrame:
+    """Convert a Polars frame. Arrow has no type for its Python objects or its 128-bit integers."""
+    kinds = {name: str(kind) for name, kind in table.schema.items()}
+    foreign = [name for name, kind in kinds.items() if kind == "Object" or "Int128" in kind]
+    # Polars' own export has no lists of string views, which pandas cannot take.
+    frame = _from_arrow(table.drop(foreign).to_arrow() if foreign else table.to_arrow())
+    if not foreign:
+        return frame
+    objects = {name: pd.Series(table[name].to_list(), dtype=object) for name in foreign}
+    columns = dict(frame.items()) | objects
+    return pd.DataFrame({name: columns[name] for name in kinds if name in columns})
+
+
+def _without_views(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return a frame whose Arrow columns have no view types, on which pandas cannot compute."""
+    for index, dtype in enumerate(frame.dtypes.tolist()):
+        kind = getattr(dtype, "pyarrow_dtype", None)
+        if kind is not None and _plain_type(kind) != kind:
+            cells = _as_plain(frame.iloc[:, index].array.__arrow_array__())
+            frame = frame.copy(deep=False)
+            frame.isetitem(index, pd.arrays.ArrowExtensionArray(cells))
+    return frame
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    """Return the ordinary type that holds the values of a view type, or else the type itself."""
+    if pa.types.is_dictionary(kind) and _plain_type(kind.value_type) != kind.value_type:
+        return pa.dictionary(kind.index_type, _plain_type(kind.value_type), kind.ordered)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+
+
+def _as_plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    return cells.cast(_plain_type(cells.type))
 
 
 def _exact_integers(dtype: pa.DataType) -> pd.ArrowDtype | None:

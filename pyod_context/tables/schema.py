@@ -167,7 +167,7 @@ class Schema:
             table = np.empty((0, len(self.names)))
         frame = as_frame(table)
         if self._matches_by_name(frame, isinstance(table, pd.DataFrame)):
-            labels = [str(label) for label in frame.columns]
+            labels = [str(label) for label in frame.columns.tolist()]
         elif frame.shape[1] == len(self.names):
             labels = [str(name) for name in self.names]
         else:
@@ -188,7 +188,10 @@ class Schema:
             frame = frame.assign(**{str(name): cells})
         sources = self.sources | {name: name for name in self.identifiers if str(name) in index_of}
         indices = [index_of[str(name)] for name in sources.values()]
-        frame = frame.iloc[:, indices].set_axis([*sources], axis=1)
+        is_in_order = indices == [*range(frame.shape[1])]
+        frame = frame.copy(deep=False) if is_in_order else frame.take(indices, axis=1)
+        if [(type(n), n) for n in frame.columns.tolist()] != [(type(n), n) for n in sources]:
+            frame.columns = [*sources]
         for column in self.categories:
             if column.holds_lists:
                 frame[column.name] = frame[column.name].astype(object).map(as_cell)
@@ -231,14 +234,17 @@ class Schema:
         size = max(rows_per_thread, min(_MIN_ROWS_PER_THREAD, BLOCK_ROWS))
 
         def fill(start: int) -> np.ndarray:
-            encoded = self.encode(frame.iloc[start : start + size], "F")
+            block = frame if size >= len(frame) else frame.iloc[start : start + size]
+            encoded = self.encode(block, "F")
             result[start : start + size] = compute(encoded)
             return np.count_nonzero(encoded.codes == UNSEEN, axis=0)
 
         starts = range(0, len(frame), size)
-        with ThreadPoolExecutor(threads) as pool:
-            is_parallel = min(threads, len(starts)) > 1
-            unseen = list(pool.map(fill, starts) if is_parallel else map(fill, starts))
+        if min(threads, len(starts)) > 1:
+            with ThreadPoolExecutor(threads) as pool:
+                unseen = list(pool.map(fill, starts))
+        else:
+            unseen = list(map(fill, starts))
         if warns:
             self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))))
         return result
@@ -285,7 +291,9 @@ class Schema:
         frame = frame.copy(deep=False)
         for column in self.measures:
             if isinstance(column, Datetime):
-                frame[column.name] = column.parsed(frame[column.name])
+                cells = frame[column.name]
+                if cells.dtype.kind != "M":
+                    frame[column.name] = column.parsed(cells)
         return frame
 
     def encode_record(self, record: Mapping[Any, object]) -> tuple[list[int], list[float]]:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Self
 import pandas as pd
 import pyarrow as pa
 
-from pyod_context.tables.columns import Category, Column, Datetime, map_distinct
+from pyod_context.tables.columns import Category, Column, Datetime, Number, map_distinct
 from pyod_context.tables.dates import UNITS, check_format
 from pyod_context.tables.derived import Span
 from pyod_context.tables.errors import CellError, quoted, warn
@@ -135,6 +135,8 @@ def frame_for(schema: Schema, table: pa.Table, data: "Data") -> pd.DataFrame:
     marks = NumberFormat.of(data.options)
     if marks != NumberFormat():
         columns = (overrides.get(column.name, column) for column in schema.columns)
+        if marks == NumberFormat(",") and "decimal" not in data.given:
+            _refuse_decimal_points(frame, [c.name for c in schema.columns if type(c) is Number])
         frame = marks.normalize(frame, [c.name for c in columns if _is_written_as_numbers(c)])
     for column in overrides.values():
         times = map_distinct(frame[column.name], column.read, object)
@@ -157,6 +159,24 @@ def match_case(name: str, known: Iterable[str], taken: Collection[str] = ()) -> 
     """
     matches = [other for other in known if other.casefold().strip() == name.casefold().strip()]
     return matches[0] if len(matches) == 1 and matches[0] not in taken else name
+
+
+def _refuse_decimal_points(frame: pd.DataFrame, names: Sequence[Name]) -> None:
+    """Raise CellError if numbers for which a model remembers a decimal comma may have points.
+
+    They may if none has a comma, and every cell of one column is like 32.770.
+    """
+    texts = [frame[name] for name in names if pd.api.types.is_string_dtype(frame[name])]
+    if any(cells.str.contains(",", regex=False).any() for cells in texts):
+        return
+    for cells in texts:
+        filled = cells[~cells.str.lower().isin(NO_NUMBER)]
+        if len(filled) and filled.str.fullmatch(r"[-+]?\d{1,3}\.\d{3}").all():
+            message = (
+                f"Column {cells.name!r} has {quoted(filled.iloc[0])}, and no number has a decimal "
+                "comma. If points mark thousands, pass --decimal , and if not, --decimal ."
+            )
+            raise CellError(message, str(cells.name), filled.iloc[0])
 
 
 def _with_absent_fields(frame: pd.DataFrame, schema: Schema) -> pd.DataFrame:

@@ -5,6 +5,7 @@ read Arrow tables in batches. `read_table` reads the same data whole, and conver
 numbers and times.
 """
 
+import math
 import os
 import re
 import shutil
@@ -19,14 +20,10 @@ from typing import Any, Literal, Self, TypeAlias
 
 import pandas as pd
 import pyarrow as pa
-from tqdm import tqdm
 
-from pyod_context.tables import dates, time_formats
-from pyod_context.tables.columns import distinct, map_distinct
 from pyod_context.tables.errors import CellError
 from pyod_context.tables.frames import SPARSE, as_frame, refuse_repeated
-from pyod_context.tables.identifiers import are_versions
-from pyod_context.tables.reading.cells import NumberFormat, match_case, time_format_of
+from pyod_context.tables.reading.cells import match_case
 from pyod_context.tables.reading.delimited import Csv
 from pyod_context.tables.reading.files import (
     OPTION_NAMES,
@@ -42,9 +39,10 @@ from pyod_context.tables.reading.json_files import JsonDocument, JsonLines
 from pyod_context.tables.reading.logs import Apache, Pattern, Syslog, W3c, Zeek
 from pyod_context.tables.reading.parquet import Parquet
 from pyod_context.tables.reading.rows import RowReader
+from pyod_context.tables.reading.typed import typed_frame
 from pyod_context.tables.reading.workbook import Workbook
-from pyod_context.tables.sampling import in_blocks, mostly, sample_values
-from pyod_context.tables.values import NO_NUMBER, as_text
+from pyod_context.tables.sampling import in_blocks
+from pyod_context.tables.values import as_text
 
 STDIO = Path("-")
 """The path that stands for standard input or standard output."""
@@ -69,12 +67,8 @@ _BATCH_ROWS = 2**16
 _BATCH_BYTES = 2**24
 """The approximate limit on a batch's size in bytes, so that wide rows take little memory."""
 
-_INTEGER = r"-?(0|[1-9]\d{0,14})"
-_NUMBER = rf"{_INTEGER}(\.\d+)?([eE][-+]?\d\d?)?"
-"""Matches text that is safe to convert to a number.
-
-A leading zero, a plus sign or more digits than a float holds is the mark of an ID.
-"""
+_MAX_HELD_BYTES = 2**27
+"""The most parsed text that a command keeps in memory, so as not to parse its files again."""
 
 _FLAG = re.compile(
     rf"--({'|'.join(OPTION_NAMES).replace('_', '-')})\b(?: (?!or |and )'?(\S+?)'?(?=$| --))?"
@@ -87,12 +81,14 @@ class Data:
     """All the files of one argument, as one table that can be read more than once.
 
     `parts` has a reader for each file, and `kind` is their format. `quiet` hides the progress bar.
+    `given` names the options that the user gave, as opposed to those that a model remembered.
     """
 
     parts: tuple[Reader, ...]
     kind: str
     options: Options
     quiet: bool
+    given: frozenset[str] = frozenset()
 
     def __str__(self) -> str:
         first, *others = (part.file for part in self.parts)
@@ -119,7 +115,7 @@ class Data:
     @property
     def is_sparse(self) -> bool:
         """Whether the format lets rows differ in their fields, so that an absent one is missing."""
-        return self.kind in ("jsonl", RECORDS, "zeek", "w3c")
+        return self.kind in ("jsonl", RECORDS, "zeek", "w3c", "apache", "syslog")
 
     def to_remember(self) -> dict[str, Any]:
         """Return the options that a model stores, to read later files like these without flags."""
@@ -129,14 +125,19 @@ class Data:
 
     def batches(self) -> Iterator[pa.Table]:
         """Yield all rows as one or more tables with the same schema, and show progress."""
-        style = {"unit": " rows", "unit_scale": True, "disable": self.quiet or None}
-        with tqdm(desc=Path(str(self)).name, **style) as bar:
-            for table in in_blocks(self._tables(), _batch_rows):
+        blocks = in_blocks(self._tables(), _batch_rows)
+        if self.quiet or not sys.stderr.isatty():
+            yield from blocks
+            return
+        from tqdm import tqdm  # Imported here to shorten the start of a job without a terminal.
+
+        with tqdm(desc=Path(str(self)).name, unit=" rows", unit_scale=True) as bar:
+            for table in blocks:
                 yield table
                 bar.update(len(table))
 
     def whole(self) -> pa.Table:
-        return pa.concat_tables(self.batches())
+        return pa.concat_tables(self._tables() if self.quiet else self.batches())
 
     def without(self, digests: Sequence[str]) -> Self:
         """Return this data without the files that have one of these digests."""
@@ -168,6 +169,9 @@ class Data:
                 schema = pa.unify_schemas([schema, part_schema], promote_options="permissive")
         for part in self.parts:
             for table in part.tables():
+                if table.schema == schema:
+                    yield table
+                    continue
                 columns = self._by_name(part, table.columns)
                 empty = pa.repeat("", len(table))
                 with _type_clash_as_error(part):
@@ -194,12 +198,14 @@ def open_data(
     remembered: Mapping[str, Any] | None = None,
     *,
     quiet: bool = True,
+    max_held_bytes: float = _MAX_HELD_BYTES,
 ) -> Iterator[Data]:
     """Open files, folders and pipes of one format as `Data`.
 
     `given` holds the user's options. `remembered` holds those that a model stored, which apply to
     files of the remembered format unless `given` overrides them. A pipe can be read only once, so
-    it is copied to a temporary file that lasts as long as the context.
+    it is copied to a temporary file that lasts as long as the context. Logs and JSON are kept in
+    memory once they are parsed, up to `max_held_bytes` for all the files.
     """
     options = Options(**given)
     defaults = dict(remembered or {})
@@ -218,9 +224,11 @@ def open_data(
     with tempfile.TemporaryDirectory() as folder:
         files = (_file(path, options, Path(folder, str(n))) for n, path in enumerate(found))
         parts = [_READERS[kind](file, options) for file in files]
+        if issubclass(_READERS[kind], RowReader):
+            parts = [replace(part, max_held_bytes=max_held_bytes / len(parts)) for part in parts]
         if kind == "syslog":
             parts = Syslog.with_shared_window(parts)
-        yield Data(tuple(parts), kind, options, quiet)
+        yield Data(tuple(parts), kind, options, quiet, frozenset(given))
 
 
 def _override(defaults: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -308,8 +316,8 @@ def read_table(
 ) -> pd.DataFrame:
     r"""Read a file, a folder or several files into a DataFrame, as the command line reads them.
 
-    Numbers and times get their types, and an empty cell is missing. A line that does not fit its
-    format is an error, and is never skipped.
+    Numbers and times get their types, and an empty cell is missing. No line is skipped: one that
+    does not fit its format is an error, or in a log may stay as described under Notes.
 
     Parameters
     ----------
@@ -322,8 +330,8 @@ def read_table(
         are JSON Lines, ``.parquet`` and ``.pq`` are Parquet, and other names are CSV. Add a
         suffix, as in ``"csv.gz"``, for compressed text whose name does not show it.
     pattern : str, optional
-        In place of `format`, a Python regular expression for a log with one event on each line.
-        It must match the whole line, and its named groups become the columns.
+        In place of `format`, a Python regular expression for a log.
+        It must match an event's whole first line, and its named groups become the columns.
     records : str, optional
         The name of the list of records in a JSON document, such as ``"Records"`` or
         ``"hits.hits"``, or ``"."`` if the document is itself that list.
@@ -366,33 +374,43 @@ def read_table(
     CSV
         The first line is the header. A byte-order mark, CRLF, blank lines, spaces around cells
         and a separator at the end of each line make no difference. A warning points out a likely
-        row of totals, a missing or repeated header, rows swallowed between two stray quotes, and
-        points that seem to separate thousands. A file that looks like another format is refused,
-        unless you pass ``format="csv"``.
+        row of totals, a missing or repeated header, and points that seem to separate thousands.
+        Rows between two stray quotes stay rows, with a warning. A file that looks like another
+        format is refused, unless you pass ``format="csv"``.
     JSON Lines and JSON documents
         Nested fields get dotted names, such as ``user.id``, and a list becomes one text cell. A
-        field that a record lacks is missing.
+        field that a record lacks is missing. CloudTrail's digest files hold no records.
     Parquet
         Columns keep their types, and Spark's INT96 times are in UTC. The Hive partitions of a
         folder become columns. A column that some of a folder's files lack is missing in their
         rows, with a warning. A Delta, Iceberg or Hudi table is refused, because its files also
         hold deleted rows.
     Apache
-        The common and combined formats, which nginx also writes. The columns are ``ip``,
+        The stock access logs of Apache and nginx. The columns are ``ip``,
         ``user``, ``time``, ``method``, ``url``, ``protocol``, ``status``, ``bytes``, ``referer``
         and ``agent``. A dash is missing, or 0 in ``bytes``. A request that is not HTTP goes whole
-        into ``url``. Lines with further fields, such as a virtual host, need `pattern`.
+        into ``url``. Logs that have them also give ``host``, ``forwarded_for``, ``bytes_in``,
+        ``bytes_out``, ``tls`` and ``cipher``, and any further fields as ``extra``.
     Syslog
         RFC 3164, also with ISO times, and RFC 5424. The columns are ``time``, ``host``,
-        ``program``, ``pid`` and ``message``. The `year` advances at New Year, and a step of over
-        three months between lines gives a warning. All files must begin within twelve months.
+        ``program``, ``pid`` and ``message``, and for RFC 5424 ``msgid`` and ``structured_data``.
+        The `year` advances at New Year, and a step of over three months between lines gives a
+        warning. All files must begin within twelve months. The markers that journalctl prints,
+        such as ``-- Boot ... --``, are not rows.
     Zeek
         Tab-separated logs, with ``ts`` as a time in UTC. Zeek's JSON logs are JSON Lines.
     W3C
-        The extended format of IIS and CloudFront. Date and time become one ``time``, in UTC.
+        The extended format of IIS and CloudFront. Date and time become one ``time``, in UTC
+        unless the log declares local time.
     Excel
         One sheet of a workbook, which needs ``format="xlsx"`` whatever its name. A formula gives
-        its last saved result.
+        its last saved result, or a warning if it has none.
+
+    **Continued and damaged lines.** In syslog, or under a `pattern` that ends in free text, a line
+    that does not start like an event is added to the message above it. Any other line that does
+    not parse stays as a row with missing cells, and gives a warning. In a log, its text is kept in
+    ``url``, ``message`` or the last column. The file is refused if over 10% of a log's rows, or 1%
+    of JSON Lines, are damaged.
 
     **Several files.** CSV files, workbooks and Parquet files must have the same columns, in any
     order and letter case. Parquet types must be compatible, as integers are with floats.
@@ -424,7 +442,7 @@ def read_table(
     paths = [*map(Path, [path] if isinstance(path, str | os.PathLike) else path)]
     try:
         options = {name: parse_option(name, value) for name, value in given.items()}
-        with open_data(paths, options) as data:
+        with open_data(paths, options, max_held_bytes=math.inf) as data:
             try:
                 return _to_typed_frame(data)
             except CellError as error:
@@ -435,60 +453,10 @@ def read_table(
 
 def _to_typed_frame(data: Data) -> pd.DataFrame:
     """Read all rows, and convert the columns that hold numbers or times."""
-    frame = as_frame(data.whole())
-    marks = NumberFormat.of(data.options)
-    if marks != NumberFormat():
-        frame = marks.normalize(frame, marks.numeric_columns(frame))
-    time_format = time_format_of(data.options, data.names)
-    formats = time_formats.formats_by_column(time_format, frame, (), ())
-    columns = {
-        name: _typed_column(str(name), cells, formats.get(name), is_text=data.kind != "parquet")
-        for name, cells in frame.items()
-    }
-    frame = pd.DataFrame(columns, frame.index)
+    frame = typed_frame(data.whole(), data.options, is_text=data.kind != "parquet")
     if data.is_sparse:
         frame.attrs[SPARSE] = True
     return frame
-
-
-def _typed_column(name: str, cells: pd.Series, format: str | None, *, is_text: bool) -> pd.Series:
-    """Return a column as times, integers or floats if its text clearly is that, else as it is."""
-    cells = cells.mask(cells == "") if is_text else cells
-    if format:
-        return _parse_times(name, cells, format)
-    sample = sample_values(cells) if is_text else []
-    if not sample:
-        return cells
-    if mostly(sample, _is_unambiguous_time):
-        try:
-            return _parse_times(name, cells, None)
-        except CellError:
-            return cells
-    filled = cells[cells.notna() & ~cells.str.lower().isin(NO_NUMBER)]
-    if not (len(filled) and filled.str.fullmatch(_NUMBER).all()):
-        return cells
-    if filled.str.fullmatch(_INTEGER).all():
-        dtype = "int64" if len(filled) == len(cells) else "Int64"
-        return filled.astype(dtype).reindex(cells.index)
-    is_version = are_versions(name, distinct(cells)[1])
-    return cells if is_version else filled.astype(float).reindex(cells.index)
-
-
-def _is_unambiguous_time(text: str) -> bool:
-    """Return whether text is a time with its year first or its month in letters.
-
-    The order of day and month in any other time is left for the model to infer.
-    """
-    return dates.is_time(text) and bool(re.match(r"\d{4}|.*[A-Za-z]{3}", text))
-
-
-def _parse_times(name: str, cells: pd.Series, format: str | None) -> pd.Series:
-    """Parse a column of times. Without a `format`, it stays text if no one dtype holds them all."""
-    column = time_formats.as_datetime(name, cells, format)
-    parsed = column.parsed(cells)
-    if parsed.dtype.kind != "M":
-        parsed = pd.Series([*map_distinct(cells, column.read, object)], cells.index)
-    return parsed if parsed.dtype.kind == "M" or format else cells
 
 
 def _as_keyword(flag: re.Match[str]) -> str:

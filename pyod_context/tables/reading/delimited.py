@@ -2,7 +2,7 @@
 
 pyarrow parses the rows quickly, but it does not count lines and it accepts a stray quote. So the
 standard library's `csv` also reads the file for the header, when a message needs a line number, and
-when a cell spans several lines.
+when a cell that spans several lines may have swallowed a row.
 
 A file that is clearly not CSV is an error that names the flag to use. One that may be misread, such
 as a file with a row of totals, gives a warning.
@@ -10,7 +10,8 @@ as a file with a row of totals, gives a warning.
 
 import csv
 import re
-from collections.abc import Generator, Iterator
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -21,6 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from pyod_context.tables.arrow_text import has_any, has_empty, trimmed
 from pyod_context.tables.dates import is_time
 from pyod_context.tables.errors import quoted, warn
 from pyod_context.tables.reading.files import (
@@ -69,6 +71,12 @@ _OPEN_QUOTE = 'a quote opens a cell, and none closes it. Inside quotes, write on
 
 _BREAK = re.compile(r"[\r\n]")
 
+_MIN_SHARE_OF_WHOLE_ROWS = 0.8
+"""The share of a record's lines that must have a row's number of separators for it to be rows."""
+
+_MIN_TELLING_SEPARATORS = 12
+"""With fewer separators in all, the lines of an address or a note may look like rows by chance."""
+
 
 @dataclass(frozen=True)
 class Csv:
@@ -81,8 +89,10 @@ class Csv:
     def names(self) -> list[str]:
         """The column names. A separator at the end of each line adds no column."""
         header = self._header
-        with closing(self._records()) as records:
-            width = max(len(_unpadded(cells)) for _, cells in islice(records, 1_000))
+        width = len(header)
+        if not header[-1]:
+            with closing(self._records()) as records:
+                width = max(len(_unpadded(cells)) for _, cells in islice(records, 1_000))
         return [name or f"column {number}" for number, name in enumerate(header[:width], 1)]
 
     @property
@@ -96,9 +106,9 @@ class Csv:
         has_header = len(self._header) == self._width
         n_rows = 0
         for columns in self._columns():
-            # Spreadsheets save a blank line as a row of empty cells.
-            is_filled = pc.not_equal(pc.binary_join_element_wise(*columns, ""), "")
-            table = pa.table(columns, [*map(str, range(len(columns)))]).filter(is_filled)
+            table = pa.table(columns, [*map(str, range(len(columns)))])
+            if all(map(has_empty, columns)):  # Spreadsheets save a blank line as empty cells.
+                table = table.filter(pc.not_equal(pc.binary_join_element_wise(*columns, ""), ""))
             if has_header and len(table):
                 table = table[1:]
                 has_header = False
@@ -174,37 +184,81 @@ class Csv:
                     ),
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
                 ):
-                    if any(
-                        pc.any(pc.match_substring_regex(c, _BREAK.pattern)).as_py()
-                        for c in batch.columns
-                    ):
-                        _ = self._validated
-                    yield [pc.utf8_trim_whitespace(column) for column in batch.columns]
+                    columns = batch.columns
+                    if any(has_any(cells, "\r\n") for cells in columns):
+                        columns = self._with_swallowed_rows(columns)
+                    yield [*map(trimmed, columns)]
         except (OSError, pa.ArrowInvalid, UnicodeError) as error:
             _ = self._validated
             raise ValueError(f"Cannot read {self.file}: {quoted(str(error))}") from None
+
+    def _with_swallowed_rows(self, columns: list[pa.Array]) -> list[pa.Array]:
+        """Return a batch in which rows that lay between two stray quotes are rows again.
+
+        Raises if a quote is never closed.
+        """
+        _ = self._has_balanced_quotes or self._validated
+        sep = self.options.sep
+        width = len(columns)
+        other = rf"[^\x{{{ord(sep):x}}}\r\n]*"
+        cell = rf"(?:{other}\x{{{ord(sep):x}}})"
+        # A swallowed cell starts with the rest of its own row, and ends with the start of another.
+        suspects = set[int]()
+        for index, cells in enumerate(columns):
+            if has_any(cells, "\r\n"):
+                after, before = (min(n, 100) for n in (width - 1 - index, index))
+                shape = rf"^{cell}{{{after}}}[^\r\n]*[\r\n](?s:.*[\r\n])?{cell}{{{before}}}"
+                suspects.update(np.flatnonzero(pc.match_substring_regex(cells, shape)).tolist())
+        indices = pa.array(sorted(suspects), pa.int64())
+        records = zip(*(cells.take(indices).to_pylist() for cells in columns), strict=True)
+        found = {
+            index: rows
+            for index, record in zip(indices.to_pylist(), records, strict=True)
+            if (rows := _swallowed_rows(record, sep))
+        }
+        if not found:
+            return columns
+        _ = self._validated
+        whole = enumerate(zip(*(cells.to_pylist() for cells in columns), strict=True))
+        restored = [row for n, record in whole for row in found.get(n, {0: record}).values()]
+        return [pa.array(cells, pa.string()) for cells in zip(*restored, strict=True)]
+
+    @cached_property
+    def _has_balanced_quotes(self) -> bool:
+        """Whether the whole file passes a strict parse, which is faster than `_validated`."""
+        previous_limit = csv.field_size_limit(MAX_ROW_BYTES)
+        try:
+            with closing(self.file.lines(self.options.encoding)) as lines:
+                rest = islice(lines, self.options.skip_rows, None)
+                deque(csv.reader(rest, delimiter=self.options.sep, strict=True), 0)
+        except csv.Error:
+            return False
+        finally:
+            csv.field_size_limit(previous_limit)
+        return True
 
     @cached_property
     def _validated(self) -> None:
         """Parse the whole file with `csv`, and raise at the first broken line.
 
-        It also warns if stray quotes seem to have swallowed rows. Being cached, it runs once.
+        It also warns if stray quotes had swallowed rows. Being cached, it runs once.
         """
         sep = self.options.sep
-        width = self._width
-
-        def holds_rows(cells: list[str]) -> bool:
-            lines = _BREAK.split(sep.join(cells))
-            return sum(line.count(sep) == width - 1 for line in lines) > 1
-
-        first = min((line for line, cells in self._records() if holds_rows(cells)), default=None)
-        if first and width > 1:
+        lines = (line for line, cells in self._quoted_records() if _swallowed_rows(cells, sep))
+        if first := min(lines, default=None):
             warn(
-                f"{self.file.line(first)}: a quoted cell holds what look like whole rows, which "
-                'are not read as such. Inside quotes, write a quote as "".'
+                f"{self.file.line(first)}: a quoted cell holds what look like whole rows, so they "
+                'are read as rows. Inside quotes, write a quote as "".'
             )
 
     def _records(self) -> Generator[tuple[int, list[str]], None, None]:
+        """Yield the line number and cells of the header and of each row that `tables` yields."""
+        with closing(self._quoted_records()) as records:
+            for line, cells in records:
+                rows = _swallowed_rows(cells, self.options.sep) or {0: cells}
+                yield from ((line + offset, row) for offset, row in rows.items())
+
+    def _quoted_records(self) -> Generator[tuple[int, list[str]], None, None]:
         """Yield the first line number and the cells of each non-blank record, the header included.
 
         Raises at a record with the wrong number of cells or an unclosed quote. Only the header may
@@ -252,6 +306,28 @@ class Csv:
             name.replace('"', '""') in row.text for name in self._header
         )
         return "skip" if is_header or not row.text.strip(f' \t"{self.options.sep}') else "error"
+
+
+def _swallowed_rows(cells: Sequence[str], sep: str) -> dict[int, list[str]]:
+    """Return the rows that two stray quotes have made into one record, by their line within it.
+
+    The result is empty for a record that merely has line breaks in a cell. The lines are rows if
+    nearly all have a row's number of separators, and those are many or have digits in like places.
+    """
+    width = len(cells)
+    if width < 2 or not _BREAK.search("".join(cells)):
+        return {}
+    text = sep.join(f'"{cell}"' if _BREAK.search(cell) else cell for cell in cells)
+    numbered = enumerate(re.split(r"\r\n?|\n", text))
+    lines = {offset: line for offset, line in numbered if line.strip(f" \t{sep}")}
+    whole = [line.split(sep) for line in lines.values() if line.count(sep) == width - 1]
+    if len(whole) < max(2, _MIN_SHARE_OF_WHOLE_ROWS * len(lines)):
+        return {}
+    digits = {tuple(cell.strip('" -')[:1].isdigit() for cell in row) for row in whole}
+    is_alike = len(digits) == 1 and any(digits.pop())
+    if not is_alike and len(whole) * (width - 1) < _MIN_TELLING_SEPARATORS:
+        return {}
+    return {n: (line.split(sep, width - 1) + [""] * width)[:width] for n, line in lines.items()}
 
 
 def _unpadded(cells: list[str]) -> list[str]:
@@ -356,6 +432,9 @@ def _are_totals(table: pa.Table) -> np.ndarray:
         matches = [pc.match_substring_regex(cells, pattern) for cells in table.columns[:2]]
         return np.any(matches, axis=0)
 
+    last_labels = (cells[-1].as_py() for cells in table.columns[:2])
+    if not any(map(has_empty, table.columns)) and not any(re.match(_TOTAL, t) for t in last_labels):
+        return np.zeros(0)
     says_total = has_label(_TOTAL)
     is_labelled = has_label(f"{_TOTAL}|{_SUBTOTAL}")
     is_empty = np.column_stack([pc.equal(cells, "") for cells in table.columns])
@@ -374,8 +453,13 @@ def _are_headers(table: pa.Table) -> np.ndarray:
     Numeric names are skipped, because a number may well be both a name and a value.
     """
     names = [name for name in table.column_names if not is_number(name)][:3]
+    if (
+        len(names) < 2
+        or pc.index(table.column(table.column_names.index(names[0])), names[0]).as_py() < 0
+    ):
+        return np.zeros(0)
     same = (pc.equal(table.column(table.column_names.index(name)), name) for name in names)
-    return np.asarray(reduce(pc.and_, same)) if len(names) > 1 else np.zeros(0)
+    return np.asarray(reduce(pc.and_, same))
 
 
 def _first_thousands_point(cells: pa.ChunkedArray) -> int | None:
@@ -384,6 +468,10 @@ def _first_thousands_point(cells: pa.ChunkedArray) -> int | None:
     They do if every point has exactly three digits after it, no cell has four digits in a row, and
     some cells are three-digit integers.
     """
+    if not any(has_any(chunk, ".") for chunk in cells.chunks):
+        return None
+    if not all(re.fullmatch(r"[^.]*(\.\d{3})?", text) for text in cells[:8].to_pylist()):
+        return None
     grouped, small, pointed = (
         np.asarray(pc.match_substring_regex(cells, pattern))
         for pattern in (r"^-?[1-9]\d{0,2}\.\d{3}$", r"^[1-9]\d\d$", r"\.|\d{4}")

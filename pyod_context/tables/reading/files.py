@@ -4,9 +4,11 @@
 `data.open_data` hands a `File` and the `Options` to the reader of the file's format.
 """
 
+import codecs
 import hashlib
 import io
 import re
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -14,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
 from pyod_context.tables.frames import MAX_COLUMNS
@@ -117,6 +120,26 @@ class File:
                     raise self._not_text(number, encoding)
                 yield line.removeprefix("\ufeff")
 
+    def chunks(self, encoding: str) -> Generator[tuple[int, bytes], None, None]:
+        """Yield the file as UTF-8 in chunks of whole lines, each with its first line's number.
+
+        Every line ends in a line feed alone. This raises the same errors as `lines`.
+        """
+        try:
+            number = 1
+            for chunk in self._whole_lines(encoding):
+                if b"\r" in chunk:
+                    chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+                if number == 1 and b"\0" in chunk.partition(b"\n")[0]:
+                    raise self._not_text(1, encoding)
+                if not chunk.isascii():
+                    chunk.decode()  # Raises if the bytes are not UTF-8.
+                yield number, chunk.removeprefix(codecs.BOM_UTF8)
+                number += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
+        except (OSError, UnicodeError, pa.ArrowInvalid) as error:
+            deque(self.lines(encoding), 0)  # Raises with the number of the faulty line.
+            raise ValueError(f"Cannot read {self}: {error}") from None
+
     def text(self, encoding: str, n_characters: int) -> str:
         """Return the first `n_characters` characters. Raises if they are not text."""
         with self._open_text(encoding) as file:
@@ -136,6 +159,23 @@ class File:
             return hashlib.sha256("".join(part.digest() for part in parts).encode()).hexdigest()
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def _whole_lines(self, encoding: str) -> Iterator[bytes]:
+        """Yield the file as UTF-8, cut after line endings. Raises OSError at too long a line."""
+        with self.open() as raw:
+            stream = pa.transcoding_input_stream(raw, encoding, "utf-8")
+            rest = b""
+            while more := stream.read(MAX_ROW_BYTES - len(rest)):
+                content = rest + more
+                # A carriage return in the last byte may be the first half of CRLF.
+                end = content.rfind(b"\n") + 1 or content.rfind(b"\r", 0, -1) + 1
+                rest = content[end:]
+                if len(rest) >= MAX_ROW_BYTES:
+                    raise OSError(TOO_LONG)
+                if end:
+                    yield content[:end]
+            if rest:
+                yield rest + b"\n"
 
     @contextmanager
     def _open_text(self, encoding: str) -> Iterator[io.TextIOWrapper]:

@@ -1,21 +1,29 @@
 """The readers for JSON Lines and for a list of records in a JSON document (--records).
 
-`data.open_data` picks them. Nested fields get dotted names, and every cell is text, with numbers
-kept as they were written. The readers of pandas and pyarrow are not used because they guess types:
-they round long IDs and drop UTC offsets.
+`data.open_data` picks them. Nested fields get dotted names, and every cell is text.
+
+Left to guess types, pyarrow rounds long IDs and drops UTC offsets. So it parses JSON Lines only
+with the fields and types that earlier records had. A chunk of the file that departs from them is
+parsed by the standard library, which also finds the line of any error.
 """
 
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from pyod_context.tables.arrow_text import contiguous, floats_as_text
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import as_cell
-from pyod_context.tables.reading.rows import NumberedRows, Row, RowReader
+from pyod_context.tables.reading.rows import Block, Damage, NumberedRows, Row, RowReader, blocks_of
 from pyod_context.tables.values import as_text
 
 MAX_DOCUMENT_BYTES = 2**27
@@ -29,7 +37,18 @@ class _FloatText(str):
     """The text of a JSON float. The type tells it from a JSON string that looks like a number."""
 
 
-_DECODER = json.JSONDecoder(parse_float=_FloatText, parse_int=str, parse_constant=str)
+class _IntegerText(str):
+    """The text of a JSON integer, which may have any number of digits."""
+
+
+_DECODER = json.JSONDecoder(parse_float=_FloatText, parse_int=_IntegerText, parse_constant=str)
+_ARROW_TYPES = {
+    type(None): pa.null(),
+    bool: pa.bool_(),
+    str: pa.string(),
+    _IntegerText: pa.int64(),
+    _FloatText: pa.float64(),
+}
 _SPACE = re.compile(r"[\s\ufeff]*")
 _LIST = re.compile(r'\A[\s\ufeff]*\[|"([^"\\]{1,80})"\s*:\s*\[\s*\{')
 """Matches a top-level list, or a field that holds a list of objects. The group is its name."""
@@ -45,6 +64,18 @@ records. A list inside one event is seldom that long.
 _SNIFF_CHARACTERS = 2**16
 """How much of a file is searched for a list of records, to tell a document from JSON Lines."""
 
+_SAMPLE_BYTES = 2**15
+"""How much of a JSON Lines file is parsed first, to find the types of its fields."""
+
+_MAX_ARROW_CELLS = 2**23
+"""The most cells that pyarrow parses at once. It gives every row every field, used or not."""
+
+_MAX_EXACT_FLOAT = 2**53
+"""The size above which a float may be an integer that has lost digits."""
+
+_MAX_DAMAGED_SHARE = 0.01
+"""The largest share of lines that may be broken. Each stays as a row without values."""
+
 
 class _Json(RowReader):
     """The base class of the two JSON readers, which flattens records into rows of text."""
@@ -52,10 +83,9 @@ class _Json(RowReader):
     @cached_property
     def names(self) -> list[str]:
         """The columns. A field that is only ever null or an object is not one of them."""
-        parents = {name[: dot.start()] for name in self._fields for dot in re.finditer(r"\.", name)}
-        return [
-            name for name, is_filled in self._fields.items() if is_filled or name not in parents
-        ]
+        fields = self._survey[0]
+        parents = {name[: dot.start()] for name in fields for dot in re.finditer(r"\.", name)}
+        return [name for name, is_filled in fields.items() if is_filled or name not in parents]
 
     def _row(self, number: int, record: object) -> Row:
         """Flatten one parsed record into text cells."""
@@ -82,11 +112,75 @@ class _Json(RowReader):
 class JsonLines(_Json):
     """Reads a file with one JSON object on each line."""
 
-    def rows(self) -> NumberedRows:
+    def blocks(self) -> Iterator[Block]:
         self._refuse_a_document()
-        with closing(self.lines()) as lines:
-            for number, line in lines:
-                yield number, self._row(number, self._parsed(number, line))
+        damage = Damage(_MAX_DAMAGED_SHARE)
+        return damage.checked(self._blocks(damage))
+
+    def _blocks(self, damage: Damage) -> Iterator[Block]:
+        example: dict[str, Any] = {}
+        for first, chunk in self.file.chunks(self.options.encoding):
+            if not example:
+                end = chunk.find(b"\n", _SAMPLE_BYTES) + 1 or len(chunk)
+                yield from blocks_of(self._rows(first, chunk[:end], example, damage))
+                first += chunk.count(b"\n", 0, end)
+                chunk = chunk[end:]
+            if first > self.options.skip_rows and (block := self._regular(first, chunk, example)):
+                yield block
+            else:
+                yield from blocks_of(self._rows(first, chunk, example, damage))
+
+    def _regular(self, first: int, chunk: bytes, example: dict[str, Any]) -> Block | None:
+        """Parse a chunk with pyarrow, or return None unless each line is like the `example`."""
+        content = np.frombuffer(chunk, np.uint8)
+        starts = np.append(0, np.flatnonzero(content == ord("\n")) + 1)[:-1]
+        filled = np.flatnonzero(content[starts] != ord("\n"))
+        if not len(filled) or (content[starts[filled]] != ord("{")).any():
+            return None
+        try:
+            names = [name for name, _ in _flatten(example)]
+            if len(filled) * len(names) > _MAX_ARROW_CELLS or len({*names}) < len(names):
+                return None
+            options = pyarrow.json.ParseOptions(
+                pa.schema(_arrow_type(example)), unexpected_field_behavior="error"
+            )
+            table = pyarrow.json.read_json(pa.BufferReader(chunk), parse_options=options)
+            table.validate(full=True)
+            while any(map(pa.types.is_struct, table.schema.types)):
+                table = table.flatten()
+            columns = {name: self._arrow_as_text(contiguous(table[name])) for name in names}
+        except (RecursionError, ValueError, pa.ArrowException):
+            return None
+        return Block(filled + first, columns) if len(table) == len(filled) else None
+
+    def _arrow_as_text(self, cells: pa.Array) -> pa.Array:
+        """Return a column that pyarrow parsed as text. Raises ValueError if it has lost digits."""
+        if pa.types.is_floating(cells.type):
+            if (pc.max(pc.abs(cells)).as_py() or 0) >= _MAX_EXACT_FLOAT:
+                raise ValueError("An integer may have been rounded.")
+            cells = floats_as_text(cells)
+            if self.options.decimal != ".":
+                cells = pc.replace_substring(cells, ".", self.options.decimal)
+        elif pa.types.is_list(cells.type):
+            cells = pa.array(map(as_cell, cells.to_pylist()), pa.string())
+        cells = cells.cast(pa.string())
+        return cells.fill_null("") if cells.null_count else cells
+
+    def _rows(
+        self, first: int, chunk: bytes, example: dict[str, Any], damage: Damage
+    ) -> NumberedRows:
+        """Parse a chunk one line at a time, and add each record's fields to the `example`."""
+        for number, line in self._lines_in(first, chunk):
+            try:
+                record = self._parsed(number, line)
+                row = self._row(number, record)
+            except ValueError as error:
+                damage.add(str(error))
+                row = {}
+            else:
+                with suppress(RecursionError):
+                    _merge(example, record)
+            yield number, row
 
     def _parsed(self, number: int, line: str) -> Any:
         try:
@@ -134,12 +228,11 @@ class JsonLines(_Json):
 class JsonDocument(_Json):
     """Reads the list that --records names. A file may hold several concatenated documents."""
 
-    def rows(self) -> NumberedRows:
+    def blocks(self) -> Iterator[Block]:
         records = (
             record for document in self._documents() for record in self._records_in(document)
         )
-        for number, record in enumerate(records, 1):
-            yield number, self._row(number, record)
+        return blocks_of((n, self._row(n, record)) for n, record in enumerate(records, 1))
 
     def at(self, number: int) -> str:
         return f"{self.file}, record {number}"
@@ -167,6 +260,8 @@ class JsonDocument(_Json):
             return document
         fields = dict(_flatten(document)) if isinstance(document, dict) else {}
         records = fields.get(self.options.records or "")
+        if records is None and "digestStartTime" in fields:
+            return []  # CloudTrail stores checksums of its logs beside them. They hold no events.
         if not isinstance(records, list):
             others = " or ".join(map(repr, _lists_in(fields)))
             hint = f" Name {others} in --records." if others else ""
@@ -180,6 +275,33 @@ def _flatten(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
         if isinstance(value, dict):
             yield from ((f"{name}.{inner}", cell) for inner, cell in _flatten(value))
+
+
+def _merge(example: dict[str, Any], record: dict[str, Any]) -> None:
+    """Update a record that has an example of each field so far with the fields of another.
+
+    A null or an empty list says nothing of a field's type, and an integer fits among floats.
+    """
+    for name, value in record.items():
+        known = example.get(name)
+        if isinstance(value, dict):
+            example[name] = known if isinstance(known, dict) else {}
+            _merge(example[name], value)
+        elif known is None or not (
+            value in (None, []) or (type(known), type(value)) == (_FloatText, _IntegerText)
+        ):
+            example[name] = value
+
+
+def _arrow_type(value: object) -> pa.DataType:
+    """Return the Arrow type of a parsed value. Raises ValueError if it would alter a list's text."""
+    if isinstance(value, dict):
+        return pa.struct({name: _arrow_type(inner) for name, inner in value.items()})
+    if isinstance(value, list):
+        if any(isinstance(member, dict | list | _FloatText) for member in value):
+            raise ValueError("Only a list of strings, integers or booleans keeps its text.")
+        return pa.list_(_arrow_type(value[0]) if value else pa.string())
+    return _ARROW_TYPES[type(value)]
 
 
 def _lists_in(fields: dict[str, Any]) -> list[str]:

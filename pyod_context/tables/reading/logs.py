@@ -3,50 +3,80 @@
 `Pattern` matches each line with a regular expression: the user's own, or in its subclasses that of
 Apache or syslog. `Zeek` and `W3c` read logs that name their fields in directives, the lines that
 start with "#". Times become ISO 8601 text, except under the user's own pattern.
+
+A line that does not parse may continue the event above it, as a stack trace does. Any other is
+damaged. If damaged lines are rare, each stays as a row whose cells are missing but for its text.
 """
 
 import re
+from abc import abstractmethod
 from calendar import isleap
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self, TypeAlias
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pyod_context.tables.dates import first_month
 from pyod_context.tables.errors import quoted, warn
 from pyod_context.tables.frames import refuse_repeated
-from pyod_context.tables.reading.rows import NumberedRows, RowReader
+from pyod_context.tables.reading.files import MAX_ROW_BYTES, TOO_LONG
+from pyod_context.tables.reading.rows import Block, Damage, NumberedRows, RowReader, blocks_of
 
 _MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
 
-_QUOTED = r'(?:[^"\\]++|\\.)*+'
+_QUOTED = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
 APACHE = re.compile(
-    rf"""(?P<ip>\S++)\ \S++
-    \ (?P<user>(?!-\ (?!\[))(?:[^ ]++|\ (?!\[))*+)
-    \ \[(?P<time>\d\d/(?:{"|".join(_MONTHS)})/\d{{4}}:\d\d:\d\d:\d\d\ [+-]\d{{4}})\]
+    rf"""(?:(?:(?P<host>\S++)(?<!,)\ (?=[^\s-]\S*+\ -\ (?!\[)))?  # The vhost formats start so.
+        (?P<ip>\S++)\ \S++\ (?P<user>(?!-\ (?!\[))(?:[^ ]++|\ (?!\[))*+)\ )?
+    \[(?P<time>\d\d/(?:{"|".join(_MONTHS)})/\d{{4}}:\d\d:\d\d:\d\d\ [+-]\d{{4}})\]
+    (?(ip)|\ (?P<_client>\S++)\ (?P<tls>\S++)\ (?P<cipher>\S++))  # Apache's ssl_request_log.
     \ "(?:(?P<method>[A-Z_-]++)\ )?  # A probe's request may be any bytes. They are its url.
     (?P<url>(?:[^"\\ ]++|\\.|\ (?!HTTP/[\d.]++"))*+)(?:\ (?P<protocol>HTTP/[\d.]++))?"
-    \ (?P<status>\d{{3}}|-)\ (?P<bytes>\d++|-)
-    (?:\ "(?P<referer>{_QUOTED})"\ "(?P<agent>{_QUOTED})")?\ *+""",
-    re.VERBOSE,
+    (?(ip)\ (?P<status>\d{{3}}|-))\ (?P<bytes>\d++|-)
+    (?:\ "(?P<referer>{_QUOTED})"\ "(?P<agent>{_QUOTED})"
+        (?:\ "(?P<forwarded_for>-|[\da-fA-F]*+[.:][\da-fA-F]*+[.:]{_QUOTED}|unknown{_QUOTED})"
+        | \ (?P<bytes_in>\d++)\ (?P<bytes_out>\d++)(?!\S))?)?
+    # Further fields are kept. A request among them means that two lines have run together.
+    (?:\ (?(agent)|(?!"))(?!.*\]\ ")(?P<extra>\S.*+))?\ *+""",
+    re.VERBOSE | re.ASCII,
 )
 SYSLOG = re.compile(
     rf"""(?:<\d{{1,3}}>(?P<_rfc5424>1\ )?)?
     (?P<time>(?:{"|".join(_MONTHS)})\ {{1,2}}\d\d?\ \d\d:\d\d:\d\d(?:\.\d++)?
         | \d{{4}}-\d\d-\d\dT\S++ | (?(_rfc5424)-|(?!)))
     \ (?P<host>\S++)(?<!:)
-    (?:\ (?P<program>(?(_rfc5424)\S++|[^\s:\[]++))
+    (?:\ (?P<program>(?(_rfc5424)\S++|[^\s:\[]++(?:(?:\ [^\s:\[]++){{1,4}}(?=\[\d++\](?::|\ \()))?))
         (?:(?(_rfc5424)\ |\[)(?P<pid>[^\s\]]++)(?(_rfc5424)|\]))?
-        (?(_rfc5424)\ \S++\ (?:-|(?:\[(?:[^\]"]++|"{_QUOTED}")*+\])++)|:)
+        (?(_rfc5424)\ (?P<msgid>\S++)\ (?P<structured_data>-|(?:\[(?:[^\]"]++|"{_QUOTED}")*+\])++)
+        | (?::|(?<=\])(?=\ \(.*?\):)))  # A note in brackets after the pid starts the message.
     | (?(_rfc5424)(?!)))
     (?:\ ?\ufeff?(?P<message>.*+))""",
     re.VERBOSE,
 )
+
+_JOURNAL_MARKER = re.compile(
+    r"-- (Boot [\da-f]+|Reboot|No entries|(Logs begin|Journal begins) at .*) --|-- cursor: \S+"
+)
+"""Matches the lines that journalctl prints between events."""
+
+_Groups: TypeAlias = Sequence[str | None]
+"""The groups that a pattern found in one event. Those that took no part are None."""
+
+_MAX_DAMAGED_SHARE = 0.1
+"""The largest share of a log's rows that may be damaged. With more, it is in another format."""
+
+_MAX_CONTINUED_SHARE = 0.2
+"""The share of events above which continuations that are not indented deserve a warning.
+
+So many are more likely to be events that the pattern fails to match.
+"""
 
 _MAX_STEP_MONTHS = 3
 """The most months between consecutive syslog lines for which the year may change.
@@ -72,13 +102,86 @@ class Pattern(RowReader):
     def names(self) -> list[str]:
         return [*self.pattern.groupindex]
 
-    def rows(self) -> NumberedRows:
-        with closing(self.lines()) as lines:
-            for number, line in lines:
-                found = self.pattern.fullmatch(line)
-                if not found:
-                    raise ValueError(f"{self.at(number)}: {quoted(line)} {self._mismatch()}")
-                yield number, found.groupdict("")
+    @property
+    def text_column(self) -> str:
+        """The column that holds a damaged line, or the further lines of an event."""
+        return [*self.pattern.groupindex][-1]
+
+    def blocks(self) -> Iterator[Block]:
+        damage = Damage(_MAX_DAMAGED_SHARE)
+        return damage.checked(self._blocks(damage))
+
+    def _blocks(self, damage: Damage) -> Iterator[Block]:
+        """Match every line, and yield a block for about each `MAX_ROW_BYTES` of text."""
+        match = self.pattern.fullmatch
+        numbers: list[int] = []
+        events: list[_Groups] = []
+        further: dict[int, list[str]] = {}  # The continuation lines, by index into `events`.
+        previous = ""  # The first line of the last event, unless that was damaged.
+        n_characters = n_events = n_doubtful = first_doubtful = 0
+        for number, line in self.lines():
+            found = match(line)
+            n_characters += len(line) + self.pattern.groups
+            if not found and self._is_marker(line):
+                continue
+            if not found and previous and self._continues(previous, line):
+                if len(events) - 1 not in further and not line[0].isspace():
+                    n_doubtful += 1
+                    first_doubtful = first_doubtful or number
+                further.setdefault(len(events) - 1, []).append(line)
+                if n_characters > 2 * MAX_ROW_BYTES:
+                    raise ValueError(f"{self.at(numbers[-1])}: {TOO_LONG}")
+                continue
+            if n_characters > MAX_ROW_BYTES and events:
+                yield self._block(numbers, events, further)
+                numbers, events, further, n_characters = [], [], {}, 0
+            if not found:
+                damage.add(f"{self.at(number)}: {quoted(line)} {self._mismatch()}")
+                further[len(events)] = [line]
+            numbers.append(number)
+            events.append(found.groups() if found else [None] * self.pattern.groups)
+            previous = line if found else ""
+            n_events += 1
+        if events:
+            yield self._block(numbers, events, further)
+        if n_doubtful > max(1, _MAX_CONTINUED_SHARE * n_events):
+            warn(
+                f"{self.at(first_doubtful)} {self._mismatch()} Such lines are joined to the event "
+                f"above them, in {n_doubtful:,} of {n_events:,} events."
+            )
+
+    def _block(
+        self, numbers: list[int], events: list[_Groups], further: dict[int, list[str]]
+    ) -> Block:
+        """Return events as columns, with their `further` lines added to the `text_column`."""
+        groups = pa.array(events, pa.list_(pa.string())).values
+        starts = np.arange(len(events)) * self.pattern.groups - 1
+        columns = {name: groups.take(starts + n) for name, n in self.pattern.groupindex.items()}
+        if further:
+            texts = columns[self.text_column].to_pylist()
+            for index, lines in further.items():
+                texts[index] = "\n".join([texts[index] or "", *lines])
+            columns[self.text_column] = pa.array(texts, pa.string())
+        return Block(numbers, {n: c.fill_null("") for n, c in self._tidied(columns).items()})
+
+    def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        """Return the columns of a block, given each named group of the pattern."""
+        return groups
+
+    def _continues(self, previous: str, line: str) -> bool:
+        """Return whether a line that does not match belongs to the event that starts as `previous`.
+
+        It does if that event ends in free text, unless the line starts as an event does.
+        """
+        longer = self.pattern.fullmatch(f"{previous} and, more")
+        if not (longer and (longer[self.text_column] or "").endswith("and, more")):
+            return False
+        start = re.sub(r"\d", "0", line[:4])
+        return line[0].isspace() or not re.sub(r"\d", "0", previous[:4]).startswith(start)
+
+    def _is_marker(self, line: str) -> bool:
+        """Return whether the format defines this line as something other than an event."""
+        return False
 
     def _is_row(self, line: str) -> bool:
         return bool(self.pattern.fullmatch(line))
@@ -89,17 +192,31 @@ class Pattern(RowReader):
 
 
 class Apache(Pattern):
-    """Reads the common and combined log formats. A dash is a missing value, or 0 in `bytes`."""
+    """Reads the stock access logs of Apache and nginx. A dash is missing, or 0 in `bytes`."""
 
     pattern = APACHE
+    text_column = "url"
+    common: ClassVar = (
+        *("ip", "user", "time", "method", "url"),
+        *("protocol", "status", "bytes", "referer", "agent"),
+    )
+    """The columns of every access log. The pattern's other groups are columns where they occur."""
 
-    def rows(self) -> NumberedRows:
-        for number, found in super().rows():
-            row = {name: cell for name, cell in found.items() if cell != "-"}
-            t = row["time"]  # Such as 05/Jan/2026:14:30:00 +0100.
-            month = _MONTHS.index(t[3:6]) + 1
-            time = f"{t[7:11]}-{month:02}-{t[:2]}T{t[12:20]}{t[21:24]}:{t[24:]}"
-            yield number, {"bytes": "0", **row, "time": time}
+    @cached_property
+    def names(self) -> list[str]:
+        return [*dict.fromkeys([*self.common, *self._survey[0]])]
+
+    def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        groups["ip"] = pc.coalesce(groups["ip"], groups.pop("_client"))
+        groups["time"] = _web_time_as_iso(groups["time"])
+        return {
+            name: _without_dashes(cells, "0" if name == "bytes" else "")
+            for name, cells in groups.items()
+            if name in self.common or cells.null_count < len(cells)
+        }
+
+    def _continues(self, previous: str, line: str) -> bool:
+        return False
 
     def _mismatch(self) -> str:
         return "is not in Apache's common or combined format. For another, pass --pattern."
@@ -114,7 +231,12 @@ class Syslog(Pattern):
     """
 
     pattern = SYSLOG
-    names = ["time", "host", "program", "pid", "message"]  # noqa: RUF012
+    common: ClassVar = "time", "host", "program", "pid", "message"
+    """The columns of all syslog. RFC 5424 adds `msgid` and `structured_data` where they occur."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [*dict.fromkeys([*self.common, *self._survey[0]])]
 
     @classmethod
     def with_shared_window(cls, readers: Sequence[Self]) -> list[Self]:
@@ -133,26 +255,40 @@ class Syslog(Pattern):
     @classmethod
     def next_window(cls, readers: Sequence[Self]) -> str | None:
         """Return the "YYYY-MM" that starts the window for later files, or None if it is unclear."""
-        months = {row["time"][:7] for reader in readers for _, row in reader.rows()} - {""}
+        times = (table["time"] for reader in readers for table in reader.tables())
+        starts = (pc.utf8_slice_codeunits(cells, 0, 7).unique().to_pylist() for cells in times)
+        months = set[str]().union(*starts) - {""}
         indices = [int(month[:4]) * 12 + int(month[5:]) - 1 for month in months]
         if not indices or max(indices) - min(indices) > _MAX_SPAN_MONTHS:
             return None
         year, month = divmod(min(*indices, max(indices) - _MAX_STEP_MONTHS), 12)
         return f"{year}-{month + 1:02}"
 
-    def rows(self) -> NumberedRows:
+    def blocks(self) -> Iterator[Block]:
         index = None
-        for number, found in super().rows():
-            row = {n: cell for n, cell in found.items() if cell != "-" or n == "message"}
-            time = row.get("time", "")
-            if time[:3] in _MONTHS:
-                name, day, clock = time.split()
-                index = self._month_index(number, _MONTHS.index(name), index)
-                year, month = divmod(index, 12)
-                if (name, day) == ("Feb", "29") and not isleap(year):
-                    raise ValueError(f"{self.at(number)}: {year} has no Feb 29. Check --year.")
-                row["time"] = f"{year}-{month + 1:02}-{day:0>2}T{clock}"
-            yield number, {"time": "", **row}
+        for numbers, columns in super().blocks():
+            times = columns["time"].to_pylist()
+            for row, time in enumerate(times):
+                if time[:3] in _MONTHS:
+                    name, day, clock = time.split()
+                    index = self._month_index(numbers[row], _MONTHS.index(name), index)
+                    year, month = divmod(index, 12)
+                    if (name, day) == ("Feb", "29") and not isleap(year):
+                        place = self.at(numbers[row])
+                        raise ValueError(f"{place}: {year} has no Feb 29. Check --year.")
+                    times[row] = f"{year}-{month + 1:02}-{day:0>2}T{clock}"
+            yield Block(numbers, {**columns, "time": pa.array(times, pa.string())})
+
+    def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
+        del groups["_rfc5424"]
+        return {
+            name: cells if name == "message" else _without_dashes(cells)
+            for name, cells in groups.items()
+            if name in self.common or cells.null_count < len(cells)
+        }
+
+    def _is_marker(self, line: str) -> bool:
+        return bool(_JOURNAL_MARKER.fullmatch(line))
 
     def _month_index(self, number: int, month: int, previous: int | None) -> int:
         """Return the month index of line `number`, from its month and the previous line's index."""
@@ -187,15 +323,33 @@ class Syslog(Pattern):
 
     def _first_month(self) -> list[int]:
         """Return [the first line's month, 1 to 12], or [] if its time is not traditional."""
-        with closing(super().rows()) as rows:
-            name = next((row["time"][:3] for _, row in rows), "")
+        with closing(self.lines()) as lines:
+            events = (self.pattern.fullmatch(line) for _, line in lines)
+            name = next((found["time"][:3] for found in events if found), "")
         return [_MONTHS.index(name) + 1] if name in _MONTHS else []
 
     def _mismatch(self) -> str:
         return "is not syslog, by RFC 3164 or 5424. For another format, pass --pattern."
 
 
-_UNIX_TIME = re.compile(r"\d{1,11}(\.\d{1,9})?", re.ASCII)
+def _without_dashes(cells: pa.Array, replacement: str = "") -> pa.Array:
+    """Return the cells with `replacement` for each that is only a dash."""
+    is_dash = pc.equal(cells, "-")
+    return pc.if_else(is_dash, replacement, cells) if is_dash.true_count else cells
+
+
+def _web_time_as_iso(times: pa.Array) -> pa.Array:
+    """Rewrite times such as 05/Jan/2026:14:30:00 +0100 as 2026-01-05T14:30:00+01:00."""
+    spans = (0, 2), (3, 6), (7, 11), (12, 20), (21, 24), (24, 26)
+    day, name, year, clock, hours, minutes = (
+        pc.binary_slice(times.view(pa.binary()), *span).view(pa.string()) for span in spans
+    )
+    months = pa.array([f"-{number:02}-" for number in range(1, 13)])
+    month = months.take(pc.index_in(name, pa.array(_MONTHS)))
+    return pc.binary_join_element_wise(year, month, day, "T", clock, hours, ":", minutes, "")
+
+
+_UNIX_TIME = re.compile(r"-?\d{1,12}(\.\d{1,9})?(e[-+]?\d\d?)?", re.ASCII)
 _STRING = re.compile(r'"(?:[^"]++|"")*+"')
 _W3C_CELL = re.compile(rf"{_STRING.pattern}(?!\S)|\S++")
 
@@ -205,6 +359,14 @@ class _DirectiveLog(RowReader):
 
     The directive may come again anywhere with other fields, as it does after a restart.
     """
+
+    def blocks(self) -> Iterator[Block]:
+        damage = Damage(_MAX_DAMAGED_SHARE)
+        return damage.checked(blocks_of(self._rows(damage)))
+
+    @abstractmethod
+    def _rows(self, damage: Damage) -> NumberedRows:
+        """Yield each row with its line number. A damaged line's text is in its last field."""
 
     def _as_row(self, number: int, names: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
         """Return the cells of line `number` by field name. Raises if their counts differ."""
@@ -218,7 +380,7 @@ class _DirectiveLog(RowReader):
 class Zeek(_DirectiveLog):
     """Reads Zeek's tab-separated logs. Fields of the type "time" become ISO 8601 times in UTC."""
 
-    def rows(self) -> NumberedRows:
+    def _rows(self, damage: Damage) -> NumberedRows:
         directives = {"fields": [], "types": [], "unset_field": ["-"], "empty_field": ["(empty)"]}
         with closing(self.lines()) as lines:
             for number, line in lines:
@@ -229,26 +391,36 @@ class Zeek(_DirectiveLog):
                     continue
                 missing = *directives["unset_field"], *directives["empty_field"]
                 cells = ["" if cell in missing else cell for cell in cells]
-                row = self._as_row(number, directives["fields"], cells)
-                for name, kind in zip(directives["fields"], directives["types"], strict=False):
-                    if kind == "time" and row[name]:
-                        row[name] = self._iso_time(number, row[name])
+                names = directives["fields"]
+                try:
+                    row = self._as_row(number, names, cells)
+                    for name, kind in zip(names, directives["types"], strict=False):
+                        if kind == "time" and row[name]:
+                            row[name] = self._iso_time(number, row[name])
+                except ValueError as error:
+                    if not names:
+                        raise
+                    damage.add(str(error))
+                    row = dict.fromkeys(names, "") | {names[-1]: line}
                 yield number, row
 
     def _iso_time(self, number: int, seconds: str) -> str:
-        if not _UNIX_TIME.fullmatch(seconds):
-            raise ValueError(f"{self.at(number)}: {quoted(seconds)} is not a Unix time.")
-        since = timedelta(microseconds=int(Decimal(seconds) * 10**6))
-        return (datetime(1970, 1, 1, tzinfo=UTC) + since).isoformat()
+        if _UNIX_TIME.fullmatch(seconds):
+            with suppress(OverflowError):
+                since = timedelta(microseconds=int(Decimal(seconds) * 10**6))
+                return (datetime(1970, 1, 1, tzinfo=UTC) + since).isoformat()
+        raise ValueError(f"{self.at(number)}: {quoted(seconds)} is not a Unix time.")
 
 
 class W3c(_DirectiveLog):
     """Reads the W3C extended format of IIS and CloudFront. Date and time become one `time`, in UTC.
 
+    The Windows firewall declares "#Time Format: Local", and its times get no zone.
     Rows without a date field take the date of the last #Date directive, which advances at midnight.
     """
 
-    def rows(self) -> NumberedRows:
+    def _rows(self, damage: Damage) -> NumberedRows:
+        zone = "Z"
         names: list[str] = []
         date = ""
         last_time = ""
@@ -262,17 +434,28 @@ class W3c(_DirectiveLog):
                     elif directive.lower() == "#date":
                         date = "".join(re.findall(r"^\s*(\d{4}-\d\d-\d\d)", text))
                         last_time = ""
+                    elif directive.lower() == "#time format":
+                        zone = "" if text.strip().lower() == "local" else "Z"
                     continue
                 cells = line.split("\t" if "\t" in line else None)
                 if len(cells) != len(names):  # A string in quotes may have spaces.
                     cells = _W3C_CELL.findall(line)
-                row = self._as_row(number, names, [*map(_unquoted, cells)])
+                try:
+                    row = self._as_row(number, names, [*map(_unquoted, cells)])
+                except ValueError as error:
+                    if not names:
+                        raise
+                    damage.add(str(error))
+                    yield number, {names[-1]: line}
+                    continue
                 if "time" in row:
                     if date and "date" not in row and "" < row["time"] < "06" and last_time > "18":
                         date = str(np.datetime64(date) + 1)  # Past midnight.
                     day = row.pop("date", date)
                     last_time = row["time"] or last_time
-                    row["time"] = f"{day}T{row['time']}Z" if day and row["time"] else row["time"]
+                    row["time"] = (
+                        f"{day}T{row['time']}{zone}" if day and row["time"] else row["time"]
+                    )
                 yield number, row
 
 

@@ -1,81 +1,134 @@
-"""The base class of the readers that parse a file one row at a time.
+"""The base class of the readers of JSON, logs and workbooks, whose rows may differ in fields.
 
-The readers of JSON, logs and workbooks yield each row as a dict of text. `RowReader` collects those
-rows into the Arrow tables that `data.Data` joins.
+A reader parses its file into blocks, each with the columns that its own rows have. `RowReader`
+gives all blocks the same columns, for `data.Data` to join. `Damage` decides whether the lines that
+a reader could not parse are rare enough to stay as rows.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from pyod_context.tables.arrow_text import trimmed, utf8_of
 from pyod_context.tables.errors import warn
 from pyod_context.tables.reading.files import MAX_FILE_COLUMNS, MAX_ROW_BYTES, File, Options
 
 Row: TypeAlias = Mapping[str, str]
 NumberedRows: TypeAlias = Generator[tuple[int, Row], None, None]
 
-_MAX_TABLE_CELLS = 2**18
+_MAX_TABLE_CELLS = 2**20
 """The most cells in one table. It is counted in cells because every row gets every column, even if
 few rows have that field.
 """
 
+_MIN_LINES_TO_JUDGE = 10_000
+"""The number of lines after which too many damaged ones refuse a file before its end is read."""
+
+
+class Block(NamedTuple):
+    """Consecutive rows of a file: their line or record numbers, and their text by column."""
+
+    numbers: Sequence[int]
+    columns: Mapping[str, pa.Array]
+
+
+@dataclass
+class Damage:
+    """A count of a file's damaged lines, which may be at most `max_share` of its rows.
+
+    More than that means that the file has another format. `first` describes the first such line.
+    """
+
+    max_share: float
+    count: int = 0
+    first: str = ""
+
+    def add(self, message: str) -> None:
+        """Count a damaged line. `message` gives its place and its fault."""
+        self.count += 1
+        self.first = self.first or message
+
+    def checked(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Yield the blocks. Raise if damaged lines are common in them, and warn if they are rare."""
+        n_rows = 0
+        for block in blocks:
+            n_rows += len(block.numbers)
+            if self.count > self.max_share * max(n_rows, _MIN_LINES_TO_JUDGE):
+                raise ValueError(self.first)
+            yield block
+        if self.count > self.max_share * n_rows:
+            raise ValueError(self.first)
+        if self.count:
+            lines = "That line is" if self.count == 1 else f"{self.count:,} such lines are each"
+            warn(f"{self.first} {lines} kept as a row with missing cells.")
+
 
 @dataclass(frozen=True)
 class RowReader(ABC):
-    """Reads one file as tables of text. A subclass implements `rows`."""
+    """Reads one file as tables of text. A subclass implements `blocks`.
+
+    Any row may add a field, so the whole file is parsed to find its `names`. If the result takes at
+    most `max_held_bytes`, it is kept, and the file is parsed only that once.
+    """
 
     file: File
     options: Options
+    max_held_bytes: float = 0
 
     @abstractmethod
-    def rows(self) -> NumberedRows:
-        """Yield each row with its line or record number. A field that a row lacks is missing."""
+    def blocks(self) -> Iterator[Block]:
+        """Parse the file, and yield its rows in blocks of bounded size."""
 
     def at(self, number: int) -> str:
-        """Return the location, for messages, of the row that `rows` yields with this number."""
+        """Return the location, for messages, of the row that has this number in its block."""
         return self.file.line(number)
 
     @cached_property
     def names(self) -> list[str]:
-        return [*self._fields]
+        return [*self._survey[0]]
 
     @property
     def types(self) -> list[pa.DataType]:
         return [pa.string()] * len(self.names)
 
     def tables(self) -> Iterator[pa.Table]:
-        """Yield the rows as one or more tables of bounded size. The last may be empty."""
-        batch: list[Row] = []
-        n_characters = 0
-        for _, row in self.rows():
-            batch.append(row)
-            n_characters += sum(map(len, row.values()))
-            if n_characters > MAX_ROW_BYTES or len(batch) * len(self.names) > _MAX_TABLE_CELLS:
-                yield self._table(batch)
-                batch = []
-                n_characters = 0
-        yield self._table(batch)
+        """Yield an empty table with the columns, and then the rows in tables of bounded size."""
+        names = self.names
+        yield pa.table([pa.array([], pa.string())] * len(names), names)
+        n_rows = _MAX_TABLE_CELLS // (len(names) + 1) + 1
+        for numbers, columns in self._parsed_blocks():
+            empty = pa.repeat("", len(numbers))
+            table = pa.table([trimmed(columns[n]) if n in columns else empty for n in names], names)
+            yield from (table[start : start + n_rows] for start in range(0, len(table), n_rows))
 
     def locate(self, row: int) -> str:
-        """Return the location, for messages, of the row at this index. It reads the file again."""
-        with closing(self.rows()) as rows:
-            return self.at(next(islice(rows, row, None))[0])
+        """Return the location, for messages, of the row at this index."""
+        for numbers, _ in self._parsed_blocks():
+            if row < len(numbers):
+                return self.at(numbers[row])
+            row -= len(numbers)
+        return str(self.file)
 
     def lines(self) -> Generator[tuple[int, str], None, None]:
         """Yield the number and text of each line that is neither blank nor within --skip-rows."""
-        with closing(self.file.lines(self.options.encoding)) as lines:
-            for number, line in enumerate(lines, 1):
-                if number > self.options.skip_rows and line.strip():
-                    yield number, line.rstrip("\r\n")
-                elif line.strip() and self._is_row(line.rstrip("\r\n")):
-                    warn(f"{self.at(number)} looks like an event, but --skip-rows leaves it out.")
+        with closing(self.file.chunks(self.options.encoding)) as chunks:
+            for first, chunk in chunks:
+                yield from self._lines_in(first, chunk)
+
+    def _lines_in(self, first: int, chunk: bytes) -> Iterator[tuple[int, str]]:
+        """Yield what `lines` yields for one chunk of the file, which starts at line `first`."""
+        for number, line in enumerate(chunk.decode().split("\n"), first):
+            if not line or line.isspace():
+                continue
+            if number > self.options.skip_rows:
+                yield number, line.removeprefix("\ufeff")
+            elif self._is_row(line):
+                warn(f"{self.at(number)} looks like an event, but --skip-rows leaves it out.")
 
     def _is_row(self, line: str) -> bool:
         """Return whether a skipped line would have parsed as a row, which deserves a warning."""
@@ -88,21 +141,46 @@ class RowReader(ABC):
         """
         return number.replace(".", self.options.decimal)
 
-    @cached_property
-    def _fields(self) -> dict[str, bool]:
-        """Each field's name, and whether any row has a value in it.
+    def _parsed_blocks(self) -> Iterable[Block]:
+        held = self._survey[1]
+        return self.blocks() if held is None else held
 
-        Any row may add a field, so this reads the whole file.
-        """
+    @cached_property
+    def _survey(self) -> tuple[dict[str, bool], list[Block] | None]:
+        """Whether each field has a value in any row, and the blocks unless they are too large."""
         fields = dict[str, bool]()
-        for _, row in self.rows():
-            fields.update((name, bool(cell)) for name, cell in row.items() if not fields.get(name))
+        held = []
+        n_bytes = 0
+        for block in self.blocks():
+            for name, cells in block.columns.items():
+                fields[name] = fields.get(name) or bool(len(utf8_of(cells)))
+                n_bytes += cells.nbytes
             if len(fields) > MAX_FILE_COLUMNS:
                 raise ValueError(
                     f"{self.file} has too many fields; the limit is {MAX_FILE_COLUMNS:,}."
                 )
-        return fields
+            held.append(block)
+            if n_bytes > self.max_held_bytes:
+                held.clear()
+        return fields, held if n_bytes <= self.max_held_bytes else None
 
-    def _table(self, rows: list[Row]) -> pa.Table:
-        columns = (pa.array([row.get(n, "") for row in rows], pa.string()) for n in self.names)
-        return pa.table([*map(pc.utf8_trim_whitespace, columns)], self.names)
+
+def blocks_of(rows: Iterable[tuple[int, Row]]) -> Iterator[Block]:
+    """Collect numbered rows into blocks of bounded size. A field that a row lacks is empty."""
+    batch: dict[int, Row] = {}
+    names: dict[str, str] = {}
+    n_characters = 0
+    for number, row in rows:
+        batch[number] = row
+        names.update(row)
+        n_characters += sum(map(len, row.values()))
+        if n_characters > MAX_ROW_BYTES or len(batch) * (len(names) + 8) > _MAX_TABLE_CELLS // 4:
+            yield _as_block(batch, names)
+            batch, names, n_characters = {}, {}, 0
+    if batch:
+        yield _as_block(batch, names)
+
+
+def _as_block(rows: Mapping[int, Row], names: Iterable[str]) -> Block:
+    columns = {n: pa.array([row.get(n, "") for row in rows.values()], pa.string()) for n in names}
+    return Block([*rows], columns)

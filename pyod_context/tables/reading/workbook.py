@@ -4,12 +4,14 @@ import warnings
 import zipfile
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from datetime import date, time
+from datetime import date, time, timedelta
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from pyod_context.tables.errors import quoted, warn
-from pyod_context.tables.reading.rows import NumberedRows, RowReader
+from pyod_context.tables.reading.rows import Block, NumberedRows, RowReader, blocks_of
 from pyod_context.tables.values import as_text
 
 MAX_WORKBOOK_BYTES = 2**29
@@ -35,7 +37,10 @@ class Workbook(RowReader):
             )
         return [name or f"column {number}" for number, name in enumerate(header, 1)]
 
-    def rows(self) -> NumberedRows:
+    def blocks(self) -> Iterator[Block]:
+        return blocks_of(self._rows())
+
+    def _rows(self) -> NumberedRows:
         with closing(self._text_rows()) as rows:
             next(rows)
             for number, cells in rows:
@@ -74,7 +79,7 @@ class Workbook(RowReader):
                 if sheet := sheets.get(title):
                     sheet.reset_dimensions()  # Some programs state too few rows.
                     self._warn_of_other_sheets([*sheets])
-                    yield from sheet.iter_rows(values_only=True)
+                    yield from self._results(sheet)
                     return
             except Warning:
                 raise
@@ -89,10 +94,49 @@ class Workbook(RowReader):
             )
         raise ValueError(f"{self.file} has no sheet {self.options.sheet!r}, only {[*sheets]}.")
 
+    def _results(self, sheet: Any) -> Iterator[tuple[Any, ...]]:
+        """Yield the values of each row, and warn of the first formula that has no saved result.
+
+        Such a formula looks like a formatted blank cell, so the formulas are read only if there
+        is one of those.
+        """
+        from openpyxl.cell.read_only import EMPTY_CELL
+
+        has_warned = False
+        with closing(self._formulas(sheet.title)) as formulas:
+            for number, cells in enumerate(sheet.iter_rows(), 1):
+                blank = [
+                    cell
+                    for cell in cells
+                    if cell.value is None and cell is not EMPTY_CELL and cell.data_type == "n"
+                ]
+                if blank and not has_warned and number > self.options.skip_rows:
+                    written = next(row for n, row in formulas if n == number)
+                    for cell in [c for c in blank if written[c.column - 1] is not None][:1]:
+                        has_warned = True
+                        warn(
+                            f"{self.file}, cell {cell.coordinate}: a formula has no saved result, "
+                            "and counts as missing. Open the workbook in a spreadsheet and save it."
+                        )
+                yield tuple(cell.value for cell in cells)
+
+    def _formulas(self, title: str) -> Generator[tuple[int, tuple[Any, ...]], None, None]:
+        """Yield the number and the cells of each row of a sheet, with formulas as written."""
+        import openpyxl
+
+        with self.file.path.open("rb") as file:
+            with warnings.catch_warnings(action="ignore"):
+                sheet = openpyxl.load_workbook(file, read_only=True)[title]
+            sheet.reset_dimensions()
+            yield from enumerate(sheet.iter_rows(values_only=True), 1)
+
     def _warn_of_other_sheets(self, titles: list[str]) -> None:
         if len(titles) > 1 and self.options.sheet is None:
             warn(f"Of the sheets {titles} in {self.file}, the first is read. Choose in --sheet.")
 
 
 def _as_text(value: object) -> str:
+    """Return a cell as text. A duration names its days, so that it is not a time of day."""
+    if isinstance(value, timedelta):
+        return str(pd.Timedelta(value))
     return value.isoformat() if isinstance(value, date | time) else as_text(value).strip()
