@@ -1,20 +1,24 @@
 """Bad input gets a clear error, and never a traceback or a hang: `make fuzz`."""
 
 import contextlib
+import csv
 import io
 import json
 import os
 from functools import cached_property
+from unittest import mock
 
 import numpy as np
 import onnx
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pyod_context import OnnxDetector, read_table
 from pyod_context.cli import main
+from pyod_context.cli.writing import write
 from pyod_context.runtime.compiler.plan import UnsupportedError
 from pyod_context.runtime.compiler.targets import Kernel
 from pyod_context.runtime.engines import probe_file
@@ -24,6 +28,7 @@ from pyod_context.tables.columns import Category, Datetime, Number
 from pyod_context.tables.dates import is_readable
 from pyod_context.tables.messages import Figures, Message
 from pyod_context.tables.phrases import show
+from pyod_context.tables.reading.files import Options
 from pyod_context.tables.timeline import Instant
 from tests.history.logs import later, trained
 from tests.tables.reading.logs import LOGS, events
@@ -128,6 +133,47 @@ def test_logs(files, name, data):
         read_table(path, **LOGS[name].options)
     except ValueError as error:
         assert name in str(error) or "more than once" in str(error)  # noqa: PT017
+
+
+@fuzzed
+@given(st.sampled_from(["access.log", "auth.log", "conn.log", "iis.log", "app.log"]), st.data())
+def test_a_cut_line_leaves_the_other_events(files, name, data):
+    LOGS[name].write(path := files / f"cut {name}", events(40))
+    lines = path.read_text().splitlines()
+    lines[-9] = lines[-9][: data.draw(st.integers(1, len(lines[-9])))]
+    path.write_text("\n".join(lines))
+    assert len(read_table(path, **LOGS[name].options)) == 40
+
+
+@fuzzed
+@given(st.lists(st.dictionaries(st.sampled_from("abc"), JSON), min_size=1, max_size=3))
+def test_json_lines_are_read_as_the_same_records_in_a_document(files, records):
+    records = [{"n": n, **record} for record in records for n in range(3)]
+    (files / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (files / "a.json").write_text(json.dumps(records))
+    with mock.patch("pyod_context.tables.reading.json_files._SAMPLE_BYTES", 1):
+        found = read_table(files / "a.jsonl")
+    pd.testing.assert_frame_equal(found, read_table(files / "a.json", records="."))
+
+
+@fuzzed
+@given(st.lists(st.tuples(TEXT, st.floats()), min_size=1, max_size=5), st.sampled_from(",;\t."))
+def test_written_cells_are_read_back(files, rows, sep):
+    texts, numbers = zip(*rows, strict=True)
+    table = pa.table({"text": [f"a{text}" for text in texts], "number": numbers})
+    write([table], files / "out.csv", Options(sep=sep))
+    with (files / "out.csv").open(newline="", encoding="utf-8") as file:
+        found = [*csv.reader(file, delimiter=sep)][1:]
+    wanted = [[f"a{text}", "" if np.isnan(number) else repr(number)] for text, number in rows]
+    assert found == wanted
+
+
+@fuzzed
+@given(st.lists(TEXT | st.floats().map(repr) | st.integers().map(str), min_size=1, max_size=3))
+def test_numbers_are_alike_by_the_column_and_alone(texts):
+    column = Number("x", decimal=".")
+    cells = pd.Series(texts * 300, dtype="string[pyarrow]")
+    np.testing.assert_array_equal(column.encode(cells), [*map(column.encode_one, texts)] * 300)
 
 
 @fuzzed

@@ -47,8 +47,10 @@ output files:
 errors:
   Each error or warning is one line on standard error. A line that cannot be
   read is an error that gives its file and number, and any flag that would fix
-  it. The exit status is 0 on success, 1 after an error, 2 for wrong arguments,
-  130 if the command is interrupted, and 141 if its output pipe is closed.
+  it. In a log or in JSON Lines, a rare damaged line stays as a row with missing
+  cells, with a warning. The exit status is 0 on success, 1 after an error, 2
+  for wrong arguments, 130 if the command is interrupted, and 141 if its output
+  pipe is closed.
 
 Run pyod-context COMMAND --help for a command's description and flags."""
 
@@ -79,7 +81,7 @@ _INPUT_FLAGS = {
     "pattern": (
         "REGEX",
         "read any other log with a Python regular expression that matches a whole line. Its named "
-        "groups are the columns",
+        "groups are the columns. A stack trace joins the last one, if that takes any text",
     ),
     "records": (
         "NAME",

@@ -139,3 +139,23 @@ def test_output_keeps_every_cell(cli, output):
     else:
         found = pd.DataFrame(map(json.loads, Path(output).read_text().splitlines()))
     assert found[[*cells]].to_dict("list") == cells
+
+
+@pytest.mark.parametrize("more", ["", "--time time"])
+def test_a_cut_line_is_flagged(cli, more):
+    LOGS["access.log"].write(Path("access.log"), events())
+    LOGS["access.log"].write(path := Path("next.log"), events(40, "2026-01-09"))
+    path.write_text(path.read_text()[:-9])
+    cli(f"fit access.log --format apache --context ip {more} {FIT}")
+    assert "line 40" in cli("score model.onnx next.log -o out.csv")
+    assert pd.read_csv("out.csv")["label"].iloc[-1] == 1
+
+
+def test_a_remembered_decimal_comma_does_not_turn_fractions_into_thousands(cli):
+    rows = events()[["user", "size"]].assign(size=lambda rows: rows["size"] / 64)
+    rows.to_csv("comma.csv", index=False, sep=";", decimal=",")
+    rows.to_csv("point.csv", index=False, sep=";", float_format="%.3f")
+    cli(f"fit comma.csv --context user --sep ; --decimal , {FIT}")
+    assert "line 2: Column 'size'" in cli("score model.onnx point.csv -o out.csv", fails=True)
+    cli("score model.onnx point.csv -o out.csv --decimal .")
+    cli("score model.onnx point.csv -o out.csv --decimal ,")

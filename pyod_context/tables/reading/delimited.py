@@ -9,12 +9,13 @@ as a file with a row of totals, gives a warning.
 """
 
 import csv
+import io
 import re
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import islice, tee
 
 import numpy as np
@@ -73,6 +74,9 @@ _BREAK = re.compile(r"[\r\n]")
 
 _MIN_SHARE_OF_WHOLE_ROWS = 0.8
 """The share of a record's lines that must have a row's number of separators for it to be rows."""
+
+_MAX_COUNTED_SEPARATORS = 100
+"""The most separators that a regular expression looks for in a line, which keeps it small."""
 
 _MIN_TELLING_SEPARATORS = 12
 """With fewer separators in all, the lines of an address or a note may look like rows by chance."""
@@ -197,7 +201,6 @@ class Csv:
 
         Raises if a quote is never closed.
         """
-        _ = self._has_balanced_quotes or self._validated
         sep = self.options.sep
         width = len(columns)
         other = rf"[^\x{{{ord(sep):x}}}\r\n]*"
@@ -206,9 +209,15 @@ class Csv:
         suspects = set[int]()
         for index, cells in enumerate(columns):
             if has_any(cells, "\r\n"):
-                after, before = (min(n, 100) for n in (width - 1 - index, index))
+                after = min(width - 1 - index, _MAX_COUNTED_SEPARATORS)
+                before = min(index // 2, _MAX_COUNTED_SEPARATORS)  # Some may be in the next quotes.
                 shape = rf"^{cell}{{{after}}}[^\r\n]*[\r\n](?s:.*[\r\n])?{cell}{{{before}}}"
                 suspects.update(np.flatnonzero(pc.match_substring_regex(cells, shape)).tolist())
+                if any(text.endswith(("\r", "\n")) for text in cells[-1:].to_pylist()):
+                    suspects.add(len(cells) - 1)  # An open quote takes the file's last line break.
+        if not suspects:
+            return columns
+        _ = self._has_balanced_quotes or self._validated
         indices = pa.array(sorted(suspects), pa.int64())
         records = zip(*(cells.take(indices).to_pylist() for cells in columns), strict=True)
         found = {
@@ -228,10 +237,11 @@ class Csv:
         """Whether the whole file passes a strict parse, which is faster than `_validated`."""
         previous_limit = csv.field_size_limit(MAX_ROW_BYTES)
         try:
-            with closing(self.file.lines(self.options.encoding)) as lines:
+            with io.TextIOWrapper(self.file.open(), self.options.encoding, newline="") as text:
+                lines = iter(partial(text.readline, MAX_ROW_BYTES), "")
                 rest = islice(lines, self.options.skip_rows, None)
                 deque(csv.reader(rest, delimiter=self.options.sep, strict=True), 0)
-        except csv.Error:
+        except (csv.Error, OSError, UnicodeError):
             return False
         finally:
             csv.field_size_limit(previous_limit)

@@ -170,7 +170,7 @@ class JsonLines(_Json):
         self, first: int, chunk: bytes, example: dict[str, Any], damage: Damage
     ) -> NumberedRows:
         """Parse a chunk one line at a time, and add each record's fields to the `example`."""
-        for number, line in self._lines_in(first, chunk):
+        for number, line in zip(*self._lines_in(first, chunk), strict=True):
             try:
                 record = self._parsed(number, line)
                 row = self._row(number, record)
@@ -294,7 +294,7 @@ def _merge(example: dict[str, Any], record: dict[str, Any]) -> None:
 
 
 def _arrow_type(value: object) -> pa.DataType:
-    """Return the Arrow type of a parsed value. Raises ValueError if it would alter a list's text."""
+    """Return a parsed value's Arrow type. Raises ValueError if that would alter a list's text."""
     if isinstance(value, dict):
         return pa.struct({name: _arrow_type(inner) for name, inner in value.items()})
     if isinstance(value, list):

@@ -13,11 +13,11 @@ from abc import abstractmethod
 from calendar import isleap
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import cached_property
-from typing import ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -31,12 +31,14 @@ from pyod_context.tables.reading.rows import Block, Damage, NumberedRows, RowRea
 
 _MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
 
-_QUOTED = r'[^"\\]*+(?:\\.[^"\\]*+)*+'
+_QUOTED = r'(?>[^"]*+(?<!\\)|(?:[^"\\]++|\\.)*+)'
+"""Matches the text in quotes. The first branch, for text without escaped quotes, is the faster."""
+
 APACHE = re.compile(
-    rf"""(?:(?:(?P<host>\S++)(?<!,)\ (?=[^\s-]\S*+\ -\ (?!\[)))?  # The vhost formats start so.
-        (?P<ip>\S++)\ \S++\ (?P<user>(?!-\ (?!\[))(?:[^ ]++|\ (?!\[))*+)\ )?
+    rf"""(?:(?:(?P<host>[^ ]++)(?<!,)\ (?=[^ -][^ ]*+\ -\ (?!\[)))?  # The vhost formats start so.
+        (?P<ip>[^ ]++)\ [^ ]++\ (?P<user>(?!-\ (?!\[))(?:[^ ]++|\ (?!\[))*+)\ )?
     \[(?P<time>\d\d/(?:{"|".join(_MONTHS)})/\d{{4}}:\d\d:\d\d:\d\d\ [+-]\d{{4}})\]
-    (?(ip)|\ (?P<_client>\S++)\ (?P<tls>\S++)\ (?P<cipher>\S++))  # Apache's ssl_request_log.
+    (?(ip)|\ (?P<_client>[^ ]++)\ (?P<tls>[^ ]++)\ (?P<cipher>[^ ]++))  # Apache's ssl_request_log.
     \ "(?:(?P<method>[A-Z_-]++)\ )?  # A probe's request may be any bytes. They are its url.
     (?P<url>(?:[^"\\ ]++|\\.|\ (?!HTTP/[\d.]++"))*+)(?:\ (?P<protocol>HTTP/[\d.]++))?"
     (?(ip)\ (?P<status>\d{{3}}|-))\ (?P<bytes>\d++|-)
@@ -66,9 +68,6 @@ _JOURNAL_MARKER = re.compile(
 )
 """Matches the lines that journalctl prints between events."""
 
-_Groups: TypeAlias = Sequence[str | None]
-"""The groups that a pattern found in one event. Those that took no part are None."""
-
 _MAX_DAMAGED_SHARE = 0.1
 """The largest share of a log's rows that may be damaged. With more, it is in another format."""
 
@@ -89,6 +88,43 @@ _MAX_SPAN_MONTHS = 6
 
 After a longer log, the month alone cannot tell whether a file is an old one or a new one.
 """
+
+
+@dataclass
+class _Events:
+    """Consecutive events of a log, before they become columns.
+
+    Attributes
+    ----------
+    numbers
+        The number of each event's first line.
+    groups
+        The pattern's groups for each event. Those that took no part in the match are None.
+    further
+        The continuation lines, or the text of a damaged line, by the index of their event.
+    open_line
+        The first line of the last event, or "" if it is damaged and so cannot be continued.
+    last_size
+        The number of characters in the last event's further lines.
+    """
+
+    numbers: list[int] = field(default_factory=list)
+    groups: list[Any] = field(default_factory=list)
+    further: dict[int, list[str]] = field(default_factory=dict)
+    open_line: str = ""
+    last_size: int = 0
+
+    def add(self, number: int, groups: Sequence[str | None], open_line: str) -> None:
+        self.numbers.append(number)
+        self.groups.append(groups)
+        self.open_line = open_line
+        self.last_size = 0
+
+    def extend_last(self, line: str) -> int:
+        """Add a further line to the last event, and return the size of all its further lines."""
+        self.further.setdefault(len(self.numbers) - 1, []).append(line)
+        self.last_size += len(line)
+        return self.last_size
 
 
 class Pattern(RowReader):
@@ -112,57 +148,59 @@ class Pattern(RowReader):
         return damage.checked(self._blocks(damage))
 
     def _blocks(self, damage: Damage) -> Iterator[Block]:
-        """Match every line, and yield a block for about each `MAX_ROW_BYTES` of text."""
+        """Match every line, and yield the events of each chunk of the file as a block."""
         match = self.pattern.fullmatch
-        numbers: list[int] = []
-        events: list[_Groups] = []
-        further: dict[int, list[str]] = {}  # The continuation lines, by index into `events`.
-        previous = ""  # The first line of the last event, unless that was damaged.
-        n_characters = n_events = n_doubtful = first_doubtful = 0
-        for number, line in self.lines():
-            found = match(line)
-            n_characters += len(line) + self.pattern.groups
-            if not found and self._is_marker(line):
-                continue
-            if not found and previous and self._continues(previous, line):
-                if len(events) - 1 not in further and not line[0].isspace():
-                    n_doubtful += 1
-                    first_doubtful = first_doubtful or number
-                further.setdefault(len(events) - 1, []).append(line)
-                if n_characters > 2 * MAX_ROW_BYTES:
-                    raise ValueError(f"{self.at(numbers[-1])}: {TOO_LONG}")
-                continue
-            if n_characters > MAX_ROW_BYTES and events:
-                yield self._block(numbers, events, further)
-                numbers, events, further, n_characters = [], [], {}, 0
-            if not found:
-                damage.add(f"{self.at(number)}: {quoted(line)} {self._mismatch()}")
-                further[len(events)] = [line]
-            numbers.append(number)
-            events.append(found.groups() if found else [None] * self.pattern.groups)
-            previous = line if found else ""
-            n_events += 1
-        if events:
-            yield self._block(numbers, events, further)
-        if n_doubtful > max(1, _MAX_CONTINUED_SHARE * n_events):
+        events = _Events()
+        n_events = 0
+        doubtful = Damage(_MAX_CONTINUED_SHARE)
+        for first, chunk in self.file.chunks(self.options.encoding):
+            numbers, lines = self._lines_in(first, chunk)
+            matches = [found and found.groups() for found in map(match, lines)]
+            is_regular = None not in matches
+            is_new_chunk = True
+            for number, line, groups in zip(numbers, lines, matches, strict=True):
+                if groups is None and self._is_marker(line):
+                    continue
+                if groups is None and events.open_line and self._continues(events.open_line, line):
+                    if len(events.numbers) - 1 not in events.further and not line[0].isspace():
+                        doubtful.add(f"{self.at(number)} {self._mismatch()}")
+                    if events.extend_last(line) > MAX_ROW_BYTES:
+                        raise ValueError(f"{self.at(events.numbers[-1])}: {TOO_LONG}")
+                    continue
+                # The last chunk's events are complete only now that another event starts.
+                if is_new_chunk and events.numbers:
+                    n_events += len(events.numbers)
+                    yield self._block(events)
+                    events = _Events()
+                is_new_chunk = False
+                if is_regular:
+                    events = _Events([*numbers], matches, open_line=lines[-1])
+                    break
+                events.add(number, groups or (None,) * self.pattern.groups, line if groups else "")
+                if groups is None:
+                    damage.add(f"{self.at(number)}: {quoted(line)} {self._mismatch()}")
+                    events.extend_last(line)
+        if events.numbers:
+            n_events += len(events.numbers)
+            yield self._block(events)
+        if doubtful.count > max(1, doubtful.max_share * n_events):
             warn(
-                f"{self.at(first_doubtful)} {self._mismatch()} Such lines are joined to the event "
-                f"above them, in {n_doubtful:,} of {n_events:,} events."
+                f"{doubtful.first} Such lines are joined to the event above them, in "
+                f"{doubtful.count:,} of {n_events:,} events."
             )
 
-    def _block(
-        self, numbers: list[int], events: list[_Groups], further: dict[int, list[str]]
-    ) -> Block:
-        """Return events as columns, with their `further` lines added to the `text_column`."""
-        groups = pa.array(events, pa.list_(pa.string())).values
-        starts = np.arange(len(events)) * self.pattern.groups - 1
+    def _block(self, events: _Events) -> Block:
+        """Return events as columns, with their further lines added to the `text_column`."""
+        groups = pa.array(events.groups, pa.list_(pa.string())).values
+        starts = np.arange(len(events.numbers)) * self.pattern.groups - 1
         columns = {name: groups.take(starts + n) for name, n in self.pattern.groupindex.items()}
-        if further:
+        if events.further:
             texts = columns[self.text_column].to_pylist()
-            for index, lines in further.items():
+            for index, lines in events.further.items():
                 texts[index] = "\n".join([texts[index] or "", *lines])
             columns[self.text_column] = pa.array(texts, pa.string())
-        return Block(numbers, {n: c.fill_null("") for n, c in self._tidied(columns).items()})
+        tidied = self._tidied(columns).items()
+        return Block(events.numbers, {n: c.fill_null("") if c.null_count else c for n, c in tidied})
 
     def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
         """Return the columns of a block, given each named group of the pattern."""

@@ -54,7 +54,7 @@ class Damage:
         self.first = self.first or message
 
     def checked(self, blocks: Iterable[Block]) -> Iterator[Block]:
-        """Yield the blocks. Raise if damaged lines are common in them, and warn if they are rare."""
+        """Yield the blocks. Raise if damaged lines are common, and warn if they are rare."""
         n_rows = 0
         for block in blocks:
             n_rows += len(block.numbers)
@@ -118,17 +118,20 @@ class RowReader(ABC):
         """Yield the number and text of each line that is neither blank nor within --skip-rows."""
         with closing(self.file.chunks(self.options.encoding)) as chunks:
             for first, chunk in chunks:
-                yield from self._lines_in(first, chunk)
+                yield from zip(*self._lines_in(first, chunk), strict=True)
 
-    def _lines_in(self, first: int, chunk: bytes) -> Iterator[tuple[int, str]]:
-        """Yield what `lines` yields for one chunk of the file, which starts at line `first`."""
-        for number, line in enumerate(chunk.decode().split("\n"), first):
-            if not line or line.isspace():
-                continue
-            if number > self.options.skip_rows:
-                yield number, line.removeprefix("\ufeff")
-            elif self._is_row(line):
+    def _lines_in(self, first: int, chunk: bytes) -> tuple[Sequence[int], list[str]]:
+        """Return the numbers and texts of the `lines` in a chunk that starts at line `first`."""
+        lines = chunk.decode().replace("\n\ufeff", "\n").split("\n")[:-1]
+        if first > self.options.skip_rows and all(map(str.strip, lines)):
+            return range(first, first + len(lines)), lines
+        kept = {}
+        for number, line in enumerate(lines, first):
+            if number > self.options.skip_rows and line.strip():
+                kept[number] = line
+            elif line.strip() and self._is_row(line):
                 warn(f"{self.at(number)} looks like an event, but --skip-rows leaves it out.")
+        return [*kept], [*kept.values()]
 
     def _is_row(self, line: str) -> bool:
         """Return whether a skipped line would have parsed as a row, which deserves a warning."""

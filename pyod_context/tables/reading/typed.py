@@ -28,7 +28,7 @@ _NUMBER = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]?\d\d?)?"
 A leading zero, a plus sign or more digits than a float holds is the mark of an ID.
 """
 
-_PROBE_CELLS = 64
+_PROBE_CELLS = 32
 """The number of evenly spaced cells that are tried as numbers or times before a whole column is."""
 
 
@@ -89,7 +89,7 @@ def _as_numbers(name: str, texts: pa.Array, probe: list[str]) -> pd.Series | Non
     if not has_any(numbers, ".eE"):
         nullable = {pa.int64(): pd.Int64Dtype()} if numbers.null_count else {}
         return numbers.cast(pa.int64()).to_pandas(types_mapper=nullable.get).copy()
-    # Versions are few, so a column whose probe has no repeats is judged by the probe alone.
+    # Versions are few, so a column whose probe has hardly any repeats is judged by the probe alone.
     is_varied = len({*probe}) > 0.9 * _PROBE_CELLS
     values = probe if is_varied else texts.drop_null().unique().to_pylist()
     return None if are_versions(name, values) else numbers.cast(pa.float64()).to_pandas().copy()

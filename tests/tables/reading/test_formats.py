@@ -74,10 +74,11 @@ def test_syslog_with_years(read):
         "2026-01-05T10:00:01.500000+00:00 b cron[8]: (root) CMD\n",
         format="syslog",
     )
+    data = '[x@1 k="a\\"] b"][y@2]'
     assert cells(log) == [
-        [at("2026-01-05 10:00:00.003Z"), "a", "app", 7, "It ran: well"],
-        [None] * 5,
-        [at("2026-01-05 10:00:01.5Z"), "b", "cron", 8, "(root) CMD"],
+        [at("2026-01-05 10:00:00.003Z"), "a", "app", 7, "It ran: well", "ID47", data],
+        [None] * 7,
+        [at("2026-01-05 10:00:01.5Z"), "b", "cron", 8, "(root) CMD", None, None],
     ]
 
 
@@ -162,8 +163,7 @@ def test_types_and_what_stays_text(read):
 GOOD = '::1 - - [05/Jan/2026:00:04:19 +0000] "GET / HTTP/1.1" 200 1\n'
 BROKEN = [
     (GOOD + "\n" + GOOD[:40], {"format": "apache"}, "line 3: .* not in Apache's"),
-    (GOOD.replace("1\n", '1 "-" "-" "10.0.0.1"'), {"format": "apache"}, "line 1: .* pattern="),
-    (f"a.org:80 {GOOD}", {"format": "apache"}, "line 1: .* not in Apache's"),
+    (GOOD.strip() + GOOD, {"format": "apache"}, "line 1: .* pattern="),
     ("Jan  2 00:00:00 sshd[1]: a b\n", {"format": "syslog"}, "line 1: .* is not syslog"),
     ("Feb 29 00:00:00 a b: c\n", {"format": "syslog", "year": 2026}, "line 1: .* Check year="),
     ("10:00:00 a\n10:00:01 b\n", {}, " has no header.* with format= or pattern="),
