@@ -183,14 +183,14 @@ def parse_iso(texts: pa.Array) -> pd.DatetimeIndex | None:
     lengths = lengths_of(filled) - len(zone)
     if lengths.min() < len("2026-01-05 10:00:00") and (lengths != len("2026-01-05")).any():
         return None
-    if pc.starts_with(filled, "0").true_count:  # The year 0 is valid only for Arrow.
-        return None
     if zone and pc.ends_with(filled, zone).false_count:
         return None
     unit = "ns" if len(first[3] or "") > len(".123456") else "us"
     try:
         instants = texts.cast(pa.timestamp(unit, "UTC" if zone else None))
         times = pd.DatetimeIndex(instants.to_numpy(zero_copy_only=False))
+        if not 1900 <= times.min().year <= times.max().year < 2100:
+            return None  # A placeholder such as the year 9999 may lie beyond a time zone's rules.
         return times.tz_localize("UTC").tz_convert(_parse_offset(zone)) if zone else times
     except ValueError:
         return None

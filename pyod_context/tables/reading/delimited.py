@@ -219,15 +219,15 @@ class Csv:
             return columns
         _ = self._has_balanced_quotes or self._validated
         indices = pa.array(sorted(suspects), pa.int64())
-        records = zip(*(cells.take(indices).to_pylist() for cells in columns), strict=True)
-        found = {
-            index: rows
-            for index, record in zip(indices.to_pylist(), records, strict=True)
-            if (rows := _swallowed_rows(record, sep))
-        }
+        cells_of_suspects = zip(
+            *(cells.take(indices).to_pylist() for cells in columns), strict=True
+        )
+        records = dict(zip(sorted(suspects), cells_of_suspects, strict=True))
+        if any(_holds_rows(record, sep) for record in records.values()):
+            _ = self._validated
+        found = {n: rows for n, record in records.items() if (rows := _swallowed_rows(record, sep))}
         if not found:
             return columns
-        _ = self._validated
         whole = enumerate(zip(*(cells.to_pylist() for cells in columns), strict=True))
         restored = [row for n, record in whole for row in found.get(n, {0: record}).values()]
         return [pa.array(cells, pa.string()) for cells in zip(*restored, strict=True)]
@@ -251,14 +251,18 @@ class Csv:
     def _validated(self) -> None:
         """Parse the whole file with `csv`, and raise at the first broken line.
 
-        It also warns if stray quotes had swallowed rows. Being cached, it runs once.
+        It also warns if stray quotes seem to have swallowed rows. Being cached, it runs once.
         """
         sep = self.options.sep
-        lines = (line for line, cells in self._quoted_records() if _swallowed_rows(cells, sep))
-        if first := min(lines, default=None):
+        first_lines = dict[bool, int]()
+        for line, cells in self._quoted_records():
+            if _holds_rows(cells, sep):
+                first_lines.setdefault(bool(_swallowed_rows(cells, sep)), line)
+        for are_restored, line in first_lines.items():
+            outcome = "so they are read as rows" if are_restored else "which are not read as such"
             warn(
-                f"{self.file.line(first)}: a quoted cell holds what look like whole rows, so they "
-                'are read as rows. Inside quotes, write a quote as "".'
+                f"{self.file.line(line)}: a quoted cell holds what look like whole rows, "
+                f'{outcome}. Inside quotes, write a quote as "".'
             )
 
     def _records(self) -> Generator[tuple[int, list[str]], None, None]:
@@ -318,6 +322,12 @@ class Csv:
         return "skip" if is_header or not row.text.strip(f' \t"{self.options.sep}') else "error"
 
 
+def _holds_rows(cells: Sequence[str], sep: str) -> bool:
+    """Return whether several lines of a record each have as many separators as a whole row."""
+    lines = _BREAK.split(sep.join(cells))
+    return len(cells) > 1 and sum(line.count(sep) == len(cells) - 1 for line in lines) > 1
+
+
 def _swallowed_rows(cells: Sequence[str], sep: str) -> dict[int, list[str]]:
     """Return the rows that two stray quotes have made into one record, by their line within it.
 
@@ -325,13 +335,13 @@ def _swallowed_rows(cells: Sequence[str], sep: str) -> dict[int, list[str]]:
     nearly all have a row's number of separators, and those are many or have digits in like places.
     """
     width = len(cells)
-    if width < 2 or not _BREAK.search("".join(cells)):
+    if not _holds_rows(cells, sep):
         return {}
     text = sep.join(f'"{cell}"' if _BREAK.search(cell) else cell for cell in cells)
     numbered = enumerate(re.split(r"\r\n?|\n", text))
     lines = {offset: line for offset, line in numbered if line.strip(f" \t{sep}")}
     whole = [line.split(sep) for line in lines.values() if line.count(sep) == width - 1]
-    if len(whole) < max(2, _MIN_SHARE_OF_WHOLE_ROWS * len(lines)):
+    if len(whole) < _MIN_SHARE_OF_WHOLE_ROWS * len(lines):
         return {}
     digits = {tuple(cell.strip('" -')[:1].isdigit() for cell in row) for row in whole}
     is_alike = len(digits) == 1 and any(digits.pop())

@@ -114,7 +114,7 @@ class _Events:
     open_line: str = ""
     last_size: int = 0
 
-    def add(self, number: int, groups: Sequence[str | None], open_line: str) -> None:
+    def add(self, number: int, groups: tuple[str | None, ...], open_line: str) -> None:
         self.numbers.append(number)
         self.groups.append(groups)
         self.open_line = open_line
@@ -191,9 +191,9 @@ class Pattern(RowReader):
 
     def _block(self, events: _Events) -> Block:
         """Return events as columns, with their further lines added to the `text_column`."""
-        groups = pa.array(events.groups, pa.list_(pa.string())).values
-        starts = np.arange(len(events.numbers)) * self.pattern.groups - 1
-        columns = {name: groups.take(starts + n) for name, n in self.pattern.groupindex.items()}
+        kind = pa.struct((str(number), pa.string()) for number in range(self.pattern.groups))
+        groups = pa.array(events.groups, kind)
+        columns = {name: groups.field(n - 1) for name, n in self.pattern.groupindex.items()}
         if events.further:
             texts = columns[self.text_column].to_pylist()
             for index, lines in events.further.items():

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from pyod_context.tables.arrow_text import trimmed, utf8_of
@@ -33,7 +34,7 @@ _MIN_LINES_TO_JUDGE = 10_000
 class Block(NamedTuple):
     """Consecutive rows of a file: their line or record numbers, and their text by column."""
 
-    numbers: Sequence[int]
+    numbers: Sequence[int] | np.ndarray
     columns: Mapping[str, pa.Array]
 
 

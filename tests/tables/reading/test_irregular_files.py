@@ -73,7 +73,7 @@ def test_events_that_a_pattern_misses_are_pointed_out(read):
 def test_a_cut_line_stays_a_row(tmp_path, read, name):
     LOGS[name].write(tmp_path / name, events(30))
     lines = (tmp_path / name).read_text().splitlines()
-    lines[-5] = lines[-5][:12]
+    lines[-5] = lines[-5][:12] + "?"
     with pytest.warns(UserWarning, match=f"line {len(lines) - 4}: .* kept as a row"):
         log = read(lines, **LOGS[name].options)
     assert log[LOGS[name].time].isna().tolist() == [False] * 25 + [True] + [False] * 4
@@ -128,7 +128,8 @@ def test_rows_between_stray_quotes_stay_rows(read):
     lines = ["n,item", '1,"pipe', "2,tap", "", '3,screen 24"', "4,hose", "x,nail"]
     with pytest.warns(UserWarning, match="line 2: a quoted cell holds"):
         assert read(lines, "a.csv")["item"].tolist()[:3] == ['"pipe', "tap", 'screen 24"']
-    assert len(read(["n,address", '1,"Flat 2', 'Leeds, UK"'], "a.csv")) == 1
+    with pytest.warns(UserWarning, match="not read as such"):
+        assert len(read(["n,address", '1,"Flat 2', 'Leeds, UK"'], "a.csv")) == 1
 
 
 def test_a_workbooks_durations_and_formulas(tmp_path):
