@@ -46,7 +46,9 @@ def typed_frame(table: pa.Table, options: Options, *, is_text: bool) -> pd.DataF
             frame = marks.normalize(frame, marks.numeric_columns(frame))
         formats = time_formats.formats_by_column(time_format, frame, (), ())
         if not is_text:
-            return frame.assign(**{n: _parse_times(n, frame[n], f) for n, f in formats.items()})
+            for name, format in formats.items():
+                frame[name] = _parse_times(str(name), frame[name], format)
+            return frame
         table = pa.table({name: pa.array(frame[name], pa.large_string()) for name in frame})
 
     def convert(name: str) -> pd.Series:
