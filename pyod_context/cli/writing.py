@@ -29,22 +29,18 @@ from pyod_context.tables.arrow_text import (
 )
 from pyod_context.tables.reading.data import STDIO
 from pyod_context.tables.reading.files import Options, compression_of, format_of
+from pyod_context.tables.spreadsheets import FORMULA, SIGNED_NUMBER
 
 _ADDED_COLUMNS = ("score", "label", "reason")
-_FORMULA = r"\s*[=+\-@]|[\t\r]"
-"""Matches the start of text that a spreadsheet would run as a formula."""
 
 _MAY_START_A_FORMULA = np.array([chr(b) in "=+-@" or b <= ord(" ") for b in range(256)])
-"""Whether text that starts with each byte could match `_FORMULA`."""
+"""Whether text that starts with each byte could match `FORMULA`."""
 
 _JSON_ESCAPED = '"\\' + "".join(map(chr, range(ord(" "))))
 """The characters that need an escape in a JSON string."""
 
 _MAX_ROWS_AT_ONCE = 2**16
 """The most rows that are rendered as text at a time, which bounds the memory for that text."""
-
-_NUMBER = r"[-+][\d.,]+([eE][-+]?\d+)?"
-"""Matches a signed number, which starts like a formula but is harmless."""
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
@@ -222,7 +218,7 @@ def _to_json_types(value: object) -> object:
 def unescape_formulas(table: pa.Table) -> pa.Table:
     """Remove the apostrophes that `_escape_formulas` added, from a CSV file that is read back."""
     columns = [
-        pc.replace_substring_regex(cells.cast(pa.string()), f"^'({_FORMULA})", r"\1")
+        pc.replace_substring_regex(cells.cast(pa.string()), f"^'({FORMULA})", r"\1")
         if _is_text(cells)
         else cells
         for cells in table.columns
@@ -243,7 +239,7 @@ def _escape_formulas(cells: pa.Array) -> pa.Array:
     if not _MAY_START_A_FORMULA[first_bytes(contiguous(cells))].any():
         return cells
     risky = pc.and_not(
-        pc.match_substring_regex(cells, f"^({_FORMULA})"),
-        pc.match_substring_regex(cells, f"^{_NUMBER}$"),
+        pc.match_substring_regex(cells, f"^({FORMULA})"),
+        pc.match_substring_regex(cells, f"^{SIGNED_NUMBER}$"),
     )
     return pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)

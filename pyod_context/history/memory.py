@@ -87,6 +87,8 @@ class Memory:
     With `compiles` false, batches are counted without machine code.
     """
 
+    _pauses: Pauses
+
     def __init__(
         self, layout: Layout, fading: Fading, snapshot: Snapshot, *, compiles: bool = True
     ) -> None:
@@ -131,7 +133,7 @@ class Memory:
             is_late = (lead > 0) & (lead <= fading.patience)
             if is_late.any():
                 offsets[is_late, n_tracks + track] = pool.offsets_of(width, ~keys[track, is_late])
-        self.n_late += np.count_nonzero(offsets[:, n_tracks])
+        self.n_late += int(np.count_nonzero(offsets[:, n_tracks]))
 
         results = np.empty((len(times), layout.past_width))
         engine = engine_for(layout, self._compiles)
@@ -180,7 +182,7 @@ class Memory:
 
     def _start_from(self, snapshot: Snapshot) -> None:
         self._pool = Pool(snapshot, self._layout.entry_widths)
-        self._pauses: Pauses = snapshot.pauses
+        self._pauses = snapshot.pauses
         self._n_events = snapshot.n_events
 
     def _tally_and_trim(self, n_events: int) -> None:

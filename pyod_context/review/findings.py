@@ -286,8 +286,8 @@ class _Wording:
         told = {}
         for subject, rows in wanted.items():
             words = self.causes.review.describe(subject, np.array([*rows]))
-            for row, *parts in zip(rows, *words, strict=True):
-                told[subject, row] = _Told(*parts)
+            for row, parts in zip(rows, zip(*words, strict=True), strict=True):
+                told[subject, row] = _Told._make(parts)
         return told
 
 

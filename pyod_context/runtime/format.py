@@ -30,12 +30,13 @@ from pyod_context.tables.messages import Message
 from pyod_context.tables.schema import Schema
 from pyod_context.updating.verdicts import Tally
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 """The newest format version that this release reads and writes.
 
 A file gets the lowest version that has all of its features: 4 for history, 5 for messages, 6 for
-the float32 form, and 7 for IP networks, spans between dates or the second rule for message
-templates. A file with none of those has version 1.
+the float32 form, 7 for IP networks, spans between dates or the second rule for message
+templates, and 8 for a history that counts late events by their arrival. A file with none of those
+has version 1.
 """
 
 PRODUCER = "pyod_context"
@@ -140,6 +141,7 @@ class Metadata:
                 isinstance(column, NetworkPrefix | Span) or getattr(column, "rule", 1) > 1
                 for column in model.schema.columns
             ),
+            8: bool(model.history and model.history.layout.late_by_arrival),
         }
         values: dict[str, Any] = {
             "format_version": max(version for version, needs in needs_version.items() if needs),

@@ -246,7 +246,7 @@ def test_a_model_without_time_streams_too_and_stays_version_1(exported, served, 
     plain.stream().save(tmp_path / "state")
     found = plain.stream(tmp_path / "state").decision_function(today())
     assert_parity(found, fitted("CWAE").decision_function(today()))
-    assert [model.metadata.entries["format_version"] for model in (plain, served)] == ["1", "4"]
+    assert [model.metadata.entries["format_version"] for model in (plain, served)] == ["1", "8"]
 
 
 def test_the_checksum_covers_the_history(served, tmp_path):

@@ -51,7 +51,7 @@ def test_it_opens_whole(path, serve):
         assert scorer.context_thresholds_["n_rows"].sum() == n_rows or "updated" in path.name
 
 
-@pytest.mark.parametrize("folder", ["2", "4", "5"])
+@pytest.mark.parametrize("folder", ["2", "4", "5", "8"])
 def test_a_saved_stream_carries_on(folder, tmp_path):
     served = OnnxDetector(model := RELEASED / folder / "cwae-events.onnx", "cpu")
     state = shutil.copy(RELEASED / folder / "cwae-events.npz", tmp_path)
@@ -74,6 +74,7 @@ def test_a_saved_stream_carries_on(folder, tmp_path):
         "2-6792749/cwae-updated",
         "4/cwae-updated",
         "5/cwae-updated",
+        "8/cwae-updated",
     ],
 )
 def test_a_stored_detector_goes_on_learning(name):
@@ -143,6 +144,7 @@ def test_every_version_is_kept():
         "5-a31bcdb": 32,
         "6": 2,
         "7": 6,
+        "8": 10,
     }
 
 
