@@ -1,9 +1,10 @@
-"""The `pyod-context` command. Only `fit` and `update` import torch or pyod.
+"""The `pyod-context` command. Only `audit`, `fit` and `update` import torch or pyod.
 
 In reading order:
 
 - `arguments`: the parser, with every flag and its help.
-- `fit`, `score`, `cases`, `report`, `update`, `drift`, `inspect` and `serve`: one module for each
+- `audit`, `fit`, `score`, `cases`, `report`, `update`, `drift`, `inspect` and `serve`: one module
+for each
   command. Its docstring is the command's --help text, and its `run` takes the parsed flags.
 - `inputs`: opens a command's data, model and state.
 - `writing`: writes tables as CSV, JSON Lines or Parquet.

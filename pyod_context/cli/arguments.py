@@ -446,7 +446,8 @@ def _add_case_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--window",
         metavar="LENGTH",
-        help="the length of a case: a duration such as 10min or 1D, a number if the time column "
+        help="the length of a case: a duration such as 10min or 1D, a calendar week or month, "
+        "a number if the time column "
         "is numeric, or all to judge each context's events as one finished session (default: "
         "about the time in which a typical actor has 16 events)",
     )

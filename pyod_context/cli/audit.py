@@ -35,7 +35,7 @@ def run(options: Namespace) -> None:
             )
         table = data.whole()
         detector = fit_detector(options, table)
-        reviewer = detector._fitted_state().reviewer
+        reviewer = detector._reviewer_for(table)
         review = reviewer.review(frame_for(reviewer.schema, table, data))
         contents = Contents("", type(detector).__name__)
         write_queue(options, table, review, detector.threshold_, contents)

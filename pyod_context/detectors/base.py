@@ -418,7 +418,9 @@ class Detector(PlainPickle, PyodConventions):
           the distribution would grow thinner with each update. Those that are not among the oddest
           1% do not wait at all.
         - If they are three or more, and most of a new actor's rows, they are its habit. They are
-          learned at once, unless they came in a burst.
+          learned at once, unless they came in a burst or lie far beyond everyone's range.
+        - If most actors have them in the last rows of an update, they are a shared change, such as
+        a new year in a column of years. They are learned at once.
 
         An attack that lasts through the whole wait is learned as a habit, so set `adapt_after`
         above the time that your verdicts take. A verdict from `feedback` ends the wait: a
@@ -510,9 +512,8 @@ class Detector(PlainPickle, PyodConventions):
         - If confirmed anomalies share a category, such as a terminal, its rows score higher,
           above all if the score had missed those anomalies. With `time`, this fades.
         - Once there are ten verdicts of each class, a small classifier also scores the rows. It is
-          used only as far as it beats the score on held-out verdicts. It can lower the score of a
-          flagged row by at most three quarters of its distance from the threshold, so a kind of
-          anomaly that was never labelled stays flagged.
+          used only as far as it beats the score on held-out verdicts. It cannot clear a flagged row
+          that is among the oddest 1%, so a kind of anomaly that was never labelled stays flagged.
 
         Verdicts do not move `threshold_`. Rows that resemble confirmed anomalies are flagged in
         addition to the share in `contamination`. A dismissed row that an update has learned stays
@@ -699,7 +700,7 @@ class Detector(PlainPickle, PyodConventions):
 
         A named context is not scored, so it has no column. With `time`, neither has a counter or a
         number that *wanders*: one whose late training values lie far from its early ones. Only the
-        signals `departure` and `jump` judge those, and their missing cells are not flagged.
+        signals of readings judge those, and their missing cells are not flagged.
 
         A *signal* measures the recent behaviour of an actor, such as a user, and the fit chooses
         among those below. A *pair* is two actors, or the first actor and one of the three other
@@ -708,7 +709,8 @@ class Detector(PlainPickle, PyodConventions):
         - `rate`: an actor or a pair has more events than usual. "Usual" is the actor's own peak in
           training, without incidents, or that of all actors for a new one. A rise that takes an
           eighth of the training period or longer is not a burst.
-        - `schedule`: an actor has more events than usual for the time of day.
+        - `schedule`: an actor has more events than usual for this point of the day, the month or
+        its cycle.
         - `breadth`: an actor meets more distinct values of another actor than usual.
         - `volume`: a short-lived actor, such as a session, has many events or partners in total.
         - `first`: a pair occurs for the first time.
@@ -720,13 +722,11 @@ class Detector(PlainPickle, PyodConventions):
         - `run`: a category changes after an unusually long run of one value.
         - `streak`: an actor's recent rows have been odd, taken together.
         - `silence`: an actor returns after an unusually long gap.
+        - `lull`: a busy actor's events have lately come far more slowly than usual.
         - `early`: an actor that keeps to a period comes too soon.
         - `shift`: the recent mean of a periodic actor's readings is off its seasonal level.
-        - `departure`: a wandering number leaves its recent trend. This needs 512 readings of a
-          typical actor in training. It may go on flagging for some hundreds of readings after a
-          long fault or a lasting change of level.
-        - `jump`: a number that stays near its last value changes by an unusual amount.
-        - `stuck`: a reading repeats exactly, for unusually long.
+        - `forecast`: a reading is far from what the actor's last readings predict.
+        - `roughness`: a reading has lately been far more erratic than usual, or far steadier.
 
         Examples
         --------
@@ -756,7 +756,8 @@ class Detector(PlainPickle, PyodConventions):
             - One for each scored column: its contribution to the raw score. Where the raw score is
               not a sum of contributions, as in a forest, `detector: raw score` replaces them.
             - `never seen`: what a new, unreadable or out-of-range cell adds. `explain` includes
-              this in that cell's contribution.
+              this in that cell's contribution. For an odd training row, it also has what the row
+              would gain from its own counts.
             - `calibration: location`: the shift for the row's context.
             - `calibration: scale`: what converting the raw score to the common scale adds.
             - `context: rarity`: how rare the row's context is, if "auto" chose the column.

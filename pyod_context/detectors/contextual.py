@@ -46,7 +46,8 @@ class ContextualDetector(Detector):
         window : str, timedelta or number, optional
             The length of a window: a duration such as "10min", or a number if `time` holds numbers.
             By default it is about the time in which a typical actor has 16 events. "all" makes one
-            case of each context, from its first event to its last.
+            case of each context, from its first event to its last. "week" and "month" follow the
+            calendar, as do multiples such as "3M".
         by : column or list of columns, optional
             The columns to group by instead of the context, such as an address that attacks many
             users.

@@ -15,6 +15,7 @@ which record the graph. In reading order:
 - `subjects`: one description of a model to export, whether it is ours or PyOD's.
 - `layout`: an optimisation that stores tensors with few columns transposed.
 - `writer`: `to_onnx`, which builds the graph, checks it and writes the file.
+- `in_memory`: scores large tables in Python through that graph.
 """
 
 from typing import TYPE_CHECKING

@@ -43,9 +43,9 @@ Card 7 pays at shop 3, for the tenth time in a minute.
    card and the shop, and the cells that the signals read.
 3. `History.keys` hashes the ids into a key for each track: card 7, shop 3, and the two together.
 4. `Memory.observe` has the `Engine` fetch each key's entry and fade its registers over the time
-since the key's
-   last event. The result is the event's `Past`: card 7 has a count of about 8.5 over a span of ten
-   minutes. Each register then takes its step, so the count rises by 1, and the entry is stored.
+   since the key's last event. The result is the event's `Past`: card 7 has a count of about 8.5
+   over a span of ten minutes. Each register then takes its step, so the count rises by 1, and the
+   entry is stored.
 5. Each signal computes its miss from the past. `Rate` compares log(1 + 8.5) with the card's
    baseline, the highest level that is usual for it, and squares the excess.
 6. `Signal.nats` converts the miss to nats and subtracts an allowance, so that a signal adds nothing

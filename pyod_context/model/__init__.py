@@ -40,8 +40,9 @@ Models, which give the raw score
 
 From raw scores to scores and labels
     tails               The map from a miss to nats
-    calibration         The fit of the next four modules' adjustments
+    calibration         The fit of the next five modules' adjustments
     novelty             A floor under the score of a row with a never-seen cell
+    leave_one_out       What an odd training row gains from its own counts
     rarity              The rarity of a context that was chosen automatically
     shifts              The default calibration by context
     scales              The published calibration by each context's maximum

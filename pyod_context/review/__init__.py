@@ -1,4 +1,4 @@
-"""Turn scores into what an analyst reads: reasons, cases, drift and the HTML report.
+"""Turn scores into what an analyst reads: reasons, findings, cases, drift and the HTML report.
 
 A detector and its exported ONNX file share this code. Only `drift_fitting` needs a training
 library. In reading order:
@@ -10,5 +10,8 @@ library. In reading order:
 - `ranking`: cuts events into cases, adds sessions and absent actors, and ranks them all.
 - `drift`: compares a table with a profile of each column in training.
 - `drift_fitting`: builds those profiles.
-- `report`: lays all of this out as one HTML page.
+- `causes`: finds what made each flagged row odd, and which rows share a cause.
+- `findings`: groups flagged rows by those causes, and ranks and words the groups.
+- `pictures`, `charts`: choose what to draw for a finding, and draw it as SVG.
+- `report`: lays the findings out as one HTML page.
 """

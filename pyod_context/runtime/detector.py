@@ -331,8 +331,9 @@ class OnnxDetector:
         X : table
             The events.
         window : str, timedelta or number, optional
-            The length of a window, such as "10min". By default it is about the time in which a
-            typical actor has 16 events. "all" makes one case of each context.
+            The length of a window, such as "10min", or a calendar "week" or "month". By default it
+            is about the time in which a typical actor has 16 events. "all" makes one case of each
+            context.
         by : column or list of columns, optional
             The columns to group by instead of the context.
 
