@@ -70,6 +70,9 @@ _SAMPLE_BYTES = 2**15
 _MAX_ARROW_CELLS = 2**23
 """The most cells that pyarrow parses at once. It gives every row every field, used or not."""
 
+_PADDED_FLOAT = r"\.\d+0\s*[,}]"
+"""Matches a float such as 1.10, which may be a version, and whose last zero pyarrow would drop."""
+
 _MAX_EXACT_FLOAT = 2**53
 """The size above which a float may be an integer that has lost digits."""
 
@@ -148,6 +151,10 @@ class JsonLines(_Json):
             table.validate(full=True)
             while any(map(pa.types.is_struct, table.schema.types)):
                 table = table.flatten()
+            if any(map(pa.types.is_floating, table.schema.types)):
+                as_one_cell = pa.array([chunk], pa.large_binary())
+                if pc.match_substring_regex(as_one_cell, _PADDED_FLOAT)[0].as_py():
+                    return None
             columns = {name: self._arrow_as_text(contiguous(table[name])) for name in names}
         except (RecursionError, ValueError, pa.ArrowException):
             return None

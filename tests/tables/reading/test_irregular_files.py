@@ -149,3 +149,10 @@ def test_types_that_pandas_or_arrow_lack():
     assert as_frame(pl.DataFrame(columns).with_columns(n=1)).iloc[0].tolist() == [key, 2**100, 1]
     views = pd.DataFrame({"a": pd.arrays.ArrowExtensionArray(pa.array(["x"], pa.string_view()))})
     assert as_frame(views)["a"].value_counts().to_dict() == {"x": 1}
+
+
+def test_json_floats_keep_their_last_zero_in_a_long_file(tmp_path):
+    lines = ['{"version": 1.10, "n": 1}', '{"version": 1.1, "n": 2}'] * 50_000
+    (path := tmp_path / "rows.jsonl").write_text("\n".join(lines) + "\n")
+    counts = read_table(path)["version"].value_counts()
+    assert counts.to_dict() == {"1.10": 50_000, "1.1": 50_000}
