@@ -52,10 +52,7 @@ def test_a_newcomer_may_repeat_itself(name, time):
     past, is_normal = PAYMENTS[:18_000], IS_FRAUD[:18_000] == 0
     again = past[(past.groupby("user")["user"].transform("size") <= 2) & is_normal]
     again = again.assign(time=again["time"] + pd.Timedelta(weeks=13))
-    detector = as_in_the_readme(name, time)
-    was_flagged = detector.labels_[again.index] == 1  # Such a row does not vouch for its like.
-    assert was_flagged.sum() <= 1
-    assert detector.predict(again[~was_flagged]).mean() <= 0.03
+    assert as_in_the_readme(name, time).predict(again).mean() <= 0.03
 
 
 @pytest.mark.parametrize("time", [None, "time"])

@@ -34,7 +34,7 @@ def for_the_cpu(text):
 
 def to_ptx_and_machine_code(text, to_ptx=targets.to_ptx):
     assembly = to_ptx(text)
-    BODIES[assembly.encode()] = targets._compiled(for_the_cpu(text))
+    BODIES[assembly.encode()] = targets.compile_for_host(for_the_cpu(text))
     return assembly
 
 

@@ -207,7 +207,7 @@ def test_the_runtime_stands_in(fault, exported, monkeypatch):
     if fault == "no llvmlite":
         monkeypatch.setitem(sys.modules, "llvmlite", None)
         monkeypatch.setattr(targets, "_llvm_for_host", targets._llvm_for_host.__wrapped__)
-        targets._compiled.cache_clear()
+        targets.compile_for_host.cache_clear()
     else:
         monkeypatch.setitem(lanes.FORMULAS, "Sub", operator.add)
     served = OnnxDetector(exported(), "cpu")
