@@ -5,7 +5,8 @@ Records, batches, streams, fitting and Spark all reach it through `Memory`. For 
 graph of the exported file, which ends with the same rule.
 
 The loop runs as machine code (`runtime/compiler/scan.py`). Where that cannot run, a Python loop
-calls ONNX Runtime on the same graph.
+calls ONNX Runtime on the same graph. `SignalKernel` compiles what follows the loop for a table: the
+signals, from the events' past.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,13 @@ from pyod_context.runtime.onnx_runtime import open_on_cpu, side_by_side
 
 Step = Callable[[Sequence[np.ndarray]], np.ndarray]
 """Runs a graph on its inputs, the entries last, and returns its outputs side by side."""
+
+_EVENTS_TO_COMPILE = 2**19
+"""The number of events after which signals are compiled. NumPy takes about as long to compute the
+signals of this many as the compiler takes."""
+
+_CALL_OVERHEAD_EVENTS = 2**11
+"""The fixed cost of computing the signals in NumPy, in events."""
 
 
 class Engine:
@@ -122,3 +130,47 @@ def engine_for(layout: Layout, compiles: bool) -> Engine:
         return Engine(layout, step, Kernel(model.graph, for_batches=False) if compiles else None)
     except UnsupportedError:
         return Engine(layout, step, None)
+
+
+class SignalKernel:
+    """Computes one history's signals, in NumPy at first and as machine code once that pays.
+
+    Both run the same formulas in float64, so they differ only in the last digit.
+    """
+
+    def __init__(self) -> None:
+        self._n_events = 0
+        self._kernel: Kernel | None = None
+
+    def __call__(self, nats: Callable[[Past], Any], past: Past) -> np.ndarray:
+        """Return `nats(past)`. Every call must pass the same formula."""
+        was_due = self._n_events >= _EVENTS_TO_COMPILE
+        self._n_events += len(past.array) + _CALL_OVERHEAD_EVENTS
+        if self._n_events >= _EVENTS_TO_COMPILE and not was_due:
+            self._kernel = _compile_signals(nats, past)
+        if not self._kernel:
+            return nats(past)
+        events = past.events
+        columns = np.column_stack([events.times, events.row_scores, events.lift, events.cells])
+        found = self._kernel(columns, past.array)
+        return nats(past) if found is None else found
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Leave the machine code out of a copy or a pickle."""
+        return type(self), ()
+
+
+def _compile_signals(nats: Callable[[Past], Any], example: Past) -> Kernel | None:
+    """Record a formula of a `Past` like `example` and compile it, or return None if that fails."""
+    layout = example.layout
+    graph = Graph(portable=False, narrow=np.float64)
+    given: Any = graph.input("events", np.float64, 3 + len(layout.read))
+    array: Any = graph.input("past", np.float64, layout.past_width)
+    cells = given[:, 3 : 3 + len(layout.read)]
+    events = Events(given[:, 0], np.zeros((0, 0)), cells, given[:, 1], given[:, 2])
+    width = nats(example.take(slice(1))).shape[1]
+    graph.output("nats", nats(Past(layout, example.scale, events, array)), width)
+    try:
+        return Kernel(graph.model().graph, for_batches=True)
+    except UnsupportedError:
+        return None

@@ -214,8 +214,9 @@ class Feed:
         """Return a selected frame's events, and their fingerprints."""
         reviewer = self._detector.reviewer
         frame = reviewer.schema.with_times_parsed(frame)
-        events = reviewer.events(frame, warns=warns)
-        return events, self._fingerprints(reviewer.schema.encode(frame), events.ids)
+        encoded = reviewer.schema.encode(frame)
+        events = reviewer.events(frame, warns=warns, encoded=encoded)
+        return events, self._fingerprints(encoded, events.ids)
 
     def _fingerprints(self, rows: Encoded, ids: np.ndarray) -> np.ndarray:
         """Return the events' fingerprints, which stay the same through every update of a fit."""

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.export.arrays import Array
+from pyod_context.history.engine import SignalKernel
 from pyod_context.history.gaps import Pace
 from pyod_context.history.memory import Fading, Memory
 from pyod_context.history.registers import Ever, Layout, Past, TailScale
@@ -243,6 +244,16 @@ class History:
             ]
         )
 
+    def nats_for(self, past: Past, memory: Memory | None) -> np.ndarray:
+        """Return the `nats` of events that `memory` counted, by machine code if it allows that."""
+        if memory and memory.compiles:
+            return self._signal_kernel(self.nats, past)
+        return self.nats(past)
+
+    @cached_property
+    def _signal_kernel(self) -> SignalKernel:
+        return SignalKernel()
+
     def total(self, row_scores: Array, nats: Array) -> Array:
         """Return the final scores: the row scores plus the signals' nats in score units."""
         return row_scores + nats.sum(axis=1) * self.scale.unit
@@ -250,11 +261,12 @@ class History:
     def scores(self, events: Events, memory: Memory | None = None, threads: int = 1) -> np.ndarray:
         """Count the events into `memory` and return their scores, keeping one batch at a time."""
         scores = events.row_scores.copy()
-        pasts = self._count_batches(events, memory or self.memory())
+        memory = memory or self.memory()
+        pasts = self._count_batches(events, memory)
         if threads > 1 and len(scores) > _EVENTS_AT_ONCE:
             pasts = _counted_ahead(pasts)
         for rows, past in pasts:
-            scores[rows] = self.total(past.events.row_scores, self.nats(past))
+            scores[rows] = self.total(past.events.row_scores, self.nats_for(past, memory))
         return scores
 
     def trace(self, events: Events, memory: Memory | None = None) -> "Trace":
@@ -388,7 +400,7 @@ class Trace:
         """The nats that each signal adds to each event, as (n, signals)."""
         starts = range(0, max(len(self.past), 1), _EVENTS_AT_ONCE)
         parts = (self.as_past.take(slice(start, start + _EVENTS_AT_ONCE)) for start in starts)
-        return np.vstack([*map(self.history.nats, parts)])
+        return np.vstack([self.history.nats_for(part, self.memory) for part in parts])
 
     def of_signal(self, kind: str) -> np.ndarray:
         """Return each event's nats from one kind of signal, summed over all tracks."""

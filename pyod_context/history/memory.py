@@ -94,7 +94,7 @@ class Memory:
     ) -> None:
         self._layout = layout
         self._fading = fading
-        self._compiles = compiles
+        self.compiles = compiles
         self.n_late = 0
         self._start_from(snapshot)
 
@@ -136,7 +136,7 @@ class Memory:
         self.n_late += int(np.count_nonzero(offsets[:, n_tracks]))
 
         results = np.empty((len(times), layout.past_width))
-        engine = engine_for(layout, self._compiles)
+        engine = engine_for(layout, self.compiles)
         engine.bind([step_input(past, fading.patience)], offsets, results)(pool)
         results = np.asfortranarray(results)  # Signals read whole columns.
         self._pauses = self._pauses.after(times, fading.end, fading.longest_lull)

@@ -138,8 +138,13 @@ class Reviewer:
                 )
         return frame
 
-    def events(self, frame: pd.DataFrame, *, warns: bool = True) -> Events:
-        """Return the rows of a selected frame as events for history, with their row scores."""
+    def events(
+        self, frame: pd.DataFrame, *, warns: bool = True, encoded: Encoded | None = None
+    ) -> Events:
+        """Return the rows of a selected frame as events for history, with their row scores.
+
+        A caller that has already `encoded` the frame passes that, to save doing it again.
+        """
         history = self.history
         assert history
 
@@ -148,7 +153,8 @@ class Reviewer:
 
         frame = self.schema.with_times_parsed(frame)
         self.expect(len(frame))
-        computed = self.map_blocks(compute, frame, 2 + len(history.layout.read), warns=warns)
+        width = 2 + len(history.layout.read)
+        computed = self.map_blocks(compute, frame, width, warns=warns, encoded=encoded)
         return history.events(self.schema, frame, computed)
 
     @property

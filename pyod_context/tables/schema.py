@@ -223,21 +223,26 @@ class Schema:
         *width: int,
         warns: bool = True,
         threads: int = 1,
+        encoded: Encoded | None = None,
     ) -> np.ndarray:
         """Encode a selected frame in blocks, to bound memory, and return `compute`'s results.
 
         `width` is the shape of one row's result, and `warns` enables warnings of unseen values.
         Each thread encodes a block and computes it, so one's encoding overlaps another's computing.
+        If the whole frame is already `encoded`, the blocks are taken from that.
         """
         result = np.empty((len(frame), *width))
         rows_per_thread = math.ceil(min(len(frame), BLOCK_ROWS) / threads)
         size = max(rows_per_thread, min(_MIN_ROWS_PER_THREAD, BLOCK_ROWS))
 
         def fill(start: int) -> np.ndarray:
-            block = frame if size >= len(frame) else frame.iloc[start : start + size]
-            encoded = self.encode(block, "F")
-            result[start : start + size] = compute(encoded)
-            return np.count_nonzero(encoded.codes == UNSEEN, axis=0)
+            rows = slice(start, start + size)
+            if encoded is None:
+                block = self.encode(frame if size >= len(frame) else frame.iloc[rows], "F")
+            else:
+                block = encoded.take(rows)
+            result[rows] = compute(block)
+            return np.count_nonzero(block.codes == UNSEEN, axis=0)
 
         starts = range(0, len(frame), size)
         if min(threads, len(starts)) > 1:
