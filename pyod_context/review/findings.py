@@ -215,6 +215,8 @@ class _Wording:
         if actor is not None and actor != name:
             group = show_group(review.frame[actor].iat[row], schema[actor])
             whose = f" for {show_name(actor)} {group}"
+            if group == "missing":
+                whose = f" where {show_name(actor)} is missing"
         if show(review.frame[name].iat[row], column) == "missing" and " or " not in found:
             return f"{found}{whose}."
         if told.expected in (Number.fault, Datetime.fault):

@@ -133,11 +133,17 @@ def test_a_stored_job_counts_each_event_once_and_outlasts_an_update(job, tmp_pat
         assert state["n_events"] == len(later())
 
 
+def test_a_burst_keeps_its_scores_in_a_stored_model_whose_pairs_have_weights():
+    served = OnnxDetector(RELEASED / "2-6792749" / "cadi-weighted-pairs.onnx", "cpu")
+    wanted = pd.read_csv(RELEASED / "2-6792749" / "cadi-weighted-pairs-burst.csv")["score"]
+    assert_parity(served.decision_function(burst()), wanted)
+
+
 def test_every_version_is_kept():
     assert Counter(path.parent.name for path in FILES) == {
         "1": 45,
         "2": 55,
-        "2-6792749": 26,
+        "2-6792749": 27,
         "3": 22,
         "4": 14,
         "5": 8,
