@@ -636,7 +636,7 @@ _CAP_SLOPE = 4.0
 """The rise in the limit on `Streak`'s nats, for each nat that a row's score is into the top
 tenth."""
 
-_LATEST_PER_SPAN = 8
+_LATEST_PER_SPAN = 4
 """How many times a streak's span is as long as the span of its latest events."""
 
 _N_LATEST = 3
@@ -704,12 +704,13 @@ class Streak(Peaked):
         spans, span = log.fading.spans, log.fading.streak_span
         if not (log.period and log.readings):
             peaks = no_peaks(log, (span,))
-            latest = min(spans, key=lambda other: abs(math.log(other * _LATEST_PER_SPAN / span)))
+            latest = span / _LATEST_PER_SPAN
             yield cls(track=log.first, spans=spans, span=span, peaks=peaks, latest_span=latest)
 
     @property
     def registers(self) -> tuple[Register, ...]:
-        latest = (Oddness(self.track, self.latest_span),) if self.latest_span else ()
+        span = self.latest_span
+        latest = (Oddness(self.track, span), Count(self.track, (span,))) if span else ()
         return Oddness(self.track, self.span), Count(self.track, self.spans), *latest
 
     def levels(self, past: Past) -> Array:
@@ -721,8 +722,7 @@ class Streak(Peaked):
         row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
         least: Any = self.least_cap
         if self.latest_span:
-            n_latest = past[self.registers[1]][:, [self.spans.index(self.latest_span)]]
-            oddness = past[Oddness(self.track, self.latest_span)]
+            oddness, n_latest = (past[register] for register in self.registers[2:])
             least = np.minimum(oddness / np.maximum(n_latest / _N_LATEST, 1), least)
         return np.minimum(
             super().nats(past) * self.gain,
