@@ -420,7 +420,7 @@ class Detector(PlainPickle, PyodConventions):
         - If they are three or more, and most of a new actor's rows, they are its habit. They are
           learned at once, unless they came in a burst or lie far beyond everyone's range.
         - If most actors have them in the last rows of an update, they are a shared change, such as
-        a new year in a column of years. They are learned at once.
+          a new year in a column of years. They are learned at once.
 
         An attack that lasts through the whole wait is learned as a habit, so set `adapt_after`
         above the time that your verdicts take. A verdict from `feedback` ends the wait: a
@@ -626,7 +626,7 @@ class Detector(PlainPickle, PyodConventions):
         A table of 8,192 rows or more is scored through the graph that `to_onnx` would write, on all
         cores. From 65,536 rows, that graph is compiled, which takes about a second the first time.
         This may change a score's sixth digit. Rows near the threshold are scored as in a small
-        table, so they keep their labels.
+        table, so without `time` they keep their labels.
 
         Without `time`, the score of a row depends on that row alone. With `time`, it also depends
         on the history at the end of training and on the earlier events in `X`, but not on earlier
@@ -710,7 +710,7 @@ class Detector(PlainPickle, PyodConventions):
           training, without incidents, or that of all actors for a new one. A rise that takes an
           eighth of the training period or longer is not a burst.
         - `schedule`: an actor has more events than usual for this point of the day, the month or
-        its cycle.
+          its cycle.
         - `breadth`: an actor meets more distinct values of another actor than usual.
         - `volume`: a short-lived actor, such as a session, has many events or partners in total.
         - `first`: a pair occurs for the first time.
@@ -845,7 +845,7 @@ class Detector(PlainPickle, PyodConventions):
         pandas.DataFrame
             A row for each finding, the most important first. The columns are:
 
-            - `score`: that of its oddest row.
+            - `score`: that of its oddest row, less any cause that another finding covers.
             - `impact`: the sum of its rows' absolute amounts, if `impact` is given.
             - `n_rows` and `rows`: how many rows it has, and a list of their index labels, the most
               important first.
@@ -863,8 +863,8 @@ class Detector(PlainPickle, PyodConventions):
         flagged row is in a finding. A row that would be flagged even without its finding's cause is
         also listed under its other one.
 
-        With `impact`, the rank is by the sum of each row's amount times a weight. The weight is a
-        half at 4 above `threshold_`, falls by a factor of e for each 1 less, and is at most 1.
+        With `impact`, the rank is by the sum of each row's amount times a weight, which is
+        1 / (1 + exp(`threshold_` + 4 - score)).
 
         Examples
         --------

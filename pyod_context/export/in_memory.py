@@ -5,6 +5,7 @@ pays to record them as `to_onnx` does, and to run the graph as `OnnxDetector` wo
 """
 
 import os
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -36,16 +37,18 @@ class _Recording:
     threshold: float
     content: bytes | None
     sessions: dict[tuple[str, bool], Session] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
 
     def session(self, output: str, n_rows: int) -> Session:
         """Return the session for one output, which is compiled if `n_rows` rows repay that."""
         assert self.content
         compiles = n_rows >= ROWS_TO_COMPILE
-        if (output, compiles) not in self.sessions:
-            model, metadata = format.parse(self.content, "the detector's graph")
-            session = Session(model, [output], Setup(metadata, "cpu", compiles))
-            session.expect(n_rows)
-            self.sessions[output, compiles] = session
+        with self.lock:
+            if (output, compiles) not in self.sessions:
+                model, metadata = format.parse(self.content, "the detector's graph")
+                session = Session(model, [output], Setup(metadata, "cpu", compiles))
+                session.expect(n_rows)
+                self.sessions[output, compiles] = session
         return self.sessions[output, compiles]
 
 
@@ -75,8 +78,6 @@ def graph_reviewer(detector: Any, n_rows: int) -> Reviewer:
 
         return compute
 
-    # This session is opened now, because the threads would otherwise each compile their own.
-    recording.session(format.PARTS if in_numpy.history and in_numpy.has_lifts else "score", n_rows)
     return replace(
         in_numpy,
         score_block=through_graph("score", in_numpy.score_block),

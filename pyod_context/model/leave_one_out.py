@@ -131,7 +131,7 @@ unrelated, so that nearby rows do not collide, and small, so that the sums are e
 @stored("leave_one_out")
 @dataclass(frozen=True)
 class LeaveOneOut(Adjustment):
-    """Raises the raw scores of some training rows, and of no others, to what they were out of fold.
+    """Raises the raw scores of some training rows, and of their near copies, to those out of fold.
 
     Attributes
     ----------

@@ -243,6 +243,8 @@ def group_by_cause(causes: Causes) -> list[Group]:
     for topic, sharing, members in sorted(_shared_causes(causes, is_odd), key=lambda c: -len(c[2])):
         if is_grouped[members].mean() < _ABSORBED_SHARE:
             groups.append(Group(topic, sharing, flagged[members], scores[members]))
+        else:  # A larger cause has most of these rows. The others are left to their actors.
+            members = members[is_grouped[members]]
         is_grouped[members] = True
         removed[members] += nats[members, topic]
         nats[members, topic] = -np.inf

@@ -95,8 +95,9 @@ def read_impact(review: Review, frame: pd.DataFrame, name: Name | None) -> np.nd
     column = schema[name] if name in schema.sources else Number(name)
     is_numeric = type(column) is Number and cells.dtype.kind not in "Mb"
     amounts = column.encode(cells) if is_numeric else np.full(len(cells), UNREADABLE)
-    is_known = np.isfinite(amounts) & (amounts != UNREADABLE)
-    if len(cells) and is_known.sum() <= np.sum(amounts == UNREADABLE):
+    is_unreadable = amounts == UNREADABLE
+    is_known = np.isfinite(amounts) & ~is_unreadable
+    if is_unreadable.any() and is_known.sum() <= is_unreadable.sum():
         raise ValueError(f"impact: column {name!r} must hold amounts, and is not numeric.")
     return np.where(is_known, np.abs(amounts), 0)
 
@@ -164,7 +165,7 @@ class _Wording:
             topic = self.causes.topics[group.topic]
             what = (
                 f"{show_name(topic.column)} is"
-                if topic.column and topic.kind == "column"
+                if topic.column is not None and topic.kind == "column"
                 else "Events are"
             )
             example = self._sentence(group.topic, group.rows[[group.scores.argmax()]])
@@ -211,12 +212,11 @@ class _Wording:
         found = f"{show_name(name)} is {self._values(name, rows)}"
         if len(rows) > 1:
             found += f" in {len(rows):,} rows"
-        whose = ""
-        if actor is not None and actor != name:
-            group = show_group(review.frame[actor].iat[row], schema[actor])
-            whose = f" for {show_name(actor)} {group}"
-            if group == "missing":
-                whose = f" where {show_name(actor)} is missing"
+        if actor not in (None, name) and len(self._groups_of(actor, rows)) > 1:
+            # What is usual differs between these rows, so it is given for the oddest alone.
+            example = self._sentence(topic, rows[:1])
+            return f"{found}{self._whose(causes.actor, name, rows)}; in one, {example}"
+        whose = self._whose(actor, name, rows)
         if show(review.frame[name].iat[row], column) == "missing" and " or " not in found:
             return f"{found}{whose}."
         if told.expected in (Number.fault, Datetime.fault):
@@ -235,6 +235,23 @@ class _Wording:
         if told.given is None:
             return f"{found}{whose}, but usually {usual} overall."
         return f"{found}, but usually {usual}{whose}."
+
+    def _groups_of(self, context: Name | None, rows: np.ndarray) -> set[str]:
+        """Return the distinct ways in which the rows' cells in a context column are shown."""
+        if context is None:
+            return set()
+        review = self.causes.review
+        cells = review.frame[context].array[rows]
+        return {show_group(cell, review.reviewer.schema[context]) for cell in cells}
+
+    def _whose(self, context: Name | None, name: Name, rows: np.ndarray) -> str:
+        """Return a phrase such as " for user u7", or nothing unless all rows have that context."""
+        groups = self._groups_of(context, rows)
+        if context is None or context == name or len(groups) != 1:
+            return ""
+        if groups == {"missing"}:
+            return f" where {show_name(context)} is missing"
+        return f" for {show_name(context)} {groups.pop()}"
 
     def _values(self, name: Name, rows: np.ndarray) -> str:
         """Name the cells of some rows: the range of numbers or times, or the first categories."""

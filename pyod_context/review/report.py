@@ -178,8 +178,10 @@ def _cells_to_show(review: Review, table: pd.DataFrame, contents: Contents) -> p
     """
     schema = review.reviewer.schema
     names = names_of(table)
-    asked = resolve(contents.show, names, "show") + resolve(contents.impact, names, "impact")
-    wanted = {*map(str, (*schema.sources.values(), *_left_out(schema), *asked))}
+    asked = [*resolve(contents.show, names, "show")]
+    if contents.impact is not None:
+        asked.append(contents.impact)
+    wanted = {*map(str, (*schema.sources.values(), *_not_ignored(schema), *asked))}
     shown = {n: table.iloc[:, i].array for i, n in enumerate(names) if str(n) in wanted}
     # Columns that were matched by position, or are nested, go under the model's names.
     missing = [name for name in schema.sources.values() if str(name) not in map(str, shown)]
@@ -188,8 +190,8 @@ def _cells_to_show(review: Review, table: pd.DataFrame, contents: Contents) -> p
     )
 
 
-def _left_out(schema: Schema) -> list[Name]:
-    """Return the columns that the fit left out by itself. An older model does not say which."""
+def _not_ignored(schema: Schema) -> list[Name]:
+    """Return the training columns that were not ignored. An older model knows only its IDs."""
     if schema.ignored is None:
         return [*schema.identifiers]
     return [name for name in schema.names if name not in schema.ignored]

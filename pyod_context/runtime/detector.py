@@ -370,7 +370,7 @@ class OnnxDetector:
         pandas.DataFrame
             A row for each finding, the most important first. The columns are:
 
-            - `score`: that of its oddest row.
+            - `score`: that of its oddest row, less any cause that another finding covers.
             - `impact`: the sum of its rows' absolute amounts, if `impact` is given.
             - `n_rows` and `rows`: how many rows it has, and a list of their index labels, the most
               important first.

@@ -188,3 +188,33 @@ def test_a_case_never_joins_two_events_as_one():
     rows = pd.concat([logs.burst(1, bytes=9e4), logs.burst(1, app="new")], ignore_index=True)
     reason = logs.trained().cases(rows, "1D")["reason"][0]
     assert re.match(r"bytes 90,000; .*\. Also in another event, .*app new", reason)
+
+
+def test_no_row_is_lost_where_two_shared_causes_overlap():
+    rows = later()
+    rows.loc[rows.index[:50], "shop"] = "new shop"
+    rows.loc[rows.index[10:58], "country"] = "new country"
+    listed = {*detector().findings(rows)["rows"].explode()}
+    assert listed == {*rows.index[detector().predict(rows) == 1]} >= {*rows.index[:58]}
+
+
+def test_rows_of_different_products_are_not_given_one_products_range():
+    rng = np.random.default_rng(0)
+    product = rng.integers(3, size=3_000)
+    rows = pd.DataFrame(
+        {
+            "user": [f"u{n}" for n in rng.integers(30, size=3_000)],
+            "product": [f"p{n}" for n in product],
+            "amount": (30 * (product + 1) + rng.normal(0, 2, 3_000)).round(2),
+        }
+    )
+    fitted = CWAE(context=["user", "product"], contamination=0.01, random_state=0).fit(rows)
+    odd = pd.DataFrame({"user": "u1", "product": ["p0", "p1", "p2"], "amount": [900, 950, 1_000]})
+    [reason] = fitted.findings(odd)["reason"]
+    assert reason.startswith("amount is 900 to 1,000 in 3 rows for user u1; in one, amount is ")
+
+
+def test_an_impact_column_may_be_empty_or_matched_by_position():
+    rows = later()[:20].assign(amount=np.nan)
+    assert (detector().findings(rows, impact="amount")["impact"] == 0).all()
+    assert "amount" in detector().report(later().to_numpy(), impact="amount").html
