@@ -65,7 +65,7 @@ a context whose rows are all alike."""
 _MAX_SHIFT = 30.0
 """The highest shift of a context's scores, in nats, which bounds the bisection."""
 
-_MIN_SCALE = 0.5
+_MIN_SCALE = 0.25
 """The smallest divisor of the part of a score above `CUT`. A smaller one would magnify trivial
 differences."""
 
