@@ -420,7 +420,8 @@ class Detector(PlainPickle, PyodConventions):
         - If they are three or more, and most of a new actor's rows, they are its habit. They are
           learned at once, unless they came in a burst or lie far beyond everyone's range.
         - If most actors have them in the last rows of an update, they are a shared change, such as
-          a new year in a column of years. They are learned at once.
+          a new year in a column of years. They are learned at once, unless their numbers lie far
+          beyond the usual range, as with a mistaken unit.
 
         An attack that lasts through the whole wait is learned as a habit, so set `adapt_after`
         above the time that your verdicts take. A verdict from `feedback` ends the wait: a

@@ -20,7 +20,8 @@ alarms that `contamination` asks for. They are learned, or every tail would grow
 update.
 
 Two things are learned at once. One is a change that most actors share, such as a new year in a
-column of years. The other is a new actor's habit, unless it lies far beyond everyone's range.
+column of years. The other is a new actor's habit. Neither is, if its numbers lie far beyond
+everyone's range.
 
 A change that is slow enough gets no row flagged. `find_creep` looks for those, for `drift`.
 """
@@ -93,6 +94,9 @@ _MIN_SHARING_ACTORS = 3
 
 _OUTER_SHARE = 0.001
 """The share of the learned numbers at each end that do not count towards everyone's range."""
+
+_MAX_FAR_SHARE = 0.1
+"""The share of a shared change's rows that may have varying numbers far beyond everyone's range."""
 
 _FAR_DEVIATIONS = 1.0
 """A number is far beyond everyone's range if it is this many deviations outside, on the model's
@@ -226,10 +230,14 @@ def settle(
 
     # A new actor's habit: most of its rows are odd by their own cells, and not in a burst.
     is_odd = is_flagged & waiting.sets_threshold & (waiting.row_score > threshold)
-    is_odd &= ~_is_beyond_everyone(state.scorer.features, waiting.rows, usual)
+    values = state.scorer.features.compute(waiting.rows).values
+    is_far = _is_beyond_everyone(values, state.scorer.features.compute(usual).values)
+    is_odd &= ~is_far.any(axis=1)
     is_habit = (n_known == 0) & (actors.codes != UNSEEN) & is_odd[:, None]
     is_habit &= actors.count(is_odd) >= np.maximum(n_passed + 1, _MIN_HABIT_ROWS)
     is_shared = _shared_change(actors, waiting, is_flagged, is_new, rate) & (wait > 0)
+    if is_shared.any() and _may_be_another_unit(values[is_shared], is_far[is_shared]):
+        is_shared[:] = False
     is_change = ((has_changed | is_habit).any(axis=1) | is_shared) & (verdicts != 1)
 
     earlier = scores[is_sampled & (rows.update_index < experience.n_updates)]
@@ -243,12 +251,20 @@ def settle(
     return Outcome(status, is_change, is_suspect, is_shared & is_change, shares)
 
 
-def _is_beyond_everyone(features: Features, rows: Encoded, usual: Encoded) -> np.ndarray:
-    """Return which rows have a number that lies far outside the range of all `usual` rows."""
-    known = pd.DataFrame(features.compute(usual).values)
+def _is_beyond_everyone(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """Return which scaled `values` lie far outside their column's range in the `usual` rows."""
+    known = pd.DataFrame(usual)
     low, high = (known.quantile(q).to_numpy() for q in (_OUTER_SHARE, 1 - _OUTER_SHARE))
-    values = features.compute(rows).values
-    return ((values < low - _FAR_DEVIATIONS) | (values > high + _FAR_DEVIATIONS)).any(axis=1)
+    return (values < low - _FAR_DEVIATIONS) | (values > high + _FAR_DEVIATIONS)
+
+
+def _may_be_another_unit(values: np.ndarray, is_far: np.ndarray) -> bool:
+    """Return whether some column often lies far outside its range, and not at a single value.
+
+    A day of amounts in cents looks so, and must wait like any incident. A new year does not.
+    """
+    n_far_values = pd.DataFrame(values).where(is_far).nunique().to_numpy()
+    return bool(np.any((is_far.mean(axis=0) > _MAX_FAR_SHARE) & (n_far_values > 1)))
 
 
 def _shared_change(
