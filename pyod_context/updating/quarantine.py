@@ -401,6 +401,17 @@ _MAX_CREEPING_ACTORS = 100
 that have moved furthest are kept."""
 
 
+def first_rows_of_creep(features: Features, rows: Reservoir) -> np.ndarray:
+    """Return a mask of the early rows by which `find_creep` sees that some actors have crept."""
+    schema, learned = features.schema, rows.with_status(LEARNED)
+    found = [c for column in schema.columns for c in find_creep(features, learned, column.name)]
+    is_first = np.zeros(rows.size, bool)
+    for actor, code, *_ in found:
+        own = np.flatnonzero((schema.cells(rows.rows, actor) == code) & (rows.status == LEARNED))
+        is_first[own[: int(_CREEP_FIRST_SHARE * len(own))]] = True
+    return is_first
+
+
 def find_creep(features: Features, sample: Reservoir, name: Name) -> list[Creep]:
     """Return the actors whose values of the number `name` have moved far over the updates.
 

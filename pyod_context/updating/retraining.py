@@ -32,7 +32,7 @@ from pyod_context.updating.experience import (
     Reservoir,
     sample_size,
 )
-from pyod_context.updating.quarantine import Outcome, actor_codes, rows_learned
+from pyod_context.updating.quarantine import Outcome, actor_codes, first_rows_of_creep, rows_learned
 from pyod_context.updating.restating import restated, statistics_of
 
 _GROWTH_TO_RETRAIN = 1 / 12
@@ -167,9 +167,11 @@ def with_pasts_faded(
     Forgetting those rows outright would lose what has not changed: three days of a new limit say
     nothing of the actor's Saturdays. So some of them stay, with the cells of the changed columns
     copied from a recent row of that actor. The recent row must be in the sample, which ends at the
-    priority `cutoff`.
+    priority `cutoff`. The first rows of an actor that has crept stay as they are, so that `drift`
+    goes on reporting how far it has moved.
     """
     features = state.scorer.features
+    is_evidence = first_rows_of_creep(features, rows)
     waiting = rows.with_status(WAITING)
     all_codes = actor_codes(state, rows.rows)
     all_waiting_codes = actor_codes(state, waiting.rows)
@@ -185,7 +187,7 @@ def with_pasts_faded(
         is_since_wait = rows.update_index >= first_updates.reindex(codes).to_numpy()
         is_recent = (rows.status == WAITING) | (is_since_wait & (rows.status == LEARNED))
         is_faded = rng.random(rows.size) >= shares[column][codes]
-        is_faded &= np.isin(rows.status, (LEARNED, HELD_OUT))
+        is_faded &= np.isin(rows.status, (LEARNED, HELD_OUT)) & ~is_evidence
         # Fading the statistics also discounts the recent learned rows, so those are counted again.
         is_recounted |= is_faded & is_recent
 
