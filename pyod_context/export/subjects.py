@@ -15,7 +15,13 @@ from sklearn.exceptions import NotFittedError
 
 from pyod_context.export.arrays import Array, reshape_rows
 from pyod_context.export.converters import convert, converter_for, has_fitted_state
-from pyod_context.export.float32 import Centred, centre_of, on_reduced_rows, reductions_for
+from pyod_context.export.float32 import (
+    Centred,
+    centre_of,
+    on_reduced_rows,
+    reductions_for,
+    with_splits_cleared,
+)
 from pyod_context.export.graph import Graph
 from pyod_context.export.interface import continue_in_64_bits, history_inputs, history_outputs
 from pyod_context.export.probes import probe_features, probe_numbers, settle_ties
@@ -108,7 +114,9 @@ def _of_ours(detector: Any) -> Subject:
         features = scorer.features
         if is_32_bit:
             features, rows = on_reduced_rows(features, rows)
-        scored = replace(scorer, features=features).itemise(rows)
+        kept = detector._experience and detector._experience.sample.rows
+        recorded = with_splits_cleared(scorer, kept) if is_32_bit and kept else scorer
+        scored = replace(recorded, features=features).itemise(rows)
         known = np.append(detector.decision_scores_, state.calibration.validation_scores)
         scored = scored._replace(scores=settle_ties(scored.scores, known, threshold))
         outputs = row_outputs(scored) | {PARTS: scored.parts}

@@ -237,6 +237,12 @@ class RelativeModel:
             return len(groups) > 0
         return bool(len(self.routes) and self.routes[groups[:, 0]].any())
 
+    def member_inputs(self, rows: Rows) -> np.ndarray:
+        """Return what the members are given for these rows."""
+        relative = self.features
+        features = relative(rows)
+        return relative.for_members(features, relative.greatest(relative.surprises(features)))
+
     def ask_members(self, x: Array, groups: Array) -> Array:
         """Score each row of `x` with its context's detector, on the first detector's scale."""
         if len(self.members) == 1:
