@@ -209,9 +209,14 @@ class Features:
         return self.covariates + self.values
 
     @property
+    def has_named_context(self) -> bool:
+        """Whether the user named the context, which is then a given and not part of the data."""
+        return self.trusts_context and not self.is_chosen
+
+    @property
     def blamed_context(self) -> tuple[Name, ...]:
         """The context's columns if their rarity counts towards the score, or else nothing."""
-        return self.context if self.is_chosen or not self.trusts_context else ()
+        return () if self.has_named_context else self.context
 
     @cached_property
     def scored(self) -> tuple[Name, ...]:

@@ -30,6 +30,10 @@ NEVER_SEEN = "never seen"
 NO_FLOOR = -1e30
 """The score floor of an ordinary cell, which is too low to raise any score."""
 
+_ROUTINE_SHARE = 0.05
+"""New values get no floor in a column where over this share of the rows have one. A floor that low
+flags nothing, and would only blur the order of the other rows."""
+
 
 @stored("novelty")
 @dataclass(frozen=True)
@@ -129,7 +133,9 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
     if_new = []
     for field, is_new_code, index in zip(fields, is_new, indices, strict=True):
         was_new = is_new_code[fold_codes[:, index]]
-        if_new.append(floor(field.name, _occasions(true_codes[was_new, index]))[0])
+        occasions = _occasions(true_codes[was_new, index])
+        is_routine = occasions[0] > _ROUTINE_SHARE * rows.size
+        if_new.append(NO_FLOOR if is_routine else floor(field.name, occasions)[0])
     by_segment = []
     for field, segments in zip(features.segments, rows.segments.T, strict=True):
         counts = np.bincount(segments, minlength=field.size)

@@ -107,9 +107,12 @@ class CellScores:
     log_odds : (fields,)
         logit(π). The formula is softplus(nats + log_odds) plus a constant.
     typical : (fields,)
-        The mean of that softplus in training, whose subtraction also cancels the constant.
+        The mean contribution in training, whose subtraction also cancels the constant.
     weight
         Scales the contributions against those of any mixtures.
+    swap_log_odds : (fields,) or None
+        logit(ρ), where ρ is the probability that the field holds another row's value. Such a value
+        may be common, so its nats may be low. It adds log(1 - ρ + ρ P(cell) / P(cell | row)).
     """
 
     misses: Misses
@@ -117,10 +120,15 @@ class CellScores:
     log_odds: np.ndarray
     typical: np.ndarray
     weight: float = 1.0
+    swap_log_odds: np.ndarray | None = None
 
     def __call__(self, forecasts: Forecasts, places: Array, has_gap: Array) -> Array:
         nats = self.tails(self.misses(forecasts, has_gap), places)
-        return (softplus(nats + self.log_odds) - self.typical) * self.weight
+        evidence = softplus(nats + self.log_odds)
+        if self.swap_log_odds is not None:
+            log_ratios = self.tails.unless_new(forecasts.row - forecasts.overall, places, 0.0)
+            evidence = evidence + softplus(log_ratios + self.swap_log_odds)
+        return (evidence - self.typical) * self.weight
 
 
 @stored("row_model")

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logit
 
-from pyod_context.export.arrays import narrow, softplus
+from pyod_context.export.arrays import narrow
 from pyod_context.model.counts import Classes, Counts, shrinkage
 from pyod_context.model.evidence import EvidenceTables
 from pyod_context.model.features import Features
@@ -57,7 +57,7 @@ _BASE_VIEW_WEIGHT = 0.02
 no gain are weighted equally."""
 
 _CONTRAST = 0.5
-"""The share of a category's overall -log P(value) that is subtracted from its loss under a trusted
+"""The share of a category's overall -log P(value) that is subtracted from its loss under a named
 context. A value that is common elsewhere but not here then outranks one that is rare everywhere."""
 
 _WIDTH_QUANTILE = 0.95
@@ -75,6 +75,20 @@ _MAX_UNTRUSTED_CHANCE = 0.25
 """The highest probability that an anomaly shows in a field, without a trusted context. With one it
 is 1, since a row in the wrong context is odd in every field that the context predicts.
 """
+
+_SWAP_CHANCE = 0.05
+"""The probability that a predictable field of an anomalous row holds another row's value, without a
+trusted context. With one, the forecasts from the context already show such a value."""
+
+_NUMBER_DISCOUNT = 2.0
+"""The nats that are taken off a number's evidence, unless the user named a context. A continuous
+tail probability p overstates the evidence by a factor of at least e · log(1 / p) (Sellke, Bayarri
+and Berger, 2001), which is 2 nats at p = 7%. A rare category's probability does not."""
+
+_SKEW_AS_GAIN = 0.1
+"""The share of a category's gain over a uniform guess that counts as a gain in forecasting, unless
+the user named a context. A column with a few common values and many stray ones is then no noise,
+though no other column predicts it."""
 
 _HALF_NOISE_GAIN = 0.3
 """A field counts as half noise if its forecasts beat its overall distribution by this many nats."""
@@ -256,15 +270,34 @@ def fit_cell_scores(training: Training, forecasts: Forecasts) -> CellScores:
         features.new_codes(counts),
         rows.values,
         gains[n_discrete:],
-        has_named_context=features.trusts_context and not features.is_chosen,
+        has_named_context=features.has_named_context,
     )
 
-    max_chance = 1.0 if features.trusts_context else _MAX_UNTRUSTED_CHANCE
-    log_odds = logit(max_chance * _chances(gains))
+    log_odds, swap_log_odds = _log_odds(features, counts, gains, np.minimum(row, context))
+    scores = CellScores(misses, tails, log_odds, np.zeros(len(gains)), swap_log_odds=swap_log_odds)
     sample = slice(None, None, rows.size // _ROWS_TO_CENTRE + 1)
-    contributions = softplus(tails(observed[sample], code_indices[sample]) + log_odds)
-    typical = _winsorized_mean(contributions, is_known[sample])
-    return CellScores(misses, tails, log_odds, typical)
+    contributions = scores(forecasts.take(sample), code_indices[sample], no_gap)
+    return replace(scores, typical=_winsorized_mean(contributions, is_known[sample]))
+
+
+def _log_odds(
+    features: Features, counts: Counts, gains: np.ndarray, losses: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the `log_odds` and the `swap_log_odds` of `CellScores`.
+
+    `losses` has each field's mean surprise under its best forecast, and `gains` how much lower that
+    is than under its overall distribution.
+    """
+    if features.has_named_context:
+        return logit(_chances(gains)), None
+    n_discrete = len(features.codes)
+    n_seen = [max(np.count_nonzero(table), 1) for table in counts.tables]
+    skew = np.zeros(len(gains))
+    skew[:n_discrete] = np.log(n_seen) - losses[:n_discrete]
+    chances = _chances(np.maximum(gains, _SKEW_AS_GAIN * skew))
+    log_odds = logit(chances if features.trusts_context else _MAX_UNTRUSTED_CHANCE * chances)
+    log_odds[n_discrete:] -= _NUMBER_DISCOUNT
+    return log_odds, None if features.trusts_context else logit(_SWAP_CHANCE * _chances(gains))
 
 
 def _view_weights(
@@ -273,15 +306,15 @@ def _view_weights(
     """Return the weight of each forecast (view) in each field's loss: (views, fields).
 
     A view weighs `_BASE_VIEW_WEIGHT` + g², normalised to sum to 1, where g is the nats that it
-    gains over the next simpler view. Under a trusted context, the overall view instead weighs 0 for
+    gains over the next simpler view. Under a named context, the overall view instead weighs 0 for
     a number and -`_CONTRAST` for a category.
     """
     weights = np.full((3, len(context_gains)), _BASE_VIEW_WEIGHT)
     weights[[ROW, CONTEXT]] += np.maximum([row_gains, context_gains], 0) ** 2
-    if features.trusts_context:
+    if features.has_named_context:
         weights[OVERALL] = 0
     weights /= weights.sum(axis=0)
-    if features.trusts_context:
+    if features.has_named_context:
         weights[OVERALL, : len(features.codes)] -= _CONTRAST
     return weights
 

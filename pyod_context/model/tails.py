@@ -144,10 +144,13 @@ class CellTails:
 
         `places` has the discrete fields' codes, numbered as in `Counts`: `codes + offsets`.
         """
-        nats = self.tail(misses)
+        return self.unless_new(self.tail(misses), places, self.if_new)
+
+    def unless_new(self, cells: Array, places: Array, if_new: np.ndarray | float) -> Array:
+        """Return `cells`, (n, fields), with `if_new` in place of each never-seen category."""
         n = len(self.if_new)
-        categories = np.where(look_up(self.is_new, places), self.if_new, nats[:, :n])
-        return np.hstack([categories, nats[:, n : len(self.tail.knots)]])
+        categories = np.where(look_up(self.is_new, places), if_new, cells[:, :n])
+        return np.hstack([categories, cells[:, n : len(self.tail.knots)]])
 
 
 def as_novelty(nats: Array, weight: float) -> Array:
