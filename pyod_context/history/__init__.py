@@ -64,6 +64,7 @@ Modules, in reading order
 - `gaps`: pauses in the whole log, and times that are mistakes.
 - `fitting`, `log` and `walking`: choosing tracks, spans and signals, and learning baselines.
 - `sessions`: a model of whole sessions, for ranking cases.
-- `feed` and `ledger`: streams, in which an event may be delivered twice or misdated.
+- `ledger`: events that are delivered twice or misdated, to a stream or an update.
+- `feed`: the scoring of a stream's events.
 - `metadata`: a `History` as JSON in an ONNX file.
 """

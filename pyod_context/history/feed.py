@@ -1,7 +1,12 @@
 """Score events as they are delivered, counting each once and holding back misdated ones.
 
-`runtime.stream.Stream` and the command line each drive a `Feed`. It filters events through the
-records in `ledger`, and passes the rest to `History` and its `Memory`.
+`runtime.stream.Stream` and the command line each drive a `Feed`. It asks the `Ledger` and the
+`Watermark` which events to count, and passes those to `History` and its `Memory`.
+
+Events far beyond the watermark are *held*: scored, but not yet counted. They start as *pending*. If
+more events follow them, the log has resumed there, and they are counted. If the log goes back, they
+are *passed over*: they were misdated, or their sender is ahead of the others. Those are counted
+when the log reaches their time.
 """
 
 from collections.abc import Mapping
@@ -13,9 +18,9 @@ import pandas as pd
 
 from pyod_context.history.gaps import describe_strays
 from pyod_context.history.history import History, Trace
-from pyod_context.history.ledger import MILLISECOND, OpenLedger
+from pyod_context.history.ledger import MILLISECOND, Ledger, Watermark
 from pyod_context.history.memory import Memory
-from pyod_context.history.tracks import NOBODY, Events
+from pyod_context.history.tracks import Events
 from pyod_context.review.reasons import Review
 from pyod_context.runtime.records import Event, EventBuffer, ScoredRecord, make_scored_record
 from pyod_context.storage.stream_state import StreamMemory
@@ -28,6 +33,9 @@ if TYPE_CHECKING:
 
 _LEDGER_BATCH_SIZE = 512
 """The most single records that wait to be entered in the ledger. Reading it enters them sooner."""
+
+_MAX_PASSED_OVER = 1_000
+"""The most passed-over events that are kept, since scoring a held event costs a pass over all."""
 
 
 class Feed:
@@ -49,9 +57,11 @@ class Feed:
         self._history = history
         self._memory = history.memory(remembered.snapshot, compiles=detector.reviewer.compiles)
         self._held = remembered.held
-        # Holding events back loses nothing. An infinite rate holds any few beyond a long gap.
-        self._pace = replace(history.pace, rate=np.inf)
-        self._open_ledger = OpenLedger(remembered.ledger)
+        self._n_passed_over = remembered.n_passed_over
+        self._long_gap = history.pace.long_gap
+        self._ledger = remembered.ledger
+        # The ledger's arrays are the starts of these buffers, which `_enter` appends to.
+        self._buffers = [self._ledger.times, self._ledger.prints, self._ledger.nats]
         self.n_repeats = 0
         self._waiting = EventBuffer()
         self._first_id_column = 1 + len(history.followed(detector.metadata.schema))
@@ -62,7 +72,8 @@ class Feed:
 
     def remembered(self) -> StreamMemory:
         """Return the state from which another feed can resume."""
-        return StreamMemory(self._memory.snapshot(), self._ledger().closed(), self._held)
+        self._enter_waiting()
+        return StreamMemory(self._memory.snapshot(), self._ledger, self._held, self._n_passed_over)
 
     def scores(self, frame: pd.DataFrame) -> np.ndarray:
         """Count and score a selected frame. A redelivered event gets its original nats."""
@@ -91,7 +102,7 @@ class Feed:
             score = counted.outputs.item(0)
             self._waiting.add(event, score - counted.outputs.item(1))
             if len(self._waiting.times) == _LEDGER_BATCH_SIZE:
-                self._ledger()
+                self._enter_waiting()
             return make_scored_record(detector, record, score, counted)
         scores, trace = self._count(schema.select([record]), keeps_past=True, warns=False)
         return make_scored_record(detector, record, scores.item(), replace(trace, memory=None))
@@ -99,53 +110,67 @@ class Feed:
     def n_known(self, frame: pd.DataFrame) -> int:
         """Return how many of these events look like counted ones, without counting any."""
         events, prints = self._read(frame, warns=False)
-        ledger = self._ledger().closed()
-        is_known = ledger.matches(events.times, prints) >= 0
-        return int(np.sum(is_known | (events.times <= ledger.horizon)))
+        self._enter_waiting()
+        is_known = self._ledger.matches(events.times, prints) >= 0
+        return int(np.sum(is_known | (events.times <= self._ledger.horizon)))
 
     def describe_pending(self) -> str | None:
-        """Return a warning's first sentence about the `Held.pending` events, or None if none."""
-        times = self._held.pending
-        if not len(times):
+        """Return a warning's first sentence about the pending events, or None if there are none."""
+        if not len(self._pending):
             return None
-        return describe_strays(self._history.timeline, times, -np.inf, self._latest)
+        return describe_strays(self._history.timeline, self._pending, -np.inf, self._latest)
+
+    @property
+    def _pending(self) -> np.ndarray:
+        """The times of the pending events, which come after the passed-over ones in `_held`."""
+        return self._held.times[self._n_passed_over :]
 
     @property
     def _latest(self) -> float:
         return max(self._memory.latest, self._history.fading.end)
 
-    def _ledger(self) -> OpenLedger:
-        """Enter the single records that are waiting, and return the ledger."""
+    def _enter(self, times: np.ndarray, prints: np.ndarray, nats: np.ndarray) -> None:
+        """Append events to the ledger, which is trimmed and copied only if its buffers are full."""
+        ledger = self._ledger
+        if len(ledger.times) + len(times) > len(self._buffers[0]):
+            ledger = ledger.trimmed()
+            padding = 0, len(times) + len(ledger.times) // 2
+            self._buffers = [np.pad(x, padding) for x in (ledger.times, ledger.prints, ledger.nats)]
+        stop = len(ledger.times) + len(times)
+        for buffer, new in zip(self._buffers, (times, prints, nats), strict=True):
+            buffer[len(ledger.times) : stop] = new
+        times, prints, nats = (buffer[:stop] for buffer in self._buffers)
+        self._ledger = Ledger(times, prints, nats, ledger.horizon)
+
+    def _enter_waiting(self) -> None:
+        """Append the single records that are waiting to the ledger."""
         waiting = self._waiting
         if waiting.times:
             nats = np.array(waiting.added) / self._history.scale.unit
-            self._open_ledger.add(
-                np.array(waiting.times), self._fingerprints(*waiting.rows_and_ids()), nats
-            )
+            self._enter(np.array(waiting.times), self._fingerprints(*waiting.rows_and_ids()), nats)
             self._waiting = EventBuffer()
-        return self._open_ledger
 
     def _takes_fast_path(self, event: Event) -> bool:
         """Return whether an event is new, need not be held, and affects no event that is held."""
-        held = self._held
+        held_times = self._held.times
         latest = self._latest
         _, _, time, ids = event
-        if held.events.times.size and (len(held.pending) or time >= held.events.times.min()):
+        if held_times.size and (len(self._pending) or time >= held_times.min()):
             return False
-        if not time - latest <= self._pace.long_gap:
+        if not time - latest <= self._long_gap:
             return False
         if self._is_surely_new(time, latest, is_lone=not any(ids[self._first_id_column :])):
             return True
         # Senders are seldom in step. An event that follows all of its own actor's is new too.
         lead = self._detector._event_scorer.lead(event, self._memory)
-        if lead > MILLISECOND and time > self._open_ledger.horizon:
+        if lead > MILLISECOND and time > self._ledger.horizon:
             return True
         single = EventBuffer()
         single.add(event)
         rows, id_rows = single.rows_and_ids()
-        return not self._find_repeats(np.array([time]), self._fingerprints(rows, id_rows), id_rows)[
-            0
-        ].any()
+        prints = self._fingerprints(rows, id_rows)
+        is_repeat, _ = self._find_repeats(np.array([time]), prints, id_rows)
+        return not is_repeat.item()
 
     def _is_surely_new(self, first: float, latest: float, *, is_lone: bool) -> bool:
         """Return whether events from the time `first` are new, without searching the ledger.
@@ -170,7 +195,8 @@ class Feed:
         scores, past = self._count_new(new, keeps_past)
         is_new = ~np.isnan(new.times)
         added = (scores - events.row_scores) / history.scale.unit
-        self._ledger().add(new.times[is_new], prints[is_new], added[is_new])
+        self._enter_waiting()
+        self._enter(new.times[is_new], prints[is_new], added[is_new])
         if is_repeat.any():
             self.n_repeats += int(is_repeat.sum())
             if keeps_past or np.isnan(nats[is_repeat]).any():
@@ -189,22 +215,26 @@ class Feed:
         memory.
         """
         history = self._history
-        held = self._held
-        latest = self._latest
-        before_held = held.pending.min(initial=np.inf) - self._pace.long_gap
-        if len(held.pending) and np.any((events.times > latest) & (events.times < before_held)):
+        held, n_passed_over = self._held, self._n_passed_over
+        watermark = Watermark(self._latest, history.pace)
+        if len(self._pending) and watermark.goes_back(events.times, self._pending.min()):
             warn(
                 f"{self.describe_pending()} The stream counts such rows only when their time comes."
             )
-            held = held.passed_over()
-        n_held = len(held.events.times)
-        both = replace(held, events=held.events.join(events))
-        is_ahead = both.are_ahead(self._pace, latest)
-        near = both.events._replace(times=np.where(is_ahead, np.nan, both.events.times))
+            held = held.take(slice(-_MAX_PASSED_OVER, None))
+            n_passed_over = len(held.times)
+        n_held = len(held.times)
+        both = held.join(events)
+        passed_over, others = both.times[:n_passed_over], both.times[n_passed_over:]
+        is_stray = watermark.strays(others, can_wait=True)
+        newest = np.fmax.reduce(others[~is_stray], initial=watermark.time)
+        is_ahead = np.append(passed_over > newest, is_stray)
+        near = both._replace(times=np.where(is_ahead, np.nan, both.times))
         scores, past = _count_and_score(history, near, self._memory, keeps_past)
         self._held = both.take(is_ahead)
+        self._n_passed_over = int(is_ahead[:n_passed_over].sum())
         if is_ahead[n_held:].any():
-            trace = history.trace(self._held.events, self._memory.fork())
+            trace = history.trace(self._held, self._memory.fork())
             scores[is_ahead] = trace.scores
             if keeps_past:
                 past[is_ahead] = trace.past
@@ -228,18 +258,14 @@ class Feed:
         self, times: np.ndarray, prints: np.ndarray, ids: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return which events were counted before, and the nats that each got (NaN if lost)."""
-        nats = np.full(len(times), np.nan)
+        ids = ids[:, self._first_id_column :]
         first = np.fmin.reduce(times, initial=np.inf)
-        has_id = (ids[:, self._first_id_column :] != NOBODY).any(axis=1)
-        latest = self._held.pending.max(initial=self._latest)
-        held_times = self._held.events.times
-        is_new = self._is_surely_new(first, latest, is_lone=has_id.tolist() == [False])
-        if is_new and not (self._held.n_passed_over and np.isin(times, held_times).any()):
-            return np.zeros(len(times), bool), nats
-        ledger = self._ledger().closed()
-        indices = ledger.repeats(times, prints, has_id, latest, is_live=self._is_live)
-        nats[indices >= 0] = ledger.nats[indices[indices >= 0]]
-        return (indices >= 0) | (times <= ledger.horizon), nats
+        latest = self._pending.max(initial=self._latest)
+        is_new = self._is_surely_new(first, latest, is_lone=len(ids) == 1 and not ids.any())
+        if is_new and not (self._n_passed_over and np.isin(times, self._held.times).any()):
+            return np.zeros(len(times), bool), np.full(len(times), np.nan)
+        self._enter_waiting()
+        return self._ledger.repeats(times, prints, ids, latest, is_live=self._is_live)
 
 
 def _count_and_score(

@@ -5,6 +5,6 @@
 - `detectors`: pickling, `save` and `load` for detectors.
 - `names`: finds a detector class by its name.
 - `stream_state`: the file that holds a stream's memory between runs.
-- `version1`, `version3`: migrate detectors that were stored with an earlier state version.
-- `legacy_models`, `legacy_history`: classes that only files of earlier releases contain.
+- `version1`, `version3`, `version4`: migrate detectors of an earlier state version.
+- `legacy_models`, `legacy_history`, `legacy_signals`: classes that only earlier releases stored.
 """

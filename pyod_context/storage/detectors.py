@@ -18,9 +18,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-import pyod_context.storage.legacy_models  # noqa: F401  (It registers earlier releases' kinds.)
 from pyod_context.model.relative import Estimator
-from pyod_context.storage import version1, version3
+from pyod_context.storage import (  # noqa: F401  (Each registers kinds of earlier releases.)
+    legacy_models,
+    version1,
+    version3,
+    version4,
+)
 from pyod_context.storage.codec import decode, encode
 from pyod_context.storage.files import UNREADABLE, read_archive, reporting_damage, write_archive
 from pyod_context.storage.names import OURS, WRAPPED, class_of
@@ -28,7 +32,7 @@ from pyod_context.storage.names import OURS, WRAPPED, class_of
 if TYPE_CHECKING:
     from pyod_context.detectors.base import Detector
 
-STATE_VERSION = 4
+STATE_VERSION = 5
 """The format version of a detector's pickled or saved attributes. When a stored kind or field
 changes its meaning, raise this and add a migration like `version1`.
 """

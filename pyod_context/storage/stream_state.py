@@ -13,7 +13,7 @@ import numpy as np
 
 from pyod_context.history.gaps import Pauses
 from pyod_context.history.history import History
-from pyod_context.history.ledger import Held, Ledger
+from pyod_context.history.ledger import Ledger
 from pyod_context.history.store import LAST_TIME, EntryTable, Snapshot
 from pyod_context.history.tracks import Events
 from pyod_context.runtime.format import Metadata
@@ -47,11 +47,14 @@ class StreamMemory:
         The events already counted, by which repeated deliveries are recognised.
     held
         Events dated far ahead of the rest, which have been scored but not yet counted.
+    n_passed_over
+        How many of those, from the first, are counted only when the log reaches their time.
     """
 
     snapshot: Snapshot
     ledger: Ledger
-    held: Held
+    held: Events
+    n_passed_over: int = 0
 
     @classmethod
     def of(cls, history: History) -> Self:
@@ -59,11 +62,11 @@ class StreamMemory:
         empty = np.zeros(0)
         ids = np.zeros((0, len(history.layout.followed)), np.int64)
         cells = np.zeros((0, len(history.layout.read)))
-        return cls(history.remembered, Ledger(), Held(Events(empty, ids, cells, empty, empty)))
+        return cls(history.remembered, Ledger(), Events(empty, ids, cells, empty, empty))
 
     @property
     def n_events(self) -> int:
-        return self.snapshot.n_events + len(self.held.events.times)
+        return self.snapshot.n_events + len(self.held.times)
 
     def merged_with_training(self, history: History) -> Self:
         """Return this memory merged with what an updated model remembers from its training.
@@ -141,9 +144,10 @@ def _as_arrays(remembered: StreamMemory | None) -> dict[str, object]:
     arrays |= {"latest": pauses.latest, "pauses": pauses.bounds}
     for table in snapshot.tables:
         arrays |= {f"keys_{table.width}": table.keys, f"entries_{table.width}": table.entries}
-    arrays |= {f"ledger_{name}": array for name, array in vars(remembered.ledger).items()}
-    arrays |= dict(zip(_HELD_ARRAYS, remembered.held.events, strict=True))
-    return arrays | {"held_passed_over": remembered.held.n_passed_over}
+    for name in ("times", "prints", "nats", "horizon"):
+        arrays[f"ledger_{name}"] = getattr(remembered.ledger, name)
+    arrays |= dict(zip(_HELD_ARRAYS, remembered.held, strict=True))
+    return arrays | {"held_passed_over": remembered.n_passed_over}
 
 
 def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: int) -> StreamMemory:
@@ -154,10 +158,10 @@ def _from_arrays(arrays: Mapping[str, np.ndarray], history: History, version: in
     times, prints, nats = (arrays[f"ledger_{name}"] for name in ("times", "prints", "nats"))
     _check_shapes([times, prints, nats], [(len(times),)] * 3)
     held = Events(*(arrays[name] for name in _HELD_ARRAYS))
-    blank = StreamMemory.of(history).held.events
+    blank = StreamMemory.of(history).held
     _check_shapes([*held], [(len(held.times), *array.shape[1:]) for array in blank])
     ledger = Ledger(times, prints, nats, float(arrays["ledger_horizon"]))
-    return StreamMemory(snapshot, ledger, Held(held, int(arrays["held_passed_over"])))
+    return StreamMemory(snapshot, ledger, held, int(arrays["held_passed_over"]))
 
 
 def _read_snapshot(arrays: Mapping[str, np.ndarray], history: History, version: int) -> Snapshot:

@@ -14,7 +14,6 @@ from pyod_context.history.metadata import digest_in_format_2
 from pyod_context.model.fitted import FittedState
 from pyod_context.storage.codec import stored
 from pyod_context.storage.legacy_history import Habit, History
-from pyod_context.updating.deliveries import Deliveries
 from pyod_context.updating.experience import (
     LEARNED,
     REFUSED,
@@ -24,6 +23,7 @@ from pyod_context.updating.experience import (
     KeptRows,
     Reservoir,
     Verdicts,
+    first_ledger,
 )
 
 _SUSPECT = 3
@@ -123,15 +123,16 @@ def _experience(state: FittedState, old: _Experience) -> Experience:
     to the end of the history count as received.
     """
     rows = _reservoir(state, old.sample, old.waiting)
-    deliveries = Deliveries.of_fit(state.schema, old.sample.rows, old.sample.times)
+    no_ids = np.zeros((old.sample.size, 0), np.int64)
+    ledger = first_ledger(state.schema, old.sample.rows, old.sample.times, no_ids)
     if state.history and not old.is_whole:
-        deliveries = deliveries.up_to(state.history.fading.end)
+        ledger = replace(ledger, horizon=state.history.fading.end)
     n_fitted = max(int(state.calibration.group_rows.sum()) - old.n_learned, 0)
     n_known = rows.n_known.copy()
     n_known[:, 0] += n_fitted
     return Experience(
         replace(rows, n_known=n_known),
-        deliveries,
+        ledger,
         old.verdicts,
         old.dismissed,
         old.seed,

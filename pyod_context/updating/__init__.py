@@ -31,8 +31,8 @@ One call of `partial_fit`
 -------------------------
 `update.Update` runs these steps.
 
-1. `arrivals.admit` encodes the table. It drops rows with implausible times, and rows that
-   `deliveries` has seen before.
+1. `arrivals.admit` encodes the table. It drops rows with implausible times, and rows that the
+   `history.ledger.Ledger` has counted before.
 2. `Update._score_and_queue` scores the new rows, advances the history, and adds the rows to the
    reservoir (`experience`) as waiting.
 3. `quarantine.settle` decides for every waiting row, new or old, whether it is learned, waits on,

@@ -18,14 +18,15 @@ import pandas as pd
 
 from pyod_context.history.fitting import Judged, judge
 from pyod_context.history.history import History
+from pyod_context.history.ledger import Ledger
 from pyod_context.history.walking import Stretch
+from pyod_context.model.clocks import clock_column
 from pyod_context.model.fitted import FittedState
 from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Table
 from pyod_context.tables.sampling import lowest_indices
 from pyod_context.tables.schema import Encoded, Schema, fingerprints
 from pyod_context.tables.timeline import times_of
-from pyod_context.updating.deliveries import Deliveries
 
 LEARNED, WAITING, REFUSED, HELD_OUT = range(4)
 """The values of `Reservoir.status`. A refused row is an incident or a confirmed anomaly. A held-out
@@ -213,14 +214,14 @@ class Reservoir(KeptRows):
         return is_usual | ~is_usual.any()
 
 
-@stored("experience_with_a_reservoir")
+@stored("experience_with_a_reservoir", ledger="deliveries")
 @dataclass(frozen=True)
 class Experience:
     """All that a detector keeps in order to learn more. Its size is bounded.
 
     Attributes
     ----------
-    deliveries
+    ledger
         Recognises rows that are passed a second time.
     seed
         Seeds the random draws of updates and feedback.
@@ -241,7 +242,7 @@ class Experience:
     """
 
     reservoir: Reservoir
-    deliveries: Deliveries
+    ledger: Ledger
     verdicts: Verdicts
     dismissed: DismissedEvents
     seed: int
@@ -274,7 +275,7 @@ class Experience:
         empty = rows.take(slice(0))
         return cls(
             replace(rows, priority=priority),
-            Deliveries.of_fit(schema, training.rows, training.times, training.identifiers),
+            first_ledger(schema, training.rows, training.times, training.identifiers),
             Verdicts(*empty.rows, empty.times, empty.is_flagged),
             DismissedEvents(*empty.rows, empty.times, empty.past),
             int(rng.integers(2**63)),
@@ -296,13 +297,13 @@ class Experience:
     def as_sample_of(self, state: FittedState, n_rows: int) -> Self:
         """Return a copy whose kept rows are a sample of the `n_rows` of an out-of-core fit."""
         rows, history = self.reservoir, state.history
-        deliveries = self.deliveries.up_to(history.fading.end) if history else self.deliveries
+        ledger = replace(self.ledger, horizon=history.fading.end) if history else self.ledger
         n_drawn = np.count_nonzero(rows.status != HELD_OUT)
         rows = replace(rows, priority=rows.priority + np.log(n_drawn / n_rows))
         return replace(
             self,
             reservoir=rows,
-            deliveries=deliveries,
+            ledger=ledger,
             n_learned=n_rows,
             trained_at=n_rows,
             cutoff=float(rows.priority.max()),
@@ -369,6 +370,12 @@ class Checkpoint:
     state: FittedState
     experience: Experience
     threshold: float
+
+
+def first_ledger(schema: Schema, rows: Encoded, times: np.ndarray, ids: np.ndarray) -> Ledger:
+    """Return a ledger of the rows of a fit. `ids` are the cells of its identifier columns."""
+    clock = clock_column(schema, rows) if np.isnan(times).all() else None
+    return Ledger(clock=clock).with_table(schema, rows, times, ids)[0]
 
 
 def as_reservoir(

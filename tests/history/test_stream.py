@@ -67,6 +67,17 @@ def test_a_sender_that_is_ahead_of_the_others_loses_no_event(served):
     assert_parity(stream.decision_function(rest), whole[80:])
 
 
+def test_an_event_stays_held_while_the_log_is_over_half_a_day_behind_it(served):
+    """Counting it at once would make its actor's events of the next 20 hours late."""
+    stream, log = served.stream(), burst(start=DAWN + pd.Timedelta("10h"))
+    first, ahead = burst(1), burst(1, start=DAWN + pd.Timedelta("30h"))
+    send(stream, pd.concat([later()[later()["time"] < DAWN], first, ahead]), "records")
+    with pytest.warns(UserWarning, match="taken for a mistake"):
+        found = stream.decision_function(log)
+    in_order = pd.concat([later()[later()["time"] < DAWN], first, log])
+    assert_parity(found, served.decision_function(in_order)[-len(log) :])
+
+
 @HOW
 def test_a_log_that_resumes_after_a_year_loses_no_event(served, how):
     log, stream = burst(start=DAWN + pd.Timedelta(days=365)), served.stream()

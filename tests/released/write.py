@@ -193,6 +193,24 @@ def save_a_job(folder):
     pd.DataFrame({"score": scores}).to_csv(job / "scores.csv", index=False)
 
 
+def misdated(rows):
+    return rows.assign(time=rows["time"] + pd.Timedelta(days=365))
+
+
+def save_ledgers(folder):
+    """Detectors that have had one update: with the wrong year, with a clock, and with no times."""
+    if (ledgers := folder / "ledgers").exists():
+        return
+    ledgers.mkdir()
+    for name, options, rows in (
+        ("leapt", {"time": "time"}, misdated(later())),
+        ("clock", {}, later()),
+        ("undated", {"ignore": "time"}, later()),
+    ):
+        detector = CADI(context="user", **options, **FOREST).fit(history())
+        save_pickle(ledgers, name, detector.partial_fit(rows))
+
+
 def save_in_float32(folder, fitted):
     """Files in the float32 form, if this release writes it, with their detectors' answers."""
     forms = get_args(CWAE.to_onnx.__annotations__["inputs"])
@@ -216,19 +234,20 @@ def answers(scorer, rows):
     return pd.DataFrame(told).join(scorer.explain(rows).add_prefix("cell "))
 
 
-def write(folder):
-    def save(name, stored):
-        with gzip.GzipFile(folder / f"{name}.pickle.gz", "xb", mtime=0) as file:
-            pickle.dump(stored, file)
+def save_pickle(folder, name, stored):
+    with gzip.GzipFile(folder / f"{name}.pickle.gz", "xb", mtime=0) as file:
+        pickle.dump(stored, file)
 
+
+def write(folder):
     for name, detector in (fitted := detectors()).items():
         if (folder / f"{name}.csv").exists():
             continue
-        save(name, detector)
+        save_pickle(folder, name, detector)
         answers(detector, rows_to_score(name)).to_csv(folder / f"{name}.csv", index=False)
         detector.to_onnx(folder / f"{name}.onnx")
     if not (folder / "cmdn.served.pickle.gz").exists():
-        save("cmdn.served", OnnxDetector(folder / "cmdn.onnx", "cpu"))
+        save_pickle(folder, "cmdn.served", OnnxDetector(folder / "cmdn.onnx", "cpu"))
     if not (folder / "cwae-events.npz").exists():
         stream = OnnxDetector(folder / "cwae-events.onnx", "cpu").stream()
         stream.decision_function(burst()[:20])
@@ -236,6 +255,7 @@ def write(folder):
     save_in_float32(folder, fitted)
     save_for_update(folder)
     save_a_job(folder)
+    save_ledgers(folder)
 
 
 if __name__ == "__main__":

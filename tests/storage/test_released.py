@@ -13,11 +13,15 @@ import pytest
 import pyod_context
 from pyod_context import CWAE, OnnxDetector
 from pyod_context.cli import main
-from tests.released.write import answers, burst, later, rows_to_score
+from tests.released.write import answers, burst, history, later, misdated, rows_to_score
 from tests.support import ROOT, assert_parity, fitted, skip_if_its_libraries_are_newer
 
 RELEASED = ROOT / "tests" / "released"
 FILES = sorted([*RELEASED.glob("*/*.onnx"), *RELEASED.glob("*/*.pickle.gz")])
+
+
+def sample_id(path):
+    return path.relative_to(RELEASED).as_posix()
 
 
 def load(path):
@@ -37,7 +41,7 @@ def recorded(path):
 
 
 @pytest.mark.filterwarnings("ignore:Most values of column")
-@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}/{path.name}")
+@pytest.mark.parametrize("path", FILES, ids=sample_id)
 def test_it_opens_whole(path, serve):
     scorers, wanted = [stored := load(path)], recorded(path)
     if not isinstance(stored, OnnxDetector):
@@ -131,6 +135,23 @@ def test_a_stored_job_counts_each_event_once_and_outlasts_an_update(job, tmp_pat
     scores(later()[45:])
     with np.load("state.npz") as state:
         assert state["n_events"] == len(later())
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*/ledgers/*")), ids=sample_id)
+def test_a_stored_detector_knows_the_rows_that_it_has_learned(path):
+    """A row is known out of order only by its time, and without a time only in its sequence."""
+    detector = load(path)
+    rows = misdated(later()) if "leapt" in path.name else later()
+    for known in (history(), rows if "undated" in path.name else rows[::-2]):
+        with pytest.warns(UserWarning, match=f"^{len(known)} of these rows were learned before"):
+            detector.partial_fit(known)
+
+
+@pytest.mark.parametrize("path", sorted(RELEASED.glob("*/ledgers/leapt*")), ids=sample_id)
+def test_a_stored_leap_can_be_undone(path):
+    with pytest.warns(UserWarning, match="are undone"):
+        detector = load(path).partial_fit(later())
+    assert len(detector.decision_scores_) == len(history()) + len(later())
 
 
 def test_a_burst_keeps_its_scores_in_a_stored_model_whose_pairs_have_weights():
