@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-import pyod_context.storage.legacy_signals  # noqa: F401  (It registers earlier releases' kinds.)
 from pyod_context.export.arrays import Array
 from pyod_context.history import history, store
 from pyod_context.history import registers as scale
@@ -19,12 +18,13 @@ from pyod_context.history.gaps import Pauses
 from pyod_context.history.memory import Fading
 from pyod_context.history.registers import Ever, Past, Register
 from pyod_context.history.signal import Signal
-from pyod_context.history.signals.counts import Oddness, Rate, Streak
+from pyod_context.history.signals.counts import Oddness, Rate
 from pyod_context.history.signals.timing import Silence
 from pyod_context.history.signals.values import First
 from pyod_context.history.tracks import Track as CurrentTrack
 from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
+from pyod_context.storage.legacy_signals import LingeringStreak
 from pyod_context.tables.frames import Name
 from pyod_context.tables.timeline import Timeline
 
@@ -192,7 +192,7 @@ class History:
             n_events=habit.n_events,
             longest=habit.longest_gap,
         )
-        streak = Streak(
+        streak = LingeringStreak(
             **levels(_ODDNESS),
             peaks=(habit.peaks[_ODDNESS],),
             spans=spans,

@@ -1,7 +1,7 @@
 """The history signals that stored models may have, but that no fit proposes any more.
 
 They score, explain and learn as they always did. `Forecast` and `Roughness` have replaced
-`Departure`, `Jump` and `Stuck`.
+`Departure`, `Jump` and `Stuck`, and `Streak` has replaced `LingeringStreak`.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from pyod_context.history.baselines import HOUR
 from pyod_context.history.registers import Lag, OfCells, Past, Register, Repeats, Step
 from pyod_context.history.seasons import Calendar
 from pyod_context.history.signal import Phrases, Signal, Wording
-from pyod_context.history.signals.counts import Schedule
+from pyod_context.history.signals.counts import Peaked, Schedule, Streak
 from pyod_context.history.signals.readings import Band, Reading, Shift, Smoothed
 from pyod_context.model.counts import add_padded
 from pyod_context.model.rows import fill_missing
@@ -268,6 +268,49 @@ class Stuck(Signal):
         totals = self.counts.sum(axis=2)
         first = (repeats[:, 0] + 1) / (totals[:, 0] + 1)
         return -np.log(first), -np.log((repeats[:, 1] + np.sqrt(first)) / (totals[:, 1] + 1))
+
+
+@stored("streak")
+@dataclass(frozen=True, kw_only=True)
+class LingeringStreak(Streak):
+    """A `Streak` without a `latest_span`, which so goes on for a while after an incident.
+
+    Its nats are multiplied by `gain`. They are limited to `least_cap`, plus `cap_slope` for each
+    nat by which the row's own score is into the top tenth.
+    """
+
+    latest_span: float = 0.0
+    least_cap: float = 2.2
+    cap_slope: float = 4.0
+    gain: float = 1.0
+
+    @property
+    def registers(self) -> tuple[Register, ...]:
+        return super().registers[:2]
+
+    def nats(self, past: Past) -> Array:
+        cap = self._row_excess(past) * self.cap_slope + self.least_cap
+        return np.minimum(Peaked.nats(self, past) * self.gain, cap)
+
+    def describe(self, past: Past, wording: Wording) -> Phrases:
+        _, levels, caps = self.highest(past)
+        return Phrases(
+            [f"lately {times:,.1f} times as odd as normal" for times in np.exp(levels)],
+            [f"usually at most {times:,.1f} times" for times in np.exp(caps)],
+        )
+
+
+@migrates("streak")
+def _streak(latest_span: float | None = None, **stored_fields: Any) -> Streak:
+    """Read either class of streak, since both are stored under one kind.
+
+    Some files give a `Streak` the further fields of `LingeringStreak`, always at their defaults.
+    """
+    if not latest_span:
+        return LingeringStreak(**stored_fields)
+    for name in ("least_cap", "cap_slope", "gain"):
+        stored_fields.pop(name, None)
+    return Streak(latest_span=latest_span, **stored_fields)
 
 
 @migrates("schedule_of_events")

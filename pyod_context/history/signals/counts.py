@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import filterfalse
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -673,19 +673,10 @@ class Streak(Peaked):
         level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
         miss = max(0, level - the actor's usual peak)
 
-    It mainly strengthens the evidence of a row that is odd itself. The nats are limited to
-    `cap_slope` (4) for each nat by which the row's own score is into the top tenth, plus
-    `least_cap` (2.2), which alone leaves a row below the usual threshold. That second part is also
-    limited to the oddness of three of the actor's latest events, on average, so it ends soon after
-    an incident.
-
-    Attributes
-    ----------
-    latest_span
-        The span over which events count as the latest. Earlier releases had none, and no such
-        limit.
-    gain
-        A factor on the nats, which earlier releases raised among readings.
+    It mainly strengthens the evidence of a row that is odd itself. The nats are limited to 4 for
+    each nat by which the row's own score is into the top tenth, plus 2.2, which alone leaves a row
+    below the usual threshold. That second part is also limited to the oddness of three of the
+    actor's latest events (over `latest_span`), on average, so it ends soon after an incident.
     """
 
     kind: ClassVar = "streak"
@@ -693,10 +684,7 @@ class Streak(Peaked):
 
     spans: tuple[float, ...]
     span: float
-    least_cap: float = _ORDINARY_ROW_CAP
-    cap_slope: float = _CAP_SLOPE
-    gain: float = 1.0
-    latest_span: float | None = None
+    latest_span: float
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
@@ -709,8 +697,7 @@ class Streak(Peaked):
 
     @property
     def registers(self) -> tuple[Register, ...]:
-        span = self.latest_span
-        latest = (Oddness(self.track, span), Count(self.track, (span,))) if span else ()
+        latest = Oddness(self.track, self.latest_span), Count(self.track, (self.latest_span,))
         return Oddness(self.track, self.span), Count(self.track, self.spans), *latest
 
     def levels(self, past: Past) -> Array:
@@ -719,15 +706,14 @@ class Streak(Peaked):
         return np.log((oddness + 1) / (rows * past.scale.mean_oddness + 1))
 
     def nats(self, past: Past) -> Array:
+        oddness, n_latest = (past[register] for register in self.registers[2:])
+        least = np.minimum(oddness / np.maximum(n_latest / _N_LATEST, 1), _ORDINARY_ROW_CAP)
+        return np.minimum(super().nats(past), self._row_excess(past) * _CAP_SLOPE + least)
+
+    def _row_excess(self, past: Past) -> Array:
+        """Return the nats by which each row's own score is into the top tenth."""
         row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
-        least: Any = self.least_cap
-        if self.latest_span:
-            oddness, n_latest = (past[register] for register in self.registers[2:])
-            least = np.minimum(oddness / np.maximum(n_latest / _N_LATEST, 1), least)
-        return np.minimum(
-            super().nats(past) * self.gain,
-            np.maximum(row_nats - _TOP_TENTH, 0) * self.cap_slope + least,
-        )
+        return np.maximum(row_nats - _TOP_TENTH, 0)
 
     def with_accepted(self, past: Past) -> Self:
         """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
@@ -736,12 +722,6 @@ class Streak(Peaked):
     with_excused = with_accepted
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        if not self.latest_span:  # A stored model keeps its reasons.
-            _, levels, caps = self.highest(past)
-            return Phrases(
-                [f"lately {times:,.1f} times as odd as normal" for times in np.exp(levels)],
-                [f"usually at most {times:,.1f} times" for times in np.exp(caps)],
-            )
         within = wording.duration(self.span)
         n_events = len(past.array)
         return Phrases(
