@@ -19,8 +19,8 @@ from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import Table
 from pyod_context.tables.phrases import show_duration
 from pyod_context.tables.schema import Encoded, Schema
-from pyod_context.tables.timeline import decode_times, times_of
-from pyod_context.updating.experience import Checkpoint, Experience
+from pyod_context.tables.timeline import decode_times
+from pyod_context.updating.experience import Checkpoint, Experience, event_times
 from pyod_context.updating.restating import widened, without_verdicts
 
 _MIN_LEAP_DAYS = 25
@@ -47,7 +47,7 @@ def admit(start: Checkpoint, table: Table) -> tuple[Checkpoint, Arrivals]:
     """
     frame = start.state.schema.select(table)
     history = start.state.history
-    times = times_of(history.timeline if history else None, frame)
+    times = event_times(start.state, frame)
     if history:
         history = _with_lull_measured(history, start.experience)
         start = replace(start, state=replace(start.state, history=history))

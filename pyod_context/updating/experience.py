@@ -16,9 +16,10 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.fitting import Judged, judge
+from pyod_context.history.fitting import Judged, judge, tail_scale
 from pyod_context.history.history import History
 from pyod_context.history.ledger import Ledger
+from pyod_context.history.registers import TailScale
 from pyod_context.history.walking import Stretch
 from pyod_context.model.clocks import clock_column
 from pyod_context.model.fitted import FittedState
@@ -294,6 +295,11 @@ class Experience:
     def sample(self) -> Reservoir:
         return self.reservoir.take(self.reservoir.priority <= self.cutoff)
 
+    def tail_scale(self) -> TailScale:
+        """Return the scale between row scores and nats, measured on the sample's usual rows."""
+        sample = self.sample
+        return tail_scale(sample.row_score[sample.is_usual], self.score_resolution)
+
     def as_sample_of(self, state: FittedState, n_rows: int) -> Self:
         """Return a copy whose kept rows are a sample of the `n_rows` of an out-of-core fit."""
         rows, history = self.reservoir, state.history
@@ -314,7 +320,7 @@ class Experience:
         old = self.reservoir.take(self.reservoir.status != HELD_OUT)
         frame = state.schema.select(table)
         history = state.history
-        times = times_of(history.timeline if history else None, frame)
+        times = event_times(state, frame)
         rows = state.schema.encode(frame)
         row_scores = state.scorer.compute(rows).scores
         judged = (
@@ -370,6 +376,11 @@ class Checkpoint:
     state: FittedState
     experience: Experience
     threshold: float
+
+
+def event_times(state: FittedState, frame: pd.DataFrame) -> np.ndarray:
+    """Return the times of a selected frame's rows, which are NaN without `time=`."""
+    return times_of(state.history.timeline if state.history else None, frame)
 
 
 def first_ledger(schema: Schema, rows: Encoded, times: np.ndarray, ids: np.ndarray) -> Ledger:

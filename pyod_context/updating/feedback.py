@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.fitting import tail_scale
 from pyod_context.history.gaps import describe_strays
 from pyod_context.history.history import History, Trace
 from pyod_context.model.fields import Lookup
@@ -19,7 +18,6 @@ from pyod_context.model.scorer import Adjustment
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import Table
 from pyod_context.tables.schema import Schema
-from pyod_context.tables.timeline import times_of
 from pyod_context.updating.dismissals_fitting import Reviewed, fit_dismissals
 from pyod_context.updating.experience import (
     WAITING,
@@ -27,6 +25,7 @@ from pyod_context.updating.experience import (
     Experience,
     Reservoir,
     Verdicts,
+    event_times,
     sample_size,
     verdicts_on,
 )
@@ -59,19 +58,17 @@ def add_verdicts(
     The arguments are not changed. Rows without a verdict serve only as the past of other events.
     """
     frame = state.schema.select(table)
-    history = state.history
     labels = read_verdicts(given, frame.index)
     is_reviewed = ~np.isnan(labels)
     if not is_reviewed.any():
         return state, experience
     schema, rows = state.schema.learn(frame[is_reviewed], state.scorer.features.context)
     state = widened(without_verdicts(state), schema)
-    times = times_of(history.timeline if history else None, frame[is_reviewed])
-    new = Verdicts(*rows, times, labels[is_reviewed] == 1)
+    times = event_times(state, frame)
+    new = Verdicts(*rows, times[is_reviewed], labels[is_reviewed] == 1)
     experience = replace(experience, verdicts=_merged(experience.verdicts, new, schema))
     if history := state.history:
-        unreviewed_times = times_of(history.timeline, frame[~is_reviewed])
-        other_times = np.append(experience.verdicts.times[: -new.size], unreviewed_times)
+        other_times = np.append(experience.verdicts.times[: -new.size], times[~is_reviewed])
         _warn_of_strays(history, np.append(other_times, new.times), new.size)
         experience = _with_dismissed_events(
             state, history, experience, frame, labels, new, threshold
@@ -122,7 +119,7 @@ def _fit_adjustments(
         verdicts = replace(verdicts, times=times)
     rng = experience.generator()
     sample = experience.sample
-    scale = tail_scale(sample.row_score[sample.is_usual], experience.score_resolution)
+    scale = experience.tail_scale()
     sample = sample.take(rng.permutation(sample.size)[:_MAX_REFERENCE_ROWS])
     added: list[Adjustment] = []
     tallies: tuple[Tally, ...] = ()

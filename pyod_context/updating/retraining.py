@@ -11,7 +11,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.fitting import tail_scale
 from pyod_context.history.tracks import EVERYONE
 from pyod_context.model.calibration import Calibrated, recalibrate
 from pyod_context.model.context_selection import Selection
@@ -106,8 +105,7 @@ def retrained(
         experience, reservoir=rows, score_resolution=resolution, trained_at=experience.n_learned
     )
     if history:
-        sample = experience.sample
-        history = replace(history, scale=tail_scale(sample.row_score[sample.is_usual], resolution))
+        history = replace(history, scale=experience.tail_scale())
     return replace(new, history=history), experience
 
 
