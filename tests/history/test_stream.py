@@ -16,9 +16,15 @@ from tests.history.logs import DAWN, awkward, burst, later, past, timed, trained
 from tests.support import assert_parity, fitted, today
 
 
-@pytest.fixture
-def served(serve):
-    return serve(trained())
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    trained().to_onnx(path := tmp_path_factory.mktemp("stream") / "model.onnx")
+    return path
+
+
+@pytest.fixture(scope="module")
+def served(model):
+    return OnnxDetector(model, "cpu")
 
 
 def test_a_stream_remembers_and_its_detector_does_not(served):
@@ -184,11 +190,10 @@ def test_a_call_that_raises_counts_nothing(served):
     assert_parity(stream.decision_function(burst()), served.decision_function(burst()))
 
 
-def test_a_second_thread_changes_no_score(tmp_path, monkeypatch):
-    trained().to_onnx(path := tmp_path / "model.onnx")
+def test_a_second_thread_changes_no_score(model, monkeypatch):
     monkeypatch.setattr("pyod_context.history.history._EVENTS_AT_ONCE", 7)
     log = awkward()
-    one, two = (OnnxDetector(path, "cpu", n_jobs=n).decision_function(log) for n in (1, 2))
+    one, two = (OnnxDetector(model, "cpu", n_jobs=n).decision_function(log) for n in (1, 2))
     assert_parity(two, one)
     assert_parity(two, trained().decision_function(log))
 
@@ -226,7 +231,7 @@ def test_newer_state_is_refused(served, tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="no SIGKILL")
-def test_a_kill_during_save_leaves_the_earlier_state_whole(served, tmp_path):
+def test_a_kill_during_save_leaves_the_earlier_state_whole(served, model, tmp_path):
     stream, log = served.stream(), with_burst().sort_values("time")
     stream.decision_function(log[:230])
     stream.save(state := tmp_path / "state")
@@ -242,13 +247,13 @@ def die_half_way(file, array, **options):
 numpy.lib.format.write_array = die_half_way
 stream.save(sys.argv[2])
 """
-    done = subprocess.run([sys.executable, "-c", code, tmp_path / "model.onnx", state])
+    done = subprocess.run([sys.executable, "-c", code, model, state])
     assert done.returncode == -signal.SIGKILL
     found = served.stream(state).decision_function(log[230:])
     assert_parity(found, served.decision_function(log)[230:])
     assert (tmp_path / ".state.partial").stat().st_mode == state.stat().st_mode
     stream.save(state)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", "state"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["state"]
     assert state.stat().st_mode & 0o777 == 0o600
 
 
@@ -260,8 +265,8 @@ def test_a_model_without_time_streams_too_and_stays_version_1(exported, served, 
     assert [model.metadata.entries["format_version"] for model in (plain, served)] == ["1", "8"]
 
 
-def test_the_checksum_covers_the_history(served, tmp_path):
-    content = (tmp_path / "model.onnx").read_bytes()
+def test_the_checksum_covers_the_history(model, tmp_path):
+    content = model.read_bytes()
     (tmp_path / "edited.onnx").write_bytes(content.replace(b'"spans":[1', b'"spans":[9'))
     with pytest.raises(ValueError, match="checksum"):
         OnnxDetector(tmp_path / "edited.onnx")

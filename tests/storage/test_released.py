@@ -45,9 +45,11 @@ def recorded(path):
 def test_it_opens_whole(path, serve):
     scorers, wanted = [stored := load(path)], recorded(path)
     if not isinstance(stored, OnnxDetector):
-        scorers += [pickle.loads(pickle.dumps(stored)), serve(load(path))]
-        again = serve(load(path).recalibrate()).decision_function(rows_to_score(path.name))
-        assert again == pytest.approx(wanted["score"].to_numpy(), 1e-4, 1e-4)
+        scorers += [pickle.loads(pickled := pickle.dumps(stored)), serve(load(path))]
+        recalibrated = load(path).recalibrate()
+        if pickle.dumps(recalibrated) != pickled:  # Otherwise its file is the one above.
+            again = serve(recalibrated).decision_function(rows_to_score(path.name))
+            assert again == pytest.approx(wanted["score"].to_numpy(), 1e-4, 1e-4)
     n_rows = 600 if "wandering" in path.name else 200
     for scorer in scorers:
         found = answers(scorer, rows_to_score(path.name))[wanted.columns]

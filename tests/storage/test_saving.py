@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
-from pyod.models.cblof import CBLOF
+from pyod.models.kde import KDE
 from pyod.models.knn import KNN
 from pythresh.thresholds.zscore import ZSCORE
 from sklearn.exceptions import NotFittedError
@@ -36,8 +36,8 @@ def test_a_saved_detector_learns_on_as_the_original_does(detector, tmp_path):
 
 def test_what_has_no_plain_form_is_refused_and_the_old_file_stays(tmp_path):
     trained("CADI").save(path := tmp_path / "detector.npz")
-    with pytest.raises(TypeError, match="holds a CBLOF, which has no plain form: pickle it"):
-        ContextWrapper(CBLOF(), context="user", random_state=0).fit(days(0, 4)).save(path)
+    with pytest.raises(TypeError, match="holds a KDE, which has no plain form: pickle it"):
+        ContextWrapper(KDE(), context="user", random_state=0).fit(days(0, 4)).save(path)
     with pytest.raises(NotFittedError):
         make("CADI").save(path)
     assert type(load(path)).__name__ == "CADI"

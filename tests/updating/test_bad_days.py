@@ -136,6 +136,12 @@ def fitted_on(shape):
     return make("CADI", time=time, adapt_after=0).fit(shaped(days(0, 20)))
 
 
+@cache
+def updated_on(shape):
+    shaped = SHAPES[shape][0]
+    return copy(fitted_on(shape)).partial_fit(shaped(days(20))).partial_fit(shaped(days(21)))
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
     "spans",
@@ -143,10 +149,9 @@ def fitted_on(shape):
     ids=["twice", "rolling", "grown"],
 )
 def test_each_row_is_learned_once(shape, spans):
-    shaped, detector, clean = SHAPES[shape][0], copy(fitted_on(shape)), copy(fitted_on(shape))
+    shaped, detector, clean = SHAPES[shape][0], copy(fitted_on(shape)), updated_on(shape)
     with pytest.warns(UserWarning, match="were learned before"):
         [detector.partial_fit(shaped(days(*span))) for span in spans]
-    clean.partial_fit(shaped(days(20))).partial_fit(shaped(days(21)))
     assert n_learned(detector) == n_learned(clean) == 4_400
     assert_parity(*(own.decision_function(shaped(days(22))) for own in (detector, clean)))
 
