@@ -20,7 +20,7 @@ from pyod_context.model.rarity import fit_rarity
 from pyod_context.model.rows import Rows
 from pyod_context.model.scales import Scales, scales_of_maxima
 from pyod_context.model.scorer import Adjustment, Scorer, round_raw_scores
-from pyod_context.model.shifts import Observed, TailCalibration, fit_shifts
+from pyod_context.model.shifts import Observed, fit_shifts
 from pyod_context.model.tails import fit_score_tail, tail_width
 from pyod_context.model.training import FittedModel, Training
 from pyod_context.tables.columns import UNSEEN
@@ -124,7 +124,7 @@ def recalibrate(state: FittedState, encoded: Encoded) -> tuple[FittedState, np.n
         tail = fit_score_tail(scores, 1.0)
         sizes = _sizes_of_shifted_groups(features, calibration.training_rows)
         observed = Observed(tail.of_one(scores), rows.groups, _group_sizes(rows, sizes))
-        correction = TailCalibration(tail, fit_shifts(observed, sizes, observed.nats))
+        correction = fit_shifts(tail, observed, sizes, observed.nats)
     else:
         correction = _published_scales(
             features, calibration.method, scores, rows.groups, _RESOLUTION
@@ -182,7 +182,7 @@ def _fit_default_adjustments(
         blanked = rows.take(np.argsort(-training.ranks)[:n_wanted]).without([part])
         nats = tail.of_one(unadjusted.scores(blanked))
         observed = observed.join(Observed(nats, blanked.groups, _group_sizes(blanked, group_rows)))
-    calibration = TailCalibration(tail, fit_shifts(observed, group_rows, out_of_fold.nats))
+    calibration = fit_shifts(tail, observed, group_rows, out_of_fold.nats)
     scorer = replace(scorer, adjustments=(*scorer.adjustments, calibration))
     return scorer, out_of_fold.scores(calibration)
 

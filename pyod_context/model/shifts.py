@@ -69,6 +69,10 @@ _MIN_SCALE = 0.25
 """The smallest divisor of the part of a score above `CUT`. A smaller one would magnify trivial
 differences."""
 
+_MAX_STRETCH = math.log(1_000) - CUT
+"""The most nats that a scale below 1 adds to a score. A scale is estimated near the cut, and says
+nothing about scores that are rarer than one in a thousand."""
+
 
 @stored("shifts")
 @dataclass(frozen=True)
@@ -106,13 +110,15 @@ class Shifts:
 class TailCalibration(Adjustment):
     """Computes score = tail(raw) - shift, and divides the part of that above `CUT` by a scale.
 
-    The shift and the log scale are sums over the first few columns of `Rows.groups`.
+    The shift and the log scale are sums over the first few columns of `Rows.groups`. The
+    division adds at most `max_stretch` nats.
     """
 
     calibrates: ClassVar[bool] = True
 
     tail: Tail
     shifts: tuple[Shifts, ...] = ()
+    max_stretch: float = math.inf
 
     def __call__(self, scored: Scored, rows: Rows) -> Scored:
         nats = self.tail.of_one(scored.scores)
@@ -123,11 +129,16 @@ class TailCalibration(Adjustment):
         if not terms:
             return nats
         total = sum(terms[1:], terms[0])
-        return self._stretched(nats - total[:, 0], -total[:, 1])
+        centred = nats - total[:, 0]
+        stretched = self._stretched(centred, -total[:, 1])
+        if math.isinf(self.max_stretch):
+            return stretched
+        return np.minimum(stretched, centred + self.max_stretch)
 
     def undo(self, scores: np.ndarray, rows: Rows) -> np.ndarray:
         shift, log_scale = sum(self._terms(rows), np.zeros((rows.size, 2))).T
-        return self.tail.undo(self._stretched(scores, log_scale) + shift)
+        centred = np.maximum(self._stretched(scores, log_scale), scores - self.max_stretch)
+        return self.tail.undo(centred + shift)
 
     def itemise(self, change: Array, rows: Rows) -> dict[str, Array]:
         stretch = change + sum(term[:, 0] for term in self._terms(rows))
@@ -173,9 +184,11 @@ class Observed(NamedTuple):
 
 
 def fit_shifts(
-    observed: Observed, group_rows: Sequence[np.ndarray], all_nats: np.ndarray
-) -> tuple[Shifts, ...]:
-    """Fit score shifts by group, then shifts and scales by size band, each on what is left.
+    tail: Tail, observed: Observed, group_rows: Sequence[np.ndarray], all_nats: np.ndarray
+) -> TailCalibration:
+    """Fit the calibration that follows `tail`, whose nats have been `observed`.
+
+    It fits shifts by group, then shifts and scales by size band, each on what is left.
 
     `all_nats` places the cut. If nearly all rows tie, its upper tenth starts far below `CUT`, and
     no group is then lifted towards the cut.
@@ -202,18 +215,23 @@ def fit_shifts(
     for bands, weight in zip(bands_by_part, band_weights, strict=True):
         log_scales.append(weight * _log_scales(excess, bands))
         excess = excess / np.exp(log_scales[-1][bands])
-    return tuple(map(Shifts, by_band, by_group, log_scales, group_rows))
+    shifts = tuple(map(Shifts, by_band, by_group, log_scales, group_rows))
+    return TailCalibration(tail, shifts, _MAX_STRETCH)
 
 
 def _log_scales(excess: np.ndarray, bands: np.ndarray) -> np.ndarray:
     """Estimate each size band's log scale from the upper quartile of its excesses over `CUT`.
 
-    True nats are exponential, so that quartile should be log 4.
+    True nats are exponential, so that quartile should be log 4. If less than a tenth of the band
+    is above the cut, the quartile is a rarer score, and must be that much higher to show a heavy tail.
     """
     log_scales = np.zeros(_N_BANDS)
     for band in np.unique(bands[excess > 0]):
         in_band = excess[(excess > 0) & (bands == band)]
-        scale = max(np.quantile(in_band, 0.75) / np.log(4), _MIN_SCALE)
+        quartile = np.quantile(in_band, 0.75)
+        shortfall = max(_TAIL_SHARE * np.count_nonzero(bands == band) / len(in_band), 1)
+        light, heavy = quartile / np.log(4), quartile / np.log(4 * shortfall)
+        scale = max(heavy, np.clip(light, _MIN_SCALE, 1))
         log_scales[band] = np.log(scale) * shrinkage(len(in_band), _SCALE_PRIOR_ROWS)
     return log_scales
 
