@@ -41,8 +41,8 @@ Card 7 pays at shop 3, for the tenth time in a minute.
    starts from the entries as they were at the end of training.
 2. The row model gives the row score, and `History.events` packs it with the time, the ids of the
    card and the shop, and the cells that the signals read.
-3. `History.keys` hashes the ids into a key for each track: card 7, shop 3, and the two together.
-4. `Memory.observe` has the `Engine` fetch each key's entry and fade its registers over the time
+3. The `Engine` hashes the ids into a key for each track: card 7, shop 3, and the two together.
+4. It fetches each key's entry from the `Memory`, and fades the entry's registers over the time
    since the key's last event. The result is the event's `Past`: card 7 has a count of about 8.5
    over a span of ten minutes. Each register then takes its step, so the count rises by 1, and the
    entry is stored.

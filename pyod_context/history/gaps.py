@@ -7,14 +7,17 @@ A *stray* is one of a few events far from all the others, as from a mistyped yea
 one rule for strays, which fitting, updates and streams share.
 """
 
-from bisect import bisect
+import math
+import sys
+from ctypes import POINTER, Structure, c_double, c_uint64
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from typing import Any, Self
+from functools import partial
+from typing import Self
 
 import numpy as np
 
 from pyod_context.history.baselines import DAY
+from pyod_context.runtime.compiler.procedures import grown, pointer_to
 from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import Datetime
 from pyod_context.tables.phrases import show_duration
@@ -40,51 +43,21 @@ class Pauses:
     latest: float = -np.inf
     bounds: np.ndarray = field(default_factory=partial(np.zeros, (0, 2)))
 
-    def after(self, times: np.ndarray, end: float, longest_lull: float) -> Self:
-        """Return the pauses once events have come at these sorted times.
-
-        A pause is any gap above `longest_lull`, or the gap that follows the `end` of training. An
-        event inside the last pause cuts it short, since the event that ended it was probably
-        misdated.
-        """
-        latest, bounds = self.latest, self.bounds
-        if len(bounds):
-            start, stop = bounds[-1]
-            within = times[(max(start, end) < times) & (times < stop)]
-            if len(within):
-                latest = within[0]
-                bounds = np.vstack([bounds[:-1], [start, latest]])
-        before = np.maximum(np.append(latest, times[:-1]), latest)[: len(times)]
-        is_pause = ((times - before > longest_lull) | (before <= end)) & (times > before)
-        found = np.column_stack([before, times])[is_pause & np.isfinite(before)]
-        return type(self)(float(times.max(initial=latest)), np.vstack([bounds, found]))
-
-    def after_one(self, time: float, end: float, longest_lull: float) -> Self:
-        """Return the pauses after one more event, as `after` does. It is usually faster."""
-        latest = self.latest
-        is_in_last_pause = time < self._last_stop and self.bounds[-1, 0] < time
-        if latest <= end or time - latest > longest_lull or is_in_last_pause:
-            return self.after(np.array([time]), end, longest_lull)
-        if time <= latest:
-            return self
-        # Unlike `replace`, this keeps the cached properties.
-        moved = object.__new__(type(self))
-        vars(moved).update(vars(self), latest=time)
-        return moved
-
-    def since(self, starts: list[float], time: float) -> list[float]:
-        """Return the paused time from each of `starts` to `time`."""
-        stop = self._last_stop
-        if not [start for start in starts if start < stop]:
-            return [0.0] * len(starts)
-        now = self._until_one(time)
-        return [now - self._until_one(start) if start < time else 0.0 for start in starts]
+    def after(self, times: np.ndarray, end: float, longest_lull: float) -> "Pauses":
+        """Return the pauses once events have come at these sorted times."""
+        clock = Clock(self, end, longest_lull)
+        clock.reserve(len(times))
+        for time in times.tolist():
+            clock.note(time)
+        return clock.closed()
 
     def between(self, starts: np.ndarray, ends: np.ndarray | float) -> np.ndarray:
         """Return how much of each interval was paused, or 0 if it is reversed or unknown."""
         if not len(self.bounds):
             return np.zeros(starts.shape)
-        return np.fmax(self._until(ends) - self._until(starts), 0)
+        totals = np.append(0, np.diff(self.bounds).cumsum().repeat(2)[:-1])
+        until = partial(np.interp, xp=self.bounds.ravel(), fp=totals)
+        return np.fmax(until(ends) - until(starts), 0)
 
     def followed_by(self, later: "Pauses") -> Self:
         """Return these pauses, followed by the parts of `later`'s that are after `self.latest`."""
@@ -94,30 +67,77 @@ class Pauses:
     def trimmed(self) -> Self:
         return replace(self, bounds=self.bounds[-_MAX_PAUSES:])
 
-    def _until(self, times: Any) -> np.ndarray:
-        """Return the total paused time before each time."""
-        return np.interp(times, self.bounds.ravel(), self._totals)
 
-    def _until_one(self, time: float) -> float:
-        """Return `_until` for one time, without the overhead of NumPy."""
-        bounds, totals = self._as_lists
-        index = bisect(bounds, time) - 1
-        if index < 0:
-            return 0.0
-        return totals[index] if index % 2 else totals[index] + time - bounds[index]
+class _Pause(Structure):
+    """One pause, and the total length of those `before` it."""
 
-    @cached_property
-    def _as_lists(self) -> tuple[list[float], list[float]]:
-        return self.bounds.ravel().tolist(), self._totals.tolist()
+    _fields_ = ("start", c_double), ("stop", c_double), ("before", c_double)
 
-    @cached_property
-    def _last_stop(self) -> float:
-        return float(self.bounds.max(initial=-np.inf))
 
-    @cached_property
-    def _totals(self) -> np.ndarray:
-        """The paused time until each bound."""
-        return np.append(0, np.diff(self.bounds).cumsum().repeat(2)[:-1])
+class Clock(Structure):
+    """The mutable form of `Pauses`. The engine compiles `note` and `paused_until`.
+
+    Pause 0 is empty and precedes every time, so that there is always a last pause.
+    """
+
+    _fields_ = (
+        ("latest", c_double),
+        ("end", c_double),
+        ("longest_lull", c_double),
+        ("n_pauses", c_uint64),
+        ("pauses", POINTER(_Pause)),
+    )
+
+    def __init__(self, pauses: Pauses, end: float, longest_lull: float) -> None:
+        super().__init__(pauses.latest, end, longest_lull, 1 + len(pauses.bounds))
+        self._array = np.zeros((self.n_pauses, 3))
+        self._array[0, :2] = -sys.float_info.max
+        self._array[1:, :2] = pauses.bounds
+        self._array[2:, 2] = (pauses.bounds[:-1, 1] - pauses.bounds[:-1, 0]).cumsum()
+
+    def reserve(self, n_events: int) -> None:
+        """Make room for the pauses that this many calls of `note` may add."""
+        self._array = grown(self._array, self.n_pauses, n_events)
+        self.pauses = pointer_to(self._array, _Pause)
+
+    def closed(self) -> Pauses:
+        """Return the pauses so far, which later events do not change."""
+        return Pauses(self.latest, self._array[1 : self.n_pauses, :2].copy())
+
+    def note(self, time: float) -> None:
+        """Record that an event came at this time. NaN changes nothing.
+
+        A pause is any gap above `longest_lull`, or the gap that follows the `end` of training. An
+        event inside the last pause cuts it short, since the event that ended it was probably
+        misdated.
+        """
+        last = self.pauses[self.n_pauses - 1]
+        if time > self.end and last.start < time < last.stop:
+            last.stop = time
+            self.latest = time
+        if time > self.latest:
+            is_pause = time - self.latest > self.longest_lull or self.latest <= self.end
+            if is_pause and self.latest > -math.inf:
+                new = self.pauses[self.n_pauses]
+                new.start = self.latest
+                new.stop = time
+                new.before = last.before + (last.stop - last.start)
+                self.n_pauses += 1
+            self.latest = time
+
+    def paused_until(self, time: float) -> float:
+        """Return the total paused time before this time, by a binary search."""
+        low = 0
+        high = self.n_pauses
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if self.pauses[middle].start <= time:
+                low = middle
+            else:
+                high = middle
+        pause = self.pauses[low]
+        until = time if time < pause.stop else pause.stop
+        return pause.before + (until - pause.start)
 
 
 _DAYS_IN_A_LOG = 8

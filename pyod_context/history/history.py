@@ -88,6 +88,10 @@ class Lineage:
         has_alias = (offsets >= 0) & (offsets < len(aliases))
         return np.where(has_alias, aliases.take(offsets, mode="clip"), ids)
 
+    def aliases_by_code(self, name: Name) -> dict[int, int]:
+        """Return the alias of each code that was added to a category since the fit."""
+        return dict(enumerate(self.aliases[name].tolist(), self.sizes[name]))
+
     def as_fitted(self, rows: Encoded) -> Encoded:
         """Return the rows with each code added since the fit replaced by UNSEEN."""
         sizes = [*self.sizes.values()] or np.inf
@@ -316,7 +320,7 @@ class History:
     def keys(self, events: Events, is_replay: np.ndarray | bool) -> np.ndarray:
         """Return each event's key on each track, as (tracks, n). `key_of` explains replays."""
         ids = self.key_ids(events.ids).T.astype(np.uint64)
-        actors, values = np.transpose(self.places)
+        actors, values = np.transpose(self.layout.places)
         numbers = np.arange(len(self.tracks), dtype=np.uint64)[:, None]
         return key_of(numbers, is_replay, ids[actors], ids[values])
 
@@ -325,12 +329,6 @@ class History:
         if not self.lineage.aliases:
             return ids
         return np.column_stack([*map(self.lineage.ids, self.layout.followed, ids.T)])
-
-    @cached_property
-    def places(self) -> list[tuple[int, int]]:
-        """For each track, the columns of `Events.ids` that have its actor and its value."""
-        index = self.layout.followed.index
-        return [(index(track.actor), index(track.value)) for track in self.tracks]
 
     def _count_batches(self, events: Events, memory: Memory) -> Iterator[tuple[np.ndarray, Past]]:
         """Count the events in time order, and yield the row indices and the past of each batch.
@@ -342,8 +340,8 @@ class History:
         while len(order):
             rows, order = np.split(order, [min(_EVENTS_AT_ONCE, memory.room)])
             batch = events.take(rows)
-            keys = self.keys(batch, is_replay=batch.times <= self.fading.end)
-            yield rows, memory.observe(keys, Past(self.layout, self.scale, batch, np.zeros(0)))
+            blank = Past(self.layout, self.scale, batch, np.zeros(0))
+            yield rows, memory.observe(self.key_ids(batch.ids), blank)
 
     def _blank_past(self, events: Events) -> Past:
         """Return the past of uncounted events: NaN for gaps and `Ever`, and 0 elsewhere."""

@@ -1,30 +1,32 @@
 """The mutable state of history: count events into their keys' entries, and report their past.
 
-`History` passes batches to `Memory.observe`, and a stream passes single records to
-`Memory.count_one`. Both find the events' entries in a `Pool`, and have an `Engine` update them.
+`History` passes batches to `Memory.observe`, and a stream passes single records to `Memory.count`.
+Both have an `Engine` find the events' entries in a `Pool` and update them.
 
 A *track* groups events by an actor, or by an actor and a value. Each group has a key, and its
 *entry* is the few running numbers that are remembered of it.
 """
 
 import math
-from collections.abc import Callable
 from copy import copy
+from ctypes import pointer
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyod_context.history.engine import engine_for, step_input
-from pyod_context.history.gaps import Pauses
+from pyod_context.history.engine import KeyedTrack, Run, State, engine_for, step_inputs
+from pyod_context.history.gaps import Clock, Pauses
 from pyod_context.history.registers import Layout, Past
-from pyod_context.history.store import LAST_TIME, NO_ENTRY, Pool, Snapshot
-from pyod_context.history.tracks import ALL_BITS
+from pyod_context.history.store import Pool, Snapshot, SortedKeys
 from pyod_context.storage.codec import stored
 
 _EVENTS_BETWEEN_TRIMS = 2**18
 """The number of events between trims of the entry tables to their size limits. A trim copies every
 entry, which at this interval costs under a microsecond per event. The interval is a count of
 events, so that the batch size does not affect which keys are dropped."""
+
+_MIN_RESERVED_EVENTS = 2**8
+"""The fewest events for which room is reserved at once, so that single records seldom need to."""
 
 
 @stored("fading")
@@ -62,32 +64,16 @@ class Fading:
     late_by_arrival: bool = False
 
 
-@dataclass(frozen=True)
-class BoundEvent:
-    """An `Engine` that is bound to the arrays of one event.
-
-    `Memory.count_one` fills in `times`, as `registers.advance` takes them, and the `offsets` of the
-    event's entries. It then calls `run`, which fills in `results`.
-    """
-
-    times: np.ndarray
-    offsets: np.ndarray
-    results: np.ndarray
-    run: Callable[[Pool], None]
-
-
 class Memory:
     """The entries of all keys: a snapshot, which is never changed, and the changes since.
 
     An event is *late* if it is dated before its key's latest event. It has no past, since the entry
     already holds later events. But late events are also counted in a *late lane*, a second entry
     under the key's bitwise inverse, and they see the counts there. So a burst still shows if it is
-    delayed, or comes newest first. `n_late` counts the late events on the first track.
+    delayed, or comes newest first.
 
     With `compiles` false, batches are counted without machine code.
     """
-
-    _pauses: Pauses
 
     def __init__(
         self, layout: Layout, fading: Fading, snapshot: Snapshot, *, compiles: bool = True
@@ -95,13 +81,17 @@ class Memory:
         self._layout = layout
         self._fading = fading
         self.compiles = compiles
-        self.n_late = 0
-        self._start_from(snapshot)
+        self._start_from(snapshot, n_late=0)
 
     @property
     def latest(self) -> float:
         """The time of the latest event counted."""
-        return self._pauses.latest
+        return self._clock.latest
+
+    @property
+    def n_late(self) -> int:
+        """The number of events that were late on the first track."""
+        return self._state.n_late
 
     def fork(self) -> "Memory":
         """Return a scratch memory that starts from this one and never changes it.
@@ -109,7 +99,7 @@ class Memory:
         The fork reads this memory's entries, so it is valid only until this one counts an event.
         """
         fork = copy(self)
-        fork._pool = Pool(self._pool, self._layout.entry_widths)
+        fork._open(self._clock.closed(), self.n_late, parent=self._pool)
         fork._n_events = 0
         return fork
 
@@ -118,75 +108,57 @@ class Memory:
         """The most events that the next `observe` may take, which is the number until a trim."""
         return _EVENTS_BETWEEN_TRIMS - self._n_events % _EVENTS_BETWEEN_TRIMS
 
-    def observe(self, keys: np.ndarray, past: Past) -> Past:
-        """Count the events of a blank `past`, which are in order of time, and return their past.
+    def observe(self, key_ids: np.ndarray, past: Past) -> Past:
+        """Count the events of a blank `past`, which are in order of time, and return their past."""
+        results = np.empty((len(key_ids), self._layout.past_width))
+        ids = np.ascontiguousarray(key_ids, np.int64)
+        inputs = step_inputs(past, self._fading.patience)
+        self.count(engine_for(self._layout, self.compiles).bind(ids, inputs, results), len(ids))
+        return replace(past, array=np.asfortranarray(results))  # Signals read whole columns.
 
-        `keys` is (tracks, n).
-        """
-        layout, fading, pool = self._layout, self._fading, self._pool
-        times = past.events.times
-        n_tracks = len(layout.tracks)
-        offsets = np.full((len(times), 2 * n_tracks), NO_ENTRY, np.int64)
-        for track, width in enumerate(layout.entry_widths):
-            offsets[:, track] = found = pool.offsets_of(width, keys[track])
-            lead = pool.numbers[found + LAST_TIME] - times
-            is_late = (lead > 0) & (lead <= fading.patience)
-            if is_late.any():
-                offsets[is_late, n_tracks + track] = pool.offsets_of(width, ~keys[track, is_late])
-        self.n_late += int(np.count_nonzero(offsets[:, n_tracks]))
-
-        results = np.empty((len(times), layout.past_width))
-        engine = engine_for(layout, self.compiles)
-        engine.bind([step_input(past, fading.patience)], offsets, results)(pool)
-        results = np.asfortranarray(results)  # Signals read whole columns.
-        self._pauses = self._pauses.after(times, fading.end, fading.longest_lull)
-        previous_times = times[:, None] - results[:, :n_tracks]
-        results[:, n_tracks : 2 * n_tracks] = self._pauses.between(previous_times, times[:, None])
-        self._tally_and_trim(len(times))
-        return replace(past, array=results)
+    def count(self, run: Run, n_events: int) -> None:
+        """Count the events that an engine is bound to, of which `n_events` have a time."""
+        if n_events > self._n_reserved:
+            self._reserve(max(n_events, _MIN_RESERVED_EVENTS))
+        self._n_reserved -= n_events
+        run(self._state, self._pool)
+        self._n_events += n_events
+        if n_events and not self._n_events % _EVENTS_BETWEEN_TRIMS:
+            self._start_from(self.snapshot().trimmed(), self.n_late)
 
     def latest_time_of(self, key: int) -> float:
         """Return the latest time of a key on the first track, or NaN if the key is unknown."""
-        return self._pool.recall_one(self._layout.entry_widths[0], key).item(LAST_TIME)
-
-    def count_one(self, keys: list[int], time: float, event: BoundEvent) -> np.ndarray:
-        """Count one event, with a key for each track, and return the engine's results.
-
-        This is `observe` on Python numbers. An event whose time is NaN is not counted.
-        """
-        fading, pool = self._fading, self._pool
-        widths = self._layout.entry_widths
-        late_offsets = [NO_ENTRY] * len(keys)
-        has_time = not math.isnan(time)
-        offsets = [*map(pool.offset_of, widths, keys)] if has_time else [NO_ENTRY] * len(keys)
-        last_times = [*map(pool.numbers.item, offsets)]
-        if has_time:
-            self._pauses = self._pauses.after_one(time, fading.end, fading.longest_lull)
-        for track, last in enumerate(last_times):
-            if 0 < last - time <= fading.patience:
-                late_offsets[track] = pool.offset_of(widths[track], keys[track] ^ ALL_BITS)
-                self.n_late += track == 0
-        event.offsets[:] = offsets + late_offsets
-        event.times[:] = time, *self._pauses.since(last_times, time)
-        event.run(pool)
-        if has_time:
-            self._tally_and_trim(1)
-        return event.results.copy()
+        return self._pool.latest_time_of(self._tracks[0].table, key)
 
     def snapshot(self) -> Snapshot:
-        return Snapshot(self._pool.tables(), self._pauses, self._n_events)
+        tables = tuple(map(self._pool.applied_to, self._tables))
+        return Snapshot(tables, self._clock.closed(), self._n_events)
 
     def settled(self) -> Snapshot:
         """Return a trimmed snapshot with its count of events reset, to be the end of training."""
         return replace(self.snapshot().trimmed(), n_events=0)
 
-    def _start_from(self, snapshot: Snapshot) -> None:
-        self._pool = Pool(snapshot, self._layout.entry_widths)
-        self._pauses = snapshot.pauses
+    def _start_from(self, snapshot: Snapshot, n_late: int) -> None:
+        layout = self._layout
+        tables = (SortedKeys(snapshot[width]) for width in layout.entry_widths)
+        tracks = (KeyedTrack(*ids, table) for ids, table in zip(layout.places, tables, strict=True))
+        self._tracks = (KeyedTrack * len(layout.tracks))(*tracks)
+        self._tables = snapshot.tables
         self._n_events = snapshot.n_events
+        self._open(snapshot.pauses, n_late)
 
-    def _tally_and_trim(self, n_events: int) -> None:
-        """Add to the count of events, and trim the tables when that is due."""
-        self._n_events += n_events
-        if not self._n_events % _EVENTS_BETWEEN_TRIMS:
-            self._start_from(self.snapshot().trimmed())
+    def _open(self, pauses: Pauses, n_late: int, parent: Pool | None = None) -> None:
+        """Begin a new pool and a new clock."""
+        fading = self._fading
+        self._pool = Pool(max(self._layout.entry_widths), parent)
+        self._clock = Clock(pauses, fading.end, fading.longest_lull)
+        parts = self._tracks, pointer(self._pool), pointer(self._clock)
+        self._state = State(len(self._tracks), *parts, fading.patience, n_late)
+        self._reserve(1)
+
+    def _reserve(self, n_events: int) -> None:
+        """Make room for this many events, each of which may use two new entries on every track."""
+        widths = self._layout.entry_widths
+        self._pool.reserve(2 * n_events * len(widths), 2 * n_events * sum(widths))
+        self._clock.reserve(n_events)
+        self._n_reserved = n_events

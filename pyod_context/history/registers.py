@@ -209,6 +209,12 @@ class Layout:
     def entry_widths(self) -> list[int]:
         return [1 + sum(len(r.spans) for r in self.registers if r.track == t) for t in self.tracks]
 
+    @cached_property
+    def places(self) -> list[tuple[int, int]]:
+        """For each track, the columns of `Events.ids` that have its actor and its value."""
+        index = self.followed.index
+        return [(index(track.actor), index(track.value)) for track in self.tracks]
+
     @property
     def past_width(self) -> int:
         return sum(self.entry_widths) + len(self.tracks)
@@ -256,8 +262,7 @@ class Past:
 
     def on(self, track: Track) -> Self:
         """Return only the events that have a time, and a key on this track."""
-        columns = [self.layout.followed.index(name) for name in (track.actor, track.value)]
-        ids = self.events.ids[:, columns]
+        ids = self.events.ids[:, self.layout.places[track.number]]
         has_key = (ids != NOBODY).all(axis=1) & ~np.isnan(self.events.times)
         return self if has_key.all() else self.take(has_key)
 

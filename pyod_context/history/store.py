@@ -5,17 +5,18 @@ numbers. A `Snapshot` is the immutable form that is saved, and a `Pool` is the m
 through which `Memory` counts events.
 """
 
+import math
 from collections.abc import Iterable
+from ctypes import POINTER, Structure, c_double, c_uint64, pointer
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import repeat
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from pyod_context.history.gaps import Pauses
 from pyod_context.history.tracks import NO_KEY
+from pyod_context.runtime.compiler.procedures import grown, pointer_to
 from pyod_context.storage.codec import stored
 
 LAST_TIME = 0
@@ -47,18 +48,10 @@ class EntryTable:
     def recall(self, keys: np.ndarray) -> np.ndarray:
         """Return a copy of each key's entry. An unknown key has a NaN time, and registers of 0."""
         indices, is_known = self._find(keys)
-        entries = np.tile(self._unknown, (len(keys), 1))
+        entries = np.zeros((len(keys), self.width))
+        entries[:, LAST_TIME] = np.nan
         entries[is_known] = self.entries[indices[is_known]]
         return entries
-
-    def recall_one(self, key: int) -> np.ndarray:
-        index = self.keys.searchsorted(np.uint64(key))
-        is_known = index < len(self.keys) and self.keys.item(index) == key
-        return self.entries[index] if is_known else self._unknown
-
-    @cached_property
-    def _unknown(self) -> np.ndarray:
-        return np.where(np.arange(self.width) == LAST_TIME, np.nan, 0)
 
     def updated(self, keys: np.ndarray, entries: np.ndarray) -> Self:
         """Return a copy in which these distinct keys have these entries, whether new or not."""
@@ -121,12 +114,6 @@ class Snapshot:
     def _by_width(self) -> dict[int, EntryTable]:
         return {table.width: table for table in self.tables}
 
-    def recall(self, width: int, keys: np.ndarray) -> np.ndarray:
-        return self[width].recall(keys)
-
-    def recall_one(self, width: int, key: int) -> np.ndarray:
-        return self[width].recall_one(key)
-
     @property
     def n_keys(self) -> int:
         return sum(len(table.keys) for table in self.tables)
@@ -157,85 +144,129 @@ NO_ENTRY = 0
 """The offset in a `Pool` that stands for an event without a key. The numbers there are NaN."""
 
 
-class Pool:
-    """A mutable overlay on a snapshot or on another pool, which is itself never changed.
+class SortedKeys(Structure):
+    """An `EntryTable` as the engine reads it."""
+
+    _fields_ = (
+        ("width", c_uint64),
+        ("n_keys", c_uint64),
+        ("keys", POINTER(c_uint64)),
+        ("entries", POINTER(c_double)),
+    )
+
+    def __init__(self, table: EntryTable) -> None:
+        if len(table.keys) != len(table.entries):
+            raise ValueError("The model is damaged: its keys and entries differ in number.")
+        keys = pointer_to(np.ascontiguousarray(table.keys, np.uint64), c_uint64)
+        entries = pointer_to(np.ascontiguousarray(table.entries, float), c_double)
+        super().__init__(table.width, len(table.keys), keys, entries)
+
+    def index_of(self, key: int) -> int:
+        """Return a key's index by a binary search, or `n_keys` if the key is unknown."""
+        index = 0
+        n_left = self.n_keys
+        while n_left > 1:
+            half = n_left >> 1
+            index += half * (self.keys[index + half] <= key)
+            n_left -= half
+        return index if n_left and self.keys[index] == key else self.n_keys
+
+
+class _Node(Structure):
+    """A key in a `Pool`, its entry's width and offset, and the `next` node of its bucket or 0."""
+
+    _fields_ = ("key", c_uint64), ("width", c_uint64), ("offset", c_uint64), ("next", c_uint64)
+
+
+class Pool(Structure):
+    """A mutable overlay on a snapshot, and on any `parent` pool. Neither of those is changed.
 
     A key's entry is copied on first use into the flat array `numbers`, where `Engine` updates it in
-    place. `address` is that array's address in memory, and changes when the pool grows.
-
-    Attributes
-    ----------
-    offsets
-        For each width of entry, where each key that has been used has its entry in `numbers`.
+    place. A hash table with chaining finds it there. Node 0 ends each chain, and has the offset
+    `NO_ENTRY`. The engine compiles `offset_of` and `find`.
     """
 
-    def __init__(self, base: "Snapshot | Pool", widths: Iterable[int]) -> None:
-        self._base = base
-        self.offsets = {width: {NO_KEY: NO_ENTRY} for width in sorted({*widths})}
-        self._size = max(self.offsets)
-        self.numbers = np.full(self._size, np.nan)
-        self.address = self.numbers.ctypes.data
+    def __init__(self, max_width: int, parent: "Pool | None" = None) -> None:
+        super().__init__(size=max_width, n_nodes=1, parent=parent and pointer(parent))
+        self._parent = parent
+        self._nodes = np.zeros((1, 4), np.uint64)
+        self.array = np.full(max_width, np.nan)
 
-    def offset_of(self, width: int, key: int) -> int:
+    def reserve(self, n_keys: int, n_numbers: int) -> None:
+        """Make room for this many more keys, whose entries have `n_numbers` in all."""
+        self.array = grown(self.array, self.size, n_numbers)
+        self.numbers = pointer_to(self.array, c_double)
+        self._nodes = grown(self._nodes, self.n_nodes, n_keys)
+        self.nodes = pointer_to(self._nodes, _Node)
+        if len(self._nodes) > self.mask:
+            self.mask = 2 ** len(self._nodes).bit_length() - 1
+            self.buckets = pointer_to(np.zeros(self.mask + 1, np.uint64), c_uint64)
+            self.n_linked = 1
+
+    def find(self, width: int, key: int) -> int:
+        """Return the offset of a key's entry, or `NO_ENTRY` if it has not been copied here."""
+        # Nodes join their buckets here, both when they are new and after the table has grown.
+        while self.n_linked < self.n_nodes:
+            node = self.nodes[self.n_linked]
+            node.next = self.buckets[node.key & self.mask]
+            self.buckets[node.key & self.mask] = self.n_linked
+            self.n_linked += 1
+        index = self.buckets[key & self.mask]
+        while index and (self.nodes[index].key != key or self.nodes[index].width != width):
+            index = self.nodes[index].next
+        return self.nodes[index].offset
+
+    def offset_of(self, table: SortedKeys, key: int) -> int:
         """Return the offset of a key's entry, which is copied here on first use."""
-        offset = self.offsets[width].get(key)
-        if offset is None:
-            offset = self.offsets[width][key] = self._append(self._base.recall_one(width, key))
+        width = table.width
+        offset = self.find(width, key)
+        if offset != NO_ENTRY or key == NO_KEY:
+            return offset
+        offset = self.size
+        node = self.nodes[self.n_nodes]
+        node.key = key
+        node.width = width
+        node.offset = offset
+        self.n_nodes += 1
+        self.size += width
+        source = table.entries
+        start = self.parent[0].find(width, key) if self.parent else NO_ENTRY
+        is_known = start != NO_ENTRY
+        if is_known:
+            source = self.parent[0].numbers
+        else:
+            start = table.index_of(key) * width
+            is_known = start < table.n_keys * width
+        for column in range(width):
+            blank = math.nan if column == LAST_TIME else 0.0
+            self.numbers[offset + column] = source[start + column] if is_known else blank
         return offset
 
-    def offsets_of(self, width: int, keys: np.ndarray) -> np.ndarray:
-        """Return the `offset_of` each key."""
-        indices, distinct = pd.factorize(keys)
-        offsets = self._find(width, distinct)
-        new = np.flatnonzero(offsets < 0)
-        if len(new):
-            new = new[np.argsort(distinct[new])]  # Sorted keys are found faster.
-            start = self._append(self._base.recall(width, distinct[new]).ravel())
-            offsets[new] = start + width * np.arange(len(new))
-            pairs = zip(distinct[new].tolist(), offsets[new].tolist(), strict=True)
-            self.offsets[width].update(pairs)
-        return offsets[indices]
+    def latest_time_of(self, table: SortedKeys, key: int) -> float:
+        """Return a key's latest time without copying its entry, or NaN if the key is unknown."""
+        if offset := self.find(table.width, key):
+            return self.numbers[offset + LAST_TIME]
+        if self._parent:
+            return self._parent.latest_time_of(table, key)
+        index = table.index_of(key)
+        return table.entries[index * table.width + LAST_TIME] if index < table.n_keys else math.nan
 
-    def recall(self, width: int, keys: np.ndarray) -> np.ndarray:
-        """Return a copy of each key's entry."""
-        offsets = self._find(width, keys)
-        entries = self._base.recall(width, keys)
-        entries[offsets >= 0] = self._entries_at(width, offsets[offsets >= 0])
-        return entries
+    def applied_to(self, table: EntryTable) -> EntryTable:
+        """Return a copy of one of the snapshot's tables, with all the changes so far."""
+        keys, widths, offsets, _ = self._nodes[: self.n_nodes].T
+        is_counted = (widths == table.width) & ~np.isnan(self.array[LAST_TIME:][offsets])
+        windows = np.lib.stride_tricks.sliding_window_view(self.array, table.width)
+        base = self._parent.applied_to(table) if self._parent else table
+        return base.updated(keys[is_counted], windows[offsets[is_counted]])
 
-    def recall_one(self, width: int, key: int) -> np.ndarray:
-        offset = self.offsets[width].get(key)
-        if offset is None:
-            return self._base.recall_one(width, key)
-        return self.numbers[offset : offset + width]
 
-    def tables(self) -> tuple[EntryTable, ...]:
-        """Return immutable tables with all the changes so far."""
-        base = self._base
-        tables = []
-        for table in base.tables if isinstance(base, Snapshot) else base.tables():
-            offsets = self.offsets[table.width]
-            keys = np.fromiter(offsets, np.uint64, len(offsets))
-            entries = self._entries_at(table.width, np.fromiter(offsets.values(), np.int64))
-            is_counted = ~np.isnan(entries[:, LAST_TIME])
-            tables.append(table.updated(keys[is_counted], entries[is_counted]))
-        return tuple(tables)
-
-    def _entries_at(self, width: int, offsets: np.ndarray) -> np.ndarray:
-        return np.lib.stride_tricks.sliding_window_view(self.numbers, width)[offsets]
-
-    def _append(self, numbers: np.ndarray) -> int:
-        """Add some numbers at the end, and return their offset."""
-        start = self._size
-        self._size += len(numbers)
-        if self._size > len(self.numbers):
-            grown = np.empty(2 * self._size)
-            grown[:start] = self.numbers[:start]
-            self.numbers, self.address = grown, grown.ctypes.data
-        self.numbers[start : self._size] = numbers
-        return start
-
-    def _find(self, width: int, keys: np.ndarray) -> np.ndarray:
-        """Return each key's offset, or -1 if it has none yet."""
-        offsets = map(self.offsets[width].get, keys.tolist(), repeat(-1))
-        return np.fromiter(offsets, np.int64, len(keys))
+Pool._fields_ = (
+    ("numbers", POINTER(c_double)),
+    ("size", c_uint64),
+    ("nodes", POINTER(_Node)),
+    ("n_nodes", c_uint64),
+    ("n_linked", c_uint64),
+    ("buckets", POINTER(c_uint64)),
+    ("mask", c_uint64),
+    ("parent", POINTER(Pool)),
+)

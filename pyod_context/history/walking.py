@@ -184,7 +184,7 @@ def with_values_counted(history: History, events: Events) -> History:
     """Return the history with these events added to its `value_rows`."""
     has_keys = (history.keys(events, is_replay=False) != NO_KEY) & ~np.isnan(events.times)
     counts = []
-    for has_key, (_, value_column) in zip(has_keys, history.places, strict=True):
+    for has_key, (_, value_column) in zip(has_keys, history.layout.places, strict=True):
         ids = events.ids[has_key, value_column]
         counts.append(np.bincount(ids[ids < HASHED]))
     return replace(history, value_rows=tuple(map(add_padded, history.value_rows, counts)))

@@ -207,7 +207,7 @@ def foreignness(history: History, events: Events, actors: Collection[Name]) -> n
     result = np.zeros(counts.shape)
     for index, track in enumerate(history.tracks):
         if track.value is not None and track.actor in actors and history.value_rows[index].any():
-            values = events.ids[:, history.places[index][1]]
+            values = events.ids[:, history.layout.places[index][1]]
             value_counts = history.value_rows[index]
             n_value = value_counts[np.where(values < len(value_counts), values, NOBODY)]
             n_actor = counts[track_actors.index(track.actor)]

@@ -5,23 +5,23 @@
 Python numbers where it can, because each call to NumPy adds latency.
 """
 
+import struct
 import threading
 from array import array
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.engine import Engine
+from pyod_context.history.engine import Engine, Run
 from pyod_context.history.history import History, Trace
-from pyod_context.history.memory import BoundEvent, Memory
+from pyod_context.history.memory import Memory
 from pyod_context.history.tracks import EVERYONE, Events, identify, key_of
 from pyod_context.review.reasons import Explainer, Review, not_finite_error
-from pyod_context.runtime.engines import probe_file
-from pyod_context.runtime.format import CODES, MEASURES, TIMES
+from pyod_context.runtime.format import CODES, ENTRIES, MEASURES, TIMES
 from pyod_context.runtime.sessions import Session
 from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name, as_cell
@@ -37,12 +37,6 @@ Row: TypeAlias = tuple[list[int], list[float]]
 
 Event: TypeAlias = tuple[list[int], list[float], float, tuple[int, ...]]
 """An encoded record: its category codes, its numbers, and its time and ids as in `Events`."""
-
-_KEY_CACHE_SIZE = 2**12
-"""The number of combinations of ids whose history keys are cached.
-
-Most events have the ids of a recent one, and hashing them takes as long as running the graph.
-"""
 
 
 class CountedEvent(NamedTuple):
@@ -90,7 +84,12 @@ class EventScorer:
         timeline = history.timeline
         is_encoded = type(timeline) is type(schema[timeline.name])
         self._time_index = schema.index_of(timeline.name) if is_encoded else None
-        self._keys = lru_cache(_KEY_CACHE_SIZE)(self._keys_of)
+        self._n_ids = 1 + len(self._followed) + len(schema.identifiers)
+        # For each column of ids in which updates have added codes: the alias of each of those.
+        self._aliases = [
+            (history.layout.followed.index(name), history.lineage.aliases_by_code(name))
+            for name in history.lineage.aliases
+        ]
 
     def read(self, record: Mapping[Any, object]) -> Event:
         """Encode a record that `Schema.select_record` returned."""
@@ -113,11 +112,15 @@ class EventScorer:
 
     def count(self, event: Event, memory: Memory) -> CountedEvent:
         """Score an event against `memory`, and add it to that memory."""
-        codes, numbers, bound = getattr(self._thread_local, "buffers", None) or self._bind()
-        codes[:], numbers[:], time, ids = event
-        is_replay = time <= self._history.fading.end
-        keys = self._keys(is_replay, ids)
-        return CountedEvent(event, memory.count_one(keys, time, bound))
+        write, run, results = getattr(self._thread_local, "bound", None) or self._bind()
+        codes, numbers, time, ids = event
+        write(*(self._key_ids(ids) if self._aliases else ids), *numbers, time, *codes)
+        memory.count(run, time == time)  # The time is NaN if it is missing.
+        return CountedEvent(event, results.copy())
+
+    def score_alone(self, event: Event) -> CountedEvent:
+        """Score an event against the end of training, and remember nothing of it."""
+        return self.count(event, self._trained.fork())
 
     def lead(self, event: Event, memory: Memory) -> float:
         """Return how long after its actor's latest event this one is, by the first actor column.
@@ -125,33 +128,49 @@ class EventScorer:
         The result is NaN for a new actor, and for an event from the training period.
         """
         _, _, time, ids = event
-        is_live = time > self._history.fading.end
-        return time - memory.latest_time_of(self._keys(False, ids)[0]) if is_live else np.nan
+        if not time > self._history.fading.end:
+            return np.nan
+        actor, value = map(self._key_ids(ids).__getitem__, self._history.layout.places[0])
+        return time - memory.latest_time_of(key_of(0, False, actor, value))
 
-    def _bind(self) -> tuple[np.ndarray, np.ndarray, BoundEvent]:
-        """Make this thread's buffers for an event's codes and numbers, and bind the engine."""
+    @cached_property
+    def _trained(self) -> Memory:
+        """A memory that stays at the end of training."""
+        return self._history.memory()
+
+    def _key_ids(self, ids: tuple[int, ...]) -> list[int]:
+        """Return `History.key_ids` for one event."""
+        key_ids = list(ids)
+        for index, aliases in self._aliases:
+            key_ids[index] = aliases.get(ids[index], ids[index])
+        return key_ids
+
+    def _bind(self) -> tuple[Callable[..., None], Run, np.ndarray]:
+        """Bind the engine to new arrays for this thread, and return how to use them.
+
+        That is a function that writes an event's ids, numbers, time and codes, the engine's
+        function, and the array of results. The inputs share a buffer, so that one call fills them.
+        """
         layout = self._history.layout
-        arrays = probe_file(self._session.setup.metadata, 1)
+        n_tracks = len(layout.tracks)
+        n_numbers = len(self._schema.measures)
+        n_codes = len(self._schema.categories)
+        packer = struct.Struct(f"{self._n_ids}q {n_numbers}d d {8 * n_tracks}x {n_codes}i")
+        buffer = np.zeros((1, packer.size), np.uint8)
+        bounds = 8 * np.cumsum([self._n_ids, n_numbers, 1 + n_tracks])
+        ids, numbers, times, codes = np.hsplit(buffer, bounds)
+        arrays = {
+            CODES: codes.view(np.int32),
+            MEASURES: numbers.view(np.float64),
+            TIMES: times.view(np.float64),
+            ENTRIES: np.zeros(0),  # The engine supplies these.
+        }
         *inputs, _ = self._session.feeds(arrays).values()
-        offsets = np.zeros((1, 2 * len(layout.tracks)), np.int64)
         n_results = 2 + len(self._history.signals) + len(layout.read) + layout.past_width
         results = np.zeros((1, n_results))
-        run = self._engine.bind(inputs, offsets, results)
-        bound = BoundEvent(arrays[TIMES][0], offsets[0], results[0], run)
-        self._thread_local.buffers = arrays[CODES][0], arrays[MEASURES][0], bound
-        return self._thread_local.buffers
-
-    def _keys_of(self, is_replay: bool, ids: tuple[int, ...]) -> list[int]:
-        """Return the event's `Memory` key for each `Track` (a grouping by actor or by pair).
-
-        `is_replay` says whether the event is from the training period.
-        """
-        history = self._history
-        key_ids = history.key_ids(np.array([ids]))[0].tolist() if history.lineage.aliases else ids
-        return [
-            key_of(track, is_replay, key_ids[actor], key_ids[value])
-            for track, (actor, value) in enumerate(history.places)
-        ]
+        run = self._engine.bind(ids.view(np.int64), inputs, results)
+        self._thread_local.bound = partial(packer.pack_into, buffer.data, 0), run, results[0]
+        return self._thread_local.bound
 
 
 class EventBuffer:
@@ -310,7 +329,7 @@ def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> Scor
         return make_scored_record(detector, record, row().item(), encoded)
     if metadata.has_history_step:
         scorer = detector._event_scorer
-        counted = scorer.count(scorer.read(record), history.memory())
+        counted = scorer.score_alone(scorer.read(record))
         return make_scored_record(detector, record, counted.outputs.item(0), counted)
     # The graph of an older file has no history step, so the record takes the path of a table.
     trace = history.trace(detector.reviewer.events(schema.select([record]), warns=False))

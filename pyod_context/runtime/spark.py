@@ -196,7 +196,7 @@ def score_spark(
         event_columns = (TIME, _ROW_SCORE, _LIFT, *ids, *cells)
         types = {name: "long" if name in ids else "double" for name in event_columns}
         frame = apply(with_order(frame), _add_event_columns, **types, score="double")
-        for track, (actor_index, _) in zip(history.tracks, history.places, strict=True):
+        for track, (actor_index, _) in zip(history.tracks, history.layout.places, strict=True):
             if track.value is None:  # The step for an actor also covers its pairs.
                 ordered = frame.repartition(ids[actor_index]).sortWithinPartitions(TIME, *ORDER)
                 frame = apply(ordered, partial(_add_history, track.actor, pauses))

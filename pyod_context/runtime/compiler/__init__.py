@@ -9,5 +9,6 @@ Runtime when it raises `UnsupportedError`. In reading order:
 - `lanes`: a small builder of LLVM IR, with vector arithmetic, exp and log.
 - `loops`: the code generator, which turns a plan into one LLVM function.
 - `targets`: the back ends, which compile that function for this CPU or wrap it as a CUDA kernel.
+- `procedures`: a second front end, for the Python functions with which history finds its entries.
 - `scan`: the loop that takes events through a compiled step, one after another, for history.
 """

@@ -78,7 +78,7 @@ class Code:
 
     def constant(self, value: Any, dtype: np.dtype, width: int | None = None) -> "Lanes":
         """Return a vector with a compile-time constant in every lane."""
-        text = str(int(value)) if dtype.kind != "f" else _float_literal(float(dtype.type(value)))
+        text = str(int(value)) if dtype.kind != "f" else float_literal(float(dtype.type(value)))
         return Lanes(self, f"splat ({TYPES[dtype]} {text})", dtype, width or self.width)
 
     def splat(self, scalar: str, dtype: np.dtype, width: int | None = None) -> "Lanes":
@@ -99,9 +99,9 @@ class Code:
             yield "0"
             return
         before = self._block
-        head = f"b{next(self._numbers)}"
+        head = self.new_label()
         carried = carried or []
-        self._start_block(f"br label %{head}", head)
+        self.start_block(f"br label %{head}", head)
         phi_line = len(self.lines)
         initial = [*carried]
         carried[:] = [x.with_name(f"%{head}.{number}") for number, x in enumerate(initial)]
@@ -113,9 +113,14 @@ class Code:
             phis.append(f"%{head}.{number} = phi {start.type} {sources}")
         self.lines[phi_line:phi_line] = phis
         is_done = self.let(f"icmp eq i64 {next_i}, {n}")
-        self._start_block(f"br i1 {is_done}, label %{head}.end, label %{head}", f"{head}.end")
+        self.start_block(f"br i1 {is_done}, label %{head}.end, label %{head}", f"{head}.end")
 
-    def _start_block(self, branch: str, block: str) -> None:
+    def new_label(self) -> str:
+        """Return a name that nothing else in the function has."""
+        return f"b{next(self._numbers)}"
+
+    def start_block(self, branch: str, block: str) -> None:
+        """End the current block with the instruction `branch`, and begin the one named `block`."""
         self.do(f"{branch}\n{block}:")
         self._block = block
 
@@ -269,7 +274,7 @@ def _abs(x: Lanes) -> Lanes:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else x.mask(x < 0, x * -1)
 
 
-def _float_literal(number: float) -> str:
+def float_literal(number: float) -> str:
     """Return LLVM's exact spelling of a float of either width: its float64 bits in hex."""
     return "0x" + struct.pack(">d", number).hex()
 

@@ -5,13 +5,14 @@ returns the updated entries followed by its results. All entries lie in one floa
 *pool*. In outline, the generated function is:
 
     for each of the n events:
+        pool = locate(state, batch, event)
         point the step's inputs at this event's row
         for each part: copy the entry at pool[offsets[event, part]] into the step's input
         run the step
         for each part whose offset is not 0: copy the updated entry back to the pool
         copy the step's other outputs to results[event]
 
-`history/engine.py` finds the offsets and calls this loop.
+`history/engine.py` calls this loop, and supplies `locate`, which fills in the event's offsets.
 """
 
 import ctypes
@@ -23,9 +24,10 @@ import numpy as np
 
 from pyod_context.runtime.compiler.lanes import Code
 from pyod_context.runtime.compiler.plan import aligned
+from pyod_context.runtime.compiler.procedures import Procedure
 from pyod_context.runtime.compiler.targets import Kernel, compile_for_host
 
-_JOB_FIELDS = "n", "step", "constants", "scratch", "offsets", "results"
+_JOB_FIELDS = "n", "locate", "step", "batch", "constants", "scratch", "offsets", "results"
 """The first fields of a job, the one array of integers that the loop takes. The addresses of the
 step's inputs and of its output follow twice: for the first event, and for the current one."""
 
@@ -36,18 +38,23 @@ class Scan:
     The step's last input holds the entries, side by side, with these `widths`.
     """
 
-    def __init__(self, step: Kernel, widths: Sequence[int]) -> None:
+    def __init__(self, locate: Procedure, step: Kernel, widths: Sequence[int]) -> None:
+        self._locate = locate
         self._step = step
         row_bytes = [template.itemsize * template.shape[1] for template in step.inputs]
         self._engine = compile_for_host(_write(row_bytes, widths, step.program.output_width))
         self._address = self._engine.get_function_address("scan")
 
     def bind(
-        self, inputs: Sequence[np.ndarray], offsets: np.ndarray, results: np.ndarray
+        self,
+        batch: ctypes.Structure,
+        inputs: Sequence[np.ndarray],
+        offsets: np.ndarray,
+        results: np.ndarray,
     ) -> Callable[[int], bool]:
         """Return a function that runs the loop on these C-ordered arrays, for one thread.
 
-        `inputs` are the step's, but for the entries. The function takes the pool's address, and
+        `inputs` are the step's, but for the entries. The function takes the state's address, and
         returns whether an index was out of range. Such an event is not counted.
         """
         program = self._step.program
@@ -55,12 +62,13 @@ class Scan:
         buffers = [*inputs, entries, np.empty(program.output_width)]
         arrays = [program.constants, aligned(program.scratch_bytes), offsets, results]
         arrays += 2 * buffers
-        job = np.array([len(results), self._step.address, *(x.ctypes.data for x in arrays)])
+        addresses = self._locate.address, self._step.address, ctypes.addressof(batch)
+        job = np.array([len(results), *addresses, *(x.ctypes.data for x in arrays)])
         # PYFUNCTYPE keeps the GIL. For one event, releasing it would take longer than the work.
         function_type = ctypes.PYFUNCTYPE if len(results) == 1 else ctypes.CFUNCTYPE
         scan = function_type(ctypes.c_bool, ctypes.c_void_p, ctypes.c_void_p)(self._address)
         run: Any = partial(scan, ctypes.c_void_p(job.ctypes.data))
-        run.keeps_alive = self, job, arrays
+        run.keeps_alive = self, job, batch, arrays
         return run
 
 
@@ -87,6 +95,7 @@ def _write(row_bytes: Sequence[int], widths: Sequence[int], output_width: int) -
     starts = np.cumsum([0, *widths]).tolist()
     n_results = output_width - starts[-1]
     with code.loop(load("i64", "%job", _JOB_FIELDS.index("n"))) as event:
+        code.do(f"%pool = call ptr {job['locate']}(ptr %state, ptr {job['batch']}, i64 {event})")
         for k, array in enumerate(inputs):
             row = element(f"[{row_bytes[k]} x i8]", array, event)
             code.do(f"store ptr {row}, ptr {element('ptr', current, k)}")
@@ -109,4 +118,4 @@ def _write(row_bytes: Sequence[int], widths: Sequence[int], output_width: int) -
         results = element(f"[{n_results} x double]", job["results"], event)
         copy(element("double", output, starts[-1]), results, n_results)
     code.do(f"ret i8 {load('i8', failed, 0)}")
-    return "define i8 @scan(ptr %job, ptr %pool) {\nentry:\n" + "\n".join(code.lines) + "\n}\n"
+    return "define i8 @scan(ptr %job, ptr %state) {\nentry:\n" + "\n".join(code.lines) + "\n}\n"

@@ -83,10 +83,11 @@ def _batch_width() -> int:
 
 
 @lru_cache(maxsize=16)
-def compile_for_host(text: str) -> Any:
+def compile_for_host(text: str, *, has_variables: bool = False) -> Any:
     """JIT-compile LLVM IR for this CPU, and return the execution engine that owns the code.
 
-    No optimisation passes run, since the loops are generated in their final form.
+    No optimisation passes run, since the loops are generated in their final form. But if the code
+    `has_variables` on the stack, one pass moves them to registers.
     """
     llvm = _llvm_for_host()
     module = llvm.parse_assembly(text, llvm.create_context())
@@ -94,6 +95,10 @@ def compile_for_host(text: str) -> Any:
     machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten(), opt=1, jit=True
     )
+    if has_variables:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
     return engine
