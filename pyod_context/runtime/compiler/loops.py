@@ -31,6 +31,9 @@ from pyod_context.runtime.compiler.plan import (
 _N_ACCUMULATORS = 8
 """The number of float32 vector accumulators in a matrix product: enough to keep a CPU busy."""
 
+_MAX_ELEMENT_LANES = 16
+"""The most elements of a single row that an elementwise loop takes at once."""
+
 _FUNCTION = """{declared}
 define i8 @run(ptr noalias %constants, ptr noalias %scratch, ptr noalias %arrays, i64 %n) #0 {{
 entry:
@@ -108,6 +111,8 @@ class _Writer:
                 x = self._evaluate(value, i)
                 start, indices = self._column_in_array(self._n_inputs, value.array.size, i)
                 self._scatter(x, start, indices)
+        elif step.kind == kinds.STORE and code.width == 1 and self._is_contiguous(value):
+            self._store_in_vectors(step, slots)
         elif step.kind == kinds.STORE:
             with code.loop(step.size) as i:
                 x = self._evaluate(value, i).astype(step.dtype)
@@ -116,15 +121,49 @@ class _Writer:
             with code.loop(step.size) as i:
                 self._store(self._reduce(step, i), self._slot_address(slots, i))
 
-    def _evaluate(self, value: Value, i: str) -> Lanes:
-        """Emit an expression tree, and return its element at flat index `i`."""
+    def _is_contiguous(self, value: Value) -> bool:
+        """Return whether an expression reads only constants, single slots and runs of slots."""
+        for node in value.walk():
+            if node.kind == kinds.SLOTS:
+                strides = np.diff(self._slot_offsets[node.array.ravel()])
+                if strides.any() and (strides != node.dtype.itemsize).any():
+                    return False
+            elif node.kind not in (kinds.CONSTANT, "Cast", *FORMULAS):
+                return False
+        return True
+
+    def _store_in_vectors(self, step: Instruction, slots: np.ndarray) -> None:
+        """Emit a store for one row, with consecutive elements in the lanes of a vector.
+
+        The last vector overlaps the one before it, so that none reaches beyond the end.
+        """
+        code = self._code
+        width = min(_MAX_ELEMENT_LANES, 1 << step.size.bit_length() - 1)
+        starts = np.arange(0, step.size, width).clip(max=step.size - width)
+        with code.loop(len(starts)) as vector:
+            i = self._integer_at(starts, vector)
+            x = self._evaluate(step.value, i, width).astype(step.dtype)
+            self._store(x, self._slot_address(slots, i))
+
+    def _evaluate(self, value: Value, i: str, width: int | None = None) -> Lanes:
+        """Emit an expression tree, and return its element at flat index `i`.
+
+        With a `width`, return that many elements from `i` on, of a tree that `_is_contiguous`.
+        """
         code, dtype, array = self._code, value.dtype, value.array.ravel()
-        operands = [self._evaluate(operand, i) for operand in value.operands]
+        operands = [self._evaluate(operand, i, width) for operand in value.operands]
         match value.kind:
+            case kinds.SLOTS if width and (array == array[0]).all():
+                x = self._load(dtype, self._slot_address(array, i))
+                return code.splat(code.let(f"extractelement {x}, i32 0"), dtype, width)
             case kinds.SLOTS:
-                return self._load(dtype, self._slot_address(array, i))
+                return self._load(dtype, self._slot_address(array, i), width)
             case kinds.CONSTANT if (array == array[0]).all():
-                return code.constant(array[0], dtype)
+                return code.constant(array[0], dtype, width)
+            case kinds.CONSTANT if width:
+                table = self._constant_address(array)
+                start = code.let(f"getelementptr [{dtype.itemsize} x i8], ptr {table}, i64 {i}")
+                return self._load(dtype, start, width)
             case kinds.CONSTANT:
                 return code.splat(self._load_constant(array, i), dtype)
             case kinds.INPUT:
