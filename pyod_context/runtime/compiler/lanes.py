@@ -49,6 +49,7 @@ class Code:
         self.width = width
         self.lines: list[str] = []
         self.declared: set[str] = set()
+        self._allocations: list[str] = []
         self._numbers = count()
         self._block = "entry"
         self._available: dict[str, str] = {}  # The results that `let` may reuse, by instruction.
@@ -67,6 +68,16 @@ class Code:
         """Emit a store or a branch. No earlier result is reused, since a load may then differ."""
         self.lines.append(instruction)
         self._available = {}
+
+    def allocate(self, llvm_type: str) -> str:
+        """Reserve a variable of this type on the function's stack, and return its address."""
+        name = f"%v{next(self._numbers)}"
+        self._allocations.append(f"{name} = alloca {llvm_type}")
+        return name
+
+    def body(self) -> str:
+        """Return the text of all instructions so far."""
+        return "\n".join([*self._allocations, *self.lines])
 
     def call(self, result: str, name: str, *arguments: tuple[str, str]) -> str:
         """Declare an intrinsic, and return the text of a call to it for `let` or `do`.

@@ -73,7 +73,7 @@ def write(
     flags = code.let(f"load <{width} x i8>, ptr %scratch")
     any_flag = code.call("i8", f"vector.reduce.or.v{width}i8", (f"<{width} x i8>", flags))
     code.do(f"ret i8 {code.let(any_flag)}")
-    text = _FUNCTION.format(declared="\n".join(sorted(code.declared)), body="\n".join(code.lines))
+    text = _FUNCTION.format(declared="\n".join(sorted(code.declared)), body=code.body())
     return Program(text, constants.to_buffer(), scratch_bytes, steps[-1].value.array.size)
 
 
@@ -99,11 +99,14 @@ class _Writer:
         self._tile = tile
         self._n_inputs = n_inputs
         self._n_accumulators = n_accumulators
+        self._rectified: set[int] = set()  # The slots that hold a ReLU's output.
 
     def write(self, step: Instruction) -> None:
         """Emit the loop for one instruction."""
         code, value = self._code, step.value
         slots = np.arange(step.first, step.first + step.size)
+        if step.kind == kinds.STORE and value.kind == "Relu":
+            self._rectified.update(slots.tolist())
         if step.kind == kinds.DENSE:
             self._multiply(step)
         elif step.kind == kinds.OUTPUT:
@@ -219,7 +222,8 @@ class _Writer:
         """Emit a matrix product, one block of output columns at a time.
 
         Each column of a block has an accumulator, whose lanes are the rows. If a tile has only one
-        row, there is one accumulator, whose lanes are the block's columns.
+        row, there is one accumulator, whose lanes are the block's columns. Its time goes to loading
+        weights, so the inputs that a ReLU has set to 0, about half, are then skipped.
         """
         code, dtype, weights = self._code, step.dtype, step.weights
         assert weights is not None
@@ -231,10 +235,13 @@ class _Writer:
         padded = np.pad(weights, [(0, 0), (0, -n_out % block_size)])
         blocks = padded.reshape(n_in, -1, block_size).swapaxes(0, 1)
         slots = np.arange(step.first, step.first + len(blocks) * block_size).reshape(-1, block_size)
+        skips_zeros = is_one_row and self._rectified.issuperset(step.value.array.ravel().tolist())
+        n_terms, nonzero = self._find_nonzero(step.value) if skips_zeros else (n_in, None)
         with code.loop(len(blocks)) as block:
             sums = [code.constant(0, dtype, width)] * n_sums
             first = code.let(f"mul i64 {block}, {n_in}")
-            with code.loop(n_in, sums) as i:
+            with code.loop(n_terms, sums) as term:
+                i = self._load_scalar(INT64, nonzero, term) if nonzero else term
                 x = self._evaluate(step.value, i)
                 row_index = code.let(f"add i64 {first}, {i}")
                 offset = code.let(f"mul i64 {row_index}, {block_size}")
@@ -252,6 +259,22 @@ class _Writer:
                     sums[k] = x.intrinsic("fmuladd", factor, sums[k])
             for k, total in enumerate(sums):
                 self._store(total, self._slot_address(slots[:, k], block))
+
+    def _find_nonzero(self, value: Value) -> tuple[str, str]:
+        """Emit a list of the indices at which one row is not 0, and return its length and address.
+
+        The list is never empty, since a loop runs at least once: it may hold the index of a 0.
+        """
+        code = self._code
+        indices = code.allocate(f"[{value.array.size} x i64]")
+        count = [code.constant(0, INT64)]
+        with code.loop(value.array.size, count) as i:
+            end = code.let(f"extractelement {count[0]}, i32 0")
+            code.do(
+                f"store i64 {i}, ptr {code.let(f'getelementptr i64, ptr {indices}, i64 {end}')}"
+            )
+            count[0] += self._evaluate(value, i).astype(BOOL).astype(INT64)
+        return code.let(f"extractelement {count[0].at_least(1)}, i32 0"), indices
 
     def _slot_address(self, slots: np.ndarray, i: str) -> str:
         """Return the address of `slots[i]` in the scratch buffer."""

@@ -79,12 +79,11 @@ def compile_procedure(function: Callable, *parameters: Any) -> Procedure:
     """
     with as_unsupported():
         code = Code(1)
-        allocations: list[str] = []
         arguments = [_Scalar(f"%p{k}", _as_value(kind)) for k, kind in enumerate(parameters)]
-        result = _Inliner(code, allocations, function).inline(arguments)
+        result = _Inliner(code, function).inline(arguments)
         assert result
         head = f"define {result.type} @run({', '.join(map(str, arguments))}) {{"
-        text = "\n".join([head, *allocations, *code.lines, f"ret {result}", "}"])
+        text = "\n".join([head, code.body(), f"ret {result}", "}"])
         engine = compile_for_host(text, has_variables=True)
         return Procedure(engine.get_function_address("run"), engine)
 
@@ -111,11 +110,10 @@ class _Place(NamedTuple):
 
 
 class _Inliner:
-    """Emits one call of a function into `code`, and its variables into `allocations`."""
+    """Emits one call of a function into `code`."""
 
-    def __init__(self, code: Code, allocations: list[str], function: Callable) -> None:
+    def __init__(self, code: Code, function: Callable) -> None:
         self._code = code
-        self._allocations = allocations
         self._function = function
         self._variables: dict[str, _Place] = {}
         self._exit = code.new_label()
@@ -214,7 +212,7 @@ class _Inliner:
             function = self._evaluate(node.func)
         if function is math.isnan:
             return self._binary(ast.NotEq(), *2 * arguments)
-        return _Inliner(self._code, self._allocations, function).inline(arguments)
+        return _Inliner(self._code, function).inline(arguments)
 
     def _is_global(self, node: ast.expr) -> bool:
         """Return whether an expression reads no variable and calls nothing."""
@@ -281,9 +279,7 @@ class _Inliner:
     def _set(self, name: str, value: _Scalar) -> None:
         """Assign to a variable, which is allocated on first use."""
         if name not in self._variables:
-            address = f"%{self._code.new_label()}"
-            self._allocations.append(f"{address} = alloca {value.type}")
-            self._variables[name] = _Place(address, value.kind)
+            self._variables[name] = _Place(self._code.allocate(value.type), value.kind)
         self._store(self._variables[name], value)
 
     def _store(self, place: _Place, value: _Scalar) -> None:

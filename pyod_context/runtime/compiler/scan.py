@@ -90,7 +90,7 @@ def _write(row_bytes: Sequence[int], widths: Sequence[int], output_width: int) -
     n_buffers = len(row_bytes) + 1
     *inputs, entries, output = (load("ptr", "%job", len(job) + k) for k in range(n_buffers))
     current = element("ptr", "%job", len(job) + n_buffers)
-    failed = code.let("alloca i8")
+    failed = code.allocate("i8")
     code.do(f"store i8 0, ptr {failed}")
     starts = np.cumsum([0, *widths]).tolist()
     n_results = output_width - starts[-1]
@@ -118,4 +118,4 @@ def _write(row_bytes: Sequence[int], widths: Sequence[int], output_width: int) -
         results = element(f"[{n_results} x double]", job["results"], event)
         copy(element("double", output, starts[-1]), results, n_results)
     code.do(f"ret i8 {load('i8', failed, 0)}")
-    return "define i8 @scan(ptr %job, ptr %state) {\nentry:\n" + "\n".join(code.lines) + "\n}\n"
+    return "define i8 @scan(ptr %job, ptr %state) {\nentry:\n" + code.body() + "\n}\n"
