@@ -152,8 +152,8 @@ def _digest(schema: Schema, remembered: Snapshot, judged: Judged) -> str:
 def judge(history: History, schema: Schema, table: Table, row_scores: np.ndarray) -> Judged:
     """Score rows from outside training with their history, given their row scores."""
     frame = schema.select(table)
-    cells = history.cells(schema, schema.encode(frame))
-    row_outputs = np.column_stack([row_scores, np.zeros(len(row_scores)), cells])
+    readings = history.readings(schema, schema.encode(frame))
+    row_outputs = np.column_stack([row_scores, np.zeros(len(row_scores)), readings])
     return Judged.of(history.trace(history.events(schema, frame, row_outputs)))
 
 

@@ -39,7 +39,7 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNREADABLE, UNSEEN
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Encoded, Schema
-from pyod_context.tables.timeline import Timeline, read_times
+from pyod_context.tables.timeline import Timeline, tidy
 
 
 @stored("lineage")
@@ -200,18 +200,32 @@ class History:
         cells = np.hstack([column.astype(np.float64) for column in columns])
         return np.where(cells == UNREADABLE, np.nan, cells)
 
+    def shares_times_with(self, schema: Schema) -> bool:
+        """Return whether the schema encodes the time as the timeline does, so once is enough."""
+        return self.timeline == schema[self.timeline.name]
+
+    def readings(self, schema: Schema, rows: Encoded) -> np.ndarray:
+        """Return all that `events` needs of encoded rows: the time, the `followed` and `cells`."""
+        names = self.timeline.name, *self.followed(schema)
+        columns = (schema.cells(rows, name) for name in names)
+        return np.column_stack([*columns, self.cells(schema, rows)])
+
+    def n_readings(self, schema: Schema) -> int:
+        return 1 + len(self.followed(schema)) + len(self.layout.read)
+
     def events(self, schema: Schema, frame: pd.DataFrame, row_outputs: np.ndarray) -> Events:
         """Build events from a selected frame.
 
-        The columns of `row_outputs` are `Events.row_scores`, `Events.lift`, and then
-        `Events.cells`.
+        The columns of `row_outputs` are `Events.row_scores`, `Events.lift`, and then `readings`.
         """
-        ids = [identify_all(schema[name], frame[name]) for name in self.followed(schema)]
-        all_ids = np.column_stack(
-            [np.full(len(frame), EVERYONE), *ids, identifiers_in(schema, frame)]
-        )
-        times = read_times(self.timeline, frame[self.timeline.name])
-        return Events(times, all_ids, row_outputs[:, 2:], row_outputs[:, 0], row_outputs[:, 1])
+        row_scores, lift, times, *codes = row_outputs.T
+        followed = zip(self.followed(schema), codes, strict=False)
+        ids = [identify_all(schema[name], frame, known) for name, known in followed]
+        all_ids = [np.full(len(frame), EVERYONE), *ids, identifiers_in(schema, frame)]
+        if not self.shares_times_with(schema):
+            times = self.timeline.encode(frame[self.timeline.name])
+        cells = row_outputs[:, 3 + len(ids) :]
+        return Events(tidy(self.timeline, times), np.column_stack(all_ids), cells, row_scores, lift)
 
     def known_events(
         self,
@@ -288,8 +302,9 @@ class History:
         for track, width, track_keys in zip(
             self.tracks, self.layout.entry_widths, keys, strict=True
         ):
-            entries = self.remembered[width].recall(track_keys)
-            counts.append(entries[:, self.layout.in_entry[Ever(track)].start])
+            indices, distinct = pd.factorize(track_keys)
+            entries = self.remembered[width].recall(distinct)
+            counts.append(entries[indices, self.layout.in_entry[Ever(track)].start])
         return np.array(counts)
 
     def with_signals(self, change: Callable[[Signal, Past], Signal], trace: "Trace") -> Self:

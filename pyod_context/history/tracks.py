@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.storage.codec import stored
-from pyod_context.tables.arrow_text import is_arrow_text
 from pyod_context.tables.columns import Category, Column, map_distinct
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import HASH_MULTIPLIER, Schema
@@ -112,17 +111,16 @@ def identify(column: Column | None, value: object) -> int:
     return column.encode_one(text) or _hash(canonical_spelling(column.text_of(text)))
 
 
-def identify_all(column: Column | None, cells: pd.Series) -> np.ndarray:
-    """Return the id of each cell in a column. Only unseen and blank values are looked at singly."""
-    identify_one = partial(identify, column)
-    if type(column) is not Category or not is_arrow_text(cells):
-        return map_distinct(cells, identify_one, np.int64)
-    ids = column.encode(cells).astype(np.int64)
-    is_other = np.zeros(len(ids), bool)
-    for code in column.unseen_or_blank_codes:
-        is_other |= ids == code
+def identify_all(column: Column, frame: pd.DataFrame, codes: np.ndarray) -> np.ndarray:
+    """Return the id of each cell in a column of a selected frame, given its encoded `codes`."""
+    ids = np.zeros(len(frame), np.int64)
+    is_other = np.ones(len(frame), bool)
+    if isinstance(column, Category):
+        ids[:] = codes
+        is_other = np.any([ids == code for code in column.unseen_or_blank_codes], axis=0)
     if is_other.any():
-        ids[is_other] = map_distinct(cells[is_other], identify_one, np.int64)
+        cells = frame[column.name][is_other]
+        ids[is_other] = map_distinct(cells, partial(identify, column), np.int64)
     return ids
 
 
@@ -131,7 +129,7 @@ def identifiers_in(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
     ids = np.full((len(frame), len(schema.identifiers)), NOBODY)
     for index, name in enumerate(schema.identifiers):
         if name in frame:
-            ids[:, index] = identify_all(None, frame[name])
+            ids[:, index] = map_distinct(frame[name], partial(identify, None), np.int64)
     return ids
 
 

@@ -131,8 +131,9 @@ class Reviewer:
         """Return the model's columns. Warn of an empty context, which changes every score."""
         frame = self.schema.select(_without_unused_fields(table, self.schema))
         for name in self.description.context if len(frame) >= MIN_ROWS_TO_WARN else ():
-            sampled = frame[name].iloc[:: len(frame) // MIN_ROWS_TO_WARN].tolist()
-            if not any(as_text(value).strip() for value in sampled):
+            cells = frame[name].array
+            sampled = range(0, len(frame), len(frame) // MIN_ROWS_TO_WARN)
+            if not any(as_text(cells[row]).strip() for row in sampled):
                 warn(
                     f"The context {name!r} is empty in most rows. They are compared with all rows."
                 )
@@ -149,11 +150,12 @@ class Reviewer:
         assert history
 
         def compute(rows: Encoded) -> np.ndarray:
-            return np.hstack([self.row_scores_and_lifts(rows), history.cells(self.schema, rows)])
+            return np.hstack([self.row_scores_and_lifts(rows), history.readings(self.schema, rows)])
 
-        frame = self.schema.with_times_parsed(frame)
+        if not history.shares_times_with(self.schema):
+            frame = self.schema.with_times_parsed(frame)
         self.expect(len(frame))
-        width = 2 + len(history.layout.read)
+        width = 2 + history.n_readings(self.schema)
         computed = self.map_blocks(compute, frame, width, warns=warns, encoded=encoded)
         return history.events(self.schema, frame, computed)
 

@@ -80,10 +80,8 @@ class EventScorer:
         self._followed = [
             (schema[name], schema.index_of(name)) for name in history.followed(schema)
         ]
-        # If the schema encodes the time as the timeline does, it need not be parsed twice.
-        timeline = history.timeline
-        is_encoded = type(timeline) is type(schema[timeline.name])
-        self._time_index = schema.index_of(timeline.name) if is_encoded else None
+        is_encoded = history.shares_times_with(schema)
+        self._time_index = schema.index_of(history.timeline.name) if is_encoded else None
         self._n_ids = 1 + len(self._followed) + len(schema.identifiers)
         # For each column of ids in which updates have added codes: the alias of each of those.
         self._aliases = [
@@ -159,7 +157,7 @@ class EventScorer:
         buffer = np.zeros((1, packer.size), np.uint8)
         bounds = 8 * np.cumsum([self._n_ids, n_numbers, 1 + n_tracks])
         ids, numbers, times, codes = np.hsplit(buffer, bounds)
-        arrays = {
+        arrays: dict[str, np.ndarray] = {
             CODES: codes.view(np.int32),
             MEASURES: numbers.view(np.float64),
             TIMES: times.view(np.float64),

@@ -71,6 +71,9 @@ _LONG_ID = re.compile(r"[1-9][0-9]{15,19}")
 _PLAIN_NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d\d?)?"
 """Matches text that Arrow and Python convert to the same float."""
 
+_EPOCH = np.datetime64(0, "s")
+_SECOND = np.timedelta64(1, "s")
+
 _PLAIN_TYPES = frozenset([str, int, bool])
 """Types for which `str` gives the same text as `as_text`, only faster."""
 
@@ -111,13 +114,15 @@ class Category:
         if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.cat.categories) <= len(cells):
             codes = self.encode(pd.Series(cells.cat.categories, name=cells.name))
             return np.append(codes, np.int32(self.encode_one(None))).take(cells.array.codes)
-        if not is_arrow_text(cells):
-            return map_distinct(cells, self.encode_one, np.int32)
-        if len(cells) < _MIN_CELLS_FOR_ARROW:
+        is_text = is_arrow_text(cells)
+        if len(cells) < _MIN_CELLS_FOR_ARROW and (is_text or _holds_integers(cells)):
             known = self._codes.get
-            texts = as_arrow(cells).to_numpy(zero_copy_only=False).tolist()
+            if is_text:
+                texts = as_arrow(cells).to_numpy(zero_copy_only=False).tolist()
+            else:
+                texts = map(str, cells.values.tolist())
             return np.array([known(text) or self.encode_one(text) for text in texts], np.int32)
-        if len(cells) < self.size:
+        if not is_text or len(cells) < self.size:
             return map_distinct(cells, self.encode_one, np.int32)
         indices = pc.index_in(pa.array(cells).cast(pa.large_binary()), self._in_arrow)
         codes = indices.fill_null(-1).to_numpy() + 1
@@ -330,6 +335,7 @@ class Datetime:
 
     kind: ClassVar[str] = "datetime"
     fault: ClassVar[str] = "not a date"
+    takes_naive_as_written: ClassVar[bool] = True
     name: Name
     zone: str | None
     format: str | None = None
@@ -341,6 +347,8 @@ class Datetime:
             if not dates.in_another_unit(numbers, self.format):
                 return dates.in_seconds(numbers, self.format)
         if cells.dtype.kind == "M":
+            if isinstance(cells.dtype, np.dtype) and self.takes_naive_as_written:
+                return _seconds_since_1970(cells.values)
             return self._seconds(pd.DatetimeIndex(cells))
         seconds = np.empty(len(cells))
         is_unparsed = np.ones(len(cells), bool)
@@ -397,7 +405,7 @@ class Datetime:
         return CellError(message, self.name, value)
 
     def _seconds(self, times: pd.DatetimeIndex) -> np.ndarray:
-        return (self._wall_clock(times).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        return _seconds_since_1970(self._wall_clock(times).to_numpy())
 
     def _wall_clock(self, time: Any) -> Any:
         """Return a Timestamp or a DatetimeIndex as naive times on training's wall clock.
@@ -481,6 +489,15 @@ def map_distinct(cells: pd.Series, read: Callable[[object], Any], dtype: type) -
         error.row = cells.index[np.argmax(indices == index)]
         error.others = values
         raise
+
+
+def _holds_integers(cells: pd.Series) -> bool:
+    """Return whether a Series holds NumPy's integers, none of which can be missing."""
+    return isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "iu"
+
+
+def _seconds_since_1970(times: np.ndarray) -> np.ndarray:
+    return (times - _EPOCH) / _SECOND
 
 
 def _drop_padded_duplicates(texts: Collection[str]) -> Iterator[str]:

@@ -45,6 +45,11 @@ _to_json = partial(json.dumps, ensure_ascii=False)
 
 def as_frame(table: Table) -> pd.DataFrame:
     """Return `table` as a DataFrame. Columns without names are labelled 0, 1, 2..."""
+    return as_frame_and_names(table)[0]
+
+
+def as_frame_and_names(table: Table) -> tuple[pd.DataFrame, tuple[Name, ...]]:
+    """Return `as_frame(table)` and its `names_of`, which take a while to read from pandas."""
     if isinstance(table, pd.DataFrame):
         frame = _without_views(table)
     elif type(table).__module__.startswith("polars.") and hasattr(table, "to_dict"):
@@ -57,8 +62,9 @@ def as_frame(table: Table) -> pd.DataFrame:
         frame = pd.DataFrame({name: _for_pandas(table[name]) for name in table.dtype.names})
     else:
         frame = pd.DataFrame(_as_matrix(table), copy=False)
-    refuse_repeated(frame.columns.tolist())
-    return frame
+    names = names_of(frame)
+    refuse_repeated(names)
+    return frame, names
 
 
 def count_rows(table: Table) -> int:
@@ -130,6 +136,8 @@ def suggest_name(name: object, names: Iterable[object]) -> str:
 
 
 def _as_name(label: object) -> Name:
+    if type(label) is str:
+        return label
     is_integer = isinstance(label, int | np.integer) and not isinstance(label, bool)
     return int(str(label)) if is_integer else str(label)
 

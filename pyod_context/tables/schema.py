@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -34,11 +34,9 @@ from pyod_context.tables.frames import (
     Table,
     abridge,
     as_cell,
-    as_frame,
-    has_names,
+    as_frame_and_names,
     inner_column,
     inner_value,
-    names_of,
     refuse_index,
     suggest_name,
 )
@@ -144,9 +142,12 @@ class Schema:
 
     def cells(self, rows: Encoded, name: Name) -> np.ndarray:
         """Return one column of encoded rows. A time that could not be read is missing."""
-        array = rows.codes if isinstance(self[name], Category) else rows.numbers
-        cells = array[:, self.index_of(name)]
-        is_time = isinstance(self[name], Datetime)
+        place, index = self._places[name]
+        column = self.columns[place]
+        if isinstance(column, Category):
+            return rows.codes[:, index]
+        cells = rows.numbers[:, index]
+        is_time = isinstance(column, Datetime)
         return np.where(cells == UNREADABLE, np.nan, cells) if is_time else cells
 
     def columns_of(self, rows: Encoded, names: Sequence[Name]) -> np.ndarray:
@@ -165,14 +166,14 @@ class Schema:
         """
         if isinstance(table, list | tuple) and not table:
             table = np.empty((0, len(self.names)))
-        frame = as_frame(table)
-        if self._matches_by_name(frame, isinstance(table, pd.DataFrame)):
-            labels = [str(label) for label in frame.columns.tolist()]
-        elif frame.shape[1] == len(self.names):
+        frame, names = as_frame_and_names(table)
+        if self._matches_by_name(names, isinstance(table, pd.DataFrame)):
+            labels = [*map(str, names)]
+        elif len(names) == len(self.names):
             labels = [str(name) for name in self.names]
         else:
             raise ValueError(
-                f"X has {frame.shape[1]} features, but the detector is expecting "
+                f"X has {len(names)} features, but the detector is expecting "
                 f"{len(self.names)} features as input: {abridge(self.names)}."
             )
         index_of = {label: index for index, label in enumerate(labels)}
@@ -190,8 +191,7 @@ class Schema:
         indices = [index_of[str(name)] for name in sources.values()]
         is_in_order = indices == [*range(frame.shape[1])]
         frame = frame.copy(deep=False) if is_in_order else frame.take(indices, axis=1)
-        if [(type(n), n) for n in frame.columns.tolist()] != [(type(n), n) for n in sources]:
-            frame.columns = [*sources]
+        frame.columns = _column_index(*sources).view()
         for column in self.categories:
             if column.holds_lists:
                 frame[column.name] = frame[column.name].astype(object).map(as_cell)
@@ -293,18 +293,20 @@ class Schema:
 
     def with_times_parsed(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Return a selected frame with its times parsed, for a caller that reads them again."""
-        frame = frame.copy(deep=False)
         for column in self.measures:
             if isinstance(column, Datetime):
                 cells = frame[column.name]
                 if cells.dtype.kind != "M":
+                    frame = frame.copy(deep=False)
                     frame[column.name] = column.parsed(cells)
         return frame
 
     def encode_record(self, record: Mapping[Any, object]) -> tuple[list[int], list[float]]:
         """Return the codes and the numbers of a record that `select_record` returned."""
-        codes = [column.encode_one(record[column.name]) for column in self.categories]
-        numbers = [column.encode_one(record[column.name]) for column in self.measures]
+        cells = [encode(record[name]) for name, encode in self._cell_encoders]
+        n_codes = len(self.categories)
+        codes: list[int] = cells[:n_codes]
+        numbers: list[float] = cells[n_codes:]
         if UNSEEN in codes:
             for column, code in zip(self.categories, codes, strict=True):
                 if code == UNSEEN:
@@ -385,15 +387,21 @@ class Schema:
         lists["ignored"] = tuple(data["ignored"]) if "ignored" in data else None
         return cls(columns, tuple(data["names"]), data["is_array"], **lists)
 
-    def _matches_by_name(self, frame: pd.DataFrame, is_labelled: bool) -> bool:
-        """Return whether to match a frame's columns by name and not by position.
+    def _matches_by_name(self, names: tuple[Name, ...], is_labelled: bool) -> bool:
+        """Return whether to match a table's columns by their `names` and not by position.
 
         The labels 0, 1, 2... count as positions, unless the other side (training's table or this
         one) has integer labels too. `is_labelled` says that the user passed a DataFrame.
         """
+        has_names = names != tuple(range(len(names)))
         if self.names == tuple(range(len(self.names))):
-            return has_names(frame) and any(isinstance(name, int) for name in names_of(frame))
-        return has_names(frame) or (is_labelled and all(isinstance(n, int) for n in self.names))
+            return has_names and any(isinstance(name, int) for name in names)
+        return has_names or (is_labelled and all(isinstance(n, int) for n in self.names))
+
+    @cached_property
+    def _cell_encoders(self) -> list[tuple[Name, Callable[[object], Any]]]:
+        """The name and the `encode_one` of each category, and then of each other column."""
+        return [(column.name, column.encode_one) for column in (*self.categories, *self.measures)]
 
     @cached_property
     def _places(self) -> dict[Name, tuple[int, int]]:
@@ -422,6 +430,12 @@ def fingerprints(schema: Schema, rows: Encoded, ids: np.ndarray | None = None) -
     for _ in range(3):
         cells = (cells ^ cells >> np.uint64(32)) * np.uint64(HASH_MULTIPLIER)
     return cells.sum(axis=1)
+
+
+@lru_cache(maxsize=64)
+def _column_index(*names: Name) -> pd.Index:
+    """Return names as an index of objects, in which pandas finds a column faster than in text."""
+    return pd.Index(names, object)
 
 
 def _column_from_json(kind: str, name: Name, **details: Any) -> Column:

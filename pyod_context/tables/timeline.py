@@ -40,6 +40,7 @@ class Instant(Datetime):
     """A datetime column with a zone or UTC offsets, encoded as seconds since 1970 in UTC."""
 
     kind: ClassVar[str] = "instant"
+    takes_naive_as_written: ClassVar[bool] = False
 
     def _wall_clock(self, time: Any) -> Any:
         """Return naive times in UTC. A time without an offset is taken to be in `zone`."""

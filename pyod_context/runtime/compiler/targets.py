@@ -44,7 +44,7 @@ class Kernel:
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray | None:
         """Return the outputs side by side as float64, or None if an index was out of range."""
-        run, output = self.bind([np.require(x, requirements=["C", "ALIGNED"]) for x in inputs])
+        run, output = self.bind([x if x.flags.carray else x.copy() for x in inputs])
         return None if len(output) and run() else output
 
     def bind(self, inputs: Sequence[np.ndarray]) -> tuple[Callable[[], int], np.ndarray]:
