@@ -12,7 +12,7 @@ follows the loop for a table: the signals, from the events' past.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from ctypes import POINTER, Structure, addressof, c_double, c_uint64
+from ctypes import POINTER, Structure, c_double, c_uint64
 from functools import lru_cache, partial
 from typing import Any
 
@@ -104,8 +104,9 @@ class State(Structure):
         return pool.numbers
 
 
-Run = Callable[[State, Pool], None]
-"""Counts the events that are in some arrays at the time. It takes a state and that state's pool."""
+Run = Callable[[int], bool]
+"""Counts the events that are then in some arrays, into the `State` at an address. It returns
+whether the graph read outside a table."""
 
 
 class Engine:
@@ -133,15 +134,9 @@ class Engine:
         offsets = np.empty((len(ids), len(self._widths)), np.int64)
         pointers = map(pointer_to, (ids, inputs[-1], offsets), (c_uint64, c_double, c_uint64))
         batch = _Batch(ids.shape[1], *pointers)
-        if not self._scan:
-            return partial(self._run_in_python, batch, inputs, offsets, results)
-        scan = self._scan.bind(batch, inputs, offsets, results)
-
-        def run(state: State, pool: Pool) -> None:
-            if scan(addressof(state)):
-                raise ValueError("The model is damaged: its graph reads outside a table.")
-
-        return run
+        if self._scan:
+            return self._scan.bind(batch, inputs, offsets, results)
+        return partial(self._run_in_python, batch, inputs, offsets, results)
 
     def _run_in_python(
         self,
@@ -149,16 +144,18 @@ class Engine:
         inputs: Sequence[np.ndarray],
         offsets: np.ndarray,
         results: np.ndarray,
-        state: State,
-        pool: Pool,
-    ) -> None:
+        address: int,
+    ) -> bool:
+        state = State.from_address(address)
+        numbers = np.ctypeslib.as_array(state.pool[0].numbers, [state.pool[0].capacity])
         columns = np.concatenate([np.arange(width) for width in self._widths])
         for rows in _located_runs(state, batch, len(results)):
             starts = offsets[rows].repeat(self._widths, axis=1)
-            outputs = self._step([*(x[rows] for x in inputs), pool.array[starts + columns]])
+            outputs = self._step([*(x[rows] for x in inputs), numbers[starts + columns]])
             entries, results[rows] = np.hsplit(outputs, [len(columns)])
             has_key = starts != NO_ENTRY
-            pool.array[(starts + columns)[has_key]] = entries[has_key]
+            numbers[(starts + columns)[has_key]] = entries[has_key]
+        return False
 
 
 def _located_runs(state: State, batch: _Batch, n_events: int) -> Iterator[slice]:

@@ -9,7 +9,7 @@ A *track* groups events by an actor, or by an actor and a value. Each group has 
 
 import math
 from copy import copy
-from ctypes import pointer
+from ctypes import addressof, pointer
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -121,7 +121,8 @@ class Memory:
         if n_events > self._n_reserved:
             self._reserve(max(n_events, _MIN_RESERVED_EVENTS))
         self._n_reserved -= n_events
-        run(self._state, self._pool)
+        if run(self._address):
+            raise ValueError("The model is damaged: its graph reads outside a table.")
         self._n_events += n_events
         if n_events and not self._n_events % _EVENTS_BETWEEN_TRIMS:
             self._start_from(self.snapshot().trimmed(), self.n_late)
@@ -154,6 +155,7 @@ class Memory:
         self._clock = Clock(pauses, fading.end, fading.longest_lull)
         parts = self._tracks, pointer(self._pool), pointer(self._clock)
         self._state = State(len(self._tracks), *parts, fading.patience, n_late)
+        self._address = addressof(self._state)
         self._reserve(1)
 
     def _reserve(self, n_events: int) -> None:

@@ -186,16 +186,19 @@ class Pool(Structure):
     `NO_ENTRY`. The engine compiles `offset_of` and `find`.
     """
 
+    mask: int
+
     def __init__(self, max_width: int, parent: "Pool | None" = None) -> None:
         super().__init__(size=max_width, n_nodes=1, parent=parent and pointer(parent))
         self._parent = parent
         self._nodes = np.zeros((1, 4), np.uint64)
-        self.array = np.full(max_width, np.nan)
+        self._array = np.full(max_width, np.nan)
 
     def reserve(self, n_keys: int, n_numbers: int) -> None:
         """Make room for this many more keys, whose entries have `n_numbers` in all."""
-        self.array = grown(self.array, self.size, n_numbers)
-        self.numbers = pointer_to(self.array, c_double)
+        self._array = grown(self._array, self.size, n_numbers)
+        self.numbers = pointer_to(self._array, c_double)
+        self.capacity = len(self._array)
         self._nodes = grown(self._nodes, self.n_nodes, n_keys)
         self.nodes = pointer_to(self._nodes, _Node)
         if len(self._nodes) > self.mask:
@@ -254,8 +257,8 @@ class Pool(Structure):
     def applied_to(self, table: EntryTable) -> EntryTable:
         """Return a copy of one of the snapshot's tables, with all the changes so far."""
         keys, widths, offsets, _ = self._nodes[: self.n_nodes].T
-        is_counted = (widths == table.width) & ~np.isnan(self.array[LAST_TIME:][offsets])
-        windows = np.lib.stride_tricks.sliding_window_view(self.array, table.width)
+        is_counted = (widths == table.width) & ~np.isnan(self._array[LAST_TIME:][offsets])
+        windows = np.lib.stride_tricks.sliding_window_view(self._array, table.width)
         base = self._parent.applied_to(table) if self._parent else table
         return base.updated(keys[is_counted], windows[offsets[is_counted]])
 
@@ -263,6 +266,7 @@ class Pool(Structure):
 Pool._fields_ = (
     ("numbers", POINTER(c_double)),
     ("size", c_uint64),
+    ("capacity", c_uint64),
     ("nodes", POINTER(_Node)),
     ("n_nodes", c_uint64),
     ("n_linked", c_uint64),

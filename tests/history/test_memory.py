@@ -146,6 +146,32 @@ def test_machine_code_and_the_plain_loop_agree(batches):
         np.testing.assert_allclose(one.entries, other.entries)
 
 
+@pytest.mark.parametrize("compiles", [True, False])
+def test_entries_survive_the_growth_of_the_pool(compiles):
+    own = history()
+    memory = own.memory(compiles=compiles)
+    for lap in range(3):
+        for first in range(1, 1_000, 111):
+            actors = range(first, first + 111)
+            found = observe(own, memory, [(actor, lap, 0, 1) for actor in actors])
+            assert (found[:, 1] == lap).all()
+    assert memory.snapshot().n_keys == 2 * 999
+
+
+@pytest.mark.parametrize("compiles", [True, False])
+def test_a_fork_sees_the_snapshot_and_the_changes_and_alters_neither(compiles):
+    own = history(lull=50.0)
+    trained = own.memory()
+    observe(own, trained, [(1, 1, 0, 1), (2, 2, 0, 1)])
+    memory = own.memory(trained.snapshot(), compiles=compiles)
+    observe(own, memory, [(2, 3, 0, 1)])
+    later = [(1, 500, 0, 1), (2, 501, 0, 1), (3, 502, 0, 1)]
+    on_fork = observe(own, memory.fork(), later)
+    assert on_fork[:, 1].tolist() == [1, 2, 0]
+    assert (memory.latest, len(memory.snapshot().pauses.bounds)) == (3, 0)
+    np.testing.assert_array_equal(observe(own, memory, later), on_fork)
+
+
 def test_the_loop_is_compiled_unless_the_host_forbids_it(monkeypatch):
     layout = history().layout
     assert engine_for(layout, True)._scan

@@ -177,9 +177,9 @@ class _Inliner:
             case ast.Compare(left, [operator], [right]):
                 return self._binary(operator, self._value(left), self._value(right))
             case ast.Compare(left, [operator, *operators], [middle, *others]):
-                first = ast.Compare(left, [operator], [middle])
-                rest = ast.Compare(middle, operators, others)
-                return self._value(ast.BoolOp(ast.And(), [first, rest]))
+                head = ast.Compare(left, [operator], [middle])
+                tail = ast.Compare(middle, operators, others)
+                return self._value(ast.BoolOp(ast.And(), [head, tail]))
             case ast.UnaryOp(ast.Not(), operand):
                 return self._value(ast.IfExp(operand, ast.Constant(False), ast.Constant(True)))
             case ast.BoolOp(_, [only]):
