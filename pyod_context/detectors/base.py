@@ -178,6 +178,9 @@ class PyodConventions(BaseDetector):
         As in PyOD, this sets the attribute `rejection_threshold_`.
         """
         proxy = self._with_numeric_contamination()
+        # PyOD asks for the scores twice.
+        scores = self.decision_function(X)
+        proxy.decision_function = lambda _: scores
         result = BaseDetector.predict_with_rejection(proxy, X, *args, **kwargs)
         self.rejection_threshold_ = proxy.rejection_threshold_
         return result
@@ -677,7 +680,7 @@ class Detector(PlainPickle, PyodConventions):
             The raw scores, in the units of `context_thresholds_`. They include what unseen or
             unreadable cells add.
         """
-        return self._fitted_state().raw_scores(X)
+        return self._reviewer_for(X, is_raw=True).scores(X)
 
     def explain(self, X: Table) -> pd.DataFrame:
         """Return how surprising each cell is, and what each history signal adds.
@@ -1123,16 +1126,16 @@ class Detector(PlainPickle, PyodConventions):
         check_is_fitted(self, "_state")
         return self._state
 
-    def _reviewer_for(self, X: Table) -> Reviewer:
-        """Return the reviewer whose engine suits the size of `X`."""
+    def _reviewer_for(self, X: Table, *, is_raw: bool = False) -> Reviewer:
+        """Return the reviewer whose engine suits the size of `X`, for final or for raw scores."""
         state = self._fitted_state()
         n_rows = count_rows(X)
         if n_rows < _MIN_ROWS_FOR_GRAPH:
-            return state.reviewer
+            return (state.uncalibrated if is_raw else state).reviewer
         # Imported here, so that small jobs do not load the exporter.
         from pyod_context.export.in_memory import graph_reviewer
 
-        return graph_reviewer(self, n_rows)
+        return graph_reviewer(self, n_rows, is_raw=is_raw)
 
     def _require_experience(self, purpose: str) -> Experience:
         """Return the rows and verdicts kept for updates, or raise an error that names `purpose`."""

@@ -99,7 +99,7 @@ class ContextualDetector(Detector):
         >>> detector.cases(payments[800:], window="1D").columns.tolist()
         ['user', 'start', 'end', 'n_rows', 'score', 'reason']
         """
-        return find_cases(self._fitted_state().reviewer.review(X), window, by).table
+        return find_cases(self._reviewer_for(X).review(X), window, by).table
 
     @property
     def context_scores_(self) -> pd.DataFrame:

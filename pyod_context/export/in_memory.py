@@ -22,7 +22,7 @@ from pyod_context.runtime.sessions import ROWS_TO_COMPILE, Session, Setup
 from pyod_context.tables.schema import Encoded
 
 _MARGIN = 10 * TOLERANCE
-"""How near to the threshold, absolute plus relative, a score of the graph is computed again in
+"""How near to a threshold, absolute plus relative, a score of the graph is computed again in
 NumPy. The two round differently, and a label must not depend on which of them ran."""
 
 
@@ -30,11 +30,13 @@ NumPy. The two round differently, and a label must not depend on which of them r
 class _Recording:
     """The graph of one fitted state's row model, and the sessions that have been opened on it.
 
-    `content` is None if the model cannot be recorded.
+    `content` is None if the model cannot be recorded. `cuts` are the sorted thresholds with which
+    its scores may be compared: for raw scores, those of all contexts.
     """
 
     state: FittedState
     threshold: float
+    cuts: np.ndarray
     content: bytes | None
     sessions: dict[tuple[str, bool], Session] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -51,19 +53,27 @@ class _Recording:
                 self.sessions[output, compiles] = session
         return self.sessions[output, compiles]
 
+    def near_a_cut(self, scores: np.ndarray) -> np.ndarray:
+        """Return the indices of the scores that are within the margin of a cut, or are NaN."""
+        cuts = self.cuts
+        nearest = cuts[np.searchsorted((cuts[1:] + cuts[:-1]) / 2, scores)]
+        is_clear = abs(scores - nearest) > _MARGIN * (1 + abs(nearest))
+        return np.flatnonzero(~is_clear)
 
-_RECORDINGS: WeakKeyDictionary[Any, _Recording] = WeakKeyDictionary()
-"""The latest recording of each detector. It is kept here, so that scoring changes no detector."""
+
+_RECORDINGS: WeakKeyDictionary[Any, dict[bool, _Recording]] = WeakKeyDictionary()
+"""The latest recordings of each detector, by whether their scores are raw. They are kept here, so
+that scoring changes no detector."""
 
 
-def graph_reviewer(detector: Any, n_rows: int) -> Reviewer:
+def graph_reviewer(detector: Any, n_rows: int, *, is_raw: bool = False) -> Reviewer:
     """Return a `Reviewer` that scores a table of `n_rows` rows through the detector's graph.
 
     The engine depends on `n_rows` alone, so the same call always gives the same result. A model
     that cannot be exported gets its usual reviewer.
     """
-    recording = _recording_of(detector)
-    in_numpy, threshold = recording.state.reviewer, recording.threshold
+    recording = _recording_of(detector, is_raw)
+    in_numpy = recording.state.reviewer
     if recording.content is None:
         return in_numpy
 
@@ -71,8 +81,8 @@ def graph_reviewer(detector: Any, n_rows: int) -> Reviewer:
         def compute(rows: Encoded) -> np.ndarray:
             found = recording.session(output, n_rows).run(rows).astype(np.float64, copy=False)
             scores = found if found.ndim == 1 else found.sum(axis=1)
-            is_clear = abs(scores - threshold) > _MARGIN * (1 + abs(threshold))
-            if len(near := np.flatnonzero(~is_clear)):
+            near = recording.near_a_cut(scores)
+            if len(near):
                 found[near] = exact(rows.take(near))
             return found
 
@@ -87,10 +97,12 @@ def graph_reviewer(detector: Any, n_rows: int) -> Reviewer:
     )
 
 
-def _recording_of(detector: Any) -> _Recording:
+def _recording_of(detector: Any, is_raw: bool) -> _Recording:
     """Return the recording of the detector as it is now, and make it if there is none."""
     state, threshold = detector._fitted_state(), detector.threshold_
-    known = _RECORDINGS.get(detector)
+    state = state.uncalibrated if is_raw else state
+    recordings = _RECORDINGS.setdefault(detector, {})
+    known = recordings.get(is_raw)
     if known and known.state is state and known.threshold == threshold:
         return known
     # History is left out, since it has a compiled loop of its own.
@@ -101,5 +113,9 @@ def _recording_of(detector: Any) -> _Recording:
         content = serialise(subject, "raw", subject.probes)
     except (TypeError, ValueError):  # These are how `to_onnx` refuses a model.
         content = None
-    recording = _RECORDINGS[detector] = _Recording(state, threshold, content)
-    return recording
+    cuts = np.array([threshold])
+    if is_raw:
+        raw_cuts = detector.context_thresholds_["threshold"]
+        cuts = np.union1d(cuts, raw_cuts[np.isfinite(raw_cuts)])
+    recordings[is_raw] = _Recording(state, threshold, cuts, content)
+    return recordings[is_raw]

@@ -21,7 +21,7 @@ from pyod_context.review.description import Description
 from pyod_context.review.expectations import Expectation
 from pyod_context.review.reasons import Reviewer
 from pyod_context.storage.codec import stored
-from pyod_context.tables.frames import Name, Table
+from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Schema
 from pyod_context.updating.verdicts import Tally
 
@@ -111,11 +111,11 @@ class FittedState:
             lambda rows: scorer.compute_itemised(rows).parts,
         )
 
-    def raw_scores(self, table: Table) -> np.ndarray:
-        """Return the model's uncalibrated scores, with only `Novelty` and `LeaveOneOut`."""
+    @cached_property
+    def uncalibrated(self) -> "FittedState":
+        """The state whose scores are the raw ones, with only `Novelty` and `LeaveOneOut`."""
         steps = (s for s in self.scorer.adjustments if isinstance(s, Novelty | LeaveOneOut))
-        bare = replace(self, scorer=replace(self.scorer, adjustments=(*steps,)), history=None)
-        return bare.reviewer.scores(table)
+        return replace(self, scorer=replace(self.scorer, adjustments=(*steps,)), history=None)
 
     def from_raw(self, raw: np.ndarray) -> np.ndarray:
         """Return the scores of ordinary rows of unknown context that have these raw scores."""

@@ -149,9 +149,9 @@ class WindowScores:
         shown = ranked.drop_duplicates(["case", "kind"]).groupby("case").head(MAX_REASONS)
         by_case: dict[int, list[dict[object, str]]] = {}
         row_reasons = self._review.take(shown.index.to_numpy()).reasons_by_subject(MAX_REASONS)
-        for case, phrases in zip(shown["case"], row_reasons, strict=True):
+        for case, phrases in zip(shown["case"].tolist(), row_reasons, strict=True):
             by_case.setdefault(case, []).append(phrases)
-        n_odd = self.tally["n_odd"]
+        n_odd = self.tally["n_odd"].to_dict()
         return pd.Series(
             {case: _join_reasons(reasons, n_odd[case]) for case, reasons in by_case.items()},
             dtype=object,

@@ -1,6 +1,8 @@
 """Large tables are scored through the detector's graph, and get what small ones get."""
 
+import copy
 import pickle
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -50,6 +52,29 @@ def test_a_row_on_the_threshold_keeps_its_label_in_a_large_table():
             np.testing.assert_array_equal(
                 detector.predict(large), detector.predict(rows)[positions]
             )
+
+
+def test_raw_scores_of_a_large_table_fall_on_the_same_side_of_each_threshold():
+    detector = fitted("CWAE")
+    large = today().iloc[[0] * 2**13].assign(amount=np.geomspace(1, 1_000, 2**13))
+    exact = np.append(detector.raw_score(large[:-1]), detector.raw_score(large[-1:]))
+    found = detector.raw_score(large)
+    assert_parity(found, exact)
+    assert (found != exact).any()
+    assert not np.allclose(detector.decision_function(large), found)
+    cuts = detector.context_thresholds_["threshold"].to_numpy()
+    is_near = np.isclose(exact[:, None], cuts, rtol=5e-4, atol=5e-4).any(axis=1)
+    assert is_near.any()
+    np.testing.assert_array_equal(found[is_near], exact[is_near])
+
+
+def test_rejection_scores_a_table_once(monkeypatch):
+    detector = copy.copy(fitted("CWAE"))
+    score = Mock(wraps=detector.decision_function)
+    monkeypatch.setattr(CWAE, "decision_function", score)
+    with pytest.warns(UserWarning, match="cost of rejection"):
+        detector.predict_with_rejection(today())
+    assert score.call_count == 1
 
 
 def test_an_update_is_seen_by_the_next_large_table():
