@@ -121,9 +121,10 @@ class Expectation:
             words[self._are_within(column, schema.cells(rows, self.name), choices)] = self.within
         if not isinstance(column, Category):
             is_unreadable = rows.numbers[:, schema.index_of(self.name)] == UNREADABLE
-            words[is_unreadable] = column.fault
-            choices[is_unreadable] = 0
-        return words, choices > 0
+            if np.count_nonzero(is_unreadable):
+                words[is_unreadable] = column.fault
+                choices[is_unreadable] = 0
+        return words, choices.astype(bool)
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields as plain data, except for `within`."""
@@ -144,7 +145,10 @@ class Expectation:
         else:
             lows, highs = self._ranges
             is_within = (lows[choices] <= cells) & (cells <= highs[choices])
-        return np.where(self._says_missing[choices], np.isnan(cells), is_within)
+        if self._missing_choices:
+            says_missing = (choices[:, None] == self._missing_choices).any(axis=1)
+            return np.where(says_missing, np.isnan(cells), is_within)
+        return is_within
 
     @cached_property
     def _edge_array(self) -> np.ndarray:
@@ -159,8 +163,8 @@ class Expectation:
         return np.array(self.phrases, object)
 
     @cached_property
-    def _says_missing(self) -> np.ndarray:
-        return self._phrase_array == "missing"
+    def _missing_choices(self) -> list[int]:
+        return [index for index, phrase in enumerate(self.phrases) if phrase == "missing"]
 
     @cached_property
     def _ranges(self) -> tuple[np.ndarray, ...]:
@@ -379,14 +383,10 @@ class Reasons(NamedTuple):
             columns = [rows, *(pd.Series(cells, dtype=object) for cells in words), contributions]
             return pd.DataFrame(dict(zip(_REASON_COLUMNS, columns, strict=True)))
         # The constructor would take longer than finding all the reasons of a single record.
-        blocks = list(
-            zip(
-                [rows[None], words, contributions[None]], map(np.array, _BLOCK_COLUMNS), strict=True
-            )
-        )
-        return create_dataframe_from_blocks(
-            blocks, pd.RangeIndex(len(rows)), _REASON_COLUMNS.view()
-        )
+        arrays = rows[None], words, contributions[None]
+        blocks = [*zip(arrays, map(np.array, _BLOCK_COLUMNS), strict=True)]
+        index = pd.RangeIndex.from_range(range(len(rows)))
+        return create_dataframe_from_blocks(blocks, index, _REASON_COLUMNS.view())
 
 
 def top_reasons(
@@ -410,8 +410,15 @@ def top_reasons(
     rows, indices = is_reason.nonzero()[0], ranked[is_reason]
     words = np.empty((4, len(rows)), object)
     column, value, expected, given = words
-    for index in np.bincount(indices).nonzero()[0].tolist():
-        mask = indices == index
-        column[mask] = names[index]
-        value[mask], expected[mask], given[mask] = describe(index, rows[mask])
+    for index, found in _positions_by_value(indices):
+        column[found] = names[index]
+        value[found], expected[found], given[found] = describe(index, rows[found])
     return Reasons(rows, words, strongest[is_reason])
+
+
+def _positions_by_value(values: np.ndarray) -> list[tuple[int, np.ndarray | slice]]:
+    """Return each distinct value among some small integers, with an index of its positions."""
+    distinct = np.bincount(values).nonzero()[0].tolist()
+    if len(distinct) == len(values):  # This holds for a single row, and slices are much faster.
+        return [(value, slice(at, at + 1)) for at, value in enumerate(values.tolist())]
+    return [(value, (values == value).nonzero()[0]) for value in distinct]
