@@ -125,11 +125,14 @@ class _Writer:
                 self._store(self._reduce(step, i), self._slot_address(slots, i))
 
     def _is_contiguous(self, value: Value) -> bool:
-        """Return whether an expression reads only constants, single slots and runs of slots."""
+        """Return whether an expression reads only constants, single slots and unbroken runs."""
         for node in value.walk():
             if node.kind == kinds.SLOTS:
                 strides = np.diff(self._slot_offsets[node.array.ravel()])
                 if strides.any() and (strides != node.dtype.itemsize).any():
+                    return False
+            elif node.kind == kinds.INPUT:
+                if (np.diff(node.array.ravel()) != 1).any():
                     return False
             elif node.kind not in (kinds.CONSTANT, "Cast", *FORMULAS):
                 return False
@@ -164,14 +167,17 @@ class _Writer:
             case kinds.CONSTANT if (array == array[0]).all():
                 return code.constant(array[0], dtype, width)
             case kinds.CONSTANT if width:
-                table = self._constant_address(array)
-                start = code.let(f"getelementptr [{dtype.itemsize} x i8], ptr {table}, i64 {i}")
+                start = self._element_address(dtype, self._constant_address(array), i)
                 return self._load(dtype, start, width)
             case kinds.CONSTANT:
                 return code.splat(self._load_constant(array, i), dtype)
             case kinds.INPUT:
-                number, width = value.detail
-                start, indices = self._column_in_array(number, width, self._integer_at(array, i))
+                number, n_columns = value.detail
+                column = self._integer_at(array, i)
+                start, indices = self._column_in_array(number, n_columns, column)
+                if width:
+                    first = code.let(f"extractelement {indices}, i32 0")
+                    return self._load(dtype, self._element_address(dtype, start, first), width)
                 return self._gather(dtype, start, indices)
             case kinds.INDEX:
                 return self._check_index(operands[0], value.detail)
@@ -270,9 +276,7 @@ class _Writer:
         count = [code.constant(0, INT64)]
         with code.loop(value.array.size, count) as i:
             end = code.let(f"extractelement {count[0]}, i32 0")
-            code.do(
-                f"store i64 {i}, ptr {code.let(f'getelementptr i64, ptr {indices}, i64 {end}')}"
-            )
+            code.do(f"store i64 {i}, ptr {self._element_address(INT64, indices, end)}")
             count[0] += self._evaluate(value, i).astype(BOOL).astype(INT64)
         return code.let(f"extractelement {count[0].at_least(1)}, i32 0"), indices
 
@@ -297,11 +301,14 @@ class _Writer:
         offset = self._constants.offset_of(array)
         return self._code.let(f"getelementptr i8, ptr %constants, i64 {offset}")
 
+    def _element_address(self, dtype: np.dtype, start: str, i: str | int) -> str:
+        return self._code.let(f"getelementptr {TYPES[dtype]}, ptr {start}, i64 {i}")
+
     def _load_constant(self, array: np.ndarray, i: str) -> str:
         return self._load_scalar(array.dtype, self._constant_address(array), i)
 
     def _load_scalar(self, dtype: np.dtype, start: str, i: str | int) -> str:
-        address = self._code.let(f"getelementptr {TYPES[dtype]}, ptr {start}, i64 {i}")
+        address = self._element_address(dtype, start, i)
         return self._code.let(f"load {TYPES[dtype]}, ptr {address}")
 
     def _column_in_array(self, number: int, width: int, column: str) -> tuple[str, Lanes]:

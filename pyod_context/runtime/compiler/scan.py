@@ -83,8 +83,9 @@ def _write(row_bytes: Sequence[int], widths: Sequence[int], output_width: int) -
         return code.let(f"load {dtype}, ptr {element(dtype, array, index)}")
 
     def copy(source: str, target: str, n_numbers: int) -> None:
-        with code.loop(n_numbers) as i:
-            code.do(f"store double {load('double', source, i)}, ptr {element('double', target, i)}")
+        vector = f"<{n_numbers} x double>"
+        numbers = code.let(f"load {vector}, ptr {source}, align 8")
+        code.do(f"store {vector} {numbers}, ptr {target}, align 8")
 
     job = {name: load("ptr", "%job", index) for index, name in enumerate(_JOB_FIELDS)}
     n_buffers = len(row_bytes) + 1
