@@ -12,7 +12,7 @@ follows the loop for a table: the signals, from the events' past.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from ctypes import POINTER, Structure, c_double, c_uint64
+from ctypes import POINTER, Structure, addressof, c_double, c_uint64
 from functools import lru_cache, partial
 from typing import Any
 
@@ -147,7 +147,9 @@ class Engine:
         address: int,
     ) -> bool:
         state = State.from_address(address)
-        numbers = np.ctypeslib.as_array(state.pool[0].numbers, [state.pool[0].capacity])
+        pool = state.pool[0]
+        start = addressof(pool.numbers.contents)
+        numbers = np.frombuffer((c_double * pool.capacity).from_address(start))
         columns = np.concatenate([np.arange(width) for width in self._widths])
         for rows in _located_runs(state, batch, len(results)):
             starts = offsets[rows].repeat(self._widths, axis=1)

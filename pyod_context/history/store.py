@@ -186,7 +186,7 @@ class Pool(Structure):
     `NO_ENTRY`. The engine compiles `offset_of` and `find`.
     """
 
-    mask: int
+    mask: int  # The number of buckets, less 1.
 
     def __init__(self, max_width: int, parent: "Pool | None" = None) -> None:
         super().__init__(size=max_width, n_nodes=1, parent=parent and pointer(parent))
