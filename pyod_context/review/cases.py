@@ -149,9 +149,9 @@ class WindowScores:
         shown = ranked.drop_duplicates(["case", "kind"]).groupby("case").head(MAX_REASONS)
         by_case: dict[int, list[dict[object, str]]] = {}
         row_reasons = self._review.take(shown.index.to_numpy()).reasons_by_subject(MAX_REASONS)
-        for case, phrases in zip(shown["case"], row_reasons, strict=True):
+        for case, phrases in zip(shown["case"].tolist(), row_reasons, strict=True):
             by_case.setdefault(case, []).append(phrases)
-        n_odd = self.tally["n_odd"]
+        n_odd = self.tally["n_odd"].to_dict()
         return pd.Series(
             {case: _join_reasons(reasons, n_odd[case]) for case, reasons in by_case.items()},
             dtype=object,
@@ -207,7 +207,7 @@ def foreignness(history: History, events: Events, actors: Collection[Name]) -> n
     result = np.zeros(counts.shape)
     for index, track in enumerate(history.tracks):
         if track.value is not None and track.actor in actors and history.value_rows[index].any():
-            values = events.ids[:, history.places[index][1]]
+            values = events.ids[:, history.layout.places[index][1]]
             value_counts = history.value_rows[index]
             n_value = value_counts[np.where(values < len(value_counts), values, NOBODY)]
             n_actor = counts[track_actors.index(track.actor)]

@@ -31,6 +31,9 @@ from pyod_context.runtime.compiler.plan import (
 _N_ACCUMULATORS = 8
 """The number of float32 vector accumulators in a matrix product: enough to keep a CPU busy."""
 
+_MAX_ELEMENT_LANES = 16
+"""The most elements of a single row that an elementwise loop takes at once."""
+
 _FUNCTION = """{declared}
 define i8 @run(ptr noalias %constants, ptr noalias %scratch, ptr noalias %arrays, i64 %n) #0 {{
 entry:
@@ -70,7 +73,7 @@ def write(
     flags = code.let(f"load <{width} x i8>, ptr %scratch")
     any_flag = code.call("i8", f"vector.reduce.or.v{width}i8", (f"<{width} x i8>", flags))
     code.do(f"ret i8 {code.let(any_flag)}")
-    text = _FUNCTION.format(declared="\n".join(sorted(code.declared)), body="\n".join(code.lines))
+    text = _FUNCTION.format(declared="\n".join(sorted(code.declared)), body=code.body())
     return Program(text, constants.to_buffer(), scratch_bytes, steps[-1].value.array.size)
 
 
@@ -96,11 +99,14 @@ class _Writer:
         self._tile = tile
         self._n_inputs = n_inputs
         self._n_accumulators = n_accumulators
+        self._rectified: set[int] = set()  # The slots that hold a ReLU's output.
 
     def write(self, step: Instruction) -> None:
         """Emit the loop for one instruction."""
         code, value = self._code, step.value
         slots = np.arange(step.first, step.first + step.size)
+        if step.kind == kinds.STORE and value.kind == "Relu":
+            self._rectified.update(slots.tolist())
         if step.kind == kinds.DENSE:
             self._multiply(step)
         elif step.kind == kinds.OUTPUT:
@@ -108,6 +114,8 @@ class _Writer:
                 x = self._evaluate(value, i)
                 start, indices = self._column_in_array(self._n_inputs, value.array.size, i)
                 self._scatter(x, start, indices)
+        elif step.kind == kinds.STORE and code.width == 1 and self._is_contiguous(value):
+            self._store_in_vectors(step, slots)
         elif step.kind == kinds.STORE:
             with code.loop(step.size) as i:
                 x = self._evaluate(value, i).astype(step.dtype)
@@ -116,20 +124,60 @@ class _Writer:
             with code.loop(step.size) as i:
                 self._store(self._reduce(step, i), self._slot_address(slots, i))
 
-    def _evaluate(self, value: Value, i: str) -> Lanes:
-        """Emit an expression tree, and return its element at flat index `i`."""
+    def _is_contiguous(self, value: Value) -> bool:
+        """Return whether an expression reads only constants, single slots and unbroken runs."""
+        for node in value.walk():
+            if node.kind == kinds.SLOTS:
+                strides = np.diff(self._slot_offsets[node.array.ravel()])
+                if strides.any() and (strides != node.dtype.itemsize).any():
+                    return False
+            elif node.kind == kinds.INPUT:
+                if (np.diff(node.array.ravel()) != 1).any():
+                    return False
+            elif node.kind not in (kinds.CONSTANT, "Cast", *FORMULAS):
+                return False
+        return True
+
+    def _store_in_vectors(self, step: Instruction, slots: np.ndarray) -> None:
+        """Emit a store for one row, with consecutive elements in the lanes of a vector.
+
+        The last vector overlaps the one before it, so that none reaches beyond the end.
+        """
+        code = self._code
+        width = min(_MAX_ELEMENT_LANES, 1 << step.size.bit_length() - 1)
+        starts = np.arange(0, step.size, width).clip(max=step.size - width)
+        with code.loop(len(starts)) as vector:
+            i = self._integer_at(starts, vector)
+            x = self._evaluate(step.value, i, width).astype(step.dtype)
+            self._store(x, self._slot_address(slots, i))
+
+    def _evaluate(self, value: Value, i: str, width: int | None = None) -> Lanes:
+        """Emit an expression tree, and return its element at flat index `i`.
+
+        With a `width`, return that many elements from `i` on, of a tree that `_is_contiguous`.
+        """
         code, dtype, array = self._code, value.dtype, value.array.ravel()
-        operands = [self._evaluate(operand, i) for operand in value.operands]
+        operands = [self._evaluate(operand, i, width) for operand in value.operands]
         match value.kind:
+            case kinds.SLOTS if width and (array == array[0]).all():
+                x = self._load(dtype, self._slot_address(array, i))
+                return code.splat(code.let(f"extractelement {x}, i32 0"), dtype, width)
             case kinds.SLOTS:
-                return self._load(dtype, self._slot_address(array, i))
+                return self._load(dtype, self._slot_address(array, i), width)
             case kinds.CONSTANT if (array == array[0]).all():
-                return code.constant(array[0], dtype)
+                return code.constant(array[0], dtype, width)
+            case kinds.CONSTANT if width:
+                start = self._element_address(dtype, self._constant_address(array), i)
+                return self._load(dtype, start, width)
             case kinds.CONSTANT:
                 return code.splat(self._load_constant(array, i), dtype)
             case kinds.INPUT:
-                number, width = value.detail
-                start, indices = self._column_in_array(number, width, self._integer_at(array, i))
+                number, n_columns = value.detail
+                column = self._integer_at(array, i)
+                start, indices = self._column_in_array(number, n_columns, column)
+                if width:
+                    first = code.let(f"extractelement {indices}, i32 0")
+                    return self._load(dtype, self._element_address(dtype, start, first), width)
                 return self._gather(dtype, start, indices)
             case kinds.INDEX:
                 return self._check_index(operands[0], value.detail)
@@ -180,7 +228,8 @@ class _Writer:
         """Emit a matrix product, one block of output columns at a time.
 
         Each column of a block has an accumulator, whose lanes are the rows. If a tile has only one
-        row, there is one accumulator, whose lanes are the block's columns.
+        row, there is one accumulator, whose lanes are the block's columns. Its time goes to loading
+        weights, so the inputs that a ReLU has set to 0, about half, are then skipped.
         """
         code, dtype, weights = self._code, step.dtype, step.weights
         assert weights is not None
@@ -192,10 +241,13 @@ class _Writer:
         padded = np.pad(weights, [(0, 0), (0, -n_out % block_size)])
         blocks = padded.reshape(n_in, -1, block_size).swapaxes(0, 1)
         slots = np.arange(step.first, step.first + len(blocks) * block_size).reshape(-1, block_size)
+        skips_zeros = is_one_row and self._rectified.issuperset(step.value.array.ravel().tolist())
+        n_terms, nonzero = self._find_nonzero(step.value) if skips_zeros else (n_in, None)
         with code.loop(len(blocks)) as block:
             sums = [code.constant(0, dtype, width)] * n_sums
             first = code.let(f"mul i64 {block}, {n_in}")
-            with code.loop(n_in, sums) as i:
+            with code.loop(n_terms, sums) as term:
+                i = self._load_scalar(INT64, nonzero, term) if nonzero else term
                 x = self._evaluate(step.value, i)
                 row_index = code.let(f"add i64 {first}, {i}")
                 offset = code.let(f"mul i64 {row_index}, {block_size}")
@@ -213,6 +265,20 @@ class _Writer:
                     sums[k] = x.intrinsic("fmuladd", factor, sums[k])
             for k, total in enumerate(sums):
                 self._store(total, self._slot_address(slots[:, k], block))
+
+    def _find_nonzero(self, value: Value) -> tuple[str, str]:
+        """Emit a list of the indices at which one row is not 0, and return its length and address.
+
+        The list is never empty, since a loop runs at least once: it may hold the index of a 0.
+        """
+        code = self._code
+        indices = code.allocate(f"[{value.array.size} x i64]")
+        count = [code.constant(0, INT64)]
+        with code.loop(value.array.size, count) as i:
+            end = code.let(f"extractelement {count[0]}, i32 0")
+            code.do(f"store i64 {i}, ptr {self._element_address(INT64, indices, end)}")
+            count[0] += self._evaluate(value, i).astype(BOOL).astype(INT64)
+        return code.let(f"extractelement {count[0].at_least(1)}, i32 0"), indices
 
     def _slot_address(self, slots: np.ndarray, i: str) -> str:
         """Return the address of `slots[i]` in the scratch buffer."""
@@ -235,11 +301,14 @@ class _Writer:
         offset = self._constants.offset_of(array)
         return self._code.let(f"getelementptr i8, ptr %constants, i64 {offset}")
 
+    def _element_address(self, dtype: np.dtype, start: str, i: str | int) -> str:
+        return self._code.let(f"getelementptr {TYPES[dtype]}, ptr {start}, i64 {i}")
+
     def _load_constant(self, array: np.ndarray, i: str) -> str:
         return self._load_scalar(array.dtype, self._constant_address(array), i)
 
     def _load_scalar(self, dtype: np.dtype, start: str, i: str | int) -> str:
-        address = self._code.let(f"getelementptr {TYPES[dtype]}, ptr {start}, i64 {i}")
+        address = self._element_address(dtype, start, i)
         return self._code.let(f"load {TYPES[dtype]}, ptr {address}")
 
     def _column_in_array(self, number: int, width: int, column: str) -> tuple[str, Lanes]:
