@@ -36,6 +36,9 @@ _DURATION = re.compile(
 """Durations as pandas and Polars write them."""
 
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060\ufeff]")
+_TYPEWRITER = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,' ]\d{3})+")
+
 _POLARS_TIME = re.compile(
     r"(?:(\d{4}-\d\d-\d\d)[T ])?(\d\d:\d\d:\d\d)(?:\.(\d{0,9}))?(?:([+-]\d\d):?(\d\d))?"
 )
@@ -44,6 +47,9 @@ _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))\.0+")
 TRUTH = {"true": "1", "false": "0"}
 MINUS = "\u2212"
 """The Unicode minus sign, which `float` does not accept."""
+
+_ASCII_MARKS = str.maketrans(f"{MINUS}\uff0d\uff0b\uff0e", "--+.")
+"""Replaces `MINUS`, and the full-width signs and point. `float` reads full-width digits itself."""
 
 
 DecimalMark: TypeAlias = Literal[".", ","]
@@ -99,9 +105,10 @@ def canonical_spelling(text: str) -> str:
     """Return a canonical spelling for a value that programs and dtypes write in different ways.
 
     It unifies 7 and 7.0, in a list too; True, TRUE and 1; a date and its midnight; a time with a T
-    or with trailing zeros; a fraction and its float32; and bytes and their text.
+    or with trailing zeros; a fraction and its float32; bytes and their text; and an accent that is
+    composed with its letter or follows it.
     """
-    text = text.strip()
+    text = unicodedata.normalize("NFC", text.strip())
     if time := _POLARS_TIME.fullmatch(text):
         day, clock, fraction, *zone = time.groups("")
         text = f"{day} {clock}.{fraction.rstrip('0')}".strip(" .") + "".join(zone)
@@ -119,10 +126,12 @@ def canonical_spelling(text: str) -> str:
 def fold(text: str) -> str:
     """Return a text without the differences that a reader overlooks or a spreadsheet introduces.
 
-    Those are letter case, character width, composed accents, invisible marks, a final full stop,
-    and a leading apostrophe or zeros.
+    Those are letter case, character width, composed accents, invisible marks, typographic quotes
+    and dashes, a final full stop, a leading apostrophe or zeros, and thousands separators.
     """
-    plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).strip()
+    plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).strip().translate(_TYPEWRITER)
+    if _GROUPED.fullmatch(plain):
+        plain = re.sub(r"\D", "", plain)
     plain = plain.removeprefix("'").removesuffix(".").casefold()
     if plain.isdecimal():
         return plain.lstrip("0") or "0"
@@ -152,8 +161,10 @@ def as_number(value: Any) -> float:
         return pd.Timestamp(value).timestamp()
     if isinstance(value, str) and "_" in value:  # Python reads 2026_01 as a number.
         raise ValueError(value)
+    if isinstance(value, str) and not value.isascii():
+        value = value.translate(_ASCII_MARKS)
     try:
-        return float(value.replace(MINUS, "-") if isinstance(value, str) else value)
+        return float(value)
     except OverflowError:
         return math.inf if value > 0 else -math.inf
 

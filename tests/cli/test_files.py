@@ -11,6 +11,7 @@ from tests.support import assert_parity, fitted, history, today
 
 CLEAN = today().to_csv(index=False)
 HEADER, BODY = CLEAN.split("\n", 1)
+FULL_WIDTH = {ord(character): ord(character) + 0xFEE0 for character in "0123456789.-"}
 HARMLESS = {
     "byte-order mark": "\ufeff" + CLEAN,
     "CRLF": CLEAN.replace("\n", "\r\n"),
@@ -18,6 +19,9 @@ HARMLESS = {
     "header case and spaces": HEADER.upper().replace(",", " , ") + "\n" + BODY,
     "spaces after commas": CLEAN.replace(",", ", "),
     "spreadsheet booleans": CLEAN.replace("True", "TRUE").replace("False", "FALSE"),
+    "full-width numbers": today()
+    .assign(amount=today()["amount"].map(lambda x: str(x).translate(FULL_WIDTH)))
+    .to_csv(index=False),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator on the rows alone": HEADER + "\n" + BODY.replace("\n", ",\n"),
     "trailing separators on the header alone": "\ufeff" + HEADER + ",,\n" + BODY,
@@ -122,6 +126,22 @@ def test_ids_with_thousands_marks_match_in_fit_and_score(cli):
     rows.to_csv("data.csv", index=False, sep=";")
     cli("fit data.csv --context user --detector cadi -o model.onnx --sep ; --decimal ,")
     assert "warning" not in cli("score model.onnx data.csv -o out.csv --sep ; --decimal ,")
+
+
+def test_retyped_categories_are_known_or_pointed_out(cli):
+    def write(name, places):
+        rows = pd.DataFrame({"place": np.resize(places, 60), "x": np.arange(60) % 7 / 2})
+        rows.to_csv(f"{name}.csv", index=False)
+
+    write("clean", ["Malm\u00f6", "Land's End", "1200"])
+    cli("fit clean.csv --context place --detector cadi -o model.onnx")
+    write("accents", ["Malmo\u0308", "Land's End", "1200"])
+    for name in "clean", "accents":
+        assert "warning" not in cli(f"score model.onnx {name}.csv -o {name}.parquet")
+    assert_parity(*(pd.read_parquet(f"{name}.parquet")["score"] for name in ("clean", "accents")))
+    for place in "Land\u2019s End", "1,200":
+        write("retyped", ["1200", "1200", place])
+        assert f"such as {place!r} for" in cli("score model.onnx retyped.csv -o out.csv")
 
 
 def test_a_parquet_files_row_labels_are_not_learned(cli):
