@@ -25,10 +25,10 @@ from pyod_context.runtime.engines import probe_file
 from pyod_context.runtime.format import Metadata
 from pyod_context.runtime.pruning import prune
 from pyod_context.tables.columns import Category, Datetime, Number
-from pyod_context.tables.dates import is_readable
 from pyod_context.tables.messages import Figures, Message
 from pyod_context.tables.phrases import show
 from pyod_context.tables.reading.files import Options
+from pyod_context.tables.reading.logs import Apache, Pattern
 from pyod_context.tables.timeline import Instant
 from tests.history.logs import later, trained
 from tests.tables.reading.logs import LOGS, events
@@ -45,7 +45,9 @@ fuzzed = settings(
 PIECES = [*"01-/.,:TZ+ePS%²٣", *("12", "31", "2026", "9999", "0000", "Jan", "days", "PM", "UTC")]
 TEXT = st.text() | st.lists(st.sampled_from([*PIECES, " "]), max_size=16).map("".join)
 TIMES = st.from_regex(
-    r"\d{1,4}[-/]\d\d?[-/]\d{2,4}( \d\d:\d\d(:\d\d\.\d+)?(Z|[+-]\d{4})?)?", fullmatch=True
+    r"(?a)(20\d\d|\d{1,4})[-/.](0?\d|Jan)[-/.](20|[01])?\d\d?"
+    r"([ T:][012]\d:[0-6]\d(:[0-6]\d(\.\d+)?)?( PM)? ?(Z|[+-][01]\d[03]0)?)?",
+    fullmatch=True,
 )
 CELLS = st.one_of(
     *(TEXT, TIMES, st.integers(), st.floats(), st.binary(), st.decimals()),
@@ -90,7 +92,7 @@ def run(*arguments):
 def damaged(data, content):
     for _ in range(data.draw(st.integers(1, 3))):
         start, cut = data.draw(st.integers(0, len(content))), data.draw(st.integers(0, 4))
-        new = data.draw(st.binary(max_size=4) | st.sampled_from([b'"', b"\n", b"\r", b",", b"{"]))
+        new = data.draw(st.binary(max_size=4) | st.sampled_from([*map(str.encode, '"\n\r,{ \\')]))
         content = content[:start] + new + content[start + cut :]
     return content
 
@@ -146,6 +148,16 @@ def test_a_cut_line_leaves_the_other_events(files, name, data):
 
 
 @fuzzed
+@given(st.sampled_from(["", ' "-" "a b"', ' "-" "a" "10.0.0.1, 10.0.0.2"']), st.data())
+def test_apache_lines_are_split_as_the_pattern_matches_them(ending, data):
+    line = f'::1 - eve [09/Feb/2026:08:00:00 +0100] "GET /a HTTP/2.0" 200 5{ending}'
+    changed = damaged(data, line.encode()).decode(errors="replace").replace("\n", " ")
+    lines = pa.array([line, changed, line])
+    reader = Apache(None, Options())
+    assert reader._match(lines).to_pylist() == Pattern._match(reader, lines).to_pylist()
+
+
+@fuzzed
 @given(st.lists(st.dictionaries(st.sampled_from("abc"), JSON), min_size=1, max_size=3))
 def test_json_lines_are_read_as_the_same_records_in_a_document(files, records):
     records = [{"n": n, **record} for record in records for n in range(3)]
@@ -188,7 +200,7 @@ def test_messages(texts):
 @given(st.lists(TIMES, min_size=1, max_size=3), st.sampled_from([None, "dmy", "mdy"]))
 def test_times_are_alike_by_the_column_and_alone(texts, format):
     column = Datetime("x", None, format)
-    cells = [text for text in texts if is_readable(text, format)] * 50
+    cells = texts * 50
     wanted = [*map(column.encode_one, cells)]
     np.testing.assert_allclose(column.encode(pd.Series(cells, dtype=object)), wanted, atol=1e-5)
 

@@ -76,6 +76,22 @@ def empty_as_null(cells: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArr
     return pc.if_else(pc.equal(cells, ""), None, cells) if has_empty(cells) else cells
 
 
+def nth(lists: pa.ListArray, index: int) -> pa.Array:
+    """Return the item at `index` of each list, or null where a list is too short."""
+    offsets = lists.offsets.to_numpy()
+    positions = offsets[:-1] + index
+    return lists.values.take(pa.array(positions, mask=positions >= offsets[1:]))
+
+
+def replaced(cells: pa.Array, rows: np.ndarray, others: pa.Array) -> pa.Array:
+    """Return a column of any type in which `others` take the place of the cells at `rows`."""
+    if not len(rows):
+        return cells
+    order = np.arange(len(cells))
+    order[rows] = len(cells) + np.arange(len(rows))
+    return pa.concat_arrays([cells, others]).take(order)
+
+
 def all_match(cells: pa.Array, pattern: str) -> bool:
     """Return whether every cell that is not null matches a pattern that cannot match a line break.
 

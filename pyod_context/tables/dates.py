@@ -1,6 +1,7 @@
 """Parse cells as points in time.
 
-`as_time` reads one cell, and `parse_stamps` reads the commonest layouts a whole column at a time.
+One parser knows the layouts of text, and `as_time` applies it to a cell. For a whole column,
+`parse_stamps` applies it once to each distinct day, and Arrow casts the resulting ISO 8601.
 `columns.Datetime` encodes with both, and `time_formats` uses the predicates here to choose a
 column's format. An ambiguous text, such as 01/02/26, is read only if a format is given.
 
@@ -9,7 +10,7 @@ A format is one of `ORDERS`, one of `UNITS`, or a pattern for `strptime`.
 
 import re
 from collections.abc import Iterator
-from datetime import date, datetime, time, timezone
+from datetime import date, datetime, time
 from typing import Any
 
 import numpy as np
@@ -91,20 +92,14 @@ _GIVEN_YEAR = re.compile(r"(?P<year>\d{4})(?:-(?P<month>0[1-9]|1[0-2]))? (?P<pat
 """A pattern that has no year, prefixed with one: "2025 %b %d". With a month too, as in
 "2025-11 %b %d", the dates lie in the twelve months that begin then."""
 
-_STAMP_CLOCK = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d"
-_ZONED = r"^(?P<local>.*:\d\d(?:\.\d+)?) ?(?P<zone>Z|[+-](?:[01]\d):?[0-5]\d)$"
-_STAMP_YEAR = r"(19|20)\d\d"
-_LAYOUTS = {
-    None: {
-        "ISO8601": rf"{_STAMP_YEAR}-\d\d-\d\d([T ]{_STAMP_CLOCK}(\.\d{{1,9}})?)?",
-        "%Y/%m/%d %H:%M:%S": rf"{_STAMP_YEAR}/\d\d/\d\d {_STAMP_CLOCK}",
-        "%d/%b/%Y:%H:%M:%S": rf"\d\d/[A-Z][a-z][a-z]/{_STAMP_YEAR}:{_STAMP_CLOCK}",
-    },
-    "dmy": {"%d/%m/%Y %H:%M:%S": rf"\d\d/\d\d/{_STAMP_YEAR} {_STAMP_CLOCK}"},
-    "mdy": {"%m/%d/%Y %H:%M:%S": rf"\d\d/\d\d/{_STAMP_YEAR} {_STAMP_CLOCK}"},
-}
-"""For each column format, the patterns for `pd.to_datetime` and the regex that a text must match to
-be parsed by each. Those under None apply with the other two formats too."""
+_DAY_CLOCK_ZONE = (
+    r"^(?P<day>.*?[ T:])(?P<clock>(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?)"
+    r"(?P<zone>(?: ?(?:Z|[+-]\d\d:?\d\d))?)$"
+)
+"""Matches a text that ends in a 24-hour clock and any UTC offset, whatever its date's layout."""
+
+_BULK_YEARS = range(1900, 2100)
+"""The years that are parsed in bulk. A placeholder such as 9999 may lie beyond a zone's rules."""
 
 _MIN_CELLS_FOR_ARROW = 50
 """The fewest cells that `parse_stamps` parses in bulk. Fewer are faster to parse one by one."""
@@ -135,11 +130,11 @@ def as_time(value: Any, format: str | None = None) -> pd.Timestamp:
 def parse_stamps(
     cells: pd.Series, format: str | None
 ) -> Iterator[tuple[np.ndarray, pd.DatetimeIndex]]:
-    """Yield the row indices and times of the cells in each of `_LAYOUTS`, per UTC offset.
+    """Yield the row indices and times of the cells that can be parsed in bulk, per UTC offset.
 
     Any other cells are left for the caller to read with `as_time`.
     """
-    if len(cells) < _MIN_CELLS_FOR_ARROW or format not in _LAYOUTS:
+    if len(cells) < _MIN_CELLS_FOR_ARROW or format not in (None, *ORDERS):
         return
     if not (is_arrow_text(cells) or pd.api.types.infer_dtype(cells) == "string"):
         return
@@ -148,28 +143,32 @@ def parse_stamps(
         is_filled = times.notna()
         yield np.flatnonzero(is_filled), times[is_filled] if times.hasnans else times
         return
-    texts = texts.cast(pa.string()).fill_null("")
-    local = texts
-    zones = pa.repeat("", len(texts))
-    if pc.any(pc.match_substring_regex(texts, r"(Z|[+-]\d\d:?\d\d)$")).as_py():
-        parts = pc.extract_regex(texts, _ZONED)
-        local = pc.coalesce(pc.struct_field(parts, "local"), texts)
-        zones = pc.struct_field(parts, "zone").fill_null("")
-    is_unmatched = np.ones(len(texts), bool)
-    for pattern, shape in (_LAYOUTS[None] | _LAYOUTS[format]).items():
-        if not is_unmatched.any():
-            break
-        fits = np.asarray(pc.match_substring_regex(local, f"^{shape}$"))
-        is_unmatched = is_unmatched & ~fits
-        for zone in pc.unique(zones.filter(pa.array(fits))).to_pylist():
-            indices = np.flatnonzero(fits & np.asarray(pc.equal(zones, zone)))
-            group = local.take(indices).to_numpy(zero_copy_only=False)
-            times = pd.to_datetime(group, format=pattern, errors="coerce", cache=False)
-            yield indices[times.notna()], times.dropna().tz_localize(_parse_offset(zone))
+    stamps, zones = rewrite_as_iso(texts, format)
+    for zone in zones.unique().drop_null():
+        has_zone = pc.equal(zones, zone).fill_null(False)
+        if (times := parse_iso(stamps.filter(has_zone))) is not None:
+            yield np.flatnonzero(has_zone), times
+
+
+def rewrite_as_iso(texts: pa.Array, format: str | None = None) -> tuple[pa.Array, pa.Array]:
+    """Return a column of times as ISO 8601 text, and the UTC offset in which each text ends.
+
+    The midnight of each distinct day is parsed, and the clocks are copied. Both results are
+    null for a cell that is unreadable, or that does not end as `_DAY_CLOCK_ZONE` describes.
+    """
+    parts = pc.extract_regex(texts.cast(pa.binary()), _DAY_CLOCK_ZONE).flatten()
+    days, clocks, zones = (part.view(pa.string()) for part in parts)
+    midnights = pc.binary_join_element_wise(days, "00:00:00", zones, "").dictionary_encode()
+    written = pa.array(
+        [_midnight_as_iso(text, format) for text in midnights.dictionary.to_pylist()], pa.string()
+    )
+    days = pc.utf8_slice_codeunits(written, 0, len("2026-01-05T")).take(midnights.indices)
+    zones = pc.utf8_slice_codeunits(written, len("2026-01-05T00:00:00")).take(midnights.indices)
+    return pc.binary_join_element_wise(days, clocks, zones, ""), zones
 
 
 def parse_iso(texts: pa.Array) -> pd.DatetimeIndex | None:
-    """Parse a column of ISO 8601 times that share one UTC offset or have none, in one Arrow cast.
+    """Cast a column of ISO 8601 times that share one UTC offset or have none.
 
     Empty cells become NaT. The result is None if any cell is something else.
     """
@@ -185,13 +184,13 @@ def parse_iso(texts: pa.Array) -> pd.DatetimeIndex | None:
         return None
     if zone and pc.ends_with(filled, zone).false_count:
         return None
-    unit = "ns" if len(first[3] or "") > len(".123456") else "us"
+    unit = "ns" if lengths.max() > len("2026-01-05 10:00:00.123456") else "us"
     try:
         instants = texts.cast(pa.timestamp(unit, "UTC" if zone else None))
         times = pd.DatetimeIndex(instants.to_numpy(zero_copy_only=False))
-        if not 1900 <= times.min().year <= times.max().year < 2100:
-            return None  # A placeholder such as the year 9999 may lie beyond a time zone's rules.
-        return times.tz_localize("UTC").tz_convert(_parse_offset(zone)) if zone else times
+        if times.min().year not in _BULK_YEARS or times.max().year not in _BULK_YEARS:
+            return None
+        return times.tz_localize("UTC").tz_convert(pd.Timestamp(first[0]).tz) if zone else times
     except ValueError:
         return None
 
@@ -398,5 +397,10 @@ def _as_iso(parts: dict[str, str], order: str | None) -> str:
     return f"{date(year, month, day).isoformat()} {clock} {zone}".strip()
 
 
-def _parse_offset(text: str) -> timezone | None:
-    return pd.Timestamp(f"2000-01-01T00:00:00{text}").tz
+def _midnight_as_iso(text: str, format: str | None) -> str | None:
+    """Return a text as ISO 8601, or None unless it is a midnight in one of `_BULK_YEARS`."""
+    try:
+        found = _parse_text(text.strip(), format)
+    except (OverflowError, ValueError):
+        return None
+    return found.isoformat() if found.year in _BULK_YEARS and found.time() == time.min else None

@@ -1,6 +1,7 @@
 """Timestamps that are parsed by the column, against Python's own parser."""
 
 from datetime import datetime
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ TIMES = pd.Series(pd.date_range("2026-01-13", periods=200, freq="4001s"))
 SHAPES = [
     *("%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S.%fZ", "%Y-%m-%dT%H:%M:%S+01:00"),
     *("%Y/%m/%d %H:%M:%S", "%d/%b/%Y:%H:%M:%S -0700", "%d/%m/%Y %H:%M:%S", "%m/%d/%Y %H:%M:%S"),
+    *("%d.%m.%Y %H:%M:%S.%f", "%a, %d %b %Y %H:%M:%S +0530", "%B %d, %Y %H:%M:%S"),
 ]
 
 
@@ -27,9 +29,18 @@ def test_a_column_takes_no_call_for_each_cell(shape, monkeypatch):
     assert len(calls) <= 1
 
 
+def test_each_distinct_day_is_parsed_once():
+    cells = TIMES.dt.strftime("%d %b %Y %H:%M:%S")
+    column = as_datetime("at", cells)
+    with mock.patch.object(dates, "_parse_text", wraps=dates._parse_text) as parse:
+        column.encode(cells)
+    assert parse.call_count == TIMES.dt.day.nunique()
+
+
 def test_odd_cells_among_them_are_read_as_they_are_alone():
     cells = TIMES.dt.strftime("%Y-%m-%dT%H:%M:%SZ").copy()
     cells[:5] = None, "", "2026-01-13T23:59:60Z", "13 Jan 2026", "2026-01-13T01:00:00+05:30"
+    cells[8:11] = "13 Jan 2026 12:30:00 AM", "9999-12-31 23:59:59", "13 Jan 12:14:30:00"
     column = as_datetime("at", cells)
     np.testing.assert_array_equal(column.encode(cells), [*map(column.encode_one, cells)])
     cells[7] = "2026-02-30T00:00:00Z"

@@ -25,6 +25,7 @@ from pyod_context.tables.errors import CellError
 from pyod_context.tables.frames import SPARSE, as_frame, refuse_repeated
 from pyod_context.tables.reading.cells import match_case
 from pyod_context.tables.reading.delimited import Csv
+from pyod_context.tables.reading.directives import W3c, Zeek
 from pyod_context.tables.reading.files import (
     OPTION_NAMES,
     PATTERN,
@@ -36,7 +37,7 @@ from pyod_context.tables.reading.files import (
     parse_option,
 )
 from pyod_context.tables.reading.json_files import JsonDocument, JsonLines
-from pyod_context.tables.reading.logs import Apache, Pattern, Syslog, W3c, Zeek
+from pyod_context.tables.reading.logs import Apache, Pattern, Syslog
 from pyod_context.tables.reading.parquet import Parquet
 from pyod_context.tables.reading.rows import RowReader
 from pyod_context.tables.reading.typed import typed_frame

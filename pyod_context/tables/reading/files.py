@@ -4,11 +4,9 @@
 `data.open_data` hands a `File` and the `Options` to the reader of the file's format.
 """
 
-import codecs
 import hashlib
 import io
 import re
-from collections import deque
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -19,6 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import MAX_COLUMNS
 
 MAX_ROW_BYTES = 2**22
@@ -123,30 +122,24 @@ class File:
     def chunks(self, encoding: str) -> Generator[tuple[int, bytes], None, None]:
         """Yield the file as UTF-8 in chunks of whole lines, each with its first line's number.
 
-        Every line ends in a line feed alone. This raises the same errors as `lines`.
+        Every line ends in a line feed alone. Raises at a line that is too long.
         """
-        try:
+        with self._open_text(encoding, newline=None) as file:
             number = 1
-            for chunk in self._whole_lines(encoding):
-                if b"\r" in chunk:
-                    chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-                if number == 1 and b"\0" in chunk.partition(b"\n")[0]:
-                    raise self._not_text(1, encoding)
-                if not chunk.isascii():
-                    chunk.decode()  # Raises if the bytes are not UTF-8.
-                yield number, chunk.removeprefix(codecs.BOM_UTF8)
+            while text := file.read(MAX_ROW_BYTES) + file.readline(MAX_ROW_BYTES):
+                last_start = text.rfind("\n", 0, -1) + 1
+                if len(text) - last_start >= MAX_ROW_BYTES:
+                    number += text.count("\n", 0, last_start)
+                    raise ValueError(f"{self.line(number)}: {TOO_LONG}")
+                text = text.removeprefix("\ufeff") + ("" if text.endswith("\n") else "\n")
+                chunk = self._as_utf8(text, number, encoding)
+                yield number, chunk
                 number += int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord("\n")))
-        except (OSError, UnicodeError, pa.ArrowInvalid) as error:
-            deque(self.lines(encoding), 0)  # Raises with the number of the faulty line.
-            raise ValueError(f"Cannot read {self}: {error}") from None
 
     def text(self, encoding: str, n_characters: int) -> str:
-        """Return the first `n_characters` characters. Raises if they are not text."""
+        """Return the first `n_characters` characters."""
         with self._open_text(encoding) as file:
-            text = file.read(n_characters)
-        if invalid := _UNDECODED.search(text) or re.match("[^\n]*\0", text):
-            raise self._not_text(text.count("\n", 0, invalid.end()) + 1, encoding)
-        return text
+            return self._as_utf8(file.read(n_characters), 1, encoding).decode()
 
     def line(self, number: int) -> str:
         """Return a location for messages, such as "log.csv, line 7"."""
@@ -160,26 +153,26 @@ class File:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def _whole_lines(self, encoding: str) -> Iterator[bytes]:
-        """Yield the file as UTF-8, cut after line endings. Raises OSError at too long a line."""
-        with self.open() as raw:
-            stream = pa.transcoding_input_stream(raw, encoding, "utf-8")
-            rest = b""
-            while more := stream.read(MAX_ROW_BYTES - len(rest)):
-                content = rest + more
-                # A carriage return in the last byte may be the first half of CRLF.
-                end = content.rfind(b"\n") + 1 or content.rfind(b"\r", 0, -1) + 1
-                rest = content[end:]
-                if len(rest) >= MAX_ROW_BYTES:
-                    raise OSError(TOO_LONG)
-                if end:
-                    yield content[:end]
-            if rest:
-                yield rest + b"\n"
+    def _as_utf8(self, text: str, number: int, encoding: str) -> bytes:
+        """Encode text that starts at line `number`, with U+FFFD for each undecodable byte.
+
+        Such bytes give a warning. A NUL in the file's first line shows that it is not text at all.
+        """
+        if number == 1 and re.match("[^\n]*\0", text):
+            raise self._not_text(1, encoding)
+        try:
+            return text.encode()
+        except UnicodeEncodeError as error:
+            number += text.count("\n", 0, error.start)
+        warn(
+            f"{self} has bytes that are not {encoding} text, such as in line {number}. They are "
+            "replaced. If it has another encoding, pass --encoding, such as cp1252."
+        )
+        return _UNDECODED.sub("\ufffd", text).encode()
 
     @contextmanager
-    def _open_text(self, encoding: str) -> Iterator[io.TextIOWrapper]:
-        with io.TextIOWrapper(self.open(), encoding, "surrogateescape", newline="") as text:
+    def _open_text(self, encoding: str, newline: str | None = "") -> Iterator[io.TextIOWrapper]:
+        with io.TextIOWrapper(self.open(), encoding, "surrogateescape", newline) as text:
             try:
                 yield text
             except UnicodeError:

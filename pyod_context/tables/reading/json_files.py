@@ -65,7 +65,7 @@ _SNIFF_CHARACTERS = 2**16
 """How much of a file is searched for a list of records, to tell a document from JSON Lines."""
 
 _SAMPLE_BYTES = 2**15
-"""How much of a JSON Lines file is parsed first, to find the types of its fields."""
+"""How much of a chunk of JSON Lines is searched for new fields before all of it is."""
 
 _MAX_ARROW_CELLS = 2**23
 """The most cells that pyarrow parses at once. It gives every row every field, used or not."""
@@ -123,18 +123,20 @@ class JsonLines(_Json):
     def _blocks(self, damage: Damage) -> Iterator[Block]:
         example: dict[str, Any] = {}
         for first, chunk in self.file.chunks(self.options.encoding):
-            if not example:
-                end = chunk.find(b"\n", _SAMPLE_BYTES) + 1 or len(chunk)
+            # Ever more lines are parsed one by one, until their example describes the rest.
+            for n_bytes in (_SAMPLE_BYTES // 32, _SAMPLE_BYTES, len(chunk)):
+                if block := self._regular(first, chunk, example):
+                    yield block
+                    break
+                end = chunk.find(b"\n", n_bytes) + 1 or len(chunk)
                 yield from blocks_of(self._rows(first, chunk[:end], example, damage))
                 first += chunk.count(b"\n", 0, end)
                 chunk = chunk[end:]
-            if first > self.options.skip_rows and (block := self._regular(first, chunk, example)):
-                yield block
-            else:
-                yield from blocks_of(self._rows(first, chunk, example, damage))
 
     def _regular(self, first: int, chunk: bytes, example: dict[str, Any]) -> Block | None:
         """Parse a chunk with pyarrow, or return None unless each line is like the `example`."""
+        if not example or first <= self.options.skip_rows:
+            return None
         content = np.frombuffer(chunk, np.uint8)
         starts = np.append(0, np.flatnonzero(content == ord("\n")) + 1)[:-1]
         filled = np.flatnonzero(content[starts] != ord("\n"))
@@ -177,7 +179,8 @@ class JsonLines(_Json):
         self, first: int, chunk: bytes, example: dict[str, Any], damage: Damage
     ) -> NumberedRows:
         """Parse a chunk one line at a time, and add each record's fields to the `example`."""
-        for number, line in zip(*self._lines_in(first, chunk), strict=True):
+        numbers, lines = self._lines_in(first, chunk)
+        for number, line in zip(numbers.tolist(), lines.to_pylist(), strict=True):
             try:
                 record = self._parsed(number, line)
                 row = self._row(number, record)
@@ -211,8 +214,9 @@ class JsonLines(_Json):
         if not found or self.options.skip_rows:
             return
         try:
-            with closing(self.lines()) as lines:
-                first = [dict(_flatten(self._parsed(*line))) for line in islice(lines, 2)]
+            with closing(self.lines()) as blocks:
+                lines = (line.as_py() for _, block in blocks for line in block)
+                first = [dict(_flatten(self._parsed(1, line))) for line in islice(lines, 2)]
         except (RecursionError, ValueError):
             if not _TWO_LINES.search(found.string):
                 raise self._document_error(found[1] or WHOLE_DOCUMENT) from None

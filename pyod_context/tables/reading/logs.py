@@ -1,33 +1,31 @@
-"""The readers for text logs, which `data.open_data` picks.
+"""The readers for logs whose lines follow a pattern, which `data.open_data` picks.
 
 `Pattern` matches each line with a regular expression: the user's own, or in its subclasses that of
-Apache or syslog. `Zeek` and `W3c` read logs that name their fields in directives, the lines that
-start with "#". Times become ISO 8601 text, except under the user's own pattern.
+Apache or syslog. Times become ISO 8601 text, except under the user's own pattern.
 
 A line that does not parse may continue the event above it, as a stack trace does. Any other is
 damaged. If damaged lines are rare, each stays as a row whose cells are missing but for its text.
 """
 
 import re
-from abc import abstractmethod
 from calendar import isleap
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
+from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from io import StringIO
+from typing import ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pyod_context.tables.dates import first_month
+from pyod_context.tables.arrow_text import nth, replaced
+from pyod_context.tables.dates import first_month, rewrite_as_iso
 from pyod_context.tables.errors import quoted, warn
-from pyod_context.tables.frames import refuse_repeated
 from pyod_context.tables.reading.files import MAX_ROW_BYTES, TOO_LONG
-from pyod_context.tables.reading.rows import Block, Damage, NumberedRows, RowReader, blocks_of
+from pyod_context.tables.reading.rows import Block, Damage, RowReader
 
 _MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
 
@@ -49,6 +47,13 @@ APACHE = re.compile(
     (?:\ (?(agent)|(?!"))(?!.*\]\ ")(?P<extra>\S.*+))?\ *+""",
     re.VERBOSE | re.ASCII,
 )
+_PLAIN_APACHE = (
+    rf'^[^ "]+ - [^ "]+ \[\d\d/(?:{"|".join(_MONTHS)})/\d{{4}}:\d\d:\d\d:\d\d [+-]\d{{4}}\] '
+    r'"[A-Z]+ [^ "\\]+ HTTP/[\d.]+" \d{3} (\d+|-)'
+    r'( "[^"\\]*" "[^"\\]*"( "(-|\d+\.\d+\.[\d., ]*)")?)?$'
+)
+"""Matches the usual lines among those of `APACHE`, whose fields quotes and spaces alone delimit."""
+
 SYSLOG = re.compile(
     rf"""(?:<\d{{1,3}}>(?P<_rfc5424>1\ )?)?
     (?P<time>(?:{"|".join(_MONTHS)})\ {{1,2}}\d\d?\ \d\d:\d\d:\d\d(?:\.\d++)?
@@ -68,7 +73,7 @@ _JOURNAL_MARKER = re.compile(
 )
 """Matches the lines that journalctl prints between events."""
 
-_MAX_DAMAGED_SHARE = 0.1
+MAX_DAMAGED_SHARE = 0.1
 """The largest share of a log's rows that may be damaged. With more, it is in another format."""
 
 _MAX_CONTINUED_SHARE = 0.2
@@ -90,43 +95,6 @@ After a longer log, the month alone cannot tell whether a file is an old one or 
 """
 
 
-@dataclass
-class _Events:
-    """Consecutive events of a log, before they become columns.
-
-    Attributes
-    ----------
-    numbers
-        The number of each event's first line.
-    groups
-        The pattern's groups for each event. Those that took no part in the match are None.
-    further
-        The continuation lines, or the text of a damaged line, by the index of their event.
-    open_line
-        The first line of the last event, or "" if it is damaged and so cannot be continued.
-    last_size
-        The number of characters in the last event's further lines.
-    """
-
-    numbers: list[int] = field(default_factory=list)
-    groups: list[Any] = field(default_factory=list)
-    further: dict[int, list[str]] = field(default_factory=dict)
-    open_line: str = ""
-    last_size: int = 0
-
-    def add(self, number: int, groups: tuple[str | None, ...], open_line: str) -> None:
-        self.numbers.append(number)
-        self.groups.append(groups)
-        self.open_line = open_line
-        self.last_size = 0
-
-    def extend_last(self, line: str) -> int:
-        """Add a further line to the last event, and return the size of all its further lines."""
-        self.further.setdefault(len(self.numbers) - 1, []).append(line)
-        self.last_size += len(line)
-        return self.last_size
-
-
 class Pattern(RowReader):
     """Reads a log with a regular expression for a whole line. Each named group is a column."""
 
@@ -144,63 +112,72 @@ class Pattern(RowReader):
         return [*self.pattern.groupindex][-1]
 
     def blocks(self) -> Iterator[Block]:
-        damage = Damage(_MAX_DAMAGED_SHARE)
+        damage = Damage(MAX_DAMAGED_SHARE)
         return damage.checked(self._blocks(damage))
 
     def _blocks(self, damage: Damage) -> Iterator[Block]:
-        """Match every line, and yield the events of each chunk of the file as a block."""
-        match = self.pattern.fullmatch
-        events = _Events()
-        n_events = 0
+        """Match every line, and yield the events of each block of lines.
+
+        A block is held until the next event starts, since its last event may still be continued.
+        """
+        held = None
+        further = defaultdict[int, StringIO](StringIO)  # By the number of the event's first line.
+        start, opening = 0, ""  # The latest event's first line. A damaged one cannot be continued.
         doubtful = Damage(_MAX_CONTINUED_SHARE)
-        for first, chunk in self.file.chunks(self.options.encoding):
-            numbers, lines = self._lines_in(first, chunk)
-            matches = [found and found.groups() for found in map(match, lines)]
-            is_regular = None not in matches
-            is_new_chunk = True
-            for number, line, groups in zip(numbers, lines, matches, strict=True):
-                if groups is None and self._is_marker(line):
+        n_events = 0
+        for numbers, lines in self.lines():
+            groups = self._match(lines)
+            is_matched = np.asarray(groups.is_valid())
+            is_event = is_matched.copy()
+            for row in np.flatnonzero(~is_matched).tolist():
+                if row and is_matched[row - 1]:
+                    start, opening = numbers[row - 1], lines[row - 1].as_py()
+                line = lines[row].as_py()
+                if self._is_marker(line):
                     continue
-                if groups is None and events.open_line and self._continues(events.open_line, line):
-                    if len(events.numbers) - 1 not in events.further and not line[0].isspace():
-                        doubtful.add(f"{self.at(number)} {self._mismatch()}")
-                    if events.extend_last(line) > MAX_ROW_BYTES:
-                        raise ValueError(f"{self.at(events.numbers[-1])}: {TOO_LONG}")
-                    continue
-                # The last chunk's events are complete only now that another event starts.
-                if is_new_chunk and events.numbers:
-                    n_events += len(events.numbers)
-                    yield self._block(events)
-                    events = _Events()
-                is_new_chunk = False
-                if is_regular:
-                    events = _Events([*numbers], matches, open_line=lines[-1])
-                    break
-                events.add(number, groups or (None,) * self.pattern.groups, line if groups else "")
-                if groups is None:
-                    damage.add(f"{self.at(number)}: {quoted(line)} {self._mismatch()}")
-                    events.extend_last(line)
-        if events.numbers:
-            n_events += len(events.numbers)
-            yield self._block(events)
+                if not (opening and self._continues(opening, line)):
+                    damage.add(f"{self.at(numbers[row])}: {quoted(line)} {self._mismatch()}")
+                    start, opening = numbers[row], ""
+                    is_event[row] = True
+                elif start not in further and not line[0].isspace():
+                    doubtful.add(f"{self.at(numbers[row])} {self._mismatch()}")
+                further[start].write(f"\n{line}")
+                if further[start].tell() > MAX_ROW_BYTES:
+                    raise ValueError(f"{self.at(start)}: {TOO_LONG}")
+            if is_matched[-1]:
+                start, opening = numbers[-1], lines[-1].as_py()
+            if is_event.any():
+                if held:
+                    yield self._block(*held, further)
+                held = numbers[is_event], groups if is_event.all() else groups.filter(is_event)
+                n_events += int(is_event.sum())
+        if held:
+            yield self._block(*held, further)
         if doubtful.count > max(1, doubtful.max_share * n_events):
             warn(
                 f"{doubtful.first} Such lines are joined to the event above them, in "
                 f"{doubtful.count:,} of {n_events:,} events."
             )
 
-    def _block(self, events: _Events) -> Block:
-        """Return events as columns, with their further lines added to the `text_column`."""
-        kind = pa.struct((str(number), pa.string()) for number in range(self.pattern.groups))
-        groups = pa.array(events.groups, kind)
-        columns = {name: groups.field(n - 1) for name, n in self.pattern.groupindex.items()}
-        if events.further:
-            texts = columns[self.text_column].to_pylist()
-            for index, lines in events.further.items():
-                texts[index] = "\n".join([texts[index] or "", *lines])
-            columns[self.text_column] = pa.array(texts, pa.string())
+    def _match(self, lines: pa.Array) -> pa.StructArray:
+        """Return the pattern's groups for each line, or null for a line that does not match."""
+        names = {number: name for name, number in self.pattern.groupindex.items()}
+        numbers = range(1, self.pattern.groups + 1)
+        kind = pa.struct((names.get(number, str(number)), pa.string()) for number in numbers)
+        matches = map(self.pattern.fullmatch, lines.to_numpy(zero_copy_only=False))
+        return pa.array([found and found.groups() for found in matches], kind)
+
+    def _block(
+        self, numbers: np.ndarray, groups: pa.StructArray, further: dict[int, StringIO]
+    ) -> Block:
+        """Return events as columns. Their lines are moved from `further` to the `text_column`."""
+        columns = {name: pc.struct_field(groups, name) for name in self.pattern.groupindex}
+        texts = columns[self.text_column]
+        rows = np.searchsorted(numbers, [number for number in further if number <= numbers[-1]])
+        joined = [(texts[r].as_py() or "") + further.pop(numbers[r]).getvalue() for r in rows]
+        columns[self.text_column] = replaced(texts, rows, pa.array(joined, pa.string()))
         tidied = self._tidied(columns).items()
-        return Block(events.numbers, {n: c.fill_null("") if c.null_count else c for n, c in tidied})
+        return Block(numbers, {n: c.fill_null("") if c.null_count else c for n, c in tidied})
 
     def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
         """Return the columns of a block, given each named group of the pattern."""
@@ -244,11 +221,37 @@ class Apache(Pattern):
     def names(self) -> list[str]:
         return [*dict.fromkeys([*self.common, *self._survey[0]])]
 
+    def _match(self, lines: pa.Array) -> pa.StructArray:
+        """Return each line's groups. Splitting finds those of usual lines, and is much faster."""
+        rows = np.flatnonzero(pc.invert(pc.match_substring_regex(lines, _PLAIN_APACHE)))
+        others = super()._match(lines.take(rows))
+        if len(others) == len(lines):
+            return others
+        parts = pc.split_pattern(lines, '"')
+        client, request, response = (pc.split_pattern(nth(parts, n), " ") for n in range(3))
+        stamp = pc.binary_join_element_wise(nth(client, 3), nth(client, 4), " ")
+        found = {
+            "ip": nth(client, 0),
+            "user": nth(client, 2),
+            "time": pc.ascii_trim(stamp, "[]"),
+            "method": nth(request, 0),
+            "url": nth(request, 1),
+            "protocol": nth(request, 2),
+            "status": nth(response, 1),
+            "bytes": nth(response, 2),
+            "referer": nth(parts, 3),
+            "agent": nth(parts, 5),
+            "forwarded_for": nth(parts, 7),
+        }
+        absent = pa.nulls(len(lines), pa.string())
+        columns = [found.get(field.name, absent) for field in others.type]
+        return replaced(pa.StructArray.from_arrays(columns, fields=others.type), rows, others)
+
     def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
         groups["ip"] = pc.coalesce(groups["ip"], groups.pop("_client"))
-        groups["time"] = _web_time_as_iso(groups["time"])
+        groups["time"] = pc.coalesce(rewrite_as_iso(groups["time"])[0], groups["time"])
         return {
-            name: _without_dashes(cells, "0" if name == "bytes" else "")
+            name: without_dashes(cells, "0" if name == "bytes" else "")
             for name, cells in groups.items()
             if name in self.common or cells.null_count < len(cells)
         }
@@ -320,7 +323,7 @@ class Syslog(Pattern):
     def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
         del groups["_rfc5424"]
         return {
-            name: cells if name == "message" else _without_dashes(cells)
+            name: cells if name == "message" else without_dashes(cells)
             for name, cells in groups.items()
             if name in self.common or cells.null_count < len(cells)
         }
@@ -361,8 +364,8 @@ class Syslog(Pattern):
 
     def _first_month(self) -> list[int]:
         """Return [the first line's month, 1 to 12], or [] if its time is not traditional."""
-        with closing(self.lines()) as lines:
-            events = (self.pattern.fullmatch(line) for _, line in lines)
+        with closing(self.lines()) as blocks:
+            events = (self.pattern.fullmatch(line.as_py()) for _, lines in blocks for line in lines)
             name = next((found["time"][:3] for found in events if found), "")
         return [_MONTHS.index(name) + 1] if name in _MONTHS else []
 
@@ -370,135 +373,7 @@ class Syslog(Pattern):
         return "is not syslog, by RFC 3164 or 5424. For another format, pass --pattern."
 
 
-def _without_dashes(cells: pa.Array, replacement: str = "") -> pa.Array:
+def without_dashes(cells: pa.Array, replacement: str = "") -> pa.Array:
     """Return the cells with `replacement` for each that is only a dash."""
     is_dash = pc.equal(cells, "-")
     return pc.if_else(is_dash, replacement, cells) if is_dash.true_count else cells
-
-
-def _web_time_as_iso(times: pa.Array) -> pa.Array:
-    """Rewrite times such as 05/Jan/2026:14:30:00 +0100 as 2026-01-05T14:30:00+01:00."""
-    spans = (0, 2), (3, 6), (7, 11), (12, 20), (21, 24), (24, 26)
-    day, name, year, clock, hours, minutes = (
-        pc.binary_slice(times.view(pa.binary()), *span).view(pa.string()) for span in spans
-    )
-    months = pa.array([f"-{number:02}-" for number in range(1, 13)])
-    month = months.take(pc.index_in(name, pa.array(_MONTHS)))
-    return pc.binary_join_element_wise(year, month, day, "T", clock, hours, ":", minutes, "")
-
-
-_UNIX_TIME = re.compile(r"-?\d{1,12}(\.\d{1,9})?(e[-+]?\d\d?)?", re.ASCII)
-_STRING = re.compile(r'"(?:[^"]++|"")*+"')
-_W3C_CELL = re.compile(rf"{_STRING.pattern}(?!\S)|\S++")
-
-
-class _DirectiveLog(RowReader):
-    """A log whose fields are named by a directive.
-
-    The directive may come again anywhere with other fields, as it does after a restart.
-    """
-
-    def blocks(self) -> Iterator[Block]:
-        damage = Damage(_MAX_DAMAGED_SHARE)
-        return damage.checked(blocks_of(self._rows(damage)))
-
-    @abstractmethod
-    def _rows(self, damage: Damage) -> NumberedRows:
-        """Yield each row with its line number. A damaged line's text is in its last field."""
-
-    def _as_row(self, number: int, names: Sequence[str], cells: Sequence[str]) -> dict[str, str]:
-        """Return the cells of line `number` by field name. Raises if their counts differ."""
-        if not names:
-            raise ValueError(f"{self.at(number)}: no line above it names the fields.")
-        if len(cells) != len(names):
-            raise ValueError(f"{self.at(number)}: Expected {len(names)} fields, got {len(cells)}.")
-        return dict(zip(names, cells, strict=True))
-
-
-class Zeek(_DirectiveLog):
-    """Reads Zeek's tab-separated logs. Fields of the type "time" become ISO 8601 times in UTC."""
-
-    def _rows(self, damage: Damage) -> NumberedRows:
-        directives = {"fields": [], "types": [], "unset_field": ["-"], "empty_field": ["(empty)"]}
-        with closing(self.lines()) as lines:
-            for number, line in lines:
-                cells = line.split("\t")
-                if cells[0][:1] == "#" and (cells[0][1:] in directives or len(cells) <= 2):
-                    directives[cells[0][1:]] = cells[1:]
-                    refuse_repeated(directives["fields"])
-                    continue
-                missing = *directives["unset_field"], *directives["empty_field"]
-                cells = ["" if cell in missing else cell for cell in cells]
-                names = directives["fields"]
-                try:
-                    row = self._as_row(number, names, cells)
-                    for name, kind in zip(names, directives["types"], strict=False):
-                        if kind == "time" and row[name]:
-                            row[name] = self._iso_time(number, row[name])
-                except ValueError as error:
-                    if not names:
-                        raise
-                    damage.add(str(error))
-                    row = dict.fromkeys(names, "") | {names[-1]: line}
-                yield number, row
-
-    def _iso_time(self, number: int, seconds: str) -> str:
-        if _UNIX_TIME.fullmatch(seconds):
-            with suppress(OverflowError):
-                since = timedelta(microseconds=int(Decimal(seconds) * 10**6))
-                return (datetime(1970, 1, 1, tzinfo=UTC) + since).isoformat()
-        raise ValueError(f"{self.at(number)}: {quoted(seconds)} is not a Unix time.")
-
-
-class W3c(_DirectiveLog):
-    """Reads the W3C extended format of IIS and CloudFront. Date and time become one `time`, in UTC.
-
-    The Windows firewall declares "#Time Format: Local", and its times get no zone.
-    Rows without a date field take the date of the last #Date directive, which advances at midnight.
-    """
-
-    def _rows(self, damage: Damage) -> NumberedRows:
-        zone = "Z"
-        names: list[str] = []
-        date = ""
-        last_time = ""
-        with closing(self.lines()) as lines:
-            for number, line in lines:
-                if line.startswith("#"):
-                    directive, _, text = line.partition(":")
-                    if directive.lower() == "#fields":
-                        names = text.split()
-                        refuse_repeated(names)
-                    elif directive.lower() == "#date":
-                        date = "".join(re.findall(r"^\s*(\d{4}-\d\d-\d\d)", text))
-                        last_time = ""
-                    elif directive.lower() == "#time format":
-                        zone = "" if text.strip().lower() == "local" else "Z"
-                    continue
-                cells = line.split("\t" if "\t" in line else None)
-                if len(cells) != len(names):  # A string in quotes may have spaces.
-                    cells = _W3C_CELL.findall(line)
-                try:
-                    row = self._as_row(number, names, [*map(_unquoted, cells)])
-                except ValueError as error:
-                    if not names:
-                        raise
-                    damage.add(str(error))
-                    yield number, {names[-1]: line}
-                    continue
-                if "time" in row:
-                    if date and "date" not in row and "" < row["time"] < "06" and last_time > "18":
-                        date = str(np.datetime64(date) + 1)  # Past midnight.
-                    day = row.pop("date", date)
-                    last_time = row["time"] or last_time
-                    row["time"] = (
-                        f"{day}T{row['time']}{zone}" if day and row["time"] else row["time"]
-                    )
-                yield number, row
-
-
-def _unquoted(cell: str) -> str:
-    """Return a W3C cell without its quotes. A bare dash is a missing value."""
-    if _STRING.fullmatch(cell):
-        return cell[1:-1].replace('""', '"')
-    return "" if cell == "-" else cell

@@ -7,15 +7,15 @@ a reader could not parse are rare enough to stay as rows.
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from pyod_context.tables.arrow_text import trimmed, utf8_of
+from pyod_context.tables.arrow_text import lengths_of, trimmed, utf8_of
 from pyod_context.tables.errors import warn
 from pyod_context.tables.reading.files import MAX_FILE_COLUMNS, MAX_ROW_BYTES, File, Options
 
@@ -115,24 +115,28 @@ class RowReader(ABC):
             row -= len(numbers)
         return str(self.file)
 
-    def lines(self) -> Generator[tuple[int, str], None, None]:
-        """Yield the number and text of each line that is neither blank nor within --skip-rows."""
-        with closing(self.file.chunks(self.options.encoding)) as chunks:
-            for first, chunk in chunks:
-                yield from zip(*self._lines_in(first, chunk), strict=True)
+    def lines(self) -> Generator[tuple[np.ndarray, pa.Array], None, None]:
+        """Yield the numbers and texts of the lines, in blocks of bounded size.
 
-    def _lines_in(self, first: int, chunk: bytes) -> tuple[Sequence[int], list[str]]:
+        Blank lines are left out, and so are those within --skip-rows.
+        """
+        for first, chunk in self.file.chunks(self.options.encoding):
+            numbers, lines = self._lines_in(first, chunk)
+            if len(lines):
+                yield numbers, lines
+
+    def _lines_in(self, first: int, chunk: bytes) -> tuple[np.ndarray, pa.Array]:
         """Return the numbers and texts of the `lines` in a chunk that starts at line `first`."""
-        lines = chunk.decode().replace("\n\ufeff", "\n").split("\n")[:-1]
-        if first > self.options.skip_rows and all(map(str.strip, lines)):
-            return range(first, first + len(lines)), lines
-        kept = {}
-        for number, line in enumerate(lines, first):
-            if number > self.options.skip_rows and line.strip():
-                kept[number] = line
-            elif line.strip() and self._is_row(line):
-                warn(f"{self.at(number)} looks like an event, but --skip-rows leaves it out.")
-        return [*kept], [*kept.values()]
+        if not chunk.isascii():  # Files that were joined may each have had a byte-order mark.
+            chunk = chunk.replace("\n\ufeff".encode(), b"\n")
+        lines = pc.split_pattern(pa.array([chunk]).view(pa.string()), "\n").values[:-1]
+        numbers = np.arange(first, first + len(lines))
+        is_kept = lengths_of(trimmed(lines)) > 0
+        for row in np.flatnonzero(is_kept & (numbers <= self.options.skip_rows)):
+            is_kept[row] = False
+            if self._is_row(lines[row].as_py()):
+                warn(f"{self.at(numbers[row])} looks like an event, but --skip-rows leaves it out.")
+        return numbers[is_kept], lines if is_kept.all() else lines.filter(is_kept)
 
     def _is_row(self, line: str) -> bool:
         """Return whether a skipped line would have parsed as a row, which deserves a warning."""

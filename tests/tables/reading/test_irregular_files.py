@@ -80,6 +80,31 @@ def test_a_cut_line_stays_a_row(tmp_path, read, name):
     assert log.iloc[25].dropna().tolist() == [lines[-5].strip()]
 
 
+@pytest.mark.usefixtures("any_chunk_size")
+@pytest.mark.parametrize("name", ["access.log", "auth.log", "conn.log", "iis.log"])
+def test_an_undecodable_byte_changes_only_its_cell(tmp_path, name):
+    LOGS[name].write(path := tmp_path / name, events(30))
+    clean = read_table(path, **LOGS[name].options)
+    before, _, after = path.read_bytes().rpartition(b"shop")
+    path.write_bytes(before + b"sh\xf6p" + after)
+    line = before.count(b"\n") + 1
+    with pytest.warns(UserWarning, match=f"not utf-8 text, such as in line {line}\\."):
+        changes = read_table(path, **LOGS[name].options).compare(clean)
+    assert [text.strip("/") for text in changes.to_numpy().ravel()] == ["sh\ufffdp", "shop"]
+
+
+def test_too_long_a_line_is_named(read):
+    with pytest.raises(ValueError, match="line 2: a row may be 4 MiB"):
+        read(["a", "b" * 2**22, "c"], pattern="(?P<text>.*)")
+
+
+@pytest.mark.usefixtures("any_chunk_size")
+def test_w3c_days_advance_at_each_midnight(read):
+    clocks = ["03:00:00", "12:00:00", "23:00:00", "-"] * 20
+    log = read(["#Date: 2026-02-01 00:00:00", "#Fields: time", *clocks], format="w3c")
+    assert log["time"].dropna().dt.day.tolist() == sorted([*range(1, 21)] * 3)
+
+
 def test_a_cut_json_line_stays_a_row(read):
     with pytest.warns(UserWarning, match="line 151: .* kept as a row"):
         table = read([*['{"n": 1}'] * 150, '{"n": '], "a.jsonl")
