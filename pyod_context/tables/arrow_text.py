@@ -4,10 +4,19 @@ Most columns have no stray space, line break or quote. Reading an array's bytes 
 that in a fraction of the time that a regular expression takes for each cell.
 """
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+
+_Result = TypeVar("_Result")
+
+_MIN_CELLS_FOR_THREADS = 2**17
+"""The fewest cells that threads convert faster, since they take turns at the work in Python."""
 
 _PLAIN_FLOATS = 1e-4, 1e10
 """The range of magnitudes that both Arrow and Python write without an exponent."""
@@ -57,7 +66,7 @@ def has_any(cells: pa.Array, characters: str) -> bool:
 def has_empty(cells: pa.Array | pa.ChunkedArray) -> bool:
     """Return whether any cell is the empty text."""
     chunks = cells.chunks if isinstance(cells, pa.ChunkedArray) else [cells]
-    return not all(lengths_of(chunk).all() for chunk in chunks)
+    return any((ends[1:] == ends[:-1]).any() for ends in map(_offsets, chunks))
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
@@ -80,7 +89,8 @@ def nth(lists: pa.ListArray, index: int) -> pa.Array:
     """Return the item at `index` of each list, or null where a list is too short."""
     offsets = lists.offsets.to_numpy()
     positions = offsets[:-1] + index
-    return lists.values.take(pa.array(positions, mask=positions >= offsets[1:]))
+    is_short = positions >= offsets[1:]
+    return lists.values.take(pa.array(positions, mask=is_short) if is_short.any() else positions)
 
 
 def replaced(cells: pa.Array, rows: np.ndarray, others: pa.Array) -> pa.Array:
@@ -90,6 +100,15 @@ def replaced(cells: pa.Array, rows: np.ndarray, others: pa.Array) -> pa.Array:
     order = np.arange(len(cells))
     order[rows] = len(cells) + np.arange(len(rows))
     return pa.concat_arrays([cells, others]).take(order)
+
+
+def map_columns(convert: Callable[[str], _Result], table: pa.Table) -> dict[str, _Result]:
+    """Call `convert` with each column's name, on as many threads as Arrow uses."""
+    names = table.column_names
+    if len(table) * len(names) < _MIN_CELLS_FOR_THREADS:
+        return {name: convert(name) for name in names}
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return dict(zip(names, pool.map(convert, names), strict=True))
 
 
 def all_match(cells: pa.Array, pattern: str) -> bool:

@@ -20,7 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from pyod_context.tables.arrow_text import contiguous, floats_as_text
+from pyod_context.tables.arrow_text import contiguous, floats_as_text, map_columns
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import as_cell
 from pyod_context.tables.reading.rows import Block, Damage, NumberedRows, Row, RowReader, blocks_of
@@ -157,7 +157,8 @@ class JsonLines(_Json):
                 as_one_cell = pa.array([chunk], pa.large_binary())
                 if pc.match_substring_regex(as_one_cell, _PADDED_FLOAT)[0].as_py():
                     return None
-            columns = {name: self._arrow_as_text(contiguous(table[name])) for name in names}
+            table = table.select(names)
+            columns = map_columns(lambda name: self._arrow_as_text(contiguous(table[name])), table)
         except (RecursionError, ValueError, pa.ArrowException):
             return None
         return Block(filled + first, columns) if len(table) == len(filled) else None

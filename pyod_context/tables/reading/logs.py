@@ -228,12 +228,16 @@ class Apache(Pattern):
         if len(others) == len(lines):
             return others
         parts = pc.split_pattern(lines, '"')
-        client, request, response = (pc.split_pattern(nth(parts, n), " ") for n in range(3))
-        stamp = pc.binary_join_element_wise(nth(client, 3), nth(client, 4), " ")
+        head = nth(parts, 0).view(pa.binary())
+        # The head ends in a time of fixed width, as in " [05/Jan/2026:14:30:00 +0100] ".
+        client, time = (pc.binary_slice(head, *s).view(pa.string()) for s in ((0, -30), (-28, -2)))
+        client, request, response = (
+            pc.split_pattern(cells, " ") for cells in (client, nth(parts, 1), nth(parts, 2))
+        )
         found = {
             "ip": nth(client, 0),
             "user": nth(client, 2),
-            "time": pc.ascii_trim(stamp, "[]"),
+            "time": time,
             "method": nth(request, 0),
             "url": nth(request, 1),
             "protocol": nth(request, 2),
@@ -249,7 +253,9 @@ class Apache(Pattern):
 
     def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
         groups["ip"] = pc.coalesce(groups["ip"], groups.pop("_client"))
-        groups["time"] = pc.coalesce(rewrite_as_iso(groups["time"])[0], groups["time"])
+        times = groups["time"].dictionary_encode()  # Many requests share their second.
+        written, _ = rewrite_as_iso(times.dictionary)
+        groups["time"] = pc.coalesce(written, times.dictionary).take(times.indices)
         return {
             name: without_dashes(cells, "0" if name == "bytes" else "")
             for name, cells in groups.items()

@@ -5,14 +5,19 @@ to infer.
 """
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pyod_context.tables import dates, time_formats
-from pyod_context.tables.arrow_text import all_match, contiguous, empty_as_null, has_any
+from pyod_context.tables.arrow_text import (
+    all_match,
+    contiguous,
+    empty_as_null,
+    has_any,
+    map_columns,
+)
 from pyod_context.tables.columns import map_distinct
 from pyod_context.tables.errors import CellError
 from pyod_context.tables.frames import as_frame
@@ -27,6 +32,8 @@ _NUMBER = r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:[eE][-+]?\d\d?)?"
 
 A leading zero, a plus sign or more digits than a float holds is the mark of an ID.
 """
+
+_YEAR_FIRST_OR_MONTH_NAME = re.compile(r"\d{4}|(?=.*\d).*[A-Za-z]{3}")
 
 _PROBE_CELLS = 32
 """The number of evenly spaced cells that are tried as numbers or times before a whole column is."""
@@ -57,9 +64,7 @@ def typed_frame(table: pa.Table, options: Options, *, is_text: bool) -> pd.DataF
             return _parse_times(name, texts.to_pandas(), formats[name])
         return _typed_column(name, texts)
 
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        columns = dict(zip(table.column_names, pool.map(convert, table.column_names), strict=True))
-    return pd.DataFrame(columns, pd.RangeIndex(len(table)), copy=False)
+    return pd.DataFrame(map_columns(convert, table), pd.RangeIndex(len(table)), copy=False)
 
 
 def _typed_column(name: str, texts: pa.ChunkedArray) -> pd.Series:
@@ -112,7 +117,7 @@ def _is_unambiguous_time(text: str) -> bool:
 
     The order of day and month in any other time is left for the model to infer.
     """
-    return dates.is_time(text) and bool(re.match(r"\d{4}|.*[A-Za-z]{3}", text))
+    return bool(_YEAR_FIRST_OR_MONTH_NAME.match(text)) and dates.is_time(text)
 
 
 def _parse_times(name: str, cells: pd.Series, format: str | None) -> pd.Series:
