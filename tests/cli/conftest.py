@@ -1,11 +1,28 @@
 import pytest
 
-from pyod_context.cli import main
+from pyod_context import CADI
+from pyod_context.cli import fit, main
+
+N_TREES = 10
 
 
 @pytest.fixture(autouse=True)
 def in_tmp(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def small_forests(monkeypatch):
+    """The commands grow few trees, since no test here depends on a forest's accuracy."""
+    build = fit._build_detector
+
+    def build_small(*arguments):
+        detector = build(*arguments)
+        if isinstance(detector, CADI):
+            detector.set_params(n_estimators=N_TREES)
+        return detector
+
+    monkeypatch.setattr(fit, "_build_detector", build_small)
 
 
 @pytest.fixture

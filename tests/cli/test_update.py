@@ -63,7 +63,8 @@ def test_an_update_keeps_the_form_of_the_graph(form, roles, cli):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_detector_is_stored_whole_and_without_pickle(name, cli):
-    cli(FIT, "--detector", name)
+    epochs = ["--epochs", 2] if name in ("cwae", "cvae", "cmdn", "npsae") else []
+    cli(FIT, "--detector", name, *epochs)
     with np.load("detector.npz", allow_pickle=False) as archive:
         assert {archive[key].dtype.kind for key in archive} == {"i", "u"}
     assert_parity(load("detector.npz").decision_function(days(6)), scores())
