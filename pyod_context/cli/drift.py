@@ -24,7 +24,7 @@ from pyod_context.cli.messages import describe_cell_error, with_flags
 from pyod_context.cli.writing import check_outputs, write
 from pyod_context.runtime.detector import OnnxDetector
 from pyod_context.tables.errors import CellError
-from pyod_context.tables.reading.cells import frame_for
+from pyod_context.tables.reading.cells import frame_for, without_unused_fields
 from pyod_context.tables.reading.data import Data
 from pyod_context.tables.sampling import RowSampler
 
@@ -45,7 +45,8 @@ class DriftMonitor:
         return self._sample.n_rows
 
     def add(self, table: pa.Table) -> None:
-        self._sample.add(table, _MAX_SAMPLE_ROWS)
+        used = without_unused_fields(self._detector.metadata.schema, table, self._data)
+        self._sample.add(used, _MAX_SAMPLE_ROWS)
 
     def drift(self) -> pd.DataFrame:
         """Return each column's drift. If a drifted column cannot be read, `detail` says where."""

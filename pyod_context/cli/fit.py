@@ -30,7 +30,7 @@ from pyod_context.cli.inputs import open_inputs
 from pyod_context.cli.writing import check_outputs, with_scores, write
 from pyod_context.storage.files import together
 from pyod_context.storage.names import NAMES, OURS, WRAPPED, class_of
-from pyod_context.tables.frames import abridge, as_frame
+from pyod_context.tables.frames import MAX_COLUMNS, abridge, as_frame
 from pyod_context.tables.reading.cells import NumberFormat, frame_for, match_case, time_format_of
 from pyod_context.tables.reading.data import Data
 
@@ -50,6 +50,9 @@ def fit_detector(options: Namespace, table: pa.Table | None) -> Any:
 
     data = options.data
     columns = _column_parameters(options, data.names)
+    # The fit refuses this too, but only after it has built every column.
+    if len(data.names) - len(columns.get("ignore", ())) > MAX_COLUMNS:
+        raise ValueError(f"{data} has {len(data.names):,} columns; the limit is {MAX_COLUMNS:,}.")
     detector = _build_detector(options, columns)
     source = Source(lambda: data.batches() if table is None else [table])
     marks = NumberFormat.of(data.options)

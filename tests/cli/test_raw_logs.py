@@ -3,6 +3,7 @@
 import gzip
 import json
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pyarrow as pa
@@ -10,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from pyod_context import CADI, OnnxDetector, read_table
+from pyod_context.tables.sampling import RowSampler
+from tests.cli.conftest import N_TREES
 from tests.support import assert_parity
 from tests.tables.reading.logs import LOGS, events
 
@@ -35,7 +38,7 @@ def test_a_log_is_refused_without_its_flag_and_the_model_remembers_it(cli, name)
     cli(f"fit {name} --time {log.time} --context {log.actor} {FIT}", *flags_of(log.options))
     cli(f"score model.onnx {later} -o out.csv")
     detector = CADI(context=log.actor, time=log.time, contamination=0.02, random_state=0)
-    detector.fit(read_table(name, **log.options))
+    detector.set_params(n_estimators=N_TREES).fit(read_table(name, **log.options))
     assert_parity(scores(), detector.decision_function(read_table(later, **log.options)))
 
 
@@ -121,6 +124,18 @@ def test_a_field_that_only_some_lines_have_is_missing_everywhere(cli):
     assert_parity(served.decision_function(read_table("one.jsonl")), expected[1:2])
     assert_parity(served.decision_function(lines[1:3]), expected[1:3])
     assert_parity([served.score_record(line).score for line in lines], expected)
+
+
+def test_unused_fields_are_not_copied_and_too_many_stop_a_fit_early(cli):
+    lines = json.loads(events().to_json(orient="records", date_format="iso"))
+    Path("few.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    more = [line | {"seen": {f"{n}-{k}": 1 for k in range(7)}} for n, line in enumerate(lines)]
+    Path("many.jsonl").write_text("\n".join(map(json.dumps, more)))
+    cli(f"fit few.jsonl --context user {FIT}")
+    with mock.patch.object(RowSampler, "add", autospec=True, side_effect=RowSampler.add) as add:
+        assert cli("drift model.onnx many.jsonl") == cli("drift model.onnx few.jsonl")
+        assert "2,104 columns; the limit is 2,000" in cli(f"fit many.jsonl {FIT}", fails=True)
+    assert {call.args[1].num_columns for call in add.call_args_list} == {4}
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.jsonl"])

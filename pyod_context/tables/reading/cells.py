@@ -122,7 +122,7 @@ def frame_for(schema: Schema, table: pa.Table, data: "Data") -> pd.DataFrame:
     `data` is the input that the table came from, whose options say how it writes numbers and times.
     """
     kinds = schema.describe()
-    frame = as_frame(table)
+    frame = as_frame(without_unused_fields(schema, table, data))
     frame.columns = [match_case(n, map(str, kinds.index), frame.columns) for n in frame.columns]
     # A model from release 0.1.0 has an empty column for a separator at the end of each line.
     for name in {*map(str, kinds.index)} - {*frame.columns}:
@@ -142,6 +142,19 @@ def frame_for(schema: Schema, table: pa.Table, data: "Data") -> pd.DataFrame:
         times = map_distinct(frame[column.name], column.read, object)
         frame[column.name] = pd.Series(times, dtype=object)
     return frame
+
+
+def without_unused_fields(schema: Schema, table: pa.Table, data: "Data") -> pa.Table:
+    """Drop the fields of records that a model does not read, of which there may be thousands.
+
+    If a required field is absent, all are kept, so that the error can suggest one of them.
+    """
+    names = [name.casefold().strip() for name in table.column_names]
+    used = {str(n).casefold().strip(): n for n in (*schema.sources.values(), *schema.identifiers)}
+    absent = {used[name] for name in used.keys() - names} - {*schema.optional, *schema.identifiers}
+    if absent or not data.is_sparse:
+        return table
+    return table.select([index for index, name in enumerate(names) if name in used])
 
 
 def time_format_of(options: Options, names: Sequence[str]) -> TimeFormat:
