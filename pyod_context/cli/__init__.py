@@ -4,13 +4,13 @@ In reading order:
 
 - `arguments`: the parser, with every flag and its help.
 - `audit`, `fit`, `score`, `cases`, `report`, `update`, `drift`, `inspect` and `serve`: one module
-for each
-  command. Its docstring is the command's --help text, and its `run` takes the parsed flags.
+  for each command. Its docstring is the --help text, and its `run` takes the parsed flags.
 - `inputs`: opens a command's data, model and state.
 - `writing`: writes tables as CSV, JSON Lines or Parquet.
 - `messages`: rewrites the library's errors and warnings in terms of flags, files and lines.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -18,9 +18,6 @@ import warnings
 from collections.abc import Sequence
 
 import pyarrow as pa
-
-from pyod_context.cli.arguments import parser
-from pyod_context.cli.messages import out_of_memory, print_message
 
 _INTERRUPTED = 130
 """The exit status that a shell reports for a program that SIGINT ended."""
@@ -31,6 +28,15 @@ _PIPE_CLOSED = 141
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return the exit status. Each error or warning is one line."""
+    if argv is None:
+        # The process is ours and its modules last until it ends, so the collector can skip them.
+        gc.disable()
+    from pyod_context.cli.arguments import parser
+    from pyod_context.cli.messages import out_of_memory, print_message
+
+    if argv is None:
+        gc.freeze()
+        gc.enable()
     arguments = parser().parse_args(argv)
     warned: set[str] = set()
 
