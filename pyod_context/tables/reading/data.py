@@ -411,7 +411,7 @@ def read_table(
     that does not start like an event is added to the message above it. Any other line that does
     not parse stays as a row with missing cells, and gives a warning. In a log, its text is kept in
     ``url``, ``message`` or the last column. The file is refused if over 10% of a log's rows, or 1%
-    of JSON Lines, are damaged.
+    of JSON Lines, are damaged. Outside CSV, an undecodable byte becomes U+FFFD, with a warning.
 
     **Several files.** CSV files, workbooks and Parquet files must have the same columns, in any
     order and letter case. Parquet types must be compatible, as integers are with floats.
