@@ -50,7 +50,7 @@ class _DirectiveLog(RowReader):
 
         `pattern` matches a directive.
         """
-        directives = []
+        directives: list[str] = []
         for numbers, lines in self.lines():
             start = 0
             for end in [*np.flatnonzero(pc.match_substring_regex(lines, pattern)), len(lines)]:
