@@ -25,6 +25,7 @@ from pyod_context.tables.errors import CellError
 from pyod_context.tables.frames import SPARSE, as_frame, refuse_repeated
 from pyod_context.tables.reading.cells import match_case
 from pyod_context.tables.reading.delimited import Csv
+from pyod_context.tables.reading.directives import W3c, Zeek
 from pyod_context.tables.reading.files import (
     OPTION_NAMES,
     PATTERN,
@@ -36,7 +37,7 @@ from pyod_context.tables.reading.files import (
     parse_option,
 )
 from pyod_context.tables.reading.json_files import JsonDocument, JsonLines
-from pyod_context.tables.reading.logs import Apache, Pattern, Syslog, W3c, Zeek
+from pyod_context.tables.reading.logs import Apache, Pattern, Syslog
 from pyod_context.tables.reading.parquet import Parquet
 from pyod_context.tables.reading.rows import RowReader
 from pyod_context.tables.reading.typed import typed_frame
@@ -410,7 +411,7 @@ def read_table(
     that does not start like an event is added to the message above it. Any other line that does
     not parse stays as a row with missing cells, and gives a warning. In a log, its text is kept in
     ``url``, ``message`` or the last column. The file is refused if over 10% of a log's rows, or 1%
-    of JSON Lines, are damaged.
+    of JSON Lines, are damaged. Outside CSV, an undecodable byte becomes U+FFFD, with a warning.
 
     **Several files.** CSV files, workbooks and Parquet files must have the same columns, in any
     order and letter case. Parquet types must be compatible, as integers are with floats.
