@@ -18,6 +18,9 @@ MECHANISMS = {
     "weights of views": {"row_model_fitting._BASE_VIEW_WEIGHT": 1e9},
     "contrast": {"row_model_fitting._CONTRAST": 0},
     "discount of noise": {"row_model_fitting._chances": lambda gains: np.full(len(gains), 0.999)},
+    "discount of numbers": {"row_model_fitting._NUMBER_DISCOUNT": 0},
+    "credit for skewed categories": {"row_model_fitting._SKEW_AS_GAIN": 0},
+    "swapped values": {"row_model_fitting._SWAP_CHANCE": 1e-30},
     "choice of passes": {"row_model_fitting._PASS_ASSIGNMENTS": 1},
     "trimmed training": {"torch.conditional._MAX_TRIMMED_ROWS": 0},
     "least slope of numbers": {

@@ -6,7 +6,6 @@ module chooses those rules for `subjects.py`, and rewrites the model's first ste
 """
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
@@ -14,18 +13,16 @@ import numpy as np
 
 from pyod_context.export.arrays import Array
 from pyod_context.export.graph import Graph
+from pyod_context.export.pyod_models import convert_iforest
 from pyod_context.export.tensor import Operand, Tensor
 from pyod_context.model.features import Features
 from pyod_context.model.fields import Binned, Clock, Field, Scaled
+from pyod_context.model.forest import MassForest
 from pyod_context.model.relative import Estimator, RelativeModel
 from pyod_context.model.scorer import Scorer
 from pyod_context.runtime.reductions import HOUR, Reduction
 from pyod_context.tables.columns import UNREADABLE, Datetime
 from pyod_context.tables.schema import Encoded, Schema
-
-_SPLIT_CLEARANCE = 5e-7
-"""How far a tree's split is kept from a known value, absolute plus relative. That is a few times
-the rounding error of a feature in float32."""
 
 
 def reductions_for(features: Features) -> tuple[Reduction, ...]:
@@ -146,39 +143,18 @@ def _adapt_field(field: Scaled | Clock | Binned) -> Field:
 
 
 def with_splits_cleared(scorer: Scorer, known: Encoded) -> Scorer:
-    """Return a scorer whose wrapped isolation forests have no split right beside a `known` value.
-
-    A feature often has one value in many rows, as for one user's usual shop. If a split happens to
-    lie within rounding of it, float32 would take all those rows down the wrong branch. Such a split
-    is moved a little further off, and no known row changes sides.
-    """
+    """Return a scorer whose isolation forests have no split right beside a `known` row's value."""
     model = scorer.model
     if not isinstance(model, RelativeModel):
         return scorer
-    inputs = np.sort(model.member_inputs(scorer.features.compute(known)), axis=0)
-    padded = np.pad(inputs, [(1, 1), (0, 0)], constant_values=(-np.inf, np.inf))
+    relative_features = model.features(scorer.features.compute(known))
+    inputs = model.features.prepare(relative_features).for_members
 
     def cleared(member: Any) -> Any:
-        if not isinstance(member, Estimator) or type(member.detector).__name__ != "IForest":
-            return member
-        detector = deepcopy(member.detector)
-        forest = detector.detector_
-        for estimator, chosen in zip(forest.estimators_, forest.estimators_features_, strict=True):
-            columns = chosen if len(chosen) < forest.n_features_in_ else np.sort(chosen)
-            tree = estimator.tree_
-            for feature in np.unique(tree.feature[tree.children_left >= 0]):
-                nodes = tree.feature == feature
-                tree.threshold[nodes] = _clear_of(
-                    tree.threshold[nodes], padded[:, columns[feature]]
-                )
-        return replace(member, detector=detector)
+        if isinstance(member, MassForest):
+            return MassForest(member.forest.clear_of(inputs))
+        if isinstance(member, Estimator) and type(member.detector).__name__ == "IForest":
+            return lambda x: convert_iforest(member.detector, x, inputs).astype(x.dtype)
+        return member
 
     return replace(scorer, model=replace(model, members=tuple(map(cleared, model.members))))
-
-
-def _clear_of(splits: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Move each split away from its neighbours among sorted `values`, which end in infinities."""
-    place = np.searchsorted(values, splits, "right")
-    below, above = values[place - 1], values[place]
-    clearance = np.minimum(_SPLIT_CLEARANCE * (1 + abs(splits)), (above - below) / 2)
-    return splits.clip(below + clearance, above - clearance)

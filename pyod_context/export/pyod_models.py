@@ -65,8 +65,11 @@ def _to_numpy(tensor: Any) -> np.ndarray:
     return tensor.detach().cpu().double().numpy()
 
 
-def convert_iforest(model: Any, x: Array) -> Array:
-    """Return 2^(-mean path length / c(sample size)), plus scikit-learn's offset."""
+def convert_iforest(model: Any, x: Array, known: np.ndarray | None = None) -> Array:
+    """Return 2^(-mean path length / c(sample size)), plus scikit-learn's offset.
+
+    The splits are kept clear of the values in any `known` rows.
+    """
     detector = model.detector_
     trees = [
         # A tree that was given every feature takes them in their own order.
@@ -74,7 +77,7 @@ def convert_iforest(model: Any, x: Array) -> Array:
         for tree, chosen in zip(detector.estimators_, detector.estimators_features_, strict=True)
     ]
     forest = Forest.of(trees, max(tree.tree_.max_depth for tree in detector.estimators_))
-    length = mean_leaf(forest, x)
+    length = mean_leaf(forest if known is None else forest.clear_of(known), x)
     expected_length = _path_length(np.array(detector.max_samples_))
     ratio = length / expected_length if expected_length else length * 0 + 1
     return np.exp(ratio * -np.log(2)) + detector.offset_

@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -14,6 +14,10 @@ from pyod_context.export.arrays import Array, look_up, operation
 from pyod_context.model.rows import chunk_rows
 from pyod_context.storage.codec import stored
 from pyod_context.tables.values import rounded_down
+
+_SPLIT_CLEARANCE = 5e-7
+"""How far `Forest.clear_of` keeps a split from a value, absolute plus relative. That is a few times
+the rounding error of a feature in float32."""
 
 
 class Tree(NamedTuple):
@@ -60,6 +64,25 @@ class Forest:
             right=nodes.right + shift,
         )
         return cls(*moved, roots, depth)
+
+    def clear_of(self, known: np.ndarray) -> Self:
+        """Return a forest with no split right beside a value of the `known` rows, (n, features).
+
+        A feature often has one value in many rows, as for one user's usual shop. If a split lay
+        within rounding of it, a graph in float32 could take all those rows down the wrong branch.
+        Such a split is moved a little further off, and no known row changes sides.
+        """
+        thresholds = self.threshold.astype(np.float64)
+        is_split = self.left != self.right
+        for feature in np.unique(self.feature[is_split]):
+            nodes = is_split & (self.feature == feature)
+            splits = thresholds[nodes]
+            values = np.concatenate([[-np.inf], np.sort(known[:, feature]), [np.inf]])
+            n_below = np.searchsorted(values, splits, "right")
+            below, above = values[n_below - 1], values[n_below]
+            clearance = np.minimum(_SPLIT_CLEARANCE * (1 + abs(splits)), (above - below) / 2)
+            thresholds[nodes] = splits.clip(below + clearance, above - clearance)
+        return replace(self, threshold=rounded_down(thresholds))
 
     @operation
     def mean_leaf(self, x: Array) -> Array:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -38,6 +38,13 @@ _DEVIATIONS_PER_SCALE = math.sqrt(2)
 
 _TYPICAL_SURPRISE = 0.4
 """About the mean surprise of a number, in nats. Subtracting it centres numbers like categories."""
+
+
+class Prepared(NamedTuple):
+    """Each cell's centred surprise in nats, and the array that the member detectors are given."""
+
+    surprises: Array
+    for_members: Array
 
 
 @stored("relative_features")
@@ -91,19 +98,18 @@ class RelativeFeatures:
             return surprise
         return np.maximum(surprise - self.slack, np.where(self.slack, 0, -np.inf))
 
-    def surprises(self, features: Array) -> Array:
-        """Convert features to centred surprises in nats, which compare across kinds of column."""
+    def prepare(self, features: Array) -> Prepared:
+        """Return each cell's surprise, and the member detectors' input, from relative `features`.
+
+        That input is the weighted features, and then the row's greatest surprise. Without the
+        latter, a forest would be blind to a column that was constant in training, and would miss
+        one odd cell among many. All are rounded to float32, so that the exported graph lands on the
+        same side of any split.
+        """
         n_discrete = len(self.mean_surprise)
         z = features[:, n_discrete : self.width] / _DEVIATIONS_PER_SCALE
-        return np.hstack([features[:, :n_discrete], student(z) - _TYPICAL_SURPRISE])
-
-    def for_members(self, features: Array, greatest: Array) -> Array:
-        """Return the detectors' input: the weighted features, then the row's `greatest` surprise.
-
-        Without that last feature, a forest would be blind to a column that was constant in
-        training, and would miss one odd cell among many. All are rounded to float32, so that the
-        exported graph lands on the same side of any split.
-        """
+        surprises = np.hstack([features[:, :n_discrete], student(z) - _TYPICAL_SURPRISE])
+        greatest = self.greatest(surprises)
         weighted = features * self.weights
         if self.slack is not None:
             # Features with slack are often constant, which would make a covariance singular.
@@ -113,7 +119,7 @@ class RelativeFeatures:
             parts = [weighted, greatest]
         else:  # The greatest surprise would only repeat a single feature.
             parts = [weighted]
-        return np.hstack(parts).astype(np.float32).astype(np.float64)
+        return Prepared(surprises, np.hstack(parts).astype(np.float32).astype(np.float64))
 
     def greatest(self, nats: Array) -> Array:
         """Return each row's greatest weighted surprise: (n, 1)."""
@@ -204,9 +210,7 @@ class RelativeModel:
 
     def __call__(self, rows: Rows) -> Scored:
         relative = self.features
-        features = relative(rows)
-        cells = relative.surprises(features)
-        x = relative.for_members(features, relative.greatest(cells))
+        cells, x = relative.prepare(relative(rows))
         scores = self.ask_members(x, rows.groups)
         if not self.either:
             return Scored(scores, self.columns(cells))
@@ -236,12 +240,6 @@ class RelativeModel:
         if not features.n_categorical:
             return len(groups) > 0
         return bool(len(self.routes) and self.routes[groups[:, 0]].any())
-
-    def member_inputs(self, rows: Rows) -> np.ndarray:
-        """Return what the members are given for these rows."""
-        relative = self.features
-        features = relative(rows)
-        return relative.for_members(features, relative.greatest(relative.surprises(features)))
 
     def ask_members(self, x: Array, groups: Array) -> Array:
         """Score each row of `x` with its context's detector, on the first detector's scale."""

@@ -63,8 +63,8 @@ def fit_relative(
     `fit_members` is given the fitted `RelativeFeatures` and the members' out-of-fold input.
     """
     relative, features = _fit_features(training)
-    surprises = relative.surprises(features)
-    fitted = fit_members(relative, relative.for_members(features, relative.greatest(surprises)))
+    surprises, for_members = relative.prepare(features)
+    fitted = fit_members(relative, for_members)
     if not training.held_out.any():  # The published methods use the members' score as it is.
         return fitted
     counts = relative.frequencies.overall

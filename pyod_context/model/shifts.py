@@ -223,7 +223,8 @@ def _log_scales(excess: np.ndarray, bands: np.ndarray) -> np.ndarray:
     """Estimate each size band's log scale from the upper quartile of its excesses over `CUT`.
 
     True nats are exponential, so that quartile should be log 4. If less than a tenth of the band
-    is above the cut, the quartile is a rarer score, and must be that much higher to show a heavy tail.
+    is above the cut, the quartile is a rarer score, and must be that much higher to show a heavy
+    tail.
     """
     log_scales = np.zeros(_N_BANDS)
     for band in np.unique(bands[excess > 0]):

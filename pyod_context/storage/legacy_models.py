@@ -234,7 +234,7 @@ class HingedRelativeModel(RelativeModel):
 
     def __call__(self, rows: Rows) -> Scored:
         scores, cells = super().__call__(rows)
-        greatest = self.features.greatest(self.features.surprises(self.features(rows)))
+        greatest = self.features.greatest(self.features.prepare(self.features(rows)).surprises)
         return Scored(scores + np.maximum(greatest[:, 0] - self.reach, 0) * self.slope, cells)
 
 
