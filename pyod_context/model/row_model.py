@@ -4,7 +4,7 @@ For a row with cells y₁ … yₖ::
 
     missⱼ = -Σ wⱼᵥ log P(yⱼ | view v)      `Misses`, from the views of a `Forecaster`
     natsⱼ = Tⱼ(missⱼ)                      Tⱼ(m) = -log P(a normal row misses by m or more)
-    raw   = Σ log(1 - πⱼ + πⱼ exp natsⱼ)   `CellScores`; any `Mixtures` add their nats
+    raw   = Σ log(1 - πⱼ + πⱼ exp natsⱼ)   `CellScores`; swaps and any `Mixtures` add to it
 
 `row_model_fitting` fits the model, and `Scorer` calibrates its raw score.
 """
@@ -111,8 +111,8 @@ class CellScores:
     weight
         Scales the contributions against those of any mixtures.
     swap_log_odds : (fields,) or None
-        logit(ρ), where ρ is the probability that the field holds another row's value. Such a value
-        may be common, so its nats may be low. It adds log(1 - ρ + ρ P(cell) / P(cell | row)).
+        logit(q), where q is the probability that the field holds another row's value. Such a value
+        may be common, so its nats may be low. It adds log(1 - q + q P(cell) / P(cell | row)).
     """
 
     misses: Misses

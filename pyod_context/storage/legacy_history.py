@@ -20,11 +20,10 @@ from pyod_context.history.registers import Ever, Past, Register
 from pyod_context.history.signal import Signal
 from pyod_context.history.signals.counts import Oddness, Rate
 from pyod_context.history.signals.timing import Silence
-from pyod_context.history.signals.values import First
 from pyod_context.history.tracks import Track as CurrentTrack
 from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
-from pyod_context.storage.legacy_signals import LingeringStreak
+from pyod_context.storage.legacy_signals import GoodTuringFirst, LingeringStreak
 from pyod_context.tables.frames import Name
 from pyod_context.tables.timeline import Timeline
 
@@ -180,8 +179,8 @@ class History:
         )
         if track.value is not None:
             owner = next(other for other in tracks if other.actor == track.actor)
-            first = First(
-                **levels(_EVER), owner=owner, n_events=habit.n_events, n_once=habit.n_once
+            first = GoodTuringFirst(
+                **levels(_EVER), owner=owner, n_events=habit.n_events, n_values=habit.n_once
             )
             rate = replace(rate, value_weight=track.weight / (owner.weight or 1))
             return [rate, replace(first, tail=_tail({0: 1}), free=2.0, routine=0.0)]

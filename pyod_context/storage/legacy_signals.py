@@ -1,7 +1,7 @@
 """The history signals that stored models may have, but that no fit proposes any more.
 
 They score, explain and learn as they always did. `Forecast` and `Roughness` have replaced
-`Departure`, `Jump` and `Stuck`, and `Streak` has replaced `LingeringStreak`.
+`Departure`, `Jump` and `Stuck`. `First` and `Streak` have replaced their subclasses here.
 """
 
 from dataclasses import dataclass, replace
@@ -16,6 +16,7 @@ from pyod_context.history.seasons import Calendar
 from pyod_context.history.signal import Phrases, Signal, Wording
 from pyod_context.history.signals.counts import Peaked, Schedule, Streak
 from pyod_context.history.signals.readings import Band, Reading, Shift, Smoothed
+from pyod_context.history.signals.values import First
 from pyod_context.model.counts import add_padded
 from pyod_context.model.rows import fill_missing
 from pyod_context.storage.codec import migrates, stored
@@ -270,6 +271,18 @@ class Stuck(Signal):
         return -np.log(first), -np.log((repeats[:, 1] + np.sqrt(first)) / (totals[:, 1] + 1))
 
 
+@stored("first", n_values="n_once")
+@dataclass(frozen=True, kw_only=True)
+class GoodTuringFirst(First):
+    """A `First` whose k counts only the values that the actor had exactly once."""
+
+    is_lasting: ClassVar = True
+
+    def _added_values(self, n_before: np.ndarray, actors: np.ndarray, size: int) -> np.ndarray:
+        seen_again = np.bincount(actors[n_before == 1], minlength=size)
+        return super()._added_values(n_before, actors, size) - seen_again
+
+
 @stored("streak")
 @dataclass(frozen=True, kw_only=True)
 class LingeringStreak(Streak):
@@ -281,7 +294,6 @@ class LingeringStreak(Streak):
 
     latest_span: float = 0.0
     least_cap: float = 2.2
-    cap_slope: float = 4.0
     gain: float = 1.0
 
     @property
@@ -308,7 +320,7 @@ def _streak(latest_span: float | None = None, **stored_fields: Any) -> Streak:
     """
     if not latest_span:
         return LingeringStreak(**stored_fields)
-    for name in ("least_cap", "cap_slope", "gain"):
+    for name in ("least_cap", "gain"):
         stored_fields.pop(name, None)
     return Streak(latest_span=latest_span, **stored_fields)
 

@@ -632,9 +632,13 @@ class Volume(Signal):
 _ORDINARY_ROW_CAP = 2.2
 """The most nats that a streak adds to an ordinary row, which so stays below the usual threshold."""
 
-_CAP_SLOPE = 4.0
+_CAP_SLOPE = 12.0
 """The rise in the limit on `Streak`'s nats, for each nat that a row's score is into the top
 tenth."""
+
+_MAX_STREAK_NATS = 6.0
+"""The most nats that a streak adds to any row. An odd state that lasts would otherwise feed its own
+streak, and drown all other evidence."""
 
 _LATEST_PER_SPAN = 4
 """How many times a streak's span is as long as the span of its latest events."""
@@ -673,18 +677,21 @@ class Streak(Peaked):
         level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
         miss = max(0, level - the actor's usual peak)
 
-    It mainly strengthens the evidence of a row that is odd itself. The nats are limited to 4 for
-    each nat by which the row's own score is into the top tenth, plus 2.2, which alone leaves a row
-    below the usual threshold. That second part is also limited to the oddness of three of the
-    actor's latest events (over `latest_span`), on average, so it ends soon after an incident.
+    It mainly strengthens the evidence of a row that is odd itself. The nats are limited to
+    `cap_slope` for each nat by which the row's own score is into the top tenth, plus 2.2, which
+    alone leaves a row below the usual threshold. That second part is also limited to the oddness of
+    three of the actor's latest events (over `latest_span`), on average, so it ends soon after an
+    incident. The whole is at most `max_nats`.
     """
 
     kind: ClassVar = "streak"
-    slopes: ClassVar = 2.0, 4.0
+    slopes: ClassVar = 5.0, 10.0
 
     spans: tuple[float, ...]
     span: float
     latest_span: float
+    cap_slope: float = 4.0
+    max_nats: float = math.inf
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
@@ -693,7 +700,15 @@ class Streak(Peaked):
         if not (log.period and log.readings):
             peaks = no_peaks(log, (span,))
             latest = span / _LATEST_PER_SPAN
-            yield cls(track=log.first, spans=spans, span=span, peaks=peaks, latest_span=latest)
+            yield cls(
+                track=log.first,
+                spans=spans,
+                span=span,
+                peaks=peaks,
+                latest_span=latest,
+                cap_slope=_CAP_SLOPE,
+                max_nats=_MAX_STREAK_NATS,
+            )
 
     @property
     def registers(self) -> tuple[Register, ...]:
@@ -708,7 +723,8 @@ class Streak(Peaked):
     def nats(self, past: Past) -> Array:
         oddness, n_latest = (past[register] for register in self.registers[2:])
         least = np.minimum(oddness / np.maximum(n_latest / _N_LATEST, 1), _ORDINARY_ROW_CAP)
-        return np.minimum(super().nats(past), self._row_excess(past) * _CAP_SLOPE + least)
+        cap = np.minimum(self._row_excess(past) * self.cap_slope + least, self.max_nats)
+        return np.minimum(super().nats(past), cap)
 
     def _row_excess(self, past: Past) -> Array:
         """Return the nats by which each row's own score is into the top tenth."""

@@ -37,19 +37,20 @@ _FIRST_NOVELTY_WEIGHT = 0.25
 """The weight with which `as_novelty` boosts a new value for an actor who hardly ever meets one."""
 
 
-@stored("first")
+@stored("first_time")
 @dataclass(frozen=True, kw_only=True)
 class First(Capped):
     """An actor that seldom meets a new value meets one, as when a card is used at a new shop.
 
-    At a pair's first event, where n is the actor's number of events so far, and n1 is the number of
-    values that it had exactly once in the learned events:
+    At a pair's first event, where n is the actor's number of events so far, and k is its number of
+    distinct values in the learned events:
 
-        miss = max(0, log(1 + n) - log(1 + n1) - 2.3)
+        miss = max(0, log(1 + n) - log(1 + k) - 2.3)
 
-    By the Good-Turing estimate, n1 / n is the chance that the actor's next value is new, so the
-    miss is -log of that chance, less 2.3 nats. For an actor with few events, n1 is raised by up to
-    the average actor's. Short-lived actors do not get this signal.
+    By the Witten-Bell estimate, k / n is the chance that the actor's next value is new, so the miss
+    is -log of that chance, less 2.3 nats. Counting only the values seen once, as Good and Turing
+    do, would miss the new values that come in bursts. For an actor with few events, k is raised by
+    up to the average actor's. Short-lived actors do not get this signal.
 
     Attributes
     ----------
@@ -59,11 +60,12 @@ class First(Capped):
         The nats that are subtracted.
     novelty
         The weight with which `as_novelty` boosts a chance below 1 in 100.
-    n_events, n_once
-        By actor code: the number of learned events, and n1.
+    n_events, n_values
+        By actor code: the number of learned events, and k.
     """
 
     kind: ClassVar = "first"
+    is_lasting: ClassVar = False
     slopes: ClassVar = 0.5, 3.0
     judges_earlier_events: ClassVar = False
 
@@ -71,7 +73,7 @@ class First(Capped):
     routine: float = _ROUTINE_NATS
     novelty: float = 0.0
     n_events: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
-    n_once: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
+    n_values: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
@@ -88,19 +90,23 @@ class First(Capped):
         return np.maximum(as_novelty(self.excess(past), self.novelty) - self.routine, 0)
 
     def counted(self, past: Past, groups: np.ndarray, size: int) -> Self:
-        ever = past[Ever(self.track)][:, 0].round()
-        firsts, seconds = (np.bincount(groups[ever == n], minlength=size) for n in (0, 1))
+        added = self._added_values(past[Ever(self.track)][:, 0].round(), groups, size)
         n_events = add_padded(self.n_events, np.bincount(groups, minlength=size))
-        return replace(self, n_events=n_events, n_once=add_padded(self.n_once, firsts - seconds))
+        return replace(self, n_events=n_events, n_values=add_padded(self.n_values, added))
+
+    def _added_values(self, n_before: np.ndarray, actors: np.ndarray, size: int) -> np.ndarray:
+        """Return what some events add to each actor's k, given how often each pair came before."""
+        return np.bincount(actors[n_before == 0], minlength=size)
 
     def baseline(self) -> np.ndarray:
-        once = self.n_once.clip(0)
-        typical = once.sum() / max(np.count_nonzero(self.n_events), 1)
-        return np.log1p(once + typical * (1 - shrinkage(self.n_events, _PRIOR_EVENTS)))[:, None]
+        n_values = self.n_values.clip(0)
+        typical = n_values.sum() / max(np.count_nonzero(self.n_events), 1)
+        prior = typical * (1 - shrinkage(self.n_events, _PRIOR_EVENTS))
+        return np.log1p(n_values + prior)[:, None]
 
     def served(self) -> Self:
         stub = self.n_events[:1]
-        return replace(self, n_events=stub, n_once=stub, accepted=self.accepted[:1])
+        return replace(self, n_events=stub, n_values=stub, accepted=self.accepted[:1])
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         odds = np.exp(self.excess(past)[:, 0])

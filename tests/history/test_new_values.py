@@ -1,0 +1,26 @@
+"""How much a value that is new for its actor counts, and a run of such rows."""
+
+import pandas as pd
+import pytest
+
+from tests.history.logs import burst, past, timed
+
+
+@pytest.mark.filterwarnings("ignore:.*'app'")
+def test_a_new_value_is_cheap_for_an_actor_whose_new_values_came_in_bursts():
+    days = pd.date_range("2026-03-03", periods=18)
+    visits = [
+        burst(20, user, day, 80_000, app=app)
+        for day in days
+        for user, app in (("steady", "b"), ("restless", f"app {day:%d}"))
+    ]
+    detector = timed(entities=None).fit(pd.concat([past(), *visits]))
+    rows = pd.concat([burst(1, user, app="brand new") for user in ("steady", "restless")])
+    steady, restless = detector.explain(rows)["user with app: first"]
+    assert restless < steady / 3
+
+
+def test_an_odd_state_that_lasts_does_not_drown_other_evidence_by_its_streak():
+    detector = timed(entities=None).fit(past())
+    streak = detector.explain(burst(300, seconds=86_400, bytes=5_000.0))["user: streak"]
+    assert 3 < streak.max() < 8
