@@ -28,9 +28,6 @@ from pyod_context.runtime.compiler.plan import (
     allocate_slots,
 )
 
-_N_ACCUMULATORS = 8
-"""The number of float32 vector accumulators in a matrix product: enough to keep a CPU busy."""
-
 _MAX_ELEMENT_LANES = 16
 """The most elements of a single row that an elementwise loop takes at once."""
 
@@ -52,9 +49,7 @@ class Program(NamedTuple):
     output_width: int
 
 
-def write(
-    plan: LoopPlan, width: int, n_inputs: int, n_accumulators: int = _N_ACCUMULATORS
-) -> Program:
+def write(plan: LoopPlan, width: int, n_inputs: int, n_accumulators: int) -> Program:
     """Generate a plan's LLVM function, which processes `width` rows at a time.
 
     If `width` is above one, a matrix product accumulates `n_accumulators` float32 columns at a

@@ -34,8 +34,8 @@ class Kernel:
     def __init__(self, graph: onnx.GraphProto, *, for_batches: bool) -> None:
         self.inputs = [*row_templates(graph.input).values()]
         with as_unsupported():
-            width = _batch_width() if for_batches else 1
-            self.program = loops.write(plan_of(graph), width, len(self.inputs))
+            width, n_accumulators = _batch_tile() if for_batches else (1, 1)
+            self.program = loops.write(plan_of(graph), width, len(self.inputs), n_accumulators)
             self._engine = compile_for_host(self.program.text)
         # PYFUNCTYPE keeps the GIL. For one row, releasing it would take longer than the work.
         function_type = ctypes.CFUNCTYPE if for_batches else ctypes.PYFUNCTYPE
@@ -77,9 +77,13 @@ def _llvm_for_host() -> Any:
     return binding
 
 
-def _batch_width() -> int:
-    """Return how many rows to process at once: as many as two vector registers hold in float32."""
-    return 32 if _llvm_for_host().get_host_cpu_features().get("avx512f") else 16
+def _batch_tile() -> tuple[int, int]:
+    """Return how many rows to process at once, and how many columns of a matrix product.
+
+    The rows fill two vector registers in float32. So the product's sums take half of the registers,
+    of which AVX-512 has 32 and AVX2 has 16. More sums would spill to memory.
+    """
+    return (32, 8) if _llvm_for_host().get_host_cpu_features().get("avx512f") else (16, 4)
 
 
 @lru_cache(maxsize=16)
