@@ -92,11 +92,11 @@ class OnnxDetector:
 
     **Compilation** uses llvmlite, needs no C compiler, and takes about a second. For records it
     happens at the first one, or when `engine_` is read. For batches it happens once they add up to
-    65,536 rows or 256 calls. The code
-    is first checked against ONNX Runtime. The two round differently, so a score may change by
-    about a millionth of itself at the switch. ONNX Runtime serves if llvmlite is missing, for
-    the reasons of a table, and for graphs that the compiler does not support, such as those of KNN,
-    LOF and per-context models in the raw form.
+    256 calls, or to enough rows to repay it: from 65,536 for a wide table to 524,288 for a narrow
+    one. The code is first checked against ONNX Runtime. The two round differently, so a score may
+    change by about a millionth of itself at the switch. ONNX Runtime serves if llvmlite is missing,
+    for the reasons of a table, and for graphs that the compiler does not support, such as those of
+    KNN, LOF and per-context models in the raw form.
 
     **GPUs.** A GPU engine must first score some synthetic rows as the CPU does. History is always
     computed on the CPU, and so is the score of a single event. "auto" starts CUDA once batches add

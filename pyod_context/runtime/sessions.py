@@ -40,13 +40,22 @@ A smaller one would not repay the transfer. This is an estimate, not a measureme
 """
 
 ROWS_TO_COMPILE = 2**16
-"""The number of rows after which a session compiles its graph for batches, or starts the GPU.
+"""The number of rows after which a session starts the GPU, or compiles a wide model for batches.
 
-ONNX Runtime takes about as long to score this many as the compiler takes to compile.
+Machine code saves about as much time on this many rows as the compiler takes.
 """
 
+_WIDE_ROW_BYTES = 2**12
+"""The size of one row in the widest tensor of a wide model.
+
+A narrower model takes about as long to compile, but saves proportionately less time on each row.
+"""
+
+_MAX_NARROWNESS = 8
+"""The most rows of a narrow model that count as one of a wide model."""
+
 _CALL_OVERHEAD_ROWS = 2**8
-"""The overhead of a call to ONNX Runtime, in rows. A smaller batch counts as this many."""
+"""The fewest rows that a batch counts as, so that a caller of many small batches compiles too."""
 
 _ROWS_TO_CHECK = 64
 """The number of synthetic rows on which compiled code must agree with ONNX Runtime."""
@@ -78,8 +87,8 @@ class Setup:
 class OneRow:
     """Reusable buffers for scoring one row at a time, on one thread.
 
-    Fill `codes` and `numbers` in place. A call then returns
-    all outputs as one flat array, which the next call may overwrite.
+    Fill `codes` and `numbers` in place. A call then returns all outputs as one flat array, which
+    the next call may overwrite.
     """
 
     def __init__(self, session: "Session") -> None:
@@ -116,6 +125,7 @@ class Session:
         self._thread_local = threading.local()
         self._lock = threading.RLock()
         self._n_rows_seen = 0
+        self._n_wide_rows_seen = 0
         self._has_tried_compiling = False
         self._may_start_gpu = setup.device == "auto"
         self._why_no_gpu = ""
@@ -165,11 +175,17 @@ class Session:
         """Count a coming batch's rows, and start the GPU or compile once the total is enough."""
         with self._lock:
             self._n_rows_seen += max(n_rows, _CALL_OVERHEAD_ROWS)
-            if self._n_rows_seen < ROWS_TO_COMPILE:
-                return
-            if n_rows >= _MIN_GPU_ROWS:
+            n_wide_rows = n_rows // _narrowness(self.setup.metadata)
+            self._n_wide_rows_seen += max(n_wide_rows, _CALL_OVERHEAD_ROWS)
+            if self._n_rows_seen >= ROWS_TO_COMPILE and n_rows >= _MIN_GPU_ROWS:
                 self.start_gpu()
-            if not self._has_tried_compiling and not self._gpu_for(n_rows):
+            if self._n_wide_rows_seen >= ROWS_TO_COMPILE and not self._gpu_for(n_rows):
+                self.compile_for_batches()
+
+    def compile_for_batches(self) -> None:
+        """Compile the graph for batches on the CPU, unless that has been tried."""
+        with self._lock:
+            if not self._has_tried_compiling:
                 self.kernel = self._compiled(for_batches=True)
                 self._has_tried_compiling = True
 
@@ -267,6 +283,16 @@ class Session:
 
     def _probes(self, n_rows: int) -> Arrays:
         return self.feeds(probe_file(self.setup.metadata, n_rows))
+
+
+def _narrowness(metadata: Metadata) -> int:
+    """Return on how many of this model's rows machine code saves as much as on one wide row.
+
+    A plain PyOD model counts as wide, since its time goes to trees and searches, not to tensors.
+    """
+    if not metadata.description.expectations:
+        return 1
+    return min(max(_WIDE_ROW_BYTES // max(metadata.row_bytes, 1), 1), _MAX_NARROWNESS)
 
 
 def chunk_rows(n_bytes: int, metadata: Metadata) -> int:

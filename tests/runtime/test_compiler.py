@@ -188,7 +188,7 @@ def test_batches_are_compiled_once_that_would_have_paid(exported):
     )
     assert_parity(served.decision_function(today()), wanted)
     assert served.batch_engine_ == "onnxruntime"
-    many = np.arange(2**16) % len(today())
+    many = np.arange(2**19) % len(today())
     assert_parity(served.decision_function(today().iloc[many]), wanted[many])
     assert served.batch_engine_ == "compiled"
     assert len(served.decision_function(today()[:0])) == 0
@@ -258,3 +258,9 @@ def test_a_file_with_tables_cut_short_fails_as_it_does_in_the_runtime(exported, 
     onnx.save(model, path := tmp_path / "model.onnx")
     with pytest.raises(Exception, match="out of data bounds"):
         OnnxDetector(path, "cpu").score_record(today().iloc[0].to_dict())
+
+
+def test_a_narrow_model_is_not_compiled_for_as_few_rows_as_a_wide_one(exported):
+    served = OnnxDetector(exported(), "cpu")
+    served.reviewer.expect(sessions.ROWS_TO_COMPILE)
+    assert served.batch_engine_ == "onnxruntime"
