@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from numbers import Real
 from typing import Any, Literal, Self
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 import pandas as pd
@@ -60,6 +61,15 @@ _MIN_ROWS_FOR_GRAPH = 2**13
 
 NumPy takes about as long to score this many rows as it takes to record the graph.
 """
+
+_CALLS_TO_COMPILE = 2**8
+"""The number of small tables after which a model's formulas are compiled.
+
+NumPy's overhead on this many calls is about the time that the compiler takes.
+"""
+
+_SMALL_CALLS: WeakKeyDictionary[Any, tuple[ref[FittedState], float, int]] = WeakKeyDictionary()
+"""Each detector's latest state and threshold, and how many small tables it has scored with them."""
 
 
 class PyodConventions(BaseDetector):
@@ -628,9 +638,10 @@ class Detector(PlainPickle, PyodConventions):
         Notes
         -----
         A table of 8,192 rows or more is scored through the graph that `to_onnx` would write, on all
-        cores. From 65,536 rows, that graph is compiled, which takes about a second the first time.
-        This may change a score's sixth digit. Rows near the threshold are scored as in a small
-        table, so without `time` they keep their labels.
+        cores. That graph is compiled, which takes about a second, for a table of 65,536 rows or
+        more, and after many smaller ones. This may change a score's sixth digit. Rows near the
+        threshold are scored as in a small table, so without `time` they keep their labels. After
+        256 calls with small tables, their formulas are compiled too, but in full precision.
 
         Without `time`, the score of a row depends on that row alone. With `time`, it also depends
         on the history at the end of training and on the earlier events in `X`, but not on earlier
@@ -1123,19 +1134,31 @@ class Detector(PlainPickle, PyodConventions):
 
     def _fitted_state(self) -> FittedState:
         """Return the fitted state, or raise scikit-learn's NotFittedError."""
-        check_is_fitted(self, "_state")
+        if not hasattr(self, "_state"):  # scikit-learn's own test is slow.
+            check_is_fitted(self, "_state")
         return self._state
 
     def _reviewer_for(self, X: Table, *, is_raw: bool = False) -> Reviewer:
         """Return the reviewer whose engine suits the size of `X`, for final or for raw scores."""
         state = self._fitted_state()
         n_rows = count_rows(X)
-        if n_rows < _MIN_ROWS_FOR_GRAPH:
+        is_small = n_rows < _MIN_ROWS_FOR_GRAPH
+        if is_small and self._count_small_call() <= _CALLS_TO_COMPILE:
             return (state.uncalibrated if is_raw else state).reviewer
         # Imported here, so that small jobs do not load the exporter.
-        from pyod_context.export.in_memory import graph_reviewer
+        from pyod_context.export import in_memory
 
-        return graph_reviewer(self, n_rows, is_raw=is_raw)
+        if is_small:
+            return in_memory.float64_reviewer(self, is_raw=is_raw)
+        return in_memory.graph_reviewer(self, n_rows, is_raw=is_raw)
+
+    def _count_small_call(self) -> int:
+        """Count a small table, and return how many there have been since the model last changed."""
+        state, threshold, n_calls = _SMALL_CALLS.get(self, (None, None, 0))
+        is_unchanged = state is not None and state() is self._state and threshold == self.threshold_
+        n_calls = n_calls + 1 if is_unchanged else 1
+        _SMALL_CALLS[self] = ref(self._state), self.threshold_, n_calls
+        return n_calls
 
     def _require_experience(self, purpose: str) -> Experience:
         """Return the rows and verdicts kept for updates, or raise an error that names `purpose`."""

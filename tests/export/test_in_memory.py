@@ -99,3 +99,37 @@ def test_a_model_without_a_converter_scores_large_tables_in_numpy():
     detector = ContextWrapper(CBLOF(random_state=0), context="user", random_state=0).fit(table)
     large, positions = repeated(table, 2**13)
     assert_parity(detector.decision_function(large), detector.decision_function(table)[positions])
+
+
+@pytest.fixture
+def numpy_calls(monkeypatch):
+    """Compile from the third small table on, and count the calls that NumPy scores."""
+    monkeypatch.setattr("pyod_context.detectors.base._CALLS_TO_COMPILE", 2)
+    counter, compute = Mock(), Scorer.compute
+    monkeypatch.setattr(Scorer, "compute", lambda self, rows: counter() and compute(self, rows))
+    return counter
+
+
+def test_many_small_tables_move_to_machine_code_and_keep_their_scores(numpy_calls):
+    detector = copy.copy(fitted("CWAE"))
+    first, _, third = (detector.decision_function(today()) for _ in range(3))
+    np.testing.assert_allclose(third, first, rtol=1e-10, atol=1e-10)
+    numpy_calls.reset_mock()
+    detector.decision_function(today()[:5])
+    assert not numpy_calls.called
+    # A new threshold starts the count again, and a row that is on it is still scored by NumPy.
+    detector.threshold_ = first[0]
+    for n_calls in (1, 2):
+        detector.decision_function(today()[1:5])
+        assert numpy_calls.call_count == n_calls
+    detector.decision_function(today()[1:5])
+    numpy_calls.reset_mock()
+    assert detector.predict(today()[:1]).tolist() == [0]
+    assert numpy_calls.call_count == 1
+
+
+def test_many_small_tables_stay_in_numpy_without_a_converter(numpy_calls):
+    table = make_payments(300, n_users=5, random_state=0)[0]
+    detector = ContextWrapper(CBLOF(random_state=0), context="user", random_state=0).fit(table)
+    first, _, third = (detector.decision_function(table) for _ in range(3))
+    np.testing.assert_array_equal(third, first)
