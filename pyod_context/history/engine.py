@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from pyod_context.export.arrays import Array
 from pyod_context.export.graph import Graph
 from pyod_context.history.gaps import Clock
 from pyod_context.history.registers import Layout, Past, TailScale, advance
@@ -176,8 +177,12 @@ def _located_runs(state: State, batch: _Batch, n_events: int) -> Iterator[slice]
 
 def _packed(events: Events) -> np.ndarray:
     """Return events as one matrix, for the input that `_events_input` adds to a graph."""
-    columns = [events.times, events.row_scores, events.lift, events.cells]
-    return np.ascontiguousarray(np.column_stack(columns), float)
+    packed = np.empty((len(events.times), 3 + events.cells.shape[1]))
+    packed[:, 0] = events.times
+    packed[:, 1] = events.row_scores
+    packed[:, 2] = events.lift
+    packed[:, 3:] = events.cells
+    return packed
 
 
 def _events_input(graph: Graph, layout: Layout) -> Events:
@@ -187,12 +192,13 @@ def _events_input(graph: Graph, layout: Layout) -> Events:
     return Events(given[:, 0], np.zeros((0, 0)), cells, given[:, 1], given[:, 2])
 
 
-def step_inputs(past: Past, patience: float) -> list[np.ndarray]:
-    """Return the inputs of the step of `engine_for`, for the events of a blank `past`."""
-    times = past.events.times[:, None]
-    events = past.events._replace(row_scores=past.oddness, lift=np.zeros(times.shape))
-    all_times = times.repeat(1 + len(past.layout.tracks), axis=1).astype(float, copy=False)
-    return [_packed(events), np.full(times.shape, patience, float), all_times]
+def step_inputs(layout: Layout, events: Events, scale: TailScale, patience: float) -> list[Array]:
+    """Return the inputs of the step of `engine_for`, for these events."""
+    packed = _packed(events)
+    packed[:, 1] = scale.oddness(events.row_scores - events.lift)
+    packed[:, 2] = 0
+    times = packed[:, :1].repeat(1 + len(layout.tracks), axis=1)
+    return [packed, np.full((len(packed), 1), patience, float), times]
 
 
 @lru_cache(maxsize=32)
@@ -230,25 +236,22 @@ def engine_for(layout: Layout, compiles: bool) -> Engine:
 
 
 class SignalKernel:
-    """Computes one history's signals, in NumPy at first and as machine code once that pays.
+    """Computes one history's signals as machine code, once there have been enough events.
 
-    Both run the same formulas in float64, so they differ only in the last digit.
+    It runs the same formulas as NumPy does in float64, so the two differ only in the last digit.
     """
 
     def __init__(self) -> None:
         self._n_events = 0
         self._kernel: Kernel | None = None
 
-    def __call__(self, nats: Callable[[Past], Any], past: Past) -> np.ndarray:
-        """Return `nats(past)`. Every call must pass the same formula."""
+    def __call__(self, nats: Callable[[Past], Any], past: Past) -> np.ndarray | None:
+        """Return `nats(past)` from machine code, or None. Every call must pass the same formula."""
         was_due = self._n_events >= _EVENTS_TO_COMPILE
         self._n_events += len(past.array) + _CALL_OVERHEAD_EVENTS
         if self._n_events >= _EVENTS_TO_COMPILE and not was_due:
             self._kernel = _compile_signals(nats, past)
-        if not self._kernel:
-            return nats(past)
-        found = self._kernel(_packed(past.events), past.array)
-        return nats(past) if found is None else found
+        return self._kernel(_packed(past.events), past.array) if self._kernel else None
 
     def __reduce__(self) -> tuple[type, tuple]:
         """Leave the machine code out of a copy or a pickle."""

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 _LEDGER_BATCH_SIZE = 512
-"""The most single records that wait to be entered in the ledger. Reading it enters them sooner."""
+"""The number of events that are entered in the ledger at once. Reading it enters them sooner."""
 
 _MAX_PASSED_OVER = 1_000
 """The most passed-over events that are kept, since scoring a held event costs a pass over all."""
@@ -53,6 +53,8 @@ class Feed:
         assert history
         remembered = remembered or StreamMemory.of(history)
         self._detector = detector
+        self._schema = detector.metadata.schema
+        self._has_history_step = detector.metadata.has_history_step
         self._is_live = is_live
         self._history = history
         self._memory = history.memory(remembered.snapshot, compiles=detector.reviewer.compiles)
@@ -60,11 +62,11 @@ class Feed:
         self._n_passed_over = remembered.n_passed_over
         self._long_gap = history.pace.long_gap
         self._ledger = remembered.ledger
-        # The ledger's arrays are the starts of these buffers, which `_enter` appends to.
+        # The ledger's arrays are the starts of these buffers, which `_enter_waiting` appends to.
         self._buffers = [self._ledger.times, self._ledger.prints, self._ledger.nats]
         self.n_repeats = 0
         self._waiting = EventBuffer()
-        self._first_id_column = 1 + len(history.followed(detector.metadata.schema))
+        self._first_id_column = 1 + len(history.followed(self._schema))
 
     @property
     def n_late(self) -> int:
@@ -94,22 +96,26 @@ class Feed:
         Nearly every event is new and near the last in time, and takes a path without a DataFrame.
         """
         detector = self._detector
-        schema = detector.metadata.schema
+        schema = self._schema
         record = schema.select_record(record)
-        event = detector._event_scorer.read(record) if detector.metadata.has_history_step else None
-        if event is not None and self._takes_fast_path(event):
-            counted = detector._event_scorer.count(event, self._memory)
-            score = counted.outputs.item(0)
-            self._waiting.add(event, score - counted.outputs.item(1))
-            if len(self._waiting.times) == _LEDGER_BATCH_SIZE:
-                self._enter_waiting()
-            return make_scored_record(detector, record, score, counted)
+        if self._has_history_step:
+            scorer = detector._event_scorer
+            event = scorer.read(record)
+            if self._takes_fast_path(event):
+                outputs = scorer.count(event, self._memory)
+                score = outputs.item(0)
+                self._waiting.add(event, score - outputs.item(1))
+                if len(self._waiting.times) >= _LEDGER_BATCH_SIZE:
+                    self._enter_waiting()
+                return make_scored_record(detector, record, score, event, outputs)
         scores, trace = self._count(schema.select([record]), keeps_past=True, warns=False)
+        assert trace
         return make_scored_record(detector, record, scores.item(), replace(trace, memory=None))
 
     def n_known(self, frame: pd.DataFrame) -> int:
         """Return how many of these events look like counted ones, without counting any."""
-        events, prints = self._read(frame, warns=False)
+        events, rows = self._read(frame, warns=False)
+        prints = self._fingerprints(rows, events.ids)
         self._enter_waiting()
         is_known = self._ledger.matches(events.times, prints) >= 0
         return int(np.sum(is_known | (events.times <= self._ledger.horizon)))
@@ -127,28 +133,26 @@ class Feed:
 
     @property
     def _latest(self) -> float:
-        return max(self._memory.latest, self._history.fading.end)
-
-    def _enter(self, times: np.ndarray, prints: np.ndarray, nats: np.ndarray) -> None:
-        """Append events to the ledger, which is trimmed and copied only if its buffers are full."""
-        ledger = self._ledger
-        if len(ledger.times) + len(times) > len(self._buffers[0]):
-            ledger = ledger.trimmed()
-            padding = 0, len(times) + len(ledger.times) // 2
-            self._buffers = [np.pad(x, padding) for x in (ledger.times, ledger.prints, ledger.nats)]
-        stop = len(ledger.times) + len(times)
-        for buffer, new in zip(self._buffers, (times, prints, nats), strict=True):
-            buffer[len(ledger.times) : stop] = new
-        times, prints, nats = (buffer[:stop] for buffer in self._buffers)
-        self._ledger = Ledger(times, prints, nats, ledger.horizon)
+        latest, end = self._memory.latest, self._history.fading.end
+        return latest if latest > end else end
 
     def _enter_waiting(self) -> None:
-        """Append the single records that are waiting to the ledger."""
-        waiting = self._waiting
-        if waiting.times:
-            nats = np.array(waiting.added) / self._history.scale.unit
-            self._enter(np.array(waiting.times), self._fingerprints(*waiting.rows_and_ids()), nats)
-            self._waiting = EventBuffer()
+        """Append the waiting events to the ledger, which is trimmed only if its buffers are full."""
+        waiting, ledger = self._waiting, self._ledger
+        n_new = len(waiting.times)
+        if not n_new:
+            return
+        if len(ledger.times) + n_new > len(self._buffers[0]):
+            ledger = ledger.trimmed()
+            padding = 0, n_new + len(ledger.times) // 2
+            self._buffers = [np.pad(x, padding) for x in (ledger.times, ledger.prints, ledger.nats)]
+        start = len(ledger.times)
+        times, prints, nats = (buffer[: start + n_new] for buffer in self._buffers)
+        times[start:] = waiting.times
+        prints[start:] = self._fingerprints(*waiting.rows_and_ids())
+        nats[start:] = np.divide(waiting.added, self._history.scale.unit)
+        self._ledger = Ledger(times, prints, nats, ledger.horizon)
+        self._waiting = EventBuffer()
 
     def _takes_fast_path(self, event: Event) -> bool:
         """Return whether an event is new, need not be held, and affects no event that is held."""
@@ -159,6 +163,8 @@ class Feed:
             return False
         if not time - latest <= self._long_gap:
             return False
+        if time > latest:
+            return True
         if self._is_surely_new(time, latest, is_lone=not any(ids[self._first_id_column :])):
             return True
         # Senders are seldom in step. An event that follows all of its own actor's is new too.
@@ -167,10 +173,7 @@ class Feed:
             return True
         single = EventBuffer()
         single.add(event)
-        rows, id_rows = single.rows_and_ids()
-        prints = self._fingerprints(rows, id_rows)
-        is_repeat, _ = self._find_repeats(np.array([time]), prints, id_rows)
-        return not is_repeat.item()
+        return self._find_repeats(np.array([time]), *single.rows_and_ids()) is None
 
     def _is_surely_new(self, first: float, latest: float, *, is_lone: bool) -> bool:
         """Return whether events from the time `first` are new, without searching the ledger.
@@ -182,31 +185,31 @@ class Feed:
 
     def _count(
         self, frame: pd.DataFrame, *, keeps_past: bool, warns: bool = True
-    ) -> tuple[np.ndarray, Trace]:
-        """Count a frame's new events, and return the scores of all its events, and a trace.
-
-        The trace is empty unless `keeps_past`.
-        """
+    ) -> tuple[np.ndarray, Trace | None]:
+        """Count a frame's new events. Return the scores of all, and if `keeps_past` their trace."""
         history = self._history
-        events, prints = self._read(frame, warns=warns)
-        is_repeat, nats = self._find_repeats(events.times, prints, events.ids)
-        # An event without a time is not counted.
-        new = events._replace(times=np.where(is_repeat, np.nan, events.times))
+        events, rows = self._read(frame, warns=warns)
+        repeats = self._find_repeats(events.times, rows, events.ids)
+        new = events
+        if repeats:  # An event without a time is not counted.
+            new = events._replace(times=np.where(repeats[0], np.nan, events.times))
         scores, past = self._count_new(new, keeps_past)
-        is_new = ~np.isnan(new.times)
-        added = (scores - events.row_scores) / history.scale.unit
-        self._enter_waiting()
-        self._enter(new.times[is_new], prints[is_new], added[is_new])
-        if is_repeat.any():
+        is_uncounted = np.isnan(new.times)
+        counted = ~is_uncounted if np.count_nonzero(is_uncounted) else slice(None)
+        added = scores - events.row_scores
+        self._waiting.extend(rows.take(counted), events.take(counted), added[counted])
+        room = len(self._buffers[0]) - len(self._ledger.times)
+        if len(self._waiting.times) >= min(room, _LEDGER_BATCH_SIZE):
+            self._enter_waiting()
+        if repeats:
+            is_repeat, nats = repeats
             self.n_repeats += int(is_repeat.sum())
             if keeps_past or np.isnan(nats[is_repeat]).any():
-                afresh = history.trace(
-                    events, history.memory(compiles=self._detector.reviewer.compiles)
-                )
+                afresh = history.trace(events, history.memory(compiles=self._memory.compiles))
                 nats = np.where(np.isnan(nats), afresh.nats.sum(axis=1), nats)
                 past = np.where(is_repeat[:, None], afresh.past, past) if keeps_past else past
             scores = np.where(is_repeat, events.row_scores + nats * history.scale.unit, scores)
-        return scores, Trace(history, events.take(slice(len(past))), past, self._memory)
+        return scores, Trace(history, events, past, self._memory) if keeps_past else None
 
     def _count_new(self, events: Events, keeps_past: bool) -> tuple[np.ndarray, np.ndarray]:
         """Count the new and held events that are not far ahead, and hold the rest.
@@ -216,7 +219,10 @@ class Feed:
         """
         history = self._history
         held, n_passed_over = self._held, self._n_passed_over
-        watermark = Watermark(self._latest, history.pace)
+        latest = self._latest
+        if not held.times.size and not np.count_nonzero(events.times - latest > self._long_gap):
+            return _count_and_score(history, events, self._memory, keeps_past)
+        watermark = Watermark(latest, history.pace)
         if len(self._pending) and watermark.goes_back(events.times, self._pending.min()):
             warn(
                 f"{self.describe_pending()} The stream counts such rows only when their time comes."
@@ -240,32 +246,33 @@ class Feed:
                 past[is_ahead] = trace.past
         return scores[n_held:], past[n_held:]
 
-    def _read(self, frame: pd.DataFrame, *, warns: bool) -> tuple[Events, np.ndarray]:
-        """Return a selected frame's events, and their fingerprints."""
+    def _read(self, frame: pd.DataFrame, *, warns: bool) -> tuple[Events, Encoded]:
+        """Return a selected frame's events, and its encoded rows."""
         reviewer = self._detector.reviewer
-        frame = reviewer.schema.with_times_parsed(frame)
-        encoded = reviewer.schema.encode(frame)
-        events = reviewer.events(frame, warns=warns, encoded=encoded)
-        return events, self._fingerprints(encoded, events.ids)
+        if not self._history.shares_times_with(reviewer.schema):
+            frame = reviewer.schema.with_times_parsed(frame)
+        rows = reviewer.schema.encode(frame)
+        return reviewer.events(frame, warns=warns, encoded=rows), rows
 
     def _fingerprints(self, rows: Encoded, ids: np.ndarray) -> np.ndarray:
         """Return the events' fingerprints, which stay the same through every update of a fit."""
         history = self._history
-        schema = self._detector.reviewer.schema
-        return fingerprints(schema, history.lineage.as_fitted(rows), history.key_ids(ids))
+        return fingerprints(self._schema, history.lineage.as_fitted(rows), history.key_ids(ids))
 
     def _find_repeats(
-        self, times: np.ndarray, prints: np.ndarray, ids: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return which events were counted before, and the nats that each got (NaN if lost)."""
-        ids = ids[:, self._first_id_column :]
+        self, times: np.ndarray, rows: Encoded, ids: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        """Return `Ledger.repeats` for these events, or None if none of them was counted before."""
+        identifiers = ids[:, self._first_id_column :]
         first = np.fmin.reduce(times, initial=np.inf)
         latest = self._pending.max(initial=self._latest)
-        is_new = self._is_surely_new(first, latest, is_lone=len(ids) == 1 and not ids.any())
+        is_new = self._is_surely_new(first, latest, is_lone=len(ids) == 1 and not identifiers.any())
         if is_new and not (self._n_passed_over and np.isin(times, self._held.times).any()):
-            return np.zeros(len(times), bool), np.full(len(times), np.nan)
+            return None
         self._enter_waiting()
-        return self._ledger.repeats(times, prints, ids, latest, is_live=self._is_live)
+        prints = self._fingerprints(rows, ids)
+        repeats = self._ledger.repeats(times, prints, identifiers, latest, is_live=self._is_live)
+        return repeats if repeats[0].any() else None
 
 
 def _count_and_score(

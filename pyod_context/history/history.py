@@ -98,6 +98,9 @@ class Lineage:
         return rows._replace(codes=np.where(rows.codes < sizes, rows.codes, UNSEEN))
 
 
+_Counted = tuple[np.ndarray | slice, Past]
+"""The positions of a batch of events in their table, and the past that they found."""
+
 _EVENTS_AT_ONCE = 2**15
 """The batch size. Smaller ones fetch a key more often, and larger ones outgrow the CPU's cache."""
 
@@ -191,13 +194,15 @@ class History:
 
     def cells(self, schema: Schema, rows: Encoded) -> Array:
         """Return the columns that signals read, as `Events.cells`. Unreadable cells are NaN."""
-        # The constant column is derived from an input, so that a graph knows its length.
-        template = rows.codes if schema.categories else np.isnan(rows.numbers)
-        everyone = template[:, :1].astype(np.float64) * 0 + EVERYONE
-        columns = (
-            everyone if n is None else schema.columns_of(rows, [n]) for n in self.layout.read
-        )
-        cells = np.hstack([column.astype(np.float64) for column in columns])
+
+        def column(name: Name | None) -> Array:
+            if name is not None:
+                return schema.columns_of(rows, [name]).astype(np.float64)
+            # The constant column is derived from an input, so that a graph knows its length.
+            template = rows.codes if schema.categories else np.isnan(rows.numbers)
+            return template[:, :1].astype(np.float64) * 0 + EVERYONE
+
+        cells = np.hstack([*map(column, self.layout.read)])
         return np.where(cells == UNREADABLE, np.nan, cells)
 
     def shares_times_with(self, schema: Schema) -> bool:
@@ -218,14 +223,17 @@ class History:
 
         The columns of `row_outputs` are `Events.row_scores`, `Events.lift`, and then `readings`.
         """
-        row_scores, lift, times, *codes = row_outputs.T
-        followed = zip(self.followed(schema), codes, strict=False)
-        ids = [identify_all(schema[name], frame, known) for name, known in followed]
-        all_ids = [np.full(len(frame), EVERYONE), *ids, identifiers_in(schema, frame)]
+        row_scores, lift, times = row_outputs.T[:3]
+        followed = self.followed(schema)
+        ids = np.empty((len(times), 1 + len(followed) + len(schema.identifiers)), np.int64)
+        ids[:, 0] = EVERYONE
+        for index, name in enumerate(followed):
+            ids[:, 1 + index] = identify_all(schema[name], frame, row_outputs[:, 3 + index])
+        ids[:, 1 + len(followed) :] = identifiers_in(schema, frame)
         if not self.shares_times_with(schema):
             times = self.timeline.encode(frame[self.timeline.name])
-        cells = row_outputs[:, 3 + len(ids) :]
-        return Events(tidy(self.timeline, times), np.column_stack(all_ids), cells, row_scores, lift)
+        cells = row_outputs[:, 3 + len(followed) :]
+        return Events(tidy(self.timeline, times), ids, cells, row_scores, lift)
 
     def known_events(
         self,
@@ -264,9 +272,11 @@ class History:
 
     def nats_for(self, past: Past, memory: Memory | None) -> np.ndarray:
         """Return the `nats` of events that `memory` counted, by machine code if it allows that."""
-        if memory and memory.compiles:
-            return self._signal_kernel(self.nats, past)
-        return self.nats(past)
+        found = self._signal_kernel(self.nats, past) if memory and memory.compiles else None
+        if found is not None:
+            return found
+        by_column = np.asfortranarray(past.array)  # Signals read whole columns.
+        return self.nats(replace(past, array=by_column))
 
     @cached_property
     def _signal_kernel(self) -> SignalKernel:
@@ -345,18 +355,22 @@ class History:
             return ids
         return np.column_stack([*map(self.lineage.ids, self.layout.followed, ids.T)])
 
-    def _count_batches(self, events: Events, memory: Memory) -> Iterator[tuple[np.ndarray, Past]]:
-        """Count the events in time order, and yield the row indices and the past of each batch.
+    def _count_batches(self, events: Events, memory: Memory) -> Iterator[_Counted]:
+        """Count the events in time order, and yield the rows and the past of each batch.
 
         Events without a time are skipped.
         """
-        order = np.argsort(events.times, kind="stable")
-        order = order[: len(order) - np.count_nonzero(np.isnan(events.times))]
-        while len(order):
-            rows, order = np.split(order, [min(_EVENTS_AT_ONCE, memory.room)])
+        times = events.times
+        n_timed = len(times) - int(np.count_nonzero(np.isnan(times)))
+        is_in_order = (times[1:] >= times[:-1]).all()
+        order = None if is_in_order else np.argsort(times, kind="stable")
+        start = 0
+        while start < n_timed:
+            stop = min(start + _EVENTS_AT_ONCE, start + memory.room, n_timed)
+            rows = slice(start, stop) if order is None else order[start:stop]
             batch = events.take(rows)
-            blank = Past(self.layout, self.scale, batch, np.zeros(0))
-            yield rows, memory.observe(self.key_ids(batch.ids), blank)
+            yield rows, memory.observe(self.key_ids(batch.ids), batch, self.scale)
+            start = stop
 
     def _blank_past(self, events: Events) -> Past:
         """Return the past of uncounted events: NaN for gaps and `Ever`, and 0 elsewhere."""
@@ -367,7 +381,7 @@ class History:
         return past
 
 
-def _counted_ahead(pasts: Iterator[tuple[np.ndarray, Past]]) -> Iterator[tuple[np.ndarray, Past]]:
+def _counted_ahead(pasts: Iterator[_Counted]) -> Iterator[_Counted]:
     """Yield the batches of `pasts`, while a second thread counts the next one."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, pasts, None)

@@ -2,9 +2,6 @@
 
 `History` passes batches to `Memory.observe`, and a stream passes single records to `Memory.count`.
 Both have an `Engine` find the events' entries in a `Pool` and update them.
-
-A *track* groups events by an actor, or by an actor and a value. Each group has a key, and its
-*entry* is the few running numbers that are remembered of it.
 """
 
 import math
@@ -16,8 +13,9 @@ import numpy as np
 
 from pyod_context.history.engine import KeyedTrack, Run, State, engine_for, step_inputs
 from pyod_context.history.gaps import Clock, Pauses
-from pyod_context.history.registers import Layout, Past
+from pyod_context.history.registers import Layout, Past, TailScale
 from pyod_context.history.store import Pool, Snapshot, SortedKeys
+from pyod_context.history.tracks import Events
 from pyod_context.storage.codec import stored
 
 _EVENTS_BETWEEN_TRIMS = 2**18
@@ -108,13 +106,15 @@ class Memory:
         """The most events that the next `observe` may take, which is the number until a trim."""
         return _EVENTS_BETWEEN_TRIMS - self._n_events % _EVENTS_BETWEEN_TRIMS
 
-    def observe(self, key_ids: np.ndarray, past: Past) -> Past:
-        """Count the events of a blank `past`, which are in order of time, and return their past."""
-        results = np.empty((len(key_ids), self._layout.past_width))
+    def observe(self, key_ids: np.ndarray, events: Events, scale: TailScale) -> Past:
+        """Count events that are in order of time, and return their past."""
+        layout = self._layout
+        results = np.empty((len(key_ids), layout.past_width))
         ids = np.ascontiguousarray(key_ids, np.int64)
-        inputs = step_inputs(past, self._fading.patience)
-        self.count(engine_for(self._layout, self.compiles).bind(ids, inputs, results), len(ids))
-        return replace(past, array=np.asfortranarray(results))  # Signals read whole columns.
+        inputs = step_inputs(layout, events, scale, self._fading.patience)
+        run = engine_for(layout, self.compiles).bind(ids, inputs, results)
+        self.count(run, len(ids))
+        return Past(layout, scale, events, results)
 
     def count(self, run: Run, n_events: int) -> None:
         """Count the events that an engine is bound to, of which `n_events` have a time."""

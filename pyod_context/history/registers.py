@@ -215,7 +215,7 @@ class Layout:
         index = self.followed.index
         return [(index(track.actor), index(track.value)) for track in self.tracks]
 
-    @property
+    @cached_property
     def past_width(self) -> int:
         return sum(self.entry_widths) + len(self.tracks)
 

@@ -7,7 +7,7 @@ which `Memory` keeps the group's state.
 
 import hashlib
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -61,7 +61,7 @@ class Events(NamedTuple):
     lift: np.ndarray
 
     def take(self, rows: np.ndarray | slice) -> "Events":
-        return Events(*(array[rows] for array in self))
+        return Events(*[array[rows] for array in self])
 
     def join(self, other: "Events") -> "Events":
         return Events(*map(np.concatenate, zip(self, other, strict=True)))
@@ -113,11 +113,10 @@ def identify(column: Column | None, value: object) -> int:
 
 def identify_all(column: Column, frame: pd.DataFrame, codes: np.ndarray) -> np.ndarray:
     """Return the id of each cell in a column of a selected frame, given its encoded `codes`."""
-    ids = np.zeros(len(frame), np.int64)
-    is_other = np.ones(len(frame), bool)
-    if isinstance(column, Category):
-        ids[:] = codes
-        is_other = np.any([ids == code for code in column.unseen_or_blank_codes], axis=0)
+    if not isinstance(column, Category):
+        return map_distinct(frame[column.name], partial(identify, column), np.int64)
+    ids = codes.astype(np.int64)
+    is_other = reduce(np.logical_or, [ids == code for code in column.unseen_or_blank_codes])
     if is_other.any():
         cells = frame[column.name][is_other]
         ids[is_other] = map_distinct(cells, partial(identify, column), np.int64)

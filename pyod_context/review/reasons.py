@@ -71,7 +71,7 @@ class Reviewer:
     def history(self) -> History | None:
         return self.description.history
 
-    @property
+    @cached_property
     def has_lifts(self) -> bool:
         """Whether some part of the score is kept out of history's streaks. See `lift_indices`."""
         return bool(lift_indices(self.description.part_names))
@@ -131,9 +131,9 @@ class Reviewer:
         """Return the model's columns. Warn of an empty context, which changes every score."""
         frame = self.schema.select(_without_unused_fields(table, self.schema))
         for name in self.description.context if len(frame) >= MIN_ROWS_TO_WARN else ():
-            cells = frame[name].array
+            column = frame.columns.get_loc(name)
             sampled = range(0, len(frame), len(frame) // MIN_ROWS_TO_WARN)
-            if not any(as_text(cells[row]).strip() for row in sampled):
+            if not any(as_text(frame.iat[row, column]).strip() for row in sampled):
                 warn(
                     f"The context {name!r} is empty in most rows. They are compared with all rows."
                 )

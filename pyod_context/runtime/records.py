@@ -23,7 +23,6 @@ from pyod_context.history.tracks import EVERYONE, Events, identify, key_of
 from pyod_context.review.reasons import Explainer, Review, not_finite_error
 from pyod_context.runtime.format import CODES, ENTRIES, MEASURES, TIMES
 from pyod_context.runtime.sessions import Session
-from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name, as_cell
 from pyod_context.tables.schema import Encoded, Schema
 from pyod_context.tables.timeline import normalize_time
@@ -35,7 +34,7 @@ if TYPE_CHECKING:
 Row: TypeAlias = tuple[list[int], list[float]]
 """An encoded record without history: its category codes and its numbers."""
 
-Event: TypeAlias = tuple[list[int], list[float], float, tuple[int, ...]]
+Event: TypeAlias = tuple[list[int], list[float], float, list[int]]
 """An encoded record: its category codes, its numbers, and its time and ids as in `Events`."""
 
 
@@ -76,9 +75,11 @@ class EventScorer:
         self._session = session
         self._engine = Engine(history.layout, session.run_in_order, session.row_kernel)
         self._thread_local = threading.local()
-        # Each column whose values have a history, and its index in an encoded row.
+        # Each column whose values have a history, its index in an encoded row, and the codes that
+        # are not ids. A column of numbers has no codes.
         self._followed = [
-            (schema[name], schema.index_of(name)) for name in history.followed(schema)
+            (column, schema.index_of(column.name), getattr(column, "unseen_or_blank_codes", None))
+            for column in map(schema.__getitem__, history.followed(schema))
         ]
         is_encoded = history.shares_times_with(schema)
         self._time_index = schema.index_of(history.timeline.name) if is_encoded else None
@@ -95,28 +96,28 @@ class EventScorer:
         timeline = self._history.timeline
         codes, numbers = schema.encode_record(record)
         ids = [EVERYONE]
-        for column, index in self._followed:
-            is_known = (
-                isinstance(column, Category) and codes[index] not in column.unseen_or_blank_codes
-            )
-            ids.append(codes[index] if is_known else identify(column, record[column.name]))
+        for column, index, other_codes in self._followed:
+            if other_codes is None or codes[index] in other_codes:
+                ids.append(identify(column, record[column.name]))
+            else:
+                ids.append(codes[index])
         for name in schema.identifiers:
             ids.append(identify(None, record.get(name)))
         if self._time_index is None:
             time = timeline.encode_one(record[timeline.name])
         else:
             time = numbers[self._time_index]
-        return codes, numbers, normalize_time(timeline, time), tuple(ids)
+        return codes, numbers, normalize_time(timeline, time), ids
 
-    def count(self, event: Event, memory: Memory) -> CountedEvent:
-        """Score an event against `memory`, and add it to that memory."""
+    def count(self, event: Event, memory: Memory) -> np.ndarray:
+        """Score an event against `memory`, add it there, and return `CountedEvent.outputs`."""
         write, run, results = getattr(self._thread_local, "bound", None) or self._bind()
         codes, numbers, time, ids = event
         write(*(self._key_ids(ids) if self._aliases else ids), *numbers, time, *codes)
         memory.count(run, time == time)  # The time is NaN if it is missing.
-        return CountedEvent(event, results.copy())
+        return results.copy()
 
-    def score_alone(self, event: Event) -> CountedEvent:
+    def score_alone(self, event: Event) -> np.ndarray:
         """Score an event against the end of training, and remember nothing of it."""
         return self.count(event, self._trained.fork())
 
@@ -136,7 +137,7 @@ class EventScorer:
         """A memory that stays at the end of training."""
         return self._history.memory()
 
-    def _key_ids(self, ids: tuple[int, ...]) -> list[int]:
+    def _key_ids(self, ids: list[int]) -> list[int]:
         """Return `History.key_ids` for one event."""
         key_ids = list(ids)
         for index, aliases in self._aliases:
@@ -189,9 +190,15 @@ class EventBuffer:
         codes, numbers, time, ids = event
         self._codes.fromlist(codes)
         self._numbers.fromlist(numbers)
-        self._ids.extend(ids)
+        self._ids.fromlist(ids)
         self.times.append(time)
         self.added.append(added)
+
+    def extend(self, rows: Encoded, events: Events, added: np.ndarray) -> None:
+        """Append a table's events, with their encoded rows."""
+        parts = self._codes, self._numbers, self._ids, self.times, self.added
+        for part, new in zip(parts, (*rows, events.ids, events.times, added), strict=True):
+            part.frombytes(new.astype(part.typecode, copy=False).tobytes())
 
     def rows_and_ids(self) -> tuple[Encoded, np.ndarray]:
         """Return the buffered events as encoded rows, and their ids with a row for each."""
@@ -276,7 +283,8 @@ class ScoredRecord:
     label: int
     _record: dict[Any, object] = field(repr=False, compare=False)
     _detector: "OnnxDetector" = field(repr=False, compare=False)
-    _scored: Row | CountedEvent | Trace = field(repr=False, compare=False)
+    _scored: Row | Event | Trace = field(repr=False, compare=False)
+    _outputs: np.ndarray | None = field(repr=False, compare=False)
 
     def reasons(self, top: int = 3) -> pd.DataFrame:
         """List the most surprising cells and signals of the record, with what was expected.
@@ -310,7 +318,10 @@ class ScoredRecord:
         if isinstance(self._scored, Trace):
             reviewer = self._detector.reviewer
             return Review(reviewer, reviewer.schema.select([self._record]), self._scored)
-        return RecordReview(self._detector, self._record, self._scored)
+        scored: Any = self._scored
+        if self._outputs is not None:
+            scored = CountedEvent(scored, self._outputs)
+        return RecordReview(self._detector, self._record, scored)
 
 
 def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> ScoredRecord:
@@ -327,8 +338,9 @@ def score_record(detector: "OnnxDetector", record: Mapping[Any, object]) -> Scor
         return make_scored_record(detector, record, row().item(), encoded)
     if metadata.has_history_step:
         scorer = detector._event_scorer
-        counted = scorer.score_alone(scorer.read(record))
-        return make_scored_record(detector, record, counted.outputs.item(0), counted)
+        event = scorer.read(record)
+        outputs = scorer.score_alone(event)
+        return make_scored_record(detector, record, outputs.item(0), event, outputs)
     # The graph of an older file has no history step, so the record takes the path of a table.
     trace = history.trace(detector.reviewer.events(schema.select([record]), warns=False))
     return make_scored_record(detector, record, trace.scores.item(), replace(trace, memory=None))
@@ -338,9 +350,14 @@ def make_scored_record(
     detector: "OnnxDetector",
     record: dict[Any, object],
     score: float,
-    scored: Row | CountedEvent | Trace,
+    scored: Row | Event | Trace,
+    outputs: np.ndarray | None = None,
 ) -> ScoredRecord:
-    """Return the result for a record that has this score, or raise if the score is NaN."""
+    """Return the result for a record that has this score, or raise if the score is NaN.
+
+    An `Event` comes with its `CountedEvent.outputs`.
+    """
     if score != score:  # A fast test for NaN.
         raise not_finite_error("The record")
-    return ScoredRecord(score, int(score > detector.metadata.threshold), record, detector, scored)
+    label = 1 if score > detector.metadata.threshold else 0
+    return ScoredRecord(score, label, record, detector, scored, outputs)

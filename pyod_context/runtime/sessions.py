@@ -157,11 +157,14 @@ class Session:
             size = _COMPILED_CHUNK_ROWS
         else:
             size = chunk_rows(_CPU_CHUNK_BYTES, self.setup.metadata)
+        if len(rows.codes) <= size:
+            return self({CODES: rows.codes, MEASURES: rows.numbers})
         chunks = (
-            rows.take(slice(start, start + size)) for start in range(0, len(rows.codes) or 1, size)
+            rows.take(slice(start, start + size)) for start in range(0, len(rows.codes), size)
         )
-        results = [self({CODES: chunk.codes, MEASURES: chunk.numbers}) for chunk in chunks]
-        return results[0] if len(results) == 1 else np.concatenate(results)
+        return np.concatenate(
+            [self({CODES: codes, MEASURES: numbers}) for codes, numbers in chunks]
+        )
 
     def run_in_order(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
         """Return ONNX Runtime's outputs, side by side, for inputs in the order of `feeds`."""

@@ -6,8 +6,7 @@ an updated model.
 """
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from threading import Lock
 from typing import TYPE_CHECKING, Any
 
@@ -121,9 +120,11 @@ class Stream:
         ValueError
             If a column is missing or cannot be read.
         """
-        with self._locked_feed() as feed:
-            reviewer = self._detector.reviewer
-            return feed.scores(reviewer.select(X)) if feed else reviewer.scores(X)
+        with self._lock:
+            feed, reviewer = self._feed, self._detector.reviewer
+            scores = feed.scores(reviewer.select(X)) if feed else reviewer.scores(X)
+            self._warn_of_late_events()
+            return scores
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the stream's history to a file, from which `OnnxDetector.stream` can continue.
@@ -155,9 +156,10 @@ class Stream:
 
         The two are read under one lock, because the model may be switched at any time.
         """
-        with self._locked_feed() as feed:
-            reviewer = self._detector.reviewer
+        with self._lock:
+            feed, reviewer = self._feed, self._detector.reviewer
             review = feed.review(reviewer.select(X)) if feed else reviewer.review(X)
+            self._warn_of_late_events()
             return review, self._detector.threshold_
 
     def _switch_to(self, detector: "OnnxDetector") -> None:
@@ -180,13 +182,6 @@ class Stream:
         self._detector = detector
         self._n_late_to_warn = 10
         self._feed = Feed(detector, remembered, is_live=True) if detector.metadata.history else None
-
-    @contextmanager
-    def _locked_feed(self) -> Iterator[Feed | None]:
-        """Hold the lock and yield the stream's `Feed`, or None if the model has no history."""
-        with self._lock:
-            yield self._feed
-            self._warn_of_late_events()
 
     def _warn_of_late_events(self) -> None:
         """Warn when the count of out-of-order events reaches ten, a hundred, and so on."""

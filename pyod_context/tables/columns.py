@@ -7,7 +7,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
@@ -65,6 +65,9 @@ _MIN_CELLS_FOR_WRONG_TYPE = 20
 Fewer may all be anomalies, even if they fill a small batch.
 """
 
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+"""An integer of up to 64 bits, as `str` writes it."""
+
 _LONG_ID = re.compile(r"[1-9][0-9]{15,19}")
 """An integer that may have more digits than float64 keeps."""
 
@@ -73,6 +76,9 @@ _PLAIN_NUMBER = r"-?\d+(?:\.\d+)?(?:[eE][-+]?\d\d?)?"
 
 _EPOCH = np.datetime64(0, "s")
 _SECOND = np.timedelta64(1, "s")
+
+_FIRST_NANOSECOND_YEAR, _LAST_NANOSECOND_YEAR = 1678, 2261
+"""The years in which any time fits into an int64 of nanoseconds."""
 
 _PLAIN_TYPES = frozenset([str, int, bool])
 """Types for which `str` gives the same text as `as_text`, only faster."""
@@ -115,13 +121,11 @@ class Category:
             codes = self.encode(pd.Series(cells.cat.categories, name=cells.name))
             return np.append(codes, np.int32(self.encode_one(None))).take(cells.array.codes)
         is_text = is_arrow_text(cells)
-        if len(cells) < _MIN_CELLS_FOR_ARROW and (is_text or _holds_integers(cells)):
-            known = self._codes.get
-            if is_text:
-                texts = as_arrow(cells).to_numpy(zero_copy_only=False).tolist()
-            else:
-                texts = map(str, cells.values.tolist())
-            return np.array([known(text) or self.encode_one(text) for text in texts], np.int32)
+        if len(cells) < _MIN_CELLS_FOR_ARROW and is_text:
+            texts = as_arrow(cells).to_numpy(zero_copy_only=False).tolist()
+            return self._encode_few(texts, self._codes)
+        if len(cells) < _MIN_CELLS_FOR_ARROW and _holds_integers(cells):
+            return self._encode_few(cells.values.tolist(), self._codes_of_integers)
         if not is_text or len(cells) < self.size:
             return map_distinct(cells, self.encode_one, np.int32)
         indices = pc.index_in(pa.array(cells).cast(pa.large_binary()), self._in_arrow)
@@ -178,6 +182,13 @@ class Category:
             [UNSEEN, *(code for text, code in self._codes.items() if not text.strip())]
         )
 
+    def _encode_few(self, values: list[Any], known: Mapping[Any, int]) -> np.ndarray:
+        """Return the codes of a few values, most of which are expected to be `known`."""
+        codes: list[Any] = [*map(known.get, values)]
+        if not all(codes):
+            codes = [c or self.encode_one(value) for c, value in zip(codes, values, strict=True)]
+        return np.array(codes, np.int32)
+
     def _refuse_too_many(self, n_values: int) -> None:
         if n_values > MAX_CATEGORIES:
             raise ValueError(
@@ -187,6 +198,10 @@ class Category:
     @cached_property
     def _codes(self) -> dict[str, int]:
         return {text: code for code, text in enumerate(self.vocabulary, 1)}
+
+    @cached_property
+    def _codes_of_integers(self) -> dict[int, int]:
+        return {int(text): code for text, code in self._codes.items() if _INTEGER.fullmatch(text)}
 
     @cached_property
     def _in_arrow(self) -> pa.Array:
@@ -377,7 +392,7 @@ class Datetime:
         if time is pd.NaT:
             return math.nan
         try:
-            return self._wall_clock(time).timestamp()
+            return _timestamp(self._wall_clock(time))
         except (NotImplementedError, OverflowError):  # The zone's rules end with the year 9999.
             return time.tz_localize(None).timestamp()
 
@@ -498,6 +513,13 @@ def _holds_integers(cells: pd.Series) -> bool:
 
 def _seconds_since_1970(times: np.ndarray) -> np.ndarray:
     return (times - _EPOCH) / _SECOND
+
+
+def _timestamp(time: pd.Timestamp) -> float:
+    """Return `time.timestamp()`, without its slow rounding where the time has no nanoseconds."""
+    if time.nanosecond or not _FIRST_NANOSECOND_YEAR <= time.year <= _LAST_NANOSECOND_YEAR:
+        return time.timestamp()
+    return time.value / 1_000_000_000
 
 
 def _drop_padded_duplicates(texts: Collection[str]) -> Iterator[str]:

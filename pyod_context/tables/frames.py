@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from pyod_context.tables.arrow_text import is_arrow_text
 from pyod_context.tables.values import as_text, is_missing
 
 Table: TypeAlias = Any
@@ -76,8 +77,10 @@ def count_rows(table: Table) -> int:
 
 def refuse_repeated(names: Iterable[object]) -> None:
     """Raise ValueError if two columns have the same name, compared as text."""
-    if repeated := [name for name, n in Counter(map(str, names)).items() if n > 1]:
-        raise ValueError(f"The column name {repeated[0]!r} is used more than once.")
+    texts = [*map(str, names)]
+    if len(set(texts)) < len(texts):
+        repeated = next(text for text, n in Counter(texts).items() if n > 1)
+        raise ValueError(f"The column name {repeated!r} is used more than once.")
 
 
 def without_index(table: pa.Table) -> pa.Table:
@@ -93,7 +96,10 @@ def has_names(frame: pd.DataFrame) -> bool:
 
 def names_of(frame: pd.DataFrame) -> tuple[Name, ...]:
     """Return the column labels, each as a plain `int` or `str`."""
-    return tuple(map(_as_name, frame.columns.tolist()))
+    labels = frame.columns
+    if is_arrow_text(labels) and not labels.array.__arrow_array__().null_count:
+        return tuple(labels.array.__arrow_array__().to_pylist())  # pandas is slow to list these.
+    return tuple(map(_as_name, labels.tolist()))
 
 
 def resolve(wanted: Names, names: Sequence[Name], parameter: str) -> tuple[Name, ...]:

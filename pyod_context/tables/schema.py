@@ -205,13 +205,15 @@ class Schema:
 
         Raises `CellError` if a column seems to be written in another format than in training.
         """
-        codes = np.empty((len(frame), len(self.categories)), np.int32, order)
-        numbers = np.empty((len(frame), len(self.measures)), np.float64, order)
+        n_rows = len(frame)
+        codes = np.empty((n_rows, len(self.categories)), np.int32, order)
+        numbers = np.empty((n_rows, len(self.measures)), np.float64, order)
         for array, columns in ((codes, self.categories), (numbers, self.measures)):
             for index, column in enumerate(columns):
                 array[:, index] = column.encode(frame[column.name])
-        if not frame.attrs.get(EXCERPT):
-            for index in np.flatnonzero((numbers == UNREADABLE).any(axis=0)).tolist():
+        is_unreadable = numbers == UNREADABLE
+        if np.count_nonzero(is_unreadable) and not frame.attrs.get(EXCERPT):
+            for index in np.flatnonzero(is_unreadable.any(axis=0)).tolist():
                 column = self.measures[index]
                 refuse_if_misread(column, frame[column.name], numbers[:, index], self.is_strict)
         return Encoded(codes, numbers)
@@ -231,27 +233,31 @@ class Schema:
         Each thread encodes a block and computes it, so one's encoding overlaps another's computing.
         If the whole frame is already `encoded`, the blocks are taken from that.
         """
-        result = np.empty((len(frame), *width))
-        rows_per_thread = math.ceil(min(len(frame), BLOCK_ROWS) / threads)
+        n_rows = len(frame)
+        result = np.empty((n_rows, *width))
+        rows_per_thread = math.ceil(min(n_rows, BLOCK_ROWS) / threads)
         size = max(rows_per_thread, min(_MIN_ROWS_PER_THREAD, BLOCK_ROWS))
+        n_unseen: list[np.ndarray] = []
 
-        def fill(start: int) -> np.ndarray:
+        def fill(start: int) -> None:
             rows = slice(start, start + size)
             if encoded is None:
-                block = self.encode(frame if size >= len(frame) else frame.iloc[rows], "F")
+                block = self.encode(frame if size >= n_rows else frame.iloc[rows], "F")
             else:
                 block = encoded.take(rows)
             result[rows] = compute(block)
-            return np.count_nonzero(block.codes == UNSEEN, axis=0)
+            is_unseen = block.codes == UNSEEN
+            if np.count_nonzero(is_unseen):
+                n_unseen.append(is_unseen.sum(axis=0))
 
-        starts = range(0, len(frame), size)
+        starts = range(0, n_rows, size)
         if min(threads, len(starts)) > 1:
             with ThreadPoolExecutor(threads) as pool:
-                unseen = list(pool.map(fill, starts))
+                list(pool.map(fill, starts))
         else:
-            unseen = list(map(fill, starts))
-        if warns:
-            self.warn_of_unseen(frame, sum(unseen, np.zeros(len(self.categories))))
+            list(map(fill, starts))
+        if warns and n_unseen:
+            self.warn_of_unseen(frame, np.sum(n_unseen, axis=0))
         return result
 
     def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
@@ -303,10 +309,12 @@ class Schema:
 
     def encode_record(self, record: Mapping[Any, object]) -> tuple[list[int], list[float]]:
         """Return the codes and the numbers of a record that `select_record` returned."""
-        cells = [encode(record[name]) for name, encode in self._cell_encoders]
-        n_codes = len(self.categories)
-        codes: list[int] = cells[:n_codes]
-        numbers: list[float] = cells[n_codes:]
+        # Loops are faster than comprehensions, which are function calls before Python 3.12.
+        codes, numbers = [], []
+        for column in self.categories:
+            codes.append(column.encode_one(record[column.name]))
+        for measure in self.measures:
+            numbers.append(measure.encode_one(record[measure.name]))
         if UNSEEN in codes:
             for column, code in zip(self.categories, codes, strict=True):
                 if code == UNSEEN:
@@ -397,11 +405,6 @@ class Schema:
         if self.names == tuple(range(len(self.names))):
             return has_names and any(isinstance(name, int) for name in names)
         return has_names or (is_labelled and all(isinstance(n, int) for n in self.names))
-
-    @cached_property
-    def _cell_encoders(self) -> list[tuple[Name, Callable[[object], Any]]]:
-        """The name and the `encode_one` of each category, and then of each other column."""
-        return [(column.name, column.encode_one) for column in (*self.categories, *self.measures)]
 
     @cached_property
     def _places(self) -> dict[Name, tuple[int, int]]:

@@ -26,7 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyod_context.runtime.compiler.lanes import Code, float_literal
-from pyod_context.runtime.compiler.plan import UnsupportedError, as_unsupported
+from pyod_context.runtime.compiler.plan import UnsupportedError, address_of, as_unsupported
 from pyod_context.runtime.compiler.targets import compile_for_host
 
 _TYPES = {c_bool: "i1", c_uint64: "i64", c_double: "double"}
@@ -50,7 +50,7 @@ _OPCODES: dict[type, tuple[str, str | None]] = {
 
 def pointer_to(array: np.ndarray, element: Any) -> Any:
     """Return a C-ordered array as a value for a pointer field, which then keeps the array alive."""
-    view = (element * 0).from_address(array.ctypes.data)
+    view = (element * 0).from_address(address_of(array))
     view.owner = array
     return view
 

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from pyod_context.runtime.compiler.lanes import Code
-from pyod_context.runtime.compiler.plan import aligned
+from pyod_context.runtime.compiler.plan import address_of, aligned
 from pyod_context.runtime.compiler.procedures import Procedure
 from pyod_context.runtime.compiler.targets import Kernel, compile_for_host
 
@@ -43,7 +43,11 @@ class Scan:
         self._step = step
         row_bytes = [template.itemsize * template.shape[1] for template in step.inputs]
         self._engine = compile_for_host(_write(row_bytes, widths, step.program.output_width))
-        self._address = self._engine.get_function_address("scan")
+        address = self._engine.get_function_address("scan")
+        signature = ctypes.c_bool, ctypes.c_void_p, ctypes.c_void_p
+        # PYFUNCTYPE keeps the GIL. For one event, releasing it would take longer than the work.
+        self._scan_one = ctypes.PYFUNCTYPE(*signature)(address)
+        self._scan_many = ctypes.CFUNCTYPE(*signature)(address)
 
     def bind(
         self,
@@ -63,11 +67,9 @@ class Scan:
         arrays = [program.constants, aligned(program.scratch_bytes), offsets, results]
         arrays += 2 * buffers
         addresses = self._locate.address, self._step.address, ctypes.addressof(batch)
-        job = np.array([len(results), *addresses, *(x.ctypes.data for x in arrays)])
-        # PYFUNCTYPE keeps the GIL. For one event, releasing it would take longer than the work.
-        function_type = ctypes.PYFUNCTYPE if len(results) == 1 else ctypes.CFUNCTYPE
-        scan = function_type(ctypes.c_bool, ctypes.c_void_p, ctypes.c_void_p)(self._address)
-        run: Any = partial(scan, ctypes.c_void_p(job.ctypes.data))
+        job = np.array([len(results), *addresses, *map(address_of, arrays)])
+        scan = self._scan_one if len(results) == 1 else self._scan_many
+        run: Any = partial(scan, ctypes.c_void_p(address_of(job)))
         run.keeps_alive = self, job, batch, arrays
         return run
 

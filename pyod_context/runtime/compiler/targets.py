@@ -16,7 +16,7 @@ import onnx
 
 from pyod_context.runtime.compiler import loops
 from pyod_context.runtime.compiler.operators import plan_of
-from pyod_context.runtime.compiler.plan import UnsupportedError, aligned, as_unsupported
+from pyod_context.runtime.compiler.plan import UnsupportedError, address_of, aligned, as_unsupported
 from pyod_context.runtime.pruning import row_templates
 
 _SIGNATURE = ctypes.c_int8, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64
@@ -59,9 +59,9 @@ class Kernel:
             if not (matches and given.flags.c_contiguous):
                 raise ValueError(f"An input is {given.dtype} {given.shape}, unlike the graph's.")
         output = np.empty((n_rows, self.program.output_width))
-        addresses = np.array([array.ctypes.data for array in (*inputs, output)], np.uintp)
+        addresses = np.array([*map(address_of, inputs), address_of(output)], np.uintp)
         arrays = self.program.constants, aligned(self.program.scratch_bytes), addresses
-        pointers = (ctypes.c_void_p(array.ctypes.data) for array in arrays)
+        pointers = map(ctypes.c_void_p, map(address_of, arrays))
         run: Any = partial(self._run, *pointers, ctypes.c_int64(n_rows))
         run.keeps_alive = self, arrays, inputs, output
         return run, output
