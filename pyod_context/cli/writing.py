@@ -6,9 +6,11 @@ A command calls `check_outputs` before it does any work, and `write` with its re
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
@@ -97,11 +99,25 @@ def write(tables: Iterable[pa.Table], path: Path, options: Options) -> None:
         is_json = format_of(path) == "jsonl"
         if not is_json:
             file.write(_as_csv(first[:0], options, has_header=True).encode())
-        for table in chain([first], rest):
+        render = _json_lines if is_json else partial(_csv_lines, options=options)
+        for lines in _rendered(chain([first], rest), render):
+            file.write(utf8_of(lines).data)
+
+
+def _rendered(
+    tables: Iterable[pa.Table], render: Callable[[pa.Table], pa.Array]
+) -> Iterator[pa.Array]:
+    """Yield the lines of each block of rows. A thread renders it while the next one is computed."""
+    with ThreadPoolExecutor(1) as pool:
+        previous = None
+        for table in tables:
             for start in range(0, len(table), _MAX_ROWS_AT_ONCE):
-                rows = table[start : start + _MAX_ROWS_AT_ONCE]
-                lines = _json_lines(rows) if is_json else _csv_lines(rows, options)
-                file.write(utf8_of(lines).data)
+                current = pool.submit(render, table[start : start + _MAX_ROWS_AT_ONCE])
+                if previous:
+                    yield previous.result()
+                previous = current
+        if previous:
+            yield previous.result()
 
 
 def print_summary(text: str, output: Path) -> None:
