@@ -225,9 +225,8 @@ class Peaks:
         np.minimum.at(peaks, self.actors[is_high], self.levels[is_high])
         peaks[self.n_windows == 0] = self.overall
         shrunk = self.overall + (peaks - self.overall) * shrinkage(n_other_windows, _PRIOR_WINDOWS)
-        is_unshrunk = (n_other_windows >= np.where(is_habitual, 1, _PRIOR_WINDOWS)) & (
-            peaks > self.overall
-        )
+        has_enough = n_other_windows >= np.where(is_habitual, 1, _PRIOR_WINDOWS)
+        is_unshrunk = has_enough & (peaks > self.overall)
         return np.where(is_unshrunk, peaks, shrunk).clip(0)
 
 

@@ -95,8 +95,7 @@ class Feed:
 
         Nearly every event is new and near the last in time, and takes a path without a DataFrame.
         """
-        detector = self._detector
-        schema = self._schema
+        detector, schema = self._detector, self._schema
         record = schema.select_record(record)
         if self._has_history_step:
             scorer = detector._event_scorer
@@ -137,7 +136,7 @@ class Feed:
         return latest if latest > end else end
 
     def _enter_waiting(self) -> None:
-        """Append the waiting events to the ledger, which is trimmed only if its buffers are full."""
+        """Append the waiting events to the ledger, which is trimmed if its buffers are full."""
         waiting, ledger = self._waiting, self._ledger
         n_new = len(waiting.times)
         if not n_new:
@@ -163,9 +162,7 @@ class Feed:
             return False
         if not time - latest <= self._long_gap:
             return False
-        if time > latest:
-            return True
-        if self._is_surely_new(time, latest, is_lone=not any(ids[self._first_id_column :])):
+        if time > latest or (time == latest and self._is_new_at_latest_time(ids)):
             return True
         # Senders are seldom in step. An event that follows all of its own actor's is new too.
         lead = self._detector._event_scorer.lead(event, self._memory)
@@ -175,13 +172,12 @@ class Feed:
         single.add(event)
         return self._find_repeats(np.array([time]), *single.rows_and_ids()) is None
 
-    def _is_surely_new(self, first: float, latest: float, *, is_lone: bool) -> bool:
-        """Return whether events from the time `first` are new, without searching the ledger.
+    def _is_new_at_latest_time(self, ids: list[int] | np.ndarray) -> bool:
+        """Return whether a lone event with these ids counts as new if it is at the latest time.
 
-        In a live feed, a lone event without an ID at the `latest` time is taken for new: a match
-        would prove nothing, and the search takes time.
+        In a live feed it does, unless it has an ID: a match in the ledger would prove nothing.
         """
-        return first > latest or (first == latest and self._is_live and is_lone)
+        return self._is_live and not any(ids[self._first_id_column :])
 
     def _count(
         self, frame: pd.DataFrame, *, keeps_past: bool, warns: bool = True
@@ -224,9 +220,8 @@ class Feed:
             return _count_and_score(history, events, self._memory, keeps_past)
         watermark = Watermark(latest, history.pace)
         if len(self._pending) and watermark.goes_back(events.times, self._pending.min()):
-            warn(
-                f"{self.describe_pending()} The stream counts such rows only when their time comes."
-            )
+            found = self.describe_pending()
+            warn(f"{found} The stream counts such rows only when their time comes.")
             held = held.take(slice(-_MAX_PASSED_OVER, None))
             n_passed_over = len(held.times)
         n_held = len(held.times)
@@ -248,11 +243,10 @@ class Feed:
 
     def _read(self, frame: pd.DataFrame, *, warns: bool) -> tuple[Events, Encoded]:
         """Return a selected frame's events, and its encoded rows."""
-        reviewer = self._detector.reviewer
-        if not self._history.shares_times_with(reviewer.schema):
-            frame = reviewer.schema.with_times_parsed(frame)
-        rows = reviewer.schema.encode(frame)
-        return reviewer.events(frame, warns=warns, encoded=rows), rows
+        if not self._history.shares_times_with(self._schema):
+            frame = self._schema.with_times_parsed(frame)
+        rows = self._schema.encode(frame)
+        return self._detector.reviewer.events(frame, warns=warns, encoded=rows), rows
 
     def _fingerprints(self, rows: Encoded, ids: np.ndarray) -> np.ndarray:
         """Return the events' fingerprints, which stay the same through every update of a fit."""
@@ -263,14 +257,15 @@ class Feed:
         self, times: np.ndarray, rows: Encoded, ids: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray] | None:
         """Return `Ledger.repeats` for these events, or None if none of them was counted before."""
-        identifiers = ids[:, self._first_id_column :]
         first = np.fmin.reduce(times, initial=np.inf)
         latest = self._pending.max(initial=self._latest)
-        is_new = self._is_surely_new(first, latest, is_lone=len(ids) == 1 and not identifiers.any())
+        is_lone_tie = first == latest and len(ids) == 1
+        is_new = first > latest or (is_lone_tie and self._is_new_at_latest_time(ids[0]))
         if is_new and not (self._n_passed_over and np.isin(times, self._held.times).any()):
             return None
         self._enter_waiting()
         prints = self._fingerprints(rows, ids)
+        identifiers = ids[:, self._first_id_column :]
         repeats = self._ledger.repeats(times, prints, identifiers, latest, is_live=self._is_live)
         return repeats if repeats[0].any() else None
 

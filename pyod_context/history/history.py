@@ -263,12 +263,11 @@ class History:
         A signal that `overlaps` another adds only what it has beyond that one.
         """
         raw = {s.name: s.nats(past).sum(axis=1, keepdims=True) for s in self.signals}
-        return np.hstack(
-            [
-                s.beyond(raw[s.name], raw[s.overlaps]) if s.overlaps else raw[s.name]
-                for s in self.signals
-            ]
-        )
+        added = [
+            s.beyond(raw[s.name], raw[s.overlaps]) if s.overlaps else raw[s.name]
+            for s in self.signals
+        ]
+        return np.hstack(added)
 
     def nats_for(self, past: Past, memory: Memory | None) -> np.ndarray:
         """Return the `nats` of events that `memory` counted, by machine code if it allows that."""
@@ -299,21 +298,21 @@ class History:
 
     def trace(self, events: Events, memory: Memory | None = None) -> "Trace":
         """Count the events into `memory`, and return them with the past of each."""
-        past = self._blank_past(events).array
+        array = np.zeros((len(events.times), self.layout.past_width), order="F")
+        past = Past(self.layout, self.scale, events, array)
+        for track in self.tracks:  # An event without a time keeps this blank past.
+            past.gap(track)[:] = past[Ever(track)][:] = np.nan
         memory = memory or self.memory()
         for rows, batch in self._count_batches(events, memory):
-            past[rows] = batch.array
-        return Trace(self, events, past, memory)
+            array[rows] = batch.array
+        return Trace(self, events, array, memory)
 
     def n_learned(self, events: Events) -> np.ndarray:
         """Return how many events each event's keys had at the end of training, as (tracks, n)."""
-        keys = self.keys(events, is_replay=False)
         counts = []
-        for track, width, track_keys in zip(
-            self.tracks, self.layout.entry_widths, keys, strict=True
-        ):
-            indices, distinct = pd.factorize(track_keys)
-            entries = self.remembered[width].recall(distinct)
+        for track, keys in zip(self.tracks, self.keys(events, is_replay=False), strict=True):
+            indices, distinct = pd.factorize(keys)
+            entries = self.remembered[self.layout.entry_widths[track.number]].recall(distinct)
             counts.append(entries[indices, self.layout.in_entry[Ever(track)].start])
         return np.array(counts)
 
@@ -372,14 +371,6 @@ class History:
             yield rows, memory.observe(self.key_ids(batch.ids), batch, self.scale)
             start = stop
 
-    def _blank_past(self, events: Events) -> Past:
-        """Return the past of uncounted events: NaN for gaps and `Ever`, and 0 elsewhere."""
-        array = np.zeros((len(events.times), self.layout.past_width), order="F")
-        past = Past(self.layout, self.scale, events, array)
-        for track in self.tracks:
-            past.gap(track)[:] = past[Ever(track)][:] = np.nan
-        return past
-
 
 def _counted_ahead(pasts: Iterator[_Counted]) -> Iterator[_Counted]:
     """Yield the batches of `pasts`, while a second thread counts the next one."""
@@ -413,9 +404,8 @@ class Trace:
 
     def take(self, rows: np.ndarray) -> Self:
         whole, indices = self._origin
-        return type(self)(
-            self.history, self.events.take(rows), self.past[rows], None, whole, indices[rows]
-        )
+        events = self.events.take(rows)
+        return type(self)(self.history, events, self.past[rows], None, whole, indices[rows])
 
     @property
     def as_past(self) -> Past:

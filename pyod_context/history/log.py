@@ -101,9 +101,8 @@ class Log:
 
     def slots(self, season: Any) -> np.ndarray:
         """Return each event's slot in a `Season` of the first actor."""
-        return season.slots(
-            self.first_codes, self.cells[self.time].to_numpy(), self.times.to_numpy()
-        )
+        seconds = self.cells[self.time].to_numpy()
+        return season.slots(self.first_codes, seconds, self.times.to_numpy())
 
     def track_of(self, actor: Name | None) -> Track:
         return next(track for track in self.tracks if track.actor == actor)
@@ -155,11 +154,7 @@ class Log:
         features = self.features
         names = [column.name for column in features.schema.columns if type(column) is Number]
         judged = [n for n in names if n not in features.context and features.weights_of([n]).all()]
-        return [
-            name
-            for name in judged
-            if self.cells[name].replace([np.inf, -np.inf], np.nan).nunique() > 1
-        ]
+        return [n for n in judged if self.cells[n][np.isfinite(self.cells[n])].nunique() > 1]
 
     def rounding(self, name: Name) -> float:
         """Return the coarser step to which a later export might round this column."""

@@ -4,8 +4,6 @@
 """
 
 import base64
-import hashlib
-import json
 import math
 import zlib
 from collections.abc import Mapping
@@ -43,11 +41,16 @@ def to_json(history: History) -> dict[str, Any]:
         "end": fading.end,
         "longest_lull": fading.longest_lull if math.isfinite(fading.longest_lull) else None,
         "tracks": [{"actor": t.actor, "value": t.value, "width": width} for t, width in widths],
-        "tables": [{"keys": _pack(t.keys), "entries": _pack(t.entries)} for t in remembered.tables],
+        "tables": [
+            {"keys": pack_array(t.keys), "entries": pack_array(t.entries)}
+            for t in remembered.tables
+        ],
         "pauses": remembered.pauses.bounds.tolist(),
         "signals": history.names,
         "unit": history.scale.unit,
-        "aliases": [{"name": name, "ids": _pack(ids)} for name, ids in lineage.aliases.items()],
+        "aliases": [
+            {"name": name, "ids": pack_array(ids)} for name, ids in lineage.aliases.items()
+        ],
         "model": _to_tagged(encode(replace(bare, signals=served))),
     }
 
@@ -56,36 +59,24 @@ def from_json(data: Mapping[str, Any]) -> History:
     """Rebuild a history from `to_json`'s data, or from that of file formats 2 and 3."""
     if "model" not in data:
         return _of_formats_2_and_3(data).current()
-    tables = (EntryTable(_unpack(**t["keys"]), _unpack(**t["entries"])) for t in data["tables"])
+    tables = (
+        EntryTable(_unpack_array(**t["keys"]), _unpack_array(**t["entries"]))
+        for t in data["tables"]
+    )
     pauses = Pauses(data["end"], np.reshape(data["pauses"], (-1, 2)))
     bare = decode(_from_tagged(data["model"]))
-    aliases = {alias["name"]: _unpack(**alias["ids"]) for alias in data.get("aliases", ())}
+    aliases = {alias["name"]: _unpack_array(**alias["ids"]) for alias in data.get("aliases", ())}
     lineage = replace(bare.lineage, aliases=aliases)
     return replace(bare, remembered=Snapshot((*tables,), pauses), lineage=lineage)
-
-
-def digest_in_format_2(old: legacy.History, names: list[str]) -> str:
-    """Return the `Metadata.history_digest` that this history had in a file of format 2."""
-    fading = {key: getattr(old.fading, key) for key in ("spans", "streak_span", "end", "patience")}
-    arrays = "usual", "value_rows"
-    data = fading | {
-        "time": {"kind": old.timeline.kind, **asdict(old.timeline)},
-        "followed": old.followed,
-        "tracks": [vars(t) | {key: _pack(getattr(t, key)) for key in arrays} for t in old.tracks],
-        "signals": names,
-        "scale": {key: value for key, value in asdict(old.scale).items() if key != "growth"},
-        "duration": old.duration,
-        "keys": _pack(old.remembered.keys),
-        "entries": _pack(old.remembered.entries),
-    }
-    return hashlib.sha256(json.dumps(data, separators=(",", ":")).encode()).hexdigest()
 
 
 def _of_formats_2_and_3(data: Mapping[str, Any]) -> legacy.History:
     """Read the history of an older file, which has no "model" key."""
     time = dict(data["time"])
     tracks = (
-        legacy.Track(**track | {key: _unpack(**track[key]) for key in ("usual", "value_rows")})
+        legacy.Track(
+            **track | {key: _unpack_array(**track[key]) for key in ("usual", "value_rows")}
+        )
         for track in data["tracks"]
     )
     return legacy.History(
@@ -95,7 +86,7 @@ def _of_formats_2_and_3(data: Mapping[str, Any]) -> legacy.History:
         Fading(tuple(data["spans"]), data["streak_span"], data["end"], data["patience"]),
         legacy.TailScale(**data["scale"]),
         data["duration"],
-        legacy.Snapshot(_unpack(**data["keys"]), _unpack(**data["entries"])),
+        legacy.Snapshot(_unpack_array(**data["keys"]), _unpack_array(**data["entries"])),
     )
 
 
@@ -126,13 +117,13 @@ def _from_tagged(value: Any) -> Any:
     return value
 
 
-def _pack(array: np.ndarray) -> dict[str, Any]:
+def pack_array(array: np.ndarray) -> dict[str, Any]:
     """Return an array's dtype, its shape, and its little-endian bytes as compressed text."""
     little = array.astype(array.dtype.newbyteorder("<"))
     return {"dtype": array.dtype.name, "shape": array.shape, "data": _compress(little.tobytes())}
 
 
-def _unpack(dtype: str, shape: list[int], data: str) -> np.ndarray:
+def _unpack_array(dtype: str, shape: list[int], data: str) -> np.ndarray:
     return np.frombuffer(_decompress(data), np.dtype(dtype).newbyteorder("<")).reshape(shape)
 
 

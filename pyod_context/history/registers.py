@@ -363,9 +363,8 @@ def advance(
     is_late = main.of_tracks.is_late
     # A late event finds nothing in the main entry, so it gets the counts of its late lane.
     among_late = np.where(is_late[:, lane.tracks] & ~lane.has_no_past, lane.decayed, 0)
-    count_columns = np.flatnonzero(
-        _for_each_number(main.registers, [r in counts for r in main.registers])
-    )
+    is_count = _for_each_number(main.registers, [r in counts for r in main.registers])
+    count_columns = np.flatnonzero(is_count)
     found = _with_columns(found, len(is_ever), count_columns, found[:, count_columns] + among_late)
     moved = [main.moved(past), np.where(is_late[:, lane.owners], lane.moved(past), lane.entries)]
     return past_with(found), np.hstack(moved)
@@ -427,9 +426,8 @@ class _Entries:
     def _side_by_side(self, parts: Sequence[Array | float]) -> Array:
         """Join the registers' `keep` or `add` terms into an array with a column for each number."""
         is_scalar = [isinstance(part, float) for part in parts]
-        scalars = _for_each_number(
-            self.registers, [p if isinstance(p, float) else 0 for p in parts]
-        )
+        constants = [part if isinstance(part, float) else 0 for part in parts]
+        scalars = _for_each_number(self.registers, constants)
         if all(is_scalar):
             return scalars
         columns = np.flatnonzero(_for_each_number(self.registers, is_scalar) == 0)

@@ -88,9 +88,8 @@ class Sessions:
     def of(cls, column: Name, size: int, sessions: np.ndarray, codes: np.ndarray) -> Self:
         """Learn the transitions and patterns of some sessions, in a column of `size` codes."""
         blank = cls(column, Transitions(size + 1), np.zeros((0, size), np.int32))
-        patterns, frequencies = np.unique(
-            blank._counts(sessions, codes), axis=0, return_counts=True
-        )
+        counts = blank._counts(sessions, codes)
+        patterns, frequencies = np.unique(counts, axis=0, return_counts=True)
         forwards, backwards = (
             blank.transitions.with_steps(
                 blank._steps(sessions[::direction], codes[::direction]) * _WITHOUT_SESSION
@@ -137,9 +136,8 @@ class Sessions:
         rows, codes = counts.nonzero()
         shared = np.minimum(log_counts[rows, codes, None], log_patterns[codes])
         overlaps = np.add.reduceat(shared, np.searchsorted(rows, np.arange(len(log_counts))))
-        distances = 1 - 2 * overlaps / (
-            log_counts.sum(axis=1, keepdims=True) + log_patterns.sum(axis=0)
-        )
+        totals = log_counts.sum(axis=1, keepdims=True) + log_patterns.sum(axis=0)
+        distances = 1 - 2 * overlaps / totals
         return distances.argmin(axis=1), distances.min(axis=1).round(12)
 
     def _counts(self, sessions: np.ndarray, codes: np.ndarray) -> np.ndarray:

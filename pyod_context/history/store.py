@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterable
 from ctypes import POINTER, Structure, c_double, c_uint64, pointer
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -103,16 +102,11 @@ class Snapshot:
 
     @classmethod
     def empty(cls, widths: Iterable[int]) -> Self:
-        return cls(
-            tuple(EntryTable(np.zeros(0, np.uint64), np.zeros((0, w))) for w in sorted({*widths}))
-        )
+        blank = (EntryTable(np.zeros(0, np.uint64), np.zeros((0, w))) for w in sorted({*widths}))
+        return cls(tuple(blank))
 
     def __getitem__(self, width: int) -> EntryTable:
-        return self._by_width[width]
-
-    @cached_property
-    def _by_width(self) -> dict[int, EntryTable]:
-        return {table.width: table for table in self.tables}
+        return {table.width: table for table in self.tables}[width]
 
     @property
     def n_keys(self) -> int:

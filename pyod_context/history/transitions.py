@@ -109,12 +109,10 @@ class Transitions:
         )
         totals = np.bincount(inverse, self.counts)
         keys = np.append(self.keys, contexts + self.size)
-        shares = np.append(
-            self.counts / (totals + n_distinct)[inverse], totals / (totals + n_distinct)
-        )
+        smoothed = totals + n_distinct
+        shares = np.append(self.counts / smoothed[inverse], totals / smoothed)
         is_shortest = self.keys < _ORDER_STRIDE
-        overall = (
-            np.bincount(values[is_shortest], self.counts[is_shortest], self.size) + PSEUDO_COUNT
-        )
+        n_overall = np.bincount(values[is_shortest], self.counts[is_shortest], self.size)
+        overall = n_overall + PSEUDO_COUNT
         order = np.argsort(keys)
         return keys[order], shares[order], overall / overall.sum()

@@ -112,9 +112,8 @@ class Walk:
             end = np.nanmax(times, initial=end)
             judged.append((*events.take(is_judged), trace.past[is_judged]))
         *parts, past = map(np.concatenate, zip(*judged, strict=True))
-        return Walked(
-            (whole, early, late), memory.settled(), Events(*parts), past, np.array(strays)
-        )
+        histories = whole, early, late
+        return Walked(histories, memory.settled(), Events(*parts), past, np.array(strays))
 
     def added(self, first: Walked, second: Walked) -> Walked:
         """Merge two walks over different actors of one column.

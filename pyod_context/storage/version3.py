@@ -4,13 +4,15 @@
 scores, and can go on learning. The field names of the classes here are those in the old files.
 """
 
-from dataclasses import dataclass, replace
+import hashlib
+import json
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pyod_context.history.history import Lineage
-from pyod_context.history.metadata import digest_in_format_2
+from pyod_context.history.metadata import pack_array
 from pyod_context.model.fitted import FittedState
 from pyod_context.storage.codec import stored
 from pyod_context.storage.legacy_history import Habit, History
@@ -100,7 +102,7 @@ def migrate(attributes: dict[str, Any]) -> dict[str, Any]:
     if isinstance(old_history, History):
         history = old_history.current(experience.habits if experience else ())
         state = replace(state, history=history)
-        digest = digest_in_format_2(old_history, history.names)
+        digest = _digest_in_format_2(old_history, history.names)
         if experience:
             tables = {"waiting": experience.waiting, "dismissed": experience.dismissed}
             converted = {
@@ -190,3 +192,22 @@ def _reservoir(state: FittedState, sample: _Sample, waiting: _Waiting) -> Reserv
             waiting.past,
         )
     )
+
+
+def _digest_in_format_2(old: History, names: list[str]) -> str:
+    """Return the `Metadata.history_digest` that this history had in a file of format 2."""
+    fading = {key: getattr(old.fading, key) for key in ("spans", "streak_span", "end", "patience")}
+    arrays = "usual", "value_rows"
+    data = fading | {
+        "time": {"kind": old.timeline.kind, **asdict(old.timeline)},
+        "followed": old.followed,
+        "tracks": [
+            vars(t) | {key: pack_array(getattr(t, key)) for key in arrays} for t in old.tracks
+        ],
+        "signals": names,
+        "scale": {key: value for key, value in asdict(old.scale).items() if key != "growth"},
+        "duration": old.duration,
+        "keys": pack_array(old.remembered.keys),
+        "entries": pack_array(old.remembered.entries),
+    }
+    return hashlib.sha256(json.dumps(data, separators=(",", ":")).encode()).hexdigest()
