@@ -196,7 +196,7 @@ class EventBuffer:
 
     def extend(self, rows: Encoded, events: Events, added: np.ndarray) -> None:
         """Append a table's events, with their encoded rows."""
-        parts = self._codes, self._numbers, self._ids, self.times, self.added
+        parts: list[array] = [self._codes, self._numbers, self._ids, self.times, self.added]
         for part, new in zip(parts, (*rows, events.ids, events.times, added), strict=True):
             part.frombytes(new.astype(part.typecode, copy=False).tobytes())
 

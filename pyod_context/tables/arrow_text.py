@@ -22,8 +22,8 @@ _PLAIN_FLOATS = 1e-4, 1e10
 """The range of magnitudes that both Arrow and Python write without an exponent."""
 
 
-def is_arrow_text(cells: pd.Series) -> bool:
-    """Return whether a Series holds text that is stored in Arrow, as pandas 3 does by default."""
+def is_arrow_text(cells: pd.Series | pd.Index) -> bool:
+    """Return whether the cells are text that is stored in Arrow, as pandas 3 does by default."""
     return getattr(cells.dtype, "storage", "") == "pyarrow" and cells.dtype.type is str
 
 
