@@ -291,7 +291,7 @@ def _log_odds(
     if features.has_named_context:
         return logit(_chances(gains)), None
     n_discrete = len(features.codes)
-    n_seen = [max(np.count_nonzero(table), 1) for table in counts.tables]
+    n_seen = np.maximum([np.count_nonzero(table) for table in counts.tables], 1)
     skew = np.zeros(len(gains))
     skew[:n_discrete] = np.log(n_seen) - losses[:n_discrete]
     chances = _chances(np.maximum(gains, _SKEW_AS_GAIN * skew))

@@ -180,7 +180,7 @@ class History:
         if track.value is not None:
             owner = next(other for other in tracks if other.actor == track.actor)
             first = GoodTuringFirst(
-                **levels(_EVER), owner=owner, n_events=habit.n_events, n_values=habit.n_once
+                **levels(_EVER), owner=owner, n_events=habit.n_events, tally=habit.n_once
             )
             rate = replace(rate, value_weight=track.weight / (owner.weight or 1))
             return [rate, replace(first, tail=_tail({0: 1}), free=2.0, routine=0.0)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from pyod_context.export.arrays import Array, look_up, reshape_rows
 from pyod_context.history.baselines import HOUR
-from pyod_context.history.registers import Lag, OfCells, Past, Register, Repeats, Step
+from pyod_context.history.registers import Ever, Lag, OfCells, Past, Register, Repeats, Step
 from pyod_context.history.seasons import Calendar
 from pyod_context.history.signal import Phrases, Signal, Wording
 from pyod_context.history.signals.counts import Peaked, Schedule, Streak
@@ -19,6 +19,7 @@ from pyod_context.history.signals.readings import Band, Reading, Shift, Smoothed
 from pyod_context.history.signals.values import First
 from pyod_context.model.counts import add_padded
 from pyod_context.model.rows import fill_missing
+from pyod_context.model.tails import as_novelty
 from pyod_context.storage.codec import migrates, stored
 from pyod_context.tables.columns import UNSEEN
 from pyod_context.tables.frames import Name
@@ -271,16 +272,27 @@ class Stuck(Signal):
         return -np.log(first), -np.log((repeats[:, 1] + np.sqrt(first)) / (totals[:, 1] + 1))
 
 
-@stored("first", n_values="n_once")
+@stored("first", tally="n_once")
 @dataclass(frozen=True, kw_only=True)
 class GoodTuringFirst(First):
-    """A `First` whose k counts only the values that the actor had exactly once."""
+    """A `First` whose k counts only the values that the actor had exactly once.
+
+    `novelty` is the weight with which `as_novelty` boosts a chance below 1 in 100.
+    """
 
     is_lasting: ClassVar = True
 
-    def _added_values(self, n_before: np.ndarray, actors: np.ndarray, size: int) -> np.ndarray:
-        seen_again = np.bincount(actors[n_before == 1], minlength=size)
-        return super()._added_values(n_before, actors, size) - seen_again
+    novelty: float = 0.0
+
+    def miss(self, past: Past) -> Array:
+        return np.maximum(as_novelty(self.excess(past), self.novelty) - self.routine, 0)
+
+    def _tallied(self, past: Past) -> np.ndarray:
+        n_before = past[Ever(self.track)][:, 0].round()
+        return np.select([n_before == 0, n_before == 1], [1, -1])
+
+    def _n_new_values(self) -> np.ndarray:
+        return self.tally.clip(0)
 
 
 @stored("streak")

@@ -1,5 +1,6 @@
 """How much a value that is new for its actor counts, and a run of such rows."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -18,6 +19,19 @@ def test_a_new_value_is_cheap_for_an_actor_whose_new_values_came_in_bursts():
     rows = pd.concat([burst(1, user, app="brand new") for user in ("steady", "restless")])
     steady, restless = detector.explain(rows)["user with app: first"]
     assert restless < steady / 3
+
+
+@pytest.mark.filterwarnings("ignore:.*'app'")
+def test_a_new_value_is_dear_for_an_actor_who_met_all_its_values_at_the_start():
+    apps = {"settled": np.arange(360).clip(max=17), "restless": np.arange(360) // 20}
+    visits = [
+        burst(360, user, past()["time"].min(), 18 * 86_400, app=[f"app {n}" for n in numbers])
+        for user, numbers in apps.items()
+    ]
+    detector = timed(entities=None).fit(pd.concat([past(), *visits]))
+    rows = pd.concat([burst(1, user, app="brand new") for user in apps])
+    settled, restless = detector.explain(rows)["user with app: first"]
+    assert restless < settled / 3
 
 
 def test_an_odd_state_that_lasts_does_not_drown_other_evidence_by_its_streak():

@@ -22,7 +22,7 @@ def test_a_common_value_from_another_row_outranks_rows_that_are_merely_uncommon(
     traits = np.where(rng.random((N_ROWS, 24)) < 0.7, family, family - 1)
     frame = pd.DataFrame(traits).add_prefix("trait ")
     frame = frame.assign(kind=kind, label=np.where(is_wrong, (kind + 1) % 3, kind))
-    assert auroc(frame, is_wrong) > 0.93
+    assert auroc(frame, is_wrong) > 0.96
 
 
 def test_a_typo_in_a_nearly_constant_column_outranks_the_tails_of_numbers():

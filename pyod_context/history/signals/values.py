@@ -33,9 +33,6 @@ _ROUTINE_NATS = 2.3
 who meets one in ten events. The row model already judges such a value, and more would raise the
 false alarms of actors with many events."""
 
-_FIRST_NOVELTY_WEIGHT = 0.25
-"""The weight with which `as_novelty` boosts a new value for an actor who hardly ever meets one."""
-
 
 @stored("first_time")
 @dataclass(frozen=True, kw_only=True)
@@ -43,14 +40,15 @@ class First(Capped):
     """An actor that seldom meets a new value meets one, as when a card is used at a new shop.
 
     At a pair's first event, where n is the actor's number of events so far, and k is its number of
-    distinct values in the learned events:
+    new values in the learned events:
 
         miss = max(0, log(1 + n) - log(1 + k) - 2.3)
 
-    By the Witten-Bell estimate, k / n is the chance that the actor's next value is new, so the miss
-    is -log of that chance, less 2.3 nats. Counting only the values seen once, as Good and Turing
-    do, would miss the new values that come in bursts. For an actor with few events, k is raised by
-    up to the average actor's. Short-lived actors do not get this signal.
+    So k / n estimates the chance that the actor's next value is new, and the miss is -log of that
+    chance, less 2.3 nats. In k, a value's weight rises from 0 at the actor's first event to 2 at
+    its last learned one. That leaves a steady rate of new values as it is, and discounts the usual
+    values, which every actor meets early. For an actor with few events, k is raised by up to the
+    average actor's. Short-lived actors do not get this signal.
 
     Attributes
     ----------
@@ -58,10 +56,10 @@ class First(Capped):
         The actor's own track. `track` is the pair's.
     routine
         The nats that are subtracted.
-    novelty
-        The weight with which `as_novelty` boosts a chance below 1 in 100.
-    n_events, n_values
-        By actor code: the number of learned events, and k.
+    n_events
+        By actor code: the number of learned events.
+    tally
+        By actor code: what k is computed from. Each new value adds the actor's n at that time.
     """
 
     kind: ClassVar = "first"
@@ -71,42 +69,45 @@ class First(Capped):
 
     owner: Track
     routine: float = _ROUTINE_NATS
-    novelty: float = 0.0
     n_events: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
-    n_values: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
+    tally: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
         for pair in log.pairs:
             owner = log.track_of(pair.actor)
             if not log.is_short_lived(owner):
-                yield cls(track=pair, owner=owner, novelty=_FIRST_NOVELTY_WEIGHT)
+                yield cls(track=pair, owner=owner)
 
     def levels(self, past: Past) -> Array:
         so_far = fill_missing(past[Ever(self.owner)])
         return np.where(past[Ever(self.track)] == 0, np.log1p(so_far), 0)
 
     def miss(self, past: Past) -> Array:
-        return np.maximum(as_novelty(self.excess(past), self.novelty) - self.routine, 0)
+        return np.maximum(self.excess(past) - self.routine, 0)
 
     def counted(self, past: Past, groups: np.ndarray, size: int) -> Self:
-        added = self._added_values(past[Ever(self.track)][:, 0].round(), groups, size)
+        added = np.bincount(groups, self._tallied(past), size).round().astype(np.int64)
         n_events = add_padded(self.n_events, np.bincount(groups, minlength=size))
-        return replace(self, n_events=n_events, n_values=add_padded(self.n_values, added))
+        return replace(self, n_events=n_events, tally=add_padded(self.tally, added))
 
-    def _added_values(self, n_before: np.ndarray, actors: np.ndarray, size: int) -> np.ndarray:
-        """Return what some events add to each actor's k, given how often each pair came before."""
-        return np.bincount(actors[n_before == 0], minlength=size)
+    def _tallied(self, past: Past) -> np.ndarray:
+        """Return what each event adds to its actor's `tally`."""
+        return np.where(past[Ever(self.track)] == 0, fill_missing(past[Ever(self.owner)]), 0)[:, 0]
+
+    def _n_new_values(self) -> np.ndarray:
+        """Return each actor's k."""
+        return 2 * self.tally / np.maximum(self.n_events, 1)
 
     def baseline(self) -> np.ndarray:
-        n_values = self.n_values.clip(0)
+        n_values = self._n_new_values()
         typical = n_values.sum() / max(np.count_nonzero(self.n_events), 1)
         prior = typical * (1 - shrinkage(self.n_events, _PRIOR_EVENTS))
         return np.log1p(n_values + prior)[:, None]
 
     def served(self) -> Self:
         stub = self.n_events[:1]
-        return replace(self, n_events=stub, n_values=stub, accepted=self.accepted[:1])
+        return replace(self, n_events=stub, tally=stub, accepted=self.accepted[:1])
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
         odds = np.exp(self.excess(past)[:, 0])
