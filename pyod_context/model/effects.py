@@ -56,13 +56,14 @@ class GroupSums:
         # The strongest comes first, so that it wins where there is no evidence either way.
         strengths = _STRENGTHS[min_strength <= _STRENGTHS][::-1]
         # The sum over a group's rows of (x - (sum - x) / (n - 1 + k))², in closed form.
+        # That is (k² × squares + k × linear + constant) / (n - 1 + k)². One row alone has no error.
+        squared = squares * (n > 1)
+        sums_squared = sums**2 * (n > 1)
+        linear = 2 * (n * squared - sums_squared)
+        constant = n * (n * squared - sums_squared)
+        others = subtract_counts(n, 1)
         errors = [
-            np.sum(
-                ((n + k) ** 2 * squares - (n + 2 * k) * sums**2)
-                / (subtract_counts(n, 1) + k) ** 2
-                * (n > 1),
-                axis=0,
-            )
+            np.einsum("gc,gc->c", (k * squared + linear) * k + constant, 1 / (others + k) ** 2)
             for k in strengths
         ]
         best = np.argmin(errors, axis=0)

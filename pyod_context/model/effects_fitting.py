@@ -197,9 +197,9 @@ def _locations(
 
 def _mean_without(sums: GroupSums, codes: np.ndarray, term: np.ndarray) -> np.ndarray:
     """Return the shrunken mean of each row's group without the row's `term`, if it is not NaN."""
-    is_counted = ~np.isnan(term) & (sums.counts[codes] >= 1)
-    others = sums.counts[codes] - is_counted
-    return (sums.sums[codes] - np.where(is_counted, term, 0.0)) / (others + sums.strength)
+    counts, totals = (table.take(codes, axis=0) for table in (sums.counts, sums.sums))
+    is_counted = ~np.isnan(term) & (counts >= 1)
+    return (totals - np.where(is_counted, term, 0.0)) / (counts - is_counted + sums.strength)
 
 
 def _ratio(distance: np.ndarray, log_scale: np.ndarray) -> np.ndarray:

@@ -379,4 +379,5 @@ def _unit_of_constant(constant: float) -> float:
 
 
 def _skew(numbers: np.ndarray) -> float:
-    return float(np.mean(((numbers - numbers.mean()) / (numbers.std() or 1)) ** 3))
+    z = (numbers - numbers.mean()) / (numbers.std() or 1)
+    return float(np.mean(z * z * z))  # NumPy's power is far slower for negative numbers.
