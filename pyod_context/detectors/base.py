@@ -726,17 +726,14 @@ class Detector(PlainPickle, PyodConventions):
           eighth of the training period or longer is not a burst.
         - `schedule`: an actor has more events than usual for this point of the day, the month or
           its cycle.
-        - `breadth`: an actor meets more distinct values of another actor than usual.
         - `volume`: a short-lived actor, such as a session, has many events or partners in total.
         - `first`: a pair occurs for the first time.
         - `newcomer`: a new actor appears, in a log where new actors have under 1% of the events.
         - `repeat`: the first actor repeats an ID, such as an invoice number. The ID is the first
           left-out column of unique single words that are not row numbers. A table to score need
           not have that column, and naming it in `ignore` turns the signal off.
-        - `order`: a category is unlikely after the actor's last two values.
-        - `run`: a category changes after an unusually long run of one value.
-        - `streak`: an actor's recent rows have been odd, taken together.
-        - `silence`: an actor returns after an unusually long gap.
+        - `streak`: a row is somewhat odd, and so were the first actor's recent rows.
+        - `silence`: the first actor returns after an unusually long gap.
         - `lull`: a busy actor's events have lately come far more slowly than usual.
         - `early`: an actor that keeps to a period comes too soon.
         - `shift`: the recent mean of a periodic actor's readings is off its seasonal level.

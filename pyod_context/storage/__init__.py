@@ -6,5 +6,5 @@
 - `names`: finds a detector class by its name.
 - `stream_state`: the file that holds a stream's memory between runs.
 - `version1`, `version3`, `version4`: migrate detectors of an earlier state version.
-- `legacy_models`, `legacy_history`, `legacy_signals`: classes that only earlier releases stored.
+- `legacy_*`: the classes that only earlier releases stored.
 """

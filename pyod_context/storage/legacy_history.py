@@ -18,7 +18,8 @@ from pyod_context.history.gaps import Pauses
 from pyod_context.history.memory import Fading
 from pyod_context.history.registers import Ever, Past, Register
 from pyod_context.history.signal import Signal
-from pyod_context.history.signals.counts import Oddness, Rate
+from pyod_context.history.signals.counts import Rate
+from pyod_context.history.signals.streak import Oddness
 from pyod_context.history.signals.timing import Silence
 from pyod_context.history.tracks import Track as CurrentTrack
 from pyod_context.model.tails import Tail

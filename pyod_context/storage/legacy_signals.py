@@ -1,275 +1,232 @@
-"""The history signals that stored models may have, but that no fit proposes any more.
+"""The signals of counts and categories that stored models may have, but that no fit proposes.
 
-They score, explain and learn as they always did. `Forecast` and `Roughness` have replaced
-`Departure`, `Jump` and `Stuck`. `First` and `Streak` have replaced their subclasses here.
+They score, explain and learn as they always did. `Breadth`, `Run` and `Order` have no successor.
+`First`, `Streak` and `Schedule` have replaced the others. `legacy_readings` has those of numbers.
 """
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from pyod_context.export.arrays import Array, look_up, reshape_rows
+from pyod_context.export.arrays import Array, reshape_rows
 from pyod_context.history.baselines import HOUR
-from pyod_context.history.registers import Ever, Lag, OfCells, Past, Register, Repeats, Step
+from pyod_context.history.registers import Count, Ever, Lag, Past, Register, Repeats
 from pyod_context.history.seasons import Calendar
 from pyod_context.history.signal import Phrases, Signal, Wording
-from pyod_context.history.signals.counts import Peaked, Schedule, Streak
-from pyod_context.history.signals.readings import Band, Reading, Shift, Smoothed
+from pyod_context.history.signals.counts import Partners, Peaked, Schedule
+from pyod_context.history.signals.streak import Oddness
 from pyod_context.history.signals.values import First
-from pyod_context.model.counts import add_padded
-from pyod_context.model.rows import fill_missing
+from pyod_context.history.tracks import Track
+from pyod_context.history.transitions import Transitions
 from pyod_context.model.tails import as_novelty
+from pyod_context.storage import legacy_readings  # noqa: F401 (It registers its stored classes.)
 from pyod_context.storage.codec import migrates, stored
-from pyod_context.tables.columns import UNSEEN
+from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import show_name
 
-_MIN_TREND_READINGS = 96
-"""The fewest readings for a trend line. A line through fewer follows the daily rhythm."""
 
-
-@dataclass(frozen=True)
-class Line(Smoothed):
-    """The fading sums of 1, t, t², x and tx, which give each column's least-squares line.
-
-    x is a smoothed reading, and t is its time in spans from the `origin`, which keeps t² small.
-    With `reaches`, it skips readings that are further than that from the `plain` line, so that a
-    fault does not bend the line long after it ends.
-    """
-
-    origin: float
-    reaches: tuple[float, ...] = ()
-
-    @property
-    def spans(self) -> tuple[float, ...]:
-        return (self.span,) * (5 * len(self.names))
-
-    @property
-    def plain(self) -> Self:
-        """The same register without `reaches`, which skips no reading."""
-        return replace(self, reaches=())
-
-    def step(self, past: Past) -> Step:
-        x, weights = self.medians(past)
-        t = self._clock(past)
-        if self.reaches:
-            weights = np.where(np.abs(x - self.plain.at(past)) > np.array(self.reaches), 0, weights)
-        return Step(1.0, np.hstack([weights, *(weights * term for term in (t, t * t, x, t * x))]))
-
-    def at(self, past: Past, ago: float = 0.0) -> Array:
-        """Return the line's value a time `ago` before each event, or NaN with too few readings."""
-        sums = past[self]
-        k = len(self.names)
-        weights = np.where(sums[:, :k] < _MIN_TREND_READINGS, np.nan, sums[:, :k])
-        t, tt, x, tx = (sums[:, i * k : (i + 1) * k] / weights for i in range(1, 5))
-        slopes = (tx - t * x) / np.maximum(tt - t * t, 1e-6)
-        return x + slopes * (self._clock(past) - ago / self.span - t)
-
-    def _clock(self, past: Past) -> Array:
-        return (reshape_rows(past.events.times, 1) - self.origin) / self.span
-
-
-@stored("departure")
 @dataclass(frozen=True, kw_only=True)
-class Departure(Shift):
-    """A regular reading that wanders (drifts over time) has left its own trend.
+class Bursting(Peaked):
+    """Base class for signals of bursts, whose test statistic is the squared excess."""
 
-        level = the recent mean of `Shift` - the trend line
+    slopes: ClassVar = 3.0, 6.0
 
-    The miss is that of `Reading`. The line is fitted by least squares to the actor's readings,
-    fading over 256 periods (`course_span`). It skips those more than four mean deviations off
-    (`reaches`), so that it does not follow a fault. It is evaluated eight periods back, since the
-    recent mean lags by that much.
+    def miss(self, past: Past) -> Array:
+        return self.excess(past) ** 2
 
-    It covers wandering columns other than counters, if the median actor has 512 events or more.
+
+@stored("breadth")
+@dataclass(frozen=True, kw_only=True)
+class Breadth(Bursting):
+    """An actor has met far more distinct partners lately than it usually does, as in a scan.
+
+    Partners are the values of the `other` actor column. For each span but the longest:
+
+        level = log(fading count of distinct partners, with this event's)
+        miss = max(0, level - the actor's usual peak)², at the worst span
+
+    More partners mean more events, so it adds only the nats that the actor's rate does not.
     """
 
-    kind: ClassVar = "departure"
-    slopes: ClassVar = 0.0, 3.0
+    kind: ClassVar = "breadth"
 
-    origin: float
-    course_span: float
-    reaches: tuple[float, ...]
+    pair: Track
+    other: Name
+    spans: tuple[float, ...]
 
     @property
-    def registers(self) -> tuple[Register, ...]:
-        return *super().registers, self._line.plain, self._line
+    def registers(self) -> tuple[Partners]:
+        return (Partners(self.track, self.pair, self.spans),)
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} of {self.other}"
+
+    @property
+    def weights(self) -> float:
+        return self.pair.weight
+
+    @property
+    def overlaps(self) -> str:
+        return f"{self.track.name}: rate"
 
     def levels(self, past: Past) -> Array:
-        return super().levels(past) - self._trend(past)
+        return np.log1p(self.registers[0].others(past))
 
-    def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """Return the slope bounds unchanged: the trend follows a drift, so errors do not grow."""
-        return self.slopes
-
-    def band(self, past: Past) -> Band:
-        return Band(*(part + self._trend(past) for part in super().band(past)))
-
-    @property
-    def _line(self) -> Line:
-        return Line(
-            self.track, self.names, self.course_span, self.bounds, self.origin, self.reaches
+    def describe(self, past: Past, wording: Wording) -> Phrases:
+        indices, levels, caps = self.highest(past)
+        spans = np.take(self.spans, indices)
+        other = show_name(self.other)
+        counts, windows, multiples = wording.lately(self.track, np.exp(levels), spans, self.pair)
+        return Phrases(
+            [f"{n} values of {other} {window}" for n, window in zip(counts, windows, strict=True)],
+            [f"usually under {peak + 1:,.0f}" for peak in np.exp(caps) * multiples],
         )
 
-    def _trend(self, past: Past) -> Array:
-        return self._line.at(past, ago=self.span)
 
-
-@dataclass(frozen=True)
-class LastKnown(OfCells):
-    """The last cell that was not missing, in the form of `OfCells.held`."""
-
-    def step(self, past: Past) -> Step:
-        cells = self.held(past)
-        return Step((cells == 0).astype(np.float64), cells)
-
-
-@dataclass(frozen=True)
-class MissingFor(OfCells):
-    """The time from the `LastKnown` cell to the key's latest event."""
-
-    def step(self, past: Past) -> Step:
-        is_missing = (self.held(past) == 0).astype(np.float64)
-        return Step(is_missing, is_missing * fill_missing(past.gap(self.track)))
-
-
-@stored("jump")
 @dataclass(frozen=True, kw_only=True)
-class Jump(Reading):
-    """A number that stays near its last value, or counts upwards, has changed by an unusual amount.
+class OfColumn(Signal):
+    """Base class for signals that follow one categorical `column`, of this column `weight`."""
 
-        level = (reading - the actor's last reading) / max(1, the periods since then)
-
-    The miss is that of `Reading`. In an irregular log `period` is infinite, and the level is the
-    plain change. It covers the columns that wander, and those whose changes vary by less than half
-    of what their values do.
-    """
-
-    kind: ClassVar = "jump"
-    is_lasting: ClassVar = False
-    slopes: ClassVar = 0.0, 3.0
-    caption: ClassVar = "change"
-    words: ClassVar = "changed by", "usually by"
-
-    period: float
+    column: Name
+    weight: float
 
     @property
-    def registers(self) -> tuple[LastKnown, MissingFor]:
-        return LastKnown(self.track, self.names), MissingFor(self.track, self.names)
-
-    def levels(self, past: Past) -> Array:
-        last_known, _ = self.registers
-        now = last_known.held(past)
-        last = past[last_known]
-        return np.where((now != 0) & (last != 0), (now - last) / self._periods(past), np.nan)
-
-    def doubt(self, past: Past) -> Array:
-        """Return the number of missed periods, up to 1, since the forecast is for one period."""
-        return np.minimum(self._periods(past) - 1, 1)
-
-    def learned(self, past: Past) -> Self:
-        """Learn each change for its actor, and again for the unseen actor.
-
-        All changes together so serve a new actor, whose wandering numbers nothing else judges.
-        """
-        learned = super().learned(past)
-        levels = self.levels(past)
-        unseen = np.full(len(levels), UNSEEN)
-        return replace(
-            learned, moments=learned.moments.with_levels(unseen, self.slots(past), levels)
-        )
-
-    def band(self, past: Past) -> Band:
-        return Band(*(part * self._periods(past) for part in super().band(past)))
-
-    def _periods(self, past: Past) -> Array:
-        """Return the number of periods since each column's last reading, and at least 1."""
-        elapsed = past[self.registers[1]] + fill_missing(past.gap(self.track))
-        return np.maximum(elapsed / self.period, 1)
-
-
-@stored("stuck")
-@dataclass(frozen=True, kw_only=True)
-class Stuck(Signal):
-    """A regular reading that nearly always changes has stopped changing, as a frozen sensor's does.
-
-    A two-state Markov chain for each actor and column gives p, the chance of a repeat after a
-    change, and q, the chance of a repeat after a repeat. After r repeats in a row:
-
-        miss = -log p - (r - 1) log q
-
-    Both chances have a prior worth one reading. That of q is √p, so a further repeat is taken to be
-    likelier than a first until the data say otherwise.
-
-    Attributes
-    ----------
-    names, column_weights
-        The columns, which repeat in under a quarter of their readings, and the weight of each.
-    counts : (actors, 2, 2, names)
-        The learned readings, by whether the previous one was a repeat, and whether this one was.
-    """
-
-    kind: ClassVar = "stuck"
-    slopes: ClassVar = 0.0, 1.0
-
-    names: tuple[Name, ...]
-    column_weights: np.ndarray
-    counts: np.ndarray
-
-    @property
-    def registers(self) -> tuple[Lag, Repeats]:
-        return Lag(self.track, self.names), Repeats(self.track, self.names)
+    def name(self) -> str:
+        return f"{super().name} of {self.column}"
 
     @property
     def columns(self) -> tuple[Name, ...]:
-        return self.names
+        return (self.column,)
 
     @property
-    def weights(self) -> np.ndarray:
-        return self.column_weights * self.track.weight
+    def weights(self) -> float:
+        return self.weight * self.track.weight
+
+    def label(self, wording: Wording, code: float) -> str:
+        """Return the text of the value that has this code in the column."""
+        column = wording.schema[self.column]
+        assert isinstance(column, Category)
+        return column.label_of(int(code))
+
+
+@dataclass(frozen=True)
+class RecentRepeats(Repeats):
+    """A count of consecutive repeats that fades over `span`, so a habit makes no endless run."""
+
+    span: float
+
+    @property
+    def spans(self) -> tuple[float, ...]:
+        return (self.span,)
+
+
+@stored("run")
+@dataclass(frozen=True, kw_only=True)
+class Run(OfColumn, Bursting):
+    """A value changes after far more repeats than is usual, as when a guessed password succeeds.
+
+        level = log(1 + the repeats in `column` before this event)
+        miss = max(0, level - the actor's usual peak)² if the value changes, and otherwise 0
+
+    The repeats fade over the second longest span. It follows the first actor.
+    """
+
+    kind: ClassVar = "run"
+    is_lasting: ClassVar = False
+
+    span: float
+
+    @property
+    def registers(self) -> tuple[Register, Register, Register]:
+        subject = self.track, self.columns
+        return Lag(*subject), Repeats(*subject), RecentRepeats(*subject, self.span)
+
+    def levels(self, past: Past) -> Array:
+        return np.log1p(past[self.registers[2]])
 
     def miss(self, past: Past) -> Array:
-        actors = past.codes(self.track.actor, len(self.counts))
-        runs = self._runs(past)
-        first, further = (look_up(table, actors) for table in self._surprises())
-        return np.where(runs > 0, first + (runs - 1) * further, 0)
-
-    def learned(self, past: Past) -> Self:
-        actors = past.codes(self.track.actor)
-        columns = np.arange(len(self.names))
-        was_repeat, is_repeat = (
-            1 * (runs > 0) for runs in (past[self.registers[1]], self._runs(past))
-        )
-        counts = np.zeros((actors.max(initial=0) + 1, *self.counts.shape[1:]), int)
-        np.add.at(counts, (actors[:, None], was_repeat, is_repeat, columns), 1)
-        return replace(self, counts=add_padded(self.counts, counts))
-
-    def decayed(self, shares: np.ndarray) -> Self:
-        kept = self.counts * shares[: len(self.counts), None, None, None]
-        return replace(self, counts=np.rint(kept).astype(int))
+        # `keep` is 1 where the value repeats, so only the event that ends a run has a miss.
+        return super().miss(past) * (1 - self.registers[1].step(past).keep)
 
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        worst = self.worst(past)
-        counts = self.counts[past.codes(self.track.actor, len(self.counts)), :, :, worst[1]]
-        shares = counts[:, :, 0].sum(axis=1) / counts.sum(axis=(1, 2)).clip(1)
-        both = zip(worst[1], self._runs(past)[worst], strict=True)
+        lasts, repeats = (past[register][:, 0] for register in self.registers[:2])
+        name = show_name(self.column)
+        found = [
+            f"{name} {cell} after {self.label(wording, last)} {n + 1:,.0f} times in a row"
+            for cell, last, n in zip(wording.cells(self.column), lasts, repeats, strict=True)
+        ]
+        usual = np.exp(self.caps(past)[:, 0])
+        within = wording.duration(self.span)
+        return Phrases(found, [f"usually under {n + 1:,.0f} in {within}" for n in usual])
+
+
+_ADDED_PROBABILITY = 1e-4
+"""The constant added to both probabilities in the ratio of `Order`. It leaves a value that is
+simply rare to the row model."""
+
+
+@stored("order")
+@dataclass(frozen=True, kw_only=True)
+class Order(OfColumn):
+    """A value in `column` seldom follows the actor's last two values.
+
+        miss = log((P(value) + 0.0001) / (P(value | the last two) + 0.0001))
+
+    Both come from `Transitions`, with Witten-Bell smoothing. The ratio measures only the order,
+    since the row model already judges how rare the value is.
+
+    Attributes
+    ----------
+    by_actor
+        Whether each actor has its own probabilities. Short-lived actors share theirs.
+    """
+
+    kind: ClassVar = "order"
+    is_lasting: ClassVar = False
+    slopes: ClassVar = 0.0, 1.0
+
+    by_actor: bool
+    transitions: Transitions
+
+    @property
+    def registers(self) -> tuple[Lag, Lag]:
+        return Lag(self.track, self.columns), Lag(self.track, self.columns, 2)
+
+    def miss(self, past: Past) -> Array:
+        marginal, *_, conditional = self.transitions.chances(self._steps(past))
+        miss = np.log((marginal + _ADDED_PROBABILITY) / (conditional + _ADDED_PROBABILITY))
+        return np.where(np.isnan(past[Ever(self.track)]), np.nan, miss)
+
+    def learned(self, past: Past) -> Self:
+        steps = self._steps(past)[~np.isnan(past[Ever(self.track)][:, 0])]
+        return replace(self, transitions=self.transitions.with_steps(steps))
+
+    def describe(self, past: Past, wording: Wording) -> Phrases:
+        steps = self._steps(past)
+        spell = partial(self.label, wording)
+        both = zip(wording.cells(self.column), steps, strict=True)
         return Phrases(
-            [f"{show_name(self.names[k])} the same {n + 1:,.0f} times in a row" for k, n in both],
-            [f"it usually changes in {np.floor(100 * share):.0f}% of readings" for share in shares],
+            [
+                f"{show_name(self.column)} {cell} {self.transitions.after(step, spell)}"
+                for cell, step in both
+            ],
+            [f"usually {spell(code)} comes then" for code in self.transitions.likeliest(steps)],
         )
 
-    def _runs(self, past: Past) -> Array:
-        """Return each column's number of repeats in a row, with this event."""
-        repeats = self.registers[1]
-        return (past[repeats] + 1) * repeats.step(past).add
-
-    def _surprises(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return -log p and -log q for each actor and column."""
-        repeats = self.counts[:, :, 1]
-        totals = self.counts.sum(axis=2)
-        first = (repeats[:, 0] + 1) / (totals[:, 0] + 1)
-        return -np.log(first), -np.log((repeats[:, 1] + np.sqrt(first)) / (totals[:, 1] + 1))
+    def _steps(self, past: Past) -> Array:
+        """Return each event's actor and last three codes. A value newer than the fit is unseen."""
+        last, before = self.registers
+        size = self.transitions.size
+        codes = np.hstack([past[before], past[last], last.held(past)])
+        # A register holds 0 for no value, which `Transitions` codes as `size`, the start.
+        values = np.where(codes == 0, size, np.where(codes < size, codes, 0))
+        actors = past.cells(self.track.actor) * float(self.by_actor)
+        return np.hstack([actors, values]).astype(np.int64)
 
 
 @stored("first", tally="n_once")
@@ -295,10 +252,82 @@ class GoodTuringFirst(First):
         return self.tally.clip(0)
 
 
+_ORDINARY_ROW_CAP = 2.2
+"""The most nats that a streak adds to an ordinary row, which so stays below the usual threshold."""
+
+_N_LATEST = 3
+"""How many of an actor's latest events must have been odd, together, for a streak to go on."""
+
+_TOP_TENTH = math.log(5)
+"""Where the top tenth of row scores begins, in nats above the median."""
+
+
 @stored("streak")
 @dataclass(frozen=True, kw_only=True)
-class LingeringStreak(Streak):
-    """A `Streak` without a `latest_span`, which so goes on for a while after an incident.
+class CappedStreak(Peaked):
+    """An actor's recent rows have had high row scores, one after another.
+
+    A row's *oddness* is the nats by which its row score exceeds training's 97th percentile, and at
+    most 5. Over the actor's earlier events, fading by the `span` nearest to 16 typical gaps:
+
+        level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
+        miss = max(0, level - the actor's usual peak)
+
+    It mainly strengthens the evidence of a row that is odd itself. The nats are limited to
+    `cap_slope` for each nat by which the row's own score is into the top tenth, plus 2.2, which
+    alone leaves a row below the usual threshold. That second part is also limited to the oddness of
+    three of the actor's latest events (over `latest_span`), on average, so it ends soon after an
+    incident. The whole is at most `max_nats`.
+    """
+
+    kind: ClassVar = "streak"
+    slopes: ClassVar = 5.0, 10.0
+
+    spans: tuple[float, ...]
+    span: float
+    latest_span: float
+    cap_slope: float = 4.0
+    max_nats: float = math.inf
+
+    @property
+    def registers(self) -> tuple[Register, ...]:
+        latest = Oddness(self.track, self.latest_span), Count(self.track, (self.latest_span,))
+        return Oddness(self.track, self.span), Count(self.track, self.spans), *latest
+
+    def levels(self, past: Past) -> Array:
+        oddness, counts = (past[register] for register in self.registers[:2])
+        rows = counts[:, [self.spans.index(self.span)]]
+        return np.log((oddness + 1) / (rows * past.scale.mean_oddness + 1))
+
+    def nats(self, past: Past) -> Array:
+        oddness, n_latest = (past[register] for register in self.registers[2:])
+        least = np.minimum(oddness / np.maximum(n_latest / _N_LATEST, 1), _ORDINARY_ROW_CAP)
+        cap = np.minimum(self._row_excess(past) * self.cap_slope + least, self.max_nats)
+        return np.minimum(super().nats(past), cap)
+
+    def _row_excess(self, past: Past) -> Array:
+        """Return the nats by which each row's own score is into the top tenth."""
+        row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
+        return np.maximum(row_nats - _TOP_TENTH, 0)
+
+    def with_accepted(self, past: Past) -> Self:
+        """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
+        return self
+
+    with_excused = with_accepted
+
+    def describe(self, past: Past, wording: Wording) -> Phrases:
+        within = wording.duration(self.span)
+        n_events = len(past.array)
+        return Phrases(
+            [f"several odd events in about {within}"] * n_events, ["usually few"] * n_events
+        )
+
+
+@stored("streak")
+@dataclass(frozen=True, kw_only=True)
+class LingeringStreak(CappedStreak):
+    """A `CappedStreak` without a `latest_span`, which so goes on for a while after an incident.
 
     Its nats are multiplied by `gain`. They are limited to `least_cap`, plus `cap_slope` for each
     nat by which the row's own score is into the top tenth.
@@ -325,16 +354,16 @@ class LingeringStreak(Streak):
 
 
 @migrates("streak")
-def _streak(latest_span: float | None = None, **stored_fields: Any) -> Streak:
+def _streak(latest_span: float | None = None, **stored_fields: Any) -> CappedStreak:
     """Read either class of streak, since both are stored under one kind.
 
-    Some files give a `Streak` the further fields of `LingeringStreak`, always at their defaults.
+    Some files give a `CappedStreak` the further fields of `LingeringStreak`, at their defaults.
     """
     if not latest_span:
         return LingeringStreak(**stored_fields)
     for name in ("least_cap", "gain"):
         stored_fields.pop(name, None)
-    return Streak(latest_span=latest_span, **stored_fields)
+    return CappedStreak(latest_span=latest_span, **stored_fields)
 
 
 @migrates("schedule_of_events")

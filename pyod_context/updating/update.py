@@ -10,7 +10,7 @@ import numpy as np
 
 from pyod_context.history.fitting import Judged, thresholded_on
 from pyod_context.history.history import History, Trace
-from pyod_context.history.signals.counts import Oddness
+from pyod_context.history.signals.streak import MeanOddness, Oddness
 from pyod_context.history.store import EntryTable
 from pyod_context.history.tracks import Events
 from pyod_context.history.walking import with_values_counted
@@ -254,7 +254,7 @@ def _without_streaks(history: History, events: Events) -> History:
     keys = history.keys(events, is_replay=False)
     tables = {t.width: EntryTable(t.keys, t.entries.copy()) for t in history.remembered.tables}
     for register, columns in layout.in_entry.items():
-        if isinstance(register, Oddness):
+        if isinstance(register, Oddness | MeanOddness):
             number = register.track.number
             table = tables[layout.entry_widths[number]]
             table.entries[np.isin(table.keys, keys[number]), columns] = 0

@@ -202,7 +202,7 @@ def test_the_top_rows_are_not_all_of_one_flood(cli):
 
 
 def test_inspect_lists_the_signals(cli):
-    assert "user: breadth of terminal\n" in cli("inspect model.onnx")
+    assert "user with terminal: first\n" in cli("inspect model.onnx")
 
 
 def test_the_report_draws_a_reading_in_its_band_and_an_absence(cli):

@@ -159,39 +159,10 @@ def test_a_nightly_batch_is_odd_in_the_afternoon():
     assert main_reason(detector, batch(TODAY + 14 * HOUR), 39).endswith("at this time of day")
 
 
-def test_a_success_after_many_failures_outranks_a_larger_burst():
-    def attempts(log, failed):
-        return log.assign(outcome=np.where(failed, "failed", "accepted"))
-
-    detector = timed("CADI").fit(attempts(past(), np.arange(len(past())) % 11 == 0))
-    guessed = attempts(burst(61, seconds=300), np.arange(61) < 60)
-    flood = attempts(burst(90, "u8", seconds=300, terminal=108, app="c", bytes=150), True)
-    case = detector.cases(pd.concat([guessed, flood]), "1h").iloc[0]
-    assert case["user"] == "u7"
-    assert "outcome accepted after failed 60 times in a row" in case["reason"]
-
-
 def test_a_newcomer_is_odd_only_where_there_are_none():
     assert main_reason(trained(), burst(1, "eve"), 0).startswith("first event ever for user eve")
     crowd = past().assign(user=np.arange(len(past())) // 20)
     assert "user: newcomer" not in timed("CADI").fit(crowd).explain(past().assign(user=5))
-
-
-def test_many_partners_are_odder_than_many_events():
-    """Each user has had every terminal, one day after another."""
-    log = past().assign(terminal=100 + (past()["time"].dt.day + past()["terminal"]) % 12)
-    log = pd.concat(
-        [
-            log,
-            *(
-                burst(12, start=day, terminal=100 + day.day % 12)
-                for day in pd.date_range("2026-03-02", periods=21)
-            ),
-        ]
-    )
-    detector, many = timed("CADI").fit(log), burst(12, terminal=np.arange(100, 112))
-    assert detector.explain(burst(12))["user: breadth of terminal"].max() == 0
-    assert main_reason(detector, many, 11).startswith("12 values of terminal in ")
 
 
 def test_where_actors_come_once_an_eighth_card_is_odd():

@@ -16,7 +16,8 @@ from pyod_context.history.history import History
 from pyod_context.history.memory import Fading
 from pyod_context.history.registers import Count, Ever, Lag, Repeats, TailScale
 from pyod_context.history.signal import Signal
-from pyod_context.history.signals.counts import Oddness, Partners
+from pyod_context.history.signals.counts import Partners
+from pyod_context.history.signals.streak import Oddness
 from pyod_context.history.tracks import Events, Track
 from pyod_context.runtime.compiler import targets
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.history.logs import burst, past, timed
+from tests.history.logs import burst, past, timed, trained
 
 
 @pytest.mark.filterwarnings("ignore:.*'app'")
@@ -38,3 +38,16 @@ def test_an_odd_state_that_lasts_does_not_drown_other_evidence_by_its_streak():
     detector = timed(entities=None).fit(past())
     streak = detector.explain(burst(300, seconds=86_400, bytes=5_000.0))["user: streak"]
     assert 3 < streak.max() < 8
+
+
+def test_a_streak_ends_once_the_odd_state_has_become_the_actors_normal():
+    rows = burst(4_000, seconds=600 * 86_400, bytes=5_000.0)
+    streak = trained().explain(rows)["user: streak"]
+    assert streak[20:200].min() > 3
+    assert streak[-500:].max() == 0
+
+
+def test_a_newcomers_first_odd_rows_make_no_streak():
+    known, new = (burst(12, user, seconds=3_600, bytes=5_000.0) for user in ("u7", "new"))
+    assert trained().explain(known)["user: streak"].max() > 3
+    assert trained().explain(new)["user: streak"].max() == 0

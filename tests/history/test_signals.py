@@ -75,10 +75,15 @@ def test_a_first_visit_counts_once():
     assert "first time with terminal 120 for user u7" in list(trained().reasons(visits)["value"])
 
 
-def test_a_run_of_odd_rows_lifts_the_next():
-    run, calm = (burst(8, seconds=86_400, bytes=[size] * 7 + [55]) for size in (300, 55))
-    assert trained().decision_function(run)[-1] > trained().decision_function(calm)[-1] + 2
-    assert main_reason(trained(), run)["column"] in ("user: streak", "terminal: streak")
+def test_a_run_of_odd_rows_lifts_a_slightly_odd_one_but_no_ordinary_one():
+    def last_score(earlier, last):
+        rows = burst(8, seconds=86_400, bytes=[earlier] * 7 + [last])
+        return trained().decision_function(rows)[-1]
+
+    assert last_score(300, 120) > last_score(55, 120) + 2
+    assert last_score(300, 55) == last_score(55, 55)
+    run = burst(8, seconds=86_400, bytes=[300] * 7 + [120])
+    assert main_reason(trained(), run)["column"] == "user: streak"
 
 
 def test_a_dormant_account_is_flagged_with_its_true_gap():

@@ -53,6 +53,13 @@ def burst():
     return rows.assign(time=pd.date_range("2026-05-01", periods=30, freq="s"))
 
 
+def scan():
+    """A long run of one channel at many shops, and then another channel."""
+    rows = burst().assign(shop=[f"shop {n}" for n in range(30)])
+    others = sorted(set(history()["channel"]) - {rows["channel"].iloc[0]})
+    return pd.concat([rows, rows[-1:].assign(channel=others[0])], ignore_index=True)
+
+
 def detectors():
     unfitted = {
         "cvae": CVAE(context="user", device=torch.device("cpu"), **TINY),
@@ -252,6 +259,9 @@ def write(folder):
         stream = OnnxDetector(folder / "cwae-events.onnx", "cpu").stream()
         stream.decision_function(burst()[:20])
         stream.save(folder / "cwae-events.npz")
+    if not (folder / "scan.csv").exists():
+        served = OnnxDetector(folder / "cwae-events.onnx", "cpu")
+        answers(served, scan()).to_csv(folder / "scan.csv", index=False)
     save_in_float32(folder, fitted)
     save_for_update(folder)
     save_a_job(folder)

@@ -13,7 +13,7 @@ import pytest
 import pyod_context
 from pyod_context import CWAE, OnnxDetector
 from pyod_context.cli import main
-from tests.released.write import answers, burst, history, later, misdated, rows_to_score
+from tests.released.write import answers, burst, history, later, misdated, rows_to_score, scan
 from tests.support import ROOT, assert_parity, fitted, skip_if_its_libraries_are_newer
 
 RELEASED = ROOT / "tests" / "released"
@@ -162,6 +162,18 @@ def test_a_burst_keeps_its_scores_in_a_stored_model_whose_pairs_have_weights():
     assert_parity(served.decision_function(burst()), wanted)
 
 
+@pytest.mark.filterwarnings("ignore:Most values of column")
+@pytest.mark.parametrize("name", ["cwae-events.onnx", "cwae-events.pickle.gz"])
+@pytest.mark.parametrize(
+    ("folder", "kinds"), [("5", ["breadth of", "run of"]), ("8-state5", ["streak"])]
+)
+def test_signals_that_only_a_scan_sets_off_score_as_they_did(folder, kinds, name):
+    wanted = pd.read_csv(RELEASED / folder / "scan.csv").drop(columns="expected")
+    assert all(wanted.filter(like=kind).max(axis=None) > 1 for kind in kinds)
+    found = answers(load(RELEASED / folder / name), scan())[wanted.columns]
+    pd.testing.assert_frame_equal(found, wanted, check_dtype=False, rtol=1e-4, atol=1e-4)
+
+
 def test_every_version_is_kept():
     assert Counter(path.parent.name for path in FILES) == {
         "1": 45,
@@ -174,6 +186,7 @@ def test_every_version_is_kept():
         "6": 2,
         "7": 6,
         "8": 10,
+        "8-state5": 2,
     }
 
 

@@ -2,9 +2,10 @@
 
 Read `history.signal.Signal` first, and then:
 
-- `counts`: too much activity (`Rate`, `Schedule`, `Breadth`, `Run`, `Volume`, `Streak`).
+- `counts`: too much activity (`Rate`, `Schedule`, `Volume`).
+- `streak`: odd rows that follow each other (`Streak`).
 - `timing`: events that come too late or too soon (`Silence`, `Lull`, `Early`).
-- `values`: an unexpected actor or value (`First`, `Newcomer`, `Repeat`, `Order`).
+- `values`: an unexpected actor or value (`First`, `Newcomer`, `Repeat`).
 - `readings`: a number that stays off its seasonal level (`Shift`).
 - `forecasts`: a number that breaks with its recent values (`Forecast`, `Roughness`).
 

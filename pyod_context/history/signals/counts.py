@@ -1,17 +1,15 @@
-"""Signals of too much activity: `Rate`, `Schedule`, `Breadth`, `Run`, `Volume`, `Streak`.
+"""Signals of too much activity: `Rate`, `Schedule` and `Volume`.
 
-Most compute a *level*, the logarithm of a fading count, and compare it with a *cap*, the highest
-level that is usual for the actor. A count that fades over span s is Σ exp(-age / s) over earlier
-events. The base classes build on each other: `Capped` compares levels with caps, `Peaked` learns
-the caps from the actor's past peaks, and `Bursting` squares the excess. `Signal` says how the
-resulting test statistic (the *miss*) becomes nats.
+The first two compute a *level*, the logarithm of a fading count, and compare it with a *cap*, the
+highest level that is usual for the actor. A count that fades over span s is Σ exp(-age / s) over
+earlier events. `Capped` compares levels with caps, and `Peaked` learns the caps from the actor's
+past peaks. `Signal` says how the resulting test statistic (the *miss*) becomes nats.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import filterfalse
 from typing import ClassVar, Self
 
 import numpy as np
@@ -20,9 +18,9 @@ import pandas as pd
 from pyod_context.export.arrays import Array, look_up, reshape_rows
 from pyod_context.history.baselines import HOUR, Peaks
 from pyod_context.history.log import Log
-from pyod_context.history.registers import Count, Ever, Lag, Past, Register, Repeats, Step
+from pyod_context.history.registers import Count, Ever, Past, Register, Step
 from pyod_context.history.seasons import Cycles, Season, seasons_of_bursts
-from pyod_context.history.signal import OfColumn, Phrases, Signal, Wording
+from pyod_context.history.signal import Phrases, Signal, Wording
 from pyod_context.history.tracks import Track
 from pyod_context.model.counts import add_padded, padded
 from pyod_context.model.rows import fill_missing
@@ -153,20 +151,6 @@ class Peaked(Capped):
         return worst[1], levels[worst], caps[worst]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Bursting(Peaked):
-    """Base class for signals of bursts in a count, whose test statistic is the squared excess.
-
-    Many normal windows pass their usual peak by a little, and squaring makes that cheap. Three
-    times the usual peak is then about enough to be flagged at a contamination of 1%.
-    """
-
-    slopes: ClassVar = 3.0, 6.0
-
-    def miss(self, past: Past) -> Array:
-        return self.excess(past) ** 2
-
-
 def no_peaks(log: Log, spans: tuple[float, ...]) -> tuple[Peaks, ...]:
     """Return an empty `Peaks` for each span, with windows of a length that suits it."""
     longest = log.duration / _MIN_WINDOWS
@@ -185,7 +169,7 @@ gap in fifty is long enough for that to matter."""
 
 @stored("rate")
 @dataclass(frozen=True, kw_only=True)
-class Rate(Bursting):
+class Rate(Peaked):
     """An actor, or a pair, has had far more events lately than it usually does.
 
     For each span s but the longest, S:
@@ -193,6 +177,9 @@ class Rate(Bursting):
         level = log(1 + count over s)
         cap = max(the actor's usual peak, log(1 + count over S × s / S))
         miss = max(0, level - cap)², at the worst span
+
+    Many normal windows pass their usual peak by a little, and squaring makes that cheap. Three
+    times the usual peak is then about enough to be flagged at a contamination of 1%.
 
     The second term of the cap is the key's steady rate. It counts as usual, so that an actor who
     has grown busy since training is not in a burst for ever. Every actor and pair has this signal,
@@ -205,6 +192,7 @@ class Rate(Bursting):
     """
 
     kind: ClassVar = "rate"
+    slopes: ClassVar = 3.0, 6.0
 
     spans: tuple[float, ...]
     reach: float = math.inf
@@ -236,7 +224,7 @@ class Rate(Bursting):
 
     def miss(self, past: Past) -> Array:
         if math.isinf(self.reach):
-            return super().miss(past)
+            return self.excess(past) ** 2
         levels, caps = self.levels(past), self.caps(past)
         short_excess = (levels - caps)[:, : len(self.spans) // 2].max(axis=1, keepdims=True)
         goes_on = (past.oddness > 0) | (short_excess > _MIN_INCIDENT_EXCESS)
@@ -388,148 +376,6 @@ class Partners(Register):
         return np.maximum(past[self] + self.step(past).add - 1, 0)
 
 
-@stored("breadth")
-@dataclass(frozen=True, kw_only=True)
-class Breadth(Bursting):
-    """An actor has met far more distinct partners lately than it usually does, as in a scan.
-
-    Partners are the values of the `other` actor column. For each span but the longest:
-
-        level = log(fading count of distinct partners, with this event's)
-        miss = max(0, level - the actor's usual peak)², at the worst span
-
-    More partners mean more events, so it adds only the nats that the actor's rate does not.
-    Short-lived actors have no usual peak, and get `Volume` instead.
-    """
-
-    kind: ClassVar = "breadth"
-
-    pair: Track
-    other: Name
-    spans: tuple[float, ...]
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        spans = log.fading.spans[:-1]
-        for track in filterfalse(log.is_short_lived, log.of_actors):
-            for pair, other in log.partners_of(track):
-                peaks = no_peaks(log, spans)
-                yield cls(
-                    track=track,
-                    pair=pair,
-                    other=other,
-                    spans=spans,
-                    peaks=peaks,
-                    habitual=_habitual(log, track),
-                )
-
-    @property
-    def registers(self) -> tuple[Partners]:
-        return (Partners(self.track, self.pair, self.spans),)
-
-    @property
-    def name(self) -> str:
-        return f"{super().name} of {self.other}"
-
-    @property
-    def weights(self) -> float:
-        return self.pair.weight
-
-    @property
-    def overlaps(self) -> str:
-        return f"{self.track.name}: rate"
-
-    def levels(self, past: Past) -> Array:
-        return np.log1p(self.registers[0].others(past))
-
-    def describe(self, past: Past, wording: Wording) -> Phrases:
-        indices, levels, caps = self.highest(past)
-        spans = np.take(self.spans, indices)
-        other = show_name(self.other)
-        counts, windows, multiples = wording.lately(self.track, np.exp(levels), spans, self.pair)
-        return Phrases(
-            [f"{n} values of {other} {window}" for n, window in zip(counts, windows, strict=True)],
-            [f"usually under {peak + 1:,.0f}" for peak in np.exp(caps) * multiples],
-        )
-
-
-_MAX_RUN_VALUES = 12
-"""The most codes in a column that `Run` follows, since an outcome or a state has few values."""
-
-_MAX_RUN_COLUMNS = 2
-"""The most columns that `Run` follows. It takes those with the fewest values."""
-
-_MAX_CHANGE_SHARE = 0.5
-"""The share of events with a changed value from which a column has no runs for `Run` to follow."""
-
-
-@dataclass(frozen=True)
-class RecentRepeats(Repeats):
-    """A count of consecutive repeats that fades over `span`, so a habit makes no endless run."""
-
-    span: float
-
-    @property
-    def spans(self) -> tuple[float, ...]:
-        return (self.span,)
-
-
-@stored("run")
-@dataclass(frozen=True, kw_only=True)
-class Run(OfColumn, Bursting):
-    """A value changes after far more repeats than is usual, as when a guessed password succeeds.
-
-        level = log(1 + the repeats in `column` before this event)
-        miss = max(0, level - the actor's usual peak)² if the value changes, and otherwise 0
-
-    The repeats fade over the second longest span. It follows the first actor, in up to two columns
-    that have few values and mostly repeat.
-    """
-
-    kind: ClassVar = "run"
-    is_lasting: ClassVar = False
-
-    span: float
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        columns = sorted(log.values(_MAX_RUN_VALUES), key=lambda c: c.size)
-        span = log.fading.spans[-2]
-        changes = {c.name: log.by_actor(log.cells[c.name]).diff().dropna() != 0 for c in columns}
-        names = [
-            name
-            for name in changes
-            if changes[name].mean() < _MAX_CHANGE_SHARE and log.cells[name].nunique() > 1
-        ]
-        for name in names[:_MAX_RUN_COLUMNS]:
-            weight = log.features.column_weights.get(name, 1.0)
-            peaks = no_peaks(log, (span,))
-            yield cls(track=log.first, column=name, weight=weight, span=span, peaks=peaks)
-
-    @property
-    def registers(self) -> tuple[Register, Register, Register]:
-        subject = self.track, self.columns
-        return Lag(*subject), Repeats(*subject), RecentRepeats(*subject, self.span)
-
-    def levels(self, past: Past) -> Array:
-        return np.log1p(past[self.registers[2]])
-
-    def miss(self, past: Past) -> Array:
-        # `keep` is 1 where the value repeats, so only the event that ends a run has a miss.
-        return super().miss(past) * (1 - self.registers[1].step(past).keep)
-
-    def describe(self, past: Past, wording: Wording) -> Phrases:
-        lasts, repeats = (past[register][:, 0] for register in self.registers[:2])
-        name = show_name(self.column)
-        found = [
-            f"{name} {cell} after {wording.value(self.column, last)} {n + 1:,.0f} times in a row"
-            for cell, last, n in zip(wording.cells(self.column), lasts, repeats, strict=True)
-        ]
-        usual = np.exp(self.caps(past)[:, 0])
-        within = wording.duration(self.span)
-        return Phrases(found, [f"usually under {n + 1:,.0f} in {within}" for n in usual])
-
-
 _VOLUME_ADDING_SHARE = 0.25
 """The share of normal events to which `Volume` may add nats. It is above that of other signals
 because, where most actors come once, a second visit is already evidence."""
@@ -627,119 +473,3 @@ class Volume(Signal):
     def _usual(self, past: Past) -> Array:
         means = self.n_events * self.spans[-1] / self.duration + 1
         return reshape_rows(look_up(means, past.codes(self.track.actor, len(means))), 1)
-
-
-_ORDINARY_ROW_CAP = 2.2
-"""The most nats that a streak adds to an ordinary row, which so stays below the usual threshold."""
-
-_CAP_SLOPE = 12.0
-"""The rise in the limit on `Streak`'s nats, for each nat that a row's score is into the top
-tenth."""
-
-_MAX_STREAK_NATS = 6.0
-"""The most nats that a streak adds to any row. An odd state that lasts would otherwise feed its own
-streak, and drown all other evidence."""
-
-_LATEST_PER_SPAN = 4
-"""How many times a streak's span is as long as the span of its latest events."""
-
-_N_LATEST = 3
-"""How many of an actor's latest events must have been odd, together, for a streak to go on."""
-
-_TOP_TENTH = math.log(5)
-"""Where the top tenth of row scores begins, in nats above the median."""
-
-
-@dataclass(frozen=True)
-class Oddness(Register):
-    """The sum of the key's `TailScale.oddness`, which fades over a `span`."""
-
-    in_order: ClassVar[bool] = False
-
-    span: float
-
-    @property
-    def spans(self) -> tuple[float, ...]:
-        return (self.span,)
-
-    def step(self, past: Past) -> Step:
-        return Step(1.0, past.oddness)
-
-
-@stored("streak")
-@dataclass(frozen=True, kw_only=True)
-class Streak(Peaked):
-    """An actor's recent rows have had high row scores, one after another.
-
-    A row's *oddness* is the nats by which its row score exceeds training's 97th percentile, and at
-    most 5. Over the actor's earlier events, fading by the `span` nearest to 16 typical gaps:
-
-        level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
-        miss = max(0, level - the actor's usual peak)
-
-    It mainly strengthens the evidence of a row that is odd itself. The nats are limited to
-    `cap_slope` for each nat by which the row's own score is into the top tenth, plus 2.2, which
-    alone leaves a row below the usual threshold. That second part is also limited to the oddness of
-    three of the actor's latest events (over `latest_span`), on average, so it ends soon after an
-    incident. The whole is at most `max_nats`.
-    """
-
-    kind: ClassVar = "streak"
-    slopes: ClassVar = 5.0, 10.0
-
-    spans: tuple[float, ...]
-    span: float
-    latest_span: float
-    cap_slope: float = 4.0
-    max_nats: float = math.inf
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        """Yield one for the first actor, except among readings, which have their forecasts."""
-        spans, span = log.fading.spans, log.fading.streak_span
-        if not (log.period and log.readings):
-            peaks = no_peaks(log, (span,))
-            latest = span / _LATEST_PER_SPAN
-            yield cls(
-                track=log.first,
-                spans=spans,
-                span=span,
-                peaks=peaks,
-                latest_span=latest,
-                cap_slope=_CAP_SLOPE,
-                max_nats=_MAX_STREAK_NATS,
-            )
-
-    @property
-    def registers(self) -> tuple[Register, ...]:
-        latest = Oddness(self.track, self.latest_span), Count(self.track, (self.latest_span,))
-        return Oddness(self.track, self.span), Count(self.track, self.spans), *latest
-
-    def levels(self, past: Past) -> Array:
-        oddness, counts = (past[register] for register in self.registers[:2])
-        rows = counts[:, [self.spans.index(self.span)]]
-        return np.log((oddness + 1) / (rows * past.scale.mean_oddness + 1))
-
-    def nats(self, past: Past) -> Array:
-        oddness, n_latest = (past[register] for register in self.registers[2:])
-        least = np.minimum(oddness / np.maximum(n_latest / _N_LATEST, 1), _ORDINARY_ROW_CAP)
-        cap = np.minimum(self._row_excess(past) * self.cap_slope + least, self.max_nats)
-        return np.minimum(super().nats(past), cap)
-
-    def _row_excess(self, past: Past) -> Array:
-        """Return the nats by which each row's own score is into the top tenth."""
-        row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
-        return np.maximum(row_nats - _TOP_TENTH, 0)
-
-    def with_accepted(self, past: Past) -> Self:
-        """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
-        return self
-
-    with_excused = with_accepted
-
-    def describe(self, past: Past, wording: Wording) -> Phrases:
-        within = wording.duration(self.span)
-        n_events = len(past.array)
-        return Phrases(
-            [f"several odd events in about {within}"] * n_events, ["usually few"] * n_events
-        )

@@ -41,7 +41,8 @@ class Silence(Capped):
         miss = max(0, level - cap)
 
     The gap leaves out any pause in the whole log. A few events cannot show how long an actor's gaps
-    get, so twice its mean gap is a floor under the cap.
+    get, so twice its mean gap is a floor under the cap. It follows the first actor, and `cases`
+    uses its caps to find the actors that are still silent.
 
     Attributes
     ----------
@@ -52,7 +53,7 @@ class Silence(Capped):
     are_expected
         Whether actors are expected to return, which short-lived ones are not.
     gain
-        A factor on the nats: 4 for a first actor that keeps to a period, and otherwise 1.
+        A factor on the nats: 4 for an actor that keeps to a period, and otherwise 1.
     n_events, longest
         By actor code: the number of learned events, and the level of the longest gap.
     """
@@ -69,14 +70,13 @@ class Silence(Capped):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        for track in log.of_actors:
-            yield cls(
-                track=track,
-                unit=log.fading.spans[0],
-                duration=log.duration,
-                are_expected=not log.is_short_lived(track),
-                gain=_REGULAR_WEIGHT if log.has_beat and track == log.first else 1.0,
-            )
+        yield cls(
+            track=log.first,
+            unit=log.fading.spans[0],
+            duration=log.duration,
+            are_expected=not log.is_short_lived(log.first),
+            gain=_REGULAR_WEIGHT if log.has_beat else 1.0,
+        )
 
     @property
     def weights(self) -> float:

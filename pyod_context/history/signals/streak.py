@@ -1,0 +1,129 @@
+"""`Streak`, the signal that strengthens an odd row when its actor's recent rows were odd too.
+
+A row's *oddness* is the nats by which its row score exceeds training's 97th percentile, and at most
+5. The signal compares an actor's oddness over its recent events with that over the long run.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from pyod_context.export.arrays import Array, reshape_rows
+from pyod_context.history.log import Log
+from pyod_context.history.registers import Count, Ever, Past, Register, Step
+from pyod_context.history.signal import Phrases, Wording
+from pyod_context.history.signals.counts import Peaked, no_peaks
+from pyod_context.model.rows import fill_missing
+from pyod_context.storage.codec import stored
+
+_LONG_RUN_EVENTS = 1024
+"""The number of events over which the long-run mean of oddness fades. An odd state that lasts for
+longer has become the actor's normal, and makes no streak."""
+
+_MIN_EARLIER_EVENTS = 16
+"""The number of events before the recent ones from which a streak counts in full. With fewer,
+nothing shows that the actor has changed."""
+
+_UPPER_QUARTER = math.log(2)
+"""Where the upper quarter of row scores begins, in nats above the median."""
+
+_GAIN = 4.0
+"""The most nats that a streak adds for each nat by which a row is into the upper quarter."""
+
+_MAX_NATS = 7.0
+"""The most nats that a streak adds to any row, so that it cannot drown other evidence."""
+
+
+@dataclass(frozen=True)
+class Oddness(Register):
+    """The sum of the key's oddness, which fades over a `span`."""
+
+    in_order: ClassVar[bool] = False
+
+    span: float
+
+    @property
+    def spans(self) -> tuple[float, ...]:
+        return (self.span,)
+
+    def step(self, past: Past) -> Step:
+        return Step(1.0, past.oddness)
+
+
+@dataclass(frozen=True)
+class MeanOddness(Register):
+    """A running mean of the key's oddness, over its last thousand events or so."""
+
+    def step(self, past: Past) -> Step:
+        return Step(1 - 1 / _LONG_RUN_EVENTS, past.oddness / _LONG_RUN_EVENTS)
+
+
+@stored("relative_streak")
+@dataclass(frozen=True, kw_only=True)
+class Streak(Peaked):
+    """An actor's recent rows have had higher row scores than its rows do in the long run.
+
+    The sum and the count fade over the `span`, which is the one nearest to 16 typical gaps:
+
+        level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
+        cap = max(the actor's usual peak, the level that its long-run mean oddness would give)
+        miss = max(0, level - cap)
+
+    A streak only strengthens a row's own evidence. It adds nothing unless the row's score is in the
+    upper quarter, so ordinary rows after an incident are not flagged. A lasting change stops
+    counting as it raises the cap.
+    """
+
+    kind: ClassVar = "streak"
+    slopes: ClassVar = 3.0, 10.0
+
+    spans: tuple[float, ...]
+    span: float
+
+    @classmethod
+    def propose(cls, log: Log) -> Iterator[Self]:
+        """Yield one for the first actor, except among readings, which have their forecasts."""
+        spans, span = log.fading.spans, log.fading.streak_span
+        if not (log.period and log.readings):
+            yield cls(track=log.first, spans=spans, span=span, peaks=no_peaks(log, (span,)))
+
+    @property
+    def registers(self) -> tuple[Register, ...]:
+        track = self.track
+        return Oddness(track, self.span), Count(track, self.spans), MeanOddness(track)
+
+    def levels(self, past: Past) -> Array:
+        n_earlier = fill_missing(past[Ever(self.track)]) - self._n_recent(past)
+        weight = (n_earlier / _MIN_EARLIER_EVENTS).clip(0, 1)
+        return self._level_of(past[Oddness(self.track, self.span)], past) * weight
+
+    def caps(self, past: Past) -> Array:
+        steady = past[MeanOddness(self.track)] * self._n_recent(past)
+        return np.maximum(super().caps(past), self._level_of(steady, past))
+
+    def nats(self, past: Past) -> Array:
+        row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
+        limit = ((row_nats - _UPPER_QUARTER) * _GAIN).clip(0, _MAX_NATS)
+        return np.minimum(super().nats(past), limit)
+
+    def with_accepted(self, past: Past) -> Self:
+        """Change nothing, since a streak ends by itself once its rows no longer score as odd."""
+        return self
+
+    with_excused = with_accepted
+
+    def describe(self, past: Past, wording: Wording) -> Phrases:
+        found = f"several odd events in about {wording.duration(self.span)}"
+        n_events = len(past.array)
+        return Phrases([found] * n_events, ["usually few"] * n_events)
+
+    def _n_recent(self, past: Past) -> Array:
+        return past[Count(self.track, self.spans)][:, [self.spans.index(self.span)]]
+
+    def _level_of(self, oddness: Array, past: Past) -> Array:
+        """Return the level that a sum of oddness over the recent events has, or 0 if it is low."""
+        expected = self._n_recent(past) * past.scale.mean_oddness
+        return np.maximum(np.log((oddness + 1) / (expected + 1)), 0)
