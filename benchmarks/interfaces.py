@@ -17,6 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow.csv
 import pyarrow.json
 import pyarrow.parquet
@@ -34,6 +35,17 @@ MAX_RECORDS = 10_000
 
 COMMAND = "import sys; from pyod_context.cli import main; sys.exit(main())"
 COPY = "import sys, pyarrow.csv as c; c.write_csv(c.read_csv(sys.argv[1]), sys.argv[2])"
+
+LOG_PATTERNS = {
+    "apache": (
+        r'^(?<ip>\S+) \S+ (?<user>\S+) \[(?<time>[^\]]+)\] "(?<method>\S+) (?<url>\S+) '
+        r'(?<protocol>[^"]+)" (?<status>\d+) (?<bytes>\d+) "(?<referer>[^"]*)" "(?<agent>[^"]*)"$'
+    ),
+    "syslog": (
+        r"^(?<time>\w+ +\d+ \S+) (?<host>\S+) (?<program>[^\[]+)\[(?<pid>\d+)\]: (?<message>.*)$"
+    ),
+}
+"""The regular expressions with which Polars splits each kind of log. It leaves all cells text."""
 
 SCORING_METHODS = (
     "decision_function",
@@ -67,6 +79,25 @@ def make_table(shape: str, n_rows: int) -> pd.DataFrame:
             note=note, reference=[f"{n:x}" for n in rng.integers(2**60, size=n_rows)]
         )
     return table
+
+
+def log_lines(kind: str, rows: pd.DataFrame) -> pd.Series:
+    """Return payments as the lines of an Apache access log or of syslog."""
+    user, shop, amount = (rows[name].astype(str) for name in ("user", "shop", "amount"))
+    number = rows.groupby("user").ngroup()
+    if kind == "syslog":
+        start = rows["time"].dt.strftime("%b %e %T") + " till payments[" + number.astype(str)
+        return start + "]: Accepted " + amount + " from " + user + " for " + shop
+    address = "192.0." + (number // 256).astype(str) + "." + (number % 256).astype(str)
+    time = rows["time"].dt.strftime(" [%d/%b/%Y:%T +0000] ")
+    request = '"GET /' + shop.str.replace(" ", "-") + "?amount=" + amount + ' HTTP/1.1" 200 '
+    agent = ' "https://example.com/" "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Firefox/128.0"'
+    return address + " - " + user + time + request + (number * 7).astype(str) + agent
+
+
+def split_in_polars(path: Path, pattern: str) -> pd.DataFrame:
+    lines = pl.read_csv(path, has_header=False, separator="\0", quote_char=None).to_series()
+    return lines.str.extract_groups(pattern).struct.unnest().to_pandas()
 
 
 class Bench:
@@ -170,6 +201,14 @@ class Bench:
             floor = "Arrow, to pandas", lambda path=path, read=read: read(path).to_pandas()
             yield f"read_table: {path.suffix}", partial(read_table, path), *floor
 
+    def logs(self) -> Iterator[Race]:
+        for kind, pattern in LOG_PATTERNS.items():
+            path = self.folder / f"{kind}.log"
+            path.write_text("\n".join(log_lines(kind, self.rows)) + "\n")
+            year = self.rows["time"].min().year if kind == "syslog" else None
+            peer = "Polars' extract_groups", partial(split_in_polars, path, pattern)
+            yield f"read_table: {kind}", partial(read_table, path, kind, year=year), *peer
+
     def score_command(self) -> Iterator[Race]:
         _ = self.served  # This writes the model's file.
         yield self._command("score model.onnx rows.csv -o out.csv")
@@ -200,7 +239,16 @@ class Bench:
         subprocess.run(command, cwd=self.folder, capture_output=True, check=True)
 
 
-GROUPS = ("scoring", "reviewing", "events", "learning", "reading", "score_command", "commands")
+GROUPS = (
+    "scoring",
+    "reviewing",
+    "events",
+    "learning",
+    "reading",
+    "logs",
+    "score_command",
+    "commands",
+)
 
 
 def shortest_time(work: Work) -> float:
@@ -220,7 +268,7 @@ def measure(shape: str, n_rows: int, groups: list[str]) -> Iterator[dict]:
         floors: dict[object, float] = {}
         for group in groups:
             for name, ours, against, theirs in getattr(bench, group)():
-                key = (name, against) if group == "reading" else against
+                key = (name, against) if group in ("reading", "logs") else against
                 if key not in floors:
                     floors[key] = shortest_time(theirs)
                 seconds = shortest_time(ours)

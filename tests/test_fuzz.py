@@ -28,7 +28,7 @@ from pyod_context.tables.columns import Category, Datetime, Number
 from pyod_context.tables.messages import Figures, Message
 from pyod_context.tables.phrases import show
 from pyod_context.tables.reading.files import Options
-from pyod_context.tables.reading.logs import Apache, Pattern
+from pyod_context.tables.reading.logs import Apache, Syslog
 from pyod_context.tables.timeline import Instant
 from tests.history.logs import later, trained
 from tests.tables.reading.logs import LOGS, events
@@ -154,7 +154,21 @@ def test_apache_lines_are_split_as_the_pattern_matches_them(ending, data):
     changed = damaged(data, line.encode()).decode(errors="replace").replace("\n", " ")
     lines = pa.array([line, changed, line])
     reader = Apache(None, Options())
-    assert reader._match(lines).to_pylist() == Pattern._match(reader, lines).to_pylist()
+    assert reader._match(lines).to_pylist() == reader._match_each(lines).to_pylist()
+
+
+@fuzzed
+@given(
+    st.sampled_from(["Feb  9 08:00:00", "Feb 19 08:00:00", "2026-02-09T08:00:00.5+01:00"]),
+    st.sampled_from(["sshd[12]: a b", "kernel:  [1.5] a: b", "postfix/smtp[7]: \ufeffa"]),
+    st.data(),
+)
+def test_syslog_lines_are_split_as_the_pattern_matches_them(time, ending, data):
+    line = f"{time} host.example {ending}"
+    changed = damaged(data, line.encode()).decode(errors="replace").replace("\n", " ")
+    lines = pa.array([line, changed, line])
+    reader = Syslog(None, Options())
+    assert reader._match(lines).to_pylist() == reader._match_each(lines).to_pylist()
 
 
 @fuzzed

@@ -131,14 +131,12 @@ def floats_as_text(numbers: pa.Array) -> pa.Array:
     texts = numbers.cast(pa.string())
     values = numbers.to_numpy(zero_copy_only=False)
     sizes = np.abs(values)
-    is_whole = values == np.floor(values)
-    if is_whole.any():
-        texts = pc.binary_join_element_wise(texts, pc.if_else(is_whole, ".0", ""), "")
-    is_extreme = (sizes >= _PLAIN_FLOATS[1]) | ((sizes > 0) & (sizes < _PLAIN_FLOATS[0]))
-    if is_extreme.any():
-        written = pa.array(map(repr, values[is_extreme].tolist()), pa.string())
-        texts = pc.replace_with_mask(texts, pa.array(is_extreme), written)
-    return texts
+    whole = np.flatnonzero(values == np.floor(values))
+    if len(whole):
+        texts = replaced(texts, whole, pc.binary_join_element_wise(texts.take(whole), ".0", ""))
+    smallest, largest = _PLAIN_FLOATS
+    extreme = np.flatnonzero((sizes >= largest) | ((sizes > 0) & (sizes < smallest)))
+    return replaced(texts, extreme, pa.array([*map(repr, values[extreme].tolist())], pa.string()))
 
 
 def _offsets(cells: pa.Array) -> np.ndarray:

@@ -85,7 +85,7 @@ class _Json(RowReader):
 
     @cached_property
     def names(self) -> list[str]:
-        """The columns. A field that is only ever null or an object is not one of them."""
+        """The columns. A field that has nested fields is not one, unless it also has values."""
         fields = self._survey[0]
         parents = {name[: dot.start()] for name in fields for dot in re.finditer(r"\.", name)}
         return [name for name, is_filled in fields.items() if is_filled or name not in parents]
@@ -157,7 +157,9 @@ class JsonLines(_Json):
                 as_one_cell = pa.array([chunk], pa.large_binary())
                 if pc.match_substring_regex(as_one_cell, _PADDED_FLOAT)[0].as_py():
                     return None
-            table = table.select(names)
+            # An empty object leaves no column when it is flattened.
+            found = dict(zip(table.column_names, table.columns, strict=True))
+            table = pa.table({name: found.get(name, pa.nulls(len(table))) for name in names})
             columns = map_columns(lambda name: self._arrow_as_text(contiguous(table[name])), table)
         except (RecursionError, ValueError, pa.ArrowException):
             return None
@@ -282,8 +284,15 @@ class JsonDocument(_Json):
 
 
 def _flatten(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """Yield (name, value) for each top-level field, then for nested fields under dotted names."""
-    yield from ((name, value) for name, value in record.items() if not isinstance(value, dict))
+    """Yield (name, value) for each top-level field, then for nested fields under dotted names.
+
+    An empty object counts as null.
+    """
+    for name, value in record.items():
+        if not isinstance(value, dict):
+            yield name, value
+        elif not value:
+            yield name, None
     for name, value in record.items():
         if isinstance(value, dict):
             yield from ((f"{name}.{inner}", cell) for inner, cell in _flatten(value))

@@ -68,6 +68,14 @@ SYSLOG = re.compile(
     re.VERBOSE,
 )
 
+_PLAIN_SYSLOG = (
+    rf"^(?:(?:{'|'.join(_MONTHS)}) [ \d]\d \d\d:\d\d:\d\d|\d{{4}}-\d\d-\d\dT[\d:.+Z-]{{8,}}) "
+    r"[\w.-]+ [\w./()-]+(?:\[\d+\])?: [^\x{FEFF}]"
+)
+"""Matches the usual lines among those of `SYSLOG`, whose fields spaces and brackets delimit."""
+
+_TRADITIONAL_TIME_BYTES = len("Jan  5 14:30:00")
+
 _JOURNAL_MARKER = re.compile(
     r"-- (Boot [\da-f]+|Reboot|No entries|(Logs begin|Journal begins) at .*) --|-- cursor: \S+"
 )
@@ -97,6 +105,9 @@ After a longer log, the month alone cannot tell whether a file is an old one or 
 
 class Pattern(RowReader):
     """Reads a log with a regular expression for a whole line. Each named group is a column."""
+
+    plain: ClassVar[str | None] = None
+    """Matches the usual lines of a known format. `_split` finds their groups, and much faster."""
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -161,6 +172,23 @@ class Pattern(RowReader):
 
     def _match(self, lines: pa.Array) -> pa.StructArray:
         """Return the pattern's groups for each line, or null for a line that does not match."""
+        if self.plain is None:
+            return self._match_each(lines)
+        rows = np.flatnonzero(pc.invert(pc.match_substring_regex(lines, self.plain)))
+        others = self._match_each(lines.take(rows))
+        if len(others) == len(lines):
+            return others
+        found = self._split(lines)
+        absent = pa.nulls(len(lines), pa.string())
+        columns = [found.get(field.name, absent) for field in others.type]
+        return replaced(pa.StructArray.from_arrays(columns, fields=others.type), rows, others)
+
+    def _split(self, lines: pa.Array) -> dict[str, pa.Array]:
+        """Return the groups of the lines that match `plain`, and anything for the other lines."""
+        raise NotImplementedError
+
+    def _match_each(self, lines: pa.Array) -> pa.StructArray:
+        """Return `_match(lines)`, by trying the pattern on one line after another."""
         names = {number: name for name, number in self.pattern.groupindex.items()}
         numbers = range(1, self.pattern.groups + 1)
         kind = pa.struct((names.get(number, str(number)), pa.string()) for number in numbers)
@@ -210,6 +238,7 @@ class Apache(Pattern):
     """Reads the stock access logs of Apache and nginx. A dash is missing, or 0 in `bytes`."""
 
     pattern = APACHE
+    plain = _PLAIN_APACHE
     text_column = "url"
     common: ClassVar = (
         *("ip", "user", "time", "method", "url"),
@@ -221,12 +250,7 @@ class Apache(Pattern):
     def names(self) -> list[str]:
         return [*dict.fromkeys([*self.common, *self._survey[0]])]
 
-    def _match(self, lines: pa.Array) -> pa.StructArray:
-        """Return each line's groups. Splitting finds those of usual lines, and is much faster."""
-        rows = np.flatnonzero(pc.invert(pc.match_substring_regex(lines, _PLAIN_APACHE)))
-        others = super()._match(lines.take(rows))
-        if len(others) == len(lines):
-            return others
+    def _split(self, lines: pa.Array) -> dict[str, pa.Array]:
         parts = pc.split_pattern(lines, '"')
         head = nth(parts, 0).view(pa.binary())
         # The head ends in a time of fixed width, as in " [05/Jan/2026:14:30:00 +0100] ".
@@ -234,7 +258,7 @@ class Apache(Pattern):
         client, request, response = (
             pc.split_pattern(cells, " ") for cells in (client, nth(parts, 1), nth(parts, 2))
         )
-        found = {
+        return {
             "ip": nth(client, 0),
             "user": nth(client, 2),
             "time": time,
@@ -247,9 +271,6 @@ class Apache(Pattern):
             "agent": nth(parts, 5),
             "forwarded_for": nth(parts, 7),
         }
-        absent = pa.nulls(len(lines), pa.string())
-        columns = [found.get(field.name, absent) for field in others.type]
-        return replaced(pa.StructArray.from_arrays(columns, fields=others.type), rows, others)
 
     def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
         groups["ip"] = pc.coalesce(groups["ip"], groups.pop("_client"))
@@ -278,6 +299,7 @@ class Syslog(Pattern):
     """
 
     pattern = SYSLOG
+    plain = _PLAIN_SYSLOG
     common: ClassVar = "time", "host", "program", "pid", "message"
     """The columns of all syslog. RFC 5424 adds `msgid` and `structured_data` where they occur."""
 
@@ -312,19 +334,42 @@ class Syslog(Pattern):
         return f"{year}-{month + 1:02}"
 
     def blocks(self) -> Iterator[Block]:
+        """Yield the blocks with ISO times. Each run of lines from one day is dated at once."""
         index = None
         for numbers, columns in super().blocks():
-            times = columns["time"].to_pylist()
-            for row, time in enumerate(times):
-                if time[:3] in _MONTHS:
-                    name, day, clock = time.split()
-                    index = self._month_index(numbers[row], _MONTHS.index(name), index)
-                    year, month = divmod(index, 12)
-                    if (name, day) == ("Feb", "29") and not isleap(year):
-                        place = self.at(numbers[row])
-                        raise ValueError(f"{place}: {year} has no Feb 29. Check --year.")
-                    times[row] = f"{year}-{month + 1:02}-{day:0>2}T{clock}"
-            yield Block(numbers, {**columns, "time": pa.array(times, pa.string())})
+            rows = np.flatnonzero(pc.match_substring_regex(columns["time"], "^[A-Z]"))
+            parts = pc.ascii_split_whitespace(columns["time"].take(rows))
+            days = pc.run_end_encode(pc.binary_join_element_wise(nth(parts, 0), nth(parts, 1), " "))
+            starts = np.append(0, days.run_ends)
+            dates = []
+            for start, text in zip(starts, days.values.to_pylist(), strict=False):
+                name, day = text.split()
+                number = numbers[rows[start]]
+                index = self._month_index(number, _MONTHS.index(name), index)
+                year, month = divmod(index, 12)
+                if (name, day) == ("Feb", "29") and not isleap(year):
+                    raise ValueError(f"{self.at(number)}: {year} has no Feb 29. Check --year.")
+                dates.append(f"{year}-{month + 1:02}-{day:0>2}")
+            runs = np.arange(len(dates)).repeat(np.diff(starts))
+            date_of_each = pa.array(dates, pa.string()).take(runs)
+            times = pc.binary_join_element_wise(date_of_each, nth(parts, 2), "T")
+            yield Block(numbers, {**columns, "time": replaced(columns["time"], rows, times)})
+
+    def _split(self, lines: pa.Array) -> dict[str, pa.Array]:
+        # A traditional time has spaces, so the first bytes are set aside before the split.
+        content = lines.view(pa.binary())
+        start = pc.binary_slice(content, 0, _TRADITIONAL_TIME_BYTES)
+        rest = pc.binary_slice(content, _TRADITIONAL_TIME_BYTES, MAX_ROW_BYTES)
+        parts = pc.split_pattern(rest, " ", max_splits=3)
+        end, host, tag, message = (nth(parts, index).view(pa.string()) for index in range(4))
+        program_and_pid = pc.split_pattern(pc.ascii_rtrim(tag, "]:"), "[")
+        return {
+            "time": pc.binary_join_element_wise(start.view(pa.string()), end, ""),
+            "host": host,
+            "program": nth(program_and_pid, 0),
+            "pid": nth(program_and_pid, 1),
+            "message": message,
+        }
 
     def _tidied(self, groups: dict[str, pa.Array]) -> dict[str, pa.Array]:
         del groups["_rfc5424"]
