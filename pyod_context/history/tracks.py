@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from pyod_context.storage.codec import stored
+from pyod_context.tables.arrow_text import all_match, contiguous, is_arrow_text
 from pyod_context.tables.columns import Category, Column, map_distinct
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import HASH_MULTIPLIER, Schema
@@ -35,6 +37,11 @@ NO_KEY = 0
 
 ALL_BITS = 2**64 - 1
 """The mask of a key's 64 bits."""
+
+_PLAIN_ID = r"\d+|[\w/#-]{6,}"
+"""Matches the usual IDs, each of which is its own `canonical_spelling`."""
+
+_BLANK_HASHER = hashlib.blake2b(digest_size=8)
 
 
 class Events(NamedTuple):
@@ -128,8 +135,23 @@ def identifiers_in(schema: Schema, frame: pd.DataFrame) -> np.ndarray:
     ids = np.full((len(frame), len(schema.identifiers)), NOBODY)
     for index, name in enumerate(schema.identifiers):
         if name in frame:
-            ids[:, index] = map_distinct(frame[name], partial(identify, None), np.int64)
+            ids[:, index] = _identify_each(frame[name])
     return ids
+
+
+def _identify_each(cells: pd.Series) -> np.ndarray:
+    """Return `identify` of each cell in a column of IDs, nearly all of which differ.
+
+    If all are plain, only the digest itself is left to do for each one.
+    """
+    texts = None
+    if cells.dtype.kind in "iu" or is_arrow_text(cells):
+        texts = contiguous(pa.array(cells)).cast(pa.large_string())
+    if texts is None or texts.null_count or not all_match(texts, _PLAIN_ID):
+        return map_distinct(cells, partial(identify, None), np.int64)
+    encoded = texts.cast(pa.large_binary()).to_numpy(zero_copy_only=False)
+    digests = np.frombuffer(b"".join(map(_digest, encoded)), ">u8")
+    return (digests >> 2 | HASHED).astype(np.int64)
 
 
 def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
@@ -147,5 +169,11 @@ def key_of(number: Ids, is_replay: Any, actor: Ids, value: Ids) -> Ids:
 
 def _hash(text: str) -> int:
     """Return a hash of the text that is above every code and fits in int64."""
-    digest = hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest()
-    return int.from_bytes(digest) >> 2 | HASHED
+    return int.from_bytes(_digest(text.encode(errors="surrogatepass"))) >> 2 | HASHED
+
+
+def _digest(content: bytes) -> bytes:
+    """Return the 8-byte BLAKE2b digest. Copying a hasher takes less time than making one."""
+    hasher = _BLANK_HASHER.copy()
+    hasher.update(content)
+    return hasher.digest()

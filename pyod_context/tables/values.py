@@ -109,6 +109,8 @@ def canonical_spelling(text: str) -> str:
     composed with its letter or follows it.
     """
     text = unicodedata.normalize("NFC", text.strip())
+    if "." not in text and ":" not in text and "'" not in text:  # Most IDs and names end here.
+        return TRUTH.get(text.lower(), text)
     if time := _POLARS_TIME.fullmatch(text):
         day, clock, fraction, *zone = time.groups("")
         text = f"{day} {clock}.{fraction.rstrip('0')}".strip(" .") + "".join(zone)
