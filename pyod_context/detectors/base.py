@@ -721,7 +721,7 @@ class Detector(PlainPickle, PyodConventions):
         among those below. A *pair* is two actors, or the first actor and one of the three other
         categories that have the most values.
 
-        - `rate`: an actor, or a pair of two, has more events than usual. "Usual" is the actor's own
+        - `rate`: an actor, or two together, has more events than usual. "Usual" is the actor's own
           peak in training, without incidents, or that of all actors for a new one. A rise that
           takes an eighth of the training period or longer is not a burst.
         - `schedule`: an actor has more events than usual for this point of the day, the month or

@@ -145,7 +145,7 @@ def _identify_each(cells: pd.Series) -> np.ndarray:
     If all are plain, only the digest itself is left to do for each one.
     """
     texts = None
-    if cells.dtype.kind in "iu" or is_arrow_text(cells):
+    if cells.dtype == np.int64 or is_arrow_text(cells):
         texts = contiguous(pa.array(cells)).cast(pa.large_string())
     if texts is None or texts.null_count or not all_match(texts, _PLAIN_ID):
         return map_distinct(cells, partial(identify, None), np.int64)

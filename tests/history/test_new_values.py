@@ -51,3 +51,15 @@ def test_a_newcomers_first_odd_rows_make_no_streak():
     known, new = (burst(12, user, seconds=3_600, bytes=5_000.0) for user in ("u7", "new"))
     assert trained().explain(known)["user: streak"].max() > 3
     assert trained().explain(new)["user: streak"].max() == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*events have come after later ones")
+def test_late_events_count_towards_the_actors_normal(serve):
+    rows = burst(4_000, seconds=600 * 86_400, bytes=5_000.0)
+    in_order, shuffled = serve(trained()).stream(), serve(trained()).stream()
+    for start in range(0, 3_900, 100):
+        in_order.decision_function(rows[start : start + 100])
+        shuffled.decision_function(rows[start + 90 : start + 100])
+        shuffled.decision_function(rows[start : start + 90])
+    last = rows[3_900:]
+    assert shuffled.decision_function(last) == pytest.approx(in_order.decision_function(last))

@@ -17,6 +17,7 @@ from pyod_context.history.tracks import identifiers_in, identify
         pd.Series([7, 2**62, -123456]),
         pd.Series([7, None], dtype="Int64"),
         pd.Series([7, 8], dtype="category"),
+        pd.Series([7, 8], dtype="Sparse[int64]"),
         pd.Series([], dtype="string[pyarrow]"),
     ],
 )

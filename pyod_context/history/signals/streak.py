@@ -24,14 +24,14 @@ _LONG_RUN_EVENTS = 1024
 longer has become the actor's normal, and makes no streak."""
 
 _MIN_EARLIER_EVENTS = 16
-"""The number of events before the recent ones from which a streak counts in full. With fewer,
+"""A streak counts in full once the actor has this many events before its recent ones. With fewer,
 nothing shows that the actor has changed."""
 
 _UPPER_QUARTER = math.log(2)
 """Where the upper quarter of row scores begins, in nats above the median."""
 
 _GAIN = 4.0
-"""The most nats that a streak adds for each nat by which a row is into the upper quarter."""
+"""The most nats that a streak adds for each nat by which a row exceeds the 75th percentile."""
 
 _MAX_NATS = 7.0
 """The most nats that a streak adds to any row, so that it cannot drown other evidence."""
@@ -55,10 +55,25 @@ class Oddness(Register):
 
 @dataclass(frozen=True)
 class MeanOddness(Register):
-    """A running mean of the key's oddness, over its last thousand events or so."""
+    """The sum of the key's oddness and its count of events, over its last thousand or so.
+
+    Late events add to both without fading them, so the mean stays right.
+    """
+
+    in_order: ClassVar[bool] = False
+
+    @property
+    def spans(self) -> tuple[float, ...]:
+        return 2 * super().spans
 
     def step(self, past: Past) -> Step:
-        return Step(1 - 1 / _LONG_RUN_EVENTS, past.oddness / _LONG_RUN_EVENTS)
+        oddness = past.oddness
+        return Step(1 - 1 / _LONG_RUN_EVENTS, np.hstack([oddness, 0 * oddness + 1]))
+
+    def mean(self, past: Past) -> Array:
+        """Return the mean oddness, taking it to have been 0 before the key's first event."""
+        sums = past[self]
+        return sums[:, :1] / np.maximum(sums[:, 1:2], _LONG_RUN_EVENTS)
 
 
 @stored("relative_streak")
@@ -66,15 +81,18 @@ class MeanOddness(Register):
 class Streak(Peaked):
     """An actor's recent rows have had higher row scores than its rows do in the long run.
 
-    The sum and the count fade over the `span`, which is the one nearest to 16 typical gaps:
+    The actor's events are counted, and their oddness is summed. Both fade over the `span`, which is
+    the one among the log's `spans` in which a typical actor has about 16 events.
 
         level = log((1 + Σ oddness) / (1 + count × the mean oddness of a training row))
         cap = max(the actor's usual peak, the level that its long-run mean oddness would give)
         miss = max(0, level - cap)
 
-    A streak only strengthens a row's own evidence. It adds nothing unless the row's score is in the
-    upper quarter, so ordinary rows after an incident are not flagged. A lasting change stops
-    counting as it raises the cap.
+    The level is scaled down for an actor with fewer than 16 events before its recent ones. A
+    lasting change stops counting as it raises the cap.
+
+    A streak only strengthens a row's own evidence, by at most 7 nats. It adds nothing unless the
+    row's score is in the upper quarter, so ordinary rows after an incident are not flagged.
     """
 
     kind: ClassVar = "streak"
@@ -85,7 +103,7 @@ class Streak(Peaked):
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
-        """Yield one for the first actor, except among readings, which have their forecasts."""
+        """Yield one for the first actor. A periodic log of numbers has forecasts instead."""
         spans, span = log.fading.spans, log.fading.streak_span
         if not (log.period and log.readings):
             yield cls(track=log.first, spans=spans, span=span, peaks=no_peaks(log, (span,)))
@@ -101,7 +119,7 @@ class Streak(Peaked):
         return self._level_of(past[Oddness(self.track, self.span)], past) * weight
 
     def caps(self, past: Past) -> Array:
-        steady = past[MeanOddness(self.track)] * self._n_recent(past)
+        steady = MeanOddness(self.track).mean(past) * self._n_recent(past)
         return np.maximum(super().caps(past), self._level_of(steady, past))
 
     def nats(self, past: Past) -> Array:
@@ -124,6 +142,6 @@ class Streak(Peaked):
         return past[Count(self.track, self.spans)][:, [self.spans.index(self.span)]]
 
     def _level_of(self, oddness: Array, past: Past) -> Array:
-        """Return the level that a sum of oddness over the recent events has, or 0 if it is low."""
+        """Return the level for this sum of oddness, or 0 if the sum is less than expected."""
         expected = self._n_recent(past) * past.scale.mean_oddness
         return np.maximum(np.log((oddness + 1) / (expected + 1)), 0)

@@ -225,7 +225,7 @@ class JsonLines(_Json):
                 raise self._document_error(found[1] or WHOLE_DOCUMENT) from None
             return
         for name in _lists_in(first[0]):
-            if all([*fields] == [name] for fields in first):
+            if all([n for n in fields if fields[n] is not None] == [name] for fields in first):
                 raise self._document_error(name)
             # A file of only one line is more likely to be a document.
             max_items_per_field = _MAX_ITEMS_PER_FIELD if len(first) > 1 else 0.5

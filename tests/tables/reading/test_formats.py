@@ -144,6 +144,11 @@ def test_a_list_within_an_event_is_no_document(read):
     assert read(f"{line}\n{line}\n", "data.jsonl").shape == (2, 2)
 
 
+def test_empty_fields_beside_a_list_of_records_do_not_hide_a_document(read):
+    with pytest.raises(ValueError, match="records='R'"):
+        read('{"R": [{"a": 1}], "meta": {}, "next": null}', format="jsonl")
+
+
 def test_an_empty_object_is_a_missing_cell_in_a_short_file_and_a_long_one(read):
     for n_lines in (2, 5_000):
         table = read('{"n": 1, "tags": {}}\n' * n_lines, format="jsonl")
