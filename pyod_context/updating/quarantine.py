@@ -393,6 +393,10 @@ _MIN_CREEP_STANDARD_ERRORS = 5.0
 """The least shift between an actor's early and latest medians that `find_creep` reports, in
 standard errors, so that it is not chance."""
 
+_CREEP_SHARE_TO_KEEP = 0.6
+"""The share of the least reported shift at which an actor's early rows are kept as evidence. A
+creeping actor's highest rows are flagged and wait, so its learned rows understate the shift."""
+
 _MEDIAN_STANDARD_ERROR = np.pi / 2
 """The median of n normal values has a standard error of this / √n mean absolute deviations."""
 
@@ -404,7 +408,11 @@ that have moved furthest are kept."""
 def first_rows_of_creep(features: Features, rows: Reservoir) -> np.ndarray:
     """Return a mask of the early rows by which `find_creep` sees that some actors have crept."""
     schema, learned = features.schema, rows.with_status(LEARNED)
-    found = [c for column in schema.columns for c in find_creep(features, learned, column.name)]
+    found = [
+        creep
+        for column in schema.columns
+        for creep in find_creep(features, learned, column.name, _CREEP_SHARE_TO_KEEP)
+    ]
     is_first = np.zeros(rows.size, bool)
     for actor, code, *_ in found:
         own = np.flatnonzero((schema.cells(rows.rows, actor) == code) & (rows.status == LEARNED))
@@ -412,11 +420,12 @@ def first_rows_of_creep(features: Features, rows: Reservoir) -> np.ndarray:
     return is_first
 
 
-def find_creep(features: Features, sample: Reservoir, name: Name) -> list[Creep]:
+def find_creep(features: Features, sample: Reservoir, name: Name, share: float = 1) -> list[Creep]:
     """Return the actors whose values of the number `name` have moved far over the updates.
 
     The median of each actor's earliest rows is compared with that of its latest. `sample` holds
-    learned rows in the order that they came. Only rows from updates count as latest.
+    learned rows in the order that they came. Only rows from updates count as latest. A `share`
+    below 1 lowers the least shift in proportion.
     """
     schema = features.schema
     is_scored_number = type(schema[name]) is Number and name in features.scored
@@ -441,7 +450,8 @@ def find_creep(features: Features, sample: Reservoir, name: Name) -> list[Creep]
         deviation = (levels - centres).abs().groupby(codes).mean()
         distance = (latest - first).abs() / deviation
         error = _MEDIAN_STANDARD_ERROR * np.sqrt(1 / n_first + 1 / n_latest)
-        is_far = distance > np.maximum(_MIN_CREEP_DEVIATIONS, _MIN_CREEP_STANDARD_ERRORS * error)
+        least = np.maximum(_MIN_CREEP_DEVIATIONS, _MIN_CREEP_STANDARD_ERRORS * error)
+        is_far = distance > share * least
         is_far &= np.minimum(n_first, n_latest) >= _MIN_CREEP_ROWS
 
         before, after = (_medians(values, codes, mask) for mask in (is_first, is_latest))
