@@ -85,7 +85,7 @@ def register_detectors(engine: Any) -> Any:
             "category": "deep_learning" if is_neural else "ensemble",
             "complexity": {"time": "O(n)", "space": "O(n)"},
             "strengths": ["Reads text, IDs, datetimes and missing values", "Exports to ONNX"],
-            "weaknesses": ["Judges the order of values only in whole sessions"],
+            "weaknesses": ["Sees only an actor's last two values in a sequence"],
             "best_for": best_for,
             "avoid_when": "The data is prose, images or audio",
             "benchmark_refs": [],

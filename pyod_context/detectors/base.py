@@ -721,7 +721,7 @@ class Detector(PlainPickle, PyodConventions):
         among those below. A *pair* is two actors, or the first actor and one of the three other
         categories that have the most values.
 
-        - `rate`: an actor, or two together, has more events than usual. "Usual" is the actor's own
+        - `rate`: an actor or a pair has more events than usual. "Usual" is the actor's own
           peak in training, without incidents, or that of all actors for a new one. A rise that
           takes an eighth of the training period or longer is not a burst.
         - `schedule`: an actor has more events than usual for this point of the day, the month or
@@ -732,6 +732,7 @@ class Detector(PlainPickle, PyodConventions):
         - `repeat`: the first actor repeats an ID, such as an invoice number. The ID is the first
           left-out column of unique single words that are not row numbers. A table to score need
           not have that column, and naming it in `ignore` turns the signal off.
+        - `order`: a category is unlikely after the actor's last two values.
         - `streak`: a row is somewhat odd, and so were the first actor's recent rows.
         - `silence`: the first actor returns after an unusually long gap.
         - `lull`: a busy actor's events have lately come far more slowly than usual.

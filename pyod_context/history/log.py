@@ -13,8 +13,9 @@ import pandas as pd
 
 from pyod_context.history.memory import Fading
 from pyod_context.history.tracks import Track
+from pyod_context.history.transitions import Transitions
 from pyod_context.model.features import Features
-from pyod_context.tables.columns import UNSEEN, Datetime, Number
+from pyod_context.tables.columns import UNSEEN, Category, Datetime, Number
 from pyod_context.tables.frames import Name
 from pyod_context.tables.values import coarser_step
 
@@ -26,6 +27,10 @@ _MAX_JITTER = 0.25
 
 _MIN_ON_TIME_SHARE = 0.7
 """The least share of gaps that must be on time for a log to count as regular."""
+
+_MAX_STEPS = 2**16
+"""The most events, taken from the end, that are used to test whether the order of values
+matters."""
 
 
 @dataclass(frozen=True)
@@ -155,3 +160,23 @@ class Log:
         """Return the coarser step to which a later export might round this column."""
         numbers = self.cells[name][np.isfinite(self.cells[name])].to_numpy()
         return coarser_step(numbers, float(np.median(numbers)))
+
+    def values(self, max_codes: int) -> list[Category]:
+        """Return the non-actor categories with a weight above 0 and at most `max_codes` codes."""
+        features = self.features
+        others = [c for c in features.schema.categories if c.name not in self.actors]
+        return [c for c in others if c.size <= max_codes and features.weights_of([c.name]).all()]
+
+    def order_gain(self, column: Category, *, by_actor: bool) -> float:
+        """Return the mean nats saved in predicting a value by knowing the actor's last two.
+
+        Transitions are learned on the earlier half and tested on the later. With `by_actor`, each
+        actor has its own.
+        """
+        actors = self.actors[self.first.actor]
+        codes = self.cells[column.name]
+        lags = (self.by_actor(codes).shift(lag).fillna(column.size) for lag in (2, 1))
+        steps = np.column_stack([actors * by_actor, *lags, codes])[actors.notna()][-_MAX_STEPS:]
+        earlier, later = np.array_split(steps.astype(np.int64), 2)
+        chances = Transitions(column.size).with_steps(earlier).chances(later)
+        return float(np.log(chances[-1] / chances[0]).sum() / max(len(later), 1))

@@ -168,10 +168,6 @@ _MAX_VALUES = 512
 _MIN_SESSIONS = 20
 """The fewest sessions for a model. Each half of them must be enough to calibrate on."""
 
-_MAX_STEPS = 2**16
-"""The most events, taken from the end, that are used to test whether the order of values
-matters."""
-
 _RESOLUTIONS = 1.0, 0.01
 """The smallest meaningful difference in each test statistic: in nats for order, and in distance for
 counts, where one value among twenty makes about 0.03."""
@@ -184,14 +180,7 @@ def fit_sessions(log: Log) -> Sessions | None:
     the odd sessions are judged by the even ones, and the reverse.
     """
     actors = log.actors[log.first.actor]
-    columns = [
-        column
-        for column in log.features.schema.categories
-        if column.name not in log.actors
-        and column.size <= _MAX_VALUES
-        and log.features.weights_of([column.name]).all()
-        and log.cells[column.name].nunique() > 1
-    ]
+    columns = [column for column in log.values(_MAX_VALUES) if log.cells[column.name].nunique() > 1]
     if not (columns and log.is_short_lived(log.first) and actors.nunique() >= _MIN_SESSIONS):
         return None
     sessions = pd.factorize(actors.dropna())[0]
@@ -203,7 +192,7 @@ def fit_sessions(log: Log) -> Sessions | None:
         codes = log.cells[column.name][actors.notna()].to_numpy()
         return pd.factorize(sessions[is_used])[0], codes[is_used]
 
-    column = max(columns, key=lambda c: _order_gain(log, c))
+    column = max(columns, key=lambda c: log.order_gain(c, by_actor=False))
     is_odd = sessions % 2 == 1
     found = [learned(column, ~half).judge(*events(column, half)) for half in (is_odd, ~is_odd)]
     # Weight each session by its events, since the many short or truncated ones seldom miss.
@@ -211,17 +200,3 @@ def fit_sessions(log: Log) -> Sessions | None:
     tails = map(fit_score_tail, misses.T, _RESOLUTIONS)
     tail = Tail(*map(np.vstack, zip(*((t.knots, t.slopes) for t in tails), strict=True)))
     return replace(learned(column, sessions >= 0), tail=tail)
-
-
-def _order_gain(log: Log, column: Category) -> float:
-    """Return the mean nats saved in predicting a value by knowing its session's last two.
-
-    Transitions are learned on the earlier half of the log and tested on the later.
-    """
-    actors = log.actors[log.first.actor]
-    codes = log.cells[column.name]
-    lags = (log.by_actor(codes).shift(lag).fillna(column.size) for lag in (2, 1))
-    steps = np.column_stack([0 * actors, *lags, codes])[actors.notna()][-_MAX_STEPS:]
-    earlier, later = np.array_split(steps.astype(np.int64), 2)
-    chances = Transitions(column.size).with_steps(earlier).chances(later)
-    return float(np.log(chances[-1] / chances[0]).sum() / max(len(later), 1))

@@ -17,6 +17,7 @@ from pyod_context.history.registers import Past, Register
 from pyod_context.history.tracks import Track
 from pyod_context.model.rows import fill_missing
 from pyod_context.model.tails import Tail
+from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import TOO_LONG_TO_WRITE, show_duration, show_name
 from pyod_context.tables.schema import Schema
@@ -64,6 +65,12 @@ class Wording:
     def cells(self, name: Name) -> list[str]:
         """Return the events' cells in a column, as text."""
         return [as_text(value) or "missing" for value in self.values_of(name)]
+
+    def value(self, name: Name, code: float) -> str:
+        """Return the text of the value that has this code in a category."""
+        column = self.schema[name]
+        assert isinstance(column, Category)
+        return column.label_of(int(code))
 
     def naming(self, preposition: str, name: Name | None) -> list[str]:
         """Return a suffix such as " for card 7" for each event, or "" if `name` is None."""
@@ -281,3 +288,23 @@ class Signal:
     def calibrated(self, tail: Tail) -> Self:
         """Return a copy with this tail, and the allowance (`free`) for its k test statistics."""
         return replace(self, tail=tail, free=float(np.log(len(tail.knots) / ADDING_SHARE)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfColumn(Signal):
+    """Base class for signals that follow one categorical `column`, of this column `weight`."""
+
+    column: Name
+    weight: float
+
+    @property
+    def name(self) -> str:
+        return f"{super().name} of {self.column}"
+
+    @property
+    def columns(self) -> tuple[Name, ...]:
+        return (self.column,)
+
+    @property
+    def weights(self) -> float:
+        return self.weight * self.track.weight

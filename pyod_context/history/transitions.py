@@ -1,4 +1,4 @@
-"""A second-order Markov model of a category's values, for `Sessions`.
+"""A second-order Markov model of a category's values, for `Order` and for `Sessions`.
 
 The counts are smoothed after Witten and Bell (1991):
 
@@ -18,6 +18,9 @@ import pandas as pd
 from pyod_context.export.arrays import Array, look_up, look_up_sparse
 from pyod_context.model.counts import PSEUDO_COUNT
 from pyod_context.storage.codec import stored
+
+MAX_VALUES = 2**12
+"""The most codes in a column for which keys still fit in int64, with room for the actors."""
 
 _N_ORDERS = 3
 """The number of contexts: the actor alone, with its last value, and with its last two."""

@@ -17,7 +17,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.signal import Signal
+from pyod_context.history.signal import OfColumn, Signal
 from pyod_context.history.signals.readings import Reading
 from pyod_context.review.cases import group_ids
 from pyod_context.review.reasons import Review
@@ -222,8 +222,8 @@ class Causes:
 
 
 def _topic_of(signal: Signal) -> Topic:
-    if signal.kind in ("order", "run"):  # Only stored models have these.
-        return Topic("column", signal.columns[0])
+    if isinstance(signal, OfColumn):
+        return Topic("column", signal.column)
     if signal.kind in ("first", "repeat"):
         return Topic("column", signal.track.value)
     if signal.kind == "newcomer":

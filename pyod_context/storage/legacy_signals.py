@@ -1,12 +1,11 @@
 """The signals of counts and categories that stored models may have, but that no fit proposes.
 
-They score, explain and learn as they always did. `Breadth`, `Run` and `Order` have no successor.
+They score, explain and learn as they always did. `Breadth` and `Run` have no successor.
 `First`, `Streak` and `Schedule` have replaced the others. `legacy_readings` has those of numbers.
 """
 
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,16 +14,14 @@ from pyod_context.export.arrays import Array, reshape_rows
 from pyod_context.history.baselines import HOUR
 from pyod_context.history.registers import Count, Ever, Lag, Past, Register, Repeats
 from pyod_context.history.seasons import Calendar
-from pyod_context.history.signal import Phrases, Signal, Wording
+from pyod_context.history.signal import OfColumn, Phrases, Wording
 from pyod_context.history.signals.counts import Partners, Peaked, Schedule
 from pyod_context.history.signals.streak import Oddness
 from pyod_context.history.signals.values import First
 from pyod_context.history.tracks import Track
-from pyod_context.history.transitions import Transitions
 from pyod_context.model.tails import as_novelty
 from pyod_context.storage import legacy_readings  # noqa: F401 (It registers its stored classes.)
 from pyod_context.storage.codec import migrates, stored
-from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name
 from pyod_context.tables.phrases import show_name
 
@@ -88,32 +85,6 @@ class Breadth(Bursting):
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class OfColumn(Signal):
-    """Base class for signals that follow one categorical `column`, of this column `weight`."""
-
-    column: Name
-    weight: float
-
-    @property
-    def name(self) -> str:
-        return f"{super().name} of {self.column}"
-
-    @property
-    def columns(self) -> tuple[Name, ...]:
-        return (self.column,)
-
-    @property
-    def weights(self) -> float:
-        return self.weight * self.track.weight
-
-    def label(self, wording: Wording, code: float) -> str:
-        """Return the text of the value that has this code in the column."""
-        column = wording.schema[self.column]
-        assert isinstance(column, Category)
-        return column.label_of(int(code))
-
-
 @dataclass(frozen=True)
 class RecentRepeats(Repeats):
     """A count of consecutive repeats that fades over `span`, so a habit makes no endless run."""
@@ -157,76 +128,12 @@ class Run(OfColumn, Bursting):
         lasts, repeats = (past[register][:, 0] for register in self.registers[:2])
         name = show_name(self.column)
         found = [
-            f"{name} {cell} after {self.label(wording, last)} {n + 1:,.0f} times in a row"
+            f"{name} {cell} after {wording.value(self.column, last)} {n + 1:,.0f} times in a row"
             for cell, last, n in zip(wording.cells(self.column), lasts, repeats, strict=True)
         ]
         usual = np.exp(self.caps(past)[:, 0])
         within = wording.duration(self.span)
         return Phrases(found, [f"usually under {n + 1:,.0f} in {within}" for n in usual])
-
-
-_ADDED_PROBABILITY = 1e-4
-"""The constant added to both probabilities in the ratio of `Order`. It leaves a value that is
-simply rare to the row model."""
-
-
-@stored("order")
-@dataclass(frozen=True, kw_only=True)
-class Order(OfColumn):
-    """A value in `column` seldom follows the actor's last two values.
-
-        miss = log((P(value) + 0.0001) / (P(value | the last two) + 0.0001))
-
-    Both come from `Transitions`, with Witten-Bell smoothing. The ratio measures only the order,
-    since the row model already judges how rare the value is.
-
-    Attributes
-    ----------
-    by_actor
-        Whether each actor has its own probabilities. Short-lived actors share theirs.
-    """
-
-    kind: ClassVar = "order"
-    is_lasting: ClassVar = False
-    slopes: ClassVar = 0.0, 1.0
-
-    by_actor: bool
-    transitions: Transitions
-
-    @property
-    def registers(self) -> tuple[Lag, Lag]:
-        return Lag(self.track, self.columns), Lag(self.track, self.columns, 2)
-
-    def miss(self, past: Past) -> Array:
-        marginal, *_, conditional = self.transitions.chances(self._steps(past))
-        miss = np.log((marginal + _ADDED_PROBABILITY) / (conditional + _ADDED_PROBABILITY))
-        return np.where(np.isnan(past[Ever(self.track)]), np.nan, miss)
-
-    def learned(self, past: Past) -> Self:
-        steps = self._steps(past)[~np.isnan(past[Ever(self.track)][:, 0])]
-        return replace(self, transitions=self.transitions.with_steps(steps))
-
-    def describe(self, past: Past, wording: Wording) -> Phrases:
-        steps = self._steps(past)
-        spell = partial(self.label, wording)
-        both = zip(wording.cells(self.column), steps, strict=True)
-        return Phrases(
-            [
-                f"{show_name(self.column)} {cell} {self.transitions.after(step, spell)}"
-                for cell, step in both
-            ],
-            [f"usually {spell(code)} comes then" for code in self.transitions.likeliest(steps)],
-        )
-
-    def _steps(self, past: Past) -> Array:
-        """Return each event's actor and last three codes. A value newer than the fit is unseen."""
-        last, before = self.registers
-        size = self.transitions.size
-        codes = np.hstack([past[before], past[last], last.held(past)])
-        # A register holds 0 for no value, which `Transitions` codes as `size`, the start.
-        values = np.where(codes == 0, size, np.where(codes < size, codes, 0))
-        actors = past.cells(self.track.actor) * float(self.by_actor)
-        return np.hstack([actors, values]).astype(np.int64)
 
 
 @stored("first", tally="n_once")

@@ -52,6 +52,15 @@ def test_witten_and_bell_by_hand():
     assert np.sum(learned.chances(every), axis=1) == pytest.approx(1)
 
 
+def test_a_common_step_in_the_wrong_place_is_flagged():
+    log = orders(1000, 30, swapped=ODD["swapped"])
+    assert detector().predict(log)[:-5].mean() < 0.03
+    reason = detector().reasons(log, top=1).iloc[-3]
+    assert reason["value"] == "step pay after open and check for order swapped"
+    assert reason["expected"] == "usually check comes then"
+    assert detector().predict(log)[-3]
+
+
 def test_whole_sessions_lead_with_what_is_wrong(serve):
     log = orders(1000, 200, **ODD).sample(frac=1, random_state=0)
     cases = detector().cases(log, "all")
@@ -87,7 +96,7 @@ def test_a_session_runs_from_its_first_event_to_its_last():
     assert case[["start", "end", "n_rows"]].tolist() == [10_000, 10_028, 5]
 
 
-def test_short_lived_actors_score_alike_in_a_stream(serve):
+def test_order_scores_alike_in_a_stream(serve):
     log, stream = (
         orders(1000, 20, new=["open", "?", None, "pay"], **ODD),
         serve(detector()).stream(),
@@ -102,6 +111,10 @@ def test_actors_that_last_have_one_case_each_too():
     assert cases["user"].is_unique
     assert cases["user"][0] == "u7"
     assert detector().cases(orders(0, 1)[:0], "all").empty
+
+
+def test_order_is_not_followed_where_it_tells_nothing():
+    assert trained().explain(later()).filter(like="order").empty
 
 
 def test_a_session_that_has_ended_is_not_absent():

@@ -182,9 +182,9 @@ class Rate(Peaked):
     times the usual peak is then about enough to be flagged at a contamination of 1%.
 
     The second term of the cap is the key's steady rate. It counts as usual, so that an actor who
-    has grown busy since training is not in a burst for ever. Every actor has this signal, and so
-    has every pair of actors. A pair's burst is also its actor's, so a pair adds only the nats that
-    its actor's rate does not.
+    has grown busy since training is not in a burst for ever. Every actor and pair has this signal,
+    except the pairs with unique IDs. A pair's burst is also its actor's, so a pair adds only the
+    nats that its actor's rate does not.
 
     A fading count outlasts its burst. So it is limited to `reach` × s / the event's own gap, and an
     event that comes at the usual pace again is not flagged for the burst before it. The limit does
@@ -202,9 +202,8 @@ class Rate(Peaked):
         spans = log.fading.spans
         peaks = no_peaks(log, spans[:-1])
         for track in log.tracks:
-            if track.value is None or track.value in log.actors:
-                habitual = _habitual(log, track)
-                yield cls(track=track, spans=spans, peaks=peaks, habitual=habitual, reach=_REACH)
+            habitual = _habitual(log, track)
+            yield cls(track=track, spans=spans, peaks=peaks, habitual=habitual, reach=_REACH)
 
     @property
     def registers(self) -> tuple[Register, ...]:

@@ -1,4 +1,4 @@
-"""Signals for an unexpected actor or categorical value: `First`, `Newcomer` and `Repeat`.
+"""Signals for an unexpected actor or categorical value: `First`, `Newcomer`, `Repeat` and `Order`.
 
 Each test statistic (the *miss*) is based on minus the log of an estimated probability. `Signal`
 says how it becomes nats.
@@ -13,14 +13,16 @@ import numpy as np
 
 from pyod_context.export.arrays import Array, look_up, reshape_rows
 from pyod_context.history.log import Log
-from pyod_context.history.registers import Ever, Past
-from pyod_context.history.signal import Phrases, Signal, Wording
+from pyod_context.history.registers import Ever, Lag, Past
+from pyod_context.history.signal import OfColumn, Phrases, Signal, Wording
 from pyod_context.history.signals.counts import Capped
 from pyod_context.history.tracks import Track
+from pyod_context.history.transitions import MAX_VALUES, Transitions
 from pyod_context.model.counts import PSEUDO_COUNT, add_padded, padded, shrinkage
 from pyod_context.model.rows import fill_missing
 from pyod_context.model.tails import as_novelty
 from pyod_context.storage.codec import stored
+from pyod_context.tables.phrases import show_name
 
 _PRIOR_EVENTS = 20
 """The prior weight, in events, of the average actor in `First`. An actor with fewer events is taken
@@ -230,3 +232,89 @@ class Repeat(Signal):
             [f"again after {wording.duration(gap)}" if gap > 0 else "again" for gap in gaps],
             [f"{n_before} of {self.n_events:,} came twice before"] * len(gaps),
         )
+
+
+_MIN_ORDER_GAIN = 0.1
+"""The nats per event that knowing the last two values must save for `Order` to be proposed. It is
+measured on training's later half, against knowing the actor alone."""
+
+_MAX_ORDER_COLUMNS = 2
+"""The most columns that get `Order`. Each costs about as much as all other signals."""
+
+_ADDED_PROBABILITY = 1e-4
+"""The constant added to both probabilities in the ratio of `Order`. It leaves a value that is
+simply rare to the row model."""
+
+
+@stored("order")
+@dataclass(frozen=True, kw_only=True)
+class Order(OfColumn):
+    """A value in `column` seldom follows the actor's last two values.
+
+        miss = log((P(value) + 0.0001) / (P(value | the last two) + 0.0001))
+
+    Both come from `Transitions`, with Witten-Bell smoothing. The ratio measures only the order,
+    since the row model already judges how rare the value is. It is proposed for up to two columns
+    in which order saves more than 0.1 nats per event on the later half of training.
+
+    Attributes
+    ----------
+    by_actor
+        Whether each actor has its own probabilities. Short-lived actors share theirs.
+    """
+
+    kind: ClassVar = "order"
+    is_lasting: ClassVar = False
+    slopes: ClassVar = 0.0, 1.0
+
+    by_actor: bool
+    transitions: Transitions
+
+    @classmethod
+    def propose(cls, log: Log) -> Iterator[Self]:
+        by_actor = not log.is_short_lived(log.first)
+        gains = {c: log.order_gain(c, by_actor=by_actor) for c in log.values(MAX_VALUES)}
+        for column in sorted(gains, key=lambda column: -gains[column])[:_MAX_ORDER_COLUMNS]:
+            if gains[column] > _MIN_ORDER_GAIN:
+                yield cls(
+                    track=log.first,
+                    column=column.name,
+                    weight=log.features.column_weights.get(column.name, 1.0),
+                    by_actor=by_actor,
+                    transitions=Transitions(column.size),
+                )
+
+    @property
+    def registers(self) -> tuple[Lag, Lag]:
+        return Lag(self.track, self.columns), Lag(self.track, self.columns, 2)
+
+    def miss(self, past: Past) -> Array:
+        marginal, *_, conditional = self.transitions.chances(self._steps(past))
+        miss = np.log((marginal + _ADDED_PROBABILITY) / (conditional + _ADDED_PROBABILITY))
+        return np.where(np.isnan(past[Ever(self.track)]), np.nan, miss)
+
+    def learned(self, past: Past) -> Self:
+        steps = self._steps(past)[~np.isnan(past[Ever(self.track)][:, 0])]
+        return replace(self, transitions=self.transitions.with_steps(steps))
+
+    def describe(self, past: Past, wording: Wording) -> Phrases:
+        steps = self._steps(past)
+        spell = partial(wording.value, self.column)
+        both = zip(wording.cells(self.column), steps, strict=True)
+        return Phrases(
+            [
+                f"{show_name(self.column)} {cell} {self.transitions.after(step, spell)}"
+                for cell, step in both
+            ],
+            [f"usually {spell(code)} comes then" for code in self.transitions.likeliest(steps)],
+        )
+
+    def _steps(self, past: Past) -> Array:
+        """Return each event's actor and last three codes. A value newer than the fit is unseen."""
+        last, before = self.registers
+        size = self.transitions.size
+        codes = np.hstack([past[before], past[last], last.held(past)])
+        # A register holds 0 for no value, which `Transitions` codes as `size`, the start.
+        values = np.where(codes == 0, size, np.where(codes < size, codes, 0))
+        actors = past.cells(self.track.actor) * float(self.by_actor)
+        return np.hstack([actors, values]).astype(np.int64)
