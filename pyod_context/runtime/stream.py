@@ -42,10 +42,10 @@ class Stream:
     Notes
     -----
     **A late event** is one that arrives after a later event of the same actor. Counts and streaks
-    include it exactly as if it had been on time. Signals that depend on order never see it: those
-    of gaps, partners and readings. Its own score has only its rate and volume among the late
-    events, in their order of arrival. So a burst is flagged even if it arrives newest first. The
-    stream warns when the late events reach ten, a hundred, and so on.
+    include it exactly as if it had been on time. Signals that depend on order never see it:
+    `order`, and those of gaps, partners and readings. Its own score has only its rate and volume
+    among the late events, in their order of arrival. So a burst is flagged even if it arrives
+    newest first. The stream warns when the late events reach ten, a hundred, and so on.
 
     **A duplicate** gets the same score as the first time, and is not counted again. The stream
     recognises at least its latest 524,288 events, and treats any older event as a duplicate. But

@@ -41,7 +41,7 @@ class Line(Smoothed):
 
     @property
     def plain(self) -> Self:
-        """The same register without `reaches`, which skips no reading."""
+        """A copy of this register that fits its line to all readings, outliers included."""
         return replace(self, reaches=())
 
     def step(self, past: Past) -> Step:
@@ -121,7 +121,7 @@ class LastKnown(OfCells):
 
 @dataclass(frozen=True)
 class MissingFor(OfCells):
-    """The time from the `LastKnown` cell to the key's latest event."""
+    """How long each column had been missing at the key's latest event."""
 
     def step(self, past: Past) -> Step:
         is_missing = (self.held(past) == 0).astype(np.float64)
@@ -254,7 +254,7 @@ class Stuck(Signal):
         )
 
     def _runs(self, past: Past) -> Array:
-        """Return each column's number of repeats in a row, with this event."""
+        """Return each column's count of consecutive repeated readings, including this one."""
         repeats = self.registers[1]
         return (past[repeats] + 1) * repeats.step(past).add
 

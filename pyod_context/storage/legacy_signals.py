@@ -1,4 +1,4 @@
-"""The signals of counts and categories that stored models may have, but that no fit proposes.
+"""Retired signals of counts and categories, kept so that stored models still open.
 
 They score, explain and learn as they always did. `Breadth` and `Run` have no successor.
 `First`, `Streak` and `Schedule` have replaced the others. `legacy_readings` has those of numbers.
@@ -213,7 +213,7 @@ class CappedStreak(Peaked):
         return np.minimum(super().nats(past), cap)
 
     def _row_excess(self, past: Past) -> Array:
-        """Return the nats by which each row's own score is into the top tenth."""
+        """Return the nats by which each row score exceeds the 90th percentile, or 0."""
         row_nats = reshape_rows(past.scale.nats(past.events.row_scores), 1)
         return np.maximum(row_nats - _TOP_TENTH, 0)
 

@@ -28,7 +28,7 @@ _MIN_EARLIER_EVENTS = 16
 nothing shows that the actor has changed."""
 
 _UPPER_QUARTER = math.log(2)
-"""Where the upper quarter of row scores begins, in nats above the median."""
+"""The 75th percentile of row scores, in nats above their median."""
 
 _GAIN = 4.0
 """The most nats that a streak adds for each nat by which a row exceeds the 75th percentile."""
@@ -55,7 +55,7 @@ class Oddness(Register):
 
 @dataclass(frozen=True)
 class MeanOddness(Register):
-    """The sum of the key's oddness and its count of events, over its last thousand or so.
+    """A key's sum of oddness and its event count, both decayed over about 1,000 events.
 
     Late events add to both without fading them, so the mean stays right.
     """
@@ -142,6 +142,6 @@ class Streak(Peaked):
         return past[Count(self.track, self.spans)][:, [self.spans.index(self.span)]]
 
     def _level_of(self, oddness: Array, past: Past) -> Array:
-        """Return the level for this sum of oddness, or 0 if the sum is less than expected."""
+        """Return the log ratio of a sum of oddness to its expected value, floored at 0."""
         expected = self._n_recent(past) * past.scale.mean_oddness
         return np.maximum(np.log((oddness + 1) / (expected + 1)), 0)

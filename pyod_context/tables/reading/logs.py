@@ -184,7 +184,10 @@ class Pattern(RowReader):
         return replaced(pa.StructArray.from_arrays(columns, fields=others.type), rows, others)
 
     def _split(self, lines: pa.Array) -> dict[str, pa.Array]:
-        """Return the groups of the lines that match `plain`, and anything for the other lines."""
+        """Split lines at their delimiters, and return a column for each of the pattern's groups.
+
+        The cells are valid only for lines that match `plain`. `_match` replaces the others.
+        """
         raise NotImplementedError
 
     def _match_each(self, lines: pa.Array) -> pa.StructArray:
