@@ -734,9 +734,8 @@ class Detector(PlainPickle, PyodConventions):
           not have that column, and naming it in `ignore` turns the signal off.
         - `order`: a category is unlikely after the actor's last two values.
         - `streak`: a row is somewhat odd, and so were the first actor's recent rows.
-        - `silence`: the first actor returns after an unusually long gap.
-        - `lull`: a busy actor's events have lately come far more slowly than usual.
-        - `early`: an actor that keeps to a period comes too soon.
+        - `pace`: the first actor's events have lately come far more slowly than usual, or it
+          returns after a long silence. If it keeps to a period, an event that is too soon counts.
         - `shift`: the recent mean of a periodic actor's readings is off its seasonal level.
         - `forecast`: a reading is far from what the actor's last readings predict.
         - `roughness`: a reading has lately been far more erratic than usual, or far steadier.

@@ -3,7 +3,7 @@
 A *level* is the quantity that a signal watches, such as a log count or a smoothed reading.
 
 - `Moments` has the mean and the spread of levels by actor and by slot of a season, for the
-  `Seasonal` signals and for `Early`.
+  `Seasonal` signals.
 - `Peaks` has each actor's highest levels in windows of time, for the signals of counts.
 
 Both are immutable, can learn further events, and can be added together.

@@ -60,7 +60,7 @@ class Feed:
         self._memory = history.memory(remembered.snapshot, compiles=detector.reviewer.compiles)
         self._held = remembered.held
         self._n_passed_over = remembered.n_passed_over
-        self._long_gap = history.pace.long_gap
+        self._long_gap = history.density.long_gap
         self._ledger = remembered.ledger
         # The ledger's arrays are the starts of these buffers, which `_enter_waiting` appends to.
         self._buffers = [self._ledger.times, self._ledger.prints, self._ledger.nats]
@@ -218,7 +218,7 @@ class Feed:
         latest = self._latest
         if not held.times.size and not np.count_nonzero(events.times - latest > self._long_gap):
             return _count_and_score(history, events, self._memory, keeps_past)
-        watermark = Watermark(latest, history.pace)
+        watermark = Watermark(latest, history.density)
         if len(self._pending) and watermark.goes_back(events.times, self._pending.min()):
             found = self.describe_pending()
             warn(f"{found} The stream counts such rows only when their time comes.")

@@ -1,6 +1,6 @@
 """Fit a `History` to the training events. `model.plan` calls `fit_history`, which goes as follows.
 
-1. `measure_pace` finds where the log starts and ends, so that misdated events can be left out.
+1. `measure_density` finds where the log starts and ends, so that misdated events can be left out.
 2. `blank_history` chooses the tracks and the spans, and asks each kind of signal whether the log
    supports it.
 3. A `walking.Walk` counts the events, and learns each signal's baseline.
@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.gaps import Pace, describe_strays
+from pyod_context.history.gaps import Density, describe_strays
 from pyod_context.history.history import History, Lineage, Trace
 from pyod_context.history.log import Log
 from pyod_context.history.memory import Fading
@@ -85,13 +85,13 @@ def fit_history(
     """
     schema = features.schema
     first = log.first()
-    pace, start, end = measure_pace(sample_times, timeline)
-    times = np.where(pace.strays(first.times, start, end), np.nan, first.times)
+    density, start, end = measure_density(sample_times, timeline)
+    times = np.where(density.strays(first.times, start, end), np.nan, first.times)
     valid_times = np.append(sample_times[(sample_times >= start) & (sample_times <= end)], times)
     distinct = np.unique(valid_times[~np.isnan(valid_times)])
     blank = blank_history(features, timeline, entities, scale, distinct, first.rows, times)
     middle = float(np.nanmedian(valid_times[: -len(times)]))
-    walked = log.walked(Walk(schema, blank, pace, (start, end), middle))
+    walked = log.walked(Walk(schema, blank, density, (start, end), middle))
     (whole, early, late), remembered, events, past, strays = walked
     trace = Trace(whole, events, past)
     end = max(end, remembered.pauses.latest)
@@ -100,7 +100,7 @@ def fit_history(
         found = describe_strays(timeline, strays, start, end)
         warn(f"{found} History leaves such rows out.")
     patience = _PATIENCE * whole.duration
-    fading = replace(whole.fading, end=float(end), patience=patience, usual_lull=pace.lull)
+    fading = replace(whole.fading, end=float(end), patience=patience, usual_lull=density.lull)
     lineage = Lineage.of(_digest(schema, remembered, judged), schema)
     return replace(whole, fading=fading, remembered=remembered, lineage=lineage), judged
 
@@ -194,21 +194,21 @@ def tail_scale(row_scores: np.ndarray, resolution: float) -> TailScale:
 
 
 _STRAY_SHARE = 0.05
-"""The share of distinct times at either end that `measure_pace` ignores as possibly misdated."""
+"""The share of distinct times at either end that `measure_density` ignores as possibly misdated."""
 
 
-def measure_pace(times: np.ndarray, timeline: Timeline) -> tuple[Pace, float, float]:
-    """Return a log's `Pace`, start and end from a sample of its times, ignoring misdated ones."""
+def measure_density(times: np.ndarray, timeline: Timeline) -> tuple[Density, float, float]:
+    """Return a log's `Density`, start and end from a sample of its times, less misdated ones."""
     distinct = np.unique(times[~np.isnan(times)])
     if len(distinct) < 2:
         raise ValueError(f"time: column {timeline.name!r} has fewer than two different times.")
     n_outer = round(_STRAY_SHARE * len(distinct))
     inner = distinct[n_outer : len(distinct) - n_outer]
     lull = longest_lull(inner)
-    pace = Pace.of(timeline, np.ptp(inner), lull if np.isfinite(lull) else np.ptp(inner))
+    density = Density.of(timeline, np.ptp(inner), lull if np.isfinite(lull) else np.ptp(inner))
     middle = np.median(inner)
-    valid = times[~pace.strays(times, middle, middle)]
-    return pace, np.nanmin(valid), np.nanmax(valid)
+    valid = times[~density.strays(times, middle, middle)]
+    return density, np.nanmin(valid), np.nanmax(valid)
 
 
 def longest_lull(times: np.ndarray) -> float:

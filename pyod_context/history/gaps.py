@@ -1,9 +1,9 @@
 """Long gaps in the log as a whole: outages, and misdated events.
 
 A *pause* is a stretch in which no event came at all, such as an outage. Nothing is known of it, so
-`Memory` records it and `Silence` does not hold it against any actor.
+`Memory` records it and the `Pace` signal does not hold it against any actor.
 
-A *stray* is one of a few events far from all the others, as from a mistyped year. `Pace` has the
+A *stray* is one of a few events far from all the others, as from a mistyped year. `Density` has the
 one rule for strays, which fitting, updates and streams share.
 """
 
@@ -158,7 +158,7 @@ _MIN_DAYS_FOR_FEW = 7
 
 
 @dataclass(frozen=True)
-class Pace:
+class Density:
     """How densely a log's events come, and so which times are *strays* (misdated).
 
     Attributes
@@ -176,7 +176,7 @@ class Pace:
     rate: float = 0.0
 
     @classmethod
-    def of(cls, timeline: Timeline, duration: float, lull: float) -> "Pace":
+    def of(cls, timeline: Timeline, duration: float, lull: float) -> "Density":
         day = DAY if isinstance(timeline, Datetime) else duration / _DAYS_IN_A_LOG
         return cls(day or np.inf, lull)
 

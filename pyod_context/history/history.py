@@ -16,7 +16,7 @@ import pandas as pd
 
 from pyod_context.export.arrays import Array
 from pyod_context.history.engine import SignalKernel
-from pyod_context.history.gaps import Pace
+from pyod_context.history.gaps import Density
 from pyod_context.history.memory import Fading, Memory
 from pyod_context.history.registers import Ever, Layout, Past, TailScale
 from pyod_context.history.sessions import Sessions
@@ -143,12 +143,12 @@ class History:
     lineage: Lineage = field(default_factory=Lineage)
 
     @cached_property
-    def pace(self) -> Pace:
-        return Pace.of(self.timeline, self.duration, self.fading.usual_lull)
+    def density(self) -> Density:
+        return Density.of(self.timeline, self.duration, self.fading.usual_lull)
 
     def strays(self, times: np.ndarray) -> np.ndarray:
         """Return which times are so far from the training log that they count as mistakes."""
-        return self.pace.strays(times, *self.bounds(times[:0]))
+        return self.density.strays(times, *self.bounds(times[:0]))
 
     def bounds(self, times: np.ndarray) -> tuple[float, float]:
         """Return the approximate start and the end of the log, widened to cover `times`."""

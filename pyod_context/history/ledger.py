@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from pyod_context.history.gaps import Pace
+from pyod_context.history.gaps import Density
 from pyod_context.history.tracks import NOBODY
 from pyod_context.storage.codec import stored
 from pyod_context.tables.frames import Name
@@ -208,12 +208,12 @@ class Watermark:
     """
 
     time: float
-    pace: Pace
+    density: Density
     min_leap_days: float = 1
 
     @property
     def min_leap(self) -> float:
-        return max(self.min_leap_days * self.pace.day, self.pace.lull)
+        return max(self.min_leap_days * self.density.day, self.density.lull)
 
     def strays(self, times: np.ndarray, *, can_wait: bool) -> np.ndarray:
         """Return which `times` are beyond a long gap, and too few for the log to resume there.
@@ -222,8 +222,8 @@ class Watermark:
         events go on from the watermark.
         """
         end = self.time
-        is_strict = can_wait or np.any((times > end) & (times <= end + self.pace.long_gap))
-        return replace(self.pace, rate=np.inf if is_strict else 0).ahead(times, end)
+        is_strict = can_wait or np.any((times > end) & (times <= end + self.density.long_gap))
+        return replace(self.density, rate=np.inf if is_strict else 0).ahead(times, end)
 
     def goes_back(self, times: np.ndarray, leapt_to: float) -> bool:
         """Return whether some of `times` are after the watermark, but well before a leap's end."""

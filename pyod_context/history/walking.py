@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pyod_context.history.gaps import Pace, Pauses
+from pyod_context.history.gaps import Density, Pauses
 from pyod_context.history.history import History, Trace
 from pyod_context.history.signal import Signal
 from pyod_context.history.store import Snapshot
@@ -87,7 +87,7 @@ class Walk:
 
     schema: Schema
     blank: History
-    pace: Pace
+    density: Density
     bounds: tuple[float, float]
     middle: float
 
@@ -98,7 +98,7 @@ class Walk:
         start, end = self.bounds
         judged, strays = [], []
         for rows, times, row_scores, is_judged, identifiers in stretches:
-            is_stray = self.pace.strays(times, start, end)
+            is_stray = self.density.strays(times, start, end)
             strays.extend(times[is_stray])
             times = np.where(is_stray, np.nan, times)
             events = whole.known_events(self.schema, rows, times, row_scores, identifiers)

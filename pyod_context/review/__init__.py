@@ -7,7 +7,8 @@ library. In reading order:
 - `expectations`: what each column usually holds in each context, as phrases.
 - `reasons`: scores a table, and explains its rows by cells, history's signals and verdicts.
 - `cases`: scores and explains a *case*, the events of one context in one window of time.
-- `ranking`: cuts events into cases, adds sessions and absent actors, and ranks them all.
+- `absences`: finds overdue actors and outages, which are cases without events.
+- `ranking`: cuts events into cases, adds sessions and absences, and ranks them all.
 - `drift`: compares a table with a profile of each column in training.
 - `drift_fitting`: builds those profiles.
 - `causes`: finds what made each flagged row odd, and which rows share a cause.

@@ -8,7 +8,7 @@ are measured in nats, on history's `TailScale`. A distinct row is *odd* if it ex
 *bar*, max(log(distinct rows), 2.3). Its excess has two parts:
 
 - *direct*: what its own cells and the signals of the event itself (first times, order, repeats,
-  forecasts, earliness) put above the bar. Each such signal is first reduced by the log(rows / 10)
+  forecasts) put above the bar. Each such signal is first reduced by the log(rows / 10)
   that chance gives it.
 - *lift*: the rest, from lasting signals such as a high rate. This is much the same evidence for
   every row, so n odd rows count as √n.

@@ -1,7 +1,7 @@
 """Work out why each flagged row is odd, and which rows are odd for the same cause.
 
 `findings.py` calls `group_by_cause`. The columns of `explain` are first added up by *topic*: a
-column of the table with the signals that speak of it, or an actor's activity, or its silence. A
+column of the table with the signals that speak of it, or an actor's activity, or its pace. A
 topic is *odd* in a row if it contributes much of the row's score. Flagged rows are then grouped:
 
 - A value, or a shift in a number, that is odd for many actors is a *shared* cause.
@@ -55,14 +55,14 @@ channels are not related just because they share it."""
 _MAX_REFERENCE_ROWS = 5_000
 """The most unflagged rows on which the relation of contributions to scores is measured."""
 
-_SILENT_KINDS = "silence", "lull"
-"""The kinds of signal that speak of too few events."""
+_KINDS_OF_GAPS = "pace", "silence"
+"""The kinds of signal that speak of the gaps between events."""
 
 
 class Topic(NamedTuple):
-    """What some contributions are about: a `column`, or the activity or the silence of an actor."""
+    """What some contributions are about: a `column`, or the activity or the pace of an actor."""
 
-    kind: Literal["column", "activity", "silence", "verdicts"]
+    kind: Literal["column", "activity", "pace", "verdicts"]
     column: Name | None
 
 
@@ -228,7 +228,7 @@ def _topic_of(signal: Signal) -> Topic:
         return Topic("column", signal.track.value)
     if signal.kind == "newcomer":
         return Topic("column", signal.track.actor)
-    return Topic("silence" if signal.kind in _SILENT_KINDS else "activity", signal.track.actor)
+    return Topic("pace" if signal.kind in _KINDS_OF_GAPS else "activity", signal.track.actor)
 
 
 def group_by_cause(causes: Causes) -> list[Group]:
@@ -355,7 +355,7 @@ def _groups_by_actor(
 def _related(causes: Causes, topic: Topic, rows: np.ndarray) -> np.ndarray:
     """Return an id for each of a topic's odd rows, equal for those that belong together."""
     trace = causes.review.trace
-    if trace and topic.kind in ("activity", "silence"):
+    if trace and topic.kind in ("activity", "pace"):
         actors = 0 * rows if topic.column is None else causes.cells(topic.column)[rows]
         fading = trace.history.fading
         # A burst may come in waves, but two that are weeks apart are two findings.

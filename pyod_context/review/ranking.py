@@ -6,7 +6,7 @@ three sorts of case:
 - The events of one context in one window of time, scored by `cases.WindowScores`.
 - With `window="all"`, a finished session, which `SessionScores` also scores by its order and
   counts.
-- An `Absence`, which has no events: a regular actor that is overdue, or an outage of the whole log.
+- An `absences.Absence`, which has no events: an actor that is overdue, or an outage of the log.
 """
 
 from typing import NamedTuple
@@ -14,11 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.history import History, Trace
+from pyod_context.history.history import Trace
 from pyod_context.history.sessions import Sessions
-from pyod_context.history.signals.timing import Silence
-from pyod_context.history.store import LAST_TIME, Snapshot
-from pyod_context.history.tracks import EVERYONE, key_of
+from pyod_context.review.absences import find_absences
 from pyod_context.review.cases import (
     MAX_REASONS,
     NOTHING_UNUSUAL,
@@ -29,7 +27,7 @@ from pyod_context.review.cases import (
 from pyod_context.review.reasons import Review
 from pyod_context.tables.columns import Category
 from pyod_context.tables.frames import Name, Names, resolve
-from pyod_context.tables.phrases import show, show_duration, show_name
+from pyod_context.tables.phrases import show, show_name
 from pyod_context.tables.timeline import (
     Window,
     calendar_bounds,
@@ -51,16 +49,6 @@ odd. One normal session in ten exceeds it."""
 
 _MAX_NAMED_COUNTS = 3
 """A session's reason names this many of the counts that differ most."""
-
-_MIN_REGULAR_EVENTS = 20
-"""The fewest training events that an actor needs for its absence to be reported."""
-
-_MIN_OVERDUE_RATIO = 4
-"""A silence is an absence beyond this multiple of the longest usual gap. Among events at random
-times, hardly one gap in a million is so long."""
-
-_MIN_OUTAGE_ACTORS = 3
-"""This many absent actors make one joint case, if they are also half of the regular actors."""
 
 
 class SessionScores:
@@ -300,90 +288,3 @@ def _with_values(cells: pd.Series, mask: np.ndarray, texts: list[str | None]) ->
     cells = cells.astype(object)
     cells[mask] = [text and int(text) if is_integer else text for text in texts]
     return cells.convert_dtypes() if is_integer else cells.infer_objects()
-
-
-class Absence(NamedTuple):
-    """A case without events.
-
-    `code` is the absent actor's code in history's first actor column, or 0 for many actors or all.
-    `overdue` is the length of the silence, as a multiple of the longest usual gap.
-    """
-
-    code: int
-    start: float
-    end: float
-    overdue: float
-    reason: str
-
-
-def find_absences(trace: Trace) -> pd.DataFrame:
-    """Return a table with the fields of `Absence`, and a `score` of log(1 + overdue)."""
-    history, times = trace.history, trace.events.times
-    found = []
-    times = times[~history.strays(times)]
-    silence = next(signal for signal in history.signals if isinstance(signal, Silence))
-    if silence.track.actor is not None and trace.memory and not np.isnan(times).all():
-        snapshot = trace.memory.snapshot()
-        period = np.nanmin(times), np.nanmax(times)
-        found = [
-            *_absent_actors(history, silence, snapshot, *period),
-            *_outage(history, snapshot, *period),
-        ]
-    table = pd.DataFrame(found, columns=Absence._fields)
-    return table.assign(score=np.log1p(table["overdue"].astype(float)))
-
-
-def _absent_actors(
-    history: History, silence: Silence, snapshot: Snapshot, start: float, end: float
-) -> list[Absence]:
-    """Return the absences of regular actors that are overdue at `end`.
-
-    An actor that was already overdue a time `end` - `start` before `start` has had its case, and is
-    left out.
-    """
-    codes = np.flatnonzero((silence.n_events >= _MIN_REGULAR_EVENTS) & silence.are_expected)
-    ids = history.lineage.ids(silence.track.actor, codes).astype(np.uint64)
-    usual_gaps = silence.longest_gaps(codes)
-    keys = key_of(0 * ids, end <= history.fading.end, ids, 0 * ids + EVERYONE)
-    last_seen = snapshot[history.layout.entry_widths[0]].recall(keys)[:, LAST_TIME]
-    overdue_before, overdue = (
-        (t - last_seen - snapshot.pauses.between(last_seen, t)) / usual_gaps
-        for t in (2 * start - end, end)
-    )
-    absent = np.flatnonzero((overdue > _MIN_OVERDUE_RATIO) & (overdue_before <= _MIN_OVERDUE_RATIO))
-    if len(absent) < max(_MIN_OUTAGE_ACTORS, len(codes) / 2):
-        absences = []
-        for k in absent:
-            reason = _absence_reason(history, "no event", end - last_seen[k], usual_gaps[k])
-            absences.append(Absence(codes[k], last_seen[k], end, overdue[k], reason))
-        return absences
-    what = (
-        f"no event of {len(absent):,} of the {len(codes):,} usual values of {silence.track.actor}"
-    )
-    since = last_seen[absent].max()
-    reason = _absence_reason(history, what, end - since, usual_gaps[absent].max())
-    return [Absence(0, since, end, overdue[absent].max(), reason)]
-
-
-def _outage(history: History, snapshot: Snapshot, start: float, end: float) -> list[Absence]:
-    """Return the longest unusual pause of the whole log as an absence, if there is one.
-
-    The pause between the end of training and the first new event does not count.
-    """
-    usual = history.fading.longest_lull / 2
-    firsts, lasts = snapshot.pauses.bounds.T
-    lengths = lasts - firsts
-    is_in_period = (firsts > history.fading.end) & (lasts >= start) & (lasts <= end)
-    long = np.flatnonzero(is_in_period & (lengths > _MIN_OVERDUE_RATIO * usual))
-    if not len(long):
-        return []
-    first, last = snapshot.pauses.bounds[long[lengths[long].argmax()]]
-    reason = _absence_reason(history, "no event at all", last - first, usual)
-    if len(long) > 1:
-        reason += f" (the longest of {len(long):,} such pauses)"
-    return [Absence(0, first, last, (last - first) / usual, reason)]
-
-
-def _absence_reason(history: History, what: str, length: float, usual: float) -> str:
-    found, expected = (show_duration(x, history.timeline) for x in (length, usual))
-    return f"{what} for {found}; usually one within {expected}"

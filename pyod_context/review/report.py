@@ -281,7 +281,7 @@ class _Queue:
         body = []
         for row, cells in zip(finding.group.rows[:_MAX_SHOWN_ROWS], texts, strict=False):
             odd = self._odd(finding, row)
-            if history and odd & {"activity", "silence"}:
+            if history and odd & {"activity", "pace"}:
                 odd.add(str(history.timeline.name))
             shown = (escape(_shortened(cell)) for cell in cells)
             marked = [

@@ -20,11 +20,11 @@ from pyod_context.history.registers import Ever, Past, Register
 from pyod_context.history.signal import Signal
 from pyod_context.history.signals.counts import Rate
 from pyod_context.history.signals.streak import Oddness
-from pyod_context.history.signals.timing import Silence
 from pyod_context.history.tracks import Track as CurrentTrack
 from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
 from pyod_context.storage.legacy_signals import GoodTuringFirst, LingeringStreak
+from pyod_context.storage.legacy_timing import Silence
 from pyod_context.tables.frames import Name
 from pyod_context.tables.timeline import Timeline
 

@@ -192,7 +192,7 @@ def _with_inferred_ledger(
     """
     last_times = np.concatenate([table.entries[:, LAST_TIME] for table in snapshot.tables])
     end = history.fading.end
-    latest = float(last_times[~history.pace.ahead(last_times, end)].max(initial=end))
+    latest = float(last_times[~history.density.ahead(last_times, end)].max(initial=end))
     snapshot = replace(snapshot, pauses=replace(snapshot.pauses, latest=latest))
     ledger = Ledger(horizon=latest if is_daily_job and latest > end else -np.inf)
     return replace(StreamMemory.of(history), snapshot=snapshot, ledger=ledger)

@@ -70,7 +70,7 @@ def _find_stray_times(history: History, times: np.ndarray) -> np.ndarray:
     """Return a mask of the times that lie far from the rest of the log, and warn of any."""
     is_stray = _watermark(history).strays(times, can_wait=False)
     start, _ = history.bounds(times[:0])
-    is_stray |= history.pace.ahead(-times, -start)
+    is_stray |= history.density.ahead(-times, -start)
     if is_stray.any():
         strays = describe_strays(
             history.timeline, times[is_stray], *history.bounds(times[~is_stray])
@@ -130,4 +130,4 @@ def _note_leap(current: Checkpoint, times: np.ndarray) -> Checkpoint:
 
 
 def _watermark(history: History) -> Watermark:
-    return Watermark(history.fading.end, history.pace, _MIN_LEAP_DAYS)
+    return Watermark(history.fading.end, history.density, _MIN_LEAP_DAYS)

@@ -61,11 +61,20 @@ def test_an_early_event_is_flagged_and_the_one_after_it_is_not():
     log = two_days()
     extra = log[of_h2_from(20, log)][:1].assign(time=TODAY + 20.25 * HOUR, total=np.nan, load=31.0)
     log = pd.concat([log, extra], ignore_index=True)
-    early = monitor().explain(log)["host: early"]
+    early = monitor().explain(log)["host: pace"]
     assert early.to_numpy().nonzero()[0].tolist() == [len(log) - 1]
     assert main_reason(monitor(), log, len(log) - 1) == (
-        "only 15 minutes after the last event for host h2; usually an hour after it"
+        "only 15 minutes after the last event for host h2; usually about an hour between events"
     )
+
+
+@pytest.mark.parametrize("n_missed", [1, 3])
+def test_a_host_may_miss_one_reading_but_not_several(n_missed):
+    log = two_days()
+    log = log[of_h2_from(20, log) == of_h2_from(20 + n_missed, log)]
+    flagged = log[monitor().explain(log)["host: pace"] > 0]
+    wanted = [] if n_missed == 1 else [["h2", TODAY + 23 * HOUR]]
+    assert flagged[["host", "time"]].to_numpy().tolist() == wanted
 
 
 def test_a_host_that_stops_is_the_first_case(serve):
@@ -89,11 +98,7 @@ def test_an_absent_actor_keeps_the_type_of_its_column():
 
 def test_an_outage_of_all_is_one_case_and_no_host_is_blamed():
     log = two_days()[~two_days()["time"].between(TODAY + 5 * HOUR, TODAY + 40 * HOUR)]
-    assert (
-        not monitor()
-        .explain(log)[["host: silence", "host: early", "host: forecast"]][30:36]
-        .any(axis=None)
-    )
+    assert not monitor().explain(log)[["host: pace", "host: forecast"]][30:36].any(axis=None)
     absences = monitor().cases(log).query("n_rows == 0")
     assert absences["reason"].tolist() == [
         "no event at all for 37 hours; usually one within an hour"
@@ -212,7 +217,7 @@ def test_a_count_in_a_reason_is_true_after_a_flood_has_faded():
 def test_jitter_and_missed_readings_after_an_exact_training_are_normal():
     rng, log = np.random.default_rng(0), readings(0, 200, 1)
     jittered = log.assign(time=log["time"] + pd.to_timedelta(rng.integers(120, size=1200), "s"))
-    assert not monitor().explain(jittered)["host: early"].any()
+    assert not monitor().explain(jittered)["host: pace"].any()
     assert monitor().predict(log[rng.random(1200) > 0.1]).mean() < 0.03
 
 

@@ -160,7 +160,7 @@ def test_zones_and_daylight_saving_bend_no_gap(in_berlin, events, change, zone, 
         in_berlin.decision_function(in_zone(log, "Europe/Berlin", days)),
     )
     calm = in_zone(log, "UTC", days + 364 * 2 + 14)
-    both = (in_berlin.explain(rows).filter(regex="silence|first") for rows in (given, calm))
+    both = (in_berlin.explain(rows).filter(regex="pace|first") for rows in (given, calm))
     assert_same(*both)
 
 

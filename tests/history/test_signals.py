@@ -95,11 +95,12 @@ def test_a_dormant_account_is_flagged_with_its_true_gap():
     assert main_reason(detector, log)["value"] == "first event in 51 days for user u7"
 
 
-def test_an_actor_that_seldom_comes_is_not_silent():
+@pytest.mark.parametrize("n_users", [100, 500])
+def test_an_actor_that_seldom_comes_is_not_silent(n_users):
     rng = np.random.default_rng(0)
-    log = pd.concat([past(), later()]).assign(user=rng.integers(2_500, size=4_000))
+    log = pd.concat([past(), later()]).assign(user=rng.integers(n_users, size=4_000))
     detector = timed(entities=None, ignore="terminal").fit(log[:2_600])
-    assert (detector.explain(log[2_600:])["user: silence"] > 0).mean() < 0.01
+    assert (detector.explain(log[2_600:])["user: pace"] > 0).mean() < 0.01
 
 
 def test_a_flood_in_training_does_not_set_the_threshold():
@@ -116,8 +117,8 @@ def test_a_pause_after_training_is_no_anomaly(name):
     assert (
         trained(name)
         .explain(resumed)
-        .filter(like="silence")
-        .equals(trained(name).explain(later()).filter(like="silence"))
+        .filter(like="pace")
+        .equals(trained(name).explain(later()).filter(like="pace"))
     )
     assert trained(name).predict(resumed).mean() <= trained(name).predict(later()).mean() + 0.005
 

@@ -112,7 +112,7 @@ def test_a_silence_keeps_its_nights_through_daily_updates(clock):
     for day in range(20, 39):
         daily.partial_fit(logged(days(day).query("user != 'u0'")))
     found, wanted = (
-        d.reasons(back, top=9).set_index("column").loc["user: silence"] for d in (daily, at_once)
+        d.reasons(back, top=9).set_index("column").loc["user: pace"] for d in (daily, at_once)
     )
     assert found["value"] == wanted["value"] == "first event in 20 days for user u0"
     assert found["contribution"] == pytest.approx(wanted["contribution"], 0.01)

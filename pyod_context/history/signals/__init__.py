@@ -4,7 +4,7 @@ Read `history.signal.Signal` first, and then:
 
 - `counts`: too much activity (`Rate`, `Schedule`, `Volume`).
 - `streak`: odd rows that follow each other (`Streak`).
-- `timing`: events that come too late or too soon (`Silence`, `Lull`, `Early`).
+- `pace`: events that come too late or too soon (`Pace`).
 - `values`: an unexpected actor or value (`First`, `Newcomer`, `Repeat`, `Order`).
 - `readings`: a number that stays off its seasonal level (`Shift`).
 - `forecasts`: a number that breaks with its recent values (`Forecast`, `Roughness`).

@@ -179,7 +179,7 @@ class SparkLog(TrainingLog):
         """
         from pyspark.sql import functions
 
-        margin = walk.pace.long_gap
+        margin = walk.density.long_gap
         start, end = walk.bounds
         in_bounds = self.frame.where(functions.col(TIME).between(start - margin, end + margin))
         pauses = find_pauses(in_bounds, Pauses(), walk.blank.fading)

@@ -1,34 +1,25 @@
-"""Signals for the gaps between an actor's events.
+"""Retired signals of the gaps between events, kept so that stored models still open.
 
-`Silence` notices one gap that is too long, `Lull` many that are, and `Early` one that is too short.
-`Signal` says how their test statistics (misses) become nats.
+They score, explain and learn as they always did. `Pace` has replaced both.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from pyod_context.export.arrays import Array
-from pyod_context.history.baselines import HOUR, Moments
-from pyod_context.history.log import Log
+from pyod_context.history.baselines import Moments
 from pyod_context.history.registers import Past, Register, Step
 from pyod_context.history.signal import Phrases, Signal, Wording
 from pyod_context.history.signals.counts import Capped
-from pyod_context.history.signals.readings import Seasonal, best_season
 from pyod_context.model.counts import add_padded, padded
 from pyod_context.model.rows import fill_missing
-from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
 
 _MEAN_GAPS = 2.0
-"""The multiple of an actor's mean gap that is always usual. At random times, one gap in seven is
-longer."""
-
-_REGULAR_WEIGHT = 4.0
-"""The factor on `Silence` for actors that keep to a period, as they are never silent by chance."""
+"""The multiple of an actor's mean gap that is always usual."""
 
 
 @stored("silence")
@@ -68,16 +59,6 @@ class Silence(Capped):
     n_events: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
     longest: np.ndarray = field(default_factory=partial(np.zeros, 1))
 
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        yield cls(
-            track=log.first,
-            unit=log.fading.spans[0],
-            duration=log.duration,
-            are_expected=not log.is_short_lived(log.first),
-            gain=_REGULAR_WEIGHT if log.has_beat else 1.0,
-        )
-
     @property
     def weights(self) -> float:
         return self.track.weight * self.gain
@@ -114,103 +95,8 @@ class Silence(Capped):
         return np.expm1(self.usual[codes, 0].astype(float)) * self.unit
 
 
-_LULL_EVENTS = 12
-"""The number of events over which `Lull` averages gaps."""
-
-_MIN_LULL_EVENTS = 100
-"""`Lull` is proposed if most events are of actors that have this many, enough for a baseline."""
-
-_MAX_LOG_GAP_RISE = 3.0
-"""The most by which one log gap may exceed the running mean, so that an outage hardly moves it."""
-
-_LULL_ADDING_SHARE = 0.002
-"""The share of normal events to which `Lull` may add nats. It is far below that of other signals,
-since quiet spells are common and seldom matter."""
-
-_MIN_LULL_SPREAD = 0.25
-"""The least spread of the mean log gap. It is about that of events at random times."""
-
-
-@dataclass(frozen=True)
-class MeanLogGap(Register):
-    """A running mean of log(gap + `unit`) over about twelve events, and the number of gaps."""
-
-    unit: float
-
-    @property
-    def spans(self) -> tuple[float, ...]:
-        return 2 * super().spans
-
-    def step(self, past: Past) -> Step:
-        state, gap = past[self], past.gap(self.track)
-        mean, n_gaps = state[:, :1], state[:, 1:2] + 1
-        rise = np.log(fill_missing(gap) + self.unit) - mean
-        rise = np.where(n_gaps > 1, np.minimum(rise, _MAX_LOG_GAP_RISE), rise)
-        moved = np.hstack([mean + rise / np.minimum(n_gaps, _LULL_EVENTS), n_gaps])
-        return Step(0.0, np.where(np.isnan(gap), state, moved))
-
-
-@stored("lull")
-@dataclass(frozen=True, kw_only=True)
-class Lull(Seasonal):
-    """A busy actor's events have lately come far more slowly than usual for this point in time.
-
-    The level is `MeanLogGap`, and the miss is that of `Seasonal`, for high levels only. A rate that
-    rises is left to `Rate`, and a log with a fixed period to `Silence`.
-    """
-
-    kind: ClassVar = "lull"
-
-    unit: float
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        is_busy = log.by_actor(log.times).transform("size").median() >= _MIN_LULL_EVENTS
-        if log.period or not is_busy or log.is_short_lived(log.first):
-            return
-        unit = log.fading.spans[0] / 10
-        log_gaps = np.log(log.by_actor(log.times).diff() + unit)
-        means = log.by_actor(log_gaps).ewm(alpha=1 / _LULL_EVENTS).mean().droplevel(0)
-        levels = means.reindex(log.times.index).to_numpy()[:, None]
-        spread = np.array([_MIN_LULL_SPREAD])
-        season = best_season(log, levels, spread, HOUR)
-        moments = Moments.of_nothing(season.shape, np.nanmedian(levels, axis=0), spread)
-        yield cls(track=log.first, signs=np.ones(1), season=season, moments=moments, unit=unit)
-
-    @property
-    def registers(self) -> tuple[MeanLogGap]:
-        return (MeanLogGap(self.track, self.unit),)
-
-    def levels(self, past: Past) -> Array:
-        moved: Any = self.registers[0].step(past).add
-        return np.where(moved[:, 1:2] >= 2 * _LULL_EVENTS, moved[:, :1], np.nan)
-
-    def limits(self, misses: np.ndarray) -> tuple[float, float]:
-        """Return the slope bounds for the misses on the one side that counts."""
-        return super().limits(misses[misses > 0])
-
-    def calibrated(self, tail: Tail) -> Self:
-        return replace(self, tail=tail, free=float(-np.log(_LULL_ADDING_SHARE)))
-
-    def describe(self, past: Past, wording: Wording) -> Phrases:
-        lately, usual = (
-            map(wording.duration, np.exp(levels[:, 0]))
-            for levels in (self.levels(past), self.expected(past)[0])
-        )
-        return Phrases(
-            [f"lately about {gap} between events" for gap in lately],
-            [f"usually about {gap}" for gap in usual],
-        )
-
-
-_MIN_SPREAD = 0.02
-"""The smallest spread of log gaps. A clock that kept better time in training may not always."""
-
 _JITTER_ALLOWANCE = 0.15
 """The shortfall in a log gap that still counts as on time, however exact training was."""
-
-_GAP_OFFSET = 0.01
-"""The share of a period added to gaps before the logarithm, so all tiny gaps are about as early."""
 
 
 @dataclass(frozen=True)
@@ -249,12 +135,6 @@ class Early(Signal):
     least: float
     moments: Moments
     on_time: float = _JITTER_ALLOWANCE
-
-    @classmethod
-    def propose(cls, log: Log) -> Iterator[Self]:
-        if log.period and log.has_beat:
-            moments = Moments.of_nothing((1, 1), np.log([log.period]), np.array([_MIN_SPREAD]))
-            yield cls(track=log.first, least=_GAP_OFFSET * log.period, moments=moments)
 
     @property
     def registers(self) -> tuple[LastGap]:
