@@ -34,23 +34,27 @@ _ROUTINE_SHARE = 0.05
 """New values get no floor in a column where over this share of the rows have one. A floor that low
 flags nothing, and would only blur the order of the other rows."""
 
+_MIN_ROWS_WITH_GAPS = 10
+"""A column's missing cells get a floor if fewer rows than this had one, and under 1% of all. From
+so few the model cannot learn where gaps are usual, and it would take each to vouch for the next."""
+
 
 @stored("novelty")
 @dataclass(frozen=True)
 class Novelty(Adjustment):
     """Raises a row's raw score to the highest floor among its cells, and blames that cell.
 
-    A new value, an unreadable cell, a missing number where training had none, and a number outside
-    the known segments each have a floor. If one normal row in m has such a cell in that column, the
-    floor is the raw score that one normal row in m exceeds. So the row scores about log m nats,
-    however wide the table is.
+    A new value, an unreadable cell, a missing one where training had hardly any, and a number
+    outside the known segments each have a floor. If one normal row in m has such a cell in that
+    column, the floor is the raw score that one normal row in m exceeds. So the row scores about log
+    m nats, however wide the table is.
 
     Attributes
     ----------
     places : (categories,)
         The columns of `Rows.discrete` in which a value can be new.
     if_new, is_new
-        Each such column's floor, and which of its codes have no counted row.
+        Each such column's floor, and which of its codes count as new.
     by_segment
         For each column of `Rows.segments`, the floor of each segment.
     softness
@@ -99,9 +103,15 @@ class Novelty(Adjustment):
 def new_codes_in(
     columns: np.ndarray, features: Features, statistics: Statistics
 ) -> tuple[np.ndarray, ...]:
-    """Return which codes have no counted row, for some columns of `Rows.discrete`."""
+    """Return which codes count as new, for some columns of `Rows.discrete`.
+
+    Those are the values without a counted row, and a missing cell if it is very rare.
+    """
     counts = statistics.frequencies.overall
     in_content = np.split(features.new_codes(counts), counts.offsets[1:])
+    for index, (field, n_rows) in enumerate(zip(features.codes, counts.tables, strict=True)):
+        if isinstance(field, Lookup) and (code := features.schema[field.name].encode_one(None)):
+            in_content[index][int(code)] = _are_gaps_rare(n_rows[int(code)], n_rows.sum())
     in_context = [(rows == 0) | (np.arange(len(rows)) == UNSEEN) for rows in statistics.group_rows]
     tables = [*in_context, *in_content]
     return tuple(tables[column] for column in columns)
@@ -140,9 +150,8 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
     for field, segments in zip(features.segments, rows.segments.T, strict=True):
         counts = np.bincount(segments, minlength=field.size)
         is_odd = np.array(field.is_odd)
-        # A missing cell gets a floor only if training had none. Otherwise the model scores it,
-        # since it may be usual in its context.
-        is_odd[MISSING_SEGMENT] = not counts[MISSING_SEGMENT] and field.name in features.scored
+        are_gaps_rare = _are_gaps_rare(counts[MISSING_SEGMENT], rows.size)
+        is_odd[MISSING_SEGMENT] = are_gaps_rare and field.name in features.scored
         by_segment.append(np.where(is_odd, floor(field.name, counts), NO_FLOOR))
     names = [field.name for field in (*fields, *features.segments)]
     if not names:
@@ -151,6 +160,11 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
     columns = ColumnSums(np.array(blamed), len(features.scored))
     softness = max(tail_width(raw), resolution) / 2
     return Novelty(indices, np.array(if_new), is_new, tuple(by_segment), softness, columns)
+
+
+def _are_gaps_rare(n_missing: float, n_rows: float) -> bool:
+    """Return whether missing cells get a floor. Commoner ones may be usual in their context."""
+    return bool(n_missing < min(_MIN_ROWS_WITH_GAPS, n_rows / 100))
 
 
 def _occasions(codes: np.ndarray) -> np.ndarray:

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pyod_context import CWAE
+from pyod_context.datasets import make_payments
 from pyod_context.model.shapes import Shape
 from tests.support import make
 
@@ -30,6 +32,17 @@ def test_a_placeholder_is_no_edge_and_a_counter_has_none():
     assert np.ravel(shape.atoms) == pytest.approx(-999, abs=0.1)
     assert (shape.low, shape.high) == pytest.approx((10, 20), abs=0.2)
     assert shape_of(numbers.cumsum()).high == np.inf
+
+
+@pytest.mark.parametrize("column", ["amount", "shop"])
+@pytest.mark.parametrize("n_blanks", [1, 2, 5])
+def test_a_few_blank_cells_in_training_do_not_vouch_for_each_other(column, n_blanks):
+    rows = make_payments(2_000, n_users=20, contamination=0, random_state=0)[0]
+    is_blank = rows.index.isin(np.random.default_rng(0).choice(len(rows), n_blanks, replace=False))
+    rows[column] = rows[column].mask(is_blank)
+    detector = CWAE(context="user", contamination=0.01, random_state=0).fit(rows)
+    assert detector.labels_[is_blank].all()
+    assert detector.predict(rows)[is_blank].all()
 
 
 def test_a_gap_between_modes_and_a_step_past_a_hard_edge_are_odd(serve):
