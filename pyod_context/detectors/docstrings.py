@@ -67,7 +67,7 @@ _PARAMETERS: dict[str, tuple[str, str]] = {
         """
         For number columns, the side that is suspicious: "high" or "low". With
         `{"amount": "high"}`, an amount below what is usual in its context is not an anomaly.
-        This also holds for the history signals `shift`, `departure` and `jump`.
+        This also holds for the history signals `shift` and `forecast`.
         """,
     ),
     "column_weights": (

@@ -7,28 +7,10 @@ from pyod.models.base import BaseDetector
 from pyod_context.detectors.contextual import ContextualDetector
 from pyod_context.detectors.docstrings import with_shared_docs
 from pyod_context.detectors.parameters import check_counts
-from pyod_context.model.relative import is_ecod_or_copod
+from pyod_context.model.relative import depends_on_batch, depends_on_call, is_ecod_or_copod
 from pyod_context.model.relative_fitting import MemberFitter
 from pyod_context.model.training import FittedModel, Training
 from pyod_context.tables.errors import warn
-
-_BATCH_DEPENDENT = {
-    "CD",
-    "COF",
-    "COPOD",
-    "DIF",
-    "ECOD",
-    "LMDD",
-    "LOCI",
-    "RGraph",
-    "ROD",
-    "SOD",
-    "SOS",
-}
-"""The PyOD detectors whose score for a row depends on the other rows of its batch."""
-
-_CALL_DEPENDENT = {"ALAD", "LSCP", "VAE"}
-"""The PyOD detectors whose score for a row changes from one call to the next."""
 
 
 @with_shared_docs
@@ -100,9 +82,10 @@ class ContextWrapper(ContextualDetector):
                 "base_estimator must be a PyOD detector, such as IForest(); "
                 f"got {self.base_estimator!r}."
             )
-        class_names = {cls.__name__ for cls in type(self.base_estimator).__mro__}
-        for names, cause in ((_BATCH_DEPENDENT, "batch"), (_CALL_DEPENDENT, "call")):
-            if class_names & names and not is_ecod_or_copod(self.base_estimator):
+        base = self.base_estimator
+        causes = {"batch": depends_on_batch(base), "call": depends_on_call(base)}
+        for cause, applies in causes.items():
+            if applies and not is_ecod_or_copod(base):
                 warn(
                     f"{type(self.base_estimator).__name__} scores a row differently from {cause} "
                     f"to {cause}, so the wrapper will too, and its thresholds are unreliable.",

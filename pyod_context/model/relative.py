@@ -255,15 +255,37 @@ class RelativeModel:
 class Estimator:
     """A fitted PyOD detector in a `RelativeModel`. On export, its converter replaces this call.
 
-    `fitted_on` keeps its training features, so that a file without pickle can fit it again.
+    `fitted_on` keeps its training features, so that a file without pickle can fit it again. A batch
+    of fewer than `min_rows` rows is filled up with some of those.
     """
 
     detector: Any
     fitted_on: np.ndarray | None = None
+    min_rows: int = 0
 
     @operation
     def __call__(self, x: Array) -> Array:
-        return self.detector.decision_function(x) if len(x) else np.zeros(0)
+        n_rows = len(x)
+        if not n_rows:
+            return np.zeros(0)
+        if n_rows < self.min_rows and self.fitted_on is not None:
+            step = max(len(self.fitted_on) // self.min_rows, 1)
+            x = np.vstack([x, self.fitted_on[::step][: self.min_rows - n_rows]])
+        return self.detector.decision_function(x)[:n_rows]
+
+
+def depends_on_batch(detector: object) -> bool:
+    """Return whether a PyOD detector's score for a row depends on the other rows of its batch."""
+    return _is_any_of(detector, "CD COF COPOD DIF ECOD LMDD LOCI RGraph ROD SOD SOS")
+
+
+def depends_on_call(detector: object) -> bool:
+    """Return whether a PyOD detector's score for a row changes from one call to the next."""
+    return _is_any_of(detector, "ALAD LSCP VAE")
+
+
+def _is_any_of(detector: object, class_names: str) -> bool:
+    return any(cls.__name__ in class_names.split() for cls in type(detector).__mro__)
 
 
 def is_ecod_or_copod(detector: object) -> bool:

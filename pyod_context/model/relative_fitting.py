@@ -23,6 +23,7 @@ from pyod_context.model.relative import (
     Estimator,
     RelativeFeatures,
     RelativeModel,
+    depends_on_batch,
     is_ecod_or_copod,
 )
 from pyod_context.model.tails import fit_cell_tails, fit_score_tail
@@ -176,10 +177,16 @@ class MemberFitter:
         return base
 
 
+_MIN_BATCH_ROWS = 128
+"""The fewest rows that a detector is given if it compares the rows of a batch with each other. Such
+a detector fails on a lone row, and often on fewer rows than it has neighbours."""
+
+
 def _fit_member(base: Any, x: np.ndarray) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
     """Fit the detector `base` on `x`, and return its scoring function and its scores of `x`."""
     if is_ecod_or_copod(base):
         tails = EmpiricalCdfs.like(base, x)
         return tails, tails(x)
     base.fit(x)
-    return Estimator(base, x.astype(np.float32)), np.asarray(base.decision_scores_, float)
+    min_rows = _MIN_BATCH_ROWS if depends_on_batch(base) else 0
+    return Estimator(base, x.astype(np.float32), min_rows), np.asarray(base.decision_scores_, float)

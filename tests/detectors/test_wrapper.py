@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from pyod.models.cd import CD
 from pyod.models.copod import COPOD
 from pyod.models.ecod import ECOD
 from pyod.models.gmm import GMM
 from pyod.models.iforest import IForest
+from pyod.models.sod import SOD
 from pyod.models.sos import SOS
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV
@@ -27,6 +29,14 @@ def test_tail_detectors_score_as_pyod_scores_one_row(kind):
 def test_other_bases_that_depend_on_the_batch_warn():
     with pytest.warns(UserWarning, match="SOS scores a row differently from batch to batch"):
         ContextWrapper(SOS(), context="user")._check_parameters()
+
+
+@pytest.mark.filterwarnings("ignore:.*from batch to batch")
+@pytest.mark.parametrize("kind", [SOD, CD])
+def test_a_base_that_compares_the_rows_of_a_batch_scores_a_lone_row(kind):
+    detector = ContextWrapper(kind(), context="user", random_state=0).fit(history()[:150])
+    row = today()[:1]
+    assert detector.decision_function(row.assign(amount=1e7)) > detector.decision_function(row)
 
 
 def test_a_base_must_be_a_pyod_detector_and_is_left_unfitted():
