@@ -20,7 +20,9 @@ from pyod_context.tables.reading.data import Data
 _NAME = r"""(?:'(?:[^'\\]|\\.)*'|"[^"]*"|\d+)"""
 """Matches the `repr` of a column name: a quoted string or an integer."""
 
-_FLAGS = "categorical|numeric|ignore|text|time|time_format"
+_FLAGS = (
+    "categorical|numeric|ignore|text|time|time_format|encoding|pattern|records|sheet|skip_rows|year"
+)
 _HINT_FOR_PANDAS = re.compile(r"Read the file with .*?'\. ")
 _PARAMETER = re.compile(rf"\b({_FLAGS})=(?:\[({_NAME})\]|\{{({_NAME}: {_NAME})\}})?")
 """Matches a parameter in a message, such as `time=`, `ignore=['id']` or `time_format={'t': 's'}`.

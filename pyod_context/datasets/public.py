@@ -219,7 +219,8 @@ def load_dataset(name: str) -> Dataset:
     """
     loaders = _loaders()
     if name not in loaders:
-        raise ValueError(f"There is no data set {name!r}. {suggest_name(name, loaders)}")
+        advice = suggest_name(name, loaders, "data sets")
+        raise ValueError(f"There is no data set {name!r}. {advice}")
     return loaders[name]()
 
 

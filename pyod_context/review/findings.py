@@ -122,7 +122,8 @@ def find_findings(
         if amounts is not None:
             log_odds = (group.scores - threshold - _EVEN_ODDS).clip(-50, 50)
             weights = amounts[group.rows] / (1 + np.exp(-log_odds))
-            priority, impact = weights.sum(), amounts[group.rows].sum()
+            priority = weights.sum()
+            impact = float(f"{amounts[group.rows].sum():.15g}")  # This drops the rounding noise.
         order = np.lexsort([-group.scores, -weights])
         group = group._replace(rows=group.rows[order], scores=group.scores[order])
         ranked.append((-priority, Finding(group, group.scores.max(), impact, "")))

@@ -130,15 +130,15 @@ def abridge(names: Sequence[object]) -> str:
     return ", ".join(map(str, names[:10])) + (", ..." if len(names) > 10 else "")
 
 
-def suggest_name(name: object, names: Iterable[object]) -> str:
-    """Return a sentence that suggests the name closest to a mistaken one, or lists the columns."""
+def suggest_name(name: object, names: Iterable[object], what: str = "columns") -> str:
+    """Return a sentence that suggests the name closest to a mistaken one, or lists the names."""
     known = {str(other).casefold().strip(): other for other in names}
     matches = get_close_matches(
         str(name).casefold().strip(), known, n=1, cutoff=_MIN_NAME_SIMILARITY
     )
     if matches:
         return f"The nearest name is {known[matches[0]]!r}."
-    return f"The columns are {abridge([*known.values()])}." if known else "There are no columns."
+    return f"The {what} are {abridge([*known.values()])}." if known else f"There are no {what}."
 
 
 def _as_name(label: object) -> Name:

@@ -80,7 +80,7 @@ def format_of(name: Path | str, default: str = "csv") -> str:
     ending = (path.with_suffix("") if compression_of(name) else path).suffix.lower()
     if ending in _UNSUPPORTED_SUFFIXES and not (default == "xlsx" and ending in _WORKBOOK_SUFFIXES):
         cure = (
-            " as output, or as text with a header. To read one, pass --format xlsx"
+            " here. To read a workbook, pass --format xlsx"
             if ending in _WORKBOOK_SUFFIXES
             else f". Use CSV, JSON Lines or Parquet: plain, or as {', '.join(COMPRESSIONS)}. If an "
             "input is one of those, name it in --format."
@@ -166,7 +166,7 @@ class File:
             number += text.count("\n", 0, error.start)
         warn(
             f"{self} has bytes that are not {encoding} text, such as in line {number}. They are "
-            "replaced. If it has another encoding, pass --encoding, such as cp1252."
+            "replaced. If it has another encoding, pass encoding=, such as cp1252."
         )
         return _UNDECODED.sub("\ufffd", text).encode()
 

@@ -230,7 +230,7 @@ class JsonLines(_Json):
             # A file of only one line is more likely to be a document.
             max_items_per_field = _MAX_ITEMS_PER_FIELD if len(first) > 1 else 0.5
             if len(first[0][name]) > len(first[0]) * max_items_per_field:
-                warn(f"Each line of {self.file} is one record. For its list, pass --records {name}")
+                warn(f"Each line of {self.file} is one record. To read {name}, use records=.")
 
     def _document_error(self, name: str) -> ValueError:
         what = "is one JSON list" if name == WHOLE_DOCUMENT else f"holds a list, {name!r}"

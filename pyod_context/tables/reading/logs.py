@@ -234,7 +234,7 @@ class Pattern(RowReader):
 
     def _mismatch(self) -> str:
         """Return the end of the error message for a line that does not match."""
-        return "does not match --pattern, which must cover the whole line."
+        return "does not match pattern=, which must cover the whole line."
 
 
 class Apache(Pattern):
@@ -290,7 +290,7 @@ class Apache(Pattern):
         return False
 
     def _mismatch(self) -> str:
-        return "is not in Apache's common or combined format. For another, pass --pattern."
+        return "is not in Apache's common or combined format. For another, pass pattern=."
 
 
 class Syslog(Pattern):
@@ -405,7 +405,7 @@ class Syslog(Pattern):
             index = self._month_index(1, month - 1, None)
             if index - self._window_start(1) >= 12 - _MAX_STEP_MONTHS:
                 when = f"{_MONTHS[month - 1]} {index // 12}"
-                warn(f"{self.file} is taken to begin in {when}. If it does not, pass --year.")
+                warn(f"{self.file} is taken to begin in {when}. If it does not, pass year=.")
 
     def _window_start(self, number: int) -> int:
         """Return the month index at which the window starts. `number` is the line for any error."""
@@ -424,7 +424,7 @@ class Syslog(Pattern):
         return [_MONTHS.index(name) + 1] if name in _MONTHS else []
 
     def _mismatch(self) -> str:
-        return "is not syslog, by RFC 3164 or 5424. For another format, pass --pattern."
+        return "is not syslog, by RFC 3164 or 5424. For another format, pass pattern=."
 
 
 def without_dashes(cells: pa.Array, replacement: str = "") -> pa.Array:

@@ -135,7 +135,7 @@ class RowReader(ABC):
         for row in np.flatnonzero(is_kept & (numbers <= self.options.skip_rows)):
             is_kept[row] = False
             if self._is_row(lines[row].as_py()):
-                warn(f"{self.at(numbers[row])} looks like an event, but --skip-rows leaves it out.")
+                warn(f"{self.at(numbers[row])} looks like an event, but skip_rows= leaves it out.")
         return numbers[is_kept], lines if is_kept.all() else lines.filter(is_kept)
 
     def _is_row(self, line: str) -> bool:

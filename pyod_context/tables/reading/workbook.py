@@ -132,7 +132,7 @@ class Workbook(RowReader):
 
     def _warn_of_other_sheets(self, titles: list[str]) -> None:
         if len(titles) > 1 and self.options.sheet is None:
-            warn(f"Of the sheets {titles} in {self.file}, the first is read. Choose in --sheet.")
+            warn(f"Of the sheets {titles} in {self.file}, the first is read. Choose in sheet=.")
 
 
 def _as_text(value: object) -> str:

@@ -86,7 +86,7 @@ LOGS = {
     "book.xlsx": Log(
         lambda path, rows: rows.to_excel(path, index=False),
         {"format": "xlsx"},
-        "To read one, pass --format xlsx",
+        "To read a workbook, pass --format xlsx",
         "user",
     ),
     "app.log": Log(
