@@ -31,6 +31,9 @@ from pyod_context.runtime.compiler.plan import (
 _MAX_ELEMENT_LANES = 16
 """The most elements of a single row that an elementwise loop takes at once."""
 
+_MAX_UNROLLED_ELEMENTS = 64
+"""The most elements of a single row for which a loop is unrolled. More would slow compilation."""
+
 _FUNCTION = """{declared}
 define i8 @run(ptr noalias %constants, ptr noalias %scratch, ptr noalias %arrays, i64 %n) #0 {{
 entry:
@@ -109,7 +112,7 @@ class _Writer:
                 x = self._evaluate(value, i)
                 start, indices = self._column_in_array(self._n_inputs, value.array.size, i)
                 self._scatter(x, start, indices)
-        elif step.kind == kinds.STORE and code.width == 1 and self._is_contiguous(value):
+        elif step.kind == kinds.STORE and code.width == 1 and self._suits_vectors(step):
             self._store_in_vectors(step, slots)
         elif step.kind == kinds.STORE:
             with code.loop(step.size) as i:
@@ -119,12 +122,14 @@ class _Writer:
             with code.loop(step.size) as i:
                 self._store(self._reduce(step, i), self._slot_address(slots, i))
 
-    def _is_contiguous(self, value: Value) -> bool:
-        """Return whether an expression reads only constants, single slots and unbroken runs."""
-        for node in value.walk():
+    def _suits_vectors(self, step: Instruction) -> bool:
+        """Return whether a store for one row can have consecutive elements in a vector's lanes.
+
+        It must read no table. Scattered slots are read one by one, which only a short store repays.
+        """
+        for node in step.value.walk():
             if node.kind == kinds.SLOTS:
-                strides = np.diff(self._slot_offsets[node.array.ravel()])
-                if strides.any() and (strides != node.dtype.itemsize).any():
+                if step.size > _MAX_UNROLLED_ELEMENTS and self._is_scattered(node):
                     return False
             elif node.kind == kinds.INPUT:
                 if (np.diff(node.array.ravel()) != 1).any():
@@ -133,27 +138,55 @@ class _Writer:
                 return False
         return True
 
+    def _is_scattered(self, value: Value) -> bool:
+        """Return whether a value's elements are in slots that are neither one nor consecutive."""
+        if value.kind != kinds.SLOTS:
+            return False
+        strides = np.diff(self._slot_offsets[value.array.ravel()])
+        return bool(strides.any() and (strides != value.dtype.itemsize).any())
+
     def _store_in_vectors(self, step: Instruction, slots: np.ndarray) -> None:
         """Emit a store for one row, with consecutive elements in the lanes of a vector.
 
-        The last vector overlaps the one before it, so that none reaches beyond the end.
+        The last vector overlaps the one before it, so that none reaches beyond the end. If any
+        operand is scattered, the loop is unrolled, so that every slot's address is a constant.
         """
         code = self._code
         width = min(_MAX_ELEMENT_LANES, 1 << step.size.bit_length() - 1)
         starts = np.arange(0, step.size, width).clip(max=step.size - width)
-        with code.loop(len(starts)) as vector:
-            i = self._integer_at(starts, vector)
+
+        def store_from(i: str) -> None:
             x = self._evaluate(step.value, i, width).astype(step.dtype)
             self._store(x, self._slot_address(slots, i))
+
+        if any(map(self._is_scattered, step.value.walk())):
+            for start in starts:
+                store_from(str(start))
+        else:
+            with code.loop(len(starts)) as vector:
+                store_from(self._integer_at(starts, vector))
+
+    def _load_one_by_one(self, dtype: np.dtype, slots: np.ndarray) -> Lanes:
+        """Load one row's element from each of these slots, into the lanes of a vector."""
+        code = self._code
+        vector = code.constant(0, dtype, len(slots))
+        for lane, slot in enumerate(slots):
+            x = self._load(dtype, self._slot_address(slot[None], "0"))
+            scalar = code.let(f"extractelement {x}, i32 0")
+            inserted = code.let(f"insertelement {vector}, {TYPES[dtype]} {scalar}, i32 {lane}")
+            vector = Lanes(code, inserted, dtype, len(slots))
+        return vector
 
     def _evaluate(self, value: Value, i: str, width: int | None = None) -> Lanes:
         """Emit an expression tree, and return its element at flat index `i`.
 
-        With a `width`, return that many elements from `i` on, of a tree that `_is_contiguous`.
+        With a `width`, return that many elements from `i` on, of a store that `_suits_vectors`.
         """
         code, dtype, array = self._code, value.dtype, value.array.ravel()
         operands = [self._evaluate(operand, i, width) for operand in value.operands]
         match value.kind:
+            case kinds.SLOTS if width and self._is_scattered(value):
+                return self._load_one_by_one(dtype, array[int(i) : int(i) + width])
             case kinds.SLOTS if width and (array == array[0]).all():
                 x = self._load(dtype, self._slot_address(array, i))
                 return code.splat(code.let(f"extractelement {x}, i32 0"), dtype, width)
