@@ -158,7 +158,7 @@ def forms() -> Iterator[tuple[str, pd.DataFrame]]:
         served = OnnxDetector(exported("bank", "CWAE"), "cpu", n_jobs=threads)
 
         def encode(table, reviewer=served.reviewer):
-            return reviewer.map_blocks(lambda some: some.codes[:, 0], reviewer.select(table))
+            return reviewer.map_rows(lambda some: some.codes[:, 0], reviewer.select(table))
 
         for title, work in {"Encoding": encode, "Scoring": served.decision_function}.items():
             sides = {name: partial(work, table) for name, table in tables.items()}

@@ -7,7 +7,6 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -32,6 +31,7 @@ from pyod_context.tables.arrow_text import (
 from pyod_context.tables.reading.data import STDIO
 from pyod_context.tables.reading.files import Options, compression_of, format_of
 from pyod_context.tables.spreadsheets import FORMULA, SIGNED_NUMBER
+from pyod_context.tables.threads import map_ahead
 
 _ADDED_COLUMNS = ("score", "label", "reason")
 
@@ -108,16 +108,12 @@ def _rendered(
     tables: Iterable[pa.Table], render: Callable[[pa.Table], pa.Array]
 ) -> Iterator[pa.Array]:
     """Yield the lines of each block of rows. A thread renders it while the next one is computed."""
-    with ThreadPoolExecutor(1) as pool:
-        previous = None
-        for table in tables:
-            for start in range(0, len(table), _MAX_ROWS_AT_ONCE):
-                current = pool.submit(render, table[start : start + _MAX_ROWS_AT_ONCE])
-                if previous:
-                    yield previous.result()
-                previous = current
-        if previous:
-            yield previous.result()
+    blocks = (
+        table[start : start + _MAX_ROWS_AT_ONCE]
+        for table in tables
+        for start in range(0, len(table), _MAX_ROWS_AT_ONCE)
+    )
+    return map_ahead(render, blocks, threads=1)
 
 
 def print_summary(text: str, output: Path) -> None:

@@ -243,10 +243,8 @@ class Feed:
 
     def _read(self, frame: pd.DataFrame, *, warns: bool) -> tuple[Events, Encoded]:
         """Return a selected frame's events, and its encoded rows."""
-        if not self._history.shares_times_with(self._schema):
-            frame = self._schema.with_times_parsed(frame)
-        rows = self._schema.encode(frame)
-        return self._detector.reviewer.events(frame, warns=warns, encoded=rows), rows
+        events, rows = zip(*self._detector.reviewer.event_blocks(frame, warns=warns), strict=True)
+        return Events.join(*events), Encoded.join(*rows)
 
     def _fingerprints(self, rows: Encoded, ids: np.ndarray) -> np.ndarray:
         """Return the events' fingerprints, which stay the same through every update of a fit."""

@@ -152,9 +152,9 @@ def _digest(schema: Schema, remembered: Snapshot, judged: Judged) -> str:
 def judge(history: History, schema: Schema, table: Table, row_scores: np.ndarray) -> Judged:
     """Score rows from outside training with their history, given their row scores."""
     frame = schema.select(table)
-    readings = history.readings(schema, schema.encode(frame))
-    row_outputs = np.column_stack([row_scores, np.zeros(len(row_scores)), readings])
-    return Judged.of(history.trace(history.events(schema, frame, row_outputs)))
+    row_scores = row_scores.astype(np.float64)
+    events = history.events(schema, frame, schema.encode(frame), row_scores, 0 * row_scores)
+    return Judged.of(history.trace(events))
 
 
 def thresholded_on(state: FittedState, judged: Judged) -> FittedState:

@@ -5,8 +5,7 @@ and fill in their `Past`, and adds its signals' nats to their row scores. A `Tra
 pasts for reasons and for learning. `Lineage` keeps keys the same from one update to the next.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -39,7 +38,8 @@ from pyod_context.storage.codec import stored
 from pyod_context.tables.columns import UNREADABLE, UNSEEN
 from pyod_context.tables.frames import Name
 from pyod_context.tables.schema import Encoded, Schema
-from pyod_context.tables.timeline import Timeline, tidy
+from pyod_context.tables.threads import map_ahead
+from pyod_context.tables.timeline import Timeline, is_in_order, tidy
 
 
 @stored("lineage")
@@ -101,8 +101,8 @@ class Lineage:
 _Counted = tuple[np.ndarray | slice, Past]
 """The positions of a batch of events in their table, and the past that they found."""
 
-_EVENTS_AT_ONCE = 2**15
-"""The batch size. Smaller ones fetch a key more often, and larger ones outgrow the CPU's cache."""
+EVENTS_AT_ONCE = 2**14
+"""The batch size. Larger ones outgrow the CPU's cache, and keep threads waiting for each other."""
 
 
 @stored("history_of_signals")
@@ -209,31 +209,27 @@ class History:
         """Return whether the schema encodes the time as the timeline does, so once is enough."""
         return self.timeline == schema[self.timeline.name]
 
-    def readings(self, schema: Schema, rows: Encoded) -> np.ndarray:
-        """Return all that `events` needs of encoded rows: the time, the `followed` and `cells`."""
-        names = self.timeline.name, *self.followed(schema)
-        columns = (schema.cells(rows, name) for name in names)
-        return np.column_stack([*columns, self.cells(schema, rows)])
-
-    def n_readings(self, schema: Schema) -> int:
-        return 1 + len(self.followed(schema)) + len(self.layout.read)
-
-    def events(self, schema: Schema, frame: pd.DataFrame, row_outputs: np.ndarray) -> Events:
-        """Build events from a selected frame.
-
-        The columns of `row_outputs` are `Events.row_scores`, `Events.lift`, and then `readings`.
-        """
-        row_scores, lift, times = row_outputs.T[:3]
+    def events(
+        self,
+        schema: Schema,
+        frame: pd.DataFrame,
+        rows: Encoded,
+        row_scores: np.ndarray,
+        lift: np.ndarray,
+    ) -> Events:
+        """Build events from a selected frame, and from its encoded `rows`."""
         followed = self.followed(schema)
-        ids = np.empty((len(times), 1 + len(followed) + len(schema.identifiers)), np.int64)
+        ids = np.empty((len(row_scores), 1 + len(followed) + len(schema.identifiers)), np.int64)
         ids[:, 0] = EVERYONE
-        for index, name in enumerate(followed):
-            ids[:, 1 + index] = identify_all(schema[name], frame, row_outputs[:, 3 + index])
-        ids[:, 1 + len(followed) :] = identifiers_in(schema, frame)
-        if not self.shares_times_with(schema):
+        for index, name in enumerate(followed, 1):
+            ids[:, index] = identify_all(schema[name], frame, schema.cells(rows, name))
+        if schema.identifiers:
+            ids[:, 1 + len(followed) :] = identifiers_in(schema, frame)
+        if self.shares_times_with(schema):
+            times = schema.cells(rows, self.timeline.name)
+        else:
             times = self.timeline.encode(frame[self.timeline.name])
-        cells = row_outputs[:, 3 + len(followed) :]
-        return Events(tidy(self.timeline, times), ids, cells, row_scores, lift)
+        return Events(tidy(self.timeline, times), ids, self.cells(schema, rows), row_scores, lift)
 
     def known_events(
         self,
@@ -285,16 +281,19 @@ class History:
         """Return the final scores: the row scores plus the signals' nats in score units."""
         return row_scores + nats.sum(axis=1) * self.scale.unit
 
-    def scores(self, events: Events, memory: Memory | None = None, threads: int = 1) -> np.ndarray:
+    def scores(self, events: Events, memory: Memory | None = None) -> np.ndarray:
         """Count the events into `memory` and return their scores, keeping one batch at a time."""
-        scores = events.row_scores.copy()
         memory = memory or self.memory()
-        pasts = self._count_batches(events, memory)
-        if threads > 1 and len(scores) > _EVENTS_AT_ONCE:
-            pasts = _counted_ahead(pasts)
-        for rows, past in pasts:
-            scores[rows] = self.total(past.events.row_scores, self.nats_for(past, memory))
-        return scores
+        return self._scores_of(events, self._count_batches(events, memory), memory)
+
+    def scores_of_blocks(self, blocks: Iterable[Events], memory: Memory) -> np.ndarray:
+        """Return the `scores` of blocks that follow each other in time, counted on a new thread."""
+
+        def count(events: Events) -> tuple[Events, list[_Counted]]:
+            return events, [*self._count_batches(events, memory)]
+
+        counted = map_ahead(count, blocks, threads=1)
+        return np.concatenate([self._scores_of(*block, memory) for block in counted])
 
     def trace(self, events: Events, memory: Memory | None = None) -> "Trace":
         """Count the events into `memory`, and return them with the past of each."""
@@ -354,31 +353,27 @@ class History:
             return ids
         return np.column_stack([*map(self.lineage.ids, self.layout.followed, ids.T)])
 
+    def _scores_of(self, events: Events, batches: Iterable[_Counted], memory: Memory) -> np.ndarray:
+        scores = events.row_scores.copy()
+        for rows, past in batches:
+            scores[rows] = self.total(past.events.row_scores, self.nats_for(past, memory))
+        return scores
+
     def _count_batches(self, events: Events, memory: Memory) -> Iterator[_Counted]:
         """Count the events in time order, and yield the rows and the past of each batch.
 
         Events without a time are skipped.
         """
         times = events.times
-        n_timed = len(times) - int(np.count_nonzero(np.isnan(times)))
-        is_in_order = (times[1:] >= times[:-1]).all()
-        order = None if is_in_order else np.argsort(times, kind="stable")
+        order = None if is_in_order(times) else np.argsort(times, kind="stable")
+        n_timed = len(times) if order is None else int(np.count_nonzero(~np.isnan(times)))
         start = 0
         while start < n_timed:
-            stop = min(start + _EVENTS_AT_ONCE, start + memory.room, n_timed)
+            stop = min(start + EVENTS_AT_ONCE, start + memory.room, n_timed)
             rows = slice(start, stop) if order is None else order[start:stop]
             batch = events.take(rows)
             yield rows, memory.observe(self.key_ids(batch.ids), batch, self.scale)
             start = stop
-
-
-def _counted_ahead(pasts: Iterator[_Counted]) -> Iterator[_Counted]:
-    """Yield the batches of `pasts`, while a second thread counts the next one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, pasts, None)
-        while counted := coming.result():
-            coming = pool.submit(next, pasts, None)
-            yield counted
 
 
 @dataclass(frozen=True)
@@ -415,8 +410,8 @@ class Trace:
     @cached_property
     def nats(self) -> np.ndarray:
         """The nats that each signal adds to each event, as (n, signals)."""
-        starts = range(0, max(len(self.past), 1), _EVENTS_AT_ONCE)
-        parts = (self.as_past.take(slice(start, start + _EVENTS_AT_ONCE)) for start in starts)
+        starts = range(0, max(len(self.past), 1), EVENTS_AT_ONCE)
+        parts = (self.as_past.take(slice(start, start + EVENTS_AT_ONCE)) for start in starts)
         return np.vstack([self.history.nats_for(part, self.memory) for part in parts])
 
     def of_signal(self, kind: str) -> np.ndarray:

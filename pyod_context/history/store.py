@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable
 from ctypes import POINTER, Structure, c_double, c_uint64, pointer
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -43,6 +44,19 @@ class EntryTable:
     @property
     def width(self) -> int:
         return self.entries.shape[1]
+
+    @cached_property
+    def directory(self) -> np.ndarray:
+        """For each value of a key's leading bits, the index of the first such key; then the end.
+
+        Keys are hashes, so about eight share their leading bits. A search that starts from here
+        reads two places in memory, where one of the whole table would read a dozen.
+        """
+        n_bits = max(len(self.keys) // 8, 1).bit_length()
+        first_keys = np.arange(2**n_bits, dtype=np.uint64) << np.uint64(64 - n_bits)
+        # The maximum keeps the indices in order even if a damaged file's keys are not.
+        starts = np.maximum.accumulate(np.searchsorted(self.keys, first_keys))
+        return np.append(starts, len(self.keys)).astype(np.uint64)
 
     def recall(self, keys: np.ndarray) -> np.ndarray:
         """Return a copy of each key's entry. An unknown key has a NaN time, and registers of 0."""
@@ -146,6 +160,8 @@ class SortedKeys(Structure):
         ("n_keys", c_uint64),
         ("keys", POINTER(c_uint64)),
         ("entries", POINTER(c_double)),
+        ("directory", POINTER(c_uint64)),
+        ("n_trailing_bits", c_uint64),
     )
 
     def __init__(self, table: EntryTable) -> None:
@@ -153,12 +169,15 @@ class SortedKeys(Structure):
             raise ValueError("The model is damaged: its keys and entries differ in number.")
         keys = pointer_to(np.ascontiguousarray(table.keys, np.uint64), c_uint64)
         entries = pointer_to(np.ascontiguousarray(table.entries, float), c_double)
-        super().__init__(table.width, len(table.keys), keys, entries)
+        directory = pointer_to(table.directory, c_uint64)
+        n_trailing_bits = 65 - len(table.directory).bit_length()
+        super().__init__(table.width, len(table.keys), keys, entries, directory, n_trailing_bits)
 
     def index_of(self, key: int) -> int:
         """Return a key's index by a binary search, or `n_keys` if the key is unknown."""
-        index = 0
-        n_left = self.n_keys
+        leading_bits = key >> self.n_trailing_bits
+        index = self.directory[leading_bits]
+        n_left = self.directory[leading_bits + 1] - index
         while n_left > 1:
             half = n_left >> 1
             index += half * (self.keys[index + half] <= key)

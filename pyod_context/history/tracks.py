@@ -70,8 +70,8 @@ class Events(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Events":
         return Events(*[array[rows] for array in self])
 
-    def join(self, other: "Events") -> "Events":
-        return Events(*map(np.concatenate, zip(self, other, strict=True)))
+    def join(self, *others: "Events") -> "Events":
+        return Events(*map(np.concatenate, zip(self, *others, strict=True))) if others else self
 
 
 @stored("followed")

@@ -7,7 +7,7 @@ class, `Explainer`, chooses and words the reasons, and does so for single record
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -16,7 +16,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from pyod_context.history.history import History, Trace
+from pyod_context.history.history import EVENTS_AT_ONCE, History, Trace
 from pyod_context.history.tracks import Events
 from pyod_context.review.description import Description, lift_indices, total_lift
 from pyod_context.review.expectations import WITHIN, Reasons, Words, span, top_reasons
@@ -26,6 +26,7 @@ from pyod_context.tables.frames import Name, Table
 from pyod_context.tables.messages import Figures
 from pyod_context.tables.phrases import show, show_group, show_name
 from pyod_context.tables.schema import EXCERPT, MIN_ROWS_TO_WARN, Encoded, Schema
+from pyod_context.tables.timeline import is_in_order, times_of
 from pyod_context.tables.values import as_text
 from pyod_context.updating.dismissals import DISMISSED
 from pyod_context.updating.likeness import CONFIRMED
@@ -117,7 +118,18 @@ class Reviewer:
         if not self.history:
             return self.row_scores(frame)
         memory = self.history.memory(compiles=self.compiles)
-        return self.history.scores(self.events(frame), memory, self.threads)
+        if self.threads == 1 or len(frame) <= EVENTS_AT_ONCE:
+            return self.history.scores(self.events(frame), memory)
+        frame = self.schema.with_times_parsed(frame)
+        times = times_of(self.history.timeline, frame)
+        if is_in_order(times):  # The first events can be counted while later rows are scored.
+            blocks = (events for events, _ in self.event_blocks(frame, max_rows=EVENTS_AT_ONCE))
+            return self.history.scores_of_blocks(blocks, memory)
+        events, order = self.events(frame), np.argsort(times, kind="stable")
+        batches = np.array_split(order, len(order) // EVENTS_AT_ONCE + 1)
+        scores = np.empty(len(order))
+        scores[order] = self.history.scores_of_blocks(map(events.take, batches), memory)
+        return scores
 
     def review(self, table: Table) -> "Review":
         """Return a `Review` of the table, with the past of each event if the model has history."""
@@ -139,48 +151,56 @@ class Reviewer:
                 )
         return frame
 
-    def events(
-        self, frame: pd.DataFrame, *, warns: bool = True, encoded: Encoded | None = None
-    ) -> Events:
-        """Return the rows of a selected frame as events for history, with their row scores.
+    def events(self, frame: pd.DataFrame, *, warns: bool = True) -> Events:
+        """Return the rows of a selected frame as events for history, with their row scores."""
+        return Events.join(*(events for events, _ in self.event_blocks(frame, warns=warns)))
 
-        A caller that has already `encoded` the frame passes that, to save doing it again.
-        """
-        history = self.history
+    def event_blocks(
+        self, frame: pd.DataFrame, *, warns: bool = True, max_rows: int | None = None
+    ) -> Iterator[tuple[Events, Encoded]]:
+        """Yield the `events` of a selected frame in blocks, each with its encoded rows."""
+        history, schema = self.history, self.schema
         assert history
 
-        def compute(rows: Encoded) -> np.ndarray:
-            return np.hstack([self.row_scores_and_lifts(rows), history.readings(self.schema, rows)])
+        def compute(block: pd.DataFrame, rows: Encoded) -> tuple[Events, Encoded]:
+            return history.events(schema, block, rows, *self.row_scores_and_lifts(rows)), rows
 
-        if not history.shares_times_with(self.schema):
-            frame = self.schema.with_times_parsed(frame)
+        if not history.shares_times_with(schema):
+            frame = schema.with_times_parsed(frame)
         self.expect(len(frame))
-        width = 2 + history.n_readings(self.schema)
-        computed = self.map_blocks(compute, frame, width, warns=warns, encoded=encoded)
-        return history.events(self.schema, frame, computed)
+        return schema.map_blocks(compute, frame, warns, self.threads, max_rows)
 
-    @property
-    def map_blocks(self) -> Callable[..., np.ndarray]:
-        """`Schema.map_blocks`, with this reviewer's number of threads."""
-        return partial(self.schema.map_blocks, threads=self.threads)
+    def row_scores_and_lifts(self, rows: Encoded) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's score before history, and the `total_lift` in it."""
+        zeros = np.zeros(len(rows.codes))
+        if not len(zeros):
+            return zeros, zeros
+        if not self.has_lifts:
+            return np.asarray(self.score_block(rows), np.float64), zeros
+        parts = np.asarray(self.parts_block(rows), np.float64)
+        return parts.sum(axis=1), total_lift(parts, self.description.part_names)
 
-    def row_scores_and_lifts(self, rows: Encoded) -> np.ndarray:
-        """Return each row's score before history, and the `total_lift` in it, with shape (n, 2)."""
-        result = np.zeros((len(rows.codes), 2))
-        if self.has_lifts:
-            parts = self.parts_block(rows)
-            result[:, 0], result[:, 1] = (
-                parts.sum(axis=1),
-                total_lift(parts, self.description.part_names),
-            )
-        else:
-            result[:, 0] = self.score_block(rows)
+    def map_rows(
+        self,
+        compute: Callable[[Encoded], np.ndarray],
+        frame: pd.DataFrame,
+        *width: int,
+        warns: bool = True,
+    ) -> np.ndarray:
+        """Return `compute` of a selected frame's encoded rows. `width` is one result's shape."""
+        result = np.empty((len(frame), *width))
+        if not len(frame):
+            return result
+        start = 0
+        for block in self.schema.map_blocks(lambda _, x: compute(x), frame, warns, self.threads):
+            result[start : start + len(block)] = block
+            start += len(block)
         return result
 
     def row_scores(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the row scores of a selected frame, without history. Raise if one is NaN."""
         self.expect(len(frame))
-        scores = self.map_blocks(self.score_block, frame)
+        scores = self.map_rows(self.score_block, frame)
         if len(scores) and np.isnan(scores.max()):
             raise not_finite_error(f"Row {frame.index[np.isnan(scores).argmax()]}")
         return scores
@@ -420,12 +440,12 @@ class Review(Explainer):
     @cached_property
     def _cells(self) -> np.ndarray:
         reviewer, width = self.reviewer, len(self._description.expectations)
-        return reviewer.map_blocks(reviewer.cells_block, self.frame, width, warns=self.is_new)
+        return reviewer.map_rows(reviewer.cells_block, self.frame, width, warns=self.is_new)
 
     @cached_property
     def _parts(self) -> np.ndarray:
         reviewer, width = self.reviewer, len(self._description.part_names)
-        return reviewer.map_blocks(reviewer.parts_block, self.frame, width, warns=self.is_new)
+        return reviewer.map_rows(reviewer.parts_block, self.frame, width, warns=self.is_new)
 
 
 def _phrase_for_cell(

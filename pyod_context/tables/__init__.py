@@ -11,6 +11,7 @@ The modules, in reading order:
 - `frames`: converts any input to a DataFrame, and finds columns by name.
 - `timeline`: the time axis that orders events, and its windows.
 - `sampling`: samples rows and cells, and scans Parquet data in blocks.
+- `threads`: overlaps the steps of a long job.
 - `phrases`, `errors`: format cells for reasons, errors and warnings.
 - `reading/`: reads files, such as CSV, JSON, Parquet, Excel and logs.
 """

@@ -53,6 +53,9 @@ SUMMER_TIME = 3_600
 _MIN_CELLS_FOR_ARROW = 256
 """The fewest cells that are encoded with Arrow. Fewer are faster to encode one by one."""
 
+_MAX_VALUES_PER_CELL = 8
+"""Arrow hashes the whole vocabulary at each lookup, which pays up to this many values per cell."""
+
 _MAX_UNREADABLE_SHARE = 0.2
 """The largest share of unreadable cells that is never taken as a sign of a wrong format."""
 
@@ -114,8 +117,8 @@ class Category:
     def encode(self, cells: pd.Series) -> np.ndarray:
         """Return the code of each cell.
 
-        A pandas categorical has its codes remapped, and Arrow text is looked up by Arrow. Neither
-        holds the GIL for long, so threads can encode in parallel.
+        A pandas categorical has its codes remapped, and Arrow text and integers are looked up in
+        hash tables. None of that holds the GIL for long, so threads can encode in parallel.
         """
         if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.cat.categories) <= len(cells):
             codes = self.encode(pd.Series(cells.cat.categories, name=cells.name))
@@ -126,11 +129,15 @@ class Category:
             return self._encode_few(texts, self._codes)
         if len(cells) < _MIN_CELLS_FOR_ARROW and _holds_integers(cells):
             return self._encode_few(cells.values.tolist(), self._codes_of_integers)
-        if not is_text or len(cells) < self.size:
+        if _holds_integers(cells) and np.can_cast(cells.dtype, np.int64):
+            integers, their_codes = self._in_index
+            codes = their_codes.take(integers.get_indexer(cells.to_numpy(np.int64)))
+        elif is_text and len(cells) * _MAX_VALUES_PER_CELL >= self.size:
+            indices = pc.index_in(pa.array(cells).cast(pa.large_binary()), self._in_arrow)
+            codes = indices.fill_null(-1).to_numpy() + 1
+        else:
             return map_distinct(cells, self.encode_one, np.int32)
-        indices = pc.index_in(pa.array(cells).cast(pa.large_binary()), self._in_arrow)
-        codes = indices.fill_null(-1).to_numpy() + 1
-        if indices.null_count:
+        if not codes.all():
             is_other = codes == UNSEEN
             codes[is_other] = map_distinct(cells[is_other], self.encode_one, np.int32)
         return codes
@@ -202,6 +209,14 @@ class Category:
     @cached_property
     def _codes_of_integers(self) -> dict[int, int]:
         return {int(text): code for text, code in self._codes.items() if _INTEGER.fullmatch(text)}
+
+    @cached_property
+    def _in_index(self) -> tuple[pd.Index, np.ndarray]:
+        """The values that are 64-bit integers, and their codes followed by `UNSEEN`."""
+        codes = {n: code for n, code in self._codes_of_integers.items() if -(2**63) <= n < 2**63}
+        integers = pd.Index([*codes], np.int64)
+        integers.get_indexer([0])  # This builds its hash table, which threads must not do at once.
+        return integers, np.array([*codes.values(), UNSEEN], np.int32)
 
     @cached_property
     def _in_arrow(self) -> pa.Array:

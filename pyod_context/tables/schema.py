@@ -6,11 +6,10 @@ read. `fingerprints` hashes encoded rows, so that a row is recognised whatever f
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -41,7 +40,10 @@ from pyod_context.tables.frames import (
     suggest_name,
 )
 from pyod_context.tables.messages import Figures, Message
+from pyod_context.tables.threads import map_ahead
 from pyod_context.tables.values import as_number, as_text
+
+_Result = TypeVar("_Result")
 
 BLOCK_ROWS = 2**17
 """Rows encoded at a time, which bounds the memory that scoring needs."""
@@ -220,45 +222,39 @@ class Schema:
 
     def map_blocks(
         self,
-        compute: Callable[[Encoded], np.ndarray],
+        compute: Callable[[pd.DataFrame, Encoded], _Result],
         frame: pd.DataFrame,
-        *width: int,
         warns: bool = True,
         threads: int = 1,
-        encoded: Encoded | None = None,
-    ) -> np.ndarray:
-        """Encode a selected frame in blocks, to bound memory, and return `compute`'s results.
+        max_rows: int | None = None,
+    ) -> Iterator[_Result]:
+        """Encode a selected frame in blocks, to bound memory, and yield `compute` of each in order.
 
-        `width` is the shape of one row's result, and `warns` enables warnings of unseen values.
-        Each thread encodes a block and computes it, so one's encoding overlaps another's computing.
-        If the whole frame is already `encoded`, the blocks are taken from that.
+        `compute` takes a block's rows as they are, and encoded. Each thread encodes a block and
+        computes it, so one's encoding overlaps another's computing, and the caller's work on the
+        results. `warns` enables warnings of unseen values, which come after the last block. An
+        empty frame is one block.
         """
         n_rows = len(frame)
-        result = np.empty((n_rows, *width))
         rows_per_thread = math.ceil(min(n_rows, BLOCK_ROWS) / threads)
         size = max(rows_per_thread, min(_MIN_ROWS_PER_THREAD, BLOCK_ROWS))
-        n_unseen: list[np.ndarray] = []
+        size = min(size, max_rows or size)
+        n_unseen = np.zeros(len(self.categories), np.int64)
 
-        def fill(start: int) -> None:
-            rows = slice(start, start + size)
-            if encoded is None:
-                block = self.encode(frame if size >= n_rows else frame.iloc[rows], "F")
-            else:
-                block = encoded.take(rows)
-            result[rows] = compute(block)
-            is_unseen = block.codes == UNSEEN
-            if np.count_nonzero(is_unseen):
-                n_unseen.append(is_unseen.sum(axis=0))
+        def computed(start: int) -> tuple[_Result, Encoded]:
+            block = frame if size >= n_rows else frame.iloc[start : start + size]
+            rows = self.encode(block, "C" if n_rows < _MIN_ROWS_PER_THREAD else "F")
+            return compute(block, rows), rows
 
-        starts = range(0, n_rows, size)
-        if min(threads, len(starts)) > 1:
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(fill, starts))
-        else:
-            list(map(fill, starts))
-        if warns and n_unseen:
-            self.warn_of_unseen(frame, np.sum(n_unseen, axis=0))
-        return result
+        starts = range(0, max(n_rows, 1), size)
+        is_parallel = min(threads, len(starts)) > 1
+        results = map_ahead(computed, starts, threads) if is_parallel else map(computed, starts)
+        for result, rows in results:
+            if warns and not rows.codes.all():
+                n_unseen += (rows.codes == UNSEEN).sum(axis=0)
+            yield result
+        if n_unseen.any():
+            self.warn_of_unseen(frame, n_unseen)
 
     def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
         """Warn, at most once per column, of unseen values that suggest a change of format.
@@ -269,7 +265,7 @@ class Schema:
             if not count:
                 continue
             cells = frame[column.name]
-            has_warned = column.warn_of_twins(distinct(cells)[1])
+            has_warned = column.warn_of_twins(distinct(cells[column.encode(cells) == UNSEEN])[1])
             if not has_warned and column.name not in self.often_new:
                 _warn_if_mostly_unseen(column, cells, count)
 

@@ -78,6 +78,11 @@ def times_of(timeline: Timeline | None, frame: pd.DataFrame) -> np.ndarray:
     return read_times(timeline, frame[timeline.name]) if timeline else np.full(len(frame), np.nan)
 
 
+def is_in_order(times: np.ndarray) -> bool:
+    """Return whether no time is missing, or earlier than the one before it."""
+    return bool((times[1:] >= times[:-1]).all()) and not np.isnan(times[:1]).any()
+
+
 def tidy(timeline: Timeline, times: np.ndarray) -> np.ndarray:
     """Return encoded times with NaN for unusable ones, and datetimes rounded to microseconds.
 

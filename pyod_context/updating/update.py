@@ -111,7 +111,7 @@ class Update:
         schema, rows, times, identifiers = new
         n_rows = len(times)
         known = state.schema.mask_new_codes(rows)  # The current model has no codes for new values.
-        row_scores, lift = state.reviewer.row_scores_and_lifts(known).T
+        row_scores, lift = state.reviewer.row_scores_and_lifts(known)
         base = without_verdicts(state)
         is_unadjusted = len(base.scorer.adjustments) == len(state.scorer.adjustments)
         base_scores = row_scores if is_unadjusted else base.scorer.compute(known).scores

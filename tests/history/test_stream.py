@@ -190,9 +190,12 @@ def test_a_call_that_raises_counts_nothing(served):
     assert_parity(stream.decision_function(burst()), served.decision_function(burst()))
 
 
-def test_a_second_thread_changes_no_score(model, monkeypatch):
-    monkeypatch.setattr("pyod_context.history.history._EVENTS_AT_ONCE", 7)
-    log = awkward()
+@pytest.mark.parametrize("order", ["as it is", "in order", "reversed"])
+def test_a_second_thread_changes_no_score(order, model, monkeypatch):
+    monkeypatch.setattr("pyod_context.review.reasons.EVENTS_AT_ONCE", 7)
+    log = awkward()[::-1] if order == "reversed" else awkward()
+    if order == "in order":
+        log = log.dropna(subset="time")
     one, two = (OnnxDetector(model, "cpu", n_jobs=n).decision_function(log) for n in (1, 2))
     assert_parity(two, one)
     assert_parity(two, trained().decision_function(log))

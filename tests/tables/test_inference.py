@@ -243,7 +243,7 @@ def test_new_ids_get_a_warning_only_where_training_saw_few():
     def encode(past):
         schema = infer_schema(pd.DataFrame({"who": past, "x": 1.5}), context=("who",))
         new = schema.select(pd.DataFrame({"who": [f"n{n}" for n in range(50)], "x": 1.5}))
-        schema.map_blocks(lambda rows: rows.codes[:, 0], new)
+        list(schema.map_blocks(lambda _, rows: rows.codes, new))
 
     encode([f"s{n // 3}" for n in range(300)])
     with pytest.warns(UserWarning, match="Most values of column 'who'"):
