@@ -158,16 +158,17 @@ class Pace(Seasonal):
         return self.track.weight * (_PERIODIC_WEIGHT if self.is_periodic else 1.0)
 
     def levels(self, past: Past) -> Array:
-        return self._level_with(past.gap(self.track), past)
+        """Return the levels to learn. If only a high one counts, gaps are taken as when judged."""
+        gap = past.gap(self.track)
+        return self._level_with(gap if self.is_periodic else self._shortest(past) + 0 * gap, past)
 
     def z_scores(self, past: Past) -> Array:
         means, spreads = self.expected(past)
-        gap, state = past.gap(self.track), self._state(past)
-        shortest = np.maximum(fill_missing(gap) - past.paused(self.track) - state.longest, 0)
-        usual, last = np.exp(means), state.last
+        gap = past.gap(self.track)
+        usual, last = np.exp(means), self._state(past).last
         offset = np.where(last < usual * (1 - _JITTER), last, np.maximum(last - usual, 0))
         longest = (fill_missing(gap) + offset) * (1 + _JITTER)
-        above = np.maximum(self._level_with(shortest, past) - means, 0)
+        above = np.maximum(self._level_with(self._shortest(past), past) - means, 0)
         below = np.minimum(self._level_with(longest, past) - means, 0)
         return np.where(np.isnan(gap), np.nan, (above + below) / spreads)
 
@@ -197,6 +198,11 @@ class Pace(Seasonal):
 
     def _state(self, past: Past) -> GapState:
         return GapState.of(past[self.registers[0]])
+
+    def _shortest(self, past: Past) -> Array:
+        """Return the least length that each gap is taken to have."""
+        unpaused = fill_missing(past.gap(self.track)) - past.paused(self.track)
+        return np.maximum(unpaused - self._state(past).longest, 0)
 
     def _level_with(self, gap: Array, past: Past) -> Array:
         """Return the level that each event would have after this gap, or NaN after too few."""
