@@ -202,23 +202,15 @@ class Schema:
             frame[span.name] = span.days(*ends)
         return frame
 
-    def encode(self, frame: pd.DataFrame, order: Literal["C", "F"] = "C") -> Encoded:
-        """Encode a frame that `select` returned. Column-major `order`, "F", is faster to fill.
+    def encode(self, frame: pd.DataFrame) -> Encoded:
+        """Encode a frame that `select` returned.
 
         Raises `CellError` if a column seems to be written in another format than in training.
         """
-        n_rows = len(frame)
-        codes = np.empty((n_rows, len(self.categories)), np.int32, order)
-        numbers = np.empty((n_rows, len(self.measures)), np.float64, order)
-        for array, columns in ((codes, self.categories), (numbers, self.measures)):
-            for index, column in enumerate(columns):
-                array[:, index] = column.encode(frame[column.name])
-        is_unreadable = numbers == UNREADABLE
-        if np.count_nonzero(is_unreadable) and not frame.attrs.get(EXCERPT):
-            for index in np.flatnonzero(is_unreadable.any(axis=0)).tolist():
-                column = self.measures[index]
-                refuse_if_misread(column, frame[column.name], numbers[:, index], self.is_strict)
-        return Encoded(codes, numbers)
+        rows = self._encode_unchecked(frame, "C")
+        for index in _columns_with_unreadable_cells(rows):
+            self._refuse_if_misread(frame, index, rows.numbers[:, index])
+        return rows
 
     def map_blocks(
         self,
@@ -240,10 +232,16 @@ class Schema:
         size = max(rows_per_thread, min(_MIN_ROWS_PER_THREAD, BLOCK_ROWS))
         size = min(size, max_rows or size)
         n_unseen = np.zeros(len(self.categories), np.int64)
+        checked: set[int] = set()
 
         def computed(start: int) -> tuple[_Result, Encoded]:
             block = frame if size >= n_rows else frame.iloc[start : start + size]
-            rows = self.encode(block, "C" if n_rows < _MIN_ROWS_PER_THREAD else "F")
+            rows = self._encode_unchecked(block, "C" if n_rows < _MIN_ROWS_PER_THREAD else "F")
+            for index in _columns_with_unreadable_cells(rows):
+                if index not in checked:  # A format is judged by the whole column, and only once.
+                    numbers = rows.numbers[:, index] if block is frame else None
+                    self._refuse_if_misread(frame, index, numbers)
+                    checked.add(index)
             return compute(block, rows), rows
 
         starts = range(0, max(n_rows, 1), size)
@@ -391,6 +389,27 @@ class Schema:
         lists["ignored"] = tuple(data["ignored"]) if "ignored" in data else None
         return cls(columns, tuple(data["names"]), data["is_array"], **lists)
 
+    def _encode_unchecked(self, frame: pd.DataFrame, order: Literal["C", "F"]) -> Encoded:
+        """Encode a selected frame. Column-major `order`, "F", is faster to fill if it is long."""
+        n_rows = len(frame)
+        codes = np.empty((n_rows, len(self.categories)), np.int32, order)
+        numbers = np.empty((n_rows, len(self.measures)), np.float64, order)
+        for array, columns in ((codes, self.categories), (numbers, self.measures)):
+            for index, column in enumerate(columns):
+                array[:, index] = column.encode(frame[column.name])
+        return Encoded(codes, numbers)
+
+    def _refuse_if_misread(
+        self, frame: pd.DataFrame, index: int, numbers: np.ndarray | None
+    ) -> None:
+        """Raise if one of `measures` is in a wrong format. `numbers` may have its encoded cells."""
+        if frame.attrs.get(EXCERPT):
+            return
+        column = self.measures[index]
+        cells = frame[column.name]
+        numbers = column.encode(cells) if numbers is None else numbers
+        refuse_if_misread(column, cells, numbers, self.is_strict)
+
     def _matches_by_name(self, names: tuple[Name, ...], is_labelled: bool) -> bool:
         """Return whether to match a table's columns by their `names` and not by position.
 
@@ -429,6 +448,14 @@ def fingerprints(schema: Schema, rows: Encoded, ids: np.ndarray | None = None) -
     for _ in range(3):
         cells = (cells ^ cells >> np.uint64(32)) * np.uint64(HASH_MULTIPLIER)
     return cells.sum(axis=1)
+
+
+def _columns_with_unreadable_cells(rows: Encoded) -> list[int]:
+    """Return the indices of the columns of `Encoded.numbers` that have an unreadable cell."""
+    is_unreadable = rows.numbers == UNREADABLE
+    if not np.count_nonzero(is_unreadable):  # This is the fastest test for the usual case.
+        return []
+    return np.flatnonzero(is_unreadable.any(axis=0)).tolist()
 
 
 @lru_cache(maxsize=64)

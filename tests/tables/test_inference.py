@@ -239,6 +239,22 @@ def test_steps_that_only_rise_are_pointed_out():
         infer_schema(frame)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_format_is_judged_by_the_whole_column_and_not_by_a_block(threads):
+    schema = infer_schema(pd.DataFrame({"x": np.linspace(0.5, 9.5, 50)}))
+
+    def encode(cells):
+        frame = schema.select(pd.DataFrame({"x": cells}))
+        blocks = schema.map_blocks(
+            lambda _, rows: rows.numbers, frame, threads=threads, max_rows=10
+        )
+        return np.vstack([*blocks])
+
+    assert np.isfinite(encode(["1.5"] * 30 + ["1,5"])).sum() == 30
+    with pytest.raises(ValueError, match="Row 19: Column 'x' holds numbers"):
+        encode(["1.5"] * 19 + ["1,5"] * 12)
+
+
 def test_new_ids_get_a_warning_only_where_training_saw_few():
     def encode(past):
         schema = infer_schema(pd.DataFrame({"who": past, "x": 1.5}), context=("who",))
