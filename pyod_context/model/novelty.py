@@ -6,8 +6,10 @@ estimate. So a new value in a closed set scores about log n for n training rows,
 raises no alarm in a column where new ones are routine.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -92,7 +94,13 @@ class Novelty(Adjustment):
         return None
 
     def with_statistics(self, features: Features, statistics: Statistics) -> Self:
-        return replace(self, is_new=new_codes_in(self.places, features, statistics))
+        # A missing cell keeps its floor while it stays rare, and never gains one.
+        codes = (_missing_code(features, place) for place in self.places)
+        has_floor = [
+            0 < code < len(is_new) and bool(is_new[code])
+            for is_new, code in zip(self.is_new, codes, strict=True)
+        ]
+        return replace(self, is_new=new_codes_in(self.places, features, statistics, has_floor))
 
     @cached_property
     def _tables(self) -> list[np.ndarray]:
@@ -101,19 +109,21 @@ class Novelty(Adjustment):
 
 
 def new_codes_in(
-    columns: np.ndarray, features: Features, statistics: Statistics
+    columns: np.ndarray, features: Features, statistics: Statistics, gaps_are_odd: Sequence[bool]
 ) -> tuple[np.ndarray, ...]:
     """Return which codes count as new, for some columns of `Rows.discrete`.
 
-    Those are the values without a counted row, and a missing cell if it is very rare.
+    Those are the values without a counted row. In a column whose `gaps_are_odd`, a missing cell
+    counts too, if it is very rare.
     """
     counts = statistics.frequencies.overall
     in_content = np.split(features.new_codes(counts), counts.offsets[1:])
-    for index, (field, n_rows) in enumerate(zip(features.codes, counts.tables, strict=True)):
-        if isinstance(field, Lookup) and (code := features.schema[field.name].encode_one(None)):
-            in_content[index][int(code)] = _are_gaps_rare(n_rows[int(code)], n_rows.sum())
     in_context = [(rows == 0) | (np.arange(len(rows)) == UNSEEN) for rows in statistics.group_rows]
     tables = [*in_context, *in_content]
+    for column in compress(columns, gaps_are_odd):
+        if column >= len(in_context) and (code := _missing_code(features, column)):
+            n_rows = counts.tables[column - len(in_context)]
+            tables[column][code] = _are_gaps_rare(n_rows[code], n_rows.sum())
     return tuple(tables[column] for column in columns)
 
 
@@ -137,9 +147,14 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
         [isinstance(f, Lookup) and f.name not in features.context for f in features.discrete]
     )
     fields = [features.discrete[index] for index in indices]
-    is_new = new_codes_in(indices, features, training.statistics)
     fold_codes = rows.discrete
     true_codes = training.rows.discrete
+    groups = training.rows.groups
+    gaps_are_odd = [
+        not _are_gaps_a_habit(true_codes[:, index] == _missing_code(features, index), groups)
+        for index in indices.tolist()
+    ]
+    is_new = new_codes_in(indices, features, training.statistics, gaps_are_odd)
     if_new = []
     for field, is_new_code, index in zip(fields, is_new, indices, strict=True):
         was_new = is_new_code[fold_codes[:, index]]
@@ -150,8 +165,11 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
     for field, segments in zip(features.segments, rows.segments.T, strict=True):
         counts = np.bincount(segments, minlength=field.size)
         is_odd = np.array(field.is_odd)
-        are_gaps_rare = _are_gaps_rare(counts[MISSING_SEGMENT], rows.size)
-        is_odd[MISSING_SEGMENT] = are_gaps_rare and field.name in features.scored
+        is_odd[MISSING_SEGMENT] = (
+            field.name in features.scored
+            and _are_gaps_rare(counts[MISSING_SEGMENT], rows.size)
+            and not _are_gaps_a_habit(segments == MISSING_SEGMENT, groups)
+        )
         by_segment.append(np.where(is_odd, floor(field.name, counts), NO_FLOOR))
     names = [field.name for field in (*fields, *features.segments)]
     if not names:
@@ -165,6 +183,20 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
 def _are_gaps_rare(n_missing: float, n_rows: float) -> bool:
     """Return whether missing cells get a floor. Commoner ones may be usual in their context."""
     return bool(n_missing < min(_MIN_ROWS_WITH_GAPS, n_rows / 100))
+
+
+def _are_gaps_a_habit(is_missing: np.ndarray, groups: np.ndarray) -> bool:
+    """Return whether some context lacks a cell in most of its rows, and in several."""
+    for codes in groups.T if is_missing.any() else ():
+        n_missing = np.bincount(codes, is_missing)
+        if np.any((n_missing > 1) & (2 * n_missing > np.bincount(codes))):
+            return True
+    return False
+
+
+def _missing_code(features: Features, column: int) -> int:
+    """Return the code of a missing cell in a category of `Rows.discrete`, or 0 if it has none."""
+    return int(features.schema[features.discrete[column].name].encode_one(None))
 
 
 def _occasions(codes: np.ndarray) -> np.ndarray:

@@ -45,6 +45,15 @@ def test_a_few_blank_cells_in_training_do_not_vouch_for_each_other(column, n_bla
     assert detector.predict(rows)[is_blank].all()
 
 
+@pytest.mark.parametrize("column", ["amount", "shop"])
+def test_blank_cells_are_usual_for_a_small_context_that_always_has_them(column):
+    rows = make_payments(2_000, n_users=20, contamination=0, random_state=0)[0]
+    own = rows[rows["user"] == rows["user"][0]].assign(user="small")
+    own[column] = own[column].mask(own.index >= 0)
+    detector = CWAE(context="user", contamination=0.01, random_state=0)
+    assert detector.fit(pd.concat([rows, own[:8]])).predict(own[8:]).mean() < 0.5
+
+
 def test_a_gap_between_modes_and_a_step_past_a_hard_edge_are_odd(serve):
     rng = np.random.default_rng(0)
     detector = make("CWAE", contamination=0.01)
