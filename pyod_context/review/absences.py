@@ -9,25 +9,21 @@ import numpy as np
 import pandas as pd
 
 from pyod_context.history.history import History, Trace
-from pyod_context.history.signals.pace import GapState, Pace
+from pyod_context.history.signals.pace import Pace
 from pyod_context.history.store import LAST_TIME, Snapshot
 from pyod_context.history.tracks import EVERYONE, key_of
 from pyod_context.storage.legacy_timing import Silence
 from pyod_context.tables.phrases import show_duration
 
-_MIN_REGULAR_EVENTS = 20
-"""The fewest training events that an actor needs for its absence to be reported."""
+_MIN_EVENTS = 20
+"""The fewest learned events that an actor needs for its absence to be reported."""
 
 _MIN_OVERDUE_RATIO = 4
 """A silence is an absence beyond this multiple of the longest usual gap. Among events at random
 times, hardly one gap in a million is so long."""
 
-_MIN_OUTAGE_ACTORS = 3
-"""This many absent actors make one joint case, if they are also half of the regular actors."""
-
-_MEAN_GAPS = 2.0
-"""The multiple of an actor's mean gap that is always usual, since a few events cannot show how long
-its gaps get. At random times, one gap in seven is longer."""
+_MIN_JOINT_ACTORS = 3
+"""This many absent actors make one joint case, if they are at least half of those expected."""
 
 
 class Absence(NamedTuple):
@@ -60,50 +56,27 @@ def find_absences(trace: Trace) -> pd.DataFrame:
     return table.assign(score=np.log1p(table["overdue"].astype(float)))
 
 
-def _regular_actors(history: History) -> tuple[np.ndarray, np.ndarray]:
-    """Return the codes of the actors that are expected to return, and each one's longest usual gap.
-
-    That is its longest gap in training and in updates, and at least twice its mean gap.
-    """
-    for signal in history.signals:
-        if isinstance(signal, Pace) and signal.are_expected:
-            codes = np.arange(signal.moments.n_actors)
-            entries = _entries_of(history, history.remembered, codes, is_replay=False)
-            gaps = GapState.of(entries[:, history.layout.in_entry[signal.registers[0]]])
-            n_events = gaps.n_gaps[:, 0] + 1
-            usual = np.maximum(gaps.longest[:, 0], _MEAN_GAPS * history.duration / n_events)
-            is_regular = n_events >= _MIN_REGULAR_EVENTS
-            return codes[is_regular], usual[is_regular]
-        if isinstance(signal, Silence) and signal.are_expected:  # A model of an earlier release.
-            codes = np.flatnonzero(signal.n_events >= _MIN_REGULAR_EVENTS)
-            return codes, signal.longest_gaps(codes)
-    return np.zeros(0, int), np.zeros(0)
-
-
-def _entries_of(
-    history: History, snapshot: Snapshot, codes: np.ndarray, *, is_replay: bool
-) -> np.ndarray:
-    """Return the entries that a snapshot has for these codes of the first actor column."""
-    ids = history.lineage.ids(history.tracks[0].actor, codes).astype(np.uint64)
-    keys = key_of(0 * ids, is_replay, ids, 0 * ids + EVERYONE)
-    return snapshot[history.layout.entry_widths[0]].recall(keys)
-
-
 def _absent_actors(history: History, snapshot: Snapshot, start: float, end: float) -> list[Absence]:
-    """Return the absences of regular actors that are overdue at `end`.
+    """Return an absence for each actor that is overdue at `end`, or one for all if most are.
 
-    An actor that was already overdue a time `end` - `start` before `start` has had its case, and is
-    left out.
+    An actor is left out if it was already overdue at the start of the previous period of this
+    length, since an earlier call has then reported it.
     """
-    codes, usual_gaps = _regular_actors(history)
-    entries = _entries_of(history, snapshot, codes, is_replay=end <= history.fading.end)
-    last_seen = entries[:, LAST_TIME]
+    # A model of an earlier release has `Silence` in place of `Pace`.
+    pace = next((s for s in history.signals if isinstance(s, Pace | Silence)), None)
+    if not (pace and pace.are_expected):
+        return []
+    codes = np.flatnonzero(pace.n_events >= _MIN_EVENTS)
+    usual_gaps = pace.longest_gaps(codes)
+    ids = history.lineage.ids(pace.track.actor, codes).astype(np.uint64)
+    keys = key_of(0 * ids, end <= history.fading.end, ids, 0 * ids + EVERYONE)
+    last_seen = snapshot[history.layout.entry_widths[0]].recall(keys)[:, LAST_TIME]
     overdue_before, overdue = (
         (t - last_seen - snapshot.pauses.between(last_seen, t)) / usual_gaps
         for t in (2 * start - end, end)
     )
     absent = np.flatnonzero((overdue > _MIN_OVERDUE_RATIO) & (overdue_before <= _MIN_OVERDUE_RATIO))
-    if len(absent) < max(_MIN_OUTAGE_ACTORS, len(codes) / 2):
+    if len(absent) < max(_MIN_JOINT_ACTORS, len(codes) / 2):
         absences = []
         for k in absent:
             reason = _absence_reason(history, "no event", end - last_seen[k], usual_gaps[k])

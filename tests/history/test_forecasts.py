@@ -64,7 +64,7 @@ def test_an_early_event_is_flagged_and_the_one_after_it_is_not():
     early = monitor().explain(log)["host: pace"]
     assert early.to_numpy().nonzero()[0].tolist() == [len(log) - 1]
     assert main_reason(monitor(), log, len(log) - 1) == (
-        "only 15 minutes after the last event for host h2; usually about an hour between events"
+        "only 15 minutes after the last event for host h2; usually an hour after it"
     )
 
 

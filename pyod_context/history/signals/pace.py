@@ -1,44 +1,52 @@
 """`Pace`, the signal for the gaps between an actor's events.
 
-One formula notices a rate that falls, a dormant actor that returns, and a periodic event that is
-missed or comes too soon. Its register also tells `review.absences` how long an actor's gaps get.
+It notices a rate that falls, a dormant actor that returns, and a periodic event that is missed or
+comes too soon. `review.absences` also asks it how long each actor's gaps usually get.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple, Self
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from pyod_context.export.arrays import Array
+from pyod_context.export.arrays import Array, look_up, reshape_rows
 from pyod_context.history.baselines import HOUR, Moments
 from pyod_context.history.log import Log
 from pyod_context.history.registers import Past, Register, Step
 from pyod_context.history.seasons import Calendar, Season
 from pyod_context.history.signal import ADDING_SHARE, Phrases, Wording
 from pyod_context.history.signals.readings import Seasonal, best_season
+from pyod_context.model.counts import add_padded, padded
 from pyod_context.model.rows import fill_missing
 from pyod_context.model.tails import Tail
 from pyod_context.storage.codec import stored
 
 _N_AVERAGED = 12
-"""The number of gaps that are averaged in a log whose events keep to no period."""
+"""The number of recent gaps over which the running mean is taken."""
 
 _MAX_RISE = 3.0
 """The most by which one log gap may exceed the running mean, so that an outage hardly moves it."""
 
-_MIN_SPREAD = 0.25
-"""The least spread of the level. It is about that of events at random times."""
+_RANDOM_SPREAD = 0.25
+"""The standard deviation of the running mean log gap, if events come at random times. No actor's is
+taken to be smaller."""
 
 _MIN_PERIODIC_SPREAD = 0.02
-"""The least spread in a periodic log. A clock that kept better time in training may not always."""
+"""The least standard deviation of a periodic actor's log gaps. A clock that was more exact in
+training may not stay so."""
 
 _JITTER = 0.15
-"""The share of a period by which an event may be early, however exact training was."""
+"""The amount by which a periodic event's log gap may fall short, however exact training was."""
+
+_MEAN_GAPS = 2.0
+"""A gap of up to this many times its actor's mean gap is never overdue, since a few events cannot
+show how long gaps get. At random times, one gap in seven is longer."""
 
 _MIN_SEASONAL_EVENTS = 100
-"""A season is sought if most events are of actors that have this many, enough to fill its slots."""
+"""The fit looks for a daily or weekly pattern only if the typical event's actor has this many."""
 
 _IRREGULAR_ADDING_SHARE = 0.002
 """The share of normal events to which `Pace` may add nats, in a log without a period. It is far
@@ -49,20 +57,11 @@ _PERIODIC_WEIGHT = 2.0
 
 
 class GapState(NamedTuple):
-    """What `Gaps` keeps. Each field is (n, 1).
-
-    Attributes
-    ----------
-    n_gaps, mean_log
-        The number of gaps so far, and a running mean of log(gap + `Gaps.unit`) over about twelve.
-    last, longest
-        The latest gap, and the longest one, less any pause in the whole log.
-    """
+    """An actor's number of gaps, the running mean of their logarithms, and its last gap: (n, 1)."""
 
     n_gaps: Array
     mean_log: Array
     last: Array
-    longest: Array
 
     @classmethod
     def of(cls, numbers: Array) -> Self:
@@ -71,7 +70,7 @@ class GapState(NamedTuple):
 
 @dataclass(frozen=True)
 class Gaps(Register):
-    """The `GapState` of a key. `unit` is added to gaps before a logarithm, since they may be 0."""
+    """Keeps a `GapState`. `unit` is added to a gap before its logarithm, since it may be 0."""
 
     unit: float
 
@@ -86,27 +85,27 @@ class Gaps(Register):
         rise = np.log(gap + self.unit) - state.mean_log
         rise = np.where(n_gaps > 1, np.minimum(rise, _MAX_RISE), rise)
         mean_log = state.mean_log + rise / np.minimum(n_gaps, _N_AVERAGED)
-        longest = np.maximum(state.longest, gap - past.paused(self.track))
-        moved = np.hstack(GapState(n_gaps, mean_log, gap, longest))
+        moved = np.hstack(GapState(n_gaps, mean_log, gap))
         return Step(0.0, np.where(np.isnan(past.gap(self.track)), past[self], moved))
 
 
 @stored("pace")
 @dataclass(frozen=True, kw_only=True)
 class Pace(Seasonal):
-    """The first actor's events have lately come further apart than usual, or closer together.
+    """The first actor's events come further apart than usual, or closer together.
 
-        level = log(w × this gap + (1 - w) × the running geometric mean of the gaps before it)
+    The test statistic is a z-score, which `Seasonal` turns into nats. It has two terms:
 
-    The miss is that of `Seasonal`. In a periodic log, w is 1, since each gap says enough. In any
-    other, w is 1 / 12, and only a high level counts, since `Rate` already judges bursts.
+        z = |level - the actor's mean level| / its spread + 4 log(gap / its longest usual gap)
 
-    A gap is given the benefit of the doubt. It is judged by the most ordinary length in a range:
+    The second counts only where it is positive, and leaves out any pause of the whole log. The
+    first is one-sided too, and depends on the log:
 
-    - At the least, its length less any pause in the whole log and the actor's longest gap so far.
-      So a periodic event may be missed once, and a daily batch may follow a day's silence.
-    - At the most, 15% more than its length plus any offset of the event before it. So a punctual
-      event is not blamed for following a delayed one, or an intruder that split its gap in two.
+    - Without a period, the level is the running mean log gap. Only a high one counts, since `Rate`
+      already judges bursts.
+    - With a period, the level is the event's own log gap, and only a low one counts. A punctual
+      event is not blamed for the one before it: if that one was late, its delay is added to this
+      gap, and if it was an intruder that split a gap in two, the two parts are added up.
 
     Attributes
     ----------
@@ -116,6 +115,10 @@ class Pace(Seasonal):
         Whether each actor keeps to a period.
     are_expected
         Whether actors are expected to return, which short-lived ones are not.
+    duration
+        The length of the log so far.
+    n_events, longest
+        By actor code: the number of learned events, and the longest gap before any of them.
     """
 
     kind: ClassVar = "pace"
@@ -123,6 +126,9 @@ class Pace(Seasonal):
     unit: float
     is_periodic: bool
     are_expected: bool
+    duration: float
+    n_events: np.ndarray = field(default_factory=partial(np.zeros, 1, np.int64))
+    longest: np.ndarray = field(default_factory=partial(np.zeros, 1))
 
     @classmethod
     def propose(cls, log: Log) -> Iterator[Self]:
@@ -131,18 +137,19 @@ class Pace(Seasonal):
         if not (period or are_expected):
             return
         unit = period / 100 if period else log.fading.spans[0] / 10
-        spread = np.array([_MIN_PERIODIC_SPREAD if period else _MIN_SPREAD])
+        spread = np.array([_MIN_PERIODIC_SPREAD if period else _RANDOM_SPREAD])
         log_gaps = np.log(log.by_actor(log.times).diff() + unit)
         season = Calendar(log.time) if log.period else _season_of(log, log_gaps, spread)
         centre = np.array([np.nan_to_num(log_gaps.median())])
         yield cls(
             track=log.first,
-            signs=np.zeros(1) if period else np.ones(1),
+            signs=np.zeros(1),
             season=season,
             moments=Moments.of_nothing(season.shape, centre, spread),
             unit=unit,
             is_periodic=bool(period),
             are_expected=are_expected,
+            duration=log.duration,
         )
 
     @property
@@ -158,57 +165,84 @@ class Pace(Seasonal):
         return self.track.weight * (_PERIODIC_WEIGHT if self.is_periodic else 1.0)
 
     def levels(self, past: Past) -> Array:
-        """Return the levels to learn. If only a high one counts, gaps are taken as when judged."""
-        gap = past.gap(self.track)
-        return self._level_with(gap if self.is_periodic else self._shortest(past) + 0 * gap, past)
+        """Return the levels to learn, with NaN until the actor has had enough gaps.
+
+        For a period, the shorter of the last two gaps is learned, so that nights do not count.
+        """
+        gap, before = past.gap(self.track), GapState.of(past[self.registers[0]])
+        if self.is_periodic:
+            level = np.log(np.minimum(fill_missing(gap), before.last) + self.unit)
+        else:
+            moved: Any = self.registers[0].step(past).add
+            level = GapState.of(moved).mean_log
+        is_too_soon = before.n_gaps < (1 if self.is_periodic else 2 * _N_AVERAGED - 1)
+        return np.where(is_too_soon | np.isnan(gap), np.nan, level)
 
     def z_scores(self, past: Past) -> Array:
-        means, spreads = self.expected(past)
-        gap = past.gap(self.track)
-        usual, last = np.exp(means), self._state(past).last
-        offset = np.where(last < usual * (1 - _JITTER), last, np.maximum(last - usual, 0))
-        longest = (fill_missing(gap) + offset) * (1 + _JITTER)
-        above = np.maximum(self._level_with(self._shortest(past), past) - means, 0)
-        below = np.minimum(self._level_with(longest, past) - means, 0)
-        return np.where(np.isnan(gap), np.nan, (above + below) / spreads)
+        z = self._off_pace(past) + self._overdue(past)
+        return np.where(np.isnan(past.gap(self.track)), np.nan, z)
+
+    def learned(self, past: Past) -> Self:
+        actors = past.codes(self.track.actor)
+        n_events = add_padded(self.n_events, np.bincount(actors))
+        longest = padded(self.longest, len(n_events))
+        np.maximum.at(longest, actors, self._unpaused_gap(past)[:, 0])
+        return replace(super().learned(past), n_events=n_events, longest=longest)
+
+    def with_arrivals(self, past: Past, duration: float) -> Self:
+        return replace(self, duration=duration)
 
     def calibrated(self, tail: Tail) -> Self:
         share = ADDING_SHARE if self.is_periodic else _IRREGULAR_ADDING_SHARE
         return replace(self, tail=tail, free=float(-np.log(share)))
 
+    def longest_gaps(self, codes: np.ndarray) -> np.ndarray:
+        """Return the longest usual gap of each of these actors, in units of time."""
+        return self._longest_usual[codes]
+
     def describe(self, past: Past, wording: Wording) -> Phrases:
-        usual = np.maximum(np.exp(self.expected(past)[0]) - self.unit, 0)
-        recent = np.exp(self._state(past).mean_log)
+        longest = self.longest_gaps(past.codes(self.track.actor, len(self.longest)))
+        is_overdue = self._overdue(past) >= self._off_pace(past)
+        recent, usual = (np.exp(x) - self.unit for x in (self.levels(past), self.expected(past)[0]))
+        show = wording.duration
         found, expected = [], []
-        for gap, recent_gap, usual_gap in np.hstack([past.gap(self.track), recent, usual]):
-            if gap < usual_gap and self.is_periodic:
-                when = f"only {wording.duration(gap)} after" if gap else "at the same time as"
+        for row, gap in enumerate(past.gap(self.track)[:, 0]):
+            if is_overdue[row, 0]:
+                found.append(f"first event in {show(gap)}")
+                expected.append(f"usually one within {show(longest[row])}")
+            elif self.is_periodic:
+                when = f"only {show(gap)} after" if gap else "at the same time as"
                 found.append(f"{when} the last event")
-            elif gap >= recent_gap * (self._n_averaged - 1):
-                found.append(f"first event in {wording.duration(gap)}")
+                expected.append(f"usually {show(max(usual[row, 0], 0))} after it")
             else:
-                found.append(f"lately about {wording.duration(recent_gap)} between events")
-            expected.append(f"usually about {wording.duration(usual_gap)} between events")
+                found.append(f"lately about {show(max(recent[row, 0], 0))} between events")
+                expected.append(f"usually about {show(max(usual[row, 0], 0))}")
         return Phrases(found, expected)
 
-    @property
-    def _n_averaged(self) -> int:
-        """The number of gaps that the level averages, which is 1 / w."""
-        return 1 if self.is_periodic else _N_AVERAGED
+    @cached_property
+    def _longest_usual(self) -> np.ndarray:
+        return np.maximum(self.longest, _MEAN_GAPS * self.duration / np.maximum(self.n_events, 1))
 
-    def _state(self, past: Past) -> GapState:
-        return GapState.of(past[self.registers[0]])
+    def _unpaused_gap(self, past: Past) -> Array:
+        """Return each event's gap, less any pause of the whole log, or 0 if it has no gap."""
+        return np.maximum(fill_missing(past.gap(self.track)) - past.paused(self.track), 0)
 
-    def _shortest(self, past: Past) -> Array:
-        """Return the least length that each gap is taken to have."""
-        unpaused = fill_missing(past.gap(self.track)) - past.paused(self.track)
-        return np.maximum(unpaused - self._state(past).longest, 0)
+    def _overdue(self, past: Past) -> Array:
+        """Return the second term of z."""
+        longest = look_up(self._longest_usual, past.codes(self.track.actor, len(self.longest)))
+        ratio = np.maximum(self._unpaused_gap(past) / reshape_rows(longest, 1), 1)
+        return np.log(ratio) / _RANDOM_SPREAD
 
-    def _level_with(self, gap: Array, past: Past) -> Array:
-        """Return the level that each event would have after this gap, or NaN after too few."""
-        state, weight = self._state(past), 1 / self._n_averaged
-        level = np.log(weight * (gap + self.unit) + (1 - weight) * np.exp(state.mean_log))
-        return np.where(state.n_gaps + 1 >= self._n_averaged, level, np.nan)
+    def _off_pace(self, past: Past) -> Array:
+        """Return the first term of z, which is 0 for an actor with too few events for a mean."""
+        means, spreads = self.expected(past)
+        if not self.is_periodic:
+            return np.maximum(fill_missing((self.levels(past) - means) / spreads), 0)
+        last = GapState.of(past[self.registers[0]]).last
+        follows_intruder = np.log(last + self.unit) < means - fill_missing(spreads)
+        added = np.where(follows_intruder, last, np.maximum(last - np.exp(means), 0))
+        level = np.log(fill_missing(past.gap(self.track)) + added + self.unit)
+        return np.maximum(fill_missing((means - _JITTER - level) / spreads), 0)
 
 
 def _season_of(log: Log, log_gaps: pd.Series, spread: np.ndarray) -> Season:
