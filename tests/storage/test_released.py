@@ -186,6 +186,7 @@ def test_every_version_is_kept():
         "6": 2,
         "7": 6,
         "8": 10,
+        "8-pace": 4,
         "8-state5": 2,
     }
 

@@ -221,7 +221,9 @@ class Pace(Seasonal):
 
     @cached_property
     def _longest_usual(self) -> np.ndarray:
-        return np.maximum(self.longest, _MEAN_GAPS * self.duration / np.maximum(self.n_events, 1))
+        # An actor may have been busier than usual by chance, by about one standard deviation.
+        fewest_events = np.maximum(self.n_events - np.sqrt(self.n_events), 1)
+        return np.maximum(self.longest, _MEAN_GAPS * self.duration / fewest_events)
 
     def _unpaused_gap(self, past: Past) -> Array:
         """Return each event's gap, less any pause of the whole log, or 0 if it has no gap."""
