@@ -226,7 +226,7 @@ class History:
         if schema.identifiers:
             ids[:, 1 + len(followed) :] = identifiers_in(schema, frame)
         if self.shares_times_with(schema):
-            times = schema.cells(rows, self.timeline.name)
+            times = rows.numbers[:, schema.index_of(self.timeline.name)]
         else:
             times = self.timeline.encode(frame[self.timeline.name])
         return Events(tidy(self.timeline, times), ids, self.cells(schema, rows), row_scores, lift)

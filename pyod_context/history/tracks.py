@@ -7,7 +7,7 @@ which `Memory` keeps the group's state.
 
 import hashlib
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -123,8 +123,8 @@ def identify_all(column: Column, frame: pd.DataFrame, codes: np.ndarray) -> np.n
     if not isinstance(column, Category):
         return map_distinct(frame[column.name], partial(identify, column), np.int64)
     ids = codes.astype(np.int64)
-    is_other = reduce(np.logical_or, [ids == code for code in column.unseen_or_blank_codes])
-    if is_other.any():
+    is_other = column.is_unseen_or_blank.take(ids)
+    if np.count_nonzero(is_other):
         cells = frame[column.name][is_other]
         ids[is_other] = map_distinct(cells, partial(identify, column), np.int64)
     return ids

@@ -114,7 +114,7 @@ class Reviewer:
 
     def scores(self, table: Table) -> np.ndarray:
         """Return each row's full score, with what history adds."""
-        frame = self.select(table)
+        frame = self.select(table, only_to_score=True)
         if not self.history:
             return self.row_scores(frame)
         memory = self.history.memory(compiles=self.compiles)
@@ -139,13 +139,18 @@ class Reviewer:
         memory = self.history.memory(compiles=self.compiles)
         return Review(self, frame, self.history.trace(self.events(frame), memory))
 
-    def select(self, table: Table) -> pd.DataFrame:
-        """Return the model's columns. Warn of an empty context, which changes every score."""
-        frame = self.schema.select(_without_unused_fields(table, self.schema))
-        for name in self.description.context if len(frame) >= MIN_ROWS_TO_WARN else ():
-            column = frame.columns.get_loc(name)
-            sampled = range(0, len(frame), len(frame) // MIN_ROWS_TO_WARN)
-            if not any(as_text(frame.iat[row, column]).strip() for row in sampled):
+    def select(self, table: Table, *, only_to_score: bool = False) -> pd.DataFrame:
+        """Return the model's columns. Warn of an empty context, which changes every score.
+
+        With `only_to_score`, the result is that of `Schema.select_to_encode`.
+        """
+        select = self.schema.select_to_encode if only_to_score else self.schema.select
+        frame = select(_without_unused_fields(table, self.schema))
+        n_rows = len(frame)
+        for name in self.description.context if n_rows >= MIN_ROWS_TO_WARN else ():
+            cells = frame[name].array
+            sampled = range(0, n_rows, n_rows // MIN_ROWS_TO_WARN)
+            if not any(as_text(cells[row]).strip() for row in sampled):
                 warn(
                     f"The context {name!r} is empty in most rows. They are compared with all rows."
                 )

@@ -122,7 +122,9 @@ class Stream:
         """
         with self._lock:
             feed, reviewer = self._feed, self._detector.reviewer
-            scores = feed.scores(reviewer.select(X)) if feed else reviewer.scores(X)
+            if not feed:
+                return reviewer.scores(X)
+            scores = feed.scores(reviewer.select(X, only_to_score=True))
             self._warn_of_late_events()
             return scores
 

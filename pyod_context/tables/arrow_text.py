@@ -24,7 +24,8 @@ _PLAIN_FLOATS = 1e-4, 1e10
 
 def is_arrow_text(cells: pd.Series | pd.Index) -> bool:
     """Return whether the cells are text that is stored in Arrow, as pandas 3 does by default."""
-    return getattr(cells.dtype, "storage", "") == "pyarrow" and cells.dtype.type is str
+    dtype = cells.dtype
+    return getattr(dtype, "storage", "") == "pyarrow" and dtype.type is str
 
 
 def as_arrow(cells: pd.Series) -> pa.Array:

@@ -120,14 +120,14 @@ class Category:
         A pandas categorical has its codes remapped, and Arrow text and integers are looked up in
         hash tables. None of that holds the GIL for long, so threads can encode in parallel.
         """
+        is_text, is_short = is_arrow_text(cells), len(cells) < _MIN_CELLS_FOR_ARROW
+        if is_text and is_short:
+            texts = cells.array.__arrow_array__().to_numpy().tolist()
+            return self._encode_few(texts, self._codes)
         if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.cat.categories) <= len(cells):
             codes = self.encode(pd.Series(cells.cat.categories, name=cells.name))
             return np.append(codes, np.int32(self.encode_one(None))).take(cells.array.codes)
-        is_text = is_arrow_text(cells)
-        if len(cells) < _MIN_CELLS_FOR_ARROW and is_text:
-            texts = as_arrow(cells).to_numpy(zero_copy_only=False).tolist()
-            return self._encode_few(texts, self._codes)
-        if len(cells) < _MIN_CELLS_FOR_ARROW and _holds_integers(cells):
+        if is_short and _holds_integers(cells):
             return self._encode_few(cells.values.tolist(), self._codes_of_integers)
         if _holds_integers(cells) and np.can_cast(cells.dtype, np.int64):
             integers, their_codes = self._in_index
@@ -188,6 +188,11 @@ class Category:
         return frozenset(
             [UNSEEN, *(code for text, code in self._codes.items() if not text.strip())]
         )
+
+    @cached_property
+    def is_unseen_or_blank(self) -> np.ndarray:
+        """Whether each code is one of `unseen_or_blank_codes`."""
+        return np.isin(np.arange(self.size), [*self.unseen_or_blank_codes])
 
     def _encode_few(self, values: list[Any], known: Mapping[Any, int]) -> np.ndarray:
         """Return the codes of a few values, most of which are expected to be `known`."""

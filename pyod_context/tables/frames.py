@@ -4,6 +4,7 @@ Fitting and `Schema.select` pass their input through `as_frame`. A field nested 
 JSON, is known by its dotted name, such as "user.id".
 """
 
+import copy
 import json
 import math
 import os
@@ -11,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,40 @@ Name: TypeAlias = str | int
 Names: TypeAlias = Name | Sequence[Name] | None
 
 _to_json = partial(json.dumps, ensure_ascii=False)
+
+
+class Columns:
+    """Some columns of a DataFrame, with the few methods of one that encoding needs.
+
+    For a short table, pandas takes longer to build a frame of them than we take to encode it.
+    `sources` maps the name of each column here to its name in the frame.
+    """
+
+    def __init__(self, frame: pd.DataFrame, sources: Mapping[Name, Name]) -> None:
+        self.index, self.attrs = frame.index, frame.attrs
+        self._cells = {name: frame[source] for name, source in sources.items()}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __contains__(self, name: Name) -> bool:
+        return name in self._cells
+
+    def __getitem__(self, name: Name) -> pd.Series:
+        return self._cells[name]
+
+    def __setitem__(self, name: Name, cells: pd.Series) -> None:
+        self._cells[name] = cells
+
+    def copy(self, *, deep: Literal[False]) -> Self:
+        other = copy.copy(self)
+        other._cells = dict(self._cells)
+        return other
+
+    @property
+    def has_arrow_types(self) -> bool:
+        """Whether any column has an `ArrowDtype`, which `as_frame` may have to convert."""
+        return any(isinstance(cells.dtype, pd.ArrowDtype) for cells in self._cells.values())
 
 
 def as_frame(table: Table) -> pd.DataFrame:

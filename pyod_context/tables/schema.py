@@ -29,6 +29,7 @@ from pyod_context.tables.derived import NetworkPrefix, Span
 from pyod_context.tables.errors import warn
 from pyod_context.tables.frames import (
     SPARSE,
+    Columns,
     Name,
     Table,
     abridge,
@@ -36,6 +37,7 @@ from pyod_context.tables.frames import (
     as_frame_and_names,
     inner_column,
     inner_value,
+    names_of,
     refuse_index,
     suggest_name,
 )
@@ -80,7 +82,7 @@ class Encoded(NamedTuple):
         return Encoded(self.codes[rows], self.numbers[rows])
 
     def join(self, *others: "Encoded") -> "Encoded":
-        return Encoded(*map(np.concatenate, zip(self, *others, strict=True)))
+        return Encoded(*map(np.concatenate, zip(self, *others, strict=True))) if others else self
 
 
 @dataclass(frozen=True)
@@ -202,6 +204,18 @@ class Schema:
             frame[span.name] = span.days(*ends)
         return frame
 
+    def select_to_encode(self, table: Table) -> pd.DataFrame | Columns:
+        """Return `select(table)`, or just its `Columns` if it is short and needs no conversion."""
+        is_short = isinstance(table, pd.DataFrame) and len(table) <= _min_block_rows()
+        if is_short and self._reads_named_columns_as_they_are:
+            names = names_of(table)
+            if len({*map(str, names)}) == len(names) and {*names} >= {*self.sources.values()}:
+                identifiers = {name: name for name in self.identifiers if name in names}
+                columns = Columns(table, self.sources | identifiers)
+                if not columns.has_arrow_types:
+                    return columns
+        return self.select(table)
+
     def encode(self, frame: pd.DataFrame) -> Encoded:
         """Encode a frame that `select` returned.
 
@@ -229,7 +243,7 @@ class Schema:
         """
         n_rows = len(frame)
         rows_per_thread = math.ceil(min(n_rows, BLOCK_ROWS) / threads)
-        size = max(rows_per_thread, min(_MIN_ROWS_PER_THREAD, BLOCK_ROWS))
+        size = max(rows_per_thread, _min_block_rows())
         size = min(size, max_rows or size)
         n_unseen = np.zeros(len(self.categories), np.int64)
         checked: set[int] = set()
@@ -248,10 +262,10 @@ class Schema:
         is_parallel = min(threads, len(starts)) > 1
         results = map_ahead(computed, starts, threads) if is_parallel else map(computed, starts)
         for result, rows in results:
-            if warns and not rows.codes.all():
+            if warns and np.count_nonzero(rows.codes) < rows.codes.size:
                 n_unseen += (rows.codes == UNSEEN).sum(axis=0)
             yield result
-        if n_unseen.any():
+        if np.count_nonzero(n_unseen):
             self.warn_of_unseen(frame, n_unseen)
 
     def warn_of_unseen(self, frame: pd.DataFrame, counts: np.ndarray) -> None:
@@ -422,6 +436,12 @@ class Schema:
         return has_names or (is_labelled and all(isinstance(n, int) for n in self.names))
 
     @cached_property
+    def _reads_named_columns_as_they_are(self) -> bool:
+        """Whether all columns have text for a name, and `select` derives or rewrites none."""
+        has_names = all(isinstance(name, str) for name in self.names)
+        return has_names and not (self.spans or any(c.holds_lists for c in self.categories))
+
+    @cached_property
     def _places(self) -> dict[Name, tuple[int, int]]:
         """Each column's index in `columns`, and its index in `Encoded.codes` or `numbers`."""
         inner = {
@@ -448,6 +468,11 @@ def fingerprints(schema: Schema, rows: Encoded, ids: np.ndarray | None = None) -
     for _ in range(3):
         cells = (cells ^ cells >> np.uint64(32)) * np.uint64(HASH_MULTIPLIER)
     return cells.sum(axis=1)
+
+
+def _min_block_rows() -> int:
+    """Return the length up to which `Schema.map_blocks` takes a table as one block."""
+    return min(_MIN_ROWS_PER_THREAD, BLOCK_ROWS)
 
 
 def _columns_with_unreadable_cells(rows: Encoded) -> list[int]:

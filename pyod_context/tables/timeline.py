@@ -6,6 +6,7 @@ gaps between events. `window_length` and `window_bounds` cut it into windows, su
 cases.
 """
 
+import math
 import re
 from dataclasses import dataclass
 from datetime import timedelta
@@ -80,7 +81,8 @@ def times_of(timeline: Timeline | None, frame: pd.DataFrame) -> np.ndarray:
 
 def is_in_order(times: np.ndarray) -> bool:
     """Return whether no time is missing, or earlier than the one before it."""
-    return bool((times[1:] >= times[:-1]).all()) and not np.isnan(times[:1]).any()
+    n_in_order = np.count_nonzero(times[1:] >= times[:-1])
+    return not len(times) or bool(n_in_order == len(times) - 1 and not math.isnan(times[0]))
 
 
 def tidy(timeline: Timeline, times: np.ndarray) -> np.ndarray:
