@@ -22,7 +22,7 @@ from pyod_context.review.description import Description, lift_indices, total_lif
 from pyod_context.review.expectations import WITHIN, Reasons, Words, span, top_reasons
 from pyod_context.tables.columns import Category, Column, Datetime, Number
 from pyod_context.tables.errors import warn
-from pyod_context.tables.frames import Name, Table
+from pyod_context.tables.frames import Name, Table, count_rows
 from pyod_context.tables.messages import Figures
 from pyod_context.tables.phrases import show, show_group, show_name
 from pyod_context.tables.schema import EXCERPT, MIN_ROWS_TO_WARN, Encoded, Schema
@@ -114,7 +114,7 @@ class Reviewer:
 
     def scores(self, table: Table) -> np.ndarray:
         """Return each row's full score, with what history adds."""
-        frame = self.select(table, only_to_score=True)
+        frame = self.select(table, only_to_score=count_rows(table) <= EVENTS_AT_ONCE)
         if not self.history:
             return self.row_scores(frame)
         memory = self.history.memory(compiles=self.compiles)

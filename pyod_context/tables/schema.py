@@ -7,6 +7,7 @@ read. `fingerprints` hashes encoded rows, so that a row is recognised whatever f
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Self, TypeVar
@@ -39,6 +40,7 @@ from pyod_context.tables.frames import (
     inner_value,
     names_of,
     refuse_index,
+    refuse_repeated,
     suggest_name,
 )
 from pyod_context.tables.messages import Figures, Message
@@ -207,11 +209,14 @@ class Schema:
     def select_to_encode(self, table: Table) -> pd.DataFrame | Columns:
         """Return `select(table)`, or just its `Columns` if it is short and needs no conversion."""
         is_short = isinstance(table, pd.DataFrame) and len(table) <= _min_block_rows()
-        if is_short and self._reads_named_columns_as_they_are:
-            names = names_of(table)
-            if len({*map(str, names)}) == len(names) and {*names} >= {*self.sources.values()}:
-                identifiers = {name: name for name in self.identifiers if name in names}
-                columns = Columns(table, self.sources | identifiers)
+        if not (is_short and self._reads_named_columns_as_they_are):
+            return self.select(table)
+        names = names_of(table)
+        refuse_repeated(names)
+        sources = self.sources | {name: name for name in self.identifiers if name in names}
+        if {*names}.issuperset(sources.values()):
+            with suppress(KeyError):  # A label such as a tuple only matches its name as text.
+                columns = Columns(table, sources)
                 if not columns.has_arrow_types:
                     return columns
         return self.select(table)
