@@ -24,8 +24,9 @@ _FLAGS = (
     "categorical|numeric|ignore|text|time|time_format|encoding|pattern|records|sheet|skip_rows|year"
 )
 _HINT_FOR_PANDAS = re.compile(r"Read the file with .*?'\. ")
-_PARAMETER = re.compile(rf"\b({_FLAGS})=(?:\[({_NAME})\]|\{{({_NAME}: {_NAME})\}})?")
+_PARAMETER = re.compile(rf"\b({_FLAGS})=(?!\w)(?:\[({_NAME})\]|\{{({_NAME}: {_NAME})\}})?")
 """Matches a parameter in a message, such as `time=`, `ignore=['id']` or `time_format={'t': 's'}`.
+It does not match `year=2020`, which is the user's own text, such as a quoted URL.
 """
 
 
