@@ -95,12 +95,14 @@ def test_a_dormant_account_is_flagged_with_its_true_gap():
     assert main_reason(detector, log)["value"] == "first event in 51 days for user u7"
 
 
-@pytest.mark.parametrize("n_users", [100, 500])
+@pytest.mark.parametrize("n_users", [100, 500, 2_500])
 def test_an_actor_that_seldom_comes_is_not_silent(n_users):
     rng = np.random.default_rng(0)
     log = pd.concat([past(), later()]).assign(user=rng.integers(n_users, size=4_000))
     detector = timed(entities=None, ignore="terminal").fit(log[:2_600])
-    assert (detector.explain(log[2_600:])["user: pace"] > 0).mean() < 0.01
+    pace = detector.explain(log[2_600:]).filter(like="user: pace")
+    assert pace.shape[1] == (n_users < 2_500)  # So many users count as short-lived.
+    assert (pace > 0).any(axis=1).mean() < 0.01
 
 
 def test_a_flood_in_training_does_not_set_the_threshold():
