@@ -194,7 +194,8 @@ def tail_scale(row_scores: np.ndarray, resolution: float) -> TailScale:
 
 
 _STRAY_SHARE = 0.05
-"""The share of distinct times at either end that `measure_density` ignores as possibly misdated."""
+"""The share of the earliest and of the latest distinct times that is trimmed before a log's length
+and gaps are measured, since those times may be mistakes."""
 
 
 def measure_density(times: np.ndarray, timeline: Timeline) -> tuple[Density, float, float]:

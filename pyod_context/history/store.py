@@ -47,10 +47,10 @@ class EntryTable:
 
     @cached_property
     def directory(self) -> np.ndarray:
-        """For each value of a key's leading bits, the index of the first such key; then the end.
+        """An index into the sorted keys, by their leading bits, that shortens a binary search.
 
-        Keys are hashes, so about eight share their leading bits. A search that starts from here
-        reads two places in memory, where one of the whole table would read a dozen.
+        Item i is the position of the first key whose leading bits are i or more, and the last item
+        is the number of keys. Keys are hashes, so up to about eight share their leading bits.
         """
         n_bits = max(len(self.keys) // 8, 1).bit_length()
         first_keys = np.arange(2**n_bits, dtype=np.uint64) << np.uint64(64 - n_bits)

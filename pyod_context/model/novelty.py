@@ -37,8 +37,9 @@ _ROUTINE_SHARE = 0.05
 flags nothing, and would only blur the order of the other rows."""
 
 _MIN_ROWS_WITH_GAPS = 10
-"""A column's missing cells get a floor if fewer rows than this had one, and under 1% of all. From
-so few the model cannot learn where gaps are usual, and it would take each to vouch for the next."""
+"""A missing cell gets a minimum score if its column had fewer missing cells than this in training,
+and under 1%. So few do not show where missing cells are usual, yet they would make the model treat
+the next one as familiar."""
 
 
 @stored("novelty")
@@ -181,12 +182,12 @@ def fit_novelty(training: Training, raw: np.ndarray, resolution: float) -> Novel
 
 
 def _are_gaps_rare(n_missing: float, n_rows: float) -> bool:
-    """Return whether missing cells get a floor. Commoner ones may be usual in their context."""
+    """Return whether a column has so few missing cells that each one is an anomaly."""
     return bool(n_missing < min(_MIN_ROWS_WITH_GAPS, n_rows / 100))
 
 
 def _are_gaps_a_habit(is_missing: np.ndarray, groups: np.ndarray) -> bool:
-    """Return whether some context lacks a cell in most of its rows, and in several."""
+    """Return whether any context has this cell missing in two or more rows, and in over half."""
     for codes in groups.T if is_missing.any() else ():
         n_missing = np.bincount(codes, is_missing)
         if np.any((n_missing > 1) & (2 * n_missing > np.bincount(codes))):

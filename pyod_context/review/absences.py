@@ -23,11 +23,12 @@ _MIN_OVERDUE_RATIO = 4
 times, hardly one gap in a million is so long."""
 
 _MIN_JOINT_ACTORS = 3
-"""This many absent actors make one joint case, if they are at least half of those expected."""
+"""Absent actors are reported together as one case if there are at least this many, and they are at
+least half of the actors that are expected to return."""
 
 
 class Absence(NamedTuple):
-    """A case without events.
+    """A period in which an actor, or the whole log, should have had events and had none.
 
     `code` is the absent actor's code in history's first actor column, or 0 for many actors or all.
     `overdue` is the length of the silence, as a multiple of the longest usual gap.

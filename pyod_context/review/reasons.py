@@ -22,7 +22,7 @@ from pyod_context.review.description import Description, lift_indices, total_lif
 from pyod_context.review.expectations import WITHIN, Reasons, Words, span, top_reasons
 from pyod_context.tables.columns import Category, Column, Datetime, Number
 from pyod_context.tables.errors import warn
-from pyod_context.tables.frames import Name, Table, count_rows
+from pyod_context.tables.frames import Name, Table
 from pyod_context.tables.messages import Figures
 from pyod_context.tables.phrases import show, show_group, show_name
 from pyod_context.tables.schema import EXCERPT, MIN_ROWS_TO_WARN, Encoded, Schema
@@ -114,7 +114,7 @@ class Reviewer:
 
     def scores(self, table: Table) -> np.ndarray:
         """Return each row's full score, with what history adds."""
-        frame = self.select(table, only_to_score=count_rows(table) <= EVENTS_AT_ONCE)
+        frame = self.select(table, only_to_score=True)
         if not self.history:
             return self.row_scores(frame)
         memory = self.history.memory(compiles=self.compiles)
@@ -163,7 +163,7 @@ class Reviewer:
     def event_blocks(
         self, frame: pd.DataFrame, *, warns: bool = True, max_rows: int | None = None
     ) -> Iterator[tuple[Events, Encoded]]:
-        """Yield the `events` of a selected frame in blocks, each with its encoded rows."""
+        """Encode and score a frame in blocks, and yield each block's events and encoded rows."""
         history, schema = self.history, self.schema
         assert history
 
@@ -192,7 +192,10 @@ class Reviewer:
         *width: int,
         warns: bool = True,
     ) -> np.ndarray:
-        """Return `compute` of a selected frame's encoded rows. `width` is one result's shape."""
+        """Encode a frame in blocks, apply `compute` to each, and return the results in one array.
+
+        `width` is the shape of one row's result.
+        """
         result = np.empty((len(frame), *width))
         if not len(frame):
             return result

@@ -54,7 +54,8 @@ _MIN_CELLS_FOR_ARROW = 256
 """The fewest cells that are encoded with Arrow. Fewer are faster to encode one by one."""
 
 _MAX_VALUES_PER_CELL = 8
-"""Arrow hashes the whole vocabulary at each lookup, which pays up to this many values per cell."""
+"""The largest ratio of vocabulary size to column length at which text is encoded with Arrow. Arrow
+builds a hash table of the whole vocabulary at every call, which is too slow for a short column."""
 
 _MAX_UNREADABLE_SHARE = 0.2
 """The largest share of unreadable cells that is never taken as a sign of a wrong format."""
@@ -122,7 +123,7 @@ class Category:
         """
         is_text, is_short = is_arrow_text(cells), len(cells) < _MIN_CELLS_FOR_ARROW
         if is_text and is_short:
-            texts = cells.array.__arrow_array__().to_numpy().tolist()
+            texts = as_arrow(cells).to_numpy(zero_copy_only=False).tolist()
             return self._encode_few(texts, self._codes)
         if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.cat.categories) <= len(cells):
             codes = self.encode(pd.Series(cells.cat.categories, name=cells.name))
@@ -191,7 +192,7 @@ class Category:
 
     @cached_property
     def is_unseen_or_blank(self) -> np.ndarray:
-        """Whether each code is one of `unseen_or_blank_codes`."""
+        """A boolean array, indexed by code, that is true for unseen values and blank cells."""
         return np.isin(np.arange(self.size), [*self.unseen_or_blank_codes])
 
     def _encode_few(self, values: list[Any], known: Mapping[Any, int]) -> np.ndarray:
@@ -217,7 +218,10 @@ class Category:
 
     @cached_property
     def _in_index(self) -> tuple[pd.Index, np.ndarray]:
-        """The values that are 64-bit integers, and their codes followed by `UNSEEN`."""
+        """An index of the vocabulary's integers, and the code at each of its positions.
+
+        The codes end with `UNSEEN`, which a failed lookup selects by its position of -1.
+        """
         codes = {n: code for n, code in self._codes_of_integers.items() if -(2**63) <= n < 2**63}
         integers = pd.Index([*codes], np.int64)
         integers.get_indexer([0])  # This builds its hash table, which threads must not do at once.

@@ -46,10 +46,10 @@ _to_json = partial(json.dumps, ensure_ascii=False)
 
 
 class Columns:
-    """Some columns of a DataFrame, with the few methods of one that encoding needs.
+    """A lightweight stand-in for a DataFrame, which holds only the columns to be encoded.
 
-    For a short table, pandas takes longer to build a frame of them than we take to encode it.
-    `sources` maps the name of each column here to its name in the frame.
+    Building a real DataFrame takes longer than encoding a short table does. `sources` maps the name
+    of each column here to its name in `frame`.
     """
 
     def __init__(self, frame: pd.DataFrame, sources: Mapping[Name, Name]) -> None:

@@ -421,7 +421,10 @@ class Schema:
     def _refuse_if_misread(
         self, frame: pd.DataFrame, index: int, numbers: np.ndarray | None
     ) -> None:
-        """Raise if one of `measures` is in a wrong format. `numbers` may have its encoded cells."""
+        """Raise if the numeric or datetime column at `index` is written in a wrong format.
+
+        `numbers` is the encoded column, or None to encode it here.
+        """
         if frame.attrs.get(EXCERPT):
             return
         column = self.measures[index]

@@ -394,8 +394,9 @@ _MIN_CREEP_STANDARD_ERRORS = 5.0
 standard errors, so that it is not chance."""
 
 _CREEP_SHARE_TO_KEEP = 0.6
-"""The share of the least reported shift at which an actor's early rows are kept as evidence. A
-creeping actor's highest rows are flagged and wait, so its learned rows understate the shift."""
+"""An actor's earliest rows are kept for comparison once its values have drifted by this fraction of
+the smallest drift that is reported. It is below 1 because the actor's highest rows are flagged and
+not yet learned, so the learned rows understate the drift."""
 
 _MEDIAN_STANDARD_ERROR = np.pi / 2
 """The median of n normal values has a standard error of this / √n mean absolute deviations."""

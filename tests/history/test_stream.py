@@ -193,6 +193,7 @@ def test_a_call_that_raises_counts_nothing(served):
 @pytest.mark.parametrize("order", ["as it is", "in order", "reversed"])
 def test_a_second_thread_changes_no_score(order, model, monkeypatch):
     monkeypatch.setattr("pyod_context.review.reasons.EVENTS_AT_ONCE", 7)
+    monkeypatch.setattr("pyod_context.tables.schema.BLOCK_ROWS", 7)
     log = awkward()[::-1] if order == "reversed" else awkward()
     if order == "in order":
         log = log.dropna(subset="time")

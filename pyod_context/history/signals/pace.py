@@ -31,15 +31,17 @@ _MAX_RISE = 3.0
 """The most by which one log gap may exceed the running mean, so that an outage hardly moves it."""
 
 _RANDOM_SPREAD = 0.25
-"""The standard deviation of the running mean log gap, if events come at random times. No actor's is
-taken to be smaller."""
+"""The standard deviation of the running mean of log gaps, for events that arrive at random (a
+Poisson process). It is the lower bound on any actor's standard deviation, and the unit of an
+overdue gap."""
 
 _MIN_PERIODIC_SPREAD = 0.02
 """The least standard deviation of a periodic actor's log gaps. A clock that was more exact in
 training may not stay so."""
 
 _JITTER = 0.15
-"""The amount by which a periodic event's log gap may fall short, however exact training was."""
+"""The tolerance for an early periodic event, as a difference of log gaps. A gap that is up to 14%
+too short counts as on time."""
 
 _MEAN_GAPS = 2.0
 """A gap of up to this many times its actor's mean gap is never overdue, since a few events cannot
@@ -49,11 +51,12 @@ _MIN_SEASONAL_EVENTS = 100
 """The fit looks for a daily or weekly pattern only if the typical event's actor has this many."""
 
 _IRREGULAR_ADDING_SHARE = 0.002
-"""The share of normal events to which `Pace` may add nats, in a log without a period. It is far
-below that of other signals, since quiet spells are common there and seldom matter."""
+"""The share of normal events whose score `Pace` may raise, in a log without a period. Other signals
+may raise 10%, but quiet spells are common in such a log and seldom matter."""
 
 _PERIODIC_WEIGHT = 2.0
-"""The factor on the nats in a periodic log, whose events are seldom off their time by chance."""
+"""The multiplier of `Pace`'s score in a periodic log. An event there is rarely early or late by
+chance, so a deviation is stronger evidence."""
 
 
 class GapState(NamedTuple):
@@ -230,13 +233,16 @@ class Pace(Seasonal):
         return np.maximum(fill_missing(past.gap(self.track)) - past.paused(self.track), 0)
 
     def _overdue(self, past: Past) -> Array:
-        """Return the second term of z."""
+        """Return the z-score for a gap that is longer than its actor's longest usual one, or 0."""
         longest = look_up(self._longest_usual, past.codes(self.track.actor, len(self.longest)))
         ratio = np.maximum(self._unpaused_gap(past) / reshape_rows(longest, 1), 1)
         return np.log(ratio) / _RANDOM_SPREAD
 
     def _off_pace(self, past: Past) -> Array:
-        """Return the first term of z, which is 0 for an actor with too few events for a mean."""
+        """Return the z-score for a rate that has fallen, or for a periodic event that is early.
+
+        It is 0 for an actor with too few events for a baseline.
+        """
         means, spreads = self.expected(past)
         if not self.is_periodic:
             return np.maximum(fill_missing((self.levels(past) - means) / spreads), 0)

@@ -71,7 +71,10 @@ class MeanOddness(Register):
         return Step(1 - 1 / _LONG_RUN_EVENTS, np.hstack([oddness, 0 * oddness + 1]))
 
     def mean(self, past: Past) -> Array:
-        """Return the mean oddness, taking it to have been 0 before the key's first event."""
+        """Return the actor's long-run mean oddness.
+
+        The sum is divided by at least 1,024 events, so a short history is shrunk towards 0.
+        """
         sums = past[self]
         return sums[:, :1] / np.maximum(sums[:, 1:2], _LONG_RUN_EVENTS)
 

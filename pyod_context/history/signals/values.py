@@ -242,8 +242,8 @@ _MAX_ORDER_COLUMNS = 2
 """The most columns that get `Order`. Each costs about as much as all other signals."""
 
 _ADDED_PROBABILITY = 1e-4
-"""The constant added to both probabilities in the ratio of `Order`. It leaves a value that is
-simply rare to the row model."""
+"""Additive smoothing for the two probabilities that `Order` compares. With it, a value that is rare
+in every position has a ratio near 1, and is scored only for its rarity, by the row model."""
 
 
 @stored("order")

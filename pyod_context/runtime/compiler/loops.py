@@ -139,7 +139,7 @@ class _Writer:
         return True
 
     def _is_scattered(self, value: Value) -> bool:
-        """Return whether a value's elements are in slots that are neither one nor consecutive."""
+        """Return whether reading a value needs a gather, not one scalar or contiguous load."""
         if value.kind != kinds.SLOTS:
             return False
         strides = np.diff(self._slot_offsets[value.array.ravel()])
